@@ -1,0 +1,43 @@
+PYTHON ?= python3
+BIN := .venv/bin
+UV := .uv/bin/uv
+
+.PHONY: lab test lint bench real-models mutants docs pins
+
+lab: .venv/installed  ## JupyterLab with the explorer open. Try MODEL=model.onnx or ARGS=--no-browser.
+	$(BIN)/rewrite-explorer $(if $(MODEL),"$(MODEL)") $(ARGS)
+
+test: .venv/installed
+	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+lint: .venv/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed
+	$(BIN)/python -m tests.benchmarks $(ARGS)
+
+real-models: .venv/installed  ## Also the three models that PyTorch has to export. Installs several GB.
+	$(BIN)/pip install --quiet torch torchvision diffusers
+	$(BIN)/pytest tests/real tests/real/exported_models.py
+
+mutants: .venv/installed  ## Remove each guard and condition in turn, and see a test fail.
+	$(BIN)/python -m tests.mutants
+
+docs: .venv/installed  ## The generated page and the README's pictures.
+	$(BIN)/python -m docs.make_rules
+	$(BIN)/python -m docs.make_recording
+
+pins: $(UV)  ## Names and versions only: a lock file would record where they came from.
+	$(UV) pip compile --quiet --upgrade --extra dev --no-header --no-annotate pyproject.toml -o constraints.txt
+
+.venv/installed: pyproject.toml constraints.txt | $(UV)
+	$(UV) venv --quiet --allow-existing --python .uv/bin/python .venv
+	$(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+$(UV):
+	$(PYTHON) -m venv .uv
+	.uv/bin/pip install --quiet uv

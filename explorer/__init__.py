@@ -1,0 +1,41 @@
+"""See, trust and debug ONNX graph rewrites, one match at a time.
+
+Names load on first use, so that `rewrite-explorer --help` does not wait for onnx.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from explorer.errors import ExplorerError as ExplorerError
+    from explorer.errors import Unknown as Unknown
+    from explorer.matching.language import Const as Const
+    from explorer.matching.language import Expr as Expr
+    from explorer.matching.language import Ints as Ints
+    from explorer.matching.language import Scalar as Scalar
+    from explorer.matching.language import Tensor as Tensor
+    from explorer.matching.language import near as near
+    from explorer.matching.language import op as op
+    from explorer.matching.site import Operand as Operand
+    from explorer.review.session import Session as Session
+    from explorer.rulebook.rule import Rule as Rule
+    from explorer.rulebook.rule import require as require
+    from explorer.views.widget import explore as explore
+else:
+    _HOMES = {
+        "explore": "views.widget",
+        "Session": "review.session",
+        "Operand": "matching.site",
+        **dict.fromkeys(["ExplorerError", "Unknown"], "errors"),
+        **dict.fromkeys(["Rule", "require"], "rulebook.rule"),
+        **dict.fromkeys(["Const", "Expr", "Ints", "Scalar", "Tensor", "near", "op"], "matching.language"),
+    }
+    __all__ = sorted(_HOMES)
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'explorer' has no attribute {name!r}")
+        return getattr(import_module(f"explorer.{_HOMES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -1,0 +1,34 @@
+"""The errors that users see."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ExplorerError(Exception):
+    """Something the user can mend. The message names the cause and the next step."""
+
+    def _render_traceback_(self) -> list[str]:
+        """Make a notebook show the sentence alone."""
+        return [f"{type(self).__name__}: {self}"]
+
+
+class Unknown(Exception):
+    """A condition needs a shape or type that is not known. Unknown is not false."""
+
+
+def brief(error: object, limit: int = 300) -> str:
+    """Another library's message, as part of one sentence."""
+    if isinstance(error, Exception) and error.args and isinstance(error.args[0], bytes):
+        error = error.args[0].decode(errors="replace")  # onnx's text parser raises bytes.
+    text = " ".join(str(error).split()).rstrip(".")
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def suggest(name: str, known: Iterable[str], otherwise: str) -> str:
+    """The end of a sentence about a misspelt name."""
+    close = get_close_matches(name, list(known), n=3)
+    return f"did you mean {' or '.join(map(repr, close))}?" if close else otherwise
+
+
+def count(number: int, noun: str, plural: str = "") -> str:
+    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
