@@ -1,0 +1,1 @@
+"""ONNX knowledge: reading, indexing, inferring, editing and writing. Knows nothing of rules."""

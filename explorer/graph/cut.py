@@ -1,0 +1,101 @@
+"""Cutting a few nodes out of a model, as a small model that runs."""
+
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
+
+import onnx
+
+from explorer.errors import ExplorerError
+from explorer.graph import protos
+from explorer.graph.constants import constant_of
+from explorer.graph.index import Node, Value
+from explorer.graph.types import TensorType
+
+MAX_ELEMENTS = 2**24
+# Random numbers make no valid shape, so a cut takes along the few nodes that compute one.
+_MAKE_SHAPES = frozenset({"Shape", "Concat", "Gather", "Slice", "Squeeze", "Unsqueeze"})
+_SHAPE_DEPTH = 6
+
+
+class Cutter:
+    """Cuts of one site. They share their inputs, so that one feed serves a before and an after."""
+
+    def __init__(self, nodes: Sequence[Node], type_of: Callable[[Value], TensorType]) -> None:
+        self._type_of = type_of
+        self._makers = {value: node for node in nodes for value in node.outputs}
+        self._inputs: dict[Value, None] = {}
+        self._sizes: dict[str, str] = {}
+        known = (constant_of(value) for node in nodes for value in node.inputs)
+        self._width = max((c.shape[-1] for c in known if c and c.shape and c.size > 1), default=4)
+        self._gather(self._makers, self._makers)
+
+    def model(self, results: Sequence[Value], opset: int, instead: Iterable[Node] = ()) -> onnx.ModelProto:
+        """The nodes that compute `results`, with the nodes in `instead` standing in for others."""
+        nodes, constants = self._gather(results, self._makers | {v: n for n in instead for v in n.outputs})
+        graph = onnx.GraphProto(name="site", node=[node.proto for node in nodes])
+        for value in constants:
+            known = constant_of(value)
+            assert known
+            if known.size > MAX_ELEMENTS:
+                raise ExplorerError(
+                    f"{value.name} has more than {MAX_ELEMENTS:,} elements; choose a smaller site."
+                )
+            graph.initializer.append(onnx.numpy_helper.from_array(known.array, value.name))
+        graph.input.extend(map(self._declare, self._inputs))
+        graph.output.extend(onnx.ValueInfoProto(name=value.name) for value in results)
+        skeleton = results[0].scope.graph.skeleton
+        model = onnx.helper.make_model_gen_version(graph, opset_imports=[onnx.helper.make_opsetid("", opset)])
+        model.ir_version = max(model.ir_version, 4)
+        if domains := {node.domain for node in graph.node} - {"", "ai.onnx"}:
+            model.functions.extend(skeleton.functions)
+            domains |= {function.domain for function in skeleton.functions}
+            versions = protos.opsets(skeleton)
+            model.opset_import.extend(
+                onnx.helper.make_opsetid(d, versions.get(d, 1)) for d in sorted(domains)
+            )
+        inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
+        for info, found, value in zip(model.graph.output, inferred, results, strict=True):
+            info.CopyFrom(found if found.type.tensor_type.HasField("shape") else self._declare(value))
+        return model
+
+    def _gather(self, results: Iterable[Value], makers: dict[Value, Node]) -> tuple[list[Node], list[Value]]:
+        nodes: dict[Node, None] = {}
+        constants: dict[Value, None] = {}
+        stack = [(value, 0) for value in results]
+        while stack:
+            value, depth = stack.pop()
+            node = makers.get(value)
+            if node is None and constant_of(value):
+                constants[value] = None
+            elif node is None and not (depth < _SHAPE_DEPTH and self._is_shape(value)):
+                self._inputs[value] = None
+            elif (node := node or value.producer) and node not in nodes:
+                nodes[node] = None
+                stack += [
+                    (read, 0 if value in makers else depth + 1) for read in reversed(node.inputs) if read
+                ]
+        made = {value for node in nodes for value in node.outputs}
+        self._inputs = {value: None for value in self._inputs if value not in made}
+        return sorted(nodes, key=attrgetter("order")), list(constants)
+
+    def _is_shape(self, value: Value) -> bool:
+        if not (value.producer and value.producer.op in _MAKE_SHAPES):
+            return False
+        dtype, shape = self._type_of(value)
+        is_short = dtype == onnx.TensorProto.INT64 and shape is not None and len(shape) <= 1
+        return is_short or value.producer.op == "Shape"
+
+    def _declare(self, value: Value) -> onnx.ValueInfoProto:
+        """Where the type or rank is unknown, a typical one stands in."""
+        dtype, shape = self._type_of(value)
+        if shape is None:
+            shape = (2,) if dtype == onnx.TensorProto.INT64 else (2, 3, self._width)
+        dims = tuple(
+            self._sizes.setdefault(dim, f"size_{len(self._sizes)}")
+            if isinstance(dim, str) and dim[0] == "?"
+            else dim
+            for dim in shape
+        )
+        return onnx.helper.make_value_info(
+            value.name, TensorType(dtype or onnx.TensorProto.FLOAT, dims).to_proto()
+        )

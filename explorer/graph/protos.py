@@ -1,0 +1,152 @@
+"""Small facts about ONNX's protobuf messages and operator schemas."""
+
+import gc
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import TypeVar
+
+import onnx
+from google.protobuf.message import Message
+from onnx.defs import OpSchema
+
+Body = onnx.GraphProto | onnx.FunctionProto
+FunctionKey = tuple[str, str, str]
+M = TypeVar("M", bound=Message)
+
+# ONNX Runtime 1.32 refuses opset 29, although onnx can write it.
+NEWEST_OPSET = 28
+
+
+def copy(message: M) -> M:
+    twin = type(message)()
+    twin.CopyFrom(message)
+    return twin
+
+
+def op_name(node: onnx.NodeProto) -> str:
+    """`Clip` for a standard operator, `some.domain.Clip` for any other."""
+    domain = node.domain
+    return node.op_type if domain in ("", "ai.onnx") else f"{domain}.{node.op_type}"
+
+
+def label(node: onnx.NodeProto) -> str:
+    """Many exporters name no nodes, so a node also goes by its first output."""
+    return node.name or next(filter(None, node.output), node.op_type)
+
+
+def callee(node: onnx.NodeProto) -> FunctionKey:
+    return node.domain, node.op_type, node.overload
+
+
+def functions(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:
+    return {(f.domain, f.name, f.overload): f for f in model.functions}
+
+
+def opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in owner.opset_import}
+
+
+def subgraphs(node: onnx.NodeProto) -> list[tuple[str, onnx.GraphProto]]:
+    found = []
+    for attribute in node.attribute:
+        kind = attribute.type
+        if kind == onnx.AttributeProto.GRAPH:
+            found.append((attribute.name, attribute.g))
+        elif kind == onnx.AttributeProto.GRAPHS:
+            found += [(f"{attribute.name}[{i}]", graph) for i, graph in enumerate(attribute.graphs)]
+    return found
+
+
+def bodies(*roots: Body) -> Iterator[Body]:
+    """The roots and every subgraph below them."""
+    stack = list(roots)
+    while stack:
+        yield (body := stack.pop())
+        stack += [graph for node in body.node if node.attribute for _, graph in subgraphs(node)]
+
+
+def nodes(*roots: Body) -> Iterator[onnx.NodeProto]:
+    return (node for body in bodies(*roots) for node in body.node)
+
+
+def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    stack: list[Body] = [model.graph, *model.functions]
+    while stack:
+        body = stack.pop()
+        if isinstance(body, onnx.GraphProto):
+            yield from body.initializer
+        for node in body.node:
+            for attribute in node.attribute:
+                kind = attribute.type
+                if kind == onnx.AttributeProto.TENSOR:
+                    yield attribute.t
+                elif kind >= onnx.AttributeProto.GRAPH and kind != onnx.AttributeProto.INTS:
+                    yield from attribute.tensors
+                    stack += [attribute.g, *attribute.graphs]
+
+
+def given_names(body: Body) -> Iterable[str]:
+    """The values that a body has before its first node runs."""
+    if isinstance(body, onnx.FunctionProto):
+        return body.input
+    named: list[onnx.ValueInfoProto | onnx.TensorProto] = [*body.input, *body.initializer]
+    return [item.name for item in named] + [sparse.values.name for sparse in body.sparse_initializer]
+
+
+def output_names(body: Body) -> Iterable[str]:
+    return body.output if isinstance(body, onnx.FunctionProto) else [info.name for info in body.output]
+
+
+@cache
+def schema(op: str, opset: int) -> OpSchema | None:
+    """A standard operator's definition at an opset, if it has one there."""
+    if not onnx.defs.has(op, opset):
+        return None
+    found = onnx.defs.get_schema(op, opset)
+    return None if found.deprecated else found
+
+
+@cache
+def schemas(op: str) -> tuple[OpSchema, ...]:
+    """Every version of a standard operator, oldest first."""
+    versions = (schema(op, opset) for opset in range(1, onnx.defs.onnx_opset_version() + 1))
+    return tuple({found.since_version: found for found in versions if found}.values())
+
+
+@cache
+def formal_inputs(op: str, opset: int) -> tuple[tuple[str, str], ...]:
+    """The name and the type variable of each input."""
+    found = schema(op, opset)
+    return tuple((formal.name, formal.type_str) for formal in found.inputs) if found else ()
+
+
+def input_name(op: str, opset: int, index: int) -> str:
+    formals = formal_inputs(op, opset)
+    return formals[index][0] if index < len(formals) else f"input {index + 1}"
+
+
+def type_variable(op: str, opset: int, index: int) -> str:
+    formals = formal_inputs(op, opset)
+    return formals[min(index, len(formals) - 1)][1] if formals else ""
+
+
+def complaint(model: onnx.ModelProto, *, full: bool) -> str | None:
+    """What ONNX's checker holds against a model."""
+    try:
+        onnx.checker.check_model(model, full_check=full)
+    except Exception as error:  # The checker's C++ errors arrive as many unrelated types.
+        return str(error)
+    return None
+
+
+@contextmanager
+def bulk() -> Iterator[None]:
+    """Pause the cycle collector, which makes building many small objects slower than linear."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()

@@ -1,0 +1,81 @@
+"""What is known of a tensor's element type and shape."""
+
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+# A size, or the name of one. Equal names are equal sizes. A name that starts with "?" was made up by us.
+Dims = tuple[int | str, ...]
+
+
+class TensorType(NamedTuple):
+    dtype: int = onnx.TensorProto.UNDEFINED
+    shape: Dims | None = None
+
+    def __str__(self) -> str:
+        name = ir.DataType(self.dtype).short_name() if self.dtype else "?"
+        return name if self.shape is None else name + show_dims(self.shape)
+
+    def to_proto(self) -> onnx.TypeProto:
+        return onnx.helper.make_tensor_type_proto(self.dtype, self.shape)
+
+    def contradicts(self, other: "TensorType") -> bool:
+        """Whether no tensor can have both types."""
+        if self.dtype and other.dtype and self.dtype != other.dtype:
+            return True
+        if self.shape is None or other.shape is None:
+            return False
+        return len(self.shape) != len(other.shape) or any(
+            a != b and isinstance(a, int) and isinstance(b, int)
+            for a, b in zip(self.shape, other.shape, strict=True)
+        )
+
+
+UNKNOWN = TensorType()
+DTYPES = frozenset(ir.DataType)
+
+
+def read_type(proto: onnx.TypeProto) -> TensorType:
+    """Sequences, optionals and sparse tensors count as unknown."""
+    tensor = proto.tensor_type
+    dtype = tensor.elem_type if tensor.elem_type in DTYPES else 0
+    if not tensor.HasField("shape"):
+        return TensorType(dtype)
+    return TensorType(dtype, tuple(_read_dim(dim) for dim in tensor.shape.dim))
+
+
+def _read_dim(dim: onnx.TensorShapeProto.Dimension) -> int | str:
+    if dim.HasField("dim_value") and dim.dim_value >= 0:
+        return dim.dim_value
+    return "?" if dim.dim_param in ("", "-1", "*", "None") else str(dim.dim_param)
+
+
+def show_dims(dims: Dims) -> str:
+    return f"[{','.join('?' if str(dim).startswith('?') else str(dim) for dim in dims)}]"
+
+
+@cache
+def numpy_dtype(dtype: int) -> np.dtype[Any]:
+    return ir.DataType(dtype).numpy()
+
+
+@cache
+def onnx_dtype(dtype: np.dtype[Any]) -> int:
+    return onnx.TensorProto.STRING if dtype.kind in "OSU" else int(ir.DataType.from_numpy(dtype))
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    return "float" in dtype.name  # numpy itself does not count bfloat16 and the 8-bit floats.
+
+
+def show_array(array: Array, limit: int = 6) -> str:
+    """`3`, `1e-05` or `[0, 2, -1]`, each number with the fewest digits that tell it from its neighbours."""
+    words = [str(item).removesuffix(".0") for item in array.flat[:limit]]
+    if array.ndim == 0:
+        return words[0]
+    return f"[{', '.join(words)}{', …' if array.size > limit else ''}]"
