@@ -1,0 +1,1 @@
+"""Patterns, and laying one over a graph."""

@@ -1,0 +1,143 @@
+"""Searching for sites that almost fit a pattern, and telling them from noise."""
+
+from collections.abc import Collection, Container, Iterable
+from contextlib import suppress
+from functools import cache
+from itertools import islice
+from operator import attrgetter
+from typing import NamedTuple
+
+from explorer.graph.index import Node
+from explorer.matching.align import Alignment, Kind, TooHard, align, lightest, producer
+from explorer.matching.language import Call, Expr, Hole, Literal, OneOf, children, walk
+
+BUDGET = 3
+_TIES = 200  # Alignments with equally few faults that are weighed per site.
+# Every model is full of these, so that they agree says little.
+_COMMON = frozenset({"Add", "Sub", "Mul", "Div", "Reshape", "Transpose", "Shape", "Cast"})
+
+
+class Candidate(NamedTuple):
+    root: Node
+    alignment: Alignment
+    nodes: tuple[Node, ...]
+    agreement: int
+    possible: int
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """Lower is better: what agrees minus what differs, and then the account that needs fewer ghosts."""
+        faults = self.alignment.faults
+        ghosts = sum(fault.kind is Kind.MISSING for fault in faults)
+        reshaped = sum(fault.kind in (Kind.OPERATOR, Kind.VALUE) for fault in faults)
+        return (len(faults) - self.agreement, -self.agreement, ghosts, reshaped)
+
+    @property
+    def is_similar(self) -> bool:
+        return 2 * self.agreement > self.possible
+
+
+def everywhere(
+    pattern: Expr, height: int, nodes: Collection[Node], barred: Container[Node]
+) -> list[Candidate]:
+    """The near misses in a model, best first. None overlaps a better one or a `barred` node."""
+    ops = {call.op for call in walk(pattern) if isinstance(call, Call)}
+    above: dict[Node, set[str]] = {}
+    for op in ops:
+        for node in below([n for n in nodes if n.op == op and n not in barred], height + BUDGET - 1, barred):
+            above.setdefault(node, set()).add(op)
+
+    @cache
+    def absent(expr: Expr, present: frozenset[str]) -> frozenset[Call]:
+        parts = [absent(child, present) for child in children(expr)]
+        if isinstance(expr, OneOf):
+            return min(parts, key=len)
+        return frozenset({expr} if isinstance(expr, Call) and expr.op not in present else ()).union(*parts)
+
+    @cache
+    def could_be_similar(present: frozenset[str]) -> bool:
+        lost = absent(pattern, present)
+        return len(lost) <= BUDGET and 2 * sum(map(weight, lost)) < sum(map(weight, lightest(pattern)))
+
+    def is_worth_trying(node: Node) -> bool:
+        feeds = any(maker.op in ops for value in node.inputs if (maker := producer(value)))
+        return (node.op in ops or feeds) and could_be_similar(frozenset(above[node]))
+
+    found = (
+        best_at(pattern, node, BUDGET, barred) for node in nodes if node in above and is_worth_trying(node)
+    )
+    return distinct(c for c in found if c and c.alignment.faults and c.is_similar)
+
+
+def around(pattern: Expr, height: int, targets: Collection[Node], barred: Container[Node]) -> list[Candidate]:
+    """The best accounts that involve one of `targets`: a short one however poor, or else a long but good one."""
+    roots = list(islice(below(targets, height + BUDGET - 1, barred), 100))
+    short = [c for root in roots if (c := best_at(pattern, root, BUDGET, barred, targets)) and c.agreement]
+    if any(candidate.is_similar for candidate in short) or len(lightest(pattern)) <= BUDGET:
+        return distinct(short)
+    long = (best_at(pattern, root, BUDGET + 2, barred, targets) for root in roots[:10])
+    return distinct([c for c in long if c and c.is_similar] or short)
+
+
+def below(starts: Iterable[Node], depth: int, barred: Container[Node]) -> dict[Node, None]:
+    """`starts` and what reads them, nearest first."""
+    seen = level = dict.fromkeys(starts)
+    for _ in range(depth):
+        users = (user for node in level for value in node.outputs for user in value.users)
+        level = {user: None for user in users if user not in seen and user not in barred}
+        seen = seen | level
+    return seen
+
+
+def best_at(
+    pattern: Expr, root: Node, budget: int, barred: Container[Node], involving: Collection[Node] = ()
+) -> Candidate | None:
+    found: list[Candidate] = []
+    if not root.outputs:
+        return None
+    with suppress(TooHard):
+        for alignment in align(pattern, root.outputs[0], budget, barred):
+            if found and (len(alignment.faults) > len(found[0].alignment.faults) or len(found) >= _TIES):
+                break
+            candidate = _weigh(root, alignment)
+            if root in candidate.nodes and (not involving or any(n in involving for n in candidate.nodes)):
+                found.append(candidate)
+    return min(found, key=attrgetter("rank"), default=None)
+
+
+def weight(call: Call) -> int:
+    """How much it says that an operator agrees, with the numbers written beside it."""
+    numbers = sum(isinstance(a.expr, Literal) and a.expr.value is not None for a in call.arguments)
+    return numbers + (1 if call.op in _COMMON else 2)
+
+
+def _weigh(root: Node, alignment: Alignment) -> Candidate:
+    played = dict(alignment.pairs)
+    agreement = sum(weight(call) for call, node in played.items() if call.op == node.op)
+    possible = sum(map(weight, played))
+    nodes = {node for _, node in alignment.pairs}
+    for kind, node, goal in alignment.faults:
+        if kind in (Kind.MISSING, Kind.OPERATOR) and isinstance(goal.expr, Call):
+            possible += weight(goal.expr) * (kind is Kind.MISSING)
+            possible += any(isinstance(c, Hole) and c not in alignment.bound for c in children(goal.expr))
+        elif kind is Kind.EXTRA:
+            nodes.add(node)
+            possible += 1
+        else:
+            is_counted = (
+                goal.call is not None and isinstance(goal.expr, Literal) and goal.expr in children(goal.call)
+            )
+            agreement -= is_counted and goal.expr.value is not None  # type: ignore[attr-defined]
+            possible += not is_counted
+    return Candidate(root, alignment, tuple(sorted(nodes, key=attrgetter("order"))), agreement, possible)
+
+
+def distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
+    kept, taken, roots = [], set[Node](), set[Node]()
+    for candidate in sorted(candidates, key=lambda c: (c.rank, c.root.order)):
+        shared = taken.intersection(candidate.nodes)
+        if candidate.root not in taken and not shared & roots and 2 * len(shared) <= len(candidate.nodes):
+            kept.append(candidate)
+            taken.update(candidate.nodes)
+            roots.add(candidate.root)
+    return kept

@@ -1,0 +1,80 @@
+"""Shapes as conditions see them: a comparison is true, false, or raises `Unknown`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, NoReturn, SupportsIndex, overload
+
+from explorer.errors import Unknown
+from explorer.graph.types import Dims, show_dims
+
+Doubt = Callable[[], Unknown]
+
+
+class Size:
+    """A size that is known only by name. It equals itself, and nothing else can be said of it."""
+
+    __slots__ = ("_doubt", "name")
+
+    def __init__(self, name: str, doubt: Doubt) -> None:
+        self.name = name
+        self._doubt = doubt
+
+    def _unknown(self, *_: object) -> NoReturn:
+        raise self._doubt()
+
+    def __eq__(self, other: object) -> bool:
+        return (isinstance(other, Size) and other.name == self.name) or self._unknown()
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __repr__(self) -> str:
+        return self.name
+
+    __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __index__ = __int__ = __float__ = _unknown
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __mod__ = __rmod__ = _unknown
+    __floordiv__ = __rfloordiv__ = __truediv__ = __rtruediv__ = _unknown
+
+
+class Shape(tuple[Any, ...]):
+    @classmethod
+    def of(cls, dims: Dims, doubt: Doubt) -> Shape:
+        return cls([dim if isinstance(dim, int) else Size(dim, doubt) for dim in dims])
+
+    @overload
+    def __getitem__(self, index: SupportsIndex) -> Any: ...
+    @overload
+    def __getitem__(self, index: slice) -> Shape: ...
+    def __getitem__(self, index: SupportsIndex | slice) -> Any:
+        item = tuple.__getitem__(self, index)
+        return Shape(item) if isinstance(index, slice) else item
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, tuple | list) or len(other) != len(self):
+            return False
+        return _all_equal(zip(self, other, strict=True))
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
+
+    def fits_in(self, other: tuple[Any, ...]) -> bool:
+        """Whether broadcasting this shape against `other` gives `other`."""
+        pairs = zip(reversed(self), reversed(other), strict=False)
+        return len(self) <= len(other) and _all_equal(p for p in pairs if isinstance(p[0], Size) or p[0] != 1)
+
+    @property
+    def sizes(self) -> tuple[int, ...]:
+        """Plain numbers; unknown unless every size is one."""
+        return tuple([int(size) for size in self])
+
+    def __repr__(self) -> str:
+        return show_dims(tuple(size.name if isinstance(size, Size) else size for size in self))
+
+
+def _all_equal(pairs: Iterable[tuple[Any, Any]]) -> bool:
+    """Numbers go first, since one pair that differs decides the matter whatever else is unknown."""
+    ordered = sorted(pairs, key=lambda pair: isinstance(pair[0], Size) or isinstance(pair[1], Size))
+    return all(a == b for a, b in ordered)
