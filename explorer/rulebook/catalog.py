@@ -1,0 +1,149 @@
+"""Where rules come from, and what their names mean."""
+
+import os
+import runpy
+import traceback
+from collections.abc import Iterable, Iterator
+from importlib.metadata import entry_points
+from pathlib import Path
+from types import ModuleType
+
+from explorer.errors import ExplorerError, brief, suggest
+from explorer.rulebook.rule import Rule
+
+ENTRY_POINTS = "onnx_rewrite_explorer.rules"
+INSTALLED = "all"
+
+
+class Catalog:
+    """The rules of one review, in the order in which they are listed."""
+
+    def __init__(self, rules: Iterable[type[Rule]] = (), named: Iterable[str] = ()) -> None:
+        self.rules = {rule.name: rule for rule in rules}
+        self.named = frozenset(named)  # Asked for one by one, which opts in.
+
+    def __iter__(self) -> Iterator[type[Rule]]:
+        return iter(self.rules.values())
+
+    def extended(self, wanted: object, known: "Catalog | None" = None) -> "Catalog":
+        """Add rules, names, families, files, modules or onnxscript rules. A later rule replaces its namesake."""
+        rules, named = list[type[Rule]](), set(self.named)
+        for item in _flatten(wanted):
+            if isinstance(item, str) and not item.endswith(".py"):
+                known = known or installed()
+                chosen = list(known) if item == INSTALLED else known.select(item, prefer_family=True)
+                rules += chosen
+                named |= {
+                    rule.name for rule in chosen if _plain(rule.name) == _plain(item.removeprefix("rule:"))
+                }
+            else:
+                found = _load(item, {rule.name for rule in (*rules, *(r for r in self if not r._finder))})
+                rules += found
+                named |= {item.name} if isinstance(item, type) and item in found else set()
+        return Catalog([*self, *rules], named)
+
+    def select(self, wanted: "str | type[Rule] | None", *, prefer_family: bool = False) -> list[type[Rule]]:
+        """Three families share a name with their main rule. `rule:NAME` and `family:NAME` settle which."""
+        if wanted is None:
+            return list(self)
+        text = wanted if isinstance(wanted, str) else str(getattr(wanted, "name", wanted))
+        kind, _, name = text.partition(":") if text.startswith(("rule:", "family:")) else ("", "", text)
+        rules = (
+            [self.rules[name]] if name in self.rules else [r for r in self if _plain(r.name) == _plain(name)]
+        )
+        family = [rule for rule in self if _plain(rule.family) == _plain(name)]
+        either = family or rules if prefer_family else rules or family
+        if found := {"rule": rules, "family": family, "": either}[kind]:
+            return found
+        families = dict.fromkeys(rule.family for rule in self)
+        hint = suggest(name, {*self.rules, *families}, f"choose from {', '.join(families) or 'no rules'}.")
+        raise ExplorerError(f"No rule or family is called {name!r}; {hint}")
+
+
+def installed() -> Catalog:
+    """The rules of every package with an entry point, ours first. The engine names no built-in rule."""
+    points = sorted(
+        entry_points(group=ENTRY_POINTS), key=lambda p: (not p.value.startswith("explorer."), p.name)
+    )
+    rules: list[type[Rule]] = []
+    for point in points:
+        try:
+            for item in _flatten(point.load()):
+                rules += _load(item, {rule.name for rule in rules})
+        except Exception as error:
+            raise ExplorerError(
+                f"The rules of the entry point {point.value!r} failed to load ({brief(error)}); "
+                "mend or uninstall that package."
+            ) from error
+    return Catalog(rules)
+
+
+def _plain(name: str) -> str:
+    return name.lower().replace("_", "").replace("-", "")
+
+
+def _flatten(item: object) -> Iterator[object]:
+    if isinstance(item, list | tuple):
+        for inner in item:
+            yield from _flatten(inner)
+    else:
+        yield item
+
+
+def _is_rule(item: object) -> bool:
+    return isinstance(item, type) and issubclass(item, Rule) and "_outline" in vars(item)
+
+
+def _is_onnxscript(item: object) -> bool:
+    return any(
+        base.__module__.startswith("onnxscript.") and base.__name__ in ("RewriteRule", "RewriteRuleSet")
+        for base in type(item).__mro__
+    )
+
+
+def _load(item: object, taken: set[str]) -> list[type[Rule]]:
+    if _is_rule(item):
+        return [item]  # type: ignore[list-item]
+    if _is_onnxscript(item):
+        from explorer.rulebook.bridge import bridge
+
+        return bridge(item, taken)
+    if isinstance(item, ModuleType):
+        return _defined_in(vars(item), item.__name__, taken)
+    if isinstance(item, str | os.PathLike):
+        return _defined_in(_run(Path(item).expanduser()), os.fspath(item), taken)
+    raise ExplorerError(
+        f"{item!r} is no rule; pass a Rule subclass, a name, a .py file or an onnxscript rule."
+    )
+
+
+def _defined_in(namespace: dict[str, object], where: str, taken: set[str]) -> list[type[Rule]]:
+    """Rules imported only to be subclassed are left out."""
+    own = str(namespace["__name__"])
+    rules: list[type[Rule]] = []
+    for item in {id(item): item for name, item in namespace.items() if not name.startswith("_")}.values():
+        if _is_onnxscript(item) or (_is_rule(item) and f"{item.__module__}.".startswith(f"{own}.")):
+            rules += _load(item, taken | {rule.name for rule in rules})
+    if not rules:
+        raise ExplorerError(f"{where!r} defines no rule; add a subclass of explorer.Rule.")
+    return rules
+
+
+def _run(path: Path) -> dict[str, object]:
+    if not path.is_file():
+        raise ExplorerError(f"There is no rule file {str(path)!r}; check the path.")
+    try:
+        return runpy.run_path(str(path), run_name=f"<{path.resolve()}>")
+    except (Exception, SystemExit) as error:
+        lines = [
+            frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)
+        ]
+        line = lines[-1] if lines else getattr(error, "lineno", None)
+        where = f"{path.name}, line {line}" if line else path.name
+        if isinstance(error, ExplorerError):
+            raise ExplorerError(f"{where}: {error}") from None
+        if isinstance(error, SyntaxError) and "null bytes" in str(error):
+            raise ExplorerError(f"{path.name} is not UTF-8 text; save it again as UTF-8.") from None
+        raise ExplorerError(
+            f"{where} raised {type(error).__name__} ({brief(error)}); mend it there."
+        ) from None

@@ -1,0 +1,210 @@
+"""Judging a site: the rule's own conditions, then the guards that every rule gets."""
+
+import linecache
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from operator import attrgetter
+from pathlib import Path
+from typing import NamedTuple
+
+from explorer.errors import ExplorerError, Unknown, brief
+from explorer.graph.index import Node, Value
+from explorer.graph.shapes import EFFORTS
+from explorer.graph.splice import Replacement
+from explorer.matching.align import TooHard, align
+from explorer.matching.build import Builder, lowest_opset, operators
+from explorer.matching.language import Expr, as_expr
+from explorer.matching.site import Site
+from explorer.rulebook import guards
+from explorer.rulebook.rule import Condition, Rule
+
+PASSED, FAILED, UNKNOWN = "passed", "failed", "unknown"
+READY, WAITING, BLOCKED = "ready", "waiting", "blocked"
+BUILDS = "the rule builds a replacement"
+_ALIGNMENTS = 16  # Tried per site, when the operands fit in several ways and a condition fails.
+_NOT_REACHED = "not checked, since there is no replacement yet"
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """One line of a match's checklist."""
+
+    sentence: str
+    outcome: str  # "passed", "failed" or "unknown"
+    detail: str = ""  # What was read or found.
+    source: str = ""  # The line of the rule's source; empty for a guard of the engine.
+    remedy: str = ""
+
+    def __str__(self) -> str:
+        start = {PASSED: "Holds", FAILED: "Needs", UNKNOWN: "Cannot tell whether"}[self.outcome]
+        joint = " " if self.outcome == UNKNOWN else ": "
+        return f"{start}{joint}{self.sentence}{f' ({self.detail})' if self.detail else ''}."
+
+
+class Result(NamedTuple):
+    """A check before it is put into words."""
+
+    about: Condition | str
+    outcome: str
+    detail: str = ""
+    reads: tuple[Expr, ...] = ()
+
+
+class Assessment:
+    __slots__ = ("opset", "replacement", "results", "site", "watched")
+
+    def __init__(self, site: Site, opset: int = 0) -> None:
+        self.site = site
+        self.opset = max(opset, site.root.scope.opset)  # The one that the replacement needs.
+        self.results: list[Result] = []
+        self.replacement: Replacement | None = None
+        self.watched: list[Node] = []  # Beside the site's own nodes, those whose removal could change this.
+
+    @property
+    def state(self) -> str:
+        outcomes = {result.outcome for result in self.results}
+        if FAILED in outcomes:
+            return BLOCKED
+        if self.opset > self.site.root.scope.opset:  # Shapes that are missing now may be known afterwards.
+            return WAITING
+        return BLOCKED if UNKNOWN in outcomes else READY
+
+    def run(self, about: Condition | str, test: Callable[[], object]) -> bool:
+        """Record a test. Whatever a rule's own code raises is shown here and harms nothing else."""
+        self.site.reads = reads = list[Expr]()
+        try:
+            answer = test()
+            outcome = PASSED if answer else FAILED
+            detail = "it returned None" if answer is None else ""
+        except Unknown as unknown:
+            outcome, detail = UNKNOWN, str(unknown)
+        except (guards.Objection, ExplorerError) as error:
+            outcome, detail = FAILED, brief(error)
+        except (Exception, SystemExit) as error:
+            outcome, detail = FAILED, _crash(error)
+        self.results.append(Result(about, outcome, detail, tuple(reads)))
+        return outcome == PASSED
+
+    def guard(self, builder: Builder, results: dict[Value, Value]) -> None:
+        self.replacement = replacement = Replacement(builder.nodes, results, builder.copies)
+        subject = guards.Subject(self.site, replacement, builder, self.watched)
+        for sentence, guard in guards.GUARDS.items():
+            try:
+                guard(subject)
+                self.results.append(_PASSES[sentence])
+            except guards.Objection as objection:
+                self.results.append(Result(sentence, FAILED, str(objection)))
+            except Unknown as unknown:
+                self.site.doubted = True
+                self.results.append(Result(sentence, UNKNOWN, str(unknown)))
+
+    def checks(self) -> Iterator[Check]:
+        have = self.site.root.scope.opset
+        sentence = f"opset {self.opset}" if self.opset > have else "the model's opset has the replacement"
+        remedy = (
+            f"Upgrade the model: session.upgrade({self.opset}), or --opset auto." if self.opset > have else ""
+        )
+        yield Check(sentence, FAILED if remedy else PASSED, f"the model is at {have}", remedy=remedy)
+        yield from map(self._in_words, self.results)
+        if not self.replacement:
+            yield from (Check(sentence, UNKNOWN, _NOT_REACHED) for sentence in guards.GUARDS)
+
+    def reasons(self) -> list[Check]:
+        """The checks that stand in the way. Where one has failed, an upgrade or a shape would not help."""
+        opset, *rest = self.checks()
+        if self.state == WAITING:
+            return [opset]
+        failed = [check for check in rest if check.outcome == FAILED]
+        return failed or [
+            check for check in rest if check.outcome == UNKNOWN and check.detail != _NOT_REACHED
+        ]
+
+    def _in_words(self, result: Result) -> Check:
+        about, outcome = result.about, result.outcome
+        read = [self.site.describe(part) for part in dict.fromkeys(result.reads)] if about != BUILDS else []
+        detail = "; ".join(filter(None, [result.detail, ", ".join(read)]))
+        remedy = ""
+        if outcome == UNKNOWN:
+            remedy = (
+                "Give the input shapes: Session(..., input_shapes={NAME: [...]}), or --input-shape NAME=1,3."
+            )
+            if self.state == WAITING:
+                remedy = "Shapes are inferred again after the upgrade."
+        elif outcome == FAILED:
+            remedy = (
+                getattr(about, "remedy", "") or "Only a change to the model or to the rule unblocks this."
+            )
+        if isinstance(about, str):
+            return Check(about, outcome, detail, remedy=remedy)
+        code = about.test.__code__
+        last = max(line for _, _, line in code.co_lines() if line)
+        text = linecache.getline(code.co_filename, last).strip()
+        return Check(about.sentence, outcome, detail, f"{_file(code.co_filename)}:{last}: {text}", remedy)
+
+
+_PASSES = {sentence: Result(sentence, PASSED) for sentence in guards.GUARDS}
+
+
+def _file(filename: str) -> str:
+    return "cell" if "ipykernel" in filename or "ipython-input" in filename else Path(filename).name
+
+
+def _crash(error: BaseException) -> str:
+    frames = traceback.extract_tb(error.__traceback__)
+    ours = str(Path(__file__).parents[1])
+    frame = next((f for f in frames if not f.filename.startswith(ours)), frames[-1])
+    return f"it raised {type(error).__name__}: {brief(error)}, at {_file(frame.filename)}:{frame.lineno}"
+
+
+def assess(rule: type[Rule], root: Node) -> Assessment | None:
+    """How `rule` fares at the site that ends in `root`; None if its pattern does not fit there."""
+    if rule._finder:
+        return rule._finder(rule, root)
+    best = None
+    try:
+        for alignment in islice(align(rule.pattern, root.outputs[0]), _ALIGNMENTS):
+            nodes = tuple(sorted({node for _, node in alignment.pairs}, key=attrgetter("order")))
+            for effort in EFFORTS:
+                found = _judge(rule, Site(root, nodes, alignment.bound, effort))
+                failed = any(result.outcome == FAILED for result in found.results)
+                if failed or not found.site.doubted or found.opset > root.scope.opset:
+                    break
+            if found.state != BLOCKED:
+                return found
+            best = best or found
+    except TooHard:
+        if best is None:
+            best = Assessment(Site(root, (root,), {}))
+            best.results.append(
+                Result("the search ends in time", FAILED, "the operands fit in too many orders")
+            )
+    return best
+
+
+def _judge(rule: type[Rule], site: Site) -> Assessment:
+    found, match = Assessment(site, rule.opset), rule(site)
+    holds = True
+    for condition in rule._conditions:
+        if condition.when is None or condition.when in site.bound:
+            holds &= found.run(condition, condition.test.__get__(match))
+
+    def build() -> bool:
+        expr, value = as_expr(match.replacement()), site.root.outputs[0]
+        found.opset = lowest_opset(operators(expr), found.opset)
+        builder = Builder(site.root.scope, found.opset, site.type_of)
+        found.guard(builder, {builder.result(expr, site.type_of(value).dtype): value})
+        return True
+
+    if holds:
+        if found.run(BUILDS, build):
+            found.results.pop()
+    elif all(result.outcome != FAILED for result in found.results):
+        # Undecided. Still try for a preview, though the rule may trip over what its conditions would rule out.
+        trial = len(found.results)
+        if found.run(BUILDS, build):
+            found.results.pop()
+        else:
+            del found.results[trial:]
+    return found

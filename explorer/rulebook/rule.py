@@ -1,0 +1,191 @@
+"""What a rule is. The class is the rule, and an instance is one match."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import re
+import sys
+import textwrap
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+from weakref import WeakSet
+
+import onnx
+
+from explorer.display import Drawn
+from explorer.errors import ExplorerError
+from explorer.graph.index import Node
+from explorer.matching.language import Call, Expr, Hole, Part, children, spellings, walk
+from explorer.matching.site import Operand, Site
+
+if TYPE_CHECKING:
+    from explorer.rulebook.checks import Assessment
+
+MAX_OPERATORS = 200
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+@dataclass(frozen=True)
+class Condition:
+    sentence: str
+    test: Callable[[Any], object]
+    when: Expr | None
+    remedy: str
+
+
+def require(sentence: str, *, when: Expr | None = None, remedy: str = "") -> Callable[[F], F]:
+    """Mark a method as a condition. `sentence` states what must hold, and `remedy` what to do if it does not.
+
+    With `when`, the condition applies only to spellings that contain that part of the pattern.
+    """
+    if not isinstance(sentence, str):
+        raise ExplorerError('A condition needs its sentence; write @require("what must hold").')
+
+    def mark(method: F) -> F:
+        method._condition = Condition(sentence, method, when, remedy)  # type: ignore[attr-defined]
+        return method
+
+    return mark
+
+
+class Follower(Protocol):
+    def redefine(self, rule: type[Rule]) -> None: ...
+
+
+# Open reviews. Running a notebook cell again makes a new class, and nothing else would tell them.
+followers: WeakSet[Follower] = WeakSet()
+
+
+class Outline:
+    """What the engine needs to know of a pattern to look in the right places only."""
+
+    def __init__(self, pattern: Expr) -> None:
+        self.pattern = pattern
+        self.limit = ""  # For an onnxscript rule: why the pattern is only a stand-in for its own.
+        self.calls = [expr for expr in walk(pattern) if isinstance(expr, Call)]
+        self.ops = frozenset(call.op for call in self.calls)
+
+    @cached_property
+    def readers(self) -> dict[str, set[str]]:
+        """For each operator, the operators that read it."""
+        found: dict[str, set[str]] = {op: set() for op in self.ops}
+        for call in self.calls:
+            for inner in (s for child in children(call) for s in spellings(child) if isinstance(s, Call)):
+                found[inner.op].add(call.op)
+        return found
+
+    @cached_property
+    def roots(self) -> dict[str, frozenset[str] | None]:
+        """For each last operator, those of which one must feed it; None if none has to."""
+        found: dict[str, frozenset[str] | None] = {}
+        for call in spellings(self.pattern):
+            assert isinstance(call, Call)
+            feeders = next(filter(None, (child._heads for child in children(call))), None)
+            others = found.get(call.op, frozenset())
+            found[call.op] = None if feeders is None or others is None else feeders | others
+        return found
+
+    @cached_property
+    def height(self) -> int:
+        heights: dict[Expr, int] = {}
+
+        def measure(expr: Expr) -> int:
+            if expr not in heights:
+                heights[expr] = max(map(measure, children(expr)), default=0) + isinstance(expr, Call)
+            return heights[expr]
+
+        return measure(self.pattern)
+
+
+class _RuleType(type):
+    def _repr_html_(cls) -> str:
+        return Drawn._repr_html_(cls)  # type: ignore[arg-type]
+
+    def __str__(cls: Any) -> str:
+        return f"{cls.name}: {cls._summary}" if hasattr(cls, "_summary") else repr(cls)
+
+
+class Rule(metaclass=_RuleType):
+    """Subclass this with holes, a `pattern`, any `@require` conditions and a `replacement`.
+
+    The docstring's first paragraph is the sentence for learners. A class whose name starts with an underscore
+    is only a base for others.
+    """
+
+    name: ClassVar[str]
+    family: ClassVar[str]
+    title: ClassVar[str]
+    pattern: ClassVar[Part[Operand]]
+    opset: ClassVar[int] = 1
+    caveat: ClassVar[str] = ""
+    opt_in: ClassVar[bool] = False  # `accept_all` takes its matches only when the rule is named.
+    yields_to: ClassVar[tuple[str, ...]] = ()  # It is not offered inside a match of these rules.
+
+    _summary: ClassVar[str]
+    _remarks: ClassVar[list[str]]
+    _source: ClassVar[str]
+    _conditions: ClassVar[tuple[Condition, ...]]
+    _outline: ClassVar[Outline]
+    _finder: ClassVar[Callable[[type[Rule], Node], Assessment | None] | None] = None
+
+    def __init__(self, site: Site) -> None:
+        self._site = site
+
+    def replacement(self) -> Expr:
+        raise NotImplementedError
+
+    def spelled(self, part: Expr) -> bool:
+        """Whether the spelling that matched contains `part`, as in `self.spelled(MyRule.gate)`."""
+        return part in self._site.bound
+
+    @classmethod
+    def example(cls) -> onnx.ModelProto:
+        """A small model that holds the pattern's first spelling."""
+        from explorer.rulebook.examples import example
+
+        return example(cls)
+
+    def __init_subclass__(cls) -> None:
+        # `inspect.getsource` cannot find a class that was defined in a notebook.
+        frame = sys._getframe(1)
+        lines = linecache.getlines(frame.f_code.co_filename)[frame.f_lineno - 1 :]
+        is_written = lines and lines[0].lstrip().startswith("class ")
+        cls._source = textwrap.dedent("".join(inspect.getblock(lines))) if is_written else ""
+        if cls.__name__.startswith("_"):
+            return
+        members = {name: item for base in reversed(cls.__mro__) for name, item in vars(base).items()}
+        _check(cls, members)
+        own = vars(cls)
+        cls.name = own.get("name") or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
+        cls.title = own.get("title") or cls.name
+        cls.family = getattr(cls, "family", cls.name)
+        paragraphs = inspect.cleandoc(cls.__doc__ or cls.title).split("\n\n")
+        cls._summary, *cls._remarks = (" ".join(paragraph.split()) for paragraph in paragraphs)
+        cls._conditions = tuple(m._condition for m in members.values() if hasattr(m, "_condition"))
+        cls._outline = Outline(cls.pattern)
+        for follower in list(followers):
+            follower.redefine(cls)
+
+
+def _check(rule: type[Rule], members: dict[str, Any]) -> None:
+    def fault(cause: str) -> ExplorerError:
+        return ExplorerError(f"The rule {rule.__name__} {cause}.")
+
+    pattern = members.get("pattern")
+    if not isinstance(pattern, Expr) or pattern._heads is None:
+        raise fault("needs a pattern that ends in an operator; write, say, pattern = op.Relu(x)")
+    if rule.replacement is Rule.replacement:
+        raise fault("has no replacement; add a method replacement(self) that returns an expression")
+    used = set(walk(pattern))
+    for name, member in members.items():
+        if isinstance(member, Expr) and name != "pattern" and name in {*vars(Rule), *Rule.__annotations__}:
+            raise fault(f"uses {name!r}, which every rule has, as a name in its pattern; choose another")
+        if isinstance(member, Hole) and member not in used and name in vars(rule):
+            raise fault(f"never binds the hole {name!r}; use it in the pattern or remove it")
+    if sum(isinstance(expr, Call) for expr in used) > MAX_OPERATORS:
+        raise fault(f"has more than {MAX_OPERATORS} operators in its pattern; split it")
+    if not isinstance(rule.opset, int) or isinstance(rule.yields_to, str):
+        raise fault("needs a number as its opset and a tuple of names as yields_to; mend them")
