@@ -1,0 +1,162 @@
+"""One comparison, from choosing inputs to the verdict. This is what the sandbox process runs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from explorer.errors import brief
+from explorer.evidence.comparison import AGREES, DIFFERS, NOT_RUN, Comparison, Mismatch, Tolerance
+from explorer.evidence.inputs import SCALES, Feed, NotRun, Sampler, required, with_specials
+from explorer.graph.cut import MAX_ELEMENTS
+
+MAX_MODEL_ELEMENTS = 2**28
+
+
+@dataclass(frozen=True)
+class Side:
+    path: Path
+    skeleton: onnx.ModelProto
+
+
+@dataclass(frozen=True)
+class Experiment:
+    before: Side
+    after: Side
+    given: list[Feed] | None
+    tolerance: Tolerance
+    is_site: bool
+
+    def run(self) -> Comparison:
+        try:
+            return _Run(self).verdict()
+        except NotRun as reason:
+            return Comparison(NOT_RUN, str(reason))
+
+
+class _Run:
+    def __init__(self, experiment: Experiment) -> None:
+        from explorer.evidence.runtime import Runner  # Only the sandbox needs ONNX Runtime.
+
+        self.experiment = experiment
+        limit = MAX_ELEMENTS if experiment.is_site else MAX_MODEL_ELEMENTS
+        self.sampler = Sampler(experiment.before.skeleton, limit, experiment.is_site)
+        shapes = next(self.sampler.choices((experiment.given or [{}])[0]))
+        Sampler(experiment.after.skeleton, limit, experiment.is_site).refuse_huge(shapes)
+        self.before = Runner(experiment.before.path, experiment.before.skeleton, "original")
+        self.after = Runner(experiment.after.path, experiment.after.skeleton, "rewritten model")
+
+    def verdict(self) -> Comparison:
+        from explorer.evidence.runtime import timed
+
+        if difference := self.interface_difference():
+            return Comparison(DIFFERS, difference)
+        largest, seen, notes = 0.0, list[tuple[Feed, list[Any]]](), list[str]()
+        found = None
+        for feed, expected in self.trials():
+            try:
+                actual = dict(zip(self.after.names, self.after(feed), strict=True))
+            except Exception as error:
+                if self.after.is_reference:
+                    raise NotRun(
+                        f"onnx's reference cannot run the rewritten model ({brief(error, 200)})"
+                    ) from None
+                return Comparison(DIFFERS, f"the rewritten model fails ({brief(error, 200)})", inputs=feed)
+            size, name, mismatch = self.measure(expected, [actual[name] for name in self.before.names])
+            if mismatch and self.is_within_noise(feed, expected, size):
+                notes = [
+                    f"Inputs on which the original amplifies rounding were left out (difference {size:.2g})."
+                ]
+                continue
+            largest = max(largest, size)
+            seen.append((feed, expected))
+            if mismatch:
+                reason = f"{name} {mismatch.reason}"
+                found = Comparison(DIFFERS, reason, inputs=feed, output=name)
+                found = replace(
+                    found, before=mismatch.before, after=mismatch.after, elements=mismatch.elements
+                )
+                break
+        if not seen:
+            raise NotRun(
+                f"the outputs differ by {size:.2g}, but one rounding step in the inputs moves the original about "
+                "as much, so this says nothing; compare match by match, or set a tolerance"
+            )
+        result = replace(found or Comparison(AGREES), largest_error=largest, trials=len(seen))
+        if self.before.is_reference or self.after.is_reference:
+            notes.append("ONNX Runtime cannot run this, so onnx's reference did, untimed.")
+        else:
+            before, after = timed([self.before, self.after], seen[0][0])
+            result = replace(result, seconds_before=before, seconds_after=after)
+        return replace(result, notes=(*notes, *self.caveats([outputs for _, outputs in seen], bool(found))))
+
+    def interface_difference(self) -> str | None:
+        if sorted(self.before.names) != sorted(self.after.names):
+            return f"the outputs are {self.after.names} instead of {self.before.names}"
+        if extra := required(self.experiment.after.skeleton).keys() - self.before.accepts:
+            return f"the second model also needs the inputs {sorted(extra)}"
+        return None
+
+    def trials(self) -> Iterator[tuple[Feed, list[Any]]]:
+        """Inputs on which the original runs, with its outputs."""
+        for given in self.experiment.given or [{}]:
+            shapes, gently, feed, outputs = self.first_that_runs(given)
+            yield feed, outputs
+            if self.experiment.given or not shapes:
+                continue
+            feeds = (self.sampler.draw(shapes, scale, gently=gently) for scale in SCALES[1:])
+            for other in filter(None, (*feeds, with_specials(feed) if self.experiment.is_site else None)):
+                try:
+                    outputs = self.before(other)
+                except Exception:
+                    continue
+                yield other, outputs
+
+    def first_that_runs(self, given: Feed) -> tuple[dict[str, tuple[int, ...]], bool, Feed, list[Any]]:
+        failure = None
+        for shapes in self.sampler.choices(given):
+            for gently in (False, True) if self.experiment.is_site else (True,):
+                feed = self.sampler.draw(shapes, 1, gently=gently) | given
+                try:
+                    return shapes, gently, feed, self.before(feed)
+                except Exception as error:
+                    failure = failure or error
+        advice = "" if given or self.experiment.is_site else "; pass your own inputs"
+        raise NotRun(f"the original fails on these inputs ({brief(failure, 200)}){advice}")
+
+    def measure(self, expected: list[Any], actual: list[Any]) -> tuple[float, str, Mismatch | None]:
+        results = zip(
+            self.before.names, map(self.experiment.tolerance.measure, expected, actual), strict=True
+        )
+        found = [(size, name, mismatch) for name, (size, mismatch) in results]
+        return max(found, key=lambda item: (item[2] is not None, item[0]), default=(0.0, "", None))
+
+    def is_within_noise(self, feed: Feed, expected: list[Any], size: float) -> bool:
+        """Before blaming a rewrite, see whether the original agrees with itself."""
+        if self.measure(expected, self.before(feed))[2]:
+            raise NotRun(
+                "the original gives other outputs each time it runs; pass inputs that switch its randomness off"
+            )
+        if not np.isfinite(size) or self.experiment.tolerance != Tolerance():
+            return False
+        try:
+            noise = self.measure(expected, self.before(self.sampler.nudged(feed)))[0]
+        except Exception:
+            return False
+        return bool(np.isfinite(noise) and size <= 5 * noise)
+
+    def caveats(self, results: list[list[Any]], differs: bool) -> Iterator[str]:
+        if self.experiment.is_site or differs:
+            return
+        if missing := [
+            name for name in self.sampler.types if any(name not in f for f in self.experiment.given or ())
+        ]:
+            yield f"Generated what was not given: {', '.join(missing)}."
+        for name, *outputs in zip(self.before.names, *results, strict=True):
+            if all(isinstance(output, np.ndarray) and output.dtype.kind != "O" for output in outputs):
+                values = np.concatenate([output.ravel() for output in outputs]).astype(complex)
+                if values.size > 1 and (np.isnan(values).all() or (values == values[0]).all()):
+                    yield f"The output {name} is constant on these inputs, so its agreement says little."
