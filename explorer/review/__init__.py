@@ -1,0 +1,1 @@
+"""The state of one review. No widgets, no printing."""

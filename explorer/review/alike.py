@@ -1,0 +1,53 @@
+"""Which matches repeat one another, so that they can be one decision and the odd one stands out."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+import onnx
+
+from explorer.graph import protos
+from explorer.graph.constants import Constant, constant_of, from_attribute
+from explorer.graph.types import TensorType
+from explorer.review.findings import Match
+
+
+def traits(match: Match) -> str:
+    """One line per thing that a reviewer would check: all but names, sizes and weights."""
+    if match._traits is None:
+        site, lines = match._site, [match.rule, match.state]
+        for node in site.nodes:
+            lines.append(node.op)
+            lines += [_setting(node.op, a.name, from_attribute(a)) for a in node.proto.attribute]
+            for i, value in enumerate(node.inputs):
+                if value and value.producer not in site.nodes:
+                    name, known = protos.input_name(node.op, node.scope.opset, i), constant_of(value)
+                    if known and known.key and (known.size == 1 or known.dtype == onnx.TensorProto.INT64):
+                        lines.append(_setting(node.op, name, known))
+                    else:
+                        dtype, shape = site.type_of(value)
+                        lines.append(_kind(node.op, name, dtype, None if shape is None else len(shape)))
+        match._traits = "\n".join(lines)
+    return match._traits
+
+
+def _setting(op: str, name: str, known: Constant | None) -> str:
+    return f"{op} {name} = {known}"
+
+
+@lru_cache(maxsize=1024)
+def _kind(op: str, name: str, dtype: int, rank: int | None) -> str:
+    return f"{op} {name} is {TensorType(dtype)} of rank {'?' if rank is None else rank}"
+
+
+def grouped(matches: Iterable[Match]) -> list[list[Match]]:
+    groups: dict[str, list[Match]] = {}
+    for match in matches:
+        groups.setdefault(match._traits or traits(match), []).append(match)
+    return list(groups.values())
+
+
+def oddities(match: Match, usual: Match) -> str:
+    own, others = traits(match).split("\n"), traits(usual).split("\n")
+    has, lacks = ([line for line in a if line not in b] for a, b in ((own, others), (others, own)))
+    parts = [f"{who} {'; '.join(lines[:3])}" for who, lines in (("here", has), ("elsewhere", lacks)) if lines]
+    return ", ".join(parts) or "its operators come in another order"

@@ -1,0 +1,43 @@
+"""Keeping a recipe of the work in progress, to resume after a restart."""
+
+import time
+from contextlib import suppress
+from hashlib import blake2b
+from pathlib import Path
+
+from jupyter_core.paths import jupyter_data_dir
+
+from explorer.errors import ExplorerError
+from explorer.review import recipe
+from explorer.review.session import Session
+
+KEPT = 20  # Per model.
+
+
+class Autosave:
+    """Each explorer writes a file of its own, so that starting afresh never overwrites earlier work."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._saved = session._history.revision if not session.decisions else -1
+        key = blake2b(session._source.skeleton.SerializeToString(), digest_size=8).hexdigest()
+        self.path = Path(jupyter_data_dir(), "rewrite-explorer", key, f"{time.time_ns()}.json")
+        self.offer: tuple[Path, int] | None = None  # The latest earlier recipe, and its number of decisions.
+        with suppress(ExplorerError, OSError):
+            for earlier in [] if session.decisions else self._recipes()[-1:]:
+                self.offer = earlier, len(recipe.load(earlier).decisions)
+
+    def _recipes(self) -> list[Path]:
+        return sorted(self.path.parent.glob("*.json"), key=lambda path: (path.stat().st_mtime_ns, path))
+
+    def save(self) -> None:
+        if self._saved == (revision := self._session._history.revision):
+            return
+        self._saved = revision
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if self._session.decisions:
+            self._session.save_recipe(self.path)
+        else:
+            self.path.unlink(missing_ok=True)
+        for old in self._recipes()[:-KEPT]:
+            old.unlink(missing_ok=True)

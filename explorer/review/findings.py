@@ -1,0 +1,148 @@
+"""A match is a value: it can be listed, drawn, run, explained and saved before anything changes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from hashlib import blake2b
+from pathlib import Path
+
+import onnx
+
+from explorer.display import Drawn
+from explorer.errors import ExplorerError, brief
+from explorer.evidence.compare import SITE_SECONDS, compare_sites
+from explorer.evidence.comparison import NOT_RUN, Comparison, Tolerance
+from explorer.graph import splice
+from explorer.graph.cut import Cutter
+from explorer.graph.export import PathLike, replacing
+from explorer.graph.index import Value
+from explorer.graph.source import TEXT_SUFFIXES
+from explorer.matching.site import Site
+from explorer.rulebook.checks import WAITING, Assessment, Check
+from explorer.rulebook.rule import Rule
+
+
+class Finding(Drawn):
+    """What matches and near misses share: a rule, and a site in the model."""
+
+    def __init__(self, rule: type[Rule], site: Site) -> None:
+        self._rule = rule
+        self._site = site
+
+    @property
+    def rule(self) -> str:
+        return self._rule.name
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """The names of the site's nodes, in graph order. A node without a name goes by its output's."""
+        return tuple(node.label for node in self._site.nodes)
+
+    @property
+    def where(self) -> str:
+        """The graph, subgraph or function in which the site lives."""
+        return str(self._site.root.scope)
+
+    @property
+    def _place(self) -> str:
+        root = self._site.root
+        return f"{root.label} in {root.scope}" if root.scope.path else root.label
+
+    def to_proto(self) -> onnx.ModelProto:
+        """The site alone, as a small model that runs."""
+        root = self._site.root
+        return Cutter(self._site.nodes, self._site.type_of).model(self._results(), root.scope.opset)
+
+    def _results(self) -> Sequence[Value]:
+        return self._site.root.outputs[:1]
+
+    def to_text(self) -> str:
+        return onnx.printer.to_text(self.to_proto())
+
+    def save(self, path: PathLike) -> None:
+        """Write the site as a model, or as ONNX text if the name ends in .onnxtxt."""
+        is_text = Path(path).suffix in TEXT_SUFFIXES
+        data = self.to_text().encode() if is_text else self.to_proto().SerializeToString()
+        with replacing(path, spare=self._site.root.scope.graph.weights.source_files) as draft:
+            draft.write_bytes(data)
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+
+class Match(Finding):
+    """A site that has the shape of a rule's pattern. It is ready, waiting for an opset, or blocked."""
+
+    def __init__(self, rule: type[Rule], found: Assessment) -> None:
+        super().__init__(rule, found.site)
+        self._found = found
+        self._state = found.state
+        self._key = (found.site.root.order, rule.name)
+        self._accepted: splice.Edit | None = None
+        self._traits: str | None = None  # Remembered by `alike.traits`.
+
+    @property
+    def state(self) -> str:
+        return self._state
+
+    @property
+    def needs_opset(self) -> int | None:
+        return self._found.opset if self._state == WAITING else None
+
+    @property
+    def id(self) -> str:
+        """The same after other decisions, an upgrade, a restart and retraining."""
+        root = self._site.root
+        return f"{self.rule}:{root.scope.path}:{root.outputs[0].name}:{self._fingerprint}"
+
+    @cached_property
+    def _fingerprint(self) -> str:
+        structure = sorted((node.op, node.outputs[0].name) for node in self._site.nodes)
+        return blake2b(ascii(structure).encode(), digest_size=4).hexdigest()
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        return tuple(self._found.checks())
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        """What stands in the way, and what would unblock it. Empty for a ready match."""
+        return tuple(f"{check} {check.remedy}" for check in self._found.reasons())
+
+    def compare(
+        self, *, rtol: float | None = None, atol: float | None = None, timeout: float = SITE_SECONDS
+    ) -> Comparison:
+        """Run the site before and after the rewrite, on generated inputs."""
+        tolerance, pair = Tolerance(rtol, atol), self._pair()
+        return pair if isinstance(pair, Comparison) else compare_sites(*pair, tolerance, timeout)
+
+    def _pair(self) -> tuple[onnx.ModelProto, onnx.ModelProto] | Comparison:
+        if (edit := self._preview()) is None:
+            return Comparison(NOT_RUN, "the match is blocked, so there is no rewrite to run")
+        try:
+            cutter = Cutter(self._site.nodes, self._site.type_of)
+            after = cutter.model(self._results(), self._found.opset, edit.added)
+            return cutter.model(self._results(), self._site.root.scope.opset), after
+        except (ExplorerError, OSError, ValueError, onnx.shape_inference.InferenceError) as error:
+            return Comparison(NOT_RUN, brief(error))
+
+    def _results(self) -> Sequence[Value]:
+        replacement = self._found.replacement
+        return list(replacement.results.values()) if replacement else super()._results()
+
+    def _preview(self) -> splice.Edit | None:
+        root, replacement = self._site.root, self._found.replacement
+        if self._accepted and not root.live:
+            return self._accepted
+        return splice.plan(root, replacement, self.rule) if replacement else None
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Match) and self.id == other.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __str__(self) -> str:
+        ops = ", ".join(node.op for node in self._site.nodes)
+        return " ".join([f"{self.rule} at {self._place} ({ops}): {self.state}.", *self.reasons])

@@ -1,0 +1,166 @@
+"""A model as the original plus a line of decisions."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from explorer.errors import ExplorerError
+from explorer.graph import opset, protos, splice
+from explorer.graph.index import Graph, Node
+from explorer.graph.shapes import InputShapes
+from explorer.graph.source import Source
+from explorer.review.board import Board
+from explorer.review.findings import Match
+from explorer.review.recipe import Entry, Upgrade, Verdict
+from explorer.rulebook.catalog import Catalog
+from explorer.rulebook.checks import READY, assess
+
+
+@dataclass(frozen=True, eq=False, slots=True, repr=False)
+class Decision:
+    action: str  # "accept", "reject" or "upgrade"
+    match: Match | None = None
+    opset: int | None = None
+    _edit: splice.Edit | None = field(default=None)
+
+    @property
+    def _entry(self) -> Entry:
+        if self.match is None:
+            return Upgrade(opset=self.opset or 0)
+        root = self.match._site.root
+        return Verdict(
+            action="accept" if self._edit else "reject",
+            rule=self.match.rule,
+            graph=root.scope.path,
+            root=root.outputs[0].name,
+            fingerprint=self.match._fingerprint,
+        )
+
+    def __repr__(self) -> str:
+        return f"{self.action} {self.match.rule} at {self.match._place}" if self.match else str(self._entry)
+
+
+def _address(node: Node) -> tuple[str, str]:
+    """Unlike the node itself, this survives an upgrade."""
+    return node.scope.path, node.outputs[0].name
+
+
+class Ledger:
+    def __init__(self, graph: Graph, decisions: Iterable[Decision] = ()) -> None:
+        self.graph = graph
+        self.decisions = list(decisions)
+        self._board: Board | None = None
+        self.forget()
+
+    @classmethod
+    def start(cls, source: Source, input_shapes: InputShapes) -> Ledger:
+        return cls(Graph(source.skeleton, source.weights, input_shapes))
+
+    def forget(self) -> None:
+        """Drop all that is derived from the graph and the decisions, as after an interruption."""
+        self._board = None
+        self.rejected: dict[str, Decision] = {}
+        self._spared_nodes: Counter[tuple[str, str]] = Counter()
+        self._spared_roots: Counter[tuple[str, str]] = Counter()
+        for decision in self.decisions:
+            if decision.action == "reject":
+                self._spare(decision, 1)
+
+    def board(self, catalog: Catalog) -> Board:
+        if self._board is None or self._board.catalog is not catalog:
+            self._board = Board(self.graph, catalog, self.rejected)
+        return self._board
+
+    def is_spared(self, match: Match) -> bool:
+        """Whether accepting this would rewrite a site that the user has rejected."""
+        site = match._site
+        return bool(self.rejected) and bool(
+            self._spared_nodes[_address(site.root)]
+            or any(self._spared_roots[_address(n)] for n in site.nodes)
+        )
+
+    def decide(self, action: str, match: Match) -> list[Match]:
+        """Returns the matches that appeared."""
+        edit = match._preview() if action == "accept" else None
+        return self.push(Decision(action, match, None, edit))
+
+    def push(self, decision: Decision) -> list[Match]:
+        self.decisions.append(decision)  # First, so that `rewind` can mend an interrupted edit.
+        if edit := decision._edit:
+            edit.apply()
+            assert decision.match
+            decision.match._accepted = edit
+            return self._board.update(edit.removed, edit.added) if self._board else []
+        self._spare(decision, 1)
+        return []
+
+    def rewind(self, length: int) -> None:
+        while len(self.decisions) > length:
+            if edit := self.decisions[-1]._edit:
+                edit.revert()
+                if self._board:
+                    self._board.update(edit.added, edit.removed)
+            else:
+                self._spare(self.decisions[-1], -1)
+            self.decisions.pop()
+
+    def _spare(self, decision: Decision, change: int) -> None:
+        match = decision.match
+        assert match
+        self.rejected[match.id] = decision
+        if change < 0:
+            del self.rejected[match.id]
+        self._spared_roots[_address(match._site.root)] += change
+        self._spared_nodes.update(dict.fromkeys(map(_address, match._site.nodes), change))
+        root = self.node_at(*_address(match._site.root))
+        if root and self._board and (rule := self._board.catalog.rules.get(match.rule)):
+            self._board.refresh([(rule, root)])
+
+    def node_at(self, path: str, name: str) -> Node | None:
+        value = scope.values.get(name) if (scope := self.graph.scopes.get(path)) else None
+        return value.producer if value and value.producer and value.producer.live else None
+
+    def upgraded(self, target: int) -> Ledger:
+        graph = opset.upgrade(self.graph, target)
+        for decision in self.rejected.values():
+            if decision.match and decision.match._site.root.scope.path not in graph.scopes:
+                raise ExplorerError(
+                    f"The upgrade has to inline {decision.match.where}, which would lose your rejection there; "
+                    "take that back, upgrade, and reject again."
+                )
+        return Ledger(graph, [*self.decisions, Decision("upgrade", opset=target)])
+
+    def follow(self, entry: Entry, catalog: Catalog) -> Ledger:
+        """Make a recorded decision again. Nothing changes if it no longer applies."""
+        if isinstance(entry, Upgrade):
+            return self.upgraded(entry.opset)
+        if (rule := catalog.rules.get(entry.rule)) is None:
+            raise ExplorerError(f"there is no rule {entry.rule!r}; add it with --rules or rules=.")
+        root = self.node_at(entry.graph, entry.root)
+        if root is None or root.outputs[0].name != entry.root:
+            raise ExplorerError("the model has no such value; is this the right model?")
+        match = Match(rule, found) if (found := assess(rule, root)) else None
+        if match is None or match._fingerprint != entry.fingerprint:
+            raise ExplorerError("the nodes there are not those that were reviewed; review that site again.")
+        if match.id in self.rejected:
+            raise ExplorerError("that match is already rejected; remove one of the two decisions.")
+        if entry.action == "accept" and match.state != READY:
+            raise ExplorerError(f"that match is not ready. {match.reasons[0]}")
+        self.decide(entry.action, match)
+        return self
+
+
+def replay(
+    source: Source, input_shapes: InputShapes, entries: Iterable[Entry], catalog: Catalog
+) -> tuple[Ledger, dict[int, str]]:
+    """The original with these decisions made again, and why each that no longer applies was left out."""
+    ledger, skipped = Ledger.start(source, input_shapes), {}
+    with protos.bulk():
+        for i, entry in enumerate(entries):
+            try:
+                ledger = ledger.follow(entry, catalog)
+            except ExplorerError as error:
+                skipped[i] = str(error)
+    return ledger, skipped

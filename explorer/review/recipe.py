@@ -1,0 +1,100 @@
+"""The decisions of a review as JSON. A recipe names rules and never holds or imports code."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from explorer.errors import ExplorerError, brief
+from explorer.graph.export import PathLike
+
+FORMAT = "onnx-rewrite-explorer recipe"
+VERSION = 1
+MAX_BYTES = 64 * 2**20
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class Upgrade(_Strict):
+    action: Literal["upgrade"] = "upgrade"
+    opset: int
+
+    def __str__(self) -> str:
+        return f"upgrade to opset {self.opset}"
+
+
+class Verdict(_Strict):
+    action: Literal["accept", "reject"]
+    rule: str
+    graph: str = ""
+    root: str
+    fingerprint: str
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.rule} at {self.root!r}" + (f" in {self.graph!r}" if self.graph else "")
+
+
+Entry = Upgrade | Verdict
+
+
+class Recipe(_Strict):
+    format: str = FORMAT
+    version: int = VERSION
+    model: str = ""
+    input_shapes: dict[str, list[int | str]] = {}
+    decisions: list[Annotated[Entry, Field(discriminator="action")]]
+
+    def text(self) -> str:
+        """One decision to a line, so that a diff of two recipes reads well."""
+        head = [f"  {_json(key)}: {_json(value)}," for key, value in self if key != "decisions"]
+        lines = ",\n".join(f"    {_json(entry.model_dump())}" for entry in self.decisions)
+        return "\n".join(["{", *head, '  "decisions": [', *filter(None, [lines]), "  ]", "}", ""])
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _no_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    if len(fields := dict(pairs)) < len(pairs):
+        keys = [key for key, _ in pairs]
+        raise ValueError(
+            f"the key {next(k for k in fields if keys.count(k) > 1)!r} stands twice in one object"
+        )
+    return fields
+
+
+def load(path: PathLike) -> Recipe:
+    name = f"The recipe {str(path)!r}"
+    try:
+        with Path(path).expanduser().open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise ExplorerError(
+                f"{name} is larger than the limit of {MAX_BYTES >> 20} MB; is it the right file?"
+            )
+        fields = json.loads(data, object_pairs_hook=_no_repeats)
+    except OSError as error:
+        raise ExplorerError(f"{name} cannot be read ({error.strerror}); check the path.") from None
+    except UnicodeDecodeError:
+        raise ExplorerError(f"{name} is not UTF-8 text; save it again as UTF-8.") from None
+    except (ValueError, RecursionError) as error:
+        raise ExplorerError(f"{name} is not valid JSON ({brief(error)}); mend it or save it again.") from None
+    if not isinstance(fields, dict) or fields.get("format") != FORMAT:
+        raise ExplorerError(f'{name} lacks "format": "{FORMAT}"; name a file that save_recipe wrote.')
+    if (version := fields.get("version")) != VERSION:
+        advice = (
+            "upgrade onnx-rewrite-explorer" if isinstance(version, int) and version > VERSION else "mend it"
+        )
+        raise ExplorerError(f"{name} has version {brief(repr(version), 20)}, not {VERSION}; {advice}.")
+    try:
+        return Recipe.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = " ".join(str(part + 1) if isinstance(part, int) else part for part in first["loc"])
+        raise ExplorerError(
+            f"{name} is wrong at {brief(place)} ({brief(first['msg'])}); mend it there."
+        ) from None

@@ -1,0 +1,392 @@
+"""One review of one model."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Literal, NamedTuple
+
+import onnx
+
+from explorer.errors import ExplorerError, count
+from explorer.evidence.compare import MODEL_SECONDS, compare_models
+from explorer.evidence.comparison import AGREES, NOT_RUN, Comparison, Tolerance
+from explorer.evidence.inputs import Inputs
+from explorer.graph import export, protos
+from explorer.graph.export import PathLike
+from explorer.graph.shapes import InputShapes, pin_inputs
+from explorer.graph.snapshot import snapshot
+from explorer.graph.source import ModelLike, load
+from explorer.graph.types import show_dims
+from explorer.review import recipe, why
+from explorer.review.board import Board, in_order
+from explorer.review.findings import Match
+from explorer.review.history import History
+from explorer.review.ledger import Decision, Ledger, replay
+from explorer.rulebook.catalog import INSTALLED, Catalog
+from explorer.rulebook.checks import BLOCKED, READY, WAITING
+from explorer.rulebook.draft import draft
+from explorer.rulebook.rule import Rule, followers
+
+RuleName = str | type[Rule] | None
+MAX_GENERATIONS = 50
+
+
+class Effects(NamedTuple):
+    enables: list[Match]
+    retires: list[Match]
+
+
+class Session:
+    """The original model plus the decisions made so far. The model that you pass is never changed.
+
+    `rules` lists rule classes, names of rules or families, .py files or onnxscript rules; "all", the default,
+    stands for every installed rule. `opset` upgrades at once. `input_shapes` gives sizes that the model leaves open.
+    """
+
+    def __init__(
+        self,
+        model: ModelLike,
+        rules: object = None,
+        opset: int | Literal["auto"] | None = None,
+        input_shapes: InputShapes | None = None,
+    ) -> None:
+        self._catalog = (
+            rules if isinstance(rules, Catalog) else Catalog().extended(INSTALLED if rules is None else rules)
+        )
+        self._source = load(model)
+        self._history = History(Ledger.start(self._source, dict(input_shapes or {})))
+        self._progress: Callable[[int], None] = lambda done: None
+        self._follower = _Follower(self)
+        if opset is not None:
+            self.upgrade(opset)
+
+    # Looking
+
+    @property
+    def rules(self) -> list[type[Rule]]:
+        return list(self._catalog)
+
+    @property
+    def opset(self) -> int:
+        return self._ledger.graph.opset
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return list(self._ledger.decisions)
+
+    def matches(self, rule: RuleName = None) -> list[Match]:
+        """The matches that are ready and undecided, in graph order."""
+        return self._shelved(rule, READY)
+
+    def blocked(self, rule: RuleName = None) -> list[Match]:
+        """Sites where the pattern fits but something stands in the way, if only the opset. Each has `.reasons`."""
+        return self._shelved(rule, WAITING, BLOCKED)
+
+    def effects(self, match: Match | str) -> Effects:
+        """The matches that accepting this one would enable, and those that it would retire."""
+        with self._history.trial():
+            current, board = self._current(match), self._board
+            rivals = board.rivals(current)
+            if current.state != READY:
+                return Effects([], rivals)
+            fresh = self._ledger.decide("accept", current)
+            left = {other.id for other in fresh} | {r.id for r in rivals if board.is_current(r)}
+            new = set(self._ledger.decisions[-1]._edit.added)  # type: ignore[union-attr]
+            enabled = [
+                other for other in fresh if other.state != BLOCKED and new.intersection(other._site.nodes)
+            ]
+            return Effects(enabled, [rival for rival in rivals if rival.id not in left])
+
+    def why_not(self, rule: RuleName = None, at: str | None = None) -> why.NearMisses:
+        """Near misses, best first, then blocked matches. With `at`, the answer for that node or value."""
+        rules, graph = self._catalog.select(rule), self._ledger.graph
+        with self._history.lock:
+            return (
+                why.everywhere(graph, self._board, rules)
+                if at is None
+                else why.at(graph, self._board, rules, at)
+            )
+
+    def draft_rule(self, nodes: Sequence[str], name: str = "MyRule") -> str:
+        """The source of a rule that matches these nodes, to start from."""
+        names = [nodes] if isinstance(nodes, str) else nodes
+        return draft([why.resolve(self._ledger.graph, node)[0] for node in names], name)
+
+    # Deciding
+
+    def accept(self, *matches: Match | str) -> None:
+        """Accept matches, given as such or by id, as one step."""
+        with self._history.step():
+            for current in map(self._current, matches):
+                if current.state != READY:
+                    raise ExplorerError(
+                        f"{current.rule} at {current._place} is not ready. {current.reasons[0]}"
+                    )
+                self._ledger.decide("accept", current)
+
+    def reject(self, *matches: Match | str) -> None:
+        with self._history.step():
+            for current in map(self._current, matches):
+                self._ledger.decide("reject", current)
+
+    def accept_all(self, rule: RuleName = None) -> int:
+        """Accept matches until none is left, as one step. Returns how many. Rejected sites are left alone."""
+        rules = set(self._wanted(rule))
+        with self._history.step(), protos.bulk():
+            ledger, board = self._ledger, self._board
+            todo, accepted, limit = list(board.shelf(READY)), 0, 10 * len(ledger.graph) + 100
+            while todo:
+                batch, todo = sorted(todo, key=lambda m: (-len(m._site.nodes), m._key)), []
+                for match in batch:  # The larger of two overlapping matches goes first.
+                    root = match._site.root
+                    is_open = match._rule in rules and board.is_current(match)
+                    if is_open and match.state == READY and not ledger.is_spared(match):
+                        if root.generation >= MAX_GENERATIONS or accepted >= limit:
+                            raise _endless(ledger.decisions[-MAX_GENERATIONS:], match)
+                        todo += ledger.decide("accept", match)
+                        self._progress(accepted := accepted + 1)
+        return accepted
+
+    def upgrade(self, opset: int | Literal["auto"]) -> None:
+        """Raise the opset, as a step that can be undone. "auto" is the lowest that serves the waiting matches."""
+        if opset == "auto":
+            rules = self._wanted(None)
+            waiting = (
+                m for m in self._board.shelf(WAITING) if m._rule in rules and not self._ledger.is_spared(m)
+            )
+            opset = max((match._found.opset for match in waiting), default=self.opset)
+        if not isinstance(opset, int):
+            raise ExplorerError(f"{opset!r} is no opset; give a number or 'auto'.")
+        if opset != self.opset:
+            with self._history.step():
+                self._history.ledger = self._ledger.upgraded(opset)
+
+    def undo(self) -> bool:
+        """Returns whether there was a step to undo."""
+        return self._history.undo()
+
+    def redo(self) -> bool:
+        return self._history.redo()
+
+    def dependents(self, decision: Decision | Match) -> list[Decision]:
+        """The later decisions that cannot stand without this one."""
+        return self._without(decision)[1]
+
+    def take_back(self, decision: Decision | Match) -> list[Decision]:
+        """Take back one decision, out of order, with its dependents. Returns those. This too can be undone."""
+        with self._history.step():
+            self._history.ledger, lost = self._without(decision)
+        return lost
+
+    def add_rules(self, *rules: object) -> None:
+        """Add rules to this review. One that has the name of an earlier one replaces it."""
+        self._adopt(self._catalog.extended(rules))
+
+    # Evidence
+
+    def compare(
+        self,
+        inputs: Inputs | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        timeout: float = MODEL_SECONDS,
+    ) -> Comparison:
+        """Run the original and the rewritten model, on generated inputs or on yours."""
+        return self._compare(self._ledger, inputs, Tolerance(rtol, atol), timeout)
+
+    def bisect(
+        self,
+        inputs: Inputs | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        timeout: float = MODEL_SECONDS,
+    ) -> Match | None:
+        """The first accepted match after which the outputs differ, or None if they agree in the end."""
+        decisions = [decision for decision in self._ledger.decisions if decision.action != "reject"]
+
+        def agrees(length: int) -> bool:
+            result = self._compare(
+                self._replayed(decisions[:length])[0], inputs, Tolerance(rtol, atol), timeout
+            )
+            if result.verdict == NOT_RUN:
+                raise ExplorerError(f"There is nothing to bisect by: {result.reason}.")
+            return result.verdict == AGREES
+
+        good, bad = 0, len(decisions)
+        if not decisions or agrees(bad):
+            return None
+        while bad - good > 1:
+            middle = (good + bad) // 2
+            good, bad = (middle, bad) if agrees(middle) else (good, middle)
+        if (culprit := decisions[good]).match is None:
+            raise ExplorerError(f"No rewrite but the {culprit} changes the outputs; take that back.")
+        return culprit.match
+
+    # Keeping
+
+    def to_proto(self) -> onnx.ModelProto:
+        """The rewritten model, with all its weights in memory."""
+        model = self._skeleton(self._ledger)
+        self._source.weights.restore(model)
+        return model
+
+    def export(self, path: PathLike, *, overwrite_source: bool = False) -> list[str]:
+        """Check the rewritten model and write it. A failure leaves the old file. Returns notes for you."""
+        notes = export.export(self._skeleton(self._ledger), self._source, path, overwrite_source)
+        pinned = self._pinned(self._ledger).items()
+        return notes + [
+            f"The input {name} is now {show_dims(tuple(dims))}, as you gave it." for name, dims in pinned
+        ]
+
+    def save_recipe(self, path: PathLike) -> None:
+        shapes = {name: list(dims) for name, dims in self._ledger.graph.shapes.input_shapes.items()}
+        entries = [decision._entry for decision in self._ledger.decisions]
+        text = recipe.Recipe(model=self._source.name, input_shapes=shapes, decisions=entries).text()
+        export.write_text(path, text, self._source)
+
+    def replay(self, path: PathLike) -> None:
+        """Make a recipe's decisions in place of the present ones, as one step. Every one must apply."""
+        loaded = recipe.load(path)
+        shapes = {**self._ledger.graph.shapes.input_shapes, **loaded.input_shapes}
+        ledger, skipped = replay(self._source, shapes, loaded.decisions, self._catalog)
+        for i, reason in skipped.items():
+            raise ExplorerError(
+                f"Decision {i + 1} of the recipe, {loaded.decisions[i]}, does not apply: {reason}"
+            )
+        with self._history.step():
+            self._history.ledger = ledger
+
+    def __repr__(self) -> str:
+        return (
+            f"<Session {self._source.name}: opset {self.opset}, {count(len(self._ledger.decisions), 'decision')}, "
+            f"{len(self._board.shelf(READY)):,} ready, {len(self.blocked()):,} blocked>"
+        )
+
+    # Inside
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self._history.ledger
+
+    @property
+    def _board(self) -> Board:
+        with self._history.lock:
+            return self._ledger.board(self._catalog)
+
+    def _shelved(self, rule: RuleName, *states: str) -> list[Match]:
+        rules: Sequence[type[Rule] | None] = [None] if rule is None else self._catalog.select(rule)
+        with self._history.lock:
+            first, *rest = (self._board.shelf(state, each) for state in states for each in rules)
+            return (
+                sorted([*first, *(m for shelf in rest for m in shelf)], key=in_order) if rest else list(first)
+            )
+
+    def _wanted(self, rule: RuleName) -> list[type[Rule]]:
+        """A rule that asks for it is taken wholesale only when it is named."""
+        rules = self._catalog.select(rule)
+        is_named = rule is not None and len(rules) == 1
+        return [each for each in rules if is_named or not each.opt_in or each.name in self._catalog.named]
+
+    def _current(self, match: Match | str) -> Match:
+        """The match as it stands now, which an upgrade or an undo may have made anew."""
+        if isinstance(match, Match):
+            root = self._ledger.node_at(match._site.root.scope.path, match._site.root.outputs[0].name)
+            candidates: Iterable[Match] = self._board.at(root) if root else ()
+        elif isinstance(match, str):
+            candidates = self._board.found.values()
+        else:
+            raise ExplorerError(
+                f"A {type(match).__name__} is no match; pass one item of matches(), or its id."
+            )
+        wanted = match if isinstance(match, str) else match.id
+        if wanted in self._ledger.rejected:
+            raise ExplorerError(f"The match {wanted} was rejected; take that back first.")
+        if current := next((candidate for candidate in candidates if candidate.id == wanted), None):
+            return current
+        raise ExplorerError(
+            f"The match {wanted} is accepted, retired or not of this model; call matches() again."
+        )
+
+    def _replayed(
+        self, decisions: list[Decision], catalog: Catalog | None = None
+    ) -> tuple[Ledger, list[Decision]]:
+        entries, shapes = (decision._entry for decision in decisions), self._ledger.graph.shapes.input_shapes
+        ledger, skipped = replay(self._source, shapes, entries, catalog or self._catalog)
+        return ledger, [decisions[i] for i in skipped]
+
+    def _without(self, wanted: Decision | Match) -> tuple[Ledger, list[Decision]]:
+        decisions = self._ledger.decisions
+        entry = wanted._entry if isinstance(wanted, Decision) else None
+        found = [d for d in decisions if d is wanted] or [
+            d for d in decisions if d.match == wanted or d._entry == entry
+        ]
+        if not found:
+            raise ExplorerError(
+                "That is none of this session's decisions; choose one from session.decisions."
+            )
+        return self._replayed([decision for decision in decisions if decision is not found[-1]])
+
+    def _adopt(self, catalog: Catalog) -> None:
+        """Decisions are made again with the rules that replace theirs, so that no old rewrite lingers."""
+        old, self._catalog = self._catalog, catalog
+        changed = {name for name, rule in old.rules.items() if catalog.rules[name] is not rule}
+        if any(d.match and d.match.rule in changed for d in self._ledger.decisions):
+            with self._history.step():
+                self._history.ledger, lost = self._replayed(self._ledger.decisions)
+            if lost:
+                warnings.warn(
+                    f"{count(len(lost), 'decision')} no longer applied after the rule changed, from "
+                    f"'{lost[0]}' on; undo() brings them back.",
+                    stacklevel=4,
+                )
+        self._history.changed()
+
+    @staticmethod
+    def _pinned(ledger: Ledger) -> InputShapes:
+        """A rewrite may hold only for the given shapes, so the export declares them and runtimes refuse others."""
+        shapes = ledger.graph.shapes.input_shapes
+        return shapes if shapes and any(decision._edit for decision in ledger.decisions) else {}
+
+    def _skeleton(self, ledger: Ledger) -> onnx.ModelProto:
+        with self._history.lock:
+            model = snapshot(ledger.graph)
+        pin_inputs(model, self._pinned(ledger))
+        return model
+
+    def _compare(
+        self, ledger: Ledger, inputs: Inputs | None, tolerance: Tolerance, timeout: float
+    ) -> Comparison:
+        original = protos.copy(self._source.skeleton)
+        pin_inputs(original, ledger.graph.shapes.input_shapes)
+        sides = (original, self._source), (self._skeleton(ledger), self._source)
+        return compare_models(*sides, inputs, tolerance, timeout)
+
+
+class _Follower:
+    """Swaps a rule for its new definition when its notebook cell runs again."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        followers.add(self)
+
+    def redefine(self, rule: type[Rule]) -> None:
+        catalog = self.session._catalog
+        old = catalog.rules.get(rule.name)
+        if old and old.__module__ == rule.__module__ == "__main__" and old.__qualname__ == rule.__qualname__:
+            self.session._adopt(Catalog([*catalog, rule], catalog.named))
+
+
+def _endless(recent: list[Decision], match: Match) -> ExplorerError:
+    rules = sorted({match.rule, *(d.match.rule for d in recent if d.match and d.match._site.root.generation)})
+    cause = (
+        "keeps matching its own result"
+        if len(rules) == 1
+        else "keep undoing or matching each other's results"
+    )
+    return ExplorerError(
+        f"Accepting all does not end, since {' and '.join(rules)} {cause}; "
+        "nothing was changed, so accept one rule or one match at a time."
+    )
