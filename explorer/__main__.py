@@ -1,0 +1,332 @@
+"""The command line. Each command imports what it needs, so that `--help` is instant."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Callable
+from importlib.resources import files
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from explorer.errors import ExplorerError, count
+from explorer.views.options import parse_shapes
+
+if TYPE_CHECKING:
+    from explorer.review.session import Session
+
+Command = Callable[..., Any]
+Names = tuple[str, ...]
+Opset = int | Literal["auto"] | None
+
+
+class _Commands(click.Group):
+    """Anything that is no command is a model to open."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        is_command = args and args[0] in (*self.commands, "-h", "--help", "--version")
+        return super().parse_args(ctx, args if is_command else ["open", *args])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except ExplorerError as error:
+            from explorer.views.terminal import say
+
+            say(error, err=True)
+            ctx.exit(2)
+
+
+def _examples(*lines: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  rewrite-explorer {line}" for line in lines)
+
+
+def _opset(_: click.Context, __: click.Parameter, text: str | None) -> Opset:
+    if text is None or text == "auto":
+        return text  # type: ignore[return-value]
+    if not text.isdecimal():
+        raise click.BadParameter(f"{text!r} is neither a number nor 'auto'.")
+    return int(text)
+
+
+def _session_options(command: Command) -> Command:
+    for option in (
+        click.option(
+            "--input-shape", "shapes", multiple=True, metavar="NAME=1,3,224,224", help="Sizes for an input."
+        ),
+        click.option(
+            "--opset",
+            callback=_opset,
+            metavar="N|auto",
+            help="Raise the opset; auto takes the lowest that serves.",
+        ),
+        click.option(
+            "--rules", "files", multiple=True, metavar="FILE.py", help="Add the rules in this file."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
+_only = click.option(
+    "--rule", "only", multiple=True, metavar="NAME", help="Use only this family or rule. May be repeated."
+)
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_recipe = click.option("--recipe", metavar="FILE", help="Make exactly the decisions in this recipe.")
+_inputs = click.option(
+    "--inputs", metavar="FILE.npz", help="Your inputs: a .npz file, or a test_data_set folder."
+)
+
+
+def _open(model: str, files: Names, shapes: Names, opset: Opset = None, only: Names = ()) -> "Session":
+    from explorer.review.session import Session
+    from explorer.rulebook.catalog import INSTALLED, Catalog
+
+    catalog = Catalog().extended([INSTALLED, *map(Path, files)])
+    catalog = Catalog().extended(only, known=catalog) if only else catalog
+    return Session(Path(model), catalog, opset, parse_shapes(shapes))
+
+
+def _review(
+    model: str, files: Names, shapes: Names, opset: Opset, only: Names, recipe: str | None
+) -> "Session":
+    """The recipe's decisions, or else every match accepted."""
+    if recipe and (only or opset):
+        raise ExplorerError("A recipe holds its own rules and opset; leave out --rule and --opset.")
+    session = _open(model, files, shapes, opset, only)
+    if recipe:
+        session.replay(recipe)
+    while not recipe and session.accept_all() and opset == "auto":
+        session.upgrade("auto")  # An accepted match may enable one that waits.
+    return session
+
+
+def _print_json(data: object) -> None:
+    click.echo(json.dumps(data, indent=2))
+
+
+@click.group(
+    cls=_Commands,
+    subcommand_metavar="[MODEL | COMMAND [ARGS]...]",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=_examples(
+        "model.onnx",
+        "scan model.onnx",
+        "apply model.onnx -o out.onnx --opset auto",
+        "why model.onnx layernorm",
+    )
+    + "\n\nThe exit status is 1 when outputs differ, 2 for bad input, and otherwise 0.",
+)
+@click.version_option(package_name="onnx-rewrite-explorer")
+def main() -> None:
+    """See, trust and debug ONNX graph rewrites. With no command, opens MODEL or a demo in JupyterLab."""
+
+
+@main.command(
+    "open", epilog=_examples("", "model.onnx --rules my_rules.py", "model.onnx --no-browser --port 8890")
+)
+@click.argument("model", required=False)
+@_session_options
+@click.option("--port", type=click.IntRange(0, 65535), help="JupyterLab's port.")
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+def open_(
+    model: str | None, files: Names, opset: Opset, shapes: Names, port: int | None, no_browser: bool
+) -> None:
+    """Start JupyterLab with the explorer showing (the default)."""
+    from explorer.views.launch import cell_source, launch
+
+    if model and not Path(model).suffix and not Path(model).exists():
+        raise ExplorerError(f"There is no file or command {model!r}; see rewrite-explorer --help.")
+    if model:
+        _open(model, files, shapes)  # Bad input is refused here, not in a browser ten seconds later.
+    rules = ["all", *files] if files else None
+    click.echo("Starting JupyterLab…")
+    launch(
+        cell_source(model, rules=rules, opset=opset, input_shapes=parse_shapes(shapes)),
+        port,
+        not no_browser,
+        click.echo,
+    )
+
+
+@main.command(
+    epilog=_examples(
+        "scan model.onnx", "scan model.onnx --opset auto --json", "scan model.onnx --rules gelu.py"
+    )
+)
+@click.argument("model")
+@_only
+@_session_options
+@_json
+def scan(model: str, only: Names, files: Names, opset: Opset, shapes: Names, as_json: bool) -> None:
+    """List the matches in MODEL, and what blocks the others."""
+    from explorer.views import terminal
+
+    session = _open(model, files, shapes, opset, only)
+    if not as_json:
+        return terminal.scan(session)
+    matches, blocked = (
+        list(map(terminal.match_json, found)) for found in (session.matches(), session.blocked())
+    )
+    return _print_json({"model": model, "opset": session.opset, "matches": matches, "blocked": blocked})
+
+
+@main.command(
+    epilog=_examples(
+        "apply model.onnx -o out.onnx --opset auto",
+        "apply model.onnx -o out.onnx --rule layernorm --rule fill",
+        "apply retrained.onnx -o out.onnx --recipe review.json",
+    )
+)
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="OUT", help="The model to write.")
+@_only
+@_session_options
+@_recipe
+@click.option("--overwrite-source", is_flag=True, help="Allow OUT to be MODEL itself.")
+def apply(
+    model: str,
+    output: str,
+    only: Names,
+    files: Names,
+    opset: Opset,
+    shapes: Names,
+    recipe: str | None,
+    overwrite_source: bool,
+) -> None:
+    """Accept every match in MODEL, or replay a recipe, and write the result."""
+    from explorer.views.terminal import say
+
+    session = _review(model, files, shapes, opset, only, recipe)
+    notes = session.export(output, overwrite_source=overwrite_source)
+    accepted = Counter(d.match.rule for d in session.decisions if d.match and d.action == "accept")
+    say(
+        f"Wrote {output} at opset {session.opset}, with {count(accepted.total(), 'rewrite')}{':' if accepted else '.'}"
+    )
+    for rule, number in accepted.items():
+        say(f"  {number:>5}  {rule}")
+    left = [] if recipe else session.blocked()
+    if waiting := [match.needs_opset for match in left if match.needs_opset]:
+        notes.append(
+            f"Left {count(len(waiting), 'match', 'matches')} waiting for opset {max(waiting)}; add --opset auto."
+        )
+    if len(left) > len(waiting):
+        notes.append(
+            f"Left {count(len(left) - len(waiting), 'blocked match', 'blocked matches')}; scan says why."
+        )
+    for note in notes:
+        say(note)
+
+
+@main.command(
+    epilog=_examples(
+        "why model.onnx layernorm", "why model.onnx hardswish --at Clip_12", "why model.onnx --at Div_7"
+    )
+)
+@click.argument("model")
+@click.argument("rule", required=False)
+@click.option(
+    "--at", metavar="NODE", help="Any node or value of the site. With no RULE, ranks every rule there."
+)
+@_session_options
+@_json
+def why(
+    model: str, rule: str | None, at: str | None, files: Names, opset: Opset, shapes: Names, as_json: bool
+) -> None:
+    """Say why RULE does not match: every near miss, with each difference."""
+    from explorer.views import terminal
+
+    found = _open(model, files, shapes, opset).why_not(rule, at)
+    if as_json:
+        _print_json({"summary": found.summary, "near_misses": list(map(terminal.near_miss_json, found))})
+    else:
+        terminal.say(found)
+
+
+@main.command(
+    epilog=_examples("compare model.onnx out.onnx", "compare model.onnx out.onnx --inputs tokens.npz --json")
+)
+@click.argument("a")
+@click.argument("b")
+@_inputs
+@click.option("--rtol", type=float, help="Relative tolerance. The default suits each type.")
+@click.option("--atol", type=float, help="Absolute tolerance. The default follows the size of each output.")
+@click.option(
+    "--timeout", type=click.FloatRange(0, min_open=True), default=600, show_default=True, help="Seconds."
+)
+@_json
+def compare(
+    a: str, b: str, inputs: str | None, rtol: float | None, atol: float | None, timeout: float, as_json: bool
+) -> None:
+    """Run A and B on the same inputs. Exits with 1 if their outputs differ."""
+    from explorer.evidence.compare import compare_models
+    from explorer.evidence.comparison import DIFFERS, Tolerance
+    from explorer.graph.source import load
+    from explorer.views import terminal
+
+    first, second = ((source.skeleton, source) for source in (load(Path(a)), load(Path(b))))
+    result = compare_models(first, second, inputs, Tolerance(rtol, atol), timeout)
+    if as_json:
+        _print_json(terminal.comparison_json(result))
+    else:
+        terminal.say(result)
+    sys.exit(result.verdict == DIFFERS)
+
+
+@main.command(
+    epilog=_examples(
+        "report model.onnx -o review.html --recipe review.json",
+        "report model.onnx -o review.html --opset auto",
+    )
+)
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="OUT.html", help="The page to write.")
+@_only
+@_session_options
+@_recipe
+@_inputs
+def report(
+    model: str,
+    output: str,
+    only: Names,
+    files: Names,
+    opset: Opset,
+    shapes: Names,
+    recipe: str | None,
+    inputs: str | None,
+) -> None:
+    """Write one HTML page about a recipe's decisions, or about accepting every match."""
+    from rich.console import Console
+
+    from explorer.graph.export import write_text
+    from explorer.views.report import report
+    from explorer.views.terminal import say
+
+    session = _review(model, files, shapes, opset, only, recipe)
+    with Console(stderr=True).status("Running") as status:
+        write_text(output, report(session, inputs, status.update), session._source)
+    say(f"Wrote {output}.")
+
+
+@main.command(epilog=_examples("lessons", "lessons ~/fusion-course"))
+@click.argument("folder", default="lessons", type=click.Path(path_type=Path))
+def lessons(folder: Path) -> None:
+    """Copy the course's notebooks to FOLDER. Those already there are kept."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for lesson in sorted(files("explorer.lessons").iterdir(), key=str):
+            if lesson.name.endswith(".ipynb"):
+                is_new = not (target := folder / lesson.name).exists()
+                if is_new:
+                    target.write_bytes(lesson.read_bytes())
+                click.echo(f"{'Copied' if is_new else 'Kept your'} {target}")
+    except OSError as error:
+        raise ExplorerError(
+            f"{str(folder)!r} cannot be written ({error.strerror}); choose another folder."
+        ) from None
+    click.echo("Open them with `jupyter lab`.")
+
+
+if __name__ == "__main__":
+    main()

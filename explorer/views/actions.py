@@ -1,0 +1,286 @@
+"""What each button and key does. The browser names a method and sends its arguments as text."""
+
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Protocol
+
+from explorer.errors import ExplorerError, count
+from explorer.graph import export
+from explorer.graph.snapshot import snapshot
+from explorer.review.ledger import Decision
+from explorer.review.session import Session
+from explorer.rulebook.checks import BLOCKED, READY, WAITING
+from explorer.views import netron
+from explorer.views.listing import FILTERS
+from explorer.views.options import parse_shapes
+from explorer.views.report import report
+from explorer.views.screen import TABS, Dialog, Screen
+
+MAX_DOWNLOAD = 500 * 2**20
+SUFFIXES = {"model": ".rewritten.onnx", "recipe": ".recipe.json", "report": ".report.html"}
+
+
+class Host(Protocol):
+    def transmit(self, message: dict[str, str], data: bytes) -> None: ...
+    def progress(self, text: str) -> None: ...
+    def in_background(self, work: Callable[[], None]) -> None: ...
+    def review(self, session: Session) -> None: ...
+
+
+class Actions:
+    def __init__(self, screen: Screen, host: Host) -> None:
+        self._screen = screen
+        self._session = screen.session
+        self._host = host
+        self._inputs = ""
+
+    # Moving about
+
+    def tab(self, value: str) -> None:
+        screen = self._screen
+        if value == "model" and screen.tab != "model":
+            screen.focus = self._node_to_show()
+        if value == "why" and screen.tab == "review" and screen.rule and not screen.why_at:
+            screen.why_rule = screen.rule.name
+        screen.tab = value if value in TABS else "review"
+
+    def _node_to_show(self) -> str:
+        if not (found := self._screen.finding):
+            return ""
+        root = found._site.root
+        now = self._session._ledger.node_at(root.scope.path, root.outputs[0].name) or root
+        while now.scope.owner:
+            now = now.scope.owner
+        return (now if self._screen.which == "current" or root.scope.owner else root).label
+
+    def next(self) -> None:
+        self._step(1)
+
+    def previous(self) -> None:
+        self._step(-1)
+
+    def _step(self, step: int) -> None:
+        screen = self._screen
+        if screen.tab == "why":
+            screen.why_index = (screen.why_index + step) % max(len(screen.answers), 1)
+        elif screen.tab != "history":
+            screen.go(*screen.neighbour(step))
+            screen.focus = self._node_to_show()
+
+    def go(self, value: str) -> None:
+        """To `INDEX:RULE`."""
+        index, _, name = value.partition(":")
+        self._screen.go(self._session._catalog.rules[name], int(index))
+
+    def blocked(self, value: str) -> None:
+        self._screen.show = BLOCKED
+        self.go(f"0:{value}")
+
+    def rule(self, value: str) -> None:
+        rule = self._session._catalog.rules[value]
+        if not self._screen.listing.has_rows(rule):
+            self.filter()
+        self.go(f"0:{value}")
+
+    def filter(self, text: str = "", show: str = "matches", grouped: str = "") -> None:
+        screen = self._screen
+        screen.text, screen.show, screen.is_grouped = (
+            text.strip(),
+            show if show in FILTERS else "matches",
+            bool(grouped),
+        )
+
+    def why(self, value: str = "", at: str = "") -> None:
+        screen = self._screen
+        screen.tab, screen.why_rule, screen.why_at = "why", value, at.strip()
+
+    def miss(self, value: str) -> None:
+        self._screen.why_index = min(int(value), len(self._screen.answers) - 1)
+
+    def page(self, value: str) -> None:
+        self._screen.page = max(0, int(value))
+
+    def which(self, value: str) -> None:
+        self._screen.which = value
+        self._screen.focus = self._node_to_show()
+
+    # Deciding
+
+    def accept(self) -> None:
+        if self._screen.tab == "review" and (row := self._screen.row):
+            if row.status in (WAITING, BLOCKED):
+                raise ExplorerError(f"This match is not ready. {row.match.reasons[0]}")
+            if row.status == READY:
+                is_spared = self._session._ledger.is_spared
+                self._session.accept(*(m for m in row.group if len(row.group) == 1 or not is_spared(m)))
+                self._screen.seek_undecided()
+
+    def reject(self) -> None:
+        if self._screen.tab == "review" and (row := self._screen.row) and row.status in (READY, WAITING):
+            self._session.reject(*row.group)
+            self._screen.seek_undecided()
+
+    def accept_all(self, value: str = "") -> None:
+        accepted = self._session.accept_all(f"rule:{value}" if value else None)
+        self._screen.notice = (
+            f"Accepted {count(accepted, 'match', 'matches')}."
+            if accepted
+            else ("Nothing was accepted: the rest overlap a rejected match, or are taken only rule by rule.")
+        )
+        self._screen.seek_undecided()
+
+    def upgrade(self, value: str) -> None:
+        self._session.upgrade(int(value))
+        self._screen.notice = f"Raised the opset to {value}."
+
+    def undo(self) -> None:
+        history = self._session._history
+        if history.undo():
+            self._show(history.undone[-1].made)
+
+    def redo(self) -> None:
+        history = self._session._history
+        if history.redo():
+            self._show(history.done[-1].made)
+
+    def _show(self, decisions: list[Decision]) -> None:
+        if decisions and (match := decisions[0].match):
+            self._screen.rule, self._screen.match = match._rule, match
+
+    def take_back(self, value: str = "", confirmed: str = "") -> None:
+        """`value` is a decision's number; without one, the decision on the match in view."""
+        decisions = self._session.decisions
+        index = (
+            int(value) if value else max(i for i, d in enumerate(decisions) if d.match == self._screen.match)
+        )
+        if not confirmed and (lost := self._session.dependents(decisions[index])):
+            self._screen.dialog = Dialog("take_back", (index, decisions[index], lost))
+        else:
+            self._session.take_back(decisions[index])
+            self.close()
+
+    def resume(self) -> None:
+        if offer := self._screen.autosave.offer:
+            self._session.replay(offer[0])
+            self.start_afresh()
+            self._screen.seek_undecided()
+
+    def start_afresh(self) -> None:
+        self._screen.autosave.offer = None
+
+    # Evidence on the whole model
+
+    def compare(self, inputs: str = "") -> None:
+        def work() -> None:
+            self._host.progress("Running both models")
+            self._screen.whole = (
+                self._screen.revision,
+                self._session.compare(_path(inputs) if inputs.strip() else None),
+            )
+
+        self._inputs = inputs
+        self._host.in_background(work)
+
+    def bisect(self) -> None:
+        def work() -> None:
+            self._host.progress("Looking for the first rewrite that changes the outputs")
+            if match := self._session.bisect(_path(self._inputs) if self._inputs.strip() else None):
+                self.filter()
+                self._screen.tab, self._screen.rule, self._screen.match = "review", match._rule, match
+            self._screen.notice = (
+                "The outputs first differ after this rewrite." if match else "The outputs agree."
+            )
+
+        self._host.in_background(work)
+
+    # Dialogs and files
+
+    def dialog(self, value: str) -> None:
+        source, found = self._session._source, self._screen.finding
+        about: object = None
+        if value == "export":
+            base = source.path or Path(Path(source.name).name or "model").absolute()
+            about = {kind: _near(base.with_name(base.stem + suffix)) for kind, suffix in SUFFIXES.items()}
+        elif value == "site" and found:
+            about = (
+                found.to_text()
+                if sum(t.ByteSize() for t in found.to_proto().graph.initializer) < 2**16
+                else ""
+            )
+        elif value == "draft" and found:
+            about = self._session.draft_rule(found.nodes)
+        self._screen.dialog = Dialog(value, about)
+
+    def draft(self, nodes: str) -> None:
+        names = [name.strip() for name in nodes.splitlines() if name.strip()]
+        self._screen.dialog = Dialog("draft", self._session.draft_rule(names))
+
+    def close(self) -> None:
+        self._screen.dialog = None
+
+    def open(self, path: str, shapes: str = "") -> None:
+        self._host.review(
+            Session(_path(path), self._session._catalog, input_shapes=parse_shapes(shapes.split()))
+        )
+
+    def save(self, kind: str, path: str, how: str = "file", confirmed: str = "") -> None:
+        target = _path(path)
+        if how == "download":
+            with TemporaryDirectory() as folder:
+                if kind == "model" and self._session._source.weights.files:
+                    raise ExplorerError("A model with external data is more than one file; save it instead.")
+                if kind == "model" and self._session._source.weights.size > MAX_DOWNLOAD:
+                    raise ExplorerError(
+                        f"Downloads are limited to {MAX_DOWNLOAD >> 20} MB; save the model instead."
+                    )
+                notes = self._write(kind, file := Path(folder, target.name))
+                self._host.transmit({"kind": "download", "name": target.name}, file.read_bytes())
+            self._screen.notice = " ".join([f"Sent {target.name} to the browser.", *notes])
+        elif target.is_file() and not confirmed:
+            is_source = export.is_among(target, self._session._source.weights.source_files)
+            self._screen.dialog = Dialog("overwrite", (kind, path, is_source))
+            return
+        else:
+            notes = self._write(kind, target, overwrite_source=confirmed == "source")
+            self._screen.notice = " ".join([f"Wrote {target.absolute()}.", *notes])
+        self.close()
+
+    def _write(self, kind: str, path: Path, overwrite_source: bool = False) -> list[str]:
+        if kind == "model":
+            return self._session.export(path, overwrite_source=overwrite_source)
+        if kind == "recipe":
+            self._session.save_recipe(path)
+        elif kind == "report":
+            export.write_text(
+                path, report(self._session, progress=self._host.progress), self._session._source
+            )
+        elif found := self._screen.finding:
+            found.save(path)
+        return []
+
+    def replay(self, path: str) -> None:
+        self._session.replay(_path(path))
+        self._screen.notice = f"Replayed {count(len(self._session.decisions), 'decision')}."
+        self.close()
+
+    def netron(self, value: str, needs_program: str = "") -> None:
+        if needs_program:
+            self._host.transmit({"kind": "program"}, netron.program())
+        skeleton = (
+            self._session._source.skeleton
+            if self._screen.which == "original"
+            else snapshot(self._session._ledger.graph)
+        )
+        self._host.transmit({"kind": "model", "key": value}, netron.outline(skeleton))
+
+
+def _path(text: str) -> Path:
+    """As people paste it: Windows' "Copy as path" adds quotes."""
+    if not (name := text.strip().strip('"')):
+        raise ExplorerError("The path is empty; type the name of a file.")
+    return Path(name).expanduser()
+
+
+def _near(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -1,0 +1,67 @@
+"""The templates, which escape everything, and the cards that results show in a notebook."""
+
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from explorer.errors import ExplorerError, count
+from explorer.evidence.comparison import Comparison
+from explorer.graph.types import show_array
+from explorer.review.findings import Match
+from explorer.review.session import Session
+from explorer.review.why import NearMiss, NearMisses
+from explorer.rulebook.rule import Rule
+from explorer.views import pictures, plot
+from explorer.views.diagram import Diagram, clean
+
+STATIC = Path(__file__).parent / "static"
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("explorer.views"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(
+        count=count,
+        short=lambda text, limit=120: clean(str(text), limit),
+        svg=lambda diagram: Markup(diagram.svg),  # Its text was escaped for Graphviz, which escapes it again.
+        array=lambda data: (
+            f"{list(data.shape)} {show_array(data, 8)}" if isinstance(data, np.ndarray) else "a sequence"
+        ),
+        plot=plot.plot,
+        worst=plot.rows,
+    )
+    environment.globals.update(
+        pictures=pictures, style=lambda name: Markup((STATIC / name).read_text("utf-8"))
+    )
+    return environment
+
+
+def render(template: str, macro: str, *arguments: Any) -> str:
+    return str(getattr(_environment().get_template(template).module, macro)(*arguments))
+
+
+def rule_diagrams(rule: type[Rule]) -> list[Diagram]:
+    """The rule at work on its example model, or else the bare pattern."""
+    try:
+        matches = Session(rule.example(), rules=[rule]).matches()
+    except ExplorerError:
+        matches = []
+    return pictures.of_match(matches[-1]) if matches else [pictures.pattern(rule, "Pattern", {})]
+
+
+def card(item: object) -> str:
+    kinds = {Match: "match", NearMiss: "near_miss", NearMisses: "near_misses", Comparison: "comparison"}
+    if isinstance(item, type) and issubclass(item, Rule):
+        return render("cards.html", "rule", item, rule_diagrams(item)) if hasattr(item, "_outline") else ""
+    return render("cards.html", kinds[type(item)], item)

@@ -1,0 +1,125 @@
+"""The list of matches beside the diagrams: filtered, grouped, and with a place in it."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from functools import cached_property
+from typing import NamedTuple
+
+from explorer.review import alike
+from explorer.review.board import REJECTED, in_order
+from explorer.review.findings import Match
+from explorer.review.session import Session
+from explorer.rulebook.checks import BLOCKED, READY, WAITING
+from explorer.rulebook.rule import Rule
+
+ACCEPTED = "accepted"
+# Most models have a blocked match at every Conv, whose bias is simply not zero. So those show only on request.
+FILTERS = {
+    "matches": (READY, WAITING, ACCEPTED, REJECTED),
+    "to review": (READY, WAITING),
+    ACCEPTED: (ACCEPTED,),
+    REJECTED: (REJECTED,),
+    BLOCKED: (BLOCKED,),
+}
+WINDOW = 12
+
+
+class Row(NamedTuple):
+    match: Match
+    status: str
+    group: list[Match]  # All that a decision on this row decides.
+    is_odd: bool
+
+
+class Listing:
+    """Holds for one revision of the session and one setting of the filters."""
+
+    def __init__(self, session: Session, text: str, show: str, is_grouped: bool) -> None:
+        self.session = session
+        self.text = text.casefold()
+        self.states = FILTERS[show]
+        self.is_grouped = is_grouped
+        self._accepted: dict[str, list[Match]] = defaultdict(list)
+        for decision in session._ledger.decisions:
+            if decision._edit and decision.match:
+                self._accepted[decision.match._rule.name].append(decision.match)
+        self._rows: dict[type[Rule], list[Match]] = {}
+        self._groups: dict[type[Rule], dict[str, list[Match]]] = {}
+
+    def shelf(self, rule: type[Rule], status: str) -> list[Match]:
+        return self._accepted[rule.name] if status == ACCEPTED else self.session._board.shelf(status, rule)
+
+    def total(self, status: str) -> int:
+        return sum(len(self.shelf(rule, status)) for rule in self.session.rules)
+
+    @cached_property
+    def _accepted_ids(self) -> set[int]:
+        return {id(match) for matches in self._accepted.values() for match in matches}
+
+    def status(self, match: Match) -> str:
+        if id(match) in self._accepted_ids:
+            return ACCEPTED
+        rejected = self.session._ledger.rejected
+        return REJECTED if rejected and match.id in rejected else match.state
+
+    def _filtered(self, rule: type[Rule], status: str) -> list[Match]:
+        shelf = self.shelf(rule, status)
+        if not self.text or self.text in rule.name.casefold():
+            return shelf
+        return [match for match in shelf if any(self.text in name.casefold() for name in match.nodes)]
+
+    def has_rows(self, rule: type[Rule]) -> bool:
+        return any(self._filtered(rule, status) for status in self.states)
+
+    def matches(self, rule: type[Rule]) -> list[Match]:
+        """One for each row, in graph order."""
+        if rule not in self._rows:
+            shelves = [self._filtered(rule, status) for status in self.states]
+            if self.is_grouped:
+                shelves = [[group[0] for group in alike.grouped(shelf)] for shelf in shelves]
+            first, *rest = [shelf for shelf in shelves if shelf] or [[]]
+            is_sorted = not rest and not self._accepted[rule.name]
+            self._rows[rule] = (
+                list(first) if is_sorted else sorted([m for s in shelves for m in s], key=in_order)
+            )
+        return self._rows[rule]
+
+    def groups(self, rule: type[Rule]) -> dict[str, list[Match]]:
+        """The rule's matches by their traits, decided or not."""
+        if rule not in self._groups:
+            matches = (match for status in FILTERS["matches"] for match in self.shelf(rule, status))
+            self._groups[rule] = {alike.traits(group[0]): group for group in alike.grouped(matches)}
+        return self._groups[rule]
+
+    def usual(self, rule: type[Rule], match: Match) -> Match | None:
+        """What the others look like, if this one stands out from them."""
+        groups = self.groups(rule)
+        largest = max(groups.values(), key=len, default=[])
+        own = groups.get(alike.traits(match), largest)
+        return largest[0] if 3 * len(own) <= len(largest) and len(own) <= 2 else None
+
+    def row(self, rule: type[Rule], match: Match) -> Row:
+        status, group = self.status(match), [match]
+        if self.is_grouped:
+            group = [
+                other for other in self._filtered(rule, status) if alike.traits(other) == alike.traits(match)
+            ]
+        return Row(match, status, group or [match], self.usual(rule, match) is not None)
+
+    def index(self, rule: type[Rule], match: Match | None) -> int:
+        """Where a match is, or else the row after the place where it was."""
+        matches = self.matches(rule)
+        if match is None or not matches:
+            return 0
+        start: int = bisect_left(matches, match._key, key=in_order)
+        for i in range(start, min(start + 3, len(matches))):  # A site can be decided more than once.
+            if matches[i].id == match.id:
+                return i
+        if match._site.root.scope.graph is not self.session._ledger.graph:  # An upgrade moves every node.
+            start = next((i for i, other in enumerate(matches) if other.id == match.id), start)
+        return min(start, len(matches) - 1)
+
+    def window(self, rule: type[Rule], index: int) -> range:
+        size = len(self.matches(rule))
+        start = max(0, min(index - index % WINDOW, size - WINDOW))
+        return range(start, min(start + WINDOW, size))

@@ -1,0 +1,188 @@
+"""What to draw for a match, a near miss and a rule."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import attrgetter
+from typing import Any
+
+from explorer.errors import count
+from explorer.graph import protos
+from explorer.graph.constants import Constant, constant_of, from_attribute, origin
+from explorer.graph.index import Node, Value
+from explorer.graph.types import show_array
+from explorer.graph.weights import SMALL
+from explorer.matching import slots
+from explorer.matching.align import constant, is_data
+from explorer.matching.differences import show_literal
+from explorer.matching.language import Call, Expr, Hole, Literal, OneOf, Tensor
+from explorer.matching.site import Site
+from explorer.review.findings import Match
+from explorer.review.why import NearMiss
+from explorer.rulebook.rule import Rule
+from explorer.views.diagram import Box, Diagram, clean
+
+_READERS = 3  # Drawn per value.
+
+
+def of_match(match: Match) -> list[Diagram]:
+    site, edit = match._site, match._preview()
+    if edit is None:
+        return [
+            pattern(match._rule, "The rule wants", site.bound),
+            _nodes("The model has", site, dict.fromkeys(site.nodes, "plain")),
+        ]
+    # Constants are drawn inside their readers, even those that nodes compute.
+    gone = [n for n in edit.removed if n in site.nodes or not all(map(constant_of, n.outputs))][:40]
+    kept = dict.fromkeys((node for node in site.nodes if node not in edit.removed), "kept")
+    before = dict.fromkeys([*gone, *(n for n in site.nodes if n not in kept)], "removed") | kept
+    after = kept | dict.fromkeys(
+        (node for node in edit.added if node.op != "Constant" or node is edit.added[-1]), "added"
+    )
+    hidden = {*edit.removed, *edit.added}
+    return [
+        _nodes(f"Before · {count(len(before), 'node')}", site, before, hidden),
+        _nodes(f"After · {count(len(after), 'node')}", site, after, hidden),
+    ]
+
+
+def of_near_miss(miss: NearMiss) -> list[Diagram]:
+    marks: dict[object, list[int]] = defaultdict(list)
+    for number, difference in enumerate(miss.differences, 1):
+        marks[difference._node].append(number)
+        marks[difference._place].append(number)
+    model = _nodes("The model has", miss._site, dict.fromkeys(miss._site.nodes, "plain"), marks=marks)
+    return [pattern(miss._rule, "The rule wants", miss._site.bound, marks), model]
+
+
+def pattern(
+    rule: type[Rule], caption: str, bound: dict[Any, Any], marks: dict[object, list[int]] | None = None
+) -> Diagram:
+    """The spelling that `bound` chose, and elsewhere the first."""
+    diagram, boxes, marks = Diagram(caption), dict[Expr, int](), marks or {}
+
+    def draw(expr: Expr, label: str = "") -> int:
+        if isinstance(expr, OneOf):
+            return draw(bound.get((expr,), expr.options[0]), label or expr._label)
+        if expr not in boxes:
+            if not isinstance(expr, Call):
+                boxes[expr] = diagram.add(Box(_word(expr), "neighbour"))
+                return boxes[expr]
+            box = Box(expr.op, "marked" if marks.get(expr) else "plain", marks=marks.get(expr, []))
+            boxes[expr] = diagram.add(box)
+            for i, argument in enumerate(expr.arguments):
+                inner = argument.expr
+                is_weight = i and isinstance(inner, Tensor) and constant(bound.get(inner))
+                if is_data(inner) and not is_weight:
+                    name = inner._label if not isinstance(inner, Hole) else ""
+                    diagram.arrows.append((draw(inner), boxes[expr], name))
+                else:
+                    box.lines.append(
+                        f"{slots.locate(expr.op, protos.NEWEST_OPSET, argument).name} = {_word(inner)}"
+                    )
+        return boxes[expr]
+
+    draw(rule.pattern)
+    return diagram
+
+
+def _word(expr: Expr) -> str:
+    if isinstance(expr, Literal):
+        return "none" if expr.value is None else show_literal(expr)
+    return expr._label or "any"
+
+
+def _nodes(
+    caption: str,
+    site: Site,
+    roles: dict[Node, str],
+    hidden: set[Node] | None = None,
+    marks: dict[object, list[int]] | None = None,
+) -> Diagram:
+    diagram, marks = Diagram(caption), marks or {}
+    nodes = sorted(roles, key=attrgetter("order"))
+    makers = {value: node for node in nodes for value in node.outputs}
+    boxes: dict[Node | Value, int] = {}
+    labelled: set[Value] = set()
+
+    def box(node: Node) -> int:
+        if node not in boxes:
+            role = "marked" if marks.get(node) else roles.get(node, "neighbour")
+            lines = _settings(node, makers) if node in roles else [node.label]
+            lines += ["stays: used elsewhere"] * (role == "kept")
+            boxes[node] = diagram.add(Box(node.op, role, lines, marks.get(node, []), _details(node, site)))
+        return boxes[node]
+
+    def arrow(value: Value, head: int) -> None:
+        maker, found = makers.get(value) or value.producer, site.type_of(value)
+        if maker is None and value not in boxes:
+            boxes[value] = diagram.add(
+                Box(value.name, "neighbour", ["input"], details=[("Input", _about(value, site))])
+            )
+        # Inside the site, a type is written only where it changes.
+        is_inner = maker in roles and diagram.boxes[head].role != "neighbour"
+        is_same = is_inner and maker and any(v and site.type_of(v) == found for v in maker.inputs[:1])
+        text = "" if is_same or value in labelled or not found.dtype else str(found)
+        labelled.add(value)
+        diagram.arrows.append((box(maker) if maker else boxes[value], head, text))
+
+    for node in nodes:
+        for value in node.inputs:
+            if value and (value in makers or not constant_of(value)):
+                arrow(value, box(node))
+        box(node)
+    for value in makers:
+        readers = _readers(value, {*roles, *(hidden or ())})
+        for reader in readers[:_READERS]:
+            arrow(value, box(reader))
+        if len(readers) > _READERS:
+            arrow(value, diagram.add(Box(f"{len(readers) - _READERS:,} more", "neighbour")))
+        if value.is_output:
+            arrow(
+                value,
+                diagram.add(
+                    Box(value.name, "neighbour", ["output"], details=[("Output", _about(value, site))])
+                ),
+            )
+    return diagram
+
+
+def _readers(value: Value, drawn: set[Node]) -> Sequence[Node]:
+    return sorted((user for user in value.users if user not in drawn), key=attrgetter("order"))
+
+
+def _settings(node: Node, makers: dict[Value, Node]) -> list[str]:
+    lines = [f"{name} = {known or 'not constant'}" for name, known in _attributes(node)]
+    for i, value in enumerate(node.inputs):
+        if value and value not in makers and (known := constant_of(value)):
+            text = str(known) if known.key else f"{clean(origin(value).name, 20)} {known}"
+            lines.append(f"{protos.input_name(node.op, node.scope.opset, i)} = {text}")
+    return lines
+
+
+def _attributes(node: Node) -> list[tuple[str, Constant | None]]:
+    return [(str(a.name), from_attribute(a, node.scope.graph.weights)) for a in node.proto.attribute]
+
+
+def _details(node: Node, site: Site) -> list[tuple[str, str]]:
+    rows = [("Node", node.label), ("Operator", node.op)]
+    rows += [(name, _data(known) if known else "not constant") for name, known in _attributes(node)]
+    for i, value in enumerate(node.inputs[:20]):
+        if value:
+            rows.append((protos.input_name(node.op, node.scope.opset, i), _about(value, site)))
+    return rows + [
+        ("Output", f"{value.name}: {site.type_of(value)}") for value in node.outputs[:20] if value.name
+    ]
+
+
+def _about(value: Value, site: Site) -> str:
+    known = constant_of(value)
+    return f"{value.name}: {site.type_of(value)}" + (
+        f" = {_data(known)}" if known and known.size <= SMALL else ""
+    )
+
+
+def _data(known: Constant) -> str:
+    try:
+        return show_array(known.array, 16) if known.size <= SMALL else str(known)
+    except ValueError:
+        return "(damaged data)"

@@ -1,0 +1,94 @@
+"""Results as text for a terminal, and as JSON for programs."""
+
+import math
+import re
+from collections import Counter
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from explorer.errors import count
+from explorer.evidence.comparison import Comparison
+from explorer.review.findings import Finding, Match
+from explorer.review.session import Session
+from explorer.review.why import NearMiss
+from explorer.rulebook.checks import BLOCKED, READY, WAITING
+
+_SITES = 5  # Listed per rule and reason; --json has them all.
+
+
+def say(text: object, *, err: bool = False) -> None:
+    """A name in a model must not be able to steer the terminal."""
+    lines = (line if len(line) <= 2000 else f"{line[:1000]}…{line[-1000:]}" for line in str(text).split("\n"))
+    click.echo(_printable("\n".join(lines)), err=err)
+
+
+def _printable(text: str) -> str:
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+
+
+def scan(session: Session) -> None:
+    found = [*session.matches(), *session.blocked()]
+    say(f"{session._source.name}: opset {session.opset}, {count(len(session._ledger.graph), 'node')}")
+    if not found:
+        say("No rule matches. `rewrite-explorer why MODEL RULE` shows what comes close.")
+        return
+    table = Table("Rule", "Ready", "Waiting", "Blocked", box=None, pad_edge=False)
+    totals = Counter((match.rule, match.state) for match in found)
+    for rule in session.rules:
+        if any(numbers := [totals[rule.name, state] for state in (READY, WAITING, BLOCKED)]):
+            table.add_row(Text(_printable(rule.name)), *(str(number or "") for number in numbers))
+    Console().print("", table)
+    groups: dict[tuple[str, ...], list[Match]] = {}
+    for match in found:
+        groups.setdefault((match.rule, *(check.sentence for check in match._found.reasons())), []).append(
+            match
+        )
+    for first, *rest in groups.values():
+        say(f"\n{first.rule}, {len(rest) + 1} {first.state}")
+        shown = [first] if first.state == BLOCKED else [first, *rest][:_SITES]
+        for match in shown:
+            say(f"  at {match._place}")
+        if more := len(rest) + 1 - len(shown):
+            say(f"  and {more} more")
+        for line in first.reasons or filter(None, [first._rule.caveat]):
+            say(f"  {line}")
+
+
+def _site(found: Finding) -> dict[str, Any]:
+    return {"rule": found.rule, "where": found.where, "nodes": found.nodes}
+
+
+def match_json(match: Match) -> dict[str, Any]:
+    return {
+        "id": match.id,
+        **_site(match),
+        "state": match.state,
+        "needs_opset": match.needs_opset,
+        "reasons": match.reasons,
+    }
+
+
+def near_miss_json(miss: NearMiss) -> dict[str, Any]:
+    differences = [{"kind": d.kind, "node": d.node, "text": str(d)} for d in miss.differences]
+    return {**_site(miss), "differences": differences}
+
+
+def comparison_json(result: Comparison) -> dict[str, Any]:
+    names = (
+        "verdict",
+        "reason",
+        "largest_error",
+        "trials",
+        "seconds_before",
+        "seconds_after",
+        "notes",
+        "output",
+    )
+    fields = {name: getattr(result, name) for name in names}
+    return fields | (
+        {"largest_error": None} if result.largest_error == math.inf else {}
+    )  # JSON has no infinity.

@@ -1,0 +1,195 @@
+"""The explorer widget: it carries the screen to the browser, and the user's actions back."""
+
+import inspect
+import threading
+import time
+import weakref
+from base64 import b64encode
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any, Literal
+from uuid import uuid4
+
+import anywidget
+import traitlets
+from IPython.display import display, update_display
+
+from explorer.demo import demo_model
+from explorer.errors import ExplorerError, brief
+from explorer.evidence.compare import compare_sites
+from explorer.evidence.comparison import Comparison, Tolerance
+from explorer.graph.shapes import InputShapes
+from explorer.graph.source import ModelLike
+from explorer.review.session import Session
+from explorer.views import pictures
+from explorer.views.actions import Actions
+from explorer.views.html import STATIC
+from explorer.views.screen import Screen
+
+_PAUSE = 0.15  # Seconds without a step before the evidence runs, so that skimming starts nothing.
+
+
+def explore(
+    model: ModelLike | Session | None = None,
+    rules: object = None,
+    opset: int | Literal["auto"] | None = None,
+    input_shapes: InputShapes | None = None,
+) -> "Explorer":
+    """Review a model's rewrites in a notebook. Without a model, a demo. The arguments are those of `Session`."""
+    if not isinstance(model, Session):
+        return Explorer(Session(demo_model() if model is None else model, rules, opset, input_shapes))
+    if (rules, opset, input_shapes) != (None, None, None):
+        raise ExplorerError("A Session has its own rules, opset and shapes; pass them to Session() instead.")
+    return Explorer(model)
+
+
+def _read(*names: str) -> str:
+    return "\n".join((STATIC / name).read_text("utf-8") for name in names)
+
+
+class Explorer(anywidget.AnyWidget):
+    """`session` is the review on screen. What is decided through it shows at once."""
+
+    _esm = _read("panes.js", "netron.js", "widget.js")
+    _css = _read("cards.css", "widget.css")
+    _regions = traitlets.Dict().tag(sync=True)
+    _busy = traitlets.Unicode().tag(sync=True)
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._driver = _Driver(self, session)
+        self.on_msg(lambda _, message, __: self._driver.handle(message))
+
+    @property
+    def session(self) -> Session:
+        return self._driver.screen.session
+
+    def __repr__(self) -> str:
+        return f"<Explorer of {self.session._source.name}>"
+
+    def _ipython_display_(self) -> None:
+        # Without a kernel JupyterLab shows no other form of a widget's output, so the still is an output of its
+        # own. The style sheet hides it while the widget lives.
+        data, metadata = self._repr_mimebundle_() or ({}, {})
+        display(data, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
+        self._driver.show_still(display)
+
+
+class _Driver:
+    def __init__(self, widget: Explorer, session: Session) -> None:
+        self.widget = widget
+        self.is_acting = False
+        self.serial = 0
+        self.last_progress = 0.0
+        self.still_id, self.still = uuid4().hex, ""
+        self.evidence = ThreadPoolExecutor(1)
+        self.review(session)
+
+    def review(self, session: Session) -> None:
+        self.screen = Screen(session)
+        self.actions = Actions(self.screen, self)
+        on_change = weakref.WeakMethod(self.on_change)
+        session._history.listeners.append(lambda: method() if (method := on_change()) else None)
+        session._progress = lambda done: self.progress(f"Accepted {done:,}") if self.is_acting else None
+        self.refresh()
+
+    def on_change(self) -> None:
+        if not self.is_acting:
+            self.refresh()
+
+    def handle(self, message: dict[str, Any]) -> None:
+        name, screen = str(message.get("act")), self.screen
+        with screen.session._history.lock:
+            self.is_acting = True
+            if name != "netron":
+                screen.error = screen.notice = ""
+            try:
+                with self.showing_errors():
+                    if not name.startswith("_") and inspect.ismethod(
+                        action := getattr(self.actions, name, None)
+                    ):
+                        action(**message.get("with", {}))
+            finally:
+                self.is_acting = False
+                self.progress("")
+                self.refresh(answered=str(message.get("id", "")))
+
+    @contextmanager
+    def showing_errors(self) -> Iterator[None]:
+        """An exception in a widget's callback would go to a log that nobody sees."""
+        try:
+            yield
+        except ExplorerError as error:
+            self.screen.error = str(error)
+        except Exception as error:
+            self.screen.error = f"Something unexpected happened ({type(error).__name__}: {brief(error)})."
+
+    def refresh(self, answered: str = "") -> None:
+        screen = self.screen
+        with screen.session._history.lock:
+            regions = {}
+            with self.showing_errors():
+                regions = screen.html()
+            self.publish((regions or screen.html("banner")) | ({"answered": answered} if answered else {}))
+            self.serial += 1
+            self.evidence.submit(self.afterwards, screen, self.serial)
+            try:
+                screen.autosave.save()
+            except (ExplorerError, OSError) as error:
+                screen.error = f"Your decisions cannot be kept for a restart ({brief(error)}); save a recipe."
+                self.publish(screen.html("banner"))
+
+    def publish(self, regions: dict[str, str]) -> None:
+        self.widget._regions = {**self.widget._regions, **regions}
+
+    def afterwards(self, screen: Screen, serial: int) -> None:
+        """In a pause: draw the next match ahead, and gather the evidence for this one."""
+        lock = screen.session._history.lock
+        if serial != self.serial:
+            return
+        time.sleep(_PAUSE)
+        with self.showing_errors():
+            with lock:
+                if serial != self.serial:
+                    return
+                key, match = screen.verdict_key, screen.match
+                pair = match._pair() if match and key and key not in screen.verdicts else None
+                rule, index = screen.neighbour(1)
+                for ahead in screen.listing.matches(rule)[index : index + 1] if rule else ():
+                    for diagram in pictures.of_match(ahead):
+                        _ = diagram.svg
+                if self.still:
+                    self.show_still(update_display)
+            if pair:
+                screen.verdicts[key] = (
+                    pair if isinstance(pair, Comparison) else compare_sites(*pair, Tolerance())
+                )
+        with lock:
+            self.publish(self.screen.html("banner", "evidence"))
+
+    def show_still(self, show: Callable[..., object]) -> None:
+        svg = self.screen.still()
+        if svg != self.still or show is display:
+            self.still = svg
+            source = "data:image/svg+xml;base64," + b64encode(svg.encode()).decode()
+            image = f'<img class="rx-still" alt="The explorer\'s diagrams" src="{source}">'
+            show({"text/html": image, "image/svg+xml": svg}, raw=True, display_id=self.still_id)
+
+    def transmit(self, message: dict[str, str], data: bytes) -> None:
+        self.widget.send(message, [data])
+
+    def progress(self, text: str) -> None:
+        if not text or not text[-1].isdigit() or time.monotonic() > self.last_progress + 0.1:
+            self.widget._busy, self.last_progress = text, time.monotonic()
+
+    def in_background(self, work: Callable[[], None]) -> None:
+        def run() -> None:
+            with self.screen.session._history.lock:
+                pass  # Let the action that started this finish first.
+            with self.showing_errors():
+                work()
+            self.progress("")
+            self.refresh()
+
+        threading.Thread(target=run, daemon=True).start()
