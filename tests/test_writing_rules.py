@@ -1,0 +1,83 @@
+"""The code in docs/writing-rules.md runs, and does what the page says."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from explorer import Operand, Rule, Session
+
+PAGE = (Path(__file__).parents[1] / "docs" / "writing-rules.md").read_text("utf-8")
+BLOCKS = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def page():
+    names = {"__name__": "writing_rules"}
+    for block in BLOCKS:
+        exec(block, names)
+    return names
+
+
+def gelu(inner="Div(x, root)", outer="a = Mul(x, gate) y = Mul(a, half)", dtype="float"):
+    return f"""
+        <ir_version: 10, opset_import: ["" : 20]>
+        g ({dtype}[8] x, {dtype}[8] z) => ({dtype}[8] y)
+        <{dtype} root = {{1.4142135623730951}}, {dtype} inverse = {{0.7071067811865476}},
+         {dtype} rough = {{1.41}}, {dtype} one = {{1}}, {dtype} half = {{0.5}}>
+        {{ scaled = {inner} erf = Erf(scaled) gate = Add(erf, one) {outer} }}
+    """
+
+
+def test_the_rule_matches_its_example_and_agrees(page):
+    assert page["match"].rule == "gelu"
+    assert page["match"].compare().verdict == "agrees"
+
+
+def test_the_rule_fuses_all_six_sites_of_minilm(page):
+    operators = [node.op_type for node in page["minilm"].to_proto().graph.node]
+    assert (page["minilm"].opset, operators.count("Gelu"), operators.count("Erf")) == (20, 6, 0)
+
+
+@pytest.mark.parametrize("inner", ["Div(x, root)", "Mul(inverse, x)"])
+@pytest.mark.parametrize(
+    "outer",
+    [
+        "a = Mul(x, gate) y = Mul(a, half)",
+        "a = Mul(half, x) y = Mul(a, gate)",
+        "a = Mul(gate, half) y = Mul(a, x)",
+    ],
+)
+def test_every_spelling_matches_and_agrees(page, inner, outer):
+    (match,) = Session(gelu(inner, outer), rules=[page["Gelu"]]).matches()
+    assert match.compare().verdict == "agrees"
+
+
+@pytest.mark.parametrize("inner", ["Div(x, rough)", "Div(z, root)"])
+def test_a_look_alike_is_a_near_miss(page, inner):
+    session = Session(gelu(inner), rules=[page["Gelu"]])
+    assert not session.matches()
+    assert session.why_not(page["Gelu"])
+
+
+def test_the_condition_blocks_double(page):
+    (blocked,) = Session(gelu(dtype="double"), rules=[page["Gelu"]]).blocked()
+    assert "x is float or float16" in blocked.reasons[0]
+
+
+def test_the_first_block_is_a_rule_file(tmp_path):
+    (file := tmp_path / "gelu.py").write_text(BLOCKS[0])
+    assert [match.rule for match in Session(gelu(), rules=["all", str(file)]).matches()] == ["gelu"]
+
+
+def test_the_draft_matches_the_nodes_that_it_came_from(page):
+    names = {"__name__": "draft"}
+    exec(page["session"].draft_rule(page["match"].nodes, "Draft"), names)
+    (match,) = Session(page["Gelu"].example(), rules=[names["Draft"]]).matches()
+    assert match.nodes == page["match"].nodes
+
+
+def test_the_reference_names_every_public_member():
+    members = {*vars(Operand), *vars(Rule), *Rule.__annotations__}
+    missing = [name for name in members if name[0] != "_" and not re.search(rf"[`. ]{name}[`(]", PAGE)]
+    assert missing == []
