@@ -1,0 +1,167 @@
+"""The exercises' judges. Each works the truth out, and returns what is wrong with an answer, or None."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from explorer import ExplorerError, Rule, Session
+
+from ._measure import Model, run
+
+
+class Exercise(NamedTuple):
+    judge: Callable[..., str | None]
+    hint: str
+    praise: str
+
+
+_EXERCISES: dict[str, Exercise] = {}
+
+
+def check(exercise: str, answer: object, *given: object) -> None:
+    """Say whether the answer is right, with a hint if it is wrong or None. `given` is what the exercise is about."""
+    judge, hint, praise = _EXERCISES[exercise]
+    try:
+        fault = "There is no answer to check." if answer is None else judge(answer, *given)
+    except (ExplorerError, AttributeError, TypeError, ValueError) as error:
+        fault = f"That answer cannot be used ({str(error).rstrip('.')})."
+    print(f"Not yet. {fault}\nHint: {hint}" if fault else f"Right. {praise}")
+
+
+def _exercise(hint: str, praise: str) -> Callable[[Callable[..., str | None]], Callable[..., str | None]]:
+    def register(judge: Callable[..., str | None]) -> Callable[..., str | None]:
+        _EXERCISES[judge.__name__] = Exercise(judge, hint, praise)
+        return judge
+
+    return register
+
+
+def _small_model(body: str) -> str:
+    return f"""
+        <ir_version: 10, opset_import: ["" : 18]>
+        small (float[n] x, float[n] z) => (float[n] y) <float one = {{1}}, float two = {{2}}> {{ {body} }}
+    """
+
+
+@_exercise(
+    'Ask session.why_not("hardswish"), and read the numbered sentence.',
+    "That Clip stops at 5 instead of 6, so the block computes another function.",
+)
+def tour(answer: str, session: Session) -> str | None:
+    at_fault = {difference.node for miss in session.why_not("hardswish") for difference in miss.differences}
+    return None if answer in at_fault else f"The rule has no complaint about a node called {answer!r}."
+
+
+@_exercise(
+    "Move the division inside the clip: clip((x + 3) / 6, 0, 1). Write 1 / 6, not a rounded number.",
+    "PyTorch writes HardSwish this way before opset 14, and hardswish_from_hardsigmoid fuses it.",
+)
+def hardswish(answer: tuple[float, float]) -> str | None:
+    alpha, beta = map(float, answer)
+    yours = _small_model(f"gate = HardSigmoid <alpha = {alpha:.9f}, beta = {beta:.9f}> (x) y = Mul(x, gate)")
+    if Session(yours).matches("hardswish_from_hardsigmoid"):
+        return None
+    x = np.linspace(-6, 6, 49, dtype=np.float32)
+    got, wanted = (run(model, x=x, z=x) for model in (yours, _small_model("y = HardSwish(x)")))
+    worst = np.abs(got - wanted).argmax()
+    return f"At x = {x[worst]:g} yours gives {got[worst]:.7g}, and HardSwish gives {wanted[worst]:.7g}."
+
+
+@_exercise(
+    "Epsilon matters when the variance is about as small as it is. Bring the four numbers close together.",
+    "Ordinary random inputs would almost never have found that row.",
+)
+def layernorm(answer: list[float], real: Model, look_alike: Model) -> str | None:
+    x = np.array(answer, np.float32)
+    if x.shape != (4,) or not ((x >= 1) & (x <= 2)).all():
+        return "The answer is a list of four numbers between 1 and 2."
+    gap = np.abs(run(real, x=x[None]) - run(look_alike, x=x[None])).max()
+    return None if gap > 0.5 else f"On that row the outputs differ by {gap:.2g} at most."
+
+
+@_exercise(
+    "Each group must hold whole channels. Try Session(group_norm((1, 6, 2, 2), 4), opset=21).blocked().",
+    "The number of groups must divide the number of channels. The others run, but cut a channel in two.",
+)
+def groupnorm(answer: list[int], build: Callable[..., Model]) -> str | None:
+    runnable = [groups for groups in range(1, 25) if 24 % groups == 0]
+    truth = {n for n in runnable if Session(build((1, 6, 2, 2), n), opset=21).matches("groupnorm")}
+    if extra := set(answer) - truth:
+        return f"With {min(extra)} groups the rule finds nothing to fuse."
+    return f"Those fuse, but so do {len(truth) - len(set(answer))} more." if truth - set(answer) else None
+
+
+@_exercise(
+    "A bias must be exactly zero, and out of the caller's reach. Session(quiz).why_not('zero_bias') explains.",
+    "Identity hides nothing, and -0.0 is zero. A tiny bias is still a bias, and a default is no constant.",
+)
+def zero_bias(answer: list[str], model: Model) -> str | None:
+    truth = {node for match in Session(model).matches("zero_bias") for node in match.nodes}
+    if extra := set(answer) - truth:
+        return f"{min(extra)!r} is no node whose bias can go."
+    return "Those can go, but there are more." if truth - set(answer) else None
+
+
+@_exercise(
+    "Take one step at a time, in integers. ONNX divides toward zero, where Python's // rounds down.",
+    "-7 / 2 is -3 in ONNX, so the rule has to compute as the runtime would.",
+)
+def fill(answer: int, model: Model) -> str | None:
+    return None if answer == run(model).flat[0] else f"The model's output is not filled with {answer!r}."
+
+
+@_exercise(
+    "Ask Session(broken).why_not('layernorm'), and mend each difference that it lists.",
+    "Both edits change what the model computes. With a real model, first find out which was meant.",
+)
+def debugging(answer: str) -> str | None:
+    session = Session(answer, opset="auto")
+    if session.matches("layernorm"):
+        return None
+    misses = session.why_not("layernorm")
+    return str(misses[0].differences[0]) if misses else "Nothing in that model resembles LayerNorm."
+
+
+@_exercise(
+    "The pattern is the formula, with op.Abs(x) for |x|. Use the same hole twice, and write the 1 as a number.",
+    "It fuses both orders of the Add, agrees with the original, and leaves two look-alikes alone.",
+)
+def rule(answer: Any) -> str | None:
+    if not (isinstance(answer, type) and issubclass(answer, Rule)):
+        return "The answer is your class itself, without brackets after its name."
+
+    def review(absolute: str, addends: str) -> Session:
+        body = f"size = Abs({absolute}) total = Add({addends}) y = Div(x, total)"
+        return Session(_small_model(body), rules=[answer], opset="auto")
+
+    for session in (review("x", "one, size"), review("x", "size, one")):
+        if not (matches := session.matches()):
+            return f"It does not match x / (1 + |x|). {session.why_not()!r}"
+        if (comparison := matches[0].compare()).verdict != "agrees":
+            return f"It matches, but the replacement is not the same function. {comparison}"
+        session.accept(matches[0])
+        if _operators(session.to_proto()) != ["Softsign"]:
+            return "It agrees, but the result should be one Softsign."
+    look_alikes = {"x / (2 + |x|)": review("x", "two, size"), "x / (1 + |z|)": review("z", "one, size")}
+    return next((f"It also matches {text}." for text, other in look_alikes.items() if other.matches()), None)
+
+
+@_exercise(
+    "Upgrade, reject the first of matches('layernorm'), and then accept all. A rejected site is left alone.",
+    "The recipe of this session records the rejection too, so a replay keeps that site as it is.",
+)
+def published(answer: Session) -> str | None:
+    nodes = answer.to_proto().graph.node
+    left = [node.name for node in nodes if node.op_type == "Sqrt"]
+    if not any("embeddings" in name for name in left):
+        return "The embeddings' LayerNorm is fused, and should stay."
+    if len(left) > 1:
+        return f"{len(left)} LayerNorms are still spelled out, and only one should be."
+    unbiased = sum(node.op_type == "LayerNormalization" and len(node.input) < 3 for node in nodes)
+    return f"{unbiased} fused nodes have not taken in their bias." if unbiased else None
+
+
+def _operators(model: onnx.ModelProto) -> list[str]:
+    return [node.op_type for node in model.graph.node]

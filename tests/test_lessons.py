@@ -1,0 +1,149 @@
+"""Each lesson runs from the copy that a learner gets, and its exercise tells right from wrong."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+SOFTSIGN = """
+class Attempt(Rule):
+    x, other = Tensor(), {other}
+    pattern = {pattern}
+
+    def replacement(self):
+        return op.{result}(self.x)
+
+check("rule", Attempt)
+"""
+# For each lesson: wrong answers, and what the learner must be told about each.
+WRONG = {
+    "01-tour": {'check("tour", "/stem/act/Clip", session)': "no complaint"},
+    "02-hardswish": {
+        'check("hardswish", (0.2, 0.5))': "yours gives",
+        'check("hardswish", (0.1667, 0.5))': "yours gives",
+        'check("hardswish", 3)': "cannot be used",
+    },
+    "03-layernorm": {
+        'check("layernorm", [1, 1.2, 1.5, 2], real, look_alike)': "at most",
+        'check("layernorm", [0, 0.001, 0, 0.001], real, look_alike)': "between 1 and 2",
+    },
+    "04-groupnorm": {
+        'check("groupnorm", [1, 2, 3, 4, 6], group_norm)': "With 4 groups",
+        'check("groupnorm", [2, 3], group_norm)': "2 more",
+    },
+    "05-zero-bias": {
+        'check("zero_bias", ["a", "c", "d", "e"], quiz)': "'d' is no node",
+        'check("zero_bias", ["a"], quiz)': "there are more",
+    },
+    "06-fill-folding": {'check("fill", -40, quiz)': "not filled with -40"},
+    "07-debugging-a-match": {
+        'check("debugging", broken.replace("Sub(mean, x)", "Sub(x, mean)"))': "exponent",
+        'check("debugging", broken.replace("Sub(", "Sub(("))': "cannot be used",
+    },
+    "08-writing-a-rule": {
+        'check("rule", Leaky)': "does not match",
+        'check("rule", "Softsign")': "class itself",
+        SOFTSIGN.format(other="None", pattern="x / (1 + op.Abs(x))", result="Tanh"): "not the same function",
+        SOFTSIGN.format(other="Scalar()", pattern="x / (other + op.Abs(x))", result="Softsign"): "2 + |x|",
+        SOFTSIGN.format(other="Tensor()", pattern="x / (1 + op.Abs(other))", result="Softsign"): "1 + |z|",
+    },
+    "09-a-published-model": {
+        'check("published", session)': "should stay",
+        'check("published", Session(path))': "13 LayerNorms",
+    },
+}
+# What the prose relies on. Timings are left out, since the prose must hold whatever they are.
+SHOWN = {
+    "01-tour": ["Agrees on", "The replay gives the same model: True"],
+    "02-hardswish": ["Needs: opset 14", "Agrees on", "is 7; the rule needs 6"],
+    "03-layernorm": ["enables: layernorm_bias", "['LayerNormalization']", "Agrees on", "Almost layernorm"],
+    "04-groupnorm": ["retires: groupnorm_ort", "Agrees on", "Needs: no group spans two samples"],
+    "05-zero-bias": ["Agrees on", "an input that a caller can set"],
+    "06-fill-folding": ["['Shape', 'ConstantOfShape', 'Max']", "Agrees on", "a constant with one element"],
+    "07-debugging-a-match": ["extra node", "Needs: the reduced axes", "Cannot tell whether", "ready."],
+    "08-writing-a-rule": ["first to blame: ('large', 'second')", "Needs: the slope", "LeakyRelu refuses"],
+    "09-a-published-model": ["'agrees': 13", "'layernorm_bias': 13", "the exported model: True"],
+}
+
+
+@pytest.fixture(scope="module")
+def course(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("course")
+    subprocess.run([sys.executable, "-m", "explorer", "lessons", folder], check=True, capture_output=True)
+    return folder
+
+
+def tagged(notebook, tag):
+    (cell,) = (cell for cell in notebook.cells if tag in cell.metadata.get("tags", ()))
+    return cell
+
+
+def outputs(*cells):
+    return [output for cell in cells for output in cell.get("outputs", ())]
+
+
+def text(*cells):
+    return "".join(out.get("text") or out.get("data", {}).get("text/plain", "") for out in outputs(*cells))
+
+
+def test_every_lesson_is_copied_and_tested(course):
+    assert sorted(path.stem for path in course.iterdir()) == list(WRONG) == list(SHOWN)
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_lesson_runs_and_checks_its_exercise(name, course, tmp_path):
+    notebook = nbformat.read(course / f"{name}.ipynb", as_version=4)
+    lesson = list(notebook.cells)
+    solution = re.search(r"```python\n(.*?)```", tagged(notebook, "solution").source, re.DOTALL)[1]
+    right, *wrong = map(nbformat.v4.new_code_cell, [solution, *WRONG[name]])
+    notebook.cells += [right, *wrong]
+
+    environment = os.environ | {"JUPYTER_DATA_DIR": str(tmp_path / "jupyter")}
+    NotebookClient(notebook, timeout=600).execute(cwd=tmp_path, env=environment)
+
+    assert [out.text for out in outputs(*notebook.cells) if out.get("name") == "stderr"] == []
+    for phrase in SHOWN[name]:
+        assert phrase in text(*lesson)
+    assert text(right).startswith("Right.")
+    blank = tagged(notebook, "exercise")
+    for cell, phrase in zip([blank, *wrong], ["no answer", *WRONG[name].values()], strict=True):
+        assert text(cell).startswith("Not yet.")
+        assert phrase in text(cell)
+        assert "\nHint: " in text(cell)
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_stored_lesson_reads_without_a_kernel(name, course):
+    stored = (course / f"{name}.ipynb").read_text("utf-8")
+    notebook = nbformat.reads(stored, as_version=4)
+    nbformat.validate(notebook)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+
+    assert len(stored.encode()) < 150_000
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
+    assert all(phrase in text(*code) for phrase in SHOWN[name])
+    assert set(notebook.metadata) == {"kernelspec", "language_info"}
+    assert all(set(cell.metadata) <= {"tags"} for cell in notebook.cells)
+    assert "jupyter.widget" not in stored
+    # JupyterLab strips inline SVG from a notebook that the reader has not run or trusted.
+    assert not any("<svg" in out.get("data", {}).get("text/html", "") for out in outputs(*code))
+    assert not re.search(r"/(tmp|home|root|Users)/", json.dumps(outputs(*code)))
+    for link in re.findall(r"\]\(([\w-]+\.ipynb)\)", stored):
+        assert (course / link).is_file()
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_lesson_uses_only_public_names(name, course):
+    cells = nbformat.read(course / f"{name}.ipynb", as_version=4).cells
+    source = "\n".join(cell.source for cell in cells)
+    assert set(re.findall(r"(?:from|import) (explorer\S*)", source)) <= {
+        "explorer",
+        "explorer.lessons",
+        "explorer.rules",
+    }
+    assert not re.search(r"\._[a-z]", source)
