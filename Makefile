@@ -29,13 +29,14 @@ mutants: .venv/installed  ## Remove each guard and condition in turn, and see a 
 docs: .venv/installed  ## The generated page and the README's pictures.
 	$(BIN)/python -m docs.make_rules
 	$(BIN)/python -m docs.make_recording
+	$(BIN)/python -m explorer.lessons._refresh
 
 pins: $(UV)  ## Names and versions only: a lock file would record where they came from.
 	$(UV) pip compile --quiet --upgrade --extra dev --no-header --no-annotate pyproject.toml -o constraints.txt
 
 .venv/installed: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python .uv/bin/python .venv
-	$(UV) pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable ".[dev]"
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 $(UV):

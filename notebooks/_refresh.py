@@ -3,7 +3,6 @@
 import os
 import re
 import sys
-from base64 import b64encode
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -12,13 +11,9 @@ import nbformat
 from nbclient import NotebookClient
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
+# Each card holds its diagrams twice. A fresh copy of a notebook is untrusted, so only the image would show.
+_INLINE = re.compile(r'<div class="rx-drawn".*?(?=<img )', re.DOTALL)
 _KERNEL = {"display_name": "Python 3", "language": "python", "name": "python3"}
-
-
-def _as_image(svg: re.Match[str]) -> str:
-    """A fresh copy of a notebook is untrusted, and there JupyterLab strips inline SVG but keeps images."""
-    data = b64encode(svg[0].encode()).decode()
-    return f'<img alt="A diagram of the nodes" src="data:image/svg+xml;base64,{data}">'
 
 
 def refresh(path: Path) -> None:
@@ -33,7 +28,7 @@ def refresh(path: Path) -> None:
         if cell.cell_type == "code":  # A widget is dead without its kernel. Its still image stays.
             cell.outputs = [output for output in cell.outputs if _WIDGET not in output.get("data", {})]
             for data in (output.data for output in cell.outputs if "text/html" in output.get("data", {})):
-                data["text/html"] = re.sub(r"<svg\b.*?</svg>", _as_image, data["text/html"], flags=re.DOTALL)
+                data["text/html"] = _INLINE.sub("", data["text/html"])
     nbformat.write(nbformat.from_dict(notebook), path)  # type: ignore[no-untyped-call]
 
 

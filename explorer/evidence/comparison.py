@@ -16,7 +16,7 @@ AGREES, DIFFERS, NOT_RUN = "agrees", "differs", "not run"
 _RTOL = {"float64": 1e-7, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Comparison(Drawn):
     """Sampling is not proof: "agrees" means that no input that was tried showed a difference."""
 
@@ -28,13 +28,13 @@ class Comparison(Drawn):
     seconds_after: float | None = None
     notes: tuple[str, ...] = ()
     # Where it differs:
-    inputs: dict[str, Any] | None = field(default=None, repr=False, compare=False)
+    inputs: dict[str, Any] | None = field(default=None, compare=False)
     output: str | None = None
-    before: Array | None = field(default=None, repr=False, compare=False)
-    after: Array | None = field(default=None, repr=False, compare=False)
-    elements: Array | None = field(default=None, repr=False, compare=False)  # Flat indices, worst first.
+    before: Array | None = field(default=None, compare=False)
+    after: Array | None = field(default=None, compare=False)
+    elements: Array | None = field(default=None, compare=False)  # Flat indices, worst first.
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
         if self.verdict == AGREES:
             text = f"Agrees on {count(self.trials, 'input')}, largest difference {self.largest_error:.2g}"
         else:

@@ -37,6 +37,15 @@ class Experiment:
             return Comparison(NOT_RUN, str(reason))
 
 
+def _only_overflows(feed: Feed, mismatch: Mismatch) -> bool:
+    """As log(exp(x) + 1) does where Softplus does not."""
+    if mismatch.before is None or mismatch.after is None or mismatch.before.dtype.kind != "f":
+        return False
+    is_finite = all(np.isfinite(array).all() for array in feed.values() if array.dtype.kind == "f")
+    before, after = (array.ravel()[mismatch.elements] for array in (mismatch.before, mismatch.after))
+    return bool(is_finite and np.isinf(before).all() and np.isfinite(after).all())
+
+
 class _Run:
     def __init__(self, experiment: Experiment) -> None:
         from explorer.evidence.runtime import Runner  # Only the sandbox needs ONNX Runtime.
@@ -66,10 +75,11 @@ class _Run:
                     ) from None
                 return Comparison(DIFFERS, f"the rewritten model fails ({brief(error, 200)})", inputs=feed)
             size, name, mismatch = self.measure(expected, [actual[name] for name in self.before.names])
+            if mismatch and seen and not self.experiment.given and _only_overflows(feed, mismatch):
+                notes.append("On wide inputs the original overflows to infinity, and the rewrite does not.")
+                continue
             if mismatch and self.is_within_noise(feed, expected, size):
-                notes = [
-                    f"Inputs on which the original amplifies rounding were left out (difference {size:.2g})."
-                ]
+                notes.append("Inputs on which the original amplifies rounding were left out.")
                 continue
             largest = max(largest, size)
             seen.append((feed, expected))
@@ -82,7 +92,7 @@ class _Run:
                 break
         if not seen:
             raise NotRun(
-                f"the outputs differ by {size:.2g}, but one rounding step in the inputs moves the original about "
+                f"the outputs differ by {size:.2g}, but a rounding step in the inputs moves the original "
                 "as much, so this says nothing; compare match by match, or set a tolerance"
             )
         result = replace(found or Comparison(AGREES), largest_error=largest, trials=len(seen))
@@ -91,7 +101,10 @@ class _Run:
         else:
             before, after = timed([self.before, self.after], seen[0][0])
             result = replace(result, seconds_before=before, seconds_after=after)
-        return replace(result, notes=(*notes, *self.caveats([outputs for _, outputs in seen], bool(found))))
+        return replace(
+            result,
+            notes=(*dict.fromkeys(notes), *self.caveats([outputs for _, outputs in seen], bool(found))),
+        )
 
     def interface_difference(self) -> str | None:
         if sorted(self.before.names) != sorted(self.after.names):

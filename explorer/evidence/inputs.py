@@ -44,7 +44,7 @@ def read(inputs: Inputs, model: onnx.ModelProto) -> list[Feed]:
                 f"The inputs {os.fspath(inputs)!r} cannot be read ({reason}); save them with numpy.savez."
             ) from None
     else:
-        feeds = [inputs] if isinstance(inputs, Mapping) else list(inputs)
+        feeds = list(inputs) if isinstance(inputs, list | tuple) else [inputs]  # type: ignore[list-item]
     if not feeds or not all(isinstance(feed, Mapping) for feed in feeds):
         raise ExplorerError(
             "No inputs were found; give a dict of arrays, a .npz file or test_data_set folders."

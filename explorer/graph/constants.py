@@ -5,14 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import onnx
 
-from explorer.graph.index import Node, Value
 from explorer.graph.types import DTYPES, Array, TensorType, is_float, numpy_dtype, onnx_dtype, show_array
 from explorer.graph.weights import SMALL, Weights
+
+if TYPE_CHECKING:
+    from explorer.graph.index import Node, Value
 
 SEEN_THROUGH = frozenset(
     {"Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "ConstantOfShape"}
@@ -140,7 +142,8 @@ def _see_through(node: Node, depth: int) -> Constant | None:
         return Constant(item.dtype, shape, lambda: np.broadcast_to(item.array.reshape(()), shape))
     if node.op in ("Cast", "CastLike"):
         like, given_type = node.inputs[-1], node.attribute("to")
-        to = given_type.i if given_type else like.type().dtype if like else 0
+        assert like
+        to = given_type.i if given_type else like.type().dtype
         dtype = numpy_dtype(to)
         sample = source.array if source.size <= SMALL else np.array([np.inf]).astype(np.float32)
         if not (is_plain(numpy_dtype(source.dtype)) and can_cast(sample, dtype)):

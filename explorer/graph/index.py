@@ -9,22 +9,29 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import onnx
 
 from explorer.errors import ExplorerError, count
 from explorer.graph import protos, structure
-from explorer.graph.shapes import InputShapes, Place, Shapes
+from explorer.graph.constants import SEEN_THROUGH, Constant, constant_of
+from explorer.graph.shapes import Hint, InputShapes, Place, Shapes
 from explorer.graph.types import TensorType
 from explorer.graph.weights import Weights
 
-if TYPE_CHECKING:
-    from explorer.graph.constants import Constant
-
 
 class Value:
-    __slots__ = ("constant", "is_output", "made_type", "name", "producer", "scope", "stored", "users")
+    __slots__ = (
+        "_type",
+        "constant",
+        "is_output",
+        "made_type",
+        "name",
+        "producer",
+        "scope",
+        "stored",
+        "users",
+    )
 
     def __init__(self, name: str, scope: Scope, producer: Node | None = None) -> None:
         self.name = name
@@ -35,9 +42,14 @@ class Value:
         self.stored: onnx.TensorProto | None = None  # An initializer that no caller can override.
         self.constant: Constant | None = None  # Remembered by `constants.constant_of`.
         self.made_type: TensorType | None = None  # Of a value that a rewrite made.
+        self._type: TensorType | None = None
 
     def type(self, effort: int = 0) -> TensorType:
-        return self.made_type or self.scope.graph.shapes.lookup(self.scope.place, self.name, effort)
+        if effort:
+            return self.made_type or self.scope.graph.shapes.lookup(self.scope.place, self.name, effort)
+        if self._type is None:
+            self._type = self.made_type or self.scope.graph.shapes.lookup(self.scope.place, self.name, 0)
+        return self._type
 
 
 class Node:
@@ -137,7 +149,13 @@ class Graph:
                 for root in self._roots():
                     structure.sort(root)
                 self._index()
-        self.shapes = Shapes(self.skeleton, input_shapes, self.is_valid)
+        self.shapes = Shapes(self.skeleton, input_shapes, self.is_valid, [])
+        # Reading a CastLike asks for a type, and so may infer once without the hints.
+        if hints := list(self._hints()):
+            self.shapes = Shapes(self.skeleton, input_shapes, self.is_valid, hints)
+            for scope in self.scopes.values():
+                for value in scope.values.values():
+                    value._type = None
 
     def nodes(self) -> Iterator[Node]:
         return (node for scope in self.scopes.values() for node in scope.nodes)
@@ -148,6 +166,21 @@ class Graph:
     @cached_property
     def callers(self) -> Counter[protos.FunctionKey]:
         return Counter(map(protos.callee, protos.nodes(*self._roots())))
+
+    def _hints(self) -> Iterator[Hint]:
+        """Short lists of integers that we know and onnx's inference would not: derived, or of an outer scope."""
+
+        def integers(value: Value | None) -> Constant | None:
+            known = constant_of(value)
+            return known if known and known.key and known.dtype == onnx.TensorProto.INT64 else None
+
+        for node in self.nodes():
+            if node.op in SEEN_THROUGH and (known := integers(node.outputs[0])):
+                yield Hint(node.scope.place, node.order[-1], None, known.array)
+            elif node.scope.owner:
+                for i, value in enumerate(node.inputs):
+                    if value and value.scope is not node.scope and (known := integers(value)):
+                        yield Hint(node.scope.place, node.order[-1], i, known.array)
 
     def _roots(self) -> list[protos.Body]:
         return [self.skeleton.graph, *self.skeleton.functions]
@@ -163,8 +196,8 @@ class Graph:
             path = ".".join(str(part) for part in key if part)
             scope = Scope(self, path, Place(key), protos.opsets(function).get("", 0))
             self._fill(scope, function, (len(self.skeleton.graph.node) + i,))
-        if not all(isinstance(name, str) for name in self.names):  # Protobuf gives such strings as bytes.
-            raise ExplorerError("A name in the model is not UTF-8 text; export or download the model again.")
+        if not all(isinstance(name, str) for name in self.names):
+            raise structure.not_text()
 
     def _fill(self, scope: Scope, body: protos.Body, order: tuple[int, ...]) -> None:
         values, names = scope.values, self.names

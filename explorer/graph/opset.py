@@ -11,7 +11,10 @@ from explorer.errors import ExplorerError, brief
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
 from explorer.graph.index import Graph
+from explorer.graph.shapes import EFFORTS
 from explorer.graph.snapshot import snapshot
+
+_FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
 
 
 def upgrade(graph: Graph, target: int) -> Graph:
@@ -23,14 +26,14 @@ def upgrade(graph: Graph, target: int) -> Graph:
     _refuse_known_traps(graph, target)
     before = snapshot(graph)
     model = protos.copy(before)
+    _name_last_axes(graph, model, target)
     # What an attribute reference becomes, such as an input in place of `axes`, depends on each caller.
     if inline := [(f.domain, f.name) for f in model.functions if _needs_callers(f, target)]:
         model = onnx.inliner.inline_selected_functions(model, inline)
     model.ir_version = max(model.ir_version, onnx.helper.find_min_ir_version_for([_opset(target)]))
     if before.ir_version < 4 <= model.ir_version:  # Left as inputs, the weights would stop being constants.
         weights = {tensor.name for tensor in model.graph.initializer}
-        for i in reversed([i for i, info in enumerate(model.graph.input) if info.name in weights]):
-            del model.graph.input[i]
+        protos.remove(model.graph.input, lambda info: info.name in weights)
     _convert(model.graph, model, model, target)
     for function in model.functions:
         _convert(function, function, model, target)
@@ -63,6 +66,25 @@ def _refuse_known_traps(graph: Graph, target: int) -> None:
                 raise _refusal(
                     f"Node {node.label!r} (Resize) may shrink, which rounds otherwise later", target
                 )
+
+
+def _name_last_axes(graph: Graph, model: onnx.ModelProto, target: int) -> None:
+    """The converter wraps an old Softmax in Flatten and Reshape unless it sees that the axis is the last.
+
+    It rarely sees that, and the wrapping keeps runtimes from fusing attention. We know more shapes.
+    """
+    is_last: dict[bytes, bool] = {}
+    for node in graph.nodes():
+        if node.op in _FLATTENING and node.scope.opset < 13 <= target and (x := node.inputs[0]):
+            axis = given.i if (given := node.attribute("axis")) else 1
+            if axis >= 0 and not _has_references(node.proto):
+                shape = next(filter(None, (x.type(effort).shape for effort in EFFORTS)), ())
+                key = node.proto.SerializeToString()  # Sibling branches may hold the very same node.
+                is_last[key] = is_last.get(key, True) and axis == len(shape) - 1
+    for proto in protos.nodes(model.graph, *model.functions) if is_last else ():
+        if proto.op_type in _FLATTENING and is_last.get(proto.SerializeToString()):
+            del proto.attribute[:]
+            proto.attribute.append(onnx.helper.make_attribute("axis", -1))
 
 
 def _changes(node: onnx.NodeProto, opset: int, target: int) -> bool:

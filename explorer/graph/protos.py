@@ -1,7 +1,7 @@
 """Small facts about ONNX's protobuf messages and operator schemas."""
 
 import gc
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
@@ -22,6 +22,12 @@ def copy(message: M) -> M:
     twin = type(message)()
     twin.CopyFrom(message)
     return twin
+
+
+def remove(items: MutableSequence[M], is_gone: Callable[[M], bool]) -> None:
+    kept = [item for item in items if not is_gone(item)]
+    del items[:]
+    items.extend(kept)
 
 
 def op_name(node: onnx.NodeProto) -> str:

@@ -13,16 +13,17 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import onnx
 import onnx_ir as ir
 
 from explorer.errors import ExplorerError, suggest
 from explorer.graph import protos, structure
-from explorer.graph.types import DTYPES, UNKNOWN, TensorType, read_type, show_dims
+from explorer.graph.types import DTYPES, UNKNOWN, Array, TensorType, read_type, show_dims
 
 InputShapes = Mapping[str, Sequence[int | str]]
+B = TypeVar("B", bound=protos.Body)
 EFFORTS = (0, 1, 2)
 SYMBOLIC_LIMIT = 20_000  # Nodes. onnx-shape-inference takes about a second per 2,500.
 _INSTANCE_LIMIT = 1_000  # Differently typed calls of local functions.
@@ -36,6 +37,31 @@ class Place(NamedTuple):
     function: protos.FunctionKey | None = None
     steps: tuple[tuple[int, int], ...] = ()
 
+    def within(self, root: B) -> B | onnx.GraphProto:
+        body: B | onnx.GraphProto = root
+        for node, subgraph in self.steps:
+            body = protos.subgraphs(body.node[node])[subgraph][1]
+        return body
+
+
+class Hint(NamedTuple):
+    """The constant that a node reads at one input, or with no input given, produces."""
+
+    place: Place
+    node: int
+    input: int | None
+    array: Array
+
+    def write(self, model: onnx.ModelProto) -> None:
+        function = self.place.function
+        body = self.place.within(protos.functions(model)[function] if function else model.graph)
+        node, tensor = body.node[self.node], onnx.numpy_helper.from_array(self.array)
+        if self.input is None:
+            node.CopyFrom(onnx.helper.make_node("Constant", [], node.output, value=tensor))
+        elif isinstance(body, onnx.GraphProto):
+            node.input[self.input] = tensor.name = f"{_OPAQUE} {self.place.steps} {self.node} {self.input}"
+            body.initializer.append(tensor)
+
 
 def pin_inputs(model: onnx.ModelProto, input_shapes: InputShapes) -> None:
     inputs = {info.name: info for info in model.graph.input}
@@ -43,7 +69,7 @@ def pin_inputs(model: onnx.ModelProto, input_shapes: InputShapes) -> None:
         if name not in inputs:
             hint = suggest(name, inputs, f"its inputs are {', '.join(map(repr, inputs)) or 'none'}.")
             raise ExplorerError(f"The model has no input {name!r}; {hint}")
-        if isinstance(dims, str) or not all(
+        if not isinstance(dims, list | tuple) or not all(
             isinstance(dim, str) or (isinstance(dim, int) and 0 <= dim < 2**63) for dim in dims
         ):
             raise ExplorerError(f"The shape of {name!r} is {dims!r}; give sizes or names, as in [1, 3, 'H'].")
@@ -57,10 +83,13 @@ def pin_inputs(model: onnx.ModelProto, input_shapes: InputShapes) -> None:
 
 
 class Shapes:
-    def __init__(self, skeleton: onnx.ModelProto, input_shapes: InputShapes, is_valid: bool) -> None:
+    def __init__(
+        self, skeleton: onnx.ModelProto, input_shapes: InputShapes, is_valid: bool, hints: list[Hint]
+    ) -> None:
         self.input_shapes = input_shapes
         self._skeleton = skeleton
         self._is_valid = is_valid
+        self._hints = hints
         self._inferred: dict[int, _Inferred] = {}
         pin_inputs(onnx.ModelProto(graph=onnx.GraphProto(input=skeleton.graph.input)), input_shapes)
 
@@ -78,10 +107,18 @@ class Shapes:
             return _Inferred(infer(self._prepared(declared=False)), effort)
         before = self.at(effort - 1)
         if effort == 1:
+            if any(tensor.data_type == tensor.INT64 for tensor in self._defaults()):
+                return before  # Whoever declared the shapes will have taken such defaults for granted.
             model = self._prepared(declared=True)
             return _Inferred(infer(model), effort) if before.can_learn_from(model.graph) else before
         refined = _infer_symbolically(before.model)
         return _Inferred(refined, effort) if refined else before
+
+    def _defaults(self) -> list[onnx.TensorProto]:
+        """Initializers that say nothing of the value that a caller will pass."""
+        graph = self._skeleton.graph
+        inputs = {info.name for info in graph.input} if self._skeleton.ir_version >= 4 else set()
+        return [tensor for tensor in graph.initializer if tensor.name in inputs]
 
     def _prepared(self, *, declared: bool) -> onnx.ModelProto:
         model = protos.copy(self._skeleton)
@@ -90,10 +127,10 @@ class Shapes:
             owner.opset_import.add(domain=_OPAQUE, version=1)  # type: ignore[attr-defined]
         for node in [] if self._is_valid else structure.invalid_nodes(model):
             node.domain = _OPAQUE
-        if model.ir_version >= 4:  # A default says nothing of the value that a caller will pass.
-            inputs = {info.name for info in model.graph.input}
-            for i in reversed([i for i, t in enumerate(model.graph.initializer) if t.name in inputs]):
-                del model.graph.initializer[i]
+        for hint in self._hints:
+            hint.write(model)
+        if defaults := {tensor.name for tensor in self._defaults()}:
+            protos.remove(model.graph.initializer, lambda tensor: tensor.name in defaults)
         numbers = count()
         for body in protos.bodies(model.graph, *model.functions):
             if not declared or isinstance(body, onnx.FunctionProto):
@@ -157,9 +194,7 @@ class _Inferred:
         if known is None:
             if place not in self._tables:
                 graphs = self._instances.get(place.function, []) if place.function else [self.model.graph]
-                for node, body in place.steps:
-                    graphs = [protos.subgraphs(graph.node[node])[body][1] for graph in graphs]
-                self._tables[place] = [_table(graph) for graph in graphs]
+                self._tables[place] = [_table(place.within(graph)) for graph in graphs]
             types = [self._read(table[name]) if name in table else UNKNOWN for table in self._tables[place]]
             known = types[0] if len(types) == 1 else _join(types)
             if known.shape and "?" in known.shape:

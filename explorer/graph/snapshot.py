@@ -1,15 +1,11 @@
 """Turning the index back into a skeleton."""
 
-from collections.abc import Callable, MutableSequence
 from operator import attrgetter
-from typing import TypeVar
 
 import onnx
 
 from explorer.graph import protos
 from explorer.graph.index import Graph, Scope
-
-T = TypeVar("T")
 
 
 def snapshot(graph: Graph) -> onnx.ModelProto:
@@ -35,16 +31,22 @@ def _rebuild(scope: Scope, body: protos.Body) -> set[str]:
         if node.bodies:
             for inner, (_, proto) in zip(node.bodies, protos.subgraphs(body.node[i]), strict=True):
                 domains |= _rebuild(inner, proto)
+    if domains and isinstance(body, onnx.GraphProto) and scope.owner:
+        _declare_outputs(scope, body)
     if scope.gone:
-        _remove(body.value_info, lambda info: info.name in scope.gone)
+        protos.remove(body.value_info, lambda info: info.name in scope.gone)
         if isinstance(body, onnx.GraphProto):
-            _remove(body.initializer, lambda tensor: tensor.name in scope.gone)
-            _remove(body.input, lambda info: info.name in scope.gone)  # Only weights before IR version 4.
-            _remove(body.quantization_annotation, lambda note: note.tensor_name in scope.gone)
+            protos.remove(body.initializer, lambda tensor: tensor.name in scope.gone)
+            protos.remove(
+                body.input, lambda info: info.name in scope.gone
+            )  # Only weights before IR version 4.
+            protos.remove(body.quantization_annotation, lambda note: note.tensor_name in scope.gone)
     return domains
 
 
-def _remove(items: MutableSequence[T], is_gone: Callable[[T], bool]) -> None:
-    kept = [item for item in items if not is_gone(item)]
-    del items[:]
-    items.extend(kept)
+def _declare_outputs(scope: Scope, body: onnx.GraphProto) -> None:
+    """onnx cannot infer past an operator of another domain, and a subgraph's owner needs the types."""
+    for info in body.output:
+        value = scope.lookup(info.name)
+        if value and value.type().dtype and not info.type.WhichOneof("value"):
+            info.type.tensor_type.elem_type = value.type().dtype

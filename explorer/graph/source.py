@@ -54,8 +54,7 @@ def load(model: ModelLike) -> Source:
         raise ExplorerError(f"{name!r} uses opset {opset}, which this onnx package lacks; upgrade onnx.")
     structure.check_nesting(proto)
     weights = Weights(proto, folder, path)
-    # Protobuf frees a message's memory all at once, so move what is left to a fresh one.
-    return Source(name, path, protos.copy(proto), weights)
+    return Source(name, path, proto, weights)
 
 
 def _read(path: Path, name: str) -> onnx.ModelProto:
@@ -93,5 +92,7 @@ def _parse_text(text: str, name: str) -> onnx.ModelProto:
         raise ExplorerError(f"{name} is empty; write a model in ONNX's text syntax.")
     try:
         return onnx.parser.parse_model(text)
+    except DecodeError:
+        raise structure.too_deep() from None
     except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
         raise ExplorerError(f"{name} is not valid ONNX text ({brief(error)}); mend it there.") from None

@@ -16,6 +16,11 @@ def too_deep() -> ExplorerError:
     )
 
 
+def not_text() -> ExplorerError:
+    """Protobuf hands over a string that is not UTF-8 as bytes."""
+    return ExplorerError("A name in the model is not UTF-8 text; export or download the model again.")
+
+
 def check_nesting(model: onnx.ModelProto) -> None:
     """Calls count as nesting, so this also refuses a function that calls itself."""
     functions = protos.functions(model)

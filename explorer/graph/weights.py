@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from explorer.errors import ExplorerError, brief
 from explorer.graph import protos
+from explorer.graph.structure import not_text
 from explorer.graph.types import DTYPES, Array
 
 SMALL = 1024  # Elements. Shape inference reads shapes, axes and pads, which are all smaller.
@@ -27,15 +28,29 @@ class Weights:
         self._path = path
         self.files: set[Path] = set()
         self._stored: list[onnx.TensorProto] = []
+        # The main graph's initializers are nearly all of a model. Taken out of their list, they need no copy.
+        initializers = list(model.graph.initializer)
+        del model.graph.initializer[:]
         for tensor in protos.tensors(model):
-            small = math.prod(tensor.dims) <= SMALL
-            if _is_external(tensor):
-                self._check(tensor)
-                if small:
-                    self._inline(tensor)
-            if not small:
-                self._stored.append(protos.copy(tensor))
-                _point(tensor, location=f"#{len(self._stored) - 1}")
+            if math.prod(tensor.dims) > SMALL or _is_external(tensor):
+                tensor.CopyFrom(self._keep(protos.copy(tensor)))
+        model.graph.initializer.extend(map(self._keep, initializers))
+
+    def _keep(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
+        """What the skeleton holds for a tensor."""
+        is_small = math.prod(tensor.dims) <= SMALL
+        if _is_external(tensor):
+            self._check(tensor)
+            if is_small:
+                self._inline(tensor)
+        if is_small:
+            return tensor
+        if not isinstance(tensor.name, str):
+            raise not_text()
+        stand_in = onnx.TensorProto(name=tensor.name, data_type=tensor.data_type, dims=tensor.dims)
+        _point(stand_in, location=f"#{len(self._stored)}")
+        self._stored.append(tensor)
+        return stand_in
 
     @property
     def source_files(self) -> set[Path]:
@@ -62,6 +77,7 @@ class Weights:
                 file.write(bytes(-file.tell() % _ALIGNMENT))
                 offset = file.tell()
                 self._open(original).tofile(file)  # type: ignore[attr-defined]
+                tensor.CopyFrom(original)
                 _point(tensor, location=location, offset=offset, length=file.tell() - offset)
             else:
                 tensor.CopyFrom(original)

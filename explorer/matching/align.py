@@ -8,7 +8,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from explorer.graph.constants import Constant, constant_of, from_attribute
+from explorer.graph.constants import Constant, constant_of, from_attribute, origin
 from explorer.graph.index import Node, Value
 from explorer.matching import slots
 from explorer.matching.language import (
@@ -27,6 +27,7 @@ from explorer.matching.language import (
 from explorer.matching.slots import COMMUTATIVE, Slot
 
 FUEL = 20_000  # Steps per site. Commutative operators could otherwise take exponential time.
+_BRANCHES = frozenset({Call, OneOf})
 _RANDOM = ("Random", "Bernoulli", "Dropout", "Multinomial")
 
 
@@ -103,6 +104,12 @@ def constant(found: Found) -> Constant | None:
     return found if isinstance(found, Constant) else None
 
 
+def is_weight(value: Value) -> bool:
+    """A stored constant. A small fill is a constant too, but also a piece of structure."""
+    maker = origin(value).producer
+    return constant(value) is not None and not (maker and maker.op == "ConstantOfShape")
+
+
 def is_data(expr: Expr) -> bool:
     """Whether a piece stands for a computed value rather than a constant."""
     return isinstance(expr, Call | OneOf | Tensor)
@@ -149,11 +156,8 @@ class _Search:
                     goal, state.goals = state.goals
                     if (fuel := fuel - 1) < 0:
                         raise TooHard
-                    expr = goal.expr
-                    if isinstance(expr, Call | OneOf):
-                        if not self._operator(state, goal):
-                            break
-                    elif not self._leaf(state, goal):
+                    step = self._operator if type(goal.expr) in _BRANCHES else self._leaf
+                    if not step(state, goal):
                         break
                 else:
                     if not state.faults or self._is_coherent(state):
@@ -161,8 +165,12 @@ class _Search:
 
     @staticmethod
     def _is_coherent(state: Alignment) -> bool:
-        """A node is not both missing and present, and "the wrong value" needs the right one to exist."""
-        return all(
+        """A node is not both missing and present, and "the wrong value" needs the right one to exist.
+
+        Nor is whatever follows a site that stops early a wrong operator.
+        """
+        ends = {fault.kind for fault in state.faults if fault.goal.reader is None}
+        return not ends >= {Kind.MISSING, Kind.OPERATOR} and all(
             (fault.goal.expr in state.bound) == (fault.kind is Kind.VALUE)
             for fault in state.faults
             if fault.kind in (Kind.MISSING, Kind.VALUE) and fault.goal.expr._heads
@@ -226,7 +234,8 @@ class _Search:
         if len(state.faults) < self.budget:
             for upper, lower in ((first, second), (second, first)):
                 if (node := producer(lower)) and upper in node.inputs:
-                    call, reader = next(pair for pair in state.pairs if lower in pair[1].inputs)
+                    readers = (pair for pair in state.pairs if lower in pair[1].inputs)
+                    call, reader = next(readers, state.pairs[-1])
                     fork = self._fork(
                         state, [], Fault(Kind.EXTRA, node, Goal(goal.expr, lower, reader, call))
                     )
@@ -246,7 +255,7 @@ class _Search:
             if is_repeat:
                 options = [bound[(expr,)]]
             else:
-                options = [option for option in expr.options if can_edit or _may_match(option, found)]
+                options = [option for option in expr.options if self.budget or _may_match(option, found)]
                 bound[expr] = found
             for option in reversed(options[1:]):
                 self._fork(state, [Goal(option, *goal[1:])]).bound[(expr,)] = option
@@ -272,26 +281,29 @@ class _Search:
         return self._arguments(state, goal, expr, node)
 
     def _arguments(self, state: Alignment, goal: Goal, call: Call, node: Node) -> bool:
-        layout = slots.layout(call, node.scope.opset)
-        faults = [] if call.is_open else _unmentioned(call, node, layout)
+        layout, inputs = slots.layout(call, node.scope.opset), node.inputs
+        attributes = _attributes(node) if node.proto.attribute else {}
+        is_bare = layout.is_binary and len(inputs) == 2 and not attributes
+        faults = [] if is_bare or call.is_open else _unmentioned(call, node, layout, attributes)
         can_edit = len(state.faults) < self.budget
         if faults and not can_edit:
             return False
-        orders = [node.inputs]
-        if layout.is_binary and len(node.inputs) == 2 and node.inputs[0] is not node.inputs[1]:
-            if node.op in COMMUTATIVE:
-                orders.append(node.inputs[::-1])
-            elif can_edit:
-                swapped = _goals(call, node, layout, node.inputs[::-1])
-                self._fork(state, swapped, *faults, Fault(Kind.SWAPPED, node, goal))
-        ways = [_goals(call, node, layout, inputs) for inputs in orders]
-        if not can_edit:
-            ways = [goals for goals in ways if all(_may_match(g.expr, g.found) for g in goals)]
-        for goals in ways[0 if faults else 1 :]:
-            self._fork(state, goals, *faults)
-        if faults or not ways:
+        goals = _goals(call, node, layout, inputs, attributes, not self.budget)
+        if layout.is_binary and len(inputs) == 2 and inputs[0] is not inputs[1]:
+            is_free = node.op in COMMUTATIVE
+            if (is_free or can_edit) and (
+                other := _goals(call, node, layout, inputs[::-1], attributes, not self.budget)
+            ):
+                if goals is None:
+                    goals = other
+                else:
+                    self._fork(state, other, *faults, *[Fault(Kind.SWAPPED, node, goal)] * (not is_free))
+        if goals is None:
             return False
-        for inner in reversed(ways[0]):
+        if faults:
+            self._fork(state, goals, *faults)
+            return False
+        for inner in reversed(goals):
             state.goals = (inner, state.goals)
         return True
 
@@ -310,11 +322,11 @@ class _Search:
                     missing = [call, *sorted(lost, key=lambda c: -len(lightest(c)))]
                     faults = [Fault(Kind.MISSING, blamed, Goal(c, *goal[1:])) for c in missing]
                     self._fork(state, [Goal(kept.expr, *goal[1:])], *faults).bound[call, found] = True
-        if node is None or constant(found):
+        if node is None or is_weight(found):
             return
         if goal.reader:
             for value in dict.fromkeys(node.inputs[:3]):
-                if value and not constant(value):
+                if value and not is_weight(value):
                     fork = self._fork(state, [Goal(call, value, *goal[2:])], Fault(Kind.EXTRA, node, goal))
                     fork.bound[call, found] = True
         if node.op != call.op and not is_repeat:
@@ -337,25 +349,34 @@ def _could_fill(goal: Goal) -> bool:
     return is_data(goal.expr) and goal.found is not None
 
 
-def _goals(call: Call, node: Node, layout: slots.Layout, inputs: tuple[Value | None, ...]) -> list[Goal]:
+def _goals(
+    call: Call,
+    node: Node,
+    layout: slots.Layout,
+    inputs: tuple[Value | None, ...],
+    attributes: dict[str, Found],
+    is_exact: bool,
+) -> list[Goal] | None:
+    """None if a look at the operators shows that they cannot all be met."""
     goals = []
     for slot in layout.slots:
-        found: Found
-        if slot.position is not None:
-            found = inputs[slot.position] if slot.position < len(inputs) else None
+        expr, name, position, default = slot
+        if position is None:
+            found = attributes.get(name, default)
         else:
-            found = _attribute(node, slot.name) or slot.default
-        goals.append(Goal(slot.expr, found, node, call, slot))
+            found = inputs[position] if position < len(inputs) else None
+        if expr._heads and is_exact and not _may_match(expr, found):
+            return None
+        goals.append(Goal(expr, found, node, call, slot))
     return goals
 
 
-def _attribute(node: Node, name: str) -> Constant | Reference | None:
-    if (attribute := node.attribute(name)) is None:
-        return None
-    return from_attribute(attribute, node.scope.graph.weights) or Reference(attribute.ref_attr_name)
+def _attributes(node: Node) -> dict[str, Found]:
+    weights = node.scope.graph.weights
+    return {a.name: from_attribute(a, weights) or Reference(a.ref_attr_name) for a in node.proto.attribute}
 
 
-def _unmentioned(call: Call, node: Node, layout: slots.Layout) -> list[Fault]:
+def _unmentioned(call: Call, node: Node, layout: slots.Layout, attributes: dict[str, Found]) -> list[Fault]:
     """What the pattern does not mention must be absent or at its default, since it may change the meaning."""
     faults = []
     if len(node.inputs) > len(layout.positions) or not layout.is_binary:
@@ -363,9 +384,9 @@ def _unmentioned(call: Call, node: Node, layout: slots.Layout) -> list[Fault]:
             if value and i not in layout.positions:
                 slot = slots.locate(node.op, node.scope.opset, Argument(Literal(None), i))
                 faults.append(Fault(Kind.VALUE, node, Goal(slot.expr, value, node, call, slot)))
-    for attribute in node.proto.attribute:
-        if (name := attribute.name) not in layout.attributes:
-            found, usual = _attribute(node, name), slots.default(node.op, node.scope.opset, name)
+    for name, found in attributes.items():
+        if name not in layout.attributes:
+            usual = slots.default(node.op, node.scope.opset, name)
             if not (usual and usual.key and isinstance(found, Constant) and found.key == usual.key):
                 slot = Slot(Literal(usual.array if usual else None), name, None)
                 faults.append(Fault(Kind.ATTRIBUTE, node, Goal(slot.expr, found, node, call, slot)))

@@ -22,12 +22,18 @@ Frozen = tuple[int, tuple[int, ...], bytes]
 
 
 def operators(expr: Expr) -> list[str]:
+    if isinstance(expr, Call) and not any(argument.expr._heads for argument in expr.arguments):
+        return [expr.op]  # The usual replacement is one operator.
     return [call.op for call in walk(expr) if isinstance(call, Call)]
 
 
 def lowest_opset(wanted: Iterable[str], start: int) -> int:
     """The first opset from `start` on that has all these operators."""
-    ops = {op for op in wanted if "." not in op}
+    return _lowest_opset(frozenset([op for op in wanted if "." not in op]), start)
+
+
+@lru_cache(maxsize=1024)
+def _lowest_opset(ops: frozenset[str], start: int) -> int:
     for opset in range(start, onnx.defs.onnx_opset_version() + 1):
         if all(protos.schema(op, opset) for op in ops):
             return opset

@@ -6,7 +6,7 @@ import numpy as np
 
 from explorer.graph.index import Node, Value
 from explorer.graph.types import show_array
-from explorer.matching.align import Alignment, Fault, Goal, Kind, Reference, constant, producer
+from explorer.matching.align import Alignment, Fault, Goal, Kind, Reference, constant, is_weight, producer
 from explorer.matching.language import Call, Expr, Hole, Literal
 
 _ROLES = {("Pow", "Y"): "exponent", ("Div", "B"): "divisor", ("Conv", "B"): "bias", ("Gemm", "C"): "bias"}
@@ -48,7 +48,7 @@ def _difference(fault: Fault, alignment: Alignment) -> Difference:
         place, summary = expr, f"{node.op} swapped"
         sentence = f"{name} reads {first} and then {second}; the rule needs them the other way round."
     elif kind is Kind.EXTRA:
-        source = next((v for v in node.inputs if v and not constant(v)), None)
+        source = next((v for v in node.inputs if v and not is_weight(v)), None)
         before = maker.label if (maker := producer(source)) else source.name if source else "the start"
         after = goal.reader.label if goal.reader else "the end"
         summary = f"extra {node.op}"

@@ -8,11 +8,12 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from explorer.graph.index import Node
-from explorer.matching.align import Alignment, Kind, TooHard, align, lightest, producer
+from explorer.matching.align import Alignment, Kind, TooHard, align, constant, lightest, producer
 from explorer.matching.language import Call, Expr, Hole, Literal, OneOf, children, walk
+from explorer.matching.slots import holds
 
 BUDGET = 3
-_TIES = 200  # Alignments with equally few faults that are weighed per site.
+_ACCOUNTS = 500  # Alignments that are weighed per site.
 # Every model is full of these, so that they agree says little.
 _COMMON = frozenset({"Add", "Sub", "Mul", "Div", "Reshape", "Transpose", "Shape", "Cast"})
 
@@ -57,7 +58,9 @@ def everywhere(
     @cache
     def could_be_similar(present: frozenset[str]) -> bool:
         lost = absent(pattern, present)
-        return len(lost) <= BUDGET and 2 * sum(map(weight, lost)) < sum(map(weight, lightest(pattern)))
+        return len(lost) <= BUDGET and 2 * sum(1 if c.op in _COMMON else weight(c) for c in lost) < sum(
+            map(weight, lightest(pattern))
+        )
 
     def is_worth_trying(node: Node) -> bool:
         feeds = any(maker.op in ops for value in node.inputs if (maker := producer(value)))
@@ -97,7 +100,7 @@ def best_at(
         return None
     with suppress(TooHard):
         for alignment in align(pattern, root.outputs[0], budget, barred):
-            if found and (len(alignment.faults) > len(found[0].alignment.faults) or len(found) >= _TIES):
+            if found and (not found[0].alignment.faults or len(found) >= _ACCOUNTS):
                 break
             candidate = _weigh(root, alignment)
             if root in candidate.nodes and (not involving or any(n in involving for n in candidate.nodes)):
@@ -111,9 +114,16 @@ def weight(call: Call) -> int:
     return numbers + (1 if call.op in _COMMON else 2)
 
 
+def _numbers_in_common(call: Call, node: Node) -> int:
+    known = list(filter(None, map(constant, node.inputs)))
+    return sum(any(holds(child, k) for k in known) for child in children(call) if isinstance(child, Literal))
+
+
 def _weigh(root: Node, alignment: Alignment) -> Candidate:
     played = dict(alignment.pairs)
-    agreement = sum(weight(call) for call, node in played.items() if call.op == node.op)
+    agreement = sum(
+        weight(c) if c.op == node.op else _numbers_in_common(c, node) for c, node in played.items()
+    )
     possible = sum(map(weight, played))
     nodes = {node for _, node in alignment.pairs}
     for kind, node, goal in alignment.faults:

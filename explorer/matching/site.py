@@ -51,16 +51,15 @@ class Site:
         """What a condition read, for its line in the checklist."""
         found = self.bound.get(part)
         label = "the result" if part._label == "pattern" else part._label
-        if known := constant(found):
+        if (known := constant(found)) and isinstance(part, Hole):
             return f"{label} = {known}"
         return f"{label} is {self.type_of(found)}" if isinstance(found, Value) else f"{label} is left out"
 
     def type_of(self, value: Value) -> TensorType:
+        if known := constant_of(value):
+            return known.type
         found = value.type(self.effort)
-        if found.dtype:
-            return found
-        known = constant_of(value)
-        return known.type if known else TensorType(self._implied_dtype(value), found.shape)
+        return found if found.dtype else TensorType(self._implied_dtype(value), found.shape)
 
     def _implied_dtype(self, value: Value) -> int:
         """What is added to a float is a float, even where inference lost track after a custom operator."""

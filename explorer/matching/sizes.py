@@ -76,5 +76,10 @@ class Shape(tuple[Any, ...]):
 
 def _all_equal(pairs: Iterable[tuple[Any, Any]]) -> bool:
     """Numbers go first, since one pair that differs decides the matter whatever else is unknown."""
-    ordered = sorted(pairs, key=lambda pair: isinstance(pair[0], Size) or isinstance(pair[1], Size))
-    return all(a == b for a, b in ordered)
+    named = []
+    for a, b in pairs:
+        if isinstance(a, Size) or isinstance(b, Size):
+            named.append((a, b))
+        elif a != b:
+            return False
+    return all(a == b for a, b in named)

@@ -8,6 +8,7 @@ from operator import attrgetter
 from explorer.graph import constants, protos
 from explorer.graph.index import Graph, Node
 from explorer.matching.near_misses import below
+from explorer.matching.outline import Glimpse, glimpse
 from explorer.review.findings import Match
 from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import BLOCKED, assess
@@ -27,18 +28,17 @@ class Board:
         self._shelves: dict[tuple[str | None, str], list[Match]] = defaultdict(list)
         self._shelved: dict[Spot, str] = {}
         self._watchers: dict[Node, dict[Spot, None]] = defaultdict(dict)
-        self._ending_in: dict[str, list[type[Rule]]] = defaultdict(list)
         self._containing: dict[str, list[type[Rule]]] = defaultdict(list)
         self._foreign = [rule for rule in catalog if rule._finder]
         self._yielding = {rule.name: [r for r in catalog if rule.name in r.yields_to] for rule in catalog}
         for rule in catalog:
-            for op in rule._outline.roots:
-                self._ending_in[op].append(rule)
             for op in rule._outline.ops:
                 self._containing[op].append(rule)
-        ending_in = dict(self._ending_in)
+        self._candidates: dict[Glimpse, list[type[Rule]]] = {}
+        ends = {op for rule in catalog for op in rule._outline.roots}
         with protos.bulk():
-            self.refresh([(rule, node) for node in graph.nodes() for rule in ending_in.get(node.op, ())])
+            nodes = (node for node in graph.nodes() if node.op in ends or self._foreign)
+            self.refresh((rule, node) for node in nodes for rule in self._may_end_in(node))
 
     def shelf(self, state: str, rule: type[Rule] | None = None) -> list[Match]:
         """The matches in a state, in graph order. The list is the board's own."""
@@ -80,7 +80,9 @@ class Board:
             )
             near = [*changed, *(value.producer for value in read if value.producer and value.producer.live)]
             spots.update(dict.fromkeys((rule, root) for root in below(near, rule._outline.height, ())))
-        return self.refresh(spots)
+        return self.refresh(
+            s for s in spots if s in self.found or (s[1].live and s[0] in self._may_end_in(s[1]))
+        )
 
     def refresh(self, spots: Iterable[Spot]) -> list[Match]:
         fresh: list[Match] = []
@@ -99,21 +101,26 @@ class Board:
         old, new = self.found.get(spot), None
         if old:
             self._drop(spot, old)
-        is_open = node.live and _may_end_in(rule, node) and not self._is_covered(rule, node)
+        is_open = node.live and not self._is_covered(rule, node)
         if is_open and (found := assess(rule, node)):
             fresh.append(new := Match(rule, found))
             self._add(spot, new)
-        for other in self._yielding[rule.name] if old or new else ():
-            ends = other._outline.roots
-            later.update(
-                {
-                    (other, n): None
-                    for m in (old, new)
-                    if m
-                    for n in m._site.nodes
-                    if n.op in ends and (other, n) != spot
-                }
+        for other in self._yielding[rule.name]:
+            inside = (
+                n
+                for match in (old, new)
+                if match
+                for n in match._site.nodes
+                if n.live and n.op in other._outline.roots
             )
+            later.update(
+                {(other, n): None for n in inside if other is not rule and other in self._may_end_in(n)}
+            )
+
+    def _may_end_in(self, node: Node) -> list[type[Rule]]:
+        if (seen := glimpse(node)) not in self._candidates:
+            self._candidates[seen] = [rule for rule in self.catalog if rule._outline.may_end_in(seen)]
+        return self._candidates[seen] if node.outputs and node.outputs[0].name else []
 
     def _is_covered(self, rule: type[Rule], node: Node) -> bool:
         return bool(rule.yields_to) and any(
@@ -136,13 +143,6 @@ class Board:
         for name in (None, match.rule):
             shelf = self._shelves[name, state]
             del shelf[bisect_left(shelf, match._key, key=in_order)]
-
-
-def _may_end_in(rule: type[Rule], node: Node) -> bool:
-    feeders = rule._outline.roots.get(node.op, frozenset())
-    if feeders is None:
-        return bool(node.outputs and node.outputs[0].name)
-    return any(value and value.producer and value.producer.op in feeders for value in node.inputs)
 
 
 def _roots_below(rule: type[Rule], start: Node) -> Iterator[Node]:

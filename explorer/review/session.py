@@ -262,7 +262,7 @@ class Session:
     def __repr__(self) -> str:
         return (
             f"<Session {self._source.name}: opset {self.opset}, {count(len(self._ledger.decisions), 'decision')}, "
-            f"{len(self._board.shelf(READY)):,} ready, {len(self.blocked()):,} blocked>"
+            f"{', '.join(f'{len(self._board.shelf(state)):,} {state}' for state in (READY, WAITING, BLOCKED))}>"
         )
 
     # Inside

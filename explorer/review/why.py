@@ -8,6 +8,7 @@ from explorer.graph import protos
 from explorer.graph.constants import constant_of
 from explorer.graph.index import Graph, Node, Value
 from explorer.matching import near_misses
+from explorer.matching.align import lightest
 from explorer.matching.differences import Difference, differences
 from explorer.matching.language import Call, spellings
 from explorer.matching.near_misses import Candidate
@@ -80,7 +81,7 @@ def everywhere(graph: Graph, board: Board, rules: Sequence[type[Rule]]) -> NearM
             continue
         with protos.bulk():
             found = near_misses.everywhere(rule.pattern, rule._outline.height, nodes, _matched(board, rule))
-        candidates += [(rule, candidate) for candidate in found]
+        candidates += [(rule, c) for c in found if not _is_a_siblings_match(board, rule, c)]
     candidates.sort(key=lambda pair: pair[1].rank)
     name = rules[0].name if len(rules) == 1 else " or ".join(dict.fromkeys(rule.family for rule in rules))
     totals = {
@@ -157,6 +158,17 @@ def resolve(graph: Graph, name: str) -> list[Node]:
         else suggest(name, known, "check the name.")
     )
     raise ExplorerError(f"No node or value is called {name!r}; {hint}")
+
+
+def _is_a_siblings_match(board: Board, rule: type[Rule], candidate: Candidate) -> bool:
+    """Every HardSwish is almost a HardSigmoid, and that is no news."""
+    return any(
+        match._rule.family == rule.family
+        and match.state != BLOCKED
+        and match._site.root is candidate.root
+        and len(match._site.nodes) > len(lightest(rule.pattern))
+        for match in board.at(candidate.root)
+    )
 
 
 def _matched(board: Board, rule: type[Rule]) -> set[Node]:

@@ -11,7 +11,6 @@ from typing import Any
 import onnx_ir as ir
 from onnxscript.rewriter import _pattern_ir as theirs
 
-from explorer.errors import ExplorerError
 from explorer.graph import protos
 from explorer.graph.index import Node, Value
 from explorer.matching.align import align
@@ -54,14 +53,11 @@ def _rule(name: str, variants: list[Any], doc: str | None) -> type[Rule]:
         pattern: Expr = _Translator().node(target.output_node)
     except _Untranslatable as reason:
         limit = f"The pattern of {name} {reason}, so it cannot be translated for drawing and near misses."
-        if (identifier := target.output_nodes[0].op_identifier()) is None:
-            raise ExplorerError(
-                f"The onnxscript rule {name} ends in no fixed operator; leave it out."
-            ) from None
-        pattern = Call(_op(*identifier[:2]), [], is_open=True)
+        pattern = Call(str(target.output_nodes[0].op), [], is_open=True)
     members = {
         "__doc__": doc or "A rule written for onnxscript.",
         "name": name,
+        "title": name,
         "family": "onnxscript",
         "caveat": limit,
         "pattern": pattern,
@@ -70,7 +66,10 @@ def _rule(name: str, variants: list[Any], doc: str | None) -> type[Rule]:
     }
     rule: type[Rule] = type(Rule)("Bridged", (Rule,), members)  # type: ignore[misc]
     rule._outline.limit = limit
-    rule._outline.height = max(rule._outline.height, target.num_nodes() if limit else 0)
+    if limit:
+        ends = target.output_nodes[0].op
+        rule._outline.height = target.num_nodes()
+        rule._outline.may_end_in = lambda seen: ends.matches(seen[0].rpartition(".")[2])
     return rule
 
 

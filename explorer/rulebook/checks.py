@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from explorer.errors import ExplorerError, Unknown, brief
-from explorer.graph.index import Node, Value
+from explorer.graph.index import Graph, Node, Value
 from explorer.graph.shapes import EFFORTS
 from explorer.graph.splice import Replacement
 from explorer.matching.align import TooHard, align
@@ -127,9 +127,7 @@ class Assessment:
         detail = "; ".join(filter(None, [result.detail, ", ".join(read)]))
         remedy = ""
         if outcome == UNKNOWN:
-            remedy = (
-                "Give the input shapes: Session(..., input_shapes={NAME: [...]}), or --input-shape NAME=1,3."
-            )
+            remedy = _ask_for_shapes(self.site.root.scope.graph)
             if self.state == WAITING:
                 remedy = "Shapes are inferred again after the upgrade."
         elif outcome == FAILED:
@@ -145,6 +143,18 @@ class Assessment:
 
 
 _PASSES = {sentence: Result(sentence, PASSED) for sentence in guards.GUARDS}
+
+
+def _ask_for_shapes(graph: Graph) -> str:
+    main = graph.scopes[""]
+    inputs = {info.name: main.values[info.name].type().shape for info in graph.skeleton.graph.input}
+    open_inputs = [
+        name for name, dims in inputs.items() if dims is None or any(isinstance(d, str) for d in dims)
+    ]
+    if not open_inputs:
+        return "The inputs' shapes are all known, so only a value_info in the model can supply this one."
+    names = ", ".join(open_inputs[:4])
+    return f"Give the sizes of {names}: --input-shape {open_inputs[0]}=1,…, or Session(input_shapes=)."
 
 
 def _file(filename: str) -> str:

@@ -9,7 +9,6 @@ import sys
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
 from weakref import WeakSet
 
@@ -18,7 +17,8 @@ import onnx
 from explorer.display import Drawn
 from explorer.errors import ExplorerError
 from explorer.graph.index import Node
-from explorer.matching.language import Call, Expr, Hole, Part, children, spellings, walk
+from explorer.matching.language import Call, Expr, Hole, Part, walk
+from explorer.matching.outline import Outline
 from explorer.matching.site import Operand, Site
 
 if TYPE_CHECKING:
@@ -59,53 +59,12 @@ class Follower(Protocol):
 followers: WeakSet[Follower] = WeakSet()
 
 
-class Outline:
-    """What the engine needs to know of a pattern to look in the right places only."""
-
-    def __init__(self, pattern: Expr) -> None:
-        self.pattern = pattern
-        self.limit = ""  # For an onnxscript rule: why the pattern is only a stand-in for its own.
-        self.calls = [expr for expr in walk(pattern) if isinstance(expr, Call)]
-        self.ops = frozenset(call.op for call in self.calls)
-
-    @cached_property
-    def readers(self) -> dict[str, set[str]]:
-        """For each operator, the operators that read it."""
-        found: dict[str, set[str]] = {op: set() for op in self.ops}
-        for call in self.calls:
-            for inner in (s for child in children(call) for s in spellings(child) if isinstance(s, Call)):
-                found[inner.op].add(call.op)
-        return found
-
-    @cached_property
-    def roots(self) -> dict[str, frozenset[str] | None]:
-        """For each last operator, those of which one must feed it; None if none has to."""
-        found: dict[str, frozenset[str] | None] = {}
-        for call in spellings(self.pattern):
-            assert isinstance(call, Call)
-            feeders = next(filter(None, (child._heads for child in children(call))), None)
-            others = found.get(call.op, frozenset())
-            found[call.op] = None if feeders is None or others is None else feeders | others
-        return found
-
-    @cached_property
-    def height(self) -> int:
-        heights: dict[Expr, int] = {}
-
-        def measure(expr: Expr) -> int:
-            if expr not in heights:
-                heights[expr] = max(map(measure, children(expr)), default=0) + isinstance(expr, Call)
-            return heights[expr]
-
-        return measure(self.pattern)
-
-
 class _RuleType(type):
     def _repr_html_(cls) -> str:
         return Drawn._repr_html_(cls)  # type: ignore[arg-type]
 
-    def __str__(cls: Any) -> str:
-        return f"{cls.name}: {cls._summary}" if hasattr(cls, "_summary") else repr(cls)
+    def __repr__(cls: Any) -> str:
+        return f"{cls.name}: {cls._summary}" if "_summary" in vars(cls) else super().__repr__()
 
 
 class Rule(metaclass=_RuleType):
@@ -160,7 +119,7 @@ class Rule(metaclass=_RuleType):
         _check(cls, members)
         own = vars(cls)
         cls.name = own.get("name") or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
-        cls.title = own.get("title") or cls.name
+        cls.title = own.get("title") or cls.__name__
         cls.family = getattr(cls, "family", cls.name)
         paragraphs = inspect.cleandoc(cls.__doc__ or cls.title).split("\n\n")
         cls._summary, *cls._remarks = (" ".join(paragraph.split()) for paragraph in paragraphs)

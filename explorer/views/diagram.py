@@ -3,6 +3,7 @@
 import html
 import os
 import re
+from base64 import b64encode
 from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from threading import Lock
@@ -117,13 +118,13 @@ def _warm_up() -> None:
 
 def side_by_side(diagrams: list[Diagram], heading: str) -> str:
     """One picture that needs no style sheet, for a saved notebook or a document."""
-    parts, left, top, height = [], 10, 50, 0
+    parts, left, top, height = [], 10, 50 if heading else 24, 0
     for diagram in diagrams:
         svg = diagram.svg
         size = re.match(r'<svg width="(\d+)pt" height="(\d+)pt"', svg)
         assert size
         parts.append(
-            f'<text x="{left}" y="42" font-weight="bold" font-size="11">{_text(diagram.caption)}</text>'
+            f'<text x="{left}" y="{top - 8}" font-weight="bold" font-size="11">{_text(diagram.caption)}</text>'
         )
         parts.append(f'<svg x="{left}" y="{top}" width="{size[1]}" height="{size[2]}"{svg[size.end() :]}')
         left, height = left + max(int(size[1]), 150) + 30, max(height, int(size[2]))
@@ -133,6 +134,10 @@ def side_by_side(diagrams: list[Diagram], heading: str) -> str:
         f'viewBox="0 0 {width} {height}" font-family="Arial"><rect width="100%" height="100%" fill="white"/>'
         f'<text x="10" y="20" font-size="13">{_text(heading)}</text>{"".join(parts)}</svg>'
     )
+
+
+def data_url(svg: str) -> str:
+    return "data:image/svg+xml;base64," + b64encode(svg.encode()).decode()
 
 
 def _text(text: str) -> str:

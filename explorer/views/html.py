@@ -16,7 +16,7 @@ from explorer.review.session import Session
 from explorer.review.why import NearMiss, NearMisses
 from explorer.rulebook.rule import Rule
 from explorer.views import pictures, plot
-from explorer.views.diagram import Diagram, clean
+from explorer.views.diagram import Diagram, clean, data_url, side_by_side
 
 STATIC = Path(__file__).parent / "static"
 
@@ -38,6 +38,8 @@ def _environment() -> Environment:
         array=lambda data: (
             f"{list(data.shape)} {show_array(data, 8)}" if isinstance(data, np.ndarray) else "a sequence"
         ),
+        side_by_side=side_by_side,
+        data_url=data_url,
         plot=plot.plot,
         worst=plot.rows,
     )

@@ -4,7 +4,6 @@ import inspect
 import threading
 import time
 import weakref
-from base64 import b64encode
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -24,6 +23,7 @@ from explorer.graph.source import ModelLike
 from explorer.review.session import Session
 from explorer.views import pictures
 from explorer.views.actions import Actions
+from explorer.views.diagram import data_url
 from explorer.views.html import STATIC
 from explorer.views.screen import Screen
 
@@ -172,8 +172,7 @@ class _Driver:
         svg = self.screen.still()
         if svg != self.still or show is display:
             self.still = svg
-            source = "data:image/svg+xml;base64," + b64encode(svg.encode()).decode()
-            image = f'<img class="rx-still" alt="The explorer\'s diagrams" src="{source}">'
+            image = f'<img class="rx-still" alt="The explorer\'s diagrams" src="{data_url(svg)}">'
             show({"text/html": image, "image/svg+xml": svg}, raw=True, display_id=self.still_id)
 
     def transmit(self, message: dict[str, str], data: bytes) -> None:
