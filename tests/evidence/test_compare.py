@@ -1,0 +1,153 @@
+import json
+import os
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+import pytest
+
+from explorer import ExplorerError, Session
+from explorer.evidence.compare import Sandbox
+from explorer.evidence.comparison import Tolerance
+from tests import wrong_rules
+from tests.helpers import NORM, cli, hardswish, layernorm, model, noise
+
+WRONG = [
+    (wrong_rules.LooseBound, model(hardswish(top="top"), constants="float top = {6.12}")),
+    (wrong_rules.DropsEpsilon, model(layernorm(), constants=NORM)),
+    (wrong_rules.WrongAxis, model(layernorm(), "float[N,4] x", "float[N,4] y", NORM)),
+    (wrong_rules.SwapsOperands, model("n = Neg(z) y = Add(x, n)", "float[2,4] x, float[2,4] z")),
+]
+
+
+def accepted(proto, rules=None):
+    session = Session(proto, rules)
+    assert session.accept_all()
+    return session
+
+
+@pytest.mark.parametrize(("rule", "proto"), WRONG, ids=[rule.name for rule, _ in WRONG])
+def test_a_wrong_rule_is_caught_at_its_match_in_the_whole_model_and_by_bisect(rule, proto):
+    session = accepted(proto, [rule])
+    match = session.decisions[0].match
+    result = match.compare()
+    assert result.verdict == session.compare().verdict == "differs"
+    assert session.bisect() == match
+    worst = result.elements[0]
+    assert abs(result.after.flat[worst] - result.before.flat[worst]) == pytest.approx(
+        result.largest_error, rel=1e-3
+    )
+    assert "x" in result.inputs and "data:image/png" in result._repr_html_()
+
+
+def test_bisect_finds_one_wrong_rewrite_among_200_right_ones():
+    names = ["x", *(f"v{i}" for i in range(200)), "y"]
+    blocks = (
+        hardswish(names[i], f"h{i}", "top" if i == 137 else "six")
+        + f"k{i} = Mul(h{i}, small) {names[i + 1]} = Add({names[i]}, k{i})"
+        for i in range(201)
+    )
+    proto = model("".join(blocks), constants="float top = {6.12}, float small = {0.02}")
+    session = Session(proto, [wrong_rules.LooseBound])
+    assert session.accept_all() == 201
+    assert session.bisect().nodes[-1] == "h137"
+    session.take_back(session.bisect())
+    assert session.bisect() is None
+
+
+def test_a_right_rule_agrees_with_its_error_and_times():
+    result = Session(model(hardswish())).matches()[0].compare()
+    assert (result.verdict, result.trials) == ("agrees", 6)
+    assert result.largest_error < 1e-4 and result.seconds_before > 0 and result.seconds_after > 0
+    assert str(result).startswith("Agrees on 6 inputs, largest difference")
+
+
+def test_nan_and_infinity_are_compared():
+    assert (
+        Session(model("y = Sub(x, x)"), [wrong_rules.IgnoresNan]).matches()[0].compare().verdict == "differs"
+    )
+    odd = np.array([np.nan, np.inf, -np.inf, 1], np.float32)
+    assert Tolerance().measure(odd, odd) == (0, None)
+    assert list(Tolerance(rtol=9, atol=9).measure(odd, np.roll(odd, 1))[1].elements) == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "differs"), [(np.float16, False), (np.float32, True), (np.float64, True), (np.int64, True)]
+)
+def test_the_tolerance_suits_the_type(dtype, differs):
+    assert bool(Tolerance().measure(np.array([1000], dtype), np.array([1001], dtype))[1]) == differs
+
+
+def test_the_tolerance_can_be_set():
+    assert accepted(WRONG[0][1], [WRONG[0][0]]).compare(rtol=0.05).verdict == "agrees"
+
+
+def test_the_users_inputs_in_every_form(tmp_path):
+    session = accepted(WRONG[0][1], [WRONG[0][0]])
+    for data, verdict in ((np.zeros((2, 4)) + np.arange(4) / 2, "agrees"), (np.full((2, 4), 9.0), "differs")):
+        np.savez(tmp_path / "inputs.npz", x=data)
+        (folder := tmp_path / "test_data_set_0").mkdir(exist_ok=True)
+        onnx.save_tensor(onnx.numpy_helper.from_array(data.astype(np.float32)), folder / "input_0.pb")
+        for inputs in ({"x": data}, [{"x": data.tolist()}], tmp_path / "inputs.npz", folder, str(tmp_path)):
+            result = session.compare(inputs)
+            assert (result.verdict, result.trials) == (verdict, 1)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "message"),
+    [({"xx": 0}, "did you mean 'x'"), ({"x": noise(4)}, r"must be f32\[2,4\]"), ({"x": "text"}, "convert it"), ("none.npz", "cannot be read"), (__file__, "cannot be read"), (3, "No inputs")],
+    ids=range(6),
+)  # fmt: skip
+def test_bad_inputs_get_one_sentence(inputs, message):
+    with pytest.raises(ExplorerError, match=message):
+        accepted(model(hardswish())).compare(inputs)
+
+
+def test_a_random_model_is_not_blamed_on_the_rewrite():
+    session = accepted(model(hardswish(y="h") + "r = RandomNormalLike(h) y = Add(h, r)"))
+    result = session.compare()
+    assert result.verdict == "agrees" or "other outputs each time" in result.reason
+
+
+def test_a_constant_output_is_pointed_out():
+    assert "y is constant" in accepted(model(hardswish(y="h") + "y = Mul(h, zero)")).compare().notes[0]
+
+
+def test_what_no_runtime_can_run_is_not_run():
+    session = accepted(model(hardswish(y="h") + "y = local.Mystery(h)"))
+    assert session.compare().verdict == "not run"
+    with pytest.raises(ExplorerError, match="nothing to bisect by: no runtime here can load the original"):
+        session.bisect()
+
+
+def test_a_hang_in_the_runtime_is_stopped_and_the_decisions_stay():
+    body = """y = Loop(forever, "", h) <body = step (int64 i, bool go, float[2,4] v) => (bool again, float[2,4] w) {
+        again = Identity(go)  w = Neg(v) }>"""
+    session = accepted(model(hardswish(y="h") + body, constants="int64 forever = {9223372036854775807}"))
+    assert "no answer within 3 s" in session.compare(timeout=3).reason
+    assert len(session.decisions) == 1
+    assert accepted(model(hardswish())).compare().verdict == "agrees"
+
+
+@dataclass
+class Doomed:
+    run: object
+
+
+def test_a_crash_of_the_runtime_is_a_verdict():
+    sandbox = Sandbox()
+    assert str(sandbox.run(Doomed(os.abort), 60)) == "Not run: the runtime crashed."
+    assert sandbox.run(Doomed(time.time), 60) > 0
+
+
+def test_the_command_exits_with_1_when_outputs_differ(tmp_path):
+    onnx.save(WRONG[0][1], a := tmp_path / "a.onnx")
+    onnx.save(model(hardswish()), b := tmp_path / "b.onnx")
+    onnx.save(model("y = Transpose(x)", outputs="float[4,2] y"), c := tmp_path / "c.onnx")
+    for other, status, verdict in ((a, 0, "agrees"), (b, 1, "differs"), (c, 1, "differs")):
+        result = cli("compare", a, other, "--json")
+        assert (result.exit_code, json.loads(result.output, parse_constant=pytest.fail)["verdict"]) == (
+            status,
+            verdict,
+        )

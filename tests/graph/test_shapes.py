@@ -1,0 +1,89 @@
+import numpy as np
+import onnx
+import onnx_shape_inference
+import pytest
+
+from explorer import ExplorerError, Session
+from tests.helpers import NORM, cli, hardswish, layernorm, model, runner
+
+OPEN = model(layernorm(), "float[N,C] x", "float[N,?] y", NORM)
+RESIDUAL = "n = LayerNormalization(x, scale) y = Add(n, z)"
+
+
+def test_what_stays_unknown_blocks_and_names_the_missing_shape():
+    (reason,) = Session(OPEN).blocked("layernorm")[0].reasons
+    assert reason.startswith(
+        "Cannot tell whether scale does not enlarge x (the shape of x is only known as f32[N,C]"
+    )
+    assert "--input-shape" in reason
+
+
+def test_given_shapes_unblock_and_the_export_then_refuses_other_sizes(tmp_path):
+    onnx.save(OPEN, source := tmp_path / "in.onnx")
+    result = cli("apply", source, "-o", out := tmp_path / "out.onnx", "--input-shape", "x=N,4")
+    assert "layernorm_bias" in result.output and "The input x is now [N,4]" in result.output
+    assert runner(out)({"x": np.ones((3, 4), np.float32)})[0].shape == (3, 4)
+    with pytest.raises(Exception, match="invalid dimensions"):
+        runner(out)({"x": np.ones((3, 1), np.float32)})
+    assert Session(OPEN, input_shapes={"x": [2, 4]}).to_proto() == OPEN
+
+
+@pytest.mark.parametrize(
+    ("shapes", "message"),
+    [({"xx": [2, 4]}, "did you mean 'x'"), ({"x": [4]}, r"is f32\[N,C\], so it cannot be \[4\]"), ({"x": [-1, 4]}, "give sizes or names"), ({"x": 4}, "give sizes or names")],
+)  # fmt: skip
+def test_wrong_input_shapes_are_refused(shapes, message):
+    with pytest.raises(ExplorerError, match=message):
+        Session(OPEN, input_shapes=shapes)
+
+
+@pytest.mark.parametrize(("size", "is_ready"), [("N", True), ("?", False), ('"?"', False), ("-1", False)])
+def test_two_unknown_sizes_are_not_equal(size, is_ready):
+    proto = model(RESIDUAL, f"float[{size},4] x, float[{size},4] z", "float[?,4] y", NORM)
+    assert bool(Session(proto).matches()) == is_ready
+
+
+def test_declared_shapes_serve_where_inference_ends():
+    proto = model("r = local.Mystery(x)" + layernorm("r"), constants=NORM)
+    assert Session(proto).matches("layernorm") == []
+    proto.graph.value_info.append(onnx.helper.make_tensor_value_info("r", 1, [2, 4]))
+    assert len(Session(proto).matches("layernorm")) == 1
+
+
+def test_a_type_is_implied_by_the_constants_beside_it():
+    assert len(Session(model("r = local.Mystery(x)" + hardswish("r"))).matches()) == 1
+
+
+def test_stale_declared_shapes_are_not_believed():
+    proto = model(
+        "r = Relu(x) s = Shape(r) f = ConstantOfShape(s) y = Reshape(f, last)",
+        "float[N,4] x",
+        "float[?] y",
+        NORM,
+    )
+    proto.graph.value_info.extend(onnx.helper.make_tensor_value_info(name, 1, [1, 4]) for name in "rf")
+    assert Session(proto).matches() == []
+
+
+def test_a_default_that_a_caller_can_override_fixes_no_shape():
+    body = "f = ConstantOfShape(size) y = Reshape(f, last)"
+    proto = model(body, "int64[2] size = {2, 4}", "float[8] y", NORM)
+    proto.graph.value_info.append(onnx.helper.make_tensor_value_info("f", 1, [2, 4]))
+    assert Session(proto).matches() == []
+
+
+def test_a_failure_of_symbolic_inference_breaks_nothing(monkeypatch):
+    monkeypatch.setattr(onnx_shape_inference, "infer_symbolic_shapes", lambda *_, **__: 1 / 0)
+    assert Session(OPEN).blocked("layernorm")[0].state == "blocked"
+
+
+@pytest.mark.parametrize(("second", "is_ready"), [("float[5,4] z", True), ("float[5,1] z", False)])
+def test_a_function_matches_only_if_it_does_for_every_caller(second, is_ready):
+    constants = "two = Constant<value_float = 2.0>() eps = Constant<value_float = 1e-5>() last = Constant<value_ints = [-1]>()"
+    function = f'<domain: "local", opset_import: ["" : 18]> Norm (v, scale, bias) => (r) {{ {constants} {layernorm("v", "r")} }}'
+    body = "y = local.Norm(x, scale, bias) w = local.Norm(z, scale, bias)"
+    session = Session(
+        model(body, f"float[2,4] x, {second}", "float[2,4] y, float[5,4] w", NORM, functions=function)
+    )
+    (match,) = session.matches("layernorm") or session.blocked("layernorm")
+    assert (match.where, match.state == "ready") == ("function local.Norm (2 callers)", is_ready)

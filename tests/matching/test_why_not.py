@@ -1,0 +1,121 @@
+import onnx
+import pytest
+
+from explorer import ExplorerError, Session
+from tests.helpers import NORM, hardswish, layernorm, model, noise, ops, runner
+
+
+def norm(*changes, constants=NORM, **options):
+    body = layernorm()
+    for old, new in zip(changes[::2], changes[1::2], strict=True):
+        body = body.replace(old, new)
+    return Session(model(body, constants=constants, **options))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "kind", "sentence"),
+    [
+        ("y_d, two", "y_d, three", "wrong constant", "The exponent of y_square is 3; the rule needs 2."),
+        ("Div(y_d,", "Div(x,", "wrong value", "y_norm reads x; the rule needs y_d, which y_square also reads."),
+        ("Sqrt", "Exp", "wrong operator", "y_std is an Exp; the rule needs a Sqrt."),
+        ("1>(y_square", "0>(y_square", "wrong attribute", "The keepdims of y_var is 0; the rule needs 1."),
+        ("Sub(x, y_mean)", "Sub(y_mean, x)", "swapped pair", "y_d reads y_mean and then x; the rule needs them the other way round."),
+        ("y_std = Sqrt(y_padded)", "r = Sqrt(y_padded) y_std = Relu(r)", "extra node", "y_std, a Relu, stands between r and y_norm; the rule has no such node."),
+        ("Div(y_d, y_std)", "Div(y_d, y_padded)", "missing node", "The rule needs a Sqrt before y_norm, which reads y_padded directly; the model has none."),
+        ("y_var, eps", "y_var, x", "wrong value", "The operand of y_padded is x, an input that a caller can set; the rule needs a constant with one element."),
+    ],
+)  # fmt: skip
+def test_each_kind_of_difference_has_its_sentence(old, new, kind, sentence):
+    (miss,) = norm(old, new).why_not("layernorm")
+    assert [(difference.kind, str(difference)) for difference in miss.differences] == [(kind, sentence)]
+
+
+def test_near_misses_are_found_beside_matches_and_grouped():
+    tops = ["six", "two", "three", "two", "six"]
+    body = "".join(hardswish(f"v{i}" if i else "x", f"v{i + 1}", top) for i, top in enumerate(tops))
+    found = Session(model(body, outputs="float[2,4] v5")).why_not("hardswish")
+    assert [[miss.differences[0].node for miss in group] for group in found.groups()] == [
+        ["v2_gate", "v4_gate"],
+        ["v3_gate"],
+    ]
+    assert found.summary == "hardswish: 3 near misses. Matches: 2 ready."
+    assert "The same at 1 more site." in str(found)
+
+
+def test_rms_norm_lacks_the_mean_and_its_subtraction():
+    (miss,) = norm("y_d, two", "x, two", "Div(y_d", "Div(x").why_not("layernorm")
+    assert [difference.summary for difference in miss.differences] == ["no Sub", "no ReduceMean"]
+
+
+def test_channels_first_is_blocked_by_its_axes_with_the_whole_checklist():
+    (miss,) = norm("last", "first", constants=f"{NORM}, int64[1] first = {{0}}").why_not("layernorm")
+    assert [(d.node, str(d)) for d in miss.differences] == [
+        ("y_mean", "Needs: the reduced axes are the last ones (mean_axes = [0], x is f32[2,4]).")
+    ]
+    outcomes = [check.outcome for check in miss.match.checks]
+    assert outcomes == ["passed", "passed", "failed", "passed", "passed", *["unknown"] * 6]
+    assert miss.match.checks[2].source.startswith("layer_norm.py:")
+    assert "transpose" in miss.match.checks[2].remedy
+
+
+def test_the_variance_of_keras_is_a_near_miss():
+    keras = "v = ReduceMean<keepdims = 1>(y_square, last) m = ReduceMean(y_d, last) mm = Mul(m, m) y_var = Sub(v, mm)"
+    (miss,) = norm("y_var = ReduceMean<keepdims = 1>(y_square, last)", keras).why_not("layernorm")
+    assert [(d.node, d.summary) for d in miss.differences] == [("y_var", "extra Sub")]
+
+
+GELU = "a = Div(x, two) b = Erf(a) c = Add(b, three) d = Mul(x, c) y = Mul(d, six)"
+
+
+def test_a_model_with_nothing_similar_says_so():
+    session = Session(model(GELU))
+    for rule in session.rules:
+        assert (found := session.why_not(rule)) == []
+        assert str(found) == f"Nothing in this model resembles {rule.name}."
+
+
+def test_at_always_answers():
+    session = Session(model(GELU))
+    for name in "abcdxy":
+        assert all(session.why_not(rule, at=name)[0].differences for rule in session.rules)
+    assert "Nothing around b (Erf) resembles this rule" in str(session.why_not("layernorm", at="b"))
+
+
+@pytest.mark.parametrize("name", ["x", "three", "y_mean", "y_square", "y_std", "y_scaled", "scale"])
+def test_at_takes_any_node_or_value_of_the_site(name):
+    assert [d.node for d in norm("y_d, two", "y_d, three").why_not("layernorm", at=name)[0].differences] == [
+        "y_square"
+    ]
+
+
+def test_at_a_match_says_that_it_matches():
+    assert str(norm().why_not("layernorm", at="y_std")[0]) == "layernorm matches at y_scaled."
+    assert "gives way to layernorm" in str(norm().why_not("layernorm_unscaled", at="y_std")[0])
+
+
+def test_at_without_a_rule_ranks_them_all():
+    session = Session(model(hardswish(top="two")))
+    ranked = session.why_not(at="y_gate")
+    assert [miss.rule for miss in ranked[:2]] == ["hardswish", "hardsigmoid"]
+    assert len(ranked) == len(session.rules)
+
+
+def test_at_suggests_names_and_knows_what_was_rewritten():
+    session = norm()
+    with pytest.raises(ExplorerError, match="did you mean 'y_square'"):
+        session.why_not("layernorm", at="y_sqare")
+    session.accept_all()
+    with pytest.raises(ExplorerError, match="went with an accepted rewrite"):
+        session.why_not("layernorm", at="y_square")
+
+
+@pytest.mark.parametrize("name", ["site.onnx", "site.onnxtxt"])
+def test_a_saved_site_runs_and_misses_in_the_same_way(tmp_path, name):
+    body = "r = Relu(x)" + hardswish("r", "h", "two") + "y = Neg(h)"
+    (miss,) = Session(model(body, "float[N,4] x", "float[N,4] y")).why_not("hardswish")
+    miss.save(tmp_path / name)
+    session = Session(tmp_path / name)
+    onnx.checker.check_model(site := session.to_proto(), full_check=True)
+    assert ops(site) == {"Add": 1, "Clip": 1, "Mul": 1, "Div": 1}
+    assert runner(site)({"r": noise(3, 4)})[0].shape == (3, 4)
+    assert session.why_not("hardswish")[0].differences == miss.differences

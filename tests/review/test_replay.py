@@ -1,0 +1,95 @@
+"""The model is the original plus the decisions, whatever the fast paths did."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import onnx
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from explorer import Session
+from explorer.demo import demo_model
+from explorer.review.board import Board
+from explorer.rulebook.catalog import installed
+from tests.helpers import NORM, hardswish, layernorm, model
+
+CATALOG = installed()
+TANGLE = f"""
+    {layernorm("x", "a")}  second = Mul(a_norm, bias)
+    s = Add(a, three)  c = Clip(s, zero, six)  g = Div(c, six)  h = Mul(g, a)
+    n, mean = LayerNormalization(h, scale)  early = Neg(mean)  biased = Add(n, bias)
+    f = ConstantOfShape<value = float[1] {{3}}>(one)  top = Mul(f, two)  minus = Neg(f)  less = Abs(minus)
+    b = If(yes) <then_branch = p () => (float[2,4] t) {{ {hardswish("biased", "t")} }},
+                 else_branch = q () => (float[2,4] e) {{ inner = Neg(top) e = Add(x, inner) }}>
+    y = Sum(b, second, early, less)
+"""
+MODELS = [demo_model(), model(TANGLE, constants=f"{NORM}, int64[1] one = {{1}}, bool yes = {{1}}")]
+MODELS += [
+    onnx.load(Path(__file__).parents[1] / "cases/structure" / f"{name}.onnxtxt")
+    for name in ("all_families", "function_called_twice")
+]
+index = st.integers(0, 50)
+
+
+def listed(board):
+    return [
+        [match.id for match in board.shelf(state)] for state in ("ready", "waiting", "blocked", "rejected")
+    ]
+
+
+class Review(RuleBasedStateMachine):
+    @initialize(proto=st.sampled_from(MODELS))
+    def open(self, proto):
+        self.original = proto.SerializeToString()
+        self.session = Session(proto, CATALOG)
+
+    @precondition(lambda self: self.session.matches())
+    @rule(i=index, action=st.sampled_from(["accept", "accept", "accept", "reject", "effects"]))
+    def decide(self, i, action):
+        matches = self.session.matches()
+        getattr(self.session, action)(matches[i % len(matches)])
+
+    @rule(name=st.sampled_from([None, "fill", "layernorm", "hardsigmoid", "groupnorm_ort"]))
+    def accept_all(self, name):
+        self.session.accept_all(name)
+
+    @rule(opset=st.sampled_from(["auto", 21]))
+    def upgrade(self, opset):
+        self.session.upgrade(opset)
+
+    @rule(action=st.sampled_from(["undo", "undo", "redo"]))
+    def travel(self, action):
+        getattr(self.session, action)()
+
+    @precondition(lambda self: self.session.decisions)
+    @rule(i=index)
+    def take_back(self, i):
+        before = self.session.decisions
+        warned = self.session.dependents(decision := before[i % len(before)])
+        assert self.session.take_back(decision) == warned
+        assert len(self.session.decisions) == len(before) - 1 - len(warned)
+
+    @invariant()
+    def equals_a_replay_and_a_fresh_scan(self):
+        replayed, ledger = Session(self.original, CATALOG), self.session._ledger
+        with TemporaryDirectory() as folder:
+            self.session.save_recipe(recipe := Path(folder, "recipe.json"))
+            replayed.replay(recipe)
+        onnx.checker.check_model(result := self.session.to_proto(), full_check=True)
+        assert result.SerializeToString() == replayed.to_proto().SerializeToString()
+        assert (
+            listed(self.session._board)
+            == listed(Board(ledger.graph, CATALOG, ledger.rejected))
+            == listed(replayed._board)
+        )
+
+    def teardown(self):
+        if hasattr(self, "session"):
+            while self.session.undo():
+                pass
+            assert self.session.to_proto().SerializeToString() == self.original
+
+
+TestReview = Review.TestCase
+TestReview.settings = settings(max_examples=60, stateful_step_count=20)
