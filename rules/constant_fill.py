@@ -9,6 +9,8 @@ from onnx.helper import tensor_dtype_to_np_dtype
 
 from explorer import Expr, Ints, Rule, Scalar, Tensor, Unknown, op, require
 
+ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
+
 
 def is_ordinary(dtype: np.dtype[Any]) -> bool:
     """Strings and types of 8-bit floats or less have rounding and saturation rules of their own."""
@@ -40,7 +42,7 @@ class FillReshape(_Fill):
         """A 0 copies the fill's size at that place, and a -1 takes what is left."""
         copies = not self.allowzero
         sizes = [
-            int(self.fill.shape[i]) if size == 0 and copies else size for i, size in enumerate(self.target)
+            self.fill.shape.sizes[i] if size == 0 and copies else size for i, size in enumerate(self.target)
         ]
         if sizes.count(-1) == 1 and 0 not in sizes:
             sizes[sizes.index(-1)] = math.prod(self.fill.shape.sizes) // -math.prod(sizes)
@@ -76,16 +78,21 @@ class FillScale(_Fill):
         a, b = map(int, self.operands())
         return b != 0 and (a, b) != (np.iinfo(self.value.dtype).min, -1)
 
+    @require("a float16 result neither overflows nor underflows, which the runtime's next step might undo")
+    def stays_in_range(self) -> bool:
+        if self.value.dtype != "float16":
+            return True
+        exact, rounded = self.compute(*map(np.float32, self.operands())), self.compute(*self.operands())
+        return bool(np.isclose(rounded, exact, rtol=1e-2, atol=0, equal_nan=True))
+
     def replacement(self) -> Expr:
-        a, b = self.operands()
+        return self.filled(self.shape, self.compute(*self.operands()))
+
+    def compute(self, a: Any, b: Any) -> Any:
         with np.errstate(all="ignore"):
             if self.pattern.op == "Div" and a.dtype.kind in "iu":
-                result = (a - np.fmod(a, b)) // b  # ONNX truncates toward zero, where numpy rounds down.
-            else:
-                result = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}[
-                    self.pattern.op
-                ](a, b)
-        return self.filled(self.shape, result)
+                return (a - np.fmod(a, b)) // b  # ONNX truncates toward zero, where numpy rounds down.
+            return ARITHMETIC[self.pattern.op](a, b)
 
 
 class FillCast(_Fill):
@@ -162,7 +169,7 @@ class FillSlice(_Fill):
     )
     def runtimes_agree(self) -> bool:
         backward = [(axis, start, end) for axis, start, end, step in self.cuts() if step < 0]
-        return all(start >= -int(self.fill.shape[axis]) and end < 2**31 - 1 for axis, start, end in backward)
+        return all(start >= -self.fill.shape.sizes[axis] and end < 2**31 - 1 for axis, start, end in backward)
 
     def replacement(self) -> Expr:
         sizes = list(self.fill.shape.sizes)

@@ -71,7 +71,10 @@ class _Grouped(Rule):
 
 
 class GroupNorm(_Grouped):
-    """Normalising groups of channels, then scaling and shifting each channel, is one operator."""
+    """Normalising groups of channels, then scaling and shifting each channel, is one operator.
+
+    ONNX Runtime refuses the fused operator on an empty batch.
+    """
 
     name = "groupnorm"
     title = "Fuse GroupNorm"

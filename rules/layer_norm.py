@@ -18,7 +18,7 @@ class _Normalization(Rule):
     deviation = x - op.ReduceMean(x, axes=mean_axes, keepdims=1)
     variance = op.ReduceMean(deviation**2 | deviation * deviation, axes=variance_axes, keepdims=1)
     std = op.Sqrt(variance + epsilon)
-    normalized = deviation / std | deviation * op.Reciprocal(std)
+    normalized = deviation / std | deviation * (op.Reciprocal(std) | 1 / std)
 
     def from_the_end(self, axes: tuple[int, ...]) -> list[int]:
         """No axes at all means every axis."""
@@ -52,7 +52,8 @@ class LayerNorm(_Normalization):
     """Subtracting the mean, dividing by the standard deviation and scaling is one operator.
 
     In float16 the fused operator keeps its statistics in float, so let the evidence decide. Where several scales
-    share one normalisation, each is a match of its own, and the shared nodes go with the last.
+    share one normalisation, each is a match of its own, and the shared nodes go with the last. ONNX
+    Runtime refuses the fused operator if a normalised axis has length 0.
     """
 
     name = "layernorm"

@@ -55,6 +55,7 @@ class Mismatch(NamedTuple):
 class Tolerance:
     rtol: float | None = None
     atol: float | None = None
+    nodes: int = 1  # Of the model. Rounding errors add up with the root of their number.
 
     def __post_init__(self) -> None:
         if not all(given is None or given >= 0 for given in (self.rtol, self.atol)):
@@ -99,6 +100,12 @@ class Tolerance:
             if not is_float(before.dtype) and wide is float:
                 return errors, ~same & (errors >= (self.atol or 0))
             rtol = _RTOL.get(before.dtype.name, 1e-4) if self.rtol is None else self.rtol
-            # The absolute slack follows the output's size, so that tiny outputs are compared too.
-            atol = 0.1 * rtol * np.abs(a[np.isfinite(a)]).max(initial=0) if self.atol is None else self.atol
-            return errors, ~same & (np.isinf(errors) | (errors > atol + rtol * np.abs(a)))
+            drift = min(0.1 * rtol * max(1, np.sqrt(self.nodes / 16)), max(rtol, 1e-3))
+            slack = drift * (np.abs(a) + _typical_size(a)) if self.atol is None else self.atol
+            return errors, ~same & (np.isinf(errors) | (errors > slack + rtol * np.abs(a)))
+
+
+def _typical_size(array: Array) -> float:
+    """The absolute slack follows this, so that tiny outputs are compared too, and a mask of -1e9 hides nothing."""
+    sizes = np.abs(array[np.isfinite(array) & (array != 0)])
+    return float(min(sizes.max(), 200 * np.quantile(sizes, 0.1))) if sizes.size else 0.0

@@ -51,6 +51,9 @@ class _Run:
         from explorer.evidence.runtime import Runner  # Only the sandbox needs ONNX Runtime.
 
         self.experiment = experiment
+        self.tolerance = replace(experiment.tolerance, nodes=len(experiment.before.skeleton.graph.node))
+        self.seen: list[tuple[Feed, list[Any]]] = []  # The trials that count, with the original's outputs.
+        self.notes: dict[str, None] = {}
         limit = MAX_ELEMENTS if experiment.is_site else MAX_MODEL_ELEMENTS
         self.sampler = Sampler(experiment.before.skeleton, limit, experiment.is_site)
         shapes = next(self.sampler.choices((experiment.given or [{}])[0]))
@@ -59,54 +62,50 @@ class _Run:
         self.after = Runner(experiment.after.path, experiment.after.skeleton, "rewritten model")
 
     def verdict(self) -> Comparison:
-        from explorer.evidence.runtime import timed
-
-        if difference := self.interface_difference():
+        if difference := self.difference_unrun():
             return Comparison(DIFFERS, difference)
-        largest, seen, notes = 0.0, list[tuple[Feed, list[Any]]](), list[str]()
-        found = None
+        largest, amplified = 0.0, list[float]()
         for feed, expected in self.trials():
             try:
                 actual = dict(zip(self.after.names, self.after(feed), strict=True))
             except Exception as error:
                 if self.after.is_reference:
-                    raise NotRun(
-                        f"onnx's reference cannot run the rewritten model ({brief(error, 200)})"
-                    ) from None
+                    raise NotRun(f"onnx's reference cannot run the rewrite ({brief(error, 200)})") from None
                 return Comparison(DIFFERS, f"the rewritten model fails ({brief(error, 200)})", inputs=feed)
             size, name, mismatch = self.measure(expected, [actual[name] for name in self.before.names])
-            if mismatch and seen and not self.experiment.given and _only_overflows(feed, mismatch):
-                notes.append("On wide inputs the original overflows to infinity, and the rewrite does not.")
-                continue
-            if mismatch and self.is_within_noise(feed, expected, size):
-                notes.append("Inputs on which the original amplifies rounding were left out.")
-                continue
-            largest = max(largest, size)
-            seen.append((feed, expected))
-            if mismatch:
-                reason = f"{name} {mismatch.reason}"
-                found = Comparison(DIFFERS, reason, inputs=feed, output=name)
-                found = replace(
-                    found, before=mismatch.before, after=mismatch.after, elements=mismatch.elements
+            if mismatch and self.seen and not self.experiment.given and _only_overflows(feed, mismatch):
+                self.notes["On wide inputs the original overflows to infinity, and the rewrite does not."] = (
+                    None
                 )
-                break
-        if not seen:
+            elif mismatch and self.is_within_noise(feed, expected, size):
+                self.notes["Inputs on which the original amplifies rounding were left out."] = None
+                amplified.append(size)
+            else:
+                largest = max(largest, size)
+                self.seen.append((feed, expected))
+                if mismatch:
+                    reason, before, after, elements = mismatch
+                    where = Comparison(DIFFERS, f"{name} {reason}", largest, inputs=feed, output=name)
+                    return self.completed(replace(where, before=before, after=after, elements=elements))
+        if len(amplified) >= len(self.seen):
             raise NotRun(
-                f"the outputs differ by {size:.2g}, but a rounding step in the inputs moves the original "
-                "as much, so this says nothing; compare match by match, or set a tolerance"
+                f"the outputs differ by {max(amplified):.2g}, but one rounding step in the inputs moves the "
+                "original as much, so this says nothing; compare match by match, or set a tolerance"
             )
-        result = replace(found or Comparison(AGREES), largest_error=largest, trials=len(seen))
-        if self.before.is_reference or self.after.is_reference:
-            notes.append("ONNX Runtime cannot run this, so onnx's reference did, untimed.")
-        else:
-            before, after = timed([self.before, self.after], seen[0][0])
-            result = replace(result, seconds_before=before, seconds_after=after)
-        return replace(
-            result,
-            notes=(*dict.fromkeys(notes), *self.caveats([outputs for _, outputs in seen], bool(found))),
-        )
+        self.notes.update(dict.fromkeys([] if self.experiment.is_site else self.caveats()))
+        return self.completed(Comparison(AGREES, largest_error=largest))
 
-    def interface_difference(self) -> str | None:
+    def completed(self, result: Comparison) -> Comparison:
+        if self.before.is_reference or self.after.is_reference:
+            self.notes["ONNX Runtime cannot run this, so onnx's reference did, untimed."] = None
+        else:
+            before, after = self.before.race(self.after, self.seen[0][0])
+            result = replace(result, seconds_before=before, seconds_after=after)
+        return replace(result, trials=len(self.seen), notes=tuple(self.notes))
+
+    def difference_unrun(self) -> str | None:
+        if self.after.invalid and not self.before.is_reference:
+            return f"ONNX Runtime loads the original but not the rewritten model ({self.after.invalid})"
         if sorted(self.before.names) != sorted(self.after.names):
             return f"the outputs are {self.after.names} instead of {self.before.names}"
         if extra := required(self.experiment.after.skeleton).keys() - self.before.accepts:
@@ -120,7 +119,7 @@ class _Run:
             yield feed, outputs
             if self.experiment.given or not shapes:
                 continue
-            feeds = (self.sampler.draw(shapes, scale, gently=gently) for scale in SCALES[1:])
+            feeds = (self.sampler.draw(shapes, scale, gently=gently and scale < 1) for scale in SCALES[1:])
             for other in filter(None, (*feeds, with_specials(feed) if self.experiment.is_site else None)):
                 try:
                     outputs = self.before(other)
@@ -131,7 +130,7 @@ class _Run:
     def first_that_runs(self, given: Feed) -> tuple[dict[str, tuple[int, ...]], bool, Feed, list[Any]]:
         failure = None
         for shapes in self.sampler.choices(given):
-            for gently in (False, True) if self.experiment.is_site else (True,):
+            for gently in (False, True) if self.experiment.is_site else (True, False):
                 feed = self.sampler.draw(shapes, 1, gently=gently) | given
                 try:
                     return shapes, gently, feed, self.before(feed)
@@ -141,9 +140,7 @@ class _Run:
         raise NotRun(f"the original fails on these inputs ({brief(failure, 200)}){advice}")
 
     def measure(self, expected: list[Any], actual: list[Any]) -> tuple[float, str, Mismatch | None]:
-        results = zip(
-            self.before.names, map(self.experiment.tolerance.measure, expected, actual), strict=True
-        )
+        results = zip(self.before.names, map(self.tolerance.measure, expected, actual), strict=True)
         found = [(size, name, mismatch) for name, (size, mismatch) in results]
         return max(found, key=lambda item: (item[2] is not None, item[0]), default=(0.0, "", None))
 
@@ -161,14 +158,12 @@ class _Run:
             return False
         return bool(np.isfinite(noise) and size <= 5 * noise)
 
-    def caveats(self, results: list[list[Any]], differs: bool) -> Iterator[str]:
-        if self.experiment.is_site or differs:
-            return
+    def caveats(self) -> Iterator[str]:
         if missing := [
             name for name in self.sampler.types if any(name not in f for f in self.experiment.given or ())
         ]:
             yield f"Generated what was not given: {', '.join(missing)}."
-        for name, *outputs in zip(self.before.names, *results, strict=True):
+        for name, *outputs in zip(self.before.names, *(found for _, found in self.seen), strict=True):
             if all(isinstance(output, np.ndarray) and output.dtype.kind != "O" for output in outputs):
                 values = np.concatenate([output.ravel() for output in outputs]).astype(complex)
                 if values.size > 1 and (np.isnan(values).all() or (values == values[0]).all()):

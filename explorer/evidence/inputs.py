@@ -20,7 +20,7 @@ Feed = dict[str, Any]
 Inputs = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
 # A wrong bound shows only on wide inputs, and a dropped epsilon only on narrow ones.
 SCALES = (1.0, 10.0, 1e-3, 100.0, 0.1)
-_KNOB = 4  # In a whole model, an input this small is a setting such as a speed, which a sweep would break.
+_KNOB = 4  # In a whole model, an input this small is a setting such as a speed, which is varied little.
 
 
 class NotRun(Exception):
@@ -157,7 +157,7 @@ class Sampler:
                     raise NotRun(f"{info.name} would hold {size:,} elements, and the limit is {self.limit:,}")
 
     def draw(self, shapes: dict[str, tuple[int, ...]], scale: float, *, gently: bool) -> Feed:
-        """`gently` keeps integers at 1, which is a valid id, mask, length and size alike."""
+        """`gently` keeps integers and settings at 1, which is a valid id, mask, length and size alike."""
         has_data = any(math.prod(shape) > _KNOB for shape in shapes.values())
         feed = {}
         for name, shape in shapes.items():
@@ -169,13 +169,19 @@ class Sampler:
                 array = self.rng.integers(0, 2, shape)
             elif is_float(dtype) or dtype.kind == "c":
                 is_knob = has_data and not self.is_site and math.prod(shape) <= _KNOB
-                array = np.ones(shape) if is_knob else self.rng.standard_normal(shape) * scale
+                array = self.rng.standard_normal(shape) * scale
+                if is_knob:
+                    array = (
+                        np.ones(shape)
+                        if gently
+                        else self.rng.uniform(0.5, 2, shape) * (-1 if scale > 10 else 1)
+                    )
             elif name in self.tables:
                 array = self.rng.integers(0, max(self.tables[name], 1), shape)
             elif gently:
                 array = np.ones(shape)
             elif dtype == np.int64 and len(shape) <= 1:
-                array = self.rng.integers(1, 5, shape)  # Probably sizes.
+                array = self.rng.integers(1, 5, shape) * (-1 if scale > 10 else 1)  # Probably sizes.
             else:
                 array = self.rng.integers(0 if dtype.kind == "u" else -100, 100, shape)
             feed[name] = np.asarray(array).astype(dtype)

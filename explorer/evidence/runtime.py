@@ -25,18 +25,17 @@ class Runner:
         # With its optimiser on, the runtime would fuse both sides alike and hide what we look for.
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.log_severity_level = 4
-        options.add_session_config_entry(
-            "session.intra_op.allow_spinning", "0"
-        )  # Else each side slows the other.
-        dtypes = {read_type(info.type).dtype for info in (*skeleton.graph.input, *skeleton.graph.output)} - {
-            0
-        }
+        # Threads that spin while idle would slow the other side.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        dtypes = {read_type(info.type).dtype for info in (*skeleton.graph.input, *skeleton.graph.output)}
         self.engine: Any
+        self.invalid: str | None = None  # Why ONNX Runtime calls the graph invalid, if it does.
         try:
-            if any(numpy_dtype(dtype).type.__module__ != "numpy" for dtype in dtypes):
+            if any(numpy_dtype(dtype).type.__module__ != "numpy" for dtype in dtypes if dtype):
                 raise TypeError("ONNX Runtime's Python interface cannot pass this type")
             self.engine = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as refusal:
+            self.invalid = brief(refusal, 200) if type(refusal).__name__ == "InvalidGraph" else None
             try:
                 model = onnx.inliner.inline_local_functions(onnx.load(path))
                 self.engine = ReferenceEvaluator(model, new_ops=[GroupNorm])
@@ -51,17 +50,16 @@ class Runner:
         with np.errstate(all="ignore"):
             return list(self.engine.run(None, {name: v for name, v in feed.items() if name in self.accepts}))
 
-
-def timed(runners: list[Runner], feed: Feed) -> list[float]:
-    """Median seconds of runs that take turns, for about 50 ms."""
-    seconds: list[list[float]] = [[] for _ in runners]
-    end = time.perf_counter() + 0.05
-    while not seconds[0] or (time.perf_counter() < end and len(seconds[0]) < 200):
-        for runner, times in zip(runners, seconds, strict=True):
-            start = time.perf_counter()
-            runner(feed)
-            times.append(time.perf_counter() - start)
-    return list(map(median, seconds))
+    def race(self, other: "Runner", feed: Feed) -> list[float]:
+        """Median seconds of both, which take turns for about 50 ms."""
+        seconds: dict[Runner, list[float]] = {self: [], other: []}
+        end = time.perf_counter() + 0.05
+        while not seconds[self] or (time.perf_counter() < end and len(seconds[self]) < 200):
+            for runner, times in seconds.items():
+                start = time.perf_counter()
+                runner(feed)
+                times.append(time.perf_counter() - start)
+        return list(map(median, seconds.values()))
 
 
 class GroupNorm(OpRun):

@@ -27,9 +27,7 @@ def upgrade(graph: Graph, target: int) -> Graph:
     before = snapshot(graph)
     model = protos.copy(before)
     _name_last_axes(graph, model, target)
-    # What an attribute reference becomes, such as an input in place of `axes`, depends on each caller.
-    if inline := [(f.domain, f.name) for f in model.functions if _needs_callers(f, target)]:
-        model = onnx.inliner.inline_selected_functions(model, inline)
+    model = _inlined(model, target)
     model.ir_version = max(model.ir_version, onnx.helper.find_min_ir_version_for([_opset(target)]))
     if before.ir_version < 4 <= model.ir_version:  # Left as inputs, the weights would stop being constants.
         weights = {tensor.name for tensor in model.graph.initializer}
@@ -96,9 +94,36 @@ def _has_references(node: onnx.NodeProto) -> bool:
     return any(attribute.ref_attr_name for attribute in node.attribute)
 
 
-def _needs_callers(function: onnx.FunctionProto, target: int) -> bool:
-    opset = protos.opsets(function).get("", target)
-    return any(_has_references(node) and _changes(node, opset, target) for node in protos.nodes(function))
+def _inlined(model: onnx.ModelProto, target: int) -> onnx.ModelProto:
+    """What an attribute reference becomes, such as an input in place of `axes`, depends on each caller."""
+    functions, chosen = protos.functions(model), set[protos.FunctionKey]()
+
+    def needs_callers(function: onnx.FunctionProto) -> bool:
+        opset = protos.opsets(function).get("", target)
+        references = filter(_has_references, protos.nodes(function))
+        return any(_changes(node, opset, target) or protos.callee(node) in chosen for node in references)
+
+    while more := {key for key, function in functions.items() if needs_callers(function)} - chosen:
+        chosen |= more
+    if not chosen:
+        return model
+    for call in protos.nodes(model.graph, *model.functions):  # onnx's inliner forgets defaults.
+        given = {attribute.name: attribute for attribute in call.attribute}
+        for default in (
+            functions[protos.callee(call)].attribute_proto if protos.callee(call) in chosen else ()
+        ):
+            if default.name not in given:
+                call.attribute.append(default)
+            elif given[default.name].ref_attr_name:
+                raise _refusal(
+                    f"Node {protos.label(call)!r} forwards an attribute that has a default", target
+                )
+    try:
+        return onnx.inliner.inline_selected_functions(model, [key[:2] for key in sorted(chosen)])
+    except Exception as error:
+        raise _refusal(
+            f"onnx cannot inline the function {min(chosen)[1]!r} ({brief(error)})", target
+        ) from None
 
 
 def _convert(

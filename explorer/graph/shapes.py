@@ -161,6 +161,10 @@ def _infer_symbolically(model: onnx.ModelProto) -> onnx.ModelProto | None:
         return None
     from onnx_shape_inference import infer_symbolic_shapes
 
+    model = protos.copy(model)
+    for node in protos.nodes(model.graph):
+        if node.op_type in ("Loop", "Scan"):  # It takes the first iteration's sizes for those of all.
+            node.domain = _OPAQUE
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

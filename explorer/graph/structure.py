@@ -43,7 +43,7 @@ def sort(body: protos.Body, outer: frozenset[str] = frozenset()) -> set[str]:
     visible = outer | local | {""}
     sorter: TopologicalSorter[int] = TopologicalSorter()
     needed = set(protos.output_names(body))
-    if missing := needed - visible:
+    if missing := needed - (visible - {""}):
         raise ExplorerError(f"Nothing produces the output {missing.pop()!r}; export the model again.")
     for i, node in enumerate(body.node):
         reads = set(node.input).union(*(sort(graph, visible) for _, graph in protos.subgraphs(node)))

@@ -64,7 +64,10 @@ class Weights:
         return sum(math.prod(t.dims) * ir.DataType(t.data_type).bitwidth // 8 for t in sized)
 
     def read(self, tensor: onnx.TensorProto) -> Array:
-        return self._open(self._original(tensor)).numpy()
+        try:
+            return self._open(self._original(tensor)).numpy()
+        except (AssertionError, TypeError, KeyError) as error:
+            raise ValueError(f"the data of {tensor.name!r} does not fit its type") from error
 
     def restore(self, skeleton: onnx.ModelProto, data: tuple[BinaryIO, str] | None = None) -> None:
         """Put the tensors back, or stream them to `data`: an open file and the location that names it."""
@@ -72,6 +75,8 @@ class Weights:
             if not _is_external(tensor):
                 continue
             original = self._original(tensor)
+            if _is_external(original):
+                self._check(original)  # The file may have gone since the model was opened.
             if data and tensor.data_type != onnx.TensorProto.STRING:
                 file, location = data
                 file.write(bytes(-file.tell() % _ALIGNMENT))

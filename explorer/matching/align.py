@@ -87,9 +87,11 @@ class Alignment:
         self.faults = faults
 
 
-def align(pattern: Expr, root: Value, budget: int = 0, barred: Container[Node] = ()) -> Iterator[Alignment]:
+def align(
+    pattern: Expr, root: Value, budget: int = 0, barred: Container[Node] = (), fuel: int = FUEL
+) -> Iterator[Alignment]:
     """Every way to lay `pattern` over the graph above `root`, those with fewer faults first."""
-    return _Search(pattern, budget, barred).run(root)
+    return _Search(pattern, budget, barred).run(root, fuel)
 
 
 def producer(found: Found) -> Node | None:
@@ -146,8 +148,7 @@ class _Search:
         self.barred = barred
         self.waiting: list[list[Alignment]] = [[] for _ in range(budget + 1)]
 
-    def run(self, root: Value) -> Iterator[Alignment]:
-        fuel = FUEL * (1 + self.budget)
+    def run(self, root: Value, fuel: int) -> Iterator[Alignment]:
         self.waiting[0].append(Alignment((Goal(self.pattern, root), None), {}, (), ()))
         for stack in self.waiting:
             while stack:

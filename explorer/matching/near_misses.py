@@ -1,14 +1,13 @@
 """Searching for sites that almost fit a pattern, and telling them from noise."""
 
-from collections.abc import Collection, Container, Iterable
-from contextlib import suppress
+from collections.abc import Collection, Container, Iterable, Iterator
 from functools import cache
 from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
 from explorer.graph.index import Node
-from explorer.matching.align import Alignment, Kind, TooHard, align, constant, lightest, producer
+from explorer.matching.align import FUEL, Alignment, Kind, TooHard, align, constant, lightest, producer
 from explorer.matching.language import Call, Expr, Hole, Literal, OneOf, children, walk
 from explorer.matching.slots import holds
 
@@ -66,20 +65,20 @@ def everywhere(
         feeds = any(maker.op in ops for value in node.inputs if (maker := producer(value)))
         return (node.op in ops or feeds) and could_be_similar(frozenset(above[node]))
 
-    found = (
-        best_at(pattern, node, BUDGET, barred) for node in nodes if node in above and is_worth_trying(node)
+    roots = (node for node in nodes if node in above and is_worth_trying(node))
+    return distinct(
+        c for c in _best_at_each(pattern, roots, BUDGET, barred) if c.alignment.faults and c.is_similar
     )
-    return distinct(c for c in found if c and c.alignment.faults and c.is_similar)
 
 
 def around(pattern: Expr, height: int, targets: Collection[Node], barred: Container[Node]) -> list[Candidate]:
     """The best accounts that involve one of `targets`: a short one however poor, or else a long but good one."""
     roots = list(islice(below(targets, height + BUDGET - 1, barred), 100))
-    short = [c for root in roots if (c := best_at(pattern, root, BUDGET, barred, targets)) and c.agreement]
+    short = [c for c in _best_at_each(pattern, roots, BUDGET, barred, targets) if c.agreement]
     if any(candidate.is_similar for candidate in short) or len(lightest(pattern)) <= BUDGET:
         return distinct(short)
-    long = (best_at(pattern, root, BUDGET + 2, barred, targets) for root in roots[:10])
-    return distinct([c for c in long if c and c.is_similar] or short)
+    long = _best_at_each(pattern, roots[:10], BUDGET + 2, barred, targets)
+    return distinct([c for c in long if c.is_similar] or short)
 
 
 def below(starts: Iterable[Node], depth: int, barred: Container[Node]) -> dict[Node, None]:
@@ -92,20 +91,29 @@ def below(starts: Iterable[Node], depth: int, barred: Container[Node]) -> dict[N
     return seen
 
 
-def best_at(
-    pattern: Expr, root: Node, budget: int, barred: Container[Node], involving: Collection[Node] = ()
-) -> Candidate | None:
-    found: list[Candidate] = []
-    if not root.outputs:
-        return None
-    with suppress(TooHard):
-        for alignment in align(pattern, root.outputs[0], budget, barred):
-            if found and (not found[0].alignment.faults or len(found) >= _ACCOUNTS):
-                break
-            candidate = _weigh(root, alignment)
-            if root in candidate.nodes and (not involving or any(n in involving for n in candidate.nodes)):
-                found.append(candidate)
-    return min(found, key=attrgetter("rank"), default=None)
+def _best_at_each(
+    pattern: Expr,
+    roots: Iterable[Node],
+    budget: int,
+    barred: Container[Node],
+    involving: Collection[Node] = (),
+) -> Iterator[Candidate]:
+    fuel = 5 * FUEL
+    for root in (root for root in roots if root.outputs):
+        found: list[Candidate] = []
+        try:
+            for alignment in align(pattern, root.outputs[0], budget, barred, fuel):
+                if found and (not found[0].alignment.faults or len(found) >= _ACCOUNTS):
+                    break
+                candidate = _weigh(root, alignment)
+                if root in candidate.nodes and (
+                    not involving or any(n in involving for n in candidate.nodes)
+                ):
+                    found.append(candidate)
+        except TooHard:  # A pattern that is hopeless at one site is so at many.
+            fuel = max(fuel * 2 // 3, FUEL // 10)
+        if found:
+            yield min(found, key=attrgetter("rank"))
 
 
 def weight(call: Call) -> int:

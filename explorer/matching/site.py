@@ -120,7 +120,20 @@ class Operand(Expr):
     def shape(self) -> Shape:
         if self._type.shape is None:
             raise self._doubt()
-        return Shape.of(self._type.shape, self._doubt)
+        return Shape._of(self._type.shape, self._doubt, None if self._is_certain else self._uncertain)
+
+    @property
+    def _is_certain(self) -> bool:
+        """Declared shapes and symbolic inference are sometimes wrong, and so is onnx after a few operators."""
+        value = self._found
+        if not isinstance(value, Value) or (
+            value not in value.scope.graph.doubtful and not self._site.effort
+        ):
+            return True
+        return self.is_constant or (value not in value.scope.graph.doubtful and value.type() == self._type)
+
+    def _uncertain(self) -> Unknown:
+        return Unknown(f"{self.name} is inferred as {self._type}, which is not certain enough to be stored")
 
     @property
     def rank(self) -> int:
@@ -159,9 +172,11 @@ class Operand(Expr):
             return Shape(self.array.tolist())
         node = self._found.producer if isinstance(self._found, Value) else None
         if node and node.op == "Shape" and not node.proto.attribute and node.inputs[0]:
-            return Operand(self._site, node.inputs[0]).shape
-        names = tuple(f"?{self.name}/{i}" for i in range(self.shape.sizes[0]))
-        return Shape.of(
+            measured = Operand(self._site, node.inputs[0])
+            if measured._is_certain:
+                return measured.shape
+        names = tuple(f"?{self.name}/{i}" for i in range(self.shape[0]))
+        return Shape._of(
             names, lambda: self._site.doubt(f"the sizes in {self.name} are known only at run time")
         )
 

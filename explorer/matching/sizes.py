@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, SupportsIndex, overload
 
 from explorer.errors import Unknown
-from explorer.graph.types import Dims, show_dims
+from explorer.graph.types import show_dims
 
 Doubt = Callable[[], Unknown]
 
@@ -38,9 +38,13 @@ class Size:
 
 
 class Shape(tuple[Any, ...]):
+    _uncertain: Doubt | None = None  # Set if the numbers are too doubtful to be stored in a model.
+
     @classmethod
-    def of(cls, dims: Dims, doubt: Doubt) -> Shape:
-        return cls([dim if isinstance(dim, int) else Size(dim, doubt) for dim in dims])
+    def _of(cls, dims: Iterable[Any], doubt: Doubt | None = None, uncertain: Doubt | None = None) -> Shape:
+        shape = cls([Size(dim, doubt) if doubt and isinstance(dim, str) else dim for dim in dims])
+        shape._uncertain = uncertain
+        return shape
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> Any: ...
@@ -48,7 +52,7 @@ class Shape(tuple[Any, ...]):
     def __getitem__(self, index: slice) -> Shape: ...
     def __getitem__(self, index: SupportsIndex | slice) -> Any:
         item = tuple.__getitem__(self, index)
-        return Shape(item) if isinstance(index, slice) else item
+        return Shape._of(item, None, self._uncertain) if isinstance(index, slice) else item
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, tuple | list) or len(other) != len(self):
@@ -67,8 +71,11 @@ class Shape(tuple[Any, ...]):
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """Plain numbers; unknown unless every size is one."""
-        return tuple([int(size) for size in self])
+        """Plain numbers that a replacement may store. Unknown unless every size is one, for certain."""
+        sizes = tuple([int(size) for size in self])
+        if sizes and self._uncertain:
+            raise self._uncertain()
+        return sizes
 
     def __repr__(self) -> str:
         return show_dims(tuple(size.name if isinstance(size, Size) else size for size in self))

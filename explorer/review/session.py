@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple
 
+import numpy as np
 import onnx
 
 from explorer.errors import ExplorerError, count
@@ -155,12 +156,18 @@ class Session:
             waiting = (
                 m for m in self._board.shelf(WAITING) if m._rule in rules and not self._ledger.is_spared(m)
             )
-            opset = max((match._found.opset for match in waiting), default=self.opset)
-        if not isinstance(opset, int):
+            opset = max((match._found.opset for match in waiting), default=0)
+            if not opset:
+                return
+            opset = max(opset, self.opset)  # A function may lag behind its model.
+        if not isinstance(opset, int | np.integer):
             raise ExplorerError(f"{opset!r} is no opset; give a number or 'auto'.")
-        if opset != self.opset:
+        if (
+            any(0 < scope.opset != opset for scope in self._ledger.graph.scopes.values())
+            or opset != self.opset
+        ):
             with self._history.step():
-                self._history.ledger = self._ledger.upgraded(opset)
+                self._history.ledger = self._ledger.upgraded(int(opset))
 
     def undo(self) -> bool:
         """Returns whether there was a step to undo."""
@@ -250,7 +257,13 @@ class Session:
     def replay(self, path: PathLike) -> None:
         """Make a recipe's decisions in place of the present ones, as one step. Every one must apply."""
         loaded = recipe.load(path)
-        shapes = {**self._ledger.graph.shapes.input_shapes, **loaded.input_shapes}
+        given = self._ledger.graph.shapes.input_shapes
+        for name, dims in loaded.input_shapes.items():
+            if list(given.get(name, dims)) != dims:
+                raise ExplorerError(
+                    f"The recipe was made for {name} of shape {dims}; leave out your input shape."
+                )
+        shapes = {**given, **loaded.input_shapes}
         ledger, skipped = replay(self._source, shapes, loaded.decisions, self._catalog)
         for i, reason in skipped.items():
             raise ExplorerError(

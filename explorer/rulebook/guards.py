@@ -70,6 +70,8 @@ def has_no_cycle(subject: Subject) -> None:
     for value in subject.read():
         if value in replaced:
             raise Objection(f"the replacement reads {value.name}, which it defines")
+        if value.producer in subject.replacement.copies.values() and value is not value.producer.outputs[0]:  # type: ignore[union-attr]
+            raise Objection(f"the replacement reads {value.name}, which it takes over")
         stack = [] if value.producer in site.nodes else [value.producer]
         while stack:
             node = stack.pop()
@@ -84,6 +86,11 @@ def has_no_cycle(subject: Subject) -> None:
 
 def has_a_place(subject: Subject) -> None:
     root, replacement = subject.site.root, subject.replacement
+    owner = root.scope.owner
+    while owner:  # ONNX Runtime fails to load a SequenceMap whose body holds, say, a HardSwish.
+        if owner.op not in ("If", "Loop", "Scan"):
+            raise Objection(f"only the bodies of If, Loop and Scan are rewritten, and this is a {owner.op}'s")
+        owner = owner.scope.owner
     for value in subject.read():
         if value.scope is not root.scope and root.scope.lookup(value.name) is not value:
             raise Objection(f"an inner value hides {value.name}")
@@ -105,6 +112,6 @@ GUARDS: dict[str, Callable[[Subject], None]] = {
     "the result keeps its type and shape": keeps_type,
     "no constant raises the rank or widens the result": constants_fit,
     "no input of the replacement is computed from the nodes it replaces": has_no_cycle,
-    "the replacement has a place in the graph's order": has_a_place,
+    "the replacement has a place in the graph": has_a_place,
     "every output that is in use survives": keeps_other_outputs,
 }

@@ -151,3 +151,19 @@ def test_the_command_exits_with_1_when_outputs_differ(tmp_path):
             status,
             verdict,
         )
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "inputs", "outputs"),
+    [
+        ("c = Clip(x, zero, six) y = Concat<axis = 0>(c, mask)", "c = Relu(x) y = Concat<axis = 0>(c, mask)", "float[8] x", "float[?] y"),
+        ("y = Abs(x)", "y = Identity(x)", "int32[2,4] x", "int32[2,4] y"),
+        ("y = Abs(x)", "y = Identity(x)", "int64[4] x", "int64[4] y"),
+        ("a = Abs(k) y = Mul(x, a)", "y = Mul(x, k)", "float[8] x, float k", "float[8] y"),
+    ],
+    ids=["beside a mask", "integers", "sizes", "a setting"],
+)  # fmt: skip
+def test_generated_inputs_reach_the_difference(tmp_path, before, after, inputs, outputs):
+    for name, body in (("a.onnx", before), ("b.onnx", after)):
+        onnx.save(model(body, inputs, outputs, "float[2] mask = {-1e9, -1e9}"), tmp_path / name)
+    assert cli("compare", tmp_path / "a.onnx", tmp_path / "b.onnx").exit_code == 1

@@ -92,3 +92,24 @@ def test_a_softmax_is_wrapped_only_if_its_axis_is_not_the_last(axis, is_wrapped)
     result = Session(proto, opset=17).to_proto()
     assert ("Flatten" in ops(result)) == is_wrapped
     assert_same_outputs(proto, result, {"x": noise(2, 3, 4)})
+
+
+def test_inlining_keeps_defaults_and_forwarded_attributes():
+    functions = """
+    <domain: "local", opset_import: ["" : 13]> Leaky <a: float = 0.5> (v) => (r) { r = LeakyRelu<alpha: float = @a>(v) }
+    <domain: "local", opset_import: ["" : 13]> Top <axes> (v) => (r) { r = ReduceMax<axes: ints = @axes>(v) }
+    <domain: "local", opset_import: ["" : 13, "local" : 1]> Outer <k> (v) => (r) { r = local.Top<axes: ints = @k>(v) }
+    """
+    proto = model(
+        "a = local.Leaky(x) b = local.Outer<k = [1]>(x) y = Add(a, b)", opset=13, functions=functions
+    )
+    assert_same_outputs(proto, Session(proto, opset=18).to_proto(), {"x": noise(2, 4)})
+
+
+def test_a_function_that_lags_behind_its_model_is_upgraded():
+    constants = "zero = Constant<value_float = 0.0>() three = Constant<value_float = 3.0>() six = Constant<value_float = 6.0>()"
+    function = (
+        f'<domain: "local", opset_import: ["" : 13]> Act (v) => (r) {{ {constants} {hardswish("v", "r")} }}'
+    )
+    session = Session(model("y = local.Act(x)", opset=14, functions=function), opset="auto")
+    assert (session.opset, session.accept_all()) == (14, 1)

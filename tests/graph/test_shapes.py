@@ -4,7 +4,7 @@ import onnx_shape_inference
 import pytest
 
 from explorer import ExplorerError, Session
-from tests.helpers import NORM, cli, hardswish, layernorm, model, runner
+from tests.helpers import NORM, assert_same_outputs, cli, hardswish, layernorm, model, noise, runner
 
 OPEN = model(layernorm(), "float[N,C] x", "float[N,?] y", NORM)
 RESIDUAL = "n = LayerNormalization(x, scale) y = Add(n, z)"
@@ -87,3 +87,34 @@ def test_a_function_matches_only_if_it_does_for_every_caller(second, is_ready):
     )
     (match,) = session.matches("layernorm") or session.blocked("layernorm")
     assert (match.where, match.state == "ready") == ("function local.Norm (2 callers)", is_ready)
+
+
+GROWING = """v = Loop(two_trips, "", x) <body = step (int64 i, bool go, float[] a) => (bool again, float[] b) {
+    again = Identity(go)  b = Concat<axis = 0>(a, a) }>"""
+
+
+@pytest.mark.parametrize(
+    ("step", "declared", "sizes"),
+    [
+        ("v = Resize(x, , shrink)", "10,10", (10, 10)),
+        (
+            "v = MaxPool<kernel_shape = [2], strides = [2], pads = [1, 1], ceil_mode = 1>(x)",
+            "1,1,5",
+            (1, 1, 5),
+        ),
+        ("v = Slice(x, far, largest, first, last)", "6", (6,)),
+        ("v = Slice(x, first, far)", "N", (2,)),
+        (GROWING, "4", (4,)),
+    ],
+    ids=["resize", "pool", "backward", "truncation", "loop"],
+)
+def test_a_size_that_inference_gets_wrong_is_never_stored(step, declared, sizes):
+    numbers = "float[2] shrink = {0.7, 0.7}, int64[1] far = {3}, int64[1] first = {0}, int64 two_trips = {2}"
+    body = f"{step} s = Shape(v) f = ConstantOfShape(s) flat = Reshape(f, last) {layernorm('v')}"
+    constants = f"{NORM}, {numbers}, int64[1] largest = {{9223372036854775807}}"
+    proto = model(
+        body.partition("y_scaled")[0], f"float[{declared}] x", "float[?] flat, float[] y_norm", constants
+    )
+    session = Session(proto)
+    assert session.accept_all() == 1
+    assert_same_outputs(proto, session.to_proto(), {"x": noise(*sizes)})

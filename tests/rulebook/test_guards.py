@@ -137,3 +137,17 @@ def test_a_rewrite_that_makes_a_constant_enables_matches_that_need_one():
     assert [match.rule for match in session.matches()] == ["hardswish"]
     session.undo()
     assert [match.rule for match in session.matches()] == ["six"]
+
+
+def test_a_node_cannot_read_an_output_that_it_takes_over():
+    proto = model(
+        "n, mean = LayerNormalization(x, s) y = Add(n, mean)", constants="float[4] s = {1, 2, 3, 4}"
+    )
+    assert "reads mean, which it takes over" in reasons(proto, "layernorm_bias")
+
+
+def test_the_body_of_a_sequence_map_is_left_alone():
+    body = f"y = SequenceMap(x) <body = each (float[4] v) => (float[4] w) {{ {hardswish('v', 'w')} }}>"
+    assert "this is a SequenceMap's" in reasons(
+        model(body, "seq(float[4]) x", "seq(float[4]) y"), "hardswish"
+    )

@@ -70,6 +70,7 @@ LOOK_ALIKES = [
     ("fill_reshape", fill("Reshape(f, to)", constants="int64[2] to = {-1, -1}"), "the new sizes can be worked out"),
     ("fill_scale", fill("Div(f, n)", "int64[1] {5}", "int64 n = {0}", "int64"), "an integer division neither divides by zero nor overflows"),
     ("fill_scale", fill("Div(f, n)", "int32[1] {-2147483648}", "int32 n = {-1}", "int32"), "an integer division neither divides by zero nor overflows"),
+    ("fill_scale", fill("Mul(f, n)", "float16[1] {23552}", "float16 n = {23552}", "float16"), "a float16 result neither overflows nor underflows"),
     ("fill_cast", fill("Cast<to = 17>(f)", result="float8e4m3fn"), "both types are booleans or ordinary numbers"),
     ("fill_cast", fill("Cast<to = 2>(f)", "float[1] {-3}", result="uint8"), "a float fits the integer type, since ONNX leaves the rest undefined"),
     ("fill_expand", model("f = ConstantOfShape(size) y = Expand(f, to)", "int64[2] to", "float[?,?] y", "int64[2] size = {6, 1}"), "the result's shape is known, or is known to be the fill's or the target"),

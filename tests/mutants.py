@@ -1,0 +1,118 @@
+"""Shows that the tests can fail: removes each condition and guard in turn, and expects a test to go red.
+
+python -m tests.mutants
+"""
+
+import os
+import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from explorer.graph import constants, index, splice
+from explorer.matching import align, slots
+from explorer.rulebook import guards
+from explorer.rulebook.catalog import installed
+
+PROPERTIES = ["tests/rules/test_properties.py"]
+EXAMPLES = ["tests/rules/test_conditions.py", "tests/rulebook/test_guards.py", "tests/rules/test_cases.py"]
+
+
+def without_condition(sentence):
+    for rule in installed():
+        rule._conditions = tuple(
+            condition for condition in rule._conditions if condition.sentence != sentence
+        )
+
+
+def trusting_defaults():
+    fill = index.Graph._fill
+
+    def careless(self, scope, body, order):
+        fill(self, scope, body, order)
+        for tensor in getattr(body, "initializer", ()):
+            scope.values[tensor.name].stored = tensor
+
+    index.Graph._fill = careless
+
+
+def removing_what_others_read():
+    unused = splice._unused
+
+    def careless(redefined, still_read, root):
+        removed, dropped = unused(redefined, still_read, root)
+        makers = (
+            value.producer for node in removed for value in node.inputs if value and value not in still_read
+        )
+        return removed | dict.fromkeys(filter(None, makers)), dropped
+
+    splice._unused = careless
+
+
+def ignoring_references():
+    read = constants.from_attribute
+    align.from_attribute = lambda a, weights: read(
+        type(a)(name=a.name, type=a.type) if a.ref_attr_name else a, weights
+    )
+    align.Reference = type("Reference", (), {"__new__": lambda *_: None})
+
+
+MUTANTS = {
+    c.sentence: (rule.family, partial(without_condition, c.sentence))
+    for rule in installed()
+    for c in rule._conditions
+}
+MUTANTS |= {
+    sentence: ("", partial(guards.GUARDS.__setitem__, sentence, lambda _: None)) for sentence in guards.GUARDS
+}
+MUTANTS |= {
+    "a constant has the pattern's value": ("", lambda: setattr(slots, "_equal", lambda *_: True)),
+    "an attribute that is not mentioned is at its default": (
+        "",
+        lambda: setattr(align, "_unmentioned", lambda *_: []),
+    ),
+    "a default that can be overridden is no constant": ("", trusting_defaults),
+    "a function's attribute reference is no constant": ("", ignoring_references),
+    "another domain is another operator": (
+        "",
+        lambda: setattr(index.protos, "op_name", lambda node: node.op_type),
+    ),
+    "a node that others read stays": ("", removing_what_others_read),
+}
+
+
+def pytest_configure():
+    MUTANTS[os.environ["MUTANT"]][1]()
+
+
+def killer(name):
+    """The first test that fails. The property tests get the first chance."""
+    family = MUTANTS[name][0][:4]
+    for paths in ([*PROPERTIES, "-k", family], EXAMPLES):
+        command = [
+            sys.executable,
+            "-m",
+            "pytest",
+            "-qx",
+            "-p",
+            "tests.mutants",
+            "-p",
+            "no:cacheprovider",
+            *paths,
+        ]
+        output = subprocess.run(
+            command, env=os.environ | {"MUTANT": name}, capture_output=True, text=True
+        ).stdout
+        if failed := re.search(r"^FAILED tests/\S+/(\w+)\.py", output, re.MULTILINE):
+            return failed[1]
+    return None
+
+
+if __name__ == "__main__":
+    survivors = 0
+    with ThreadPoolExecutor(2) as pool:
+        for name, test in zip(MUTANTS, pool.map(killer, MUTANTS), strict=True):
+            print(f"{test or 'SURVIVED':16} {name}", flush=True)
+            survivors += not test
+    sys.exit(survivors)

@@ -1,0 +1,44 @@
+"""What must hold for every real model."""
+
+from collections import Counter
+
+import numpy as np
+import onnx
+
+from explorer import Session
+from explorer.graph import protos
+from tests.helpers import cli, runner
+
+
+def check(source, out, sites, inputs, steady=lambda model, feed: model):
+    """`apply --opset auto` fuses every site, and the export loads, is no less valid, and agrees."""
+    result = cli("apply", source, "-o", out, "--opset", "auto")
+    assert result.exit_code == 0, result.output
+    assert {
+        line.split()[1]: int(line.split()[0]) for line in result.output.splitlines() if line[0] == " "
+    } == sites
+    before, after = onnx.load(source), onnx.load(out)
+    assert protos.complaint(after, full=protos.complaint(before, full=True) is None) is None
+    for field in ("producer_name", "doc_string", "metadata_props"):
+        assert getattr(after, field) == getattr(before, field)
+    assert (after.graph.input, after.graph.output) == (before.graph.input, before.graph.output)
+    types = {
+        info.name: onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
+        for info in before.graph.input
+    }
+    feed = {name: np.asarray(value, types[name]) for name, value in inputs.items()}
+    for want, got in zip(*(runner(steady(model, feed))(feed) for model in (before, after)), strict=True):
+        assert want.shape == got.shape and want.std() > 0
+        assert np.linalg.norm(got - want) <= 1e-3 * np.linalg.norm(want)
+
+    session = Session(source, opset="auto")
+    upgraded = {
+        (node.name, node.op_type, *node.output) for node in session._skeleton(session._ledger).graph.node
+    }
+    assert {(node.name, node.op_type, *node.output) for node in before.graph.node} <= upgraded
+    alternatives = [match for match in session.matches() if match._rule.opt_in]
+    session.accept_all()
+    matches = [decision.match for decision in session.decisions if decision.match] + alternatives
+    assert Counter(match.compare().verdict for match in matches) == {"agrees": len(matches)}
+    assert session.compare(inputs).verdict != "differs"
+    return session

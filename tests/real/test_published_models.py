@@ -1,0 +1,63 @@
+import onnx
+import pytest
+
+from explorer import Session
+from tests.helpers import ops, runner
+from tests.real.checks import check
+from tests.real.models import INPUTS, fetch
+
+
+def norms(count):
+    return {"layernorm": count, "layernorm_bias": count}
+
+
+SITES = {
+    "minilm": norms(13),
+    "kokoro": norms(70),  # 65 normalisations, of which three feed two or three scales each.
+    "piper": {"fill_scale": 60, "fill_expand": 18, "fill_unary": 4} | norms(36),
+    "ppocr_cls": {"hardswish": 18},
+    "ppocr_rec": {"hardswish": 28} | norms(5),
+}
+
+
+def with_a_given_pitch(model, feed):
+    """Kokoro sums its pitch into a phase, so one rounding step in `style` changes its wave by half or more.
+
+    With the oscillator's pitch given, the wave is steady. The computed pitch is compared as an output instead.
+    """
+    upsample = next(node for node in model.graph.node if node.name.endswith("f0_upsamp/Resize"))
+    model.graph.output.add(name=upsample.input[0])
+    if "pitch" not in feed:
+        feed["pitch"] = runner(model)(feed)[1]
+    model.graph.input.append(onnx.helper.make_tensor_value_info("pitch", 1, feed["pitch"].shape))
+    upsample.input[0] = "pitch"
+    return model
+
+
+@pytest.mark.parametrize("name", SITES)
+def test_every_site_is_fused_and_the_outputs_stay(name, tmp_path):
+    steady = [with_a_given_pitch] * (name == "kokoro")
+    session = check(fetch(name), tmp_path / "out.onnx", SITES[name], INPUTS[name], *steady)
+    assert ops(session.to_proto())["ReduceMean"] == 0
+    assert all(match.rule.startswith("zero_bias") for match in session.blocked())
+
+
+@pytest.mark.parametrize("name", ["minilm", "ppocr_cls", "ppocr_rec"])
+def test_generated_inputs_serve(name):
+    session = Session(fetch(name), opset="auto")
+    session.accept_all()
+    assert session.compare().verdict == "agrees"
+
+
+def test_pipers_randomness_is_not_blamed_on_the_rewrites():
+    session = Session(fetch("piper"))
+    session.accept_all()
+    assert session.compare().verdict != "differs"
+    assert session.compare({"scales": [0, 1, 0]}).verdict == "agrees"
+
+
+def test_a_gelu_is_no_layernorm():
+    session = Session(fetch("minilm"))
+    assert session.why_not("layernorm") == session.why_not("hardswish") == session.why_not("groupnorm") == []
+    (answer,) = session.why_not("layernorm", at="/encoder/layer.0/intermediate/intermediate_act_fn/Erf")
+    assert "resembles this rule, which is made of" in str(answer)

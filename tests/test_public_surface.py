@@ -1,0 +1,109 @@
+"""Everything here is a promise to programs written against a release. Add to it with care, and never take away."""
+
+import inspect
+import json
+
+import onnx
+
+import explorer
+from explorer import rules
+from explorer.__main__ import main
+from explorer.demo import demo_model
+from tests.helpers import cli
+
+
+def public(item):
+    return " ".join(name for name in dir(item) if not name.startswith("_") and name not in dir([]))
+
+
+def parameters(function):
+    return " ".join(name for name in inspect.signature(function).parameters if name != "self")
+
+
+def test_names():
+    assert (
+        " ".join(explorer.__all__)
+        == "Const ExplorerError Expr Ints Operand Rule Scalar Session Tensor Unknown explore near op require"
+    )
+    assert all(getattr(explorer, name) is not None for name in explorer.__all__)
+    assert [rule.name for rule in explorer.Session(demo_model()).rules] == [
+        "hardswish", "hardsigmoid", "hardswish_from_hardsigmoid", "layernorm", "layernorm_unscaled", "layernorm_bias",
+        "groupnorm", "groupnorm_silu", "groupnorm_ort",
+        "zero_bias_conv", "zero_bias_conv_transpose", "zero_bias_qlinear_conv", "zero_bias_gemm",
+        "fill_reshape", "fill_scale", "fill_cast", "fill_expand", "fill_slice", "fill_unary",
+    ]  # fmt: skip
+    assert len(rules.__all__) == 19
+
+
+def test_the_session():
+    methods = {name: item for name, item in vars(explorer.Session).items() if not name.startswith("_")}
+    assert {name: parameters(item) if callable(item) else None for name, item in methods.items()} == {
+        "rules": None, "opset": None, "decisions": None,
+        "matches": "rule", "blocked": "rule", "effects": "match", "why_not": "rule at", "draft_rule": "nodes name",
+        "accept": "matches", "reject": "matches", "accept_all": "rule", "upgrade": "opset", "undo": "", "redo": "",
+        "dependents": "decision", "take_back": "decision", "add_rules": "rules",
+        "compare": "inputs rtol atol timeout", "bisect": "inputs rtol atol timeout",
+        "to_proto": "", "export": "path overwrite_source", "save_recipe": "path", "replay": "path",
+    }  # fmt: skip
+    assert parameters(explorer.Session) == parameters(explorer.explore) == "model rules opset input_shapes"
+
+
+def test_results():
+    session = explorer.Session(demo_model())
+    session.accept(match := session.matches()[0])
+    misses = session.why_not("hardswish")
+    assert (
+        public(match) == "checks compare id needs_opset nodes reasons rule save state to_proto to_text where"
+    )
+    assert public(match.checks[0]) == "detail outcome remedy sentence source"
+    assert public(misses) == "groups summary"
+    assert public(misses[0]) == "differences match nodes rule save to_proto to_text where"
+    assert public(misses[0].differences[0]) == "kind node summary"
+    assert public(session.decisions[0]) == "action match opset"
+    assert public(session.effects(session.matches()[0])) == "enables retires"
+    assert (
+        public(match.compare())
+        == "after before elements inputs largest_error notes output reason seconds_after seconds_before trials verdict"
+    )
+
+
+def test_the_rule_language():
+    assert public(explorer.Rule) == "caveat example opset opt_in replacement spelled yields_to"
+    assert (
+        public(explorer.Operand)
+        == "array as_shape dtype inputs is_constant name op rank replace same_as shape stored"
+    )
+    assert [parameters(item) for item in (explorer.Tensor, explorer.near, explorer.require)] == [
+        "default example",
+        "value rel",
+        "sentence when remedy",
+    ]
+
+
+def test_commands_and_their_json(tmp_path):
+    shared = "--rules --opset --input-shape"
+    assert {
+        name: " ".join(p.opts[-1] for p in command.params) for name, command in main.commands.items()
+    } == {
+        "open": f"model {shared} --port --no-browser",
+        "scan": f"model --rule {shared} --json",
+        "apply": f"model --output --rule {shared} --recipe --overwrite-source",
+        "why": f"model rule --at {shared} --json",
+        "compare": "a b --inputs --rtol --atol --timeout --json",
+        "report": f"model --output --rule {shared} --recipe --inputs",
+        "lessons": "folder",
+    }
+    onnx.save(demo_model(), demo := tmp_path / "demo.onnx")
+    scan, why, compare = (
+        json.loads(cli(*words, "--json").output)
+        for words in (["scan", demo], ["why", demo], ["compare", demo, demo])
+    )
+    assert [
+        " ".join(fields) for fields in (scan, scan["blocked"][0], why, why["near_misses"][0], compare)
+    ] == [
+        "model opset matches blocked",
+        "id rule where nodes state needs_opset reasons",
+        "summary near_misses",
+        "rule where nodes differences",
+        "verdict reason largest_error trials seconds_before seconds_after notes output",
+    ]
