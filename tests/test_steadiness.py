@@ -166,7 +166,9 @@ def test_damaged_models(tmp_path):
             pass
         except Exception as error:
             raise AssertionError(f"seed {seed}") from error
-        assert [onnx.load(file).HasField("graph") for file in tmp_path.iterdir()] in ([], [True])
+        for file in tmp_path.iterdir():
+            assert file.suffix == ".data" or onnx.load(file, load_external_data=False).HasField("graph")
+            file.unlink()
     assert 300 < exported < 1400
 
 

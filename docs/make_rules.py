@@ -1,0 +1,47 @@
+"""Writes docs/rules.md and its pictures from the rules themselves."""
+
+from pathlib import Path
+
+from explorer import Rule
+from explorer.rulebook.catalog import installed
+from explorer.rulebook.guards import GUARDS
+from explorer.views.diagram import side_by_side
+from explorer.views.html import rule_diagrams
+
+DOCS = Path(__file__).parent
+HEAD = """# The rules
+
+<!-- Generated from the rules by `make docs`. -->
+
+Each picture shows the rule on its example model. Operands of commutative operators match in either order, and
+constants match wherever the opset keeps them. Beside a rule's own conditions, the engine checks for every match that:
+"""
+
+
+def section(rule: type[Rule]) -> list[str]:
+    facts = [f"Needs opset {rule.opset}."] * (rule.opset > 1)
+    facts += [f"Not offered inside a match of `{name}`." for name in rule.yields_to]
+    facts += ['"Accept all" takes it only when it is named.'] * rule.opt_in
+    conditions = "\n".join(f"- Needs: {condition.sentence}." for condition in rule._conditions)
+    caveats = " ".join(filter(None, [rule.caveat, *rule._remarks]))
+    return [
+        f"### `{rule.name}`",
+        " ".join([rule._summary, *facts]).replace("*", r"\*"),
+        f"![{rule.title}](images/rules/{rule.name}.svg)",
+        *filter(None, [conditions, caveats and f"**Caveat.** {caveats}"]),
+    ]
+
+
+def page() -> str:
+    parts, family = [HEAD.rstrip(), "\n".join(f"- {sentence}" for sentence in GUARDS)], ""
+    for rule in installed():
+        parts += [f"## Family `{rule.family}`"] * (rule.family != family) + section(rule)
+        family = rule.family
+    return "\n\n".join(parts) + "\n"
+
+
+if __name__ == "__main__":
+    (DOCS / "rules.md").write_text(page(), "utf-8")
+    for each in installed():
+        picture = side_by_side(rule_diagrams(each), "")
+        (DOCS / "images" / "rules" / f"{each.name}.svg").write_text(picture, "utf-8")
