@@ -12,7 +12,7 @@ from tests.real.models import fetch
 IMAGES = Path(__file__).parent / "images"
 # A key or a button, and the seconds for which its result stays on screen.
 SCRIPT = [
-    ("j", 1.2), ("a", 1.2), ("r", 2.0), ("a", 2.0), ("u", 1.2), ("Accept all of every rule", 2.5),
+    ("j", 1.2), ("a", 1.2), ("r", 2.0), ("a", 2.0), ("u", 1.2), ("Accept everything, of every rule", 2.5),
     ("Upgrade to opset 21", 2.0), ("a", 1.5), ("History", 2.0), ("Why not", 0), ("hardswish", 3.5), ("Model", 3.0),
 ]  # fmt: skip
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from explorer.errors import ExplorerError, count
+from explorer.errors import ExplorerError, count, suggest
 from explorer.views.options import parse_shapes
 
 if TYPE_CHECKING:
@@ -26,6 +26,10 @@ class _Commands(click.Group):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         is_command = args and args[0] in (*self.commands, "-h", "--help", "--version")
+        if args and not is_command and args[0].isalpha() and not Path(args[0]).exists():
+            hint = suggest(args[0], self.commands, "see rewrite-explorer --help.")
+            click.echo(f"There is no file or command {args[0]!r}; {hint}", err=True)
+            ctx.exit(2)
         return super().parse_args(ctx, args if is_command else ["open", *args])
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -136,8 +140,6 @@ def open_(
     """Start JupyterLab with the explorer showing (the default)."""
     from explorer.views.launch import cell_source, launch
 
-    if model and not Path(model).suffix and not Path(model).exists():
-        raise ExplorerError(f"There is no file or command {model!r}; see rewrite-explorer --help.")
     if model:
         _open(model, files, shapes)  # Bad input is refused here, not in a browser ten seconds later.
     rules = ["all", *files] if files else None
@@ -195,7 +197,7 @@ def apply(
     recipe: str | None,
     overwrite_source: bool,
 ) -> None:
-    """Accept every match in MODEL, or replay a recipe, and write the result."""
+    """Accept every match, or replay a recipe, and write the result."""
     from explorer.views.terminal import say
 
     session = _review(model, files, shapes, opset, only, recipe)
@@ -206,6 +208,7 @@ def apply(
     )
     for rule, number in accepted.items():
         say(f"  {number:>5}  {rule}")
+    notes += [rule.caveat for rule in session.rules if rule.caveat and accepted[rule.name]]
     left = [] if recipe else session.blocked()
     if waiting := [match.needs_opset for match in left if match.needs_opset]:
         notes.append(
@@ -234,7 +237,7 @@ def apply(
 def why(
     model: str, rule: str | None, at: str | None, files: Names, opset: Opset, shapes: Names, as_json: bool
 ) -> None:
-    """Say why RULE does not match: every near miss, with each difference."""
+    """Say why RULE does not match, with each difference."""
     from explorer.views import terminal
 
     found = _open(model, files, shapes, opset).why_not(rule, at)
@@ -296,7 +299,7 @@ def report(
     recipe: str | None,
     inputs: str | None,
 ) -> None:
-    """Write one HTML page about a recipe's decisions, or about accepting every match."""
+    """Write one HTML page about a review. Without a recipe, every match is accepted."""
     from rich.console import Console
 
     from explorer.graph.export import write_text

@@ -74,7 +74,7 @@ def test_why(demo):
     [
         ("scan none.onnx", "There is no file 'none.onnx'; check the path."),
         ("none.onnx", "There is no file 'none.onnx'; check the path."),
-        ("scna", "There is no file or command 'scna'; see rewrite-explorer --help."),
+        ("scna", "There is no file or command 'scna'; did you mean 'scan'?"),
         ("scan empty.onnx", "is empty"),
         ("apply demo.onnx -o out.onnx --rule hardswsh", "did you mean 'hardswish'"),
         ("why demo.onnx gelu", "choose from hardswish, layernorm, groupnorm, zero_bias, fill."),

@@ -41,7 +41,7 @@ def test_the_session():
         "rules": None, "opset": None, "decisions": None,
         "matches": "rule", "blocked": "rule", "effects": "match", "why_not": "rule at", "draft_rule": "nodes name",
         "accept": "matches", "reject": "matches", "accept_all": "rule", "upgrade": "opset", "undo": "", "redo": "",
-        "dependents": "decision", "take_back": "decision", "add_rules": "rules",
+        "dependents": "decisions", "take_back": "decisions", "add_rules": "rules",
         "compare": "inputs rtol atol timeout", "bisect": "inputs rtol atol timeout",
         "to_proto": "", "export": "path overwrite_source", "save_recipe": "path", "replay": "path",
     }  # fmt: skip

@@ -89,8 +89,8 @@ class _Run:
                     return self.completed(replace(where, before=before, after=after, elements=elements))
         if len(amplified) >= len(self.seen):
             raise NotRun(
-                f"the outputs differ by {max(amplified):.2g}, but one rounding step in the inputs moves the "
-                "original as much, so this says nothing; compare match by match, or set a tolerance"
+                f"inconclusive: the outputs differ by {max(amplified):.2g}, but one rounding step in these inputs "
+                "moves the original as much; give realistic inputs, or go by each match's evidence"
             )
         self.notes.update(dict.fromkeys([] if self.experiment.is_site else self.caveats()))
         return self.completed(Comparison(AGREES, largest_error=largest))

@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 
 from explorer.errors import ExplorerError, brief, suggest
 from explorer.graph import protos
-from explorer.graph.shapes import infer
+from explorer.graph.inferred import infer
 from explorer.graph.types import Array, TensorType, is_float, numpy_dtype, read_type
 
 Feed = dict[str, Any]

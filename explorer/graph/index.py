@@ -16,7 +16,8 @@ from explorer.errors import ExplorerError, count
 from explorer.graph import protos, structure
 from explorer.graph.constants import SEEN_THROUGH, Constant, constant_of
 from explorer.graph.doubts import doubtful_values
-from explorer.graph.shapes import Hint, InputShapes, Place, Shapes
+from explorer.graph.inferred import Place
+from explorer.graph.shapes import Hint, InputShapes, Shapes
 from explorer.graph.types import TensorType
 from explorer.graph.weights import Weights
 

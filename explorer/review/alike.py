@@ -25,7 +25,13 @@ def traits(match: Match) -> str:
                         lines.append(_setting(node.op, name, known))
                     else:
                         dtype, shape = site.type_of(value)
-                        lines.append(_kind(node.op, name, dtype, None if shape is None else len(shape)))
+                        rank = (
+                            None if shape is None or match.needs_opset else len(shape)
+                        )  # Unknown until then.
+                        lines.append(_kind(node.op, name, dtype, rank))
+        inner = (node.outputs[0] for node in site.nodes if node is not site.root)
+        if any(value.is_output or any(u not in site.nodes for u in value.users) for value in inner):
+            lines.append("some nodes are also used elsewhere")
         match._traits = "\n".join(lines)
     return match._traits
 
@@ -36,7 +42,7 @@ def _setting(op: str, name: str, known: Constant | None) -> str:
 
 @lru_cache(maxsize=1024)
 def _kind(op: str, name: str, dtype: int, rank: int | None) -> str:
-    return f"{op} {name} is {TensorType(dtype)} of rank {'?' if rank is None else rank}"
+    return f"{op} {name} is {TensorType(dtype)}" + ("" if rank is None else f" of rank {rank}")
 
 
 def grouped(matches: Iterable[Match]) -> list[list[Match]]:

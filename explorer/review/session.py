@@ -24,13 +24,13 @@ from explorer.review.board import Board, in_order
 from explorer.review.findings import Match
 from explorer.review.history import History
 from explorer.review.ledger import Decision, Ledger, replay
+from explorer.review.sweep import sweep
 from explorer.rulebook.catalog import INSTALLED, Catalog
 from explorer.rulebook.checks import BLOCKED, READY, WAITING
 from explorer.rulebook.draft import draft
-from explorer.rulebook.rule import Rule, followers
+from explorer.rulebook.rule import Redefinitions, Rule
 
 RuleName = str | type[Rule] | None
-MAX_GENERATIONS = 50
 
 
 class Effects(NamedTuple):
@@ -52,13 +52,12 @@ class Session:
         opset: int | Literal["auto"] | None = None,
         input_shapes: InputShapes | None = None,
     ) -> None:
-        self._catalog = (
-            rules if isinstance(rules, Catalog) else Catalog().extended(INSTALLED if rules is None else rules)
-        )
+        wanted = INSTALLED if rules is None else rules
+        self._rules = wanted if isinstance(wanted, Catalog) else Catalog().extended(wanted)
+        self._redefined = Redefinitions()
         self._source = load(model)
         self._history = History(Ledger.start(self._source, dict(input_shapes or {})))
         self._progress: Callable[[int], None] = lambda done: None
-        self._follower = _Follower(self)
         if opset is not None:
             self.upgrade(opset)
 
@@ -86,7 +85,7 @@ class Session:
 
     def effects(self, match: Match | str) -> Effects:
         """The matches that accepting this one would enable, and those that it would retire."""
-        with self._history.trial():
+        with self._caught_up.trial():
             current, board = self._current(match), self._board
             rivals = board.rivals(current)
             if current.state != READY:
@@ -118,7 +117,7 @@ class Session:
 
     def accept(self, *matches: Match | str) -> None:
         """Accept matches, given as such or by id, as one step."""
-        with self._history.step():
+        with self._caught_up.step():
             for current in map(self._current, matches):
                 if current.state != READY:
                     raise ExplorerError(
@@ -127,27 +126,15 @@ class Session:
                 self._ledger.decide("accept", current)
 
     def reject(self, *matches: Match | str) -> None:
-        with self._history.step():
+        with self._caught_up.step():
             for current in map(self._current, matches):
                 self._ledger.decide("reject", current)
 
     def accept_all(self, rule: RuleName = None) -> int:
         """Accept matches until none is left, as one step. Returns how many. Rejected sites are left alone."""
         rules = set(self._wanted(rule))
-        with self._history.step(), protos.bulk():
-            ledger, board = self._ledger, self._board
-            todo, accepted, limit = list(board.shelf(READY)), 0, 10 * len(ledger.graph) + 100
-            while todo:
-                batch, todo = sorted(todo, key=lambda m: (-len(m._site.nodes), m._key)), []
-                for match in batch:  # The larger of two overlapping matches goes first.
-                    root = match._site.root
-                    is_open = match._rule in rules and board.is_current(match)
-                    if is_open and match.state == READY and not ledger.is_spared(match):
-                        if root.generation >= MAX_GENERATIONS or accepted >= limit:
-                            raise _endless(ledger.decisions[-MAX_GENERATIONS:], match)
-                        todo += ledger.decide("accept", match)
-                        self._progress(accepted := accepted + 1)
-        return accepted
+        with self._caught_up.step(), protos.bulk():
+            return sweep(self._ledger, self._board, rules, self._progress)
 
     def upgrade(self, opset: int | Literal["auto"]) -> None:
         """Raise the opset, as a step that can be undone. "auto" is the lowest that serves the waiting matches."""
@@ -166,24 +153,24 @@ class Session:
             any(0 < scope.opset != opset for scope in self._ledger.graph.scopes.values())
             or opset != self.opset
         ):
-            with self._history.step():
+            with self._caught_up.step():
                 self._history.ledger = self._ledger.upgraded(int(opset))
 
     def undo(self) -> bool:
         """Returns whether there was a step to undo."""
-        return self._history.undo()
+        return self._caught_up.undo()
 
     def redo(self) -> bool:
-        return self._history.redo()
+        return self._caught_up.redo()
 
-    def dependents(self, decision: Decision | Match) -> list[Decision]:
-        """The later decisions that cannot stand without this one."""
-        return self._without(decision)[1]
+    def dependents(self, *decisions: Decision | Match) -> list[Decision]:
+        """The later decisions that cannot stand without these."""
+        return self._without(decisions)[1]
 
-    def take_back(self, decision: Decision | Match) -> list[Decision]:
-        """Take back one decision, out of order, with its dependents. Returns those. This too can be undone."""
-        with self._history.step():
-            self._history.ledger, lost = self._without(decision)
+    def take_back(self, *decisions: Decision | Match) -> list[Decision]:
+        """Take back decisions, out of order, with their dependents. Returns those. This too can be undone."""
+        with self._caught_up.step():
+            self._history.ledger, lost = self._without(decisions)
         return lost
 
     def add_rules(self, *rules: object) -> None:
@@ -269,7 +256,7 @@ class Session:
             raise ExplorerError(
                 f"Decision {i + 1} of the recipe, {loaded.decisions[i]}, does not apply: {reason}"
             )
-        with self._history.step():
+        with self._caught_up.step():
             self._history.ledger = ledger
 
     def __repr__(self) -> str:
@@ -281,8 +268,18 @@ class Session:
     # Inside
 
     @property
+    def _catalog(self) -> Catalog:
+        self._catch_up()
+        return self._rules
+
+    @property
     def _ledger(self) -> Ledger:
-        return self._history.ledger
+        return self._caught_up.ledger
+
+    @property
+    def _caught_up(self) -> History:
+        self._catch_up()
+        return self._history
 
     @property
     def _board(self) -> Board:
@@ -330,21 +327,27 @@ class Session:
         ledger, skipped = replay(self._source, shapes, entries, catalog or self._catalog)
         return ledger, [decisions[i] for i in skipped]
 
-    def _without(self, wanted: Decision | Match) -> tuple[Ledger, list[Decision]]:
+    def _without(self, unwanted: Iterable[Decision | Match]) -> tuple[Ledger, list[Decision]]:
         decisions = self._ledger.decisions
-        entry = wanted._entry if isinstance(wanted, Decision) else None
-        found = [d for d in decisions if d is wanted] or [
-            d for d in decisions if d.match == wanted or d._entry == entry
-        ]
-        if not found:
+        # A decision from before a replay is another object, but of the same match or opset.
+        known: dict[object, Decision] = {key: d for d in decisions for key in (d, d.match or d.opset)}
+        gone = {
+            known.get(u) or known.get(u.match or u.opset if isinstance(u, Decision) else u) for u in unwanted
+        }
+        if None in gone:
             raise ExplorerError(
                 "That is none of this session's decisions; choose one from session.decisions."
             )
-        return self._replayed([decision for decision in decisions if decision is not found[-1]])
+        return self._replayed([decision for decision in decisions if decision not in gone])
+
+    def _catch_up(self) -> None:
+        """Take up the rules whose notebook cells have run again."""
+        if self._redefined.waiting and (rules := self._redefined.take(self._rules.rules)):
+            self._adopt(Catalog([*self._rules, *rules], self._rules.named))
 
     def _adopt(self, catalog: Catalog) -> None:
         """Decisions are made again with the rules that replace theirs, so that no old rewrite lingers."""
-        old, self._catalog = self._catalog, catalog
+        old, self._rules = self._rules, catalog
         changed = {name for name, rule in old.rules.items() if catalog.rules[name] is not rule}
         if any(d.match and d.match.rule in changed for d in self._ledger.decisions):
             with self._history.step():
@@ -376,30 +379,3 @@ class Session:
         pin_inputs(original, ledger.graph.shapes.input_shapes)
         sides = (original, self._source), (self._skeleton(ledger), self._source)
         return compare_models(*sides, inputs, tolerance, timeout)
-
-
-class _Follower:
-    """Swaps a rule for its new definition when its notebook cell runs again."""
-
-    def __init__(self, session: Session) -> None:
-        self.session = session
-        followers.add(self)
-
-    def redefine(self, rule: type[Rule]) -> None:
-        catalog = self.session._catalog
-        old = catalog.rules.get(rule.name)
-        if old and old.__module__ == rule.__module__ == "__main__" and old.__qualname__ == rule.__qualname__:
-            self.session._adopt(Catalog([*catalog, rule], catalog.named))
-
-
-def _endless(recent: list[Decision], match: Match) -> ExplorerError:
-    rules = sorted({match.rule, *(d.match.rule for d in recent if d.match and d.match._site.root.generation)})
-    cause = (
-        "keeps matching its own result"
-        if len(rules) == 1
-        else "keep undoing or matching each other's results"
-    )
-    return ExplorerError(
-        f"Accepting all does not end, since {' and '.join(rules)} {cause}; "
-        "nothing was changed, so accept one rule or one match at a time."
-    )

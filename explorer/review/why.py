@@ -83,14 +83,15 @@ def everywhere(graph: Graph, board: Board, rules: Sequence[type[Rule]]) -> NearM
             found = near_misses.everywhere(rule.pattern, rule._outline.height, nodes, _matched(board, rule))
         candidates += [(rule, c) for c in found if not _is_a_siblings_match(board, rule, c)]
     candidates.sort(key=lambda pair: pair[1].rank)
-    name = rules[0].name if len(rules) == 1 else " or ".join(dict.fromkeys(rule.family for rule in rules))
+    families = list(dict.fromkeys(rule.family for rule in rules))
+    name = rules[0].name if len(rules) == 1 else families[0] if len(families) == 1 else "any rule"
     totals = {
         state: sum(len(board.shelf(state, rule)) for rule in rules) for state in (READY, WAITING, REJECTED)
     }
     counts = [count(len(candidates), "near miss", "near misses")] if candidates else []
     counts += [count(len(blocked), "blocked match", "blocked matches")] if blocked else []
     if counts:
-        notes.insert(0, f"{name}: {' and '.join(counts)}.")
+        notes.insert(0, f"{name.replace('any rule', 'All rules')}: {' and '.join(counts)}.")
     elif not notes:
         notes.append(f"Nothing {'else ' * any(totals.values())}in this model resembles {name}.")
     words = {READY: "ready", WAITING: "waiting for a newer opset", REJECTED: "rejected"}

@@ -131,7 +131,7 @@ def _defined_in(namespace: dict[str, object], where: str, taken: set[str]) -> li
 
 def _run(path: Path) -> dict[str, object]:
     if not path.is_file():
-        raise ExplorerError(f"There is no rule file {str(path)!r}; check the path.")
+        raise ExplorerError(f"There is no rule file {str(path)!r}; check the path (a name goes with --rule).")
     try:
         return runpy.run_path(str(path), run_name=f"<{path.resolve()}>")
     except (Exception, SystemExit) as error:

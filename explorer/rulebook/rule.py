@@ -9,7 +9,7 @@ import sys
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from weakref import WeakSet
 
 import onnx
@@ -51,12 +51,22 @@ def require(sentence: str, *, when: Expr | None = None, remedy: str = "") -> Cal
     return mark
 
 
-class Follower(Protocol):
-    def redefine(self, rule: type[Rule]) -> None: ...
+class Redefinitions:
+    """Running a notebook cell again makes a new class, and nothing else would tell an open review.
 
+    The review takes it up later, because during the class statement its name still means the old class.
+    """
 
-# Open reviews. Running a notebook cell again makes a new class, and nothing else would tell them.
-followers: WeakSet[Follower] = WeakSet()
+    listening: ClassVar[WeakSet[Redefinitions]] = WeakSet()
+
+    def __init__(self) -> None:
+        self.waiting: dict[str, type[Rule]] = {}
+        self.listening.add(self)
+
+    def take(self, known: dict[str, type[Rule]]) -> list[type[Rule]]:
+        waiting, self.waiting = self.waiting, {}
+        pairs = ((known.get(name), new) for name, new in waiting.items())
+        return [new for old, new in pairs if old and old is not new and old.__module__ == "__main__"]
 
 
 class _RuleType(type):
@@ -125,8 +135,9 @@ class Rule(metaclass=_RuleType):
         cls._summary, *cls._remarks = (" ".join(paragraph.split()) for paragraph in paragraphs)
         cls._conditions = tuple(m._condition for m in members.values() if hasattr(m, "_condition"))
         cls._outline = Outline(cls.pattern)
-        for follower in list(followers):
-            follower.redefine(cls)
+        if cls.__module__ == "__main__" and cls.__qualname__ == cls.__name__:
+            for listener in Redefinitions.listening:
+                listener.waiting[cls.name] = cls
 
 
 def _check(rule: type[Rule], members: dict[str, Any]) -> None:

@@ -1,6 +1,6 @@
 """What each button and key does. The browser names a method and sends its arguments as text."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Protocol
@@ -8,6 +8,7 @@ from typing import Protocol
 from explorer.errors import ExplorerError, count
 from explorer.graph import export
 from explorer.graph.snapshot import snapshot
+from explorer.review.findings import Match
 from explorer.review.ledger import Decision
 from explorer.review.session import Session
 from explorer.rulebook.checks import BLOCKED, READY, WAITING
@@ -41,7 +42,7 @@ class Actions:
         screen = self._screen
         if value == "model" and screen.tab != "model":
             screen.focus = self._node_to_show()
-        if value == "why" and screen.tab == "review" and screen.rule and not screen.why_at:
+        if value == "why" and screen.tab != "why" and screen.rule and not screen.why_at:
             screen.why_rule = screen.rule.name
         screen.tab = value if value in TABS else "review"
 
@@ -49,7 +50,11 @@ class Actions:
         if not (found := self._screen.finding):
             return ""
         root = found._site.root
-        now = self._session._ledger.node_at(root.scope.path, root.outputs[0].name) or root
+        ledger, name = self._session._ledger, root.outputs[0].name
+        for decision in ledger.decisions:  # A later rewrite may have swallowed this one.
+            if decision._edit and any(value.name == name for value in decision._edit.dropped):
+                name = decision._edit.added[-1].outputs[0].name
+        now = ledger.node_at(root.scope.path, name) or root
         while now.scope.owner:
             now = now.scope.owner
         return (now if self._screen.which == "current" or root.scope.owner else root).label
@@ -80,16 +85,15 @@ class Actions:
     def rule(self, value: str) -> None:
         rule = self._session._catalog.rules[value]
         if not self._screen.listing.has_rows(rule):
-            self.filter()
+            self.unfilter()
         self.go(f"0:{value}")
 
-    def filter(self, text: str = "", show: str = "matches", grouped: str = "") -> None:
-        screen = self._screen
-        screen.text, screen.show, screen.is_grouped = (
-            text.strip(),
-            show if show in FILTERS else "matches",
-            bool(grouped),
-        )
+    def filter(self, text: str, show: str, grouped: str = "") -> None:
+        self._screen.text, self._screen.is_grouped = text.strip(), bool(grouped)
+        self._screen.show = show if show in FILTERS else "matches"
+
+    def unfilter(self) -> None:
+        self._screen.text, self._screen.show = "", "matches"
 
     def why(self, value: str = "", at: str = "") -> None:
         screen = self._screen
@@ -109,7 +113,11 @@ class Actions:
 
     def accept(self) -> None:
         if self._screen.tab == "review" and (row := self._screen.row):
-            if row.status in (WAITING, BLOCKED):
+            if row.status == WAITING:
+                raise ExplorerError(
+                    f"This match needs opset {row.match.needs_opset}; press the Upgrade button first."
+                )
+            if row.status == BLOCKED:
                 raise ExplorerError(f"This match is not ready. {row.match.reasons[0]}")
             if row.status == READY:
                 is_spared = self._session._ledger.is_spared
@@ -128,11 +136,14 @@ class Actions:
             if accepted
             else ("Nothing was accepted: the rest overlap a rejected match, or are taken only rule by rule.")
         )
+        self._screen.notice = " ".join([self._screen.notice, *self._screen.warnings()])
         self._screen.seek_undecided()
 
     def upgrade(self, value: str) -> None:
+        size = self._screen.size
         self._session.upgrade(int(value))
-        self._screen.notice = f"Raised the opset to {value}."
+        added = f" The conversion added {count(self._screen.size - size, 'node')}, mostly Constants."
+        self._screen.notice = f"Raised the opset to {value}." + added * (self._screen.size > size)
 
     def undo(self) -> None:
         history = self._session._history
@@ -149,15 +160,15 @@ class Actions:
             self._screen.rule, self._screen.match = match._rule, match
 
     def take_back(self, value: str = "", confirmed: str = "") -> None:
-        """`value` is a decision's number; without one, the decision on the match in view."""
-        decisions = self._session.decisions
-        index = (
-            int(value) if value else max(i for i, d in enumerate(decisions) if d.match == self._screen.match)
+        """`value` is a decision's number; without one, the decisions on the row in view."""
+        row = self._screen.row
+        unwanted: Sequence[Decision | Match] = (
+            [self._session.decisions[int(value)]] if value or not row else row.group
         )
-        if not confirmed and (lost := self._session.dependents(decisions[index])):
-            self._screen.dialog = Dialog("take_back", (index, decisions[index], lost))
+        if not confirmed and (lost := self._session.dependents(*unwanted)):
+            self._screen.dialog = Dialog("take_back", (value, len(unwanted), lost))
         else:
-            self._session.take_back(decisions[index])
+            self._session.take_back(*unwanted)
             self.close()
 
     def resume(self) -> None:
@@ -186,7 +197,7 @@ class Actions:
         def work() -> None:
             self._host.progress("Looking for the first rewrite that changes the outputs")
             if match := self._session.bisect(_path(self._inputs) if self._inputs.strip() else None):
-                self.filter()
+                self.unfilter()
                 self._screen.tab, self._screen.rule, self._screen.match = "review", match._rule, match
             self._screen.notice = (
                 "The outputs first differ after this rewrite." if match else "The outputs agree."

@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections import defaultdict
 from functools import cached_property
+from os.path import commonprefix
 from typing import NamedTuple
 
 from explorer.review import alike
@@ -50,7 +51,9 @@ class Listing:
         return self._accepted[rule.name] if status == ACCEPTED else self.session._board.shelf(status, rule)
 
     def total(self, status: str) -> int:
-        return sum(len(self.shelf(rule, status)) for rule in self.session.rules)
+        """An optional rule's matches are alternatives, and not work that is left."""
+        rules = self.session._wanted(None) if status in (READY, WAITING) else self.session.rules
+        return sum(len(self.shelf(rule, status)) for rule in rules)
 
     @cached_property
     def _accepted_ids(self) -> set[int]:
@@ -96,7 +99,7 @@ class Listing:
         groups = self.groups(rule)
         largest = max(groups.values(), key=len, default=[])
         own = groups.get(alike.traits(match), largest)
-        return largest[0] if 3 * len(own) <= len(largest) and len(own) <= 2 else None
+        return largest[0] if largest and 3 * len(own) <= len(largest) and len(own) <= 2 else None
 
     def row(self, rule: type[Rule], match: Match) -> Row:
         status, group = self.status(match), [match]
@@ -118,6 +121,15 @@ class Listing:
         if match._site.root.scope.graph is not self.session._ledger.graph:  # An upgrade moves every node.
             start = next((i for i, other in enumerate(matches) if other.id == match.id), start)
         return min(start, len(matches) - 1)
+
+    def labels(self, rule: type[Rule], window: range) -> list[str]:
+        """Long names without the folders that they all share, so that what differs is in view."""
+        names = [self.matches(rule)[i]._place for i in window]
+        if len(set(names)) < 2 or max(map(len, names)) < 28:
+            return names
+        parts = [name.split("/") for name in names]
+        shared = len(commonprefix([part[:0:-1] for part in parts]))  # noqa: RUF071 - These are lists.
+        return ["/".join(part[: len(part) - shared]) + "/…" * bool(shared) for part in parts]
 
     def window(self, rule: type[Rule], index: int) -> range:
         size = len(self.matches(rule))

@@ -154,7 +154,8 @@ def _settings(node: Node, makers: dict[Value, Node]) -> list[str]:
     lines = [f"{name} = {known or 'not constant'}" for name, known in _attributes(node)]
     for i, value in enumerate(node.inputs):
         if value and value not in makers and (known := constant_of(value)):
-            text = str(known) if known.key else f"{clean(origin(value).name, 20)} {known}"
+            stored = origin(value)  # The name of a Constant's output says nothing.
+            text = str(known) if known.key or stored.producer else f"{clean(stored.name, 20)} {known}"
             lines.append(f"{protos.input_name(node.op, node.scope.opset, i)} = {text}")
     return lines
 

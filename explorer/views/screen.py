@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from explorer.errors import ExplorerError
-from explorer.evidence.comparison import Comparison
+from explorer.evidence.comparison import DIFFERS, Comparison
 from explorer.graph import protos
 from explorer.review import alike
 from explorer.review.autosave import Autosave
@@ -16,10 +16,10 @@ from explorer.rulebook.rule import Rule
 from explorer.views import netron, pictures
 from explorer.views.diagram import Diagram, side_by_side
 from explorer.views.html import render
-from explorer.views.listing import FILTERS, Listing, Row
+from explorer.views.listing import ACCEPTED, FILTERS, Listing, Row
 
 TABS = {"review": "Review", "why": "Why not", "history": "History", "model": "Model"}
-REGIONS = ("header", "banner", "tools", "side", "intro", "stage", "evidence", "foot", "dialog")
+REGIONS = ("header", "tools", "side", "intro", "stage", "evidence", "foot", "dialog", "banner")
 
 
 @dataclass(frozen=True)
@@ -85,6 +85,8 @@ class Screen:
             else 0
         )
         self.go(rule, index)
+        if self.dialog and self.dialog.macro in ("rule", "site", "draft") and not self.finding:
+            self.dialog = None
 
     def go(self, rule: type[Rule] | None, index: int) -> None:
         matches = self.listing.matches(rule) if rule else []
@@ -125,16 +127,34 @@ class Screen:
         return found
 
     def effects(self, row: Row) -> Effects:
-        return self.session.effects(row.match) if row.status in (READY, WAITING) else Effects([], [])
+        enables, retires = self.session.effects(row.match) if row.status in (READY, WAITING) else ([], [])
+        return Effects(enables, [other for other in retires if other.id not in self.session._ledger.rejected])
 
     def oddity(self, row: Row) -> str:
         usual = self.listing.usual(self.rule, row.match) if self.rule else None
         return alike.oddities(row.match, usual) if usual else ""
 
+    @staticmethod
+    def key_of(match: Match | None) -> object:
+        """Under which its evidence is kept; false if there can be none."""
+        return match and match.state != BLOCKED and (match._rule, match.id, match._site.root.scope.opset)
+
     @property
     def verdict_key(self) -> object:
-        match = self.match
-        return match and match.state != BLOCKED and (match._rule, match.id, match._site.root.scope.opset)
+        return self.key_of(self.match)
+
+    def differs(self, match: Match) -> bool:
+        found = self.verdicts.get(self.key_of(match))
+        return found is not None and found.verdict == DIFFERS
+
+    def warnings(self) -> list[str]:
+        """What to remember about the accepted rewrites before they leave the explorer."""
+        accepted = [match for rule in self.session.rules for match in self.listing.shelf(rule, ACCEPTED)]
+        notes = [
+            f"{match.rule} at {match._place} is accepted, but it differs."
+            for match in filter(self.differs, accepted)
+        ]
+        return [*notes[:3], *dict.fromkeys(match._rule.caveat for match in accepted if match._rule.caveat)]
 
     @property
     def answers(self) -> NearMisses:
@@ -152,7 +172,7 @@ class Screen:
 
     def _sorted_groups(self, found: NearMisses) -> list[list[NearMiss]]:
         if self.why_at:
-            return found.groups()
+            return [g for g in found.groups() if len(g[0].nodes) > 1 or g[0].match] or found.groups()[:1]
         return sorted(
             found.groups(), key=lambda group: (group[0].match is not None, len(group[0].differences))
         )
@@ -179,8 +199,9 @@ class Screen:
         return (self.size if self.which == "current" else self.original_size) <= netron.MAX_NODES
 
     def html(self, *regions: str) -> dict[str, str]:
-        self.settle()
-        return {region: render("screen.html", region, self) for region in regions or REGIONS}
+        if regions != ("banner",):
+            self.settle()
+        return {region: render("screen.html", region, self) for region in regions}
 
     def still(self) -> str:
         """The diagrams on screen as one picture, which a saved notebook can show without a kernel."""

@@ -12,6 +12,7 @@ from uuid import uuid4
 
 import anywidget
 import traitlets
+from IPython.core.getipython import get_ipython
 from IPython.display import display, update_display
 
 from explorer.demo import demo_model
@@ -25,7 +26,7 @@ from explorer.views import pictures
 from explorer.views.actions import Actions
 from explorer.views.diagram import data_url
 from explorer.views.html import STATIC
-from explorer.views.screen import Screen
+from explorer.views.screen import REGIONS, Screen
 
 _PAUSE = 0.15  # Seconds without a step before the evidence runs, so that skimming starts nothing.
 
@@ -85,6 +86,12 @@ class _Driver:
         self.still_id, self.still = uuid4().hex, ""
         self.evidence = ThreadPoolExecutor(1)
         self.review(session)
+        if shell := get_ipython():
+            after_cell = weakref.WeakMethod(self.after_cell)
+            shell.events.register("post_run_cell", lambda _: method() if (method := after_cell()) else None)
+
+    def after_cell(self) -> None:
+        self.screen.session._catch_up()
 
     def review(self, session: Session) -> None:
         self.screen = Screen(session)
@@ -128,10 +135,11 @@ class _Driver:
     def refresh(self, answered: str = "") -> None:
         screen = self.screen
         with screen.session._history.lock:
-            regions = {}
-            with self.showing_errors():
-                regions = screen.html()
-            self.publish((regions or screen.html("banner")) | ({"answered": answered} if answered else {}))
+            regions = dict.fromkeys(REGIONS, "") | ({"answered": answered} if answered else {})
+            for region in REGIONS:  # One that fails stays empty, and the banner, which comes last, says why.
+                with self.showing_errors():
+                    regions |= screen.html(region)
+            self.publish(regions)
             self.serial += 1
             self.evidence.submit(self.afterwards, screen, self.serial)
             try:
@@ -166,7 +174,7 @@ class _Driver:
                     pair if isinstance(pair, Comparison) else compare_sites(*pair, Tolerance())
                 )
         with lock:
-            self.publish(self.screen.html("banner", "evidence"))
+            self.publish(self.screen.html("banner", "evidence", "side", "foot"))
 
     def show_still(self, show: Callable[..., object]) -> None:
         svg = self.screen.still()

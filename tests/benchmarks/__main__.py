@@ -23,7 +23,7 @@ from tests.helpers import chain
 from tests.real.models import fetch
 
 CHAINS = (1_000, 10_000, 100_000)
-SLIM_SECONDS = 120
+SLIM_SECONDS = 60
 
 
 def seconds(work, prepare=lambda: None, runs=5):

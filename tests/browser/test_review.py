@@ -39,7 +39,7 @@ def test_step_accept_reject_undo_export(notebook, lab):
     assert gone == {f"/block1/act/{op}" for op in ("Add", "Clip", "Mul", "Div")}
     assert ops(result) - ops(original) == {"HardSwish": 1}
 
-    tab.click("Accept all of every rule")
+    tab.click("Accept everything, of every rule")
     export(tab, "demo.onnx")
     expect(tab.region("dialog")).to_contain_text("Overwrite this file?")
     assert onnx.load(lab.root / "demo.onnx") == result
@@ -141,7 +141,7 @@ def test_repeats_are_one_decision_and_the_odd_one_stands_out(notebook, lab):
     tab.click("Open")
     expect(tab.region("intro")).to_contain_text("match 1 of 5000")
     assert tab.rx.locator("*").count() < 1000  # What keeps a long list quick.
-    tab.rx.get_by_role("button", name="Accept all of every rule").click()
+    tab.rx.get_by_role("button", name="Accept everything, of every rule").click()
     expect(tab.rx.locator(".rx-busy")).to_contain_text(re.compile(r"Accepted [\d,]+"))
     expect(tab.region("banner")).to_contain_text("Accepted 15,000 matches")
 

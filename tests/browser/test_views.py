@@ -49,7 +49,7 @@ def test_a_rule_from_a_cell_is_replaced_and_its_mistake_shown(notebook):
     tab.click("Conditions and source of the rule")
     expect(tab.rx.get_by_label("The rule's source")).to_contain_text("op.Clip(x + 3, 0, 5)")
     tab.press("Escape")
-    for button in ("Accept", "History", "Compare with the original", "Find the rewrite at fault"):
+    for button in ("Accept anyway", "History", "Compare with the original", "Find the rewrite at fault"):
         tab.click(button)
     expect(tab.region("banner")).to_contain_text("first differ after this rewrite")
 
@@ -103,7 +103,7 @@ def test_names_stay_text_in_every_view(notebook, lab):
     seen = ""
     for step in [
         *"jjjjjjjjjj",
-        "Accept all of every rule",
+        "Accept everything, of every rule",
         "History",
         "Why not",
         "Draft a rule…",

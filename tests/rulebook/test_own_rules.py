@@ -97,10 +97,20 @@ def test_running_the_cell_again_replaces_the_rule_and_its_accepted_rewrites():
     session.accept_all()
     cell(SOFTPLUS)
     assert ops(session.to_proto()) == {"Softplus": 1}
+    cell(SOFTPLUS.replace("+ 1", "+ 2"))
     with pytest.warns(UserWarning, match="1 decision no longer applied"):
-        cell(SOFTPLUS.replace("+ 1", "+ 2"))
-    assert session.to_proto() == MODEL
+        assert session.to_proto() == MODEL
     assert str(session.why_not("softplus")[0].differences[0]) == "The operand of s is 1; the rule needs 2."
+
+
+def test_a_rule_that_names_itself_means_its_new_definition():
+    source = SOFTPLUS.replace(
+        "op.Softplus(self.x)", "op.Softplus(self.x) if self.spelled(Softplus.x) else self.x"
+    )
+    session = Session(MODEL, (namespace := cell(source))["Softplus"])
+    session.accept_all()
+    exec(source, namespace)
+    assert ops(session.to_proto()) == {"Softplus": 1}
 
 
 def test_an_exception_shows_at_its_match_and_harms_nothing_else():

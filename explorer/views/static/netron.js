@@ -37,6 +37,8 @@ class NetronFrame {
   }
 
   scroll() {
+    // Netron follows the system's theme, and should follow JupyterLab's.
+    for (const rule of this.darkRules ?? []) rule.media.mediaText = document.body.dataset.jpThemeLight === "false" ? "all" : "not all";
     const node = this.view?.activeTarget?.nodes.find(node => node.name === this.focus);
     if (node) this.view.target.scrollTo(this.view.target.select([node]));
   }
@@ -65,6 +67,8 @@ class NetronFrame {
     inner.HTMLElement.prototype.focus = function (options) {
       if (inner.document.hasFocus()) focus.call(this, options);
     };
+    this.darkRules = [...inner.document.styleSheets].flatMap(sheet => [...sheet.cssRules])
+      .filter(rule => rule.conditionText?.includes("prefers-color-scheme: dark"));
     const report = this.report;
     this.host = new (class extends Host {
       async view(view) { this._view = view; } // Leaves out the telemetry, the consent dialog and the age check.

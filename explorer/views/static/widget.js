@@ -18,7 +18,7 @@ const FRAME = `
 const KEYS = { j: "next", k: "previous", a: "accept", r: "reject", u: "undo", U: "redo" };
 const VIEW_KEYS = { "+": "in", "=": "in", "-": "out", 0: "fit" };
 const ARROWS = { ArrowLeft: [40, 0], ArrowRight: [-40, 0], ArrowUp: [0, 40], ArrowDown: [0, -40] };
-const CONTROLS = "button, input, select, textarea, [tabindex]";
+const CONTROLS = "button, input, select, textarea, summary, [tabindex]";
 
 function render({ model, el }) {
   const root = Object.assign(document.createElement("section"), { className: "rx", tabIndex: 0, innerHTML: FRAME });
