@@ -91,7 +91,7 @@ def origin(value: Value) -> Value:
 
 def from_attribute(attribute: onnx.AttributeProto, weights: Weights | None = None) -> Constant | None:
     """None for what is no constant: a function's attribute reference, a graph, a sparse tensor."""
-    if weights and attribute.type == attribute.TENSOR and math.prod(attribute.t.dims) > 8:
+    if weights and attribute.type == onnx.AttributeProto.TENSOR and math.prod(attribute.t.dims) > 8:
         return _from_tensor(attribute.t, weights)
     return _from_short_attribute(attribute.SerializeToString())
 

@@ -368,7 +368,7 @@ def _goals(
             found = inputs[position] if position < len(inputs) else None
         if expr._heads and is_exact and not _may_match(expr, found):
             return None
-        goals.append(Goal(expr, found, node, call, slot))
+        goals.append(tuple.__new__(Goal, (expr, found, node, call, slot)))  # Twice as fast as Goal(...).
     return goals
 
 

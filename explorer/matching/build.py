@@ -100,7 +100,9 @@ class Builder:
         inputs = dict(enumerate(original.inputs)) if original else {}
         attributes = {a.name: a.SerializeToString() for a in original.proto.attribute} if original else {}
         located = [slots.locate(call.op, self.opset, argument) for argument in call.arguments]
-        for slot in sorted(located, key=lambda slot: isinstance(slot.expr, Literal)):
+        for slot in sorted(
+            located, key=lambda slot: isinstance(slot.expr, Literal)
+        ):  # Numbers need a neighbour.
             if slot.position is not None:
                 dtype = self._dtype(call.op, slot.position, inputs) if isinstance(slot.expr, Literal) else 0
                 inputs[slot.position] = self.value(slot.expr, dtype)

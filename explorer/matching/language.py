@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 REQUIRED: Any = object()
+_LITERALS = (int, float, str, list, tuple, np.ndarray, np.generic)
 
 
 class Expr:
@@ -84,7 +85,7 @@ def near(value: float, rel: float = 0) -> Expr:
 def as_expr(value: object) -> Expr:
     if isinstance(value, Expr):
         return value
-    if value is None or isinstance(value, int | float | str | list | tuple | np.ndarray | np.generic):
+    if value is None or isinstance(value, _LITERALS):
         return Literal(value)
     hint = f"write {value.__name__}()" if isinstance(value, type) else "use a hole, an operator or a constant"
     raise ExplorerError(f"{value!r} cannot be part of a pattern; {hint}.")
@@ -208,7 +209,8 @@ class Domain:
     def __getattr__(self, name: str) -> Operator:
         if name.startswith("_"):
             raise AttributeError(name)
-        return Operator(self._prefix + name)
+        setattr(self, name, operator := Operator(self._prefix + name))  # Spares the next look-up.
+        return operator
 
 
 op = Domain()

@@ -55,20 +55,22 @@ def everywhere(
         return frozenset({expr} if isinstance(expr, Call) and expr.op not in present else ()).union(*parts)
 
     @cache
-    def could_be_similar(present: frozenset[str]) -> bool:
+    def affordable(present: frozenset[str]) -> int:
+        """How many faults a site with only these operators above it can have, and still be similar."""
         lost = absent(pattern, present)
-        return len(lost) <= BUDGET and 2 * sum(1 if c.op in _COMMON else weight(c) for c in lost) < sum(
-            map(weight, lightest(pattern))
+        spare = (
+            sum(map(weight, lightest(pattern)))
+            - 1
+            - 2 * sum(1 if c.op in _COMMON else weight(c) for c in lost)
         )
+        return min(BUDGET, len(lost) + spare) if spare >= 0 and len(lost) <= BUDGET else 0
 
-    def is_worth_trying(node: Node) -> bool:
-        feeds = any(maker.op in ops for value in node.inputs if (maker := producer(value)))
-        return (node.op in ops or feeds) and could_be_similar(frozenset(above[node]))
-
-    roots = (node for node in nodes if node in above and is_worth_trying(node))
-    return distinct(
-        c for c in _best_at_each(pattern, roots, BUDGET, barred) if c.alignment.faults and c.is_similar
-    )
+    roots: dict[int, list[Node]] = {budget: [] for budget in range(BUDGET + 1)}
+    for node in nodes:
+        if node in above and (node.op in ops or any((m := producer(v)) and m.op in ops for v in node.inputs)):
+            roots[affordable(frozenset(above[node]))].append(node)
+    found = (c for budget in roots if budget for c in _best_at_each(pattern, roots[budget], budget, barred))
+    return distinct(c for c in found if c.alignment.faults and c.is_similar)
 
 
 def around(pattern: Expr, height: int, targets: Collection[Node], barred: Container[Node]) -> list[Candidate]:

@@ -38,13 +38,15 @@ class Outline:
 def _may_be(expr: Expr, seen: Glimpse | str) -> bool:
     if isinstance(seen, str):
         return expr._heads is None or seen in expr._heads
+    if expr._heads and seen[0] not in expr._heads:
+        return False
     if isinstance(expr, OneOf):
         return any(_may_be(option, seen) for option in expr.options)
     if not isinstance(expr, Call):
         return True
-    op, *feeders = seen
+    feeders = seen[1:]
     wanted = (child for child in children(expr) if child._heads)
-    return op == expr.op and all(any(_may_be(child, feeder) for feeder in feeders) for child in wanted)
+    return all(any(_may_be(child, feeder) for feeder in feeders) for child in wanted)
 
 
 def _height(expr: Expr, known: dict[Expr, int]) -> int:

@@ -16,6 +16,8 @@ from explorer.matching.align import constant
 from explorer.matching.language import Argument, Call, Expr, Hole, Ints, Scalar, as_expr, check_call
 from explorer.matching.sizes import Shape
 
+_NUMBERS = (Scalar, Ints)
+
 
 class Site:
     __slots__ = ("_operands", "bound", "doubted", "effort", "nodes", "reads", "root")
@@ -43,7 +45,7 @@ class Site:
         found = self.bound[part]
         if found is None and isinstance(part, Hole):
             return part._default
-        if isinstance(part, Scalar | Ints) and (known := constant(found)):
+        if isinstance(part, _NUMBERS) and (known := constant(found)):
             return known.array.flat[0] if isinstance(part, Scalar) else tuple(known.array.ravel().tolist())
         return Operand(self, found)
 

@@ -4,7 +4,8 @@ import os
 import runpy
 import traceback
 from collections.abc import Iterable, Iterator
-from importlib.metadata import entry_points
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
 
@@ -60,13 +61,16 @@ class Catalog:
         raise ExplorerError(f"No rule or family is called {name!r}; {hint}")
 
 
+@cache
+def _entry_points() -> list[EntryPoint]:
+    points = entry_points(group=ENTRY_POINTS)
+    return sorted(points, key=lambda point: (not point.value.startswith("explorer."), point.name))
+
+
 def installed() -> Catalog:
     """The rules of every package with an entry point, ours first. The engine names no built-in rule."""
-    points = sorted(
-        entry_points(group=ENTRY_POINTS), key=lambda p: (not p.value.startswith("explorer."), p.name)
-    )
     rules: list[type[Rule]] = []
-    for point in points:
+    for point in _entry_points():
         try:
             for item in _flatten(point.load()):
                 rules += _load(item, {rule.name for rule in rules})

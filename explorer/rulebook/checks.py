@@ -24,6 +24,7 @@ PASSED, FAILED, UNKNOWN = "passed", "failed", "unknown"
 READY, WAITING, BLOCKED = "ready", "waiting", "blocked"
 BUILDS = "the rule builds a replacement"
 _ALIGNMENTS = 16  # Tried per site, when the operands fit in several ways and a condition fails.
+_IN_ORDER = attrgetter("order")
 _NOT_REACHED = "not checked, since there is no replacement yet"
 
 
@@ -61,6 +62,10 @@ class Assessment:
         self.results: list[Result] = []
         self.replacement: Replacement | None = None
         self.watched: list[Node] = []  # Beside the site's own nodes, those whose removal could change this.
+
+    @property
+    def failed(self) -> bool:
+        return any(result.outcome == FAILED for result in self.results)
 
     @property
     def state(self) -> str:
@@ -175,12 +180,11 @@ def assess(rule: type[Rule], root: Node) -> Assessment | None:
     best = None
     try:
         for alignment in islice(align(rule.pattern, root.outputs[0]), _ALIGNMENTS):
-            nodes = tuple(sorted({node for _, node in alignment.pairs}, key=attrgetter("order")))
+            nodes = tuple(sorted({node for _, node in alignment.pairs}, key=_IN_ORDER))
             for effort in EFFORTS:
-                found = _judge(rule, Site(root, nodes, alignment.bound, effort))
-                failed = any(result.outcome == FAILED for result in found.results)
-                if failed or not found.site.doubted or found.opset > root.scope.opset:
+                if found := _judge(rule, Site(root, nodes, alignment.bound, effort)):
                     break
+            assert found
             if found.state != BLOCKED:
                 return found
             best = best or found
@@ -193,12 +197,17 @@ def assess(rule: type[Rule], root: Node) -> Assessment | None:
     return best
 
 
-def _judge(rule: type[Rule], site: Site) -> Assessment:
+def _judge(rule: type[Rule], site: Site) -> Assessment | None:
+    """None if more effort at inferring shapes might decide what this did not."""
     found, match = Assessment(site, rule.opset), rule(site)
-    holds = True
-    for condition in rule._conditions:
-        if condition.when is None or condition.when in site.bound:
-            holds &= found.run(condition, condition.test.__get__(match))
+
+    def is_premature() -> bool:
+        return (
+            site.doubted
+            and site.effort != EFFORTS[-1]
+            and found.opset == site.root.scope.opset
+            and not found.failed
+        )
 
     def build() -> bool:
         expr, value = as_expr(match.replacement()), site.root.outputs[0]
@@ -207,14 +216,11 @@ def _judge(rule: type[Rule], site: Site) -> Assessment:
         found.guard(builder, {builder.result(expr, site.type_of(value).dtype): value})
         return True
 
-    if holds:
-        if found.run(BUILDS, build):
-            found.results.pop()
-    elif all(result.outcome != FAILED for result in found.results):
-        # Undecided. Still try for a preview, though the rule may trip over what its conditions would rule out.
-        trial = len(found.results)
-        if found.run(BUILDS, build):
-            found.results.pop()
-        else:
-            del found.results[trial:]
-    return found
+    holds = True
+    for condition in rule._conditions:
+        if condition.when is None or condition.when in site.bound:
+            holds &= found.run(condition, condition.test.__get__(match))
+    # Undecided conditions still get a preview, but the rule may then trip over what they would rule out.
+    if (holds or not (found.failed or is_premature())) and (found.run(BUILDS, build) or not holds):
+        found.results.pop()
+    return None if is_premature() else found

@@ -203,6 +203,12 @@ class Screen:
             self.settle()
         return {region: render("screen.html", region, self) for region in regions}
 
+    def stage_ahead(self) -> str:
+        """The diagrams of the next match, which the browser shows at once when the user steps on."""
+        rule, index = self.neighbour(1)
+        upcoming = self.listing.matches(rule)[index : index + 1] if rule and self.tab == "review" else []
+        return "".join(render("controls.html", "panes", pictures.of_match(match)) for match in upcoming)
+
     def still(self) -> str:
         """The diagrams on screen as one picture, which a saved notebook can show without a kernel."""
         found, name = self.finding, self.session._source.name

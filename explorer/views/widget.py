@@ -22,13 +22,13 @@ from explorer.evidence.comparison import Comparison, Tolerance
 from explorer.graph.shapes import InputShapes
 from explorer.graph.source import ModelLike
 from explorer.review.session import Session
-from explorer.views import pictures
 from explorer.views.actions import Actions
 from explorer.views.diagram import data_url
 from explorer.views.html import STATIC
 from explorer.views.screen import REGIONS, Screen
 
 _PAUSE = 0.15  # Seconds without a step before the evidence runs, so that skimming starts nothing.
+_REST = 1.0  # And before the still picture is renewed, which keeps JupyterLab busy for a moment.
 
 
 def explore(
@@ -135,7 +135,7 @@ class _Driver:
     def refresh(self, answered: str = "") -> None:
         screen = self.screen
         with screen.session._history.lock:
-            regions = dict.fromkeys(REGIONS, "") | ({"answered": answered} if answered else {})
+            regions = dict.fromkeys((*REGIONS, "ahead"), "") | ({"answered": answered} if answered else {})
             for region in REGIONS:  # One that fails stays empty, and the banner, which comes last, says why.
                 with self.showing_errors():
                     regions |= screen.html(region)
@@ -163,18 +163,20 @@ class _Driver:
                     return
                 key, match = screen.verdict_key, screen.match
                 pair = match._pair() if match and key and key not in screen.verdicts else None
-                rule, index = screen.neighbour(1)
-                for ahead in screen.listing.matches(rule)[index : index + 1] if rule else ():
-                    for diagram in pictures.of_match(ahead):
-                        _ = diagram.svg
-                if self.still:
-                    self.show_still(update_display)
+                self.publish({"ahead": screen.stage_ahead()})
             if pair:
                 screen.verdicts[key] = (
                     pair if isinstance(pair, Comparison) else compare_sites(*pair, Tolerance())
                 )
         with lock:
             self.publish(self.screen.html("banner", "evidence", "side", "foot"))
+        if self.still:
+            threading.Timer(_REST, self.renew_still, [serial]).start()
+
+    def renew_still(self, serial: int) -> None:
+        with self.screen.session._history.lock:
+            if serial == self.serial:
+                self.show_still(update_display)
 
     def show_still(self, show: Callable[..., object]) -> None:
         svg = self.screen.still()

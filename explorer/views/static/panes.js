@@ -11,7 +11,12 @@ class Panes {
     this.stage = stage;
     this.zoom = 1;
     this.shifts = new WeakMap();
-    const observer = new ResizeObserver(() => this.place());
+    // Asking for the size while stepping would make the browser lay the diagrams out twice.
+    this.size = { width: 0, height: 0 };
+    const observer = new ResizeObserver(([{ contentRect }]) => {
+      this.size = contentRect;
+      this.place();
+    });
     observer.observe(stage);
     signal.addEventListener("abort", () => observer.disconnect());
     stage.addEventListener("pointerdown", event => this.drag(event));
@@ -49,8 +54,8 @@ class Panes {
   place() {
     const caption = 22;
     const panes = this.all.map(pane => [pane, pane.querySelector("svg")]);
-    const fit = Math.min(1.4, ...panes.flatMap(([pane, { viewBox: { baseVal: box } }]) =>
-      [(pane.clientWidth - 8) / box.width, (pane.clientHeight - caption - 4) / box.height]));
+    const fit = Math.min(1.4, ...panes.flatMap(([, { viewBox: { baseVal: box } }]) =>
+      [(this.size.width / panes.length - 16) / box.width, (this.size.height - caption - 6) / box.height]));
     const scale = Math.max(fit, 0.01) * this.zoom;
     for (const [pane, svg] of panes) {
       const { x, y } = this.shift(pane);

@@ -29,16 +29,24 @@ function render({ model, el }) {
   const aborter = new AbortController(), { signal } = aborter;
   const panes = new Panes(region("stage"), signal);
   const shown = {}, me = Math.random().toString(36).slice(2);
-  let sent = 0, answered = 0, typing;
+  let sent = 0, answered = 0, typing, slow;
 
   function send(act, fields = {}) {
+    const { ahead } = model.get("_regions");
+    if (act === "next" && ahead && answered === sent && put("stage", ahead)) panes.adopt();
     model.send({ act, with: fields, id: `${me} ${++sent}` });
     showBusy();
   }
 
   function showBusy() {
-    root.setAttribute("aria-busy", answered < sent || Boolean(model.get("_busy")));
-    root.querySelector(".rx-busy").textContent = `${model.get("_busy") || "Working"}…`;
+    const isBusy = answered < sent || Boolean(model.get("_busy")), sign = root.querySelector(".rx-busy");
+    root.setAttribute("aria-busy", isBusy);
+    sign.textContent = `${model.get("_busy") || "Working"}…`;
+    if (isBusy) slow ??= setTimeout(() => sign.classList.add("rx-slow"), 400);
+    else {
+      slow = void clearTimeout(slow);
+      sign.classList.remove("rx-slow");
+    }
   }
 
   function report(text) {
@@ -47,34 +55,45 @@ function render({ model, el }) {
   }
   const netron = new NetronFrame(root.querySelector("iframe"), fields => send("netron", fields), report);
 
+  function put(name, html) {
+    if (shown[name] === html.trim()) return false;
+    const hadFocus = name === "stage" && region(name).contains(document.activeElement);
+    region(name).innerHTML = shown[name] = html.trim();
+    if (hadFocus) root.focus({ preventScroll: true });
+    return true;
+  }
+
   function update() {
-    const { answered: answer = "", ...regions } = model.get("_regions");
+    const { answered: answer = "", ahead, ...regions } = model.get("_regions");
     const active = root.contains(document.activeElement) ? document.activeElement : null;
     if (answer.startsWith(me)) answered = Number(answer.split(" ")[1]);
     const changed = new Set();
     for (const [name, html] of Object.entries(regions)) {
       // While someone types, the kernel's echo of the field is behind.
       const isTyping = name === "tools" && active?.matches("input[type=search]") && region(name).contains(active);
-      if (shown[name] === html || isTyping) continue;
-      shown[name] = html;
-      region(name).innerHTML = html.trim();
-      changed.add(name);
+      const isOvertaken = name === "stage" && answered < sent; // By a step that the kernel has yet to answer.
+      if (!isTyping && !isOvertaken && put(name, html)) changed.add(name);
     }
     if (changed.has("stage")) {
       panes.adopt();
       const marker = root.querySelector("[data-netron]");
+      region("stage").hidden = Boolean(marker);
+      root.querySelector("iframe").hidden = !marker;
       if (marker) netron.show(marker.dataset.netron, JSON.parse(marker.dataset.focus));
     }
     const row = changed.has("side") && region("side").querySelector('[aria-current="true"]');
-    if (row) {
-      const side = region("side");
-      side.scrollTop = Math.min(row.offsetTop - 50, Math.max(side.scrollTop, row.offsetTop + 70 - side.clientHeight));
-    }
+    if (row) requestAnimationFrame(() => reveal(row, region("side")));
+    root.querySelector("aside").hidden = !shown.tools;
     const dialog = root.querySelector('[role="dialog"]');
     for (const part of root.querySelectorAll(":scope > header, .rx-body")) part.inert = Boolean(dialog);
     if (active && dialog && changed.has("dialog")) dialog.querySelector(":is(input:not([type=hidden]), button)").focus({ preventScroll: true });
     else if (active && !active.isConnected) refocus(active);
     showBusy();
+  }
+
+  // Unlike scrollIntoView, this leaves the notebook where it is.
+  function reveal(row, list) {
+    list.scrollTop = Math.min(row.offsetTop - 50, Math.max(list.scrollTop, row.offsetTop + 70 - list.clientHeight));
   }
 
   function refocus(old) {
@@ -125,7 +144,13 @@ function render({ model, el }) {
   model.on("change:_regions", update);
   model.on("change:_busy", showBusy);
   update();
-  return () => aborter.abort();
+  // The next output holds a still picture for when there is no kernel. This hides it.
+  const placed = new ResizeObserver(() => root.closest(".jp-OutputArea-child")?.classList.add("rx-live"));
+  placed.observe(root);
+  return () => {
+    placed.disconnect();
+    aborter.abort();
+  };
 }
 
 export default { render };
