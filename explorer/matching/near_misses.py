@@ -48,21 +48,19 @@ def everywhere(
             above.setdefault(node, set()).add(op)
 
     @cache
-    def absent(expr: Expr, present: frozenset[str]) -> frozenset[Call]:
-        parts = [absent(child, present) for child in children(expr)]
+    def likeliest(expr: Expr, present: frozenset[str]) -> frozenset[Call]:
+        """The operators of the spelling that lacks the fewest."""
+        parts = [likeliest(child, present) for child in children(expr)]
         if isinstance(expr, OneOf):
-            return min(parts, key=len)
-        return frozenset({expr} if isinstance(expr, Call) and expr.op not in present else ()).union(*parts)
+            return min(parts, key=lambda calls: sum(call.op not in present for call in calls))
+        return frozenset({expr} if isinstance(expr, Call) else ()).union(*parts)
 
     @cache
     def affordable(present: frozenset[str]) -> int:
         """How many faults a site with only these operators above it can have, and still be similar."""
-        lost = absent(pattern, present)
-        spare = (
-            sum(map(weight, lightest(pattern)))
-            - 1
-            - 2 * sum(1 if c.op in _COMMON else weight(c) for c in lost)
-        )
+        calls = likeliest(pattern, present)
+        lost = [1 if call.op in _COMMON else weight(call) for call in calls if call.op not in present]
+        spare = sum(map(weight, calls)) - 1 - 2 * sum(lost)
         return min(BUDGET, len(lost) + spare) if spare >= 0 and len(lost) <= BUDGET else 0
 
     roots: dict[int, list[Node]] = {budget: [] for budget in range(BUDGET + 1)}

@@ -51,7 +51,7 @@ def test_step_accept_reject_undo_export(notebook, lab):
     assert onnx.ModelProto.FromString(download.value.path().read_bytes()) == saved
     tab.click("Export…")
     tab.click("Save the report")
-    assert "9 accepted" in (lab.root / "demo.report.html").read_text("utf-8")
+    assert "10 accepted" in (lab.root / "demo.report.html").read_text("utf-8")
     export(tab, "nowhere/demo.onnx")
     expect(tab.rx.get_by_role("alert")).to_contain_text("cannot be written")
 

@@ -113,6 +113,9 @@ def test_names_stay_text_in_every_view(notebook, lab):
         "Model",
     ]:
         tab.press(step) if step == "j" else tab.click(step)
+        if step == "Why not":
+            tab.rx.get_by_label("Rule", exact=True).select_option("hardswish")
+            tab.settle()
         seen += tab.rx.inner_text()
         expect(tab.rx.locator("script, img[src=x], .rx-error")).to_have_count(0)
         assert tab.rx.evaluate("e => e.scrollWidth <= e.clientWidth")
