@@ -30,7 +30,10 @@ class Candidate(NamedTuple):
         faults = self.alignment.faults
         ghosts = sum(fault.kind is Kind.MISSING for fault in faults)
         reshaped = sum(fault.kind in (Kind.OPERATOR, Kind.VALUE) for fault in faults)
-        return (len(faults) - self.agreement, -self.agreement, ghosts, reshaped)
+        # Just above a missing node, any node at all would pass for a wrong operator.
+        gaps = [fault.goal.found for fault in faults if fault.kind is Kind.MISSING]
+        arbitrary = sum(fault.kind is Kind.OPERATOR and fault.goal.found in gaps for fault in faults)
+        return (len(faults) - self.agreement, -self.agreement, arbitrary, ghosts, reshaped)
 
     @property
     def is_similar(self) -> bool:

@@ -47,6 +47,12 @@ def test_rms_norm_lacks_the_mean_and_its_subtraction():
     assert [difference.summary for difference in miss.differences] == ["no Sub", "no ReduceMean"]
 
 
+def test_what_comes_before_an_rms_norm_is_not_blamed():
+    body = "t = Transpose(z)" + layernorm("t").replace("y_d, two", "t, two").replace("Div(y_d", "Div(t")
+    (miss,) = Session(model(body, "float[4,2] z", constants=NORM)).why_not("layernorm")
+    assert [difference.summary for difference in miss.differences] == ["no Sub", "no ReduceMean"]
+
+
 def test_channels_first_is_blocked_by_its_axes_with_the_whole_checklist():
     (miss,) = norm("last", "first", constants=f"{NORM}, int64[1] first = {{0}}").why_not("layernorm")
     assert [(d.node, str(d)) for d in miss.differences] == [
