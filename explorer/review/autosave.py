@@ -19,13 +19,18 @@ class Autosave:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        self._saved = session._history.revision if not session.decisions else -1
+        self._saved = session._history.revision if not self.has_work else -1
         key = blake2b(session._source.skeleton.SerializeToString(), digest_size=8).hexdigest()
         self.path = Path(jupyter_data_dir(), "rewrite-explorer", key, f"{time.time_ns()}.json")
         self.offer: tuple[Path, int] | None = None  # The latest earlier recipe, and its number of decisions.
         with suppress(ExplorerError, OSError):
-            for earlier in [] if session.decisions else self._recipes()[-1:]:
+            for earlier in [] if self.has_work else self._recipes()[-1:]:
                 self.offer = earlier, len(recipe.load(earlier).decisions)
+
+    @property
+    def has_work(self) -> bool:
+        """An upgrade alone is none: `opset=` makes it again at every start."""
+        return any(decision.match for decision in self._session._ledger.decisions)
 
     def _recipes(self) -> list[Path]:
         return sorted(self.path.parent.glob("*.json"), key=lambda path: (path.stat().st_mtime_ns, path))
@@ -35,7 +40,7 @@ class Autosave:
             return
         self._saved = revision
         self.path.parent.mkdir(parents=True, exist_ok=True)
-        if self._session.decisions:
+        if self.has_work:
             self._session.save_recipe(self.path)
         else:
             self.path.unlink(missing_ok=True)

@@ -76,3 +76,13 @@ def test_a_site_that_shares_its_nodes_is_the_odd_one():
     assert "Unlike the others: here some nodes are also used elsewhere" in press(
         explore(model(body, constants=NORM)), "close"
     )
+
+
+def test_resuming_is_offered_also_when_the_explorer_opens_with_an_upgrade():
+    first = explore(opset="auto")
+    press(first, "accept")
+    explore(opset="auto")
+    third = explore(opset="auto")
+    assert "You made 2 decisions on this model earlier" in press(third, "close")
+    press(third, "resume")
+    assert third.session.to_proto() == first.session.to_proto()
