@@ -44,7 +44,8 @@ def launch(source: str, port: int | None, open_browser: bool, say: Callable[[str
     command = [sys.executable, "-m", "jupyterlab", "--no-browser", f"--ServerApp.root_dir={Path.cwd()}"]
     command += [f"--port={port}"] * (port is not None)
     command += ["--allow-root"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):  # A shell starts background jobs with SIGINT ignored.
+        signal.signal(stop, signal.default_int_handler)
     with TemporaryFile() as log:
         # In a session of its own, Ctrl-C reaches only us, and Jupyter asks no "Shut down?" on a hidden terminal.
         server = subprocess.Popen(

@@ -29,7 +29,11 @@ def test_the_command_opens_the_explorer_and_stops_on_ctrl_c(chromium, tmp_path):
             tab.close()
         finally:
             launcher.send_signal(signal.SIGINT)
-        assert (launcher.wait(60), launcher.stderr.read()) == (0, "")
+            try:
+                status = launcher.wait(60)
+            finally:
+                launcher.terminate()
+        assert (status, launcher.stderr.read()) == (0, "")
     assert [file.name for file in work.iterdir()] == [name]
     runtime = tmp_path / "jupyter_runtime_dir"
     assert not [*runtime.glob("jpserver-*"), *runtime.glob("kernel-*")]
