@@ -1,6 +1,6 @@
 """The errors that users see."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 
 
@@ -28,6 +28,11 @@ def suggest(name: str, known: Iterable[str], otherwise: str) -> str:
     """The end of a sentence about a misspelt name."""
     close = get_close_matches(name, list(known), n=3)
     return f"did you mean {' or '.join(map(repr, close))}?" if close else otherwise
+
+
+def no_such_input(name: str, inputs: Collection[str]) -> ExplorerError:
+    hint = suggest(str(name), inputs, f"its inputs are {', '.join(map(repr, inputs)) or 'none'}.")
+    return ExplorerError(f"The model has no input {name!r}; {hint}")
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from explorer.errors import ExplorerError, brief, suggest
+from explorer.errors import ExplorerError, brief, no_such_input
 from explorer.graph import protos
 from explorer.graph.inferred import infer
 from explorer.graph.types import Array, TensorType, is_float, numpy_dtype, read_type
@@ -73,8 +73,7 @@ def _read_folders(path: Path, names: list[str]) -> list[Mapping[str, Any]]:
 
 def _conform(name: str, value: Any, types: dict[str, TensorType]) -> Any:
     if name not in types:
-        hint = suggest(str(name), types, f"its inputs are {', '.join(map(repr, types)) or 'none'}.")
-        raise ExplorerError(f"The model has no input {name!r}; {hint}")
+        raise no_such_input(name, types)
     wanted = types[name]
     if not wanted.dtype:  # A sequence or an optional.
         return value

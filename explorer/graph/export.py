@@ -97,17 +97,15 @@ def export(skeleton: onnx.ModelProto, source: Source, path: PathLike, overwrite_
 
 
 def _check(skeleton: onnx.ModelProto, original: onnx.ModelProto) -> list[str]:
-    notes = []
-    for full in (True, False):
-        if (fault := protos.complaint(skeleton, full=full)) is None:
-            break
-        if (inherited := protos.complaint(original, full=full)) is None:
-            raise ExplorerError(
-                f"Nothing was written, because the result fails ONNX's checker ({brief(fault)}); "
-                "take back the rewrite that made that node."
-            )
-        notes = [f"The source already failed ONNX's checker, and so does the export: {brief(inherited)}."]
-    return notes
+    fault, inherited = protos.new_and_inherited_faults(skeleton, original)
+    if fault is not None:
+        raise ExplorerError(
+            f"Nothing was written, because the result fails ONNX's checker ({brief(fault)}); "
+            "take back the rewrite that made that node."
+        )
+    if inherited is None:
+        return []
+    return [f"The source already failed ONNX's checker, and so does the export: {brief(inherited)}."]
 
 
 def _own_data_files(model: Path) -> set[Path]:

@@ -35,11 +35,8 @@ def upgrade(graph: Graph, target: int) -> Graph:
     _convert(model.graph, model, model, target)
     for function in model.functions:
         _convert(function, function, model, target)
-    for full in (True, False):
-        if (fault := protos.complaint(model, full=full)) is None:
-            break
-        if protos.complaint(before, full=full) is None:
-            raise _refusal(f"The converted model is invalid ({brief(fault)})", target)
+    if (fault := protos.new_and_inherited_faults(model, before)[0]) is not None:
+        raise _refusal(f"The converted model is invalid ({brief(fault)})", target)
     return Graph(model, graph.weights, graph.shapes.input_shapes)
 
 

@@ -146,6 +146,19 @@ def complaint(model: onnx.ModelProto, *, full: bool) -> str | None:
     return None
 
 
+def new_and_inherited_faults(
+    model: onnx.ModelProto, original: onnx.ModelProto
+) -> tuple[str | None, str | None]:
+    """Why `model` is less valid than `original`, and else what the checker already held against the original."""
+    inherited = None
+    for full in (True, False):
+        if (fault := complaint(model, full=full)) is None:
+            break
+        if (inherited := complaint(original, full=full)) is None:
+            return fault, None
+    return None, inherited
+
+
 @contextmanager
 def bulk() -> Iterator[None]:
     """Pause the cycle collector, which makes building many small objects slower than linear."""

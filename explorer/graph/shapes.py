@@ -14,7 +14,7 @@ from typing import NamedTuple
 import onnx
 import onnx_ir as ir
 
-from explorer.errors import ExplorerError, suggest
+from explorer.errors import ExplorerError, no_such_input
 from explorer.graph import protos, structure
 from explorer.graph.inferred import OPAQUE, Inferred, Place, infer
 from explorer.graph.types import Array, TensorType, read_type, show_dims
@@ -47,8 +47,7 @@ def pin_inputs(model: onnx.ModelProto, input_shapes: InputShapes) -> None:
     inputs = {info.name: info for info in model.graph.input}
     for name, dims in input_shapes.items():
         if name not in inputs:
-            hint = suggest(name, inputs, f"its inputs are {', '.join(map(repr, inputs)) or 'none'}.")
-            raise ExplorerError(f"The model has no input {name!r}; {hint}")
+            raise no_such_input(name, inputs)
         if not isinstance(dims, list | tuple) or not all(
             isinstance(dim, str) or (isinstance(dim, int) and 0 <= dim < 2**63) for dim in dims
         ):

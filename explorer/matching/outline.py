@@ -22,7 +22,6 @@ def glimpse(node: Node) -> Glimpse:
 
 class Outline:
     def __init__(self, pattern: Expr) -> None:
-        self.pattern = pattern
         self.limit = ""  # For an onnxscript rule: why the pattern is only a stand-in for its own.
         calls = [expr for expr in walk(pattern) if isinstance(expr, Call)]
         self.ops = frozenset(call.op for call in calls)

@@ -320,11 +320,9 @@ class Session:
             f"The match {wanted} is accepted, retired or not of this model; call matches() again."
         )
 
-    def _replayed(
-        self, decisions: list[Decision], catalog: Catalog | None = None
-    ) -> tuple[Ledger, list[Decision]]:
+    def _replayed(self, decisions: list[Decision]) -> tuple[Ledger, list[Decision]]:
         entries, shapes = (decision._entry for decision in decisions), self._ledger.graph.shapes.input_shapes
-        ledger, skipped = replay(self._source, shapes, entries, catalog or self._catalog)
+        ledger, skipped = replay(self._source, shapes, entries, self._catalog)
         return ledger, [decisions[i] for i in skipped]
 
     def _without(self, unwanted: Iterable[Decision | Match]) -> tuple[Ledger, list[Decision]]:

@@ -199,8 +199,6 @@ class Screen:
         return (self.size if self.which == "current" else self.original_size) <= netron.MAX_NODES
 
     def html(self, *regions: str) -> dict[str, str]:
-        if regions != ("banner",):
-            self.settle()
         return {region: render("screen.html", region, self) for region in regions}
 
     def stage_ahead(self) -> str:

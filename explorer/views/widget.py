@@ -49,6 +49,12 @@ def _read(*names: str) -> str:
     return "\n".join((STATIC / name).read_text("utf-8") for name in names)
 
 
+def _weakly(method: Callable[[], None]) -> Callable[..., None]:
+    """A callback that does not keep the method's owner alive."""
+    reference = weakref.WeakMethod(method)
+    return lambda *_: alive() if (alive := reference()) else None
+
+
 class Explorer(anywidget.AnyWidget):
     """`session` is the review on screen. What is decided through it shows at once."""
 
@@ -87,8 +93,7 @@ class _Driver:
         self.evidence = ThreadPoolExecutor(1)
         self.review(session)
         if shell := get_ipython():
-            after_cell = weakref.WeakMethod(self.after_cell)
-            shell.events.register("post_run_cell", lambda _: method() if (method := after_cell()) else None)
+            shell.events.register("post_run_cell", _weakly(self.after_cell))
 
     def after_cell(self) -> None:
         self.screen.session._catch_up()
@@ -96,8 +101,7 @@ class _Driver:
     def review(self, session: Session) -> None:
         self.screen = Screen(session)
         self.actions = Actions(self.screen, self)
-        on_change = weakref.WeakMethod(self.on_change)
-        session._history.listeners.append(lambda: method() if (method := on_change()) else None)
+        session._history.listeners.append(_weakly(self.on_change))
         session._progress = lambda done: self.progress(f"Accepted {done:,}") if self.is_acting else None
         self.refresh()
 
@@ -136,6 +140,8 @@ class _Driver:
         screen = self.screen
         with screen.session._history.lock:
             regions = dict.fromkeys((*REGIONS, "ahead"), "") | ({"answered": answered} if answered else {})
+            with self.showing_errors():
+                screen.settle()
             for region in REGIONS:  # One that fails stays empty, and the banner, which comes last, says why.
                 with self.showing_errors():
                     regions |= screen.html(region)
