@@ -85,11 +85,11 @@ def suits(hole: Expr, constant: Constant) -> bool:
 def holds(literal: Literal, constant: Constant, *, exactly: bool = False) -> bool:
     if constant.key is None:
         return constant.size == np.size(literal.value) and _equal(literal, constant.array, exactly)
-    verdict = literal.verdicts.get(constant.key)
+    verdict = literal.verdicts.get((constant.key, exactly))
     if verdict is None:
         verdict = _equal(literal, constant.array, exactly)
         if len(literal.verdicts) < 1000:
-            literal.verdicts[constant.key] = verdict
+            literal.verdicts[constant.key, exactly] = verdict
     return verdict
 
 
