@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import click
 
 from explorer.errors import ExplorerError, count, suggest
+from explorer.paths import user_path
 from explorer.views.options import parse_shapes
 
 if TYPE_CHECKING:
@@ -313,7 +314,7 @@ def report(
 
 
 @main.command(epilog=_examples("lessons", "lessons ~/fusion-course"))
-@click.argument("folder", default="lessons", type=click.Path(path_type=Path))
+@click.argument("folder", default="lessons", type=user_path)
 def lessons(folder: Path) -> None:
     """Copy the course's notebooks to FOLDER. Those already there are kept."""
     try:

@@ -15,6 +15,7 @@ from explorer.errors import ExplorerError, brief, no_such_input
 from explorer.graph import protos
 from explorer.graph.inferred import infer
 from explorer.graph.types import Array, TensorType, is_float, numpy_dtype, read_type
+from explorer.paths import user_path
 
 Feed = dict[str, Any]
 Inputs = str | os.PathLike[str] | Mapping[str, Any] | Sequence[Mapping[str, Any]]
@@ -35,7 +36,7 @@ def required(model: onnx.ModelProto) -> dict[str, TensorType]:
 def read(inputs: Inputs, model: onnx.ModelProto) -> list[Feed]:
     """Feeds from a dict, several dicts, a .npz file, or ONNX's test_data_set folders."""
     if isinstance(inputs, str | os.PathLike):
-        path = Path(inputs).expanduser()
+        path = user_path(inputs)
         try:
             feeds = _read_folders(path, list(required(model))) if path.is_dir() else [_read_npz(path)]
         except (OSError, ValueError, EOFError, TypeError, DecodeError, zipfile.BadZipFile) as error:

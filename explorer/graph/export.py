@@ -1,45 +1,24 @@
-"""Writing files, so that a failure leaves what was there before."""
+"""Writing files, so that a failure, or another process that writes too, leaves a whole model."""
 
+import filecmp
 import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import onnx
-from google.protobuf.message import DecodeError
 
 from explorer.errors import ExplorerError, brief
-from explorer.graph import protos
-from explorer.graph.source import TEXT_SUFFIXES, Source
+from explorer.graph import formats, protos
+from explorer.graph.lazy_tensors import is_external
+from explorer.graph.source import Source
+from explorer.paths import PathLike, output_path
 
-PathLike = str | os.PathLike[str]
-
-
-@contextmanager
-def replacing(path: PathLike, spare: Iterable[Path] = ()) -> Iterator[Path]:
-    """Yield a path to write to. If all goes well, that file then takes the place of `path`."""
-    target = Path(path).expanduser().resolve()
-    try:
-        if is_among(target, spare):
-            raise ExplorerError(f"{os.fspath(path)!r} is a file of the source model; choose another name.")
-        if target.exists() and not target.is_file():
-            raise ExplorerError(f"{os.fspath(path)!r} is a folder or a device; give the name of a file.")
-        with TemporaryDirectory(prefix=".writing-", dir=target.parent) as folder:
-            yield (draft := Path(folder, target.name))
-            with draft.open("rb+") as file:
-                os.fsync(file.fileno())  # A full disk may show only now.
-            if target.exists():
-                shutil.copymode(target, draft)
-            draft.replace(target)
-    except OSError as error:
-        reason = error.strerror or brief(error)
-        raise ExplorerError(
-            f"{os.fspath(path)!r} cannot be written ({reason}); choose another place."
-        ) from None
+_LARGEST_SINGLE_FILE = onnx.checker.MAXIMUM_PROTOBUF * 0.95
 
 
 def is_among(path: Path, files: Iterable[Path]) -> bool:
@@ -47,53 +26,129 @@ def is_among(path: Path, files: Iterable[Path]) -> bool:
 
 
 def write_text(path: PathLike, text: str, source: Source) -> None:
-    with replacing(path, source.weights.source_files) as draft:
-        draft.write_text(text, encoding="utf-8")
+    _write_bytes(path, text.encode(), source.weights.source_files)
+
+
+def write_small_model(path: PathLike, model: onnx.ModelProto, spare: Iterable[Path]) -> None:
+    """Write a model that holds all its data, as binary or as text, whichever the name's suffix says."""
+    target = output_path(path)
+    _refuse_ort_suffix(target)
+    serializer = onnx.serialization.registry.get(formats.format_of(target))
+    _write_bytes(path, serializer.serialize_proto(model), spare)
 
 
 def write(skeleton: onnx.ModelProto, source: Source, path: Path, location: str) -> None:
-    """Write a model with its weights. They go to `location`, beside it, if the source had them outside."""
+    """Write a model to a scratch folder. Its weights go to `location`, beside it, if an export's would."""
     model = protos.copy(skeleton)
-    if source.weights.files or source.weights.size > onnx.checker.MAXIMUM_PROTOBUF * 0.95:
+    if needs_data_file(skeleton, source):
         with (path.parent / location).open("wb") as file:
             source.weights.restore(model, (file, location))
-            file.flush()
-            os.fsync(file.fileno())
     else:
         source.weights.restore(model)
     path.write_bytes(model.SerializeToString())
 
 
+def needs_data_file(skeleton: onnx.ModelProto, source: Source) -> bool:
+    """Whether there are large weights, and the source had its own outside or one file cannot hold them."""
+    size = source.weights.size_of(skeleton)
+    return size > 0 and (bool(source.weights.files) or size > _LARGEST_SINGLE_FILE)
+
+
 def export(skeleton: onnx.ModelProto, source: Source, path: PathLike, overwrite_source: bool) -> list[str]:
-    """Returns notes for the user."""
-    target = Path(path).expanduser().resolve()
-    if target.suffix in TEXT_SUFFIXES:
+    """Check a model and write it with its weights. Returns notes for the user."""
+    given = output_path(path)
+    _refuse_ort_suffix(given)
+    if formats.format_of(given) != formats.BINARY:
         raise ExplorerError(
-            "ONNX text cannot hold all of a model; give the export a name that ends in .onnx."
+            f"A name that ends in {given.suffix} stands for text, which no runtime loads; "
+            "give the export a name that ends in .onnx."
         )
-    if source.path and is_among(target, [source.path]) and not overwrite_source:
+    if source.path and is_among(given, [source.path]) and not overwrite_source:
         raise ExplorerError(
             f"{os.fspath(path)!r} is the source model; choose another name, "
             "or ask for that with --overwrite-source (overwrite_source=True)."
         )
     notes = _check(skeleton, source.skeleton)
-    stale = _own_data_files(target) - source.weights.files
-    # Two files cannot be replaced in one step, so the data takes a name that the old model does not use.
-    names = (target.with_name(f"{target.name}{f'.{i}' if i else ''}.data") for i in count())
-    data = next(name for name in names if not os.path.lexists(name))
-    try:
-        with replacing(path, source.weights.files) as draft:
-            write(skeleton, source, draft, data.name)
-            if draft.with_name(data.name).exists():
-                draft.with_name(data.name).replace(data)
-                notes.append(f"The weights are in {data.name}; keep it beside the model.")
-    except ExplorerError:
-        with suppress(OSError):
-            data.unlink()
-        raise
-    for file in stale:
-        file.unlink(missing_ok=True)
+    with _explaining_failure(path):
+        target = _target(path, spare=source.weights.files)
+        if not needs_data_file(skeleton, source):
+            with _drafting(target) as draft:
+                write(skeleton, source, draft, "")
+                _flush(draft)
+                _put_in_place(draft, target)
+            return notes
+        folder = given.parent.resolve()
+        if target.parent != folder:
+            # Runtimes look for the data beside the name that they are given, and not where a link leads.
+            notes.append(
+                f"{given.name} was a link to {target}, which is unchanged; "
+                "a model with external data does not load through such a link."
+            )
+            target = folder / given.name
+        data = _export_with_data(skeleton, source, target)
+        notes.append(f"The weights are in {data.name}; keep it beside the model.")
+        others = [file for file in _data_files_named_after(target) if file != data]
+    if unused := [file.name for file in others if not is_among(file, source.weights.files)]:
+        notes.append(
+            f"This export does not use {', '.join(unused)}; delete what no copy of an earlier export needs."
+        )
     return notes
+
+
+def _export_with_data(skeleton: onnx.ModelProto, source: Source, target: Path) -> Path:
+    """Returns the data file.
+
+    Two files cannot be replaced in one step. So no data file is ever changed or deleted, and the one step is
+    to replace the model, which names its data.
+    """
+    model = protos.copy(skeleton)
+    with _drafting(target) as draft:
+        draft_data = draft.with_name(f"{draft.name}.data")
+        with draft_data.open("wb") as file:
+            source.weights.restore(model, (file, draft_data.name))
+        _flush(draft_data)
+        with _placing_data(draft_data, target) as data:
+            for tensor in filter(is_external, protos.tensors(model)):
+                tensor.external_data[0].value = data.name
+            draft.write_bytes(model.SerializeToString())
+            _flush(draft)
+        _put_in_place(draft, target)
+    return data
+
+
+@contextmanager
+def _placing_data(draft: Path, model: Path) -> Iterator[Path]:
+    """Yield the path that the data has after the block: that of an equal file, or else the first free one."""
+    for earlier in _data_files_named_after(model):
+        is_plain_file = not earlier.is_symlink() and earlier.is_file() and earlier.stat().st_nlink == 1
+        if is_plain_file and filecmp.cmp(draft, earlier, shallow=False):  # onnx.load refuses any link.
+            yield earlier
+            return
+    data = _reserve_data_name(model)
+    try:
+        yield data
+        draft.replace(data)
+    except BaseException:
+        data.unlink()
+        raise
+
+
+def _reserve_data_name(model: Path) -> Path:
+    """Creating a file succeeds for one process only."""
+    numbers = count(1)
+    data = model.with_name(f"{model.name}.data")
+    while True:
+        try:
+            data.touch(exist_ok=False)
+        except FileExistsError:
+            data = model.with_name(f"{model.name}.{next(numbers)}.data")
+        else:
+            return data
+
+
+def _data_files_named_after(model: Path) -> list[Path]:
+    pattern = re.compile(re.escape(model.name) + r"(\.\d+)?\.data")
+    return sorted(file for file in model.parent.iterdir() if pattern.fullmatch(file.name))
 
 
 def _check(skeleton: onnx.ModelProto, original: onnx.ModelProto) -> list[str]:
@@ -108,15 +163,59 @@ def _check(skeleton: onnx.ModelProto, original: onnx.ModelProto) -> list[str]:
     return [f"The source already failed ONNX's checker, and so does the export: {brief(inherited)}."]
 
 
-def _own_data_files(model: Path) -> set[Path]:
-    """The data files that an earlier export to this path wrote."""
-    if not os.path.isfile(model):  # noqa: PTH113 - Unlike Path.is_file, this never raises.
-        return set()
-    ours = re.compile(re.escape(model.name) + r"(\.\d+)?\.data")
-    names = {file.name for file in model.parent.iterdir() if ours.fullmatch(file.name)}
+def _refuse_ort_suffix(path: Path) -> None:
+    if path.suffix.lower() == ".ort":
+        raise ExplorerError(
+            "ONNX Runtime takes a .ort file to be in its own format; give a name that ends in .onnx."
+        )
+
+
+def _write_bytes(path: PathLike, data: bytes, spare: Iterable[Path]) -> None:
+    with _explaining_failure(path):
+        target = _target(path, spare)
+        with _drafting(target) as draft:
+            draft.write_bytes(data)
+            _flush(draft)
+            _put_in_place(draft, target)
+
+
+@contextmanager
+def _explaining_failure(path: PathLike) -> Iterator[None]:
     try:
-        tensors = protos.tensors(onnx.ModelProto.FromString(model.read_bytes())) if names else iter(())
-    except (DecodeError, OSError):
-        return set()
-    used = {entry.value for tensor in tensors for entry in tensor.external_data}
-    return {model.with_name(name) for name in names & used}
+        yield
+    except OSError as error:
+        reason = error.strerror or brief(error)
+        raise ExplorerError(
+            f"{os.fspath(path)!r} cannot be written ({reason}); choose another place."
+        ) from None
+
+
+def _target(path: PathLike, spare: Iterable[Path]) -> Path:
+    """The file that writing to `path` makes or replaces, with links followed."""
+    target = Path(os.path.realpath(output_path(path)))
+    if target.is_symlink():
+        raise ExplorerError(f"{os.fspath(path)!r} is a link that leads in a circle; choose another name.")
+    if is_among(target, spare):
+        raise ExplorerError(f"{os.fspath(path)!r} is a file of the source model; choose another name.")
+    if target.exists() and not target.is_file():
+        raise ExplorerError(f"{os.fspath(path)!r} is a folder or a device; give the name of a file.")
+    return target
+
+
+@contextmanager
+def _drafting(target: Path) -> Iterator[Path]:
+    """Yield a path in a temporary folder on the target's own disk, from where a file moves in one step."""
+    with TemporaryDirectory(prefix=".writing-", dir=target.parent) as folder:
+        yield Path(folder, target.name)
+
+
+def _flush(draft: Path) -> None:
+    """A full disk may show only now."""
+    with draft.open("rb+") as file:
+        os.fsync(file.fileno())
+
+
+def _put_in_place(draft: Path, target: Path) -> None:
+    if target.exists():
+        shutil.copymode(target, draft)
+    draft.replace(target)

@@ -92,6 +92,21 @@ def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
                     stack += [attribute.g, *attribute.graphs]
 
 
+def sparse_parts(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """The values and the indices of every sparse tensor, which `tensors` leaves out."""
+    found: list[onnx.SparseTensorProto] = []
+    for body in bodies(model.graph, *model.functions):
+        if isinstance(body, onnx.GraphProto):
+            found += body.sparse_initializer
+        for node in body.node:
+            for attribute in node.attribute:
+                if attribute.type == onnx.AttributeProto.SPARSE_TENSOR:
+                    found.append(attribute.sparse_tensor)
+                elif attribute.type == onnx.AttributeProto.SPARSE_TENSORS:
+                    found += attribute.sparse_tensors
+    return (part for sparse in found for part in (sparse.values, sparse.indices))
+
+
 def given_names(body: Body) -> Iterable[str]:
     """The values that a body has before its first node runs."""
     if isinstance(body, onnx.FunctionProto):

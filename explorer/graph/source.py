@@ -6,14 +6,13 @@ from pathlib import Path
 
 import onnx
 import onnx_ir as ir
-from google.protobuf.message import DecodeError
 
-from explorer.errors import ExplorerError, brief
-from explorer.graph import protos, structure
+from explorer.errors import ExplorerError
+from explorer.graph import formats, protos, structure
 from explorer.graph.weights import Weights
+from explorer.paths import PathLike, user_path
 
-ModelLike = str | os.PathLike[str] | bytes | onnx.ModelProto | ir.Model
-TEXT_SUFFIXES = (".onnxtxt", ".onnxtext")
+ModelLike = PathLike | bytes | onnx.ModelProto | ir.Model
 
 
 @dataclass(frozen=True)
@@ -35,11 +34,11 @@ def load(model: ModelLike) -> Source:
         stored = (value.const_value for graph in model.graphs() for value in graph.initializers.values())
         folder = next((Path(t.base_dir).absolute() for t in stored if isinstance(t, ir.ExternalTensor)), None)
     elif isinstance(model, bytes):
-        proto = _parse_binary(model, "The model")
+        proto = formats.parse(model, formats.BINARY, "The model")
     elif isinstance(model, str) and "=>" in model:
-        proto = _parse_text(model, "The text")
+        proto = formats.parse_text(model, formats.ONNX_TEXT, "The text")
     elif isinstance(model, str | os.PathLike):
-        path = Path(model).expanduser().absolute()
+        path = user_path(model).absolute()
         proto, folder = _read(path, repr(os.fspath(model))), path.parent
     else:
         raise ExplorerError(
@@ -53,46 +52,37 @@ def load(model: ModelLike) -> Source:
     if (opset := protos.opsets(proto).get("", 0)) not in range(onnx.defs.onnx_opset_version() + 1):
         raise ExplorerError(f"{name!r} uses opset {opset}, which this onnx package lacks; upgrade onnx.")
     structure.check_nesting(proto)
+    _respell_default_domain(proto)
     weights = Weights(proto, folder, path)
     return Source(name, path, proto, weights)
 
 
 def _read(path: Path, name: str) -> onnx.ModelProto:
     try:
-        if path.suffix in TEXT_SUFFIXES:
-            return _parse_text(path.read_text(encoding="utf-8-sig"), name)
-        return _parse_binary(path.read_bytes(), name)
+        data = path.read_bytes()
     except FileNotFoundError:
         raise ExplorerError(f"There is no file {name}; check the path.") from None
-    except UnicodeDecodeError:
-        raise ExplorerError(f"{name} is not UTF-8 text; save it again as UTF-8.") from None
     except OSError as error:
         raise ExplorerError(
             f"{name} cannot be read ({error.strerror}); name a readable .onnx file."
         ) from None
+    return formats.parse(data, formats.format_of(path), name)
 
 
-def _parse_binary(data: bytes, name: str) -> onnx.ModelProto:
-    if not data:
-        raise ExplorerError(f"{name} is empty; export or download the model again.")
-    try:
-        return onnx.ModelProto.FromString(data)
-    except DecodeError as error:
-        if "depth" in str(error).lower():
-            raise structure.too_deep() from None
-        if data.startswith(b"\x08"):  # Every exporter writes the IR version first.
-            raise ExplorerError(f"{name} is truncated or damaged; export or download it again.") from None
-        if data.startswith(b"version https://git-lfs"):
-            raise ExplorerError(f"{name} is only a Git LFS pointer; run `git lfs pull`.") from None
-        raise ExplorerError(f"{name} is not an ONNX model; name a .onnx file, or text as .onnxtxt.") from None
-
-
-def _parse_text(text: str, name: str) -> onnx.ModelProto:
-    if not text.strip():
-        raise ExplorerError(f"{name} is empty; write a model in ONNX's text syntax.")
-    try:
-        return onnx.parser.parse_model(text)
-    except DecodeError:
-        raise structure.too_deep() from None
-    except (onnx.parser.ParseError, ValueError, IndexError, RuntimeError) as error:
-        raise ExplorerError(f"{name} is not valid ONNX text ({brief(error)}); mend it there.") from None
+def _respell_default_domain(model: onnx.ModelProto) -> None:
+    """Runtimes take a node of domain "ai.onnx" for one of domain "". onnx's checker and inference do not."""
+    functions = protos.functions(model)
+    respelled = [
+        node
+        for node in protos.nodes(model.graph, *model.functions)
+        if node.domain == "ai.onnx" and protos.callee(node) not in functions
+    ]
+    if not respelled:
+        return
+    for node in respelled:
+        node.ClearField("domain")
+    owners: list[onnx.ModelProto | onnx.FunctionProto] = [model, *model.functions]
+    for owner in owners:
+        versions = protos.opsets(owner)
+        del owner.opset_import[:]
+        owner.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in versions.items())

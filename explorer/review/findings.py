@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 from hashlib import blake2b
-from pathlib import Path
 
 import onnx
 
@@ -15,10 +14,10 @@ from explorer.evidence.compare import SITE_SECONDS, compare_sites
 from explorer.evidence.comparison import NOT_RUN, Comparison, Tolerance
 from explorer.graph import splice
 from explorer.graph.cut import Cutter
-from explorer.graph.export import PathLike, replacing
+from explorer.graph.export import write_small_model
 from explorer.graph.index import Value
-from explorer.graph.source import TEXT_SUFFIXES
 from explorer.matching.site import Site
+from explorer.paths import PathLike
 from explorer.rulebook.checks import WAITING, Assessment, Check
 from explorer.rulebook.rule import Rule
 
@@ -62,10 +61,7 @@ class Finding(Drawn):
 
     def save(self, path: PathLike) -> None:
         """Write the site as a model, or as ONNX text if the name ends in .onnxtxt."""
-        is_text = Path(path).suffix in TEXT_SUFFIXES
-        data = self.to_text().encode() if is_text else self.to_proto().SerializeToString()
-        with replacing(path, spare=self._site.root.scope.graph.weights.source_files) as draft:
-            draft.write_bytes(data)
+        write_small_model(path, self.to_proto(), spare=self._site.root.scope.graph.weights.source_files)
 
     def __repr__(self) -> str:
         return f"<{self}>"

@@ -56,7 +56,13 @@ class Ledger:
 
     @classmethod
     def start(cls, source: Source, input_shapes: InputShapes) -> Ledger:
-        return cls(Graph(source.skeleton, source.weights, input_shapes))
+        try:
+            shapes = dict(input_shapes)
+        except (TypeError, ValueError):
+            raise ExplorerError(
+                f"The input shapes are {input_shapes!r}; give each with its input's name, as in {{'x': [1, 3]}}."
+            ) from None
+        return cls(Graph(source.skeleton, source.weights, shapes))
 
     def forget(self) -> None:
         """Drop all that is derived from the graph and the decisions, as after an interruption."""

@@ -1,13 +1,12 @@
 """The decisions of a review as JSON. A recipe names rules and never holds or imports code."""
 
 import json
-from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from explorer.errors import ExplorerError, brief
-from explorer.graph.export import PathLike
+from explorer.paths import PathLike, user_path
 
 FORMAT = "onnx-rewrite-explorer recipe"
 VERSION = 1
@@ -70,7 +69,7 @@ def _no_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
 def load(path: PathLike) -> Recipe:
     name = f"The recipe {str(path)!r}"
     try:
-        with Path(path).expanduser().open("rb") as file:
+        with user_path(path).open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise ExplorerError(

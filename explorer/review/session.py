@@ -14,11 +14,11 @@ from explorer.evidence.compare import MODEL_SECONDS, compare_models
 from explorer.evidence.comparison import AGREES, NOT_RUN, Comparison, Tolerance
 from explorer.evidence.inputs import Inputs
 from explorer.graph import export, protos
-from explorer.graph.export import PathLike
 from explorer.graph.shapes import InputShapes, pin_inputs
 from explorer.graph.snapshot import snapshot
 from explorer.graph.source import ModelLike, load
 from explorer.graph.types import show_dims
+from explorer.paths import PathLike
 from explorer.review import recipe, why
 from explorer.review.board import Board, in_order
 from explorer.review.findings import Match
@@ -56,7 +56,7 @@ class Session:
         self._rules = wanted if isinstance(wanted, Catalog) else Catalog().extended(wanted)
         self._redefined = Redefinitions()
         self._source = load(model)
-        self._history = History(Ledger.start(self._source, dict(input_shapes or {})))
+        self._history = History(Ledger.start(self._source, {} if input_shapes is None else input_shapes))
         self._progress: Callable[[int], None] = lambda done: None
         if opset is not None:
             self.upgrade(opset)

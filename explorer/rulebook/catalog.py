@@ -10,6 +10,7 @@ from pathlib import Path
 from types import ModuleType
 
 from explorer.errors import ExplorerError, brief, suggest
+from explorer.paths import user_path
 from explorer.rulebook.rule import Rule
 
 ENTRY_POINTS = "onnx_rewrite_explorer.rules"
@@ -115,7 +116,7 @@ def _load(item: object, taken: set[str]) -> list[type[Rule]]:
     if isinstance(item, ModuleType):
         return _defined_in(vars(item), item.__name__, taken)
     if isinstance(item, str | os.PathLike):
-        return _defined_in(_run(Path(item).expanduser()), os.fspath(item), taken)
+        return _defined_in(_run(user_path(item)), os.fspath(item), taken)
     raise ExplorerError(
         f"{item!r} is no rule; pass a Rule subclass, a name, a .py file or an onnxscript rule."
     )

@@ -8,6 +8,7 @@ from typing import Protocol
 from explorer.errors import ExplorerError, count
 from explorer.graph import export
 from explorer.graph.snapshot import snapshot
+from explorer.paths import output_path
 from explorer.review.findings import Match
 from explorer.review.ledger import Decision
 from explorer.review.session import Session
@@ -232,16 +233,17 @@ class Actions:
 
     def open(self, path: str, shapes: str = "") -> None:
         self._host.review(
-            Session(_path(path), self._session._catalog, input_shapes=parse_shapes(shapes.split()))
+            Session(Path(_path(path)), self._session._catalog, input_shapes=parse_shapes(shapes.split()))
         )
 
     def save(self, kind: str, path: str, how: str = "file", confirmed: str = "") -> None:
-        target = _path(path)
+        target = output_path(_path(path))
         if how == "download":
             with TemporaryDirectory() as folder:
                 if kind == "model" and self._session._source.weights.files:
                     raise ExplorerError("A model with external data is more than one file; save it instead.")
-                if kind == "model" and self._session._source.weights.size > MAX_DOWNLOAD:
+                source = self._session._source
+                if kind == "model" and source.weights.size_of(source.skeleton) > MAX_DOWNLOAD:
                     raise ExplorerError(
                         f"Downloads are limited to {MAX_DOWNLOAD >> 20} MB; save the model instead."
                     )
@@ -286,11 +288,11 @@ class Actions:
         self._host.transmit({"kind": "model", "key": value}, netron.outline(skeleton))
 
 
-def _path(text: str) -> Path:
+def _path(text: str) -> str:
     """As people paste it: Windows' "Copy as path" adds quotes."""
     if not (name := text.strip().strip('"')):
         raise ExplorerError("The path is empty; type the name of a file.")
-    return Path(name).expanduser()
+    return name
 
 
 def _near(path: Path) -> Path:

@@ -1,17 +1,19 @@
 import errno
 import os
+import shutil
 import subprocess
 import sys
 
 import numpy as np
 import onnx
 import onnx_ir as ir
+import onnxruntime as ort
 import pytest
 
 from explorer import ExplorerError, Rule, Session, Tensor, op
 from explorer.demo import demo_model
 from explorer.graph import protos
-from tests.helpers import assert_same_outputs, hardswish, model, noise
+from tests.helpers import assert_same_outputs, hardswish, model, noise, runner
 
 FEED = {"image": noise(2, 3, 8, 8)}
 
@@ -59,7 +61,7 @@ def test_external_data_works_from_any_directory(tmp_path, monkeypatch):
         onnx.checker.check_model("small.onnx", full_check=True)
         assert_same_outputs(demo_model(), "small.onnx", FEED, 1e-4)
         assert_same_outputs(demo_model(), session.to_proto(), FEED, 1e-4)
-    assert set(contents(elsewhere)) == {"small.onnx", "small.onnx.1.data"}
+    assert set(contents(elsewhere)) == {"small.onnx", "small.onnx.data"}
 
 
 @pytest.mark.parametrize(
@@ -161,3 +163,156 @@ print(next(line.split()[1] for line in open("/proc/self/status") if line.startsw
     data = np.memmap(tmp_path / "out.onnx.data", mode="r")
     assert len(data) == rows * 4096 > 2**31 and data[-4096:].tobytes() == last
     (tmp_path / "out.onnx.data").unlink()
+
+
+def dense(seed=0):
+    proto = model("y = MatMul(x, w)", "float[2,64] x", "float[2,64] y")
+    weight = np.random.default_rng(seed).normal(size=(64, 64)).astype(np.float32)
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    return proto
+
+
+def save_external(proto, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(proto, path, save_as_external_data=True, location=f"{path.name}.data", convert_attribute=True)
+    return path
+
+
+def assert_runs_like(expected, path, x):
+    """In a default session, as a user would run it."""
+    (got,) = ort.InferenceSession(path).run(None, {"x": x})
+    np.testing.assert_allclose(got, runner(expected)({"x": x})[0], rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("in_place", [True, False])
+def test_weights_that_changed_under_an_open_session_are_refused(tmp_path, in_place):
+    session = Session(save_external(dense(0), tmp_path / "in/m.onnx"))
+    other = save_external(dense(1), tmp_path / "other/m.onnx").with_name("m.onnx.data")
+    if in_place:
+        (tmp_path / "in/m.onnx.data").write_bytes(other.read_bytes())
+    else:
+        other.replace(tmp_path / "in/m.onnx.data")
+    for use in (session.to_proto, lambda: session.export(tmp_path / "out.onnx")):
+        with pytest.raises(ExplorerError, match="has changed since the model was opened"):
+            use()
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["in", "other"]
+
+
+@pytest.mark.parametrize("interrupted_call", [0, 1])
+def test_an_export_that_another_overtakes_is_whole(tmp_path, monkeypatch, interrupted_call):
+    first, second = (Session(save_external(dense(i), tmp_path / f"in{i}/m.onnx")) for i in range(2))
+    out, calls = tmp_path / "out.onnx", iter(range(9))
+
+    def fsync(_):
+        if next(calls) == interrupted_call:
+            second.export(out)
+            assert_runs_like(dense(1), out, noise(2, 64))
+            shutil.copy(out, tmp_path / "second.onnx")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    first.export(out)
+    assert_runs_like(dense(0), out, noise(2, 64))
+    assert_runs_like(dense(1), tmp_path / "second.onnx", noise(2, 64))
+
+
+def test_exporting_again_leaves_a_copy_of_the_earlier_export_working(tmp_path):
+    first, second = (Session(save_external(dense(i), tmp_path / f"in{i}/m.onnx")) for i in range(2))
+    (folder := tmp_path / "out").mkdir()
+    first.export(out := folder / "out.onnx")
+    shutil.copy(out, folder / "copy.onnx")
+    first.export(out)
+    assert set(contents(folder)) == {"copy.onnx", "out.onnx", "out.onnx.data"}
+    assert "does not use out.onnx.data" in second.export(out)[-1]
+    assert_runs_like(dense(0), folder / "copy.onnx", noise(2, 64))
+    assert_runs_like(dense(1), out, noise(2, 64))
+
+
+def test_external_data_exported_onto_a_link_into_another_folder_loads(tmp_path):
+    session = Session(save_external(dense(0), tmp_path / "in/m.onnx"))
+    real = save_external(dense(1), tmp_path / "store/real.onnx")
+    (link := tmp_path / "link.onnx").symlink_to(real)
+    assert "was a link to" in session.export(link)[0]
+    assert_runs_like(dense(0), link, noise(2, 64))
+    assert_runs_like(dense(1), real, noise(2, 64))
+
+
+def with_sparse_weight():
+    proto = model("y = Add(x, s)", "float[2000] x", "float[2000] y")
+    values = onnx.numpy_helper.from_array(noise(1500), "s")
+    indices = onnx.numpy_helper.from_array(np.arange(1500), "where")
+    proto.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [2000]))
+    return proto
+
+
+def test_a_sparse_initializer_takes_its_external_data_along(tmp_path):
+    (folder := tmp_path / "in").mkdir()
+    sparse = (proto := with_sparse_weight()).graph.sparse_initializer[0]
+    for tensor in (sparse.values, sparse.indices):
+        (folder / tensor.name).write_bytes(tensor.raw_data)
+        onnx.external_data_helper.set_external_data(tensor, tensor.name)
+        tensor.ClearField("raw_data")
+    (folder / "m.onnx").write_bytes(proto.SerializeToString())
+    Session(folder / "m.onnx").export(tmp_path / "out.onnx")
+    assert_runs_like(with_sparse_weight(), tmp_path / "out.onnx", noise(2000))
+
+
+def test_a_long_list_of_sizes_stays_where_inference_can_read_it(tmp_path):
+    parts = ", ".join(f"part{i}" for i in range(1100))
+    proto = model(f"m = Mul(x, w) {parts} = Split(m, sizes) y = Neg(part7)", "float[1100] x", "float[1] y")
+    proto.graph.initializer.append(onnx.numpy_helper.from_array(noise(1100), "w"))
+    proto.graph.initializer.append(onnx.helper.make_tensor("sizes", 7, [1100], [1] * 1100))
+    source = save_external(protos.copy(proto), tmp_path / "in/m.onnx")
+    (note,) = Session(source).export(tmp_path / "out.onnx")
+    assert note.startswith("The weights are in")
+    assert_runs_like(proto, tmp_path / "out.onnx", noise(1100))
+
+
+@pytest.mark.parametrize("suffix", [".ort", ".ORT", ".json", ".pbtxt", ".textproto", ".onnxtxt", ".ONNXTXT"])
+def test_a_name_under_which_the_export_would_not_load_is_refused(tmp_path, suffix):
+    with pytest.raises(ExplorerError, match=r"a name that ends in \.onnx"):
+        Session(dense()).export(tmp_path / f"out{suffix}")
+    assert contents(tmp_path) == {}
+
+
+@pytest.mark.parametrize("suffix", [".onnx", ".json", ".pbtxt", ".ONNXTXT"])
+def test_a_site_is_saved_in_the_form_that_its_name_says(tmp_path, suffix):
+    Session(model(hardswish())).matches()[0].save(path := tmp_path / f"site{suffix}")
+    assert path.read_bytes().startswith(b"\x08") == (suffix == ".onnx")
+    assert Session(path).accept_all() == 1
+
+
+def hugging_face_cache(root):
+    saved = save_external(dense(), root / "download/m.onnx")
+    (root / "blobs").mkdir()
+    (snapshot := root / "snapshots/main/onnx").mkdir(parents=True)
+    for blob, file in enumerate(sorted(saved.parent.iterdir())):
+        file.rename(root / f"blobs/{blob}")
+        (snapshot / file.name).symlink_to(f"../../../blobs/{blob}")
+    return snapshot / "m.onnx"
+
+
+def hard_linked(root):
+    saved = save_external(dense(), root / "in/m.onnx")
+    (root / "backup").hardlink_to(saved.with_name("m.onnx.data"))
+    return saved
+
+
+@pytest.mark.parametrize("layout", [hugging_face_cache, hard_linked])
+def test_linked_data_that_onnx_runtime_loads_opens(tmp_path, layout):
+    assert_runs_like(dense(), source := layout(tmp_path), noise(2, 64))
+    Session(source).export(tmp_path / "out.onnx")
+    assert_runs_like(dense(), tmp_path / "out.onnx", noise(2, 64))
+
+
+def test_a_cached_model_cannot_reach_further_than_its_links_into_the_cache(tmp_path):
+    source = hugging_face_cache(tmp_path)
+    (data := source.with_name("m.onnx.data")).unlink()
+    data.symlink_to(shutil.copy(tmp_path / "blobs/1", tmp_path / "unrelated"))
+    with pytest.raises(ExplorerError, match="outside the model's folder"):
+        Session(source)
+    proto = onnx.load(source, load_external_data=False)
+    for location in ("../../../blobs/1", str(tmp_path / "blobs/1")):
+        proto.graph.initializer[-1].external_data[0].value = location
+        source.write_bytes(proto.SerializeToString())
+        with pytest.raises(ExplorerError, match="outside the model's folder"):
+            Session(source)

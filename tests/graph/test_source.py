@@ -4,7 +4,7 @@ import pytest
 
 from explorer import ExplorerError, Session
 from explorer.demo import demo_model
-from tests.helpers import hardswish, model, ops
+from tests.helpers import assert_same_outputs, hardswish, model, noise, ops
 
 DEMO = demo_model().SerializeToString()
 
@@ -117,3 +117,37 @@ def test_nesting_works_up_to_its_limit_and_is_refused_past_it(tmp_path):
     for depth in (25, 40):
         with pytest.raises(ExplorerError, match="nest more than 24 deep"):
             Session(nested(depth))
+
+
+@pytest.mark.filterwarnings("ignore:The onnxtxt format is experimental")
+@pytest.mark.parametrize(
+    "suffix", [".textproto", ".txtpb", ".pbtxt", ".prototxt", ".json", ".onnxjson", ".onnxtext", ".onnxtxt"]
+)
+def test_every_text_form_opens_whatever_the_case_of_its_suffix(tmp_path, suffix):
+    onnx.save(model(hardswish()), path := tmp_path / f"m{suffix}")
+    assert Session(path).accept_all() == 1
+    assert Session(path := path.rename(tmp_path / f"M{suffix.upper()}")).accept_all() == 1
+    path.write_text("{ not a model")
+    with pytest.raises(ExplorerError, match="is not valid ONNX"):
+        Session(path)
+    path.write_bytes(model(hardswish()).SerializeToString())
+    assert Session(path).accept_all() == 1
+
+
+@pytest.mark.parametrize("imports", [[""], ["ai.onnx"], ["", "ai.onnx"]])
+def test_nodes_of_the_domain_ai_onnx_are_standard_nodes(tmp_path, imports):
+    proto = model("r = Neg(x)" + hardswish("r"), opset=13)
+    for node in proto.graph.node:
+        node.domain = "ai.onnx"
+    del proto.opset_import[:]
+    proto.opset_import.extend(onnx.helper.make_opsetid(domain, 13) for domain in imports)
+    session = Session(proto, opset="auto")
+    assert session.accept_all() == 1
+    assert session.export(tmp_path / "out.onnx") == []
+    assert_same_outputs(proto, tmp_path / "out.onnx", {"x": noise(2, 4)})
+
+
+@pytest.mark.parametrize("shapes", [[2, 64], "x=2,4", 3])
+def test_input_shapes_without_names_get_one_sentence(shapes):
+    with pytest.raises(ExplorerError, match="give each with its input's name"):
+        Session(DEMO, input_shapes=shapes)
