@@ -15,10 +15,10 @@ import onnx
 from explorer.errors import ExplorerError, count
 from explorer.graph import protos, structure
 from explorer.graph.constants import SEEN_THROUGH, Constant, constant_of
-from explorer.graph.doubts import doubtful_values
 from explorer.graph.inferred import Place
 from explorer.graph.shapes import Hint, InputShapes, Shapes
 from explorer.graph.types import TensorType
+from explorer.graph.uncertain_sizes import UncertainSizes
 from explorer.graph.weights import Weights
 
 
@@ -158,7 +158,7 @@ class Graph:
             for scope in self.scopes.values():
                 for value in scope.values.values():
                     value._type = None
-        self.doubtful = doubtful_values(self)
+        self.uncertain_sizes = UncertainSizes(self)
 
     def nodes(self) -> Iterator[Node]:
         return (node for scope in self.scopes.values() for node in scope.nodes)

@@ -1,7 +1,8 @@
 """One run of onnx's inference, read on demand for any graph, subgraph or local function."""
 
 import re
-from collections import defaultdict
+from collections import ChainMap, defaultdict
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -13,7 +14,7 @@ from explorer.graph.types import DTYPES, UNKNOWN, TensorType, read_type
 
 B = TypeVar("B", bound=protos.Body)
 OPAQUE = "explorer.opaque"  # A domain for nodes that inference must not look into.
-_INSTANCE_LIMIT = 1_000  # Differently typed calls of local functions.
+_INSTANCE_LIMIT = 1_000  # Differently typed calls of local functions, beyond one for each.
 _MADE_UP = re.compile(r"unk__|\b_d\d")
 
 
@@ -91,21 +92,24 @@ class Inferred:
         """Each function's body, inferred once for each way in which it is called."""
         functions = protos.functions(self.model)
         found: dict[protos.FunctionKey, dict[bytes, onnx.GraphProto]] = defaultdict(dict)
-        stack: list[tuple[onnx.GraphProto, dict[str, onnx.TypeProto]]] = [(self.model.graph, {})]
+        instances = 0
+        stack: list[tuple[onnx.GraphProto, ChainMap[str, onnx.TypeProto]]] = [(self.model.graph, ChainMap())]
         while stack:
             graph, outer = stack.pop()
-            types = outer | _table(graph)
+            types = outer.new_child(_table(graph))
             for node in graph.node:
                 stack += [(body, types) for _, body in protos.subgraphs(node)]
                 if function := functions.get(protos.callee(node)):
                     instance = _instantiate(function, node, types)
                     known = found[protos.callee(node)]
                     if (key := instance.SerializeToString()) not in known:
-                        if sum(map(len, found.values())) >= _INSTANCE_LIMIT:
+                        instances += 1
+                        if instances > len(functions) + _INSTANCE_LIMIT:
                             return {}
-                        instance.functions.extend(self.model.functions)
-                        known[key] = infer(instance).graph
-                        stack.append((known[key], {}))
+                        instance.functions.extend(_called_from(function, functions))
+                        # A copy, since a part of a message keeps the whole of it in memory.
+                        known[key] = protos.copy(infer(instance).graph)
+                        stack.append((known[key], ChainMap()))
         return {key: list(graphs.values()) for key, graphs in found.items()}
 
 
@@ -118,8 +122,22 @@ def _table(graph: onnx.GraphProto) -> dict[str, onnx.TypeProto]:
     return table
 
 
+def _called_from(
+    caller: onnx.FunctionProto, functions: dict[protos.FunctionKey, onnx.FunctionProto]
+) -> list[onnx.FunctionProto]:
+    """The functions that `caller` needs, directly or through others."""
+    called: dict[protos.FunctionKey, onnx.FunctionProto] = {}
+    stack = [caller]
+    while stack:
+        for key in map(protos.callee, protos.nodes(stack.pop())):
+            if key in functions and key not in called:
+                called[key] = functions[key]
+                stack.append(functions[key])
+    return list(called.values())
+
+
 def _instantiate(
-    function: onnx.FunctionProto, call: onnx.NodeProto, types: dict[str, onnx.TypeProto]
+    function: onnx.FunctionProto, call: onnx.NodeProto, types: Mapping[str, onnx.TypeProto]
 ) -> onnx.ModelProto:
     """A function's body as a model, with one caller's input types and attributes."""
     graph = onnx.GraphProto(name="instance", node=function.node)

@@ -126,13 +126,11 @@ class Operand(Expr):
 
     @property
     def _is_certain(self) -> bool:
-        """Declared shapes and symbolic inference are sometimes wrong, and so is onnx after a few operators."""
+        """Declared shapes and symbolic inference are sometimes wrong, and so is onnx after some operators."""
         value = self._found
-        if not isinstance(value, Value) or (
-            value not in value.scope.graph.doubtful and not self._site.effort
-        ):
+        if not isinstance(value, Value) or self.is_constant:
             return True
-        return self.is_constant or (value not in value.scope.graph.doubtful and value.type() == self._type)
+        return value.type() == self._type and value.scope.graph.uncertain_sizes.has_certain_sizes(value)
 
     def _uncertain(self) -> Unknown:
         return Unknown(f"{self.name} is inferred as {self._type}, which is not certain enough to be stored")

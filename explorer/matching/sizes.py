@@ -52,7 +52,9 @@ class Shape(tuple[Any, ...]):
     def __getitem__(self, index: slice) -> Shape: ...
     def __getitem__(self, index: SupportsIndex | slice) -> Any:
         item = tuple.__getitem__(self, index)
-        return Shape._of(item, None, self._uncertain) if isinstance(index, slice) else item
+        if not isinstance(index, slice):
+            return item
+        return Shape._of(item, None, self._uncertain if item else None)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, tuple | list) or len(other) != len(self):
@@ -73,7 +75,7 @@ class Shape(tuple[Any, ...]):
     def sizes(self) -> tuple[int, ...]:
         """Plain numbers that a replacement may store. Unknown unless every size is one, for certain."""
         sizes = tuple([int(size) for size in self])
-        if sizes and self._uncertain:
+        if self._uncertain:
             raise self._uncertain()
         return sizes
 

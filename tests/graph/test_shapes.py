@@ -1,9 +1,16 @@
+import warnings
+
 import numpy as np
 import onnx
 import onnx_shape_inference
 import pytest
+from onnx.backend.test.loader import load_model_tests
 
 from explorer import ExplorerError, Session
+from explorer.graph import exact_operators, inferred
+from explorer.graph.index import Graph
+from explorer.graph.types import TensorType
+from explorer.graph.weights import Weights
 from tests.helpers import NORM, assert_same_outputs, cli, hardswish, layernorm, model, noise, runner
 
 OPEN = model(layernorm(), "float[N,C] x", "float[N,?] y", NORM)
@@ -91,6 +98,12 @@ def test_a_function_matches_only_if_it_does_for_every_caller(second, is_ready):
 
 GROWING = """v = Loop(two_trips, "", x) <body = step (int64 i, bool go, float[] a) => (bool again, float[] b) {
     again = Identity(go)  b = Concat<axis = 0>(a, a) }>"""
+ROW_OF_A_MATRIX = """s0 = Shape(x) rows = Unsqueeze(s0, first) row = Gather(rows, first) n = Squeeze(row, first)
+    v = ConstantOfShape(n)"""
+SLICE_FROM_ANYWHERE = """s0 = Shape(x) start = Abs(last) n = Slice(s0, start, far) v = ConstantOfShape(n)"""
+NAMESAKES = """no = Constant<value = bool {0}>() v = If(no) <
+    then_branch = p () => (float[] a) { n = Shape(x) a = ConstantOfShape(n) },
+    else_branch = q () => (float[] b) { s0 = Shape(x) n = Max(s0, far) b = ConstantOfShape(n) }>"""
 
 
 @pytest.mark.parametrize(
@@ -105,8 +118,12 @@ GROWING = """v = Loop(two_trips, "", x) <body = step (int64 i, bool go, float[] 
         ("v = Slice(x, far, largest, first, last)", "6", (6,)),
         ("v = Slice(x, first, far)", "N", (2,)),
         (GROWING, "4", (4,)),
+        ("s0 = Shape(x) b = Cast<to = 9>(s0) n = Cast<to = 7>(b) v = ConstantOfShape(n)", "2,3", (2, 3)),
+        ("s0 = Shape(x) b = Cast<to = 3>(s0) n = Cast<to = 7>(b) v = ConstantOfShape(n)", "259", (259,)),
+        (SLICE_FROM_ANYWHERE, "2,3,4", (2, 3, 4)),
+        (NAMESAKES, "2,3", (2, 3)),
     ],
-    ids=["resize", "pool", "backward", "truncation", "loop"],
+    ids=["resize", "pool", "backward", "truncation", "loop", "bool", "int8", "start", "namesakes"],
 )
 def test_a_size_that_inference_gets_wrong_is_never_stored(step, declared, sizes):
     numbers = "float[2] shrink = {0.7, 0.7}, int64[1] far = {3}, int64[1] first = {0}, int64 two_trips = {2}"
@@ -118,3 +135,74 @@ def test_a_size_that_inference_gets_wrong_is_never_stored(step, declared, sizes)
     session = Session(proto)
     assert session.accept_all() == 1
     assert_same_outputs(proto, session.to_proto(), {"x": noise(*sizes)})
+
+
+FLAT_FILL = "s = Shape(v) f = ConstantOfShape(s) y = Reshape(f, last)"
+HELPERS = f"""
+<domain: "local", opset_import: ["" : 18]> Plain (a) => (r) {{ r = Relu(a) }}
+<domain: "local", opset_import: ["" : 18]> Pool (a) => (r) {{ r = MaxPool<kernel_shape = [2], ceil_mode = 1>(a) }}
+<domain: "local", opset_import: ["" : 18]> Flat (v) => (y) {{ last = Constant<value_ints = [-1]>() {FLAT_FILL} }}
+"""
+BRANCHES = "v = If(c) <then_branch = p () => (float[] a) { a = Relu(x) }, else_branch = q () => (float[] b) { b = %s(x) }>"
+
+
+@pytest.mark.parametrize(
+    ("body", "is_stored"),
+    [
+        (f"a = Cast<to = 10>(x) b = Softmax(a) v = Transpose(b) {FLAT_FILL}", True),
+        (f"a = Shape(x) b = Cast<to = 7>(a) n = Concat<axis = 0>(b, a) v = ConstantOfShape(n) {FLAT_FILL}", True),
+        (f'v = Einsum<equation = "abc->cba">(x) {FLAT_FILL}', False),
+        (f"first = Constant<value_ints = [0]>() {ROW_OF_A_MATRIX} {FLAT_FILL}", False),
+        (f"v = local.Plain(x) {FLAT_FILL}", True),
+        (f"v = local.Pool(x) {FLAT_FILL}", False),
+        ("v = local.Plain(x) y = local.Flat(v)", True),
+        ("v = local.Pool(x) y = local.Flat(v)", False),
+        (f"{BRANCHES % 'Neg'} {FLAT_FILL}", True),
+        (f"{BRANCHES % 'MeanVarianceNormalization<axes = [0]>'} {FLAT_FILL}", False),
+    ],
+    ids=range(10),
+)  # fmt: skip
+def test_a_size_is_stored_only_if_it_follows_through_trusted_operators(body, is_stored):
+    functions = HELPERS if "local." in body else ""
+    session = Session(model(body, "float[2,3,4] x, bool c", "float[?] y", NORM, functions=functions))
+    assert bool(session.matches("fill_reshape")) == is_stored
+    if not is_stored:
+        assert "not certain enough to be stored" in session.blocked("fill_reshape")[0].reasons[0]
+
+
+def test_every_certain_size_in_the_backend_tests_is_the_real_one():
+    with warnings.catch_warnings(action="ignore"):
+        cases = load_model_tests(kind="node")
+    trusted, checked = exact_operators.SIZED_BY_SHAPES | exact_operators.SIZED_BY_NUMBERS, set()
+    for case in cases:
+        if len(case.model.graph.node) > 1 or case.model.graph.node[0].op_type not in trusted:
+            continue
+        proto, (inputs, outputs) = (
+            onnx.ModelProto.FromString(case.model.SerializeToString()),
+            case.data_sets[0],
+        )
+        for info, data in reversed(list(zip(proto.graph.input, inputs, strict=True))):
+            if isinstance(data, np.ndarray | np.generic) and data.dtype in (np.int64, np.float32):
+                proto.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(data), info.name))
+                proto.graph.input.remove(info)
+        graph = Graph(proto, Weights(proto, None), {})
+        for info, real in zip(proto.graph.output, outputs, strict=True):
+            value = graph.scopes[""].values[info.name]
+            if value.type().shape is not None and graph.uncertain_sizes.has_certain_sizes(value):
+                shape = tuple(real.dims) if isinstance(real, onnx.TensorProto) else np.shape(real)
+                assert not value.type().contradicts(TensorType(0, shape)), case.name
+                checked.add(value.producer.op)
+    assert len(checked) > 130
+
+
+def test_a_function_is_inferred_with_only_the_functions_that_it_calls(monkeypatch):
+    header = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
+    functions = [f"{header} F{i} (v) => (r) {{ r = local.Inner(v) }}" for i in range(20)]
+    functions.append(f"{header} Inner (v) => (r) {{ f = Relu(v) r = Neg(f) }}")
+    body = " ".join(f"v{i + 1} = local.F{i}(v{i})" for i in range(20))
+    proto = model(body, "float[2,4] v0", "float[2,4] v20", functions=" ".join(functions))
+    sizes, infer = [], inferred.infer
+    monkeypatch.setattr(inferred, "infer", lambda part: sizes.append(len(part.functions)) or infer(part))
+    graph = Graph(proto, Weights(proto, None), {})
+    assert graph.scopes["local.F7"].values["r"].type().shape == (2, 4)
+    assert sorted(sizes) == [0] + [1] * 20
