@@ -8,6 +8,7 @@ depend on which others were looked at before.
 import logging
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
@@ -80,6 +81,13 @@ class Shapes:
             with protos.bulk():
                 self._inferred[effort] = self._infer(effort)
         return self._inferred[effort]
+
+    @cached_property
+    def symbolic_from_inputs(self) -> Inferred:
+        """Symbolic inference that owes nothing to the shapes that the model declares."""
+        plain = self.at(0)
+        refined = _infer_symbolically(plain.model)
+        return Inferred(refined, 2) if refined else plain
 
     def _infer(self, effort: int) -> Inferred:
         if effort == 0:

@@ -1,15 +1,20 @@
+import warnings
+
 import numpy as np
 import onnx
 import pytest
+from onnx.backend.test.loader import load_model_tests
 
 from explorer import ExplorerError, Session
-from tests.helpers import assert_same_outputs, hardswish, model, noise, ops
+from explorer.graph import protos
+from tests.helpers import NORM, assert_same_outputs, hardswish, model, noise, ops, runner
 
 FUNCTIONS = """
 <domain: "local", opset_import: ["" : 11]> Soft (v) => (r) { s = Softmax<axis = 0>(v) r = ReduceSum<axes = [0]>(s) }
 <domain: "local", opset_import: ["" : 11]> Leaky <a> (v) => (r) { r = Elu<alpha: float = @a>(v) }
 <domain: "local", opset_import: ["" : 11]> Mean <axes> (v) => (r) { r = ReduceMean<axes: ints = @axes>(v) }
 """
+BATCHED_SCAN = 'Scan<num_scan_inputs = 1, body = b (float item) => (float out) { out = Neg(item) }>("", x)'
 
 
 def test_auto_goes_to_the_lowest_opset_that_serves_and_can_be_undone():
@@ -63,12 +68,15 @@ def test_weights_of_ir_version_3_stay_constants():
     ("proto", "target", "message"),
     [
         (model("a = Relu(x) [odd] y = Unheard(a)", opset=11), 14, "Node 'odd' is no valid Unheard"),
-        (model("a = Neg(x) [old] b = Clip<min = 0.0>(a) y = Neg(b)", "float16[2] x", "float16[2] y", opset=10), 14, r"node 'old' \(Clip\)"),
+        (model('a = Neg(x) [old] b = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn">(a, s, s) y = Neg(b)', constants="float[2] s = {1, 1}", opset=11), 14, r"node 'old' \(Resize\).*tf_half_pixel_for_nn"),
+        (model("a = Neg(x) [old] y = Affine<alpha = 2.0, beta = 1.0>(a)", opset=9), 14, r"'old' \(Affine\) is an experimental operator that ends with opset 9"),
+        (model("[old] y = LayerNormalization(x, s)", "float16[2,4] x, float[4] s", opset=14), 17, "'old'.* has inputs of two types"),
+        (model(f"[old] y = {BATCHED_SCAN}", opset=8), 14, r"'old' \(Scan\) has a batch axis"),
         (model("[small] y = Resize(x, s)", outputs="float[?,?] y", constants="float[2] s = {1, 0.6}", opset=10), 14, "Node 'small'"),
         (model("y = Neg(x)"), 17, "is at opset 18 and cannot go to 17"),
         (model("y = Neg(x)"), 29, "up to 28"),
     ],
-    ids=range(5),
+    ids=range(8),
 )  # fmt: skip
 def test_a_refusal_names_the_cause_and_leaves_the_session_as_it_was(proto, target, message):
     session = Session(proto)
@@ -113,3 +121,148 @@ def test_a_function_that_lags_behind_its_model_is_upgraded():
     )
     session = Session(model("y = local.Act(x)", opset=14, functions=function), opset="auto")
     assert (session.opset, session.accept_all()) == (14, 1)
+
+
+def upgraded(proto, target, *feeds):
+    """Checks that the upgrade gives the same outputs, and is valid if the original is."""
+    result = Session(proto, opset=target).to_proto()
+    assert protos.opsets(result)[""] == target
+    assert protos.complaint(proto, full=True) or protos.complaint(result, full=True) is None
+    for feed in feeds:
+        assert_same_outputs(proto, result, feed)
+    return result
+
+
+@pytest.mark.parametrize("target", [13, 14])
+@pytest.mark.parametrize("axis", [0, 1, 2, -2])
+@pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "Hardmax"])
+def test_a_flattened_softmax_takes_an_empty_input(op, axis, target):
+    proto = model(f"y = {op}<axis = {axis}>(x)", "float[A,B,C,5] x", "float[A,B,C,5] y", opset=11)
+    shapes = [(2, 3, 4, 5), (0, 3, 4, 5), (2, 0, 4, 5), (2, 3, 0, 5)]
+    upgraded(proto, target, *({"x": noise(*shape)} for shape in shapes))
+
+
+def test_a_free_batch_alone_needs_no_guard_at_opset_13():
+    proto = model("y = Softmax(x)", "float[N,3,4] x", "float[N,3,4] y", opset=11)
+    assert "If" not in ops(upgraded(proto, 13, {"x": noise(2, 3, 4)}, {"x": noise(0, 3, 4)}))
+
+
+def test_a_stale_rank_does_not_change_a_softmax():
+    proto = model("r = Squeeze(x) s = Softmax(r) y = Flatten(s)", "float[A,B,C] x", "float[?,?] y", opset=11)
+    proto.graph.value_info.append(onnx.helper.make_tensor_value_info("r", 1, ["P", "Q"]))
+    upgraded(proto, 14, {"x": noise(2, 3, 4)})
+
+
+@pytest.mark.parametrize(("opset", "target"), [(7, 10), (9, 14), (10, 11), (11, 12), (11, 22), (12, 22)])
+def test_a_dropout_keeps_its_mask(opset, target):
+    mask = "float" if opset < 10 else "bool"
+    proto = model("y, mask = Dropout(x)", outputs=f"float[2,4] y, {mask}[2,4] mask", opset=opset)
+    upgraded(proto, target, {"x": noise(2, 4)})
+
+
+@pytest.mark.parametrize(
+    ("body", "constants", "opset", "dtype"),
+    [
+        ("y = Clip<max = 0.3>(x)", "", 10, "float16"),
+        ("y = Pad<pads = [0, 1, 0, 1], value = 0.3>(x)", "", 10, "float16"),
+        ('y = Pad<pads = [0, 1, 0, 1], mode = "edge", value = 0.0>(x)', "", 10, "float"),
+        ("y = Upsample<scales = [1.0, 1.5]>(x)", "", 7, "float"),
+        ("y = Scatter<axis = 1>(x, i, u)", "int64[1,1] i = {2}, float[1,1] u = {7}", 9, "float"),
+        ('y, rest = Split<axis = 1>(x, "")', "", 13, "float"),
+        ("y = ThresholdedRelu<alpha = 0.5>(x)", "", 9, "float"),
+        ("n = LayerNormalization<axis = 1, epsilon = 0.1>(x, scale, bias) y = ReduceSum<axes = [0]>(n)", NORM, 11, "float"),
+        ("n = SimplifiedLayerNormalization(x, scale) y = Softmax(n)", NORM, 12, "float"),
+    ],
+    ids=range(9),
+)  # fmt: skip
+def test_a_node_that_the_converter_alone_gets_wrong_or_refuses(body, constants, opset, dtype):
+    proto = model(body, f"{dtype}[2,4] x", f"{dtype}[?,?] y", constants, opset)
+    upgraded(proto, 21, {"x": noise(2, 4, dtype=np.float16 if dtype == "float16" else np.float32)})
+
+
+@pytest.mark.parametrize("target", [19, 21])
+def test_a_group_normalization_of_opset_18_gets_one_weight_per_channel(target):
+    weights = "float[2] s = {2, 3}, float[2] b = {-1, 1}"
+    proto = model(
+        "y = GroupNormalization<num_groups = 2>(x, s, b)", "float[2,4,3] x", "float[2,4,3] y", weights
+    )
+    result = upgraded(proto, target, {"x": noise(2, 4, 3)})
+    assert (protos.complaint(result, full=True) is None) == (target == 21)
+
+
+@pytest.mark.parametrize("before", range(4))
+@pytest.mark.parametrize("inside", range(4))
+def test_new_names_in_a_subgraph_do_not_collide_with_those_outside(before, inside):
+    def negated(name, source, times):
+        steps = [f"{name}0 = Neg({source})", *(f"{name}{i + 1} = Neg({name}{i})" for i in range(times))]
+        return f"{' '.join(steps)} {name} = ReduceSum<axes = [1]>({name}{times})"
+
+    body = f"""{negated("a", "x", before)} a_Constant = Neg(a)
+        y = If(c) <then_branch = p () => (float[2,1] t) {{ {negated("t", "a", inside)} }},
+                   else_branch = q () => (float[2,1] e) {{ e = Neg(a_Constant) }}>"""
+    proto = model(body, "float[2,4] x, bool c", "float[2,1] y", opset=11)
+    upgraded(proto, 13, *({"x": noise(2, 4), "c": np.array(flag)} for flag in (True, False)))
+
+
+def test_a_sparse_initializer_survives():
+    proto = model("a = Add(x, thin) y = ReduceSum<axes = [0]>(a)", outputs="float[1,4] y", opset=11)
+    values = onnx.numpy_helper.from_array(np.array([5], np.float32), "thin")
+    indices = onnx.numpy_helper.from_array(np.array([2]))
+    proto.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, indices, [4]))
+    result = upgraded(proto, 18, {"x": noise(2, 4)})
+    assert result.graph.sparse_initializer == proto.graph.sparse_initializer
+
+
+@pytest.mark.parametrize("imports", [[("", 11), ("", 11)], [("", 11), ("ai.onnx", 11)], [("", 9), ("", 11)], [("", 13), ("", 11)], [("ai.onnx", 13), ("", 11)], [("", 13), ("ai.onnx", 11)]], ids=str)  # fmt: skip
+def test_the_default_domain_may_be_imported_twice(imports):
+    proto = model("s = Softmax<axis = 0>(x) y = ReduceSum<axes = [0]>(s)", outputs="float[1,4] y")
+    del proto.opset_import[:]
+    proto.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in imports)
+    upgraded(proto, 18, {"x": noise(2, 4)})
+
+
+def test_a_mean_variance_normalization_keeps_its_default_axes():
+    proto = model("y = MeanVarianceNormalization(x)", "float[2,3,2,2] x", "float[2,3,2,2] y", opset=9)
+    upgraded(proto, 14, {"x": noise(2, 3, 2, 2)})
+
+
+def older_backend_models():
+    """Each one-node model of onnx's backend tests, at each earlier opset that changed its operator."""
+    with warnings.catch_warnings(action="ignore"):
+        cases = load_model_tests(kind="node")
+    for case in cases:
+        graph = case.model.graph
+        inputs = [np.asarray(data) if isinstance(data, np.generic) else data for data in case.data_sets[0][0]]
+        if len(graph.node) == 1 and all(isinstance(data, np.ndarray) for data in inputs):
+            for schema in protos.schemas(protos.op_name(graph.node[0])):
+                proto = protos.copy(case.model)
+                proto.ir_version, proto.opset_import[0].version = 10, max(schema.since_version, 7)
+                if schema.since_version < 21 and protos.complaint(proto, full=True) is None:
+                    yield (
+                        case.name,
+                        proto,
+                        dict(zip((info.name for info in graph.input), inputs, strict=True)),
+                    )
+
+
+def test_old_backend_models_compute_the_same_after_an_upgrade():
+    compared, refused = set(), set()
+    for name, proto, feed in older_backend_models():
+        kind = (proto.graph.node[0].SerializeToString(), proto.opset_import[0].version)
+        if kind in compared:
+            continue
+        try:
+            expected = runner(proto)(feed)
+        except Exception:  # ONNX Runtime has no kernel for this type at this opset.
+            continue
+        try:
+            results = runner(Session(proto, opset=21).to_proto())(feed)
+        except ExplorerError:
+            refused.add(name)
+            continue
+        compared.add(kind)
+        for want, got in zip(expected, results, strict=True):
+            if isinstance(want, np.ndarray) and want.dtype.kind in "biuf" and "bernoulli" not in name:
+                np.testing.assert_allclose(got, want, 1e-5, 1e-6, err_msg=name, strict=True)
+    assert len(compared) > 800
+    assert refused == {"test_scan_sum"}
