@@ -3,7 +3,32 @@
 import numpy as np
 from onnx import TensorProto
 
-from explorer import Expr, Ints, Rule, Scalar, Tensor, Unknown, op, require
+from explorer import Expr, Ints, Operand, Rule, Scalar, Tensor, Unknown, op, require
+
+
+def reshaped(weights: Operand, sizes: tuple[int, ...]) -> object:
+    """A constant stays a constant. Anything else gets a Reshape."""
+    if weights.is_constant:
+        return weights.array.reshape(sizes)
+    return op.Reshape(weights, np.array(sizes, np.int64))
+
+
+def is_one_for_all(weights: Operand, x: Operand) -> bool:
+    """Whether `weights` is a vector of one number that may have to stretch along the last axis of `x`.
+
+    A default ONNX Runtime session merges an Add with the LayerNormalization after it if the scale and the bias
+    are vectors. The merged operator normalises the last axis alone, and broadcasts neither vector. So the rules
+    here write a vector only where that is right, and elsewhere the same numbers in another rank.
+    """
+    try:
+        if weights.shape != (1,):
+            return False
+    except Unknown:
+        return False  # It fits in x and its size has a name, so that is the size of x.
+    try:
+        return x.shape[-1:] != (1,)
+    except Unknown:
+        return True
 
 
 class _Normalization(Rule):
@@ -53,7 +78,8 @@ class LayerNorm(_Normalization):
 
     In float16 the fused operator keeps its statistics in float, so let the evidence decide. Where several scales
     share one normalisation, each is a match of its own, and the shared nodes go with the last. ONNX
-    Runtime refuses the fused operator if a normalised axis has length 0.
+    Runtime refuses the fused operator if a normalised axis has length 0. A scale that is a vector gets
+    another rank if it has to broadcast, because a default session would get that wrong after an Add.
     """
 
     name = "layernorm"
@@ -67,6 +93,10 @@ class LayerNorm(_Normalization):
         return self.scale.shape == () or self.scale.shape.fits_in(self.x.shape)
 
     def replacement(self) -> Expr:
+        if is_one_for_all(self.scale, self.x):
+            return self.fused(reshaped(self.scale, ()))
+        if self.scale.rank == 1 and len(self.from_the_end(self.mean_axes)) > 1:
+            return self.fused(reshaped(self.scale, (1, -1)))
         return self.fused(self.scale)
 
 
@@ -83,9 +113,9 @@ class LayerNormUnscaled(_Normalization):
         try:
             sizes = self.x.shape[self.from_the_end(self.mean_axes)[0] :].sizes
         except Unknown:
-            sizes = (1,)
-        # A single 1 broadcasts, and serves where the sizes are unknown or huge.
-        return self.fused(np.ones(sizes if np.prod(sizes, dtype=float) <= 2**16 else 1, self.x.dtype))
+            sizes = ()
+        # A scalar 1 broadcasts, and serves where the sizes are unknown or huge.
+        return self.fused(np.ones(sizes if np.prod(sizes, dtype=float) <= 2**16 else (), self.x.dtype))
 
 
 class LayerNormBias(Rule):
@@ -107,4 +137,6 @@ class LayerNormBias(Rule):
         return self.bias.shape == () or self.bias.shape.fits_in(self.x.shape)
 
     def replacement(self) -> Expr:
+        if is_one_for_all(self.bias, self.x):
+            return self.norm.replace(B=reshaped(self.bias, ()))
         return self.norm.replace(B=self.bias)

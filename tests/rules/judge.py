@@ -16,6 +16,7 @@ A case is a model in ONNX textual syntax that starts with `# key: value` lines:
 An operator is written `Conv`, `Conv/3` (with exactly three inputs) or `some.domain.Op`.
 Subgraphs are counted, and a local function's body once per call, so inlining changes no count.
 The rewritten model may use a higher opset. The sign of a zero is not compared.
+Results are compared with onnxruntime's optimiser off, and again with it on.
 """
 
 from __future__ import annotations
@@ -91,6 +92,7 @@ def judge(case_path: str | Path, rewritten: onnx.ModelProto) -> str | None:
         check_valid(rewritten)
         or check_interface(case, rewritten)
         or check_results(case, rewritten)
+        or check_default_session(case, rewritten)
         or check_structure(case, rewritten)
     )
 
@@ -132,6 +134,29 @@ def check_results(case: Case, model: onnx.ModelProto) -> str | None:
                 shapes = {name: list(value.shape) for name, value in feed.items()}
                 return f"Output '{output.name}' {problem} for inputs {shapes}."
     return None
+
+
+def check_default_session(case: Case, model: onnx.ModelProto) -> str | None:
+    """Users leave onnxruntime's optimiser on. Where the source is right that way, the result must be."""
+
+    def problem(candidate: onnx.ModelProto) -> str | None:
+        options = ort.SessionOptions()
+        options.log_severity_level = 4
+        options.intra_op_num_threads = 1
+        try:
+            engine = ort.InferenceSession(candidate.SerializeToString(), options, ["CPUExecutionProvider"])
+            pairs = [
+                p for feed in feeds(case) for p in zip(original(feed), engine.run(None, feed), strict=True)
+            ]
+        except Exception as error:
+            return f"does not run: {_brief(error)}"
+        differences = (_difference(np.asarray(a), np.asarray(b), case.tolerance) for a, b in pairs)
+        return next((f"has an output that {text}." for text in differences if text), None)
+
+    original = runner(case.model)
+    if count_ops(model)["com.microsoft.GroupNorm"] or not (found := problem(model)) or problem(case.model):
+        return None
+    return f"In a default onnxruntime session the model {found}"
 
 
 def check_structure(case: Case, model: onnx.ModelProto) -> str | None:

@@ -10,7 +10,7 @@ CASES = sorted((Path(__file__).parents[1] / "cases").glob("*/*.onnxtxt"))
 
 
 def test_no_case_is_lost():
-    assert len(CASES) >= 98
+    assert len(CASES) >= 103
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda path: f"{path.parent.name}/{path.stem}")

@@ -5,13 +5,14 @@ from random import Random
 
 import numpy as np
 import onnx
+import onnxruntime as ort
 import pytest
 
 from explorer import ExplorerError, Session
 from explorer.graph import protos
 from explorer.rulebook.catalog import installed
 from tests.helpers import runner
-from tests.rules import judge, sites
+from tests.rules import judge, neighbours, sites
 
 CATALOG = installed()
 TOLERANCE = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-8}
@@ -39,19 +40,41 @@ def outputs_of(site, model):
     return trials
 
 
-def assert_keeps(model, result, trials, seed):
-    story = f"seed {seed}\n{onnx.printer.to_text(model)}\n{onnx.printer.to_text(result)}"
-    assert protos.complaint(model, full=True) or protos.complaint(result, full=True) is None, story
-    run = judge.runner(result)
-    is_half = "float16" in story
+def default_session(model):
+    """ONNX Runtime as users run it, with its optimiser on."""
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    session = ort.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    return lambda feed: session.run(None, feed)
+
+
+def assert_gives(run, trials, story):
+    is_half = "float16" in story or "to: int = 10" in story
     for feed, expected in trials:
         for want, got in zip(expected, run(feed), strict=True):
             tolerance = TOLERANCE.get("float16" if is_half and want.dtype.kind == "f" else want.dtype.name, 0)
-            got = (
-                got.reshape(want.shape) if "com.microsoft" in story else got
-            )  # The reference's Loop misstacks.
+            if "com.microsoft" in story:
+                got = got.reshape(want.shape)  # The reference's Loop misstacks.
             slack = tolerance * np.abs(want[np.isfinite(want)].astype(float)).max(initial=0)
             np.testing.assert_allclose(got, want, tolerance, slack, err_msg=story, strict=True)
+
+
+def assert_keeps(model, result, trials, seed):
+    """With the optimiser off, and in a default session if the original is right there."""
+    story = f"seed {seed}\n{onnx.printer.to_text(model)}\n{onnx.printer.to_text(result)}"
+    assert protos.complaint(model, full=True) or protos.complaint(result, full=True) is None, story
+    assert_gives(judge.runner(result), trials, story)
+    if "com.microsoft" in story or result == model:  # That GroupNorm has no kernel for a CPU.
+        return
+    try:
+        assert_gives(default_session(result), trials, story)
+    except Exception as fault:
+        try:
+            assert_gives(default_session(model), trials, story)
+        except Exception:
+            return
+        raise AssertionError(f"Only the original is right in a default session.\n{story}") from fault
 
 
 @pytest.mark.parametrize("rule", CATALOG.rules)
@@ -83,3 +106,18 @@ def test_a_spoilt_site_keeps_the_outputs(rule):
             assert_keeps(model, rewritten(model, rule)[0], trials, seed)
             ran += 1
     assert ran >= 50
+
+
+@pytest.mark.parametrize("rule", CATALOG.rules)
+def test_a_site_among_neighbours_keeps_the_outputs(rule):
+    ran = 0
+    for seed in range(120 if rule.startswith("layernorm") else 25):
+        site = sites.Site(rule, Random(seed))
+        neighbours.surround(site)
+        model = sites.to_model(site, plain=site.pick(True, True, False))
+        if trials := outputs_of(site, model):
+            result, _ = rewritten(model, rule)  # A Mul after the site may hand it to another rule.
+            assert result != model, f"seed {seed}\n{onnx.printer.to_text(model)}"
+            assert_keeps(model, result, trials, seed)
+            ran += 1
+    assert ran >= 10
