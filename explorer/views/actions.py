@@ -15,7 +15,7 @@ from explorer.review.session import Session
 from explorer.rulebook.checks import BLOCKED, READY, WAITING
 from explorer.views import netron
 from explorer.views.listing import FILTERS
-from explorer.views.options import parse_shapes
+from explorer.views.options import parse_shapes_field
 from explorer.views.report import report
 from explorer.views.screen import TABS, Dialog, Screen
 
@@ -233,7 +233,7 @@ class Actions:
 
     def open(self, path: str, shapes: str = "") -> None:
         self._host.review(
-            Session(Path(_path(path)), self._session._catalog, input_shapes=parse_shapes(shapes.split()))
+            Session(Path(_path(path)), self._session._catalog, input_shapes=parse_shapes_field(shapes))
         )
 
     def save(self, kind: str, path: str, how: str = "file", confirmed: str = "") -> None:

@@ -5,14 +5,45 @@ from collections.abc import Iterable
 
 from explorer.errors import ExplorerError
 
+Shape = list[int | str]
 
-def parse_shapes(specs: Iterable[str]) -> dict[str, list[int | str]]:
-    """`NAME=1,3,224,224`, where a size may also be a name, as in `x=batch,3`."""
-    shapes: dict[str, list[int | str]] = {}
+_SIZE = r"(?:[0-9]+|[^\W\d]\w*)"
+_SIZES = rf"{_SIZE}(?:\s*,\s*{_SIZE})*"
+# One input's shape, up to the end of the text or to the separator before the next input's name.
+_INPUT_SHAPE = re.compile(
+    rf"""
+    (?P<name>[^=]+) = \s*
+    (?P<sizes> \[ [^\[\]=]* \] | \( [^()=]* \) | {_SIZES} | )
+    (?: [\s,;]* $ | [\s,;]+ (?= [^\s,;=]+ \s* = ) )
+    """,
+    re.VERBOSE,
+)
+
+
+def parse_shapes(specs: Iterable[str]) -> dict[str, Shape]:
+    """Each of `specs` is one input's `NAME=1,3,224,224`. A size may be a name, as in `x=batch,3`."""
+    shapes: dict[str, Shape] = {}
     for spec in specs:
         name, _, text = spec.rpartition("=")
-        sizes = [size.strip() for size in text.strip("[]() ").split(",") if size.strip()]
-        if not name or not all(re.fullmatch(r"[0-9]+|[^\W\d]\w*", size) for size in sizes):
-            raise ExplorerError(f"{spec!r} is no input shape; write it as NAME=1,3,224,224 or NAME=batch,3.")
-        shapes[name.strip()] = [int(size) if size.isdigit() else size for size in sizes]
+        name = name.strip()
+        sizes = [size.strip() for size in text.strip().strip("[]()").split(",") if size.strip()]
+        if not name or not all(re.fullmatch(_SIZE, size) for size in sizes):
+            raise _no_shape(spec)
+        shapes[name] = [int(size) if size.isdigit() else size for size in sizes]
     return shapes
+
+
+def parse_shapes_field(text: str) -> dict[str, Shape]:
+    """Any number of shapes in one line, such as `ids=[1, 8], mask=[1, 8]` or `ids=1,8 mask=1,8`."""
+    specs = []
+    rest = text.strip()
+    while found := _INPUT_SHAPE.match(rest):
+        specs.append(f"{found['name']}={found['sizes']}")
+        rest = rest[found.end() :]
+    if rest:
+        raise _no_shape(rest)
+    return parse_shapes(specs)
+
+
+def _no_shape(text: str) -> ExplorerError:
+    return ExplorerError(f"{text!r} is no input shape; write it as NAME=1,3,224,224 or NAME=batch,3.")

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections import Counter
 from typing import Any
 
@@ -23,11 +24,14 @@ _SITES = 5  # Listed per rule and reason; --json has them all.
 def say(text: object, *, err: bool = False) -> None:
     """A name in a model must not be able to steer the terminal."""
     lines = (line if len(line) <= 2000 else f"{line[:1000]}…{line[-1000:]}" for line in str(text).split("\n"))
-    click.echo(_printable("\n".join(lines)), err=err)
+    click.echo(_printable("\n".join(lines), err=err), err=err)
 
 
-def _printable(text: str) -> str:
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+def _printable(text: str, *, err: bool = False) -> str:
+    """Without control characters, and with an escape for each character that the stream cannot encode."""
+    text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def scan(session: Session) -> None:

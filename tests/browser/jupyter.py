@@ -16,27 +16,13 @@ from urllib.request import ProxyHandler, build_opener
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
+from tests.launcher import isolated
+
 expect.set_options(timeout=60_000)
 IDLE = """() => {
   const kernel = window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel;
   return kernel?.connectionStatus == "connected" && kernel.status == "idle";
 }"""
-
-
-def isolated(folder):
-    """An environment in which Jupyter reads and writes only below `folder`, and fetches no news."""
-    names = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"]
-    names += ["JUPYTERLAB_SETTINGS_DIR", "JUPYTERLAB_WORKSPACES_DIR"]
-    folders = {name: folder / name.lower() for name in names}
-    settings = folders["JUPYTERLAB_SETTINGS_DIR"] / "@jupyterlab" / "apputils-extension"
-    settings.mkdir(parents=True)
-    (settings / "notification.jupyterlab-settings").write_text(
-        '{"fetchNews": "false", "checkForUpdates": false}'
-    )
-    folders["JUPYTER_CONFIG_DIR"].mkdir()
-    config = {"LabApp": {"extension_manager": "readonly", "expose_app_in_browser": True}}
-    (folders["JUPYTER_CONFIG_DIR"] / "jupyter_lab_config.json").write_text(json.dumps(config))
-    return os.environ | {name: str(path) for name, path in folders.items()}
 
 
 @contextmanager

@@ -1,0 +1,145 @@
+"""The launcher with a real server and kernel, on machines that are set up in awkward ways. No browser."""
+
+import json
+import signal
+import sys
+import time
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.request import ProxyHandler, build_opener
+
+import nbformat
+import psutil
+import pytest
+
+from tests.launcher import address_of, isolated, launched
+
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+
+class Machine:
+    """A user's folders and environment."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.work, self.temporary, self.site = folder / "work", folder / "temporary", folder / "site"
+        for path in (self.work, self.temporary, self.site):
+            path.mkdir()
+        self.environment = isolated(folder) | {"TMPDIR": str(self.temporary), "PYTHONPATH": str(self.site)}
+
+    def at_python_start(self, code):
+        with (self.site / "sitecustomize.py").open("a") as file:
+            file.write(f"import os, sys, time\n{code}\n")
+
+    def launch(self):
+        return launched(self.work, self.environment)
+
+    def leftovers(self):
+        return [*self.work.iterdir(), *self.temporary.glob("rewrite-explorer-*")]
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path)
+
+
+def start_the_kernel_late(machine):
+    machine.at_python_start("if 'ipykernel_launcher' in sys.orig_argv: time.sleep(5)")
+
+
+def configure_tokens(machine):
+    for name in ("jupyter_server_config.py", "jupyter_lab_config.py"):
+        config = Path(machine.environment["JUPYTER_CONFIG_DIR"], name)
+        config.write_text("c.IdentityProvider.token = 'theirs'\nc.ServerApp.token = 'older'\n")
+    machine.environment |= {"JUPYTER_TOKEN": "exported", "JUPYTER_PREFER_ENV_PATH": "0"}
+
+
+def install_another_python3_kernel(machine):
+    kernel = Path(machine.environment["JUPYTER_DATA_DIR"], "kernels", "python3")
+    kernel.mkdir(parents=True)
+    spec = {"argv": [sys.executable, "-c", "exit(1)"], "display_name": "Theirs", "language": "python"}
+    (kernel / "kernel.json").write_text(json.dumps(spec))
+    machine.environment["JUPYTER_PREFER_ENV_PATH"] = "0"
+
+
+def redirect_python(machine):
+    """As in a Windows venv, `python` starts the real interpreter as its child."""
+    redirector = machine.folder / "python"
+    redirector.write_text(f'#!/bin/sh\n"{sys.executable}" "$@"\nexit $?\n')
+    redirector.chmod(0o755)
+    machine.at_python_start(f"sys.executable = {str(redirector)!r}")
+
+
+def fetch(url):
+    with build_opener(ProxyHandler({})).open(url, timeout=60) as response:
+        return json.load(response)
+
+
+def stop(launcher, *signals):
+    """Send the signals, and see the launcher end quietly with everything that it started."""
+    started = psutil.Process(launcher.pid).children(recursive=True)
+    assert started
+    for number in signals:
+        launcher.send_signal(number)
+        time.sleep(0.05)
+    assert (launcher.wait(60), launcher.stderr.read()) == (0, "")
+    _, alive = psutil.wait_procs(started, timeout=5)
+    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_it_starts_on_an_awkward_machine_and_leaves_nothing_when_the_terminal_closes(machine):
+    start_the_kernel_late(machine)
+    configure_tokens(machine)
+    install_another_python3_kernel(machine)
+    redirect_python(machine)
+    with machine.launch() as launcher:
+        url, token = address_of(launcher).split("doc/tree/explorer.ipynb")
+        (cell,) = fetch(f"{url}api/contents/explorer.ipynb{token}")["content"]["cells"]
+        assert WIDGET in cell["outputs"][0]["data"]
+        assert cell["metadata"]["trusted"]
+        assert [session["path"] for session in fetch(f"{url}api/sessions{token}")] == ["explorer.ipynb"]
+        with pytest.raises(HTTPError, match="403"):
+            fetch(f"{url}api/sessions")
+        stop(launcher, signal.SIGHUP, signal.SIGHUP)
+    assert machine.leftovers() == []
+
+
+@pytest.mark.slow
+def test_notebooks_that_the_user_wrote_in_stay(machine):
+    (machine.work / "explorer.ipynb").write_text("An earlier one")
+    with machine.launch() as launcher:
+        assert "/explorer1.ipynb?" in address_of(launcher)
+        notebook = nbformat.read(machine.work / "explorer1.ipynb", as_version=4)
+        notebook.cells.append(nbformat.v4.new_code_cell("view.session"))
+        nbformat.write(notebook, machine.work / "explorer1.ipynb")
+        stop(launcher, signal.SIGTERM)
+    assert (machine.work / "explorer.ipynb").read_text() == "An earlier one"
+    assert (machine.work / "explorer1.ipynb").exists()
+
+
+def test_ctrl_c_before_the_server_is_up_leaves_nothing(machine):
+    redirect_python(machine)
+    waiting = machine.folder / "waiting"
+    machine.at_python_start(f"if 'jupyterlab' in sys.orig_argv: os.mkdir({str(waiting)!r}); time.sleep(60)")
+    with machine.launch() as launcher:
+        while not waiting.exists() and launcher.poll() is None:
+            time.sleep(0.05)
+        stop(launcher, signal.SIGINT)
+    assert machine.leftovers() == []
+
+
+@pytest.mark.parametrize(
+    ("program", "message"),
+    [
+        ("jupyterlab", "JupyterLab did not start (It is broken)"),
+        pytest.param(
+            "ipykernel_launcher", "kernel did not start (it ended by itself)", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_a_program_that_cannot_start_is_named(machine, program, message):
+    machine.at_python_start(f"if {program!r} in sys.orig_argv: os.write(2, b'It is broken'); os._exit(1)")
+    with machine.launch() as launcher:
+        assert launcher.wait(200) == 2
+        assert message in launcher.stderr.read()
+    assert machine.leftovers() == []
