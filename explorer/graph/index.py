@@ -15,6 +15,7 @@ import onnx
 from explorer.errors import ExplorerError, count
 from explorer.graph import protos, structure
 from explorer.graph.constants import SEEN_THROUGH, Constant, constant_of
+from explorer.graph.effort import Effort
 from explorer.graph.inferred import Place
 from explorer.graph.shapes import Hint, InputShapes, Shapes
 from explorer.graph.types import TensorType
@@ -46,11 +47,11 @@ class Value:
         self.made_type: TensorType | None = None  # Of a value that a rewrite made.
         self._type: TensorType | None = None
 
-    def type(self, effort: int = 0) -> TensorType:
-        if effort:
+    def type(self, effort: Effort = Effort.FROM_INPUTS) -> TensorType:
+        if effort > Effort.FROM_INPUTS:
             return self.made_type or self.scope.graph.shapes.lookup(self.scope.place, self.name, effort)
         if self._type is None:
-            self._type = self.made_type or self.scope.graph.shapes.lookup(self.scope.place, self.name, 0)
+            self._type = self.made_type or self.scope.graph.shapes.lookup(self.scope.place, self.name, effort)
         return self._type
 
 

@@ -10,6 +10,7 @@ from typing import NamedTuple, TypeVar
 import onnx
 
 from explorer.graph import protos
+from explorer.graph.effort import Effort
 from explorer.graph.types import DTYPES, UNKNOWN, TensorType, read_type
 
 B = TypeVar("B", bound=protos.Body)
@@ -41,7 +42,7 @@ def infer(model: onnx.ModelProto) -> onnx.ModelProto:
 class Inferred:
     """The result of one inference, read on demand."""
 
-    def __init__(self, model: onnx.ModelProto, effort: int) -> None:
+    def __init__(self, model: onnx.ModelProto, effort: Effort) -> None:
         self.model = model
         self._effort = effort
         self._tables: dict[Place, list[dict[str, onnx.TypeProto]]] = {}

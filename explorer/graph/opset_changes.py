@@ -12,9 +12,9 @@ from onnx.helper import make_attribute, make_node
 
 from explorer.graph import protos
 from explorer.graph.constants import cast, constant_of
+from explorer.graph.effort import Effort
 from explorer.graph.index import Graph, Node, Value
 from explorer.graph.opset_converter import CannotUpgrade, Request, changes, convert
-from explorer.graph.shapes import EFFORTS
 from explorer.graph.types import Array, TensorType, numpy_dtype
 
 _FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
@@ -224,7 +224,7 @@ def _may_drop_pixels(resize: Node) -> bool:
 
 def _dtype(value: Value | None) -> int:
     """0 if it is not known."""
-    return next(filter(None, (value.type(effort).dtype for effort in EFFORTS)), 0) if value else 0
+    return next(filter(None, (value.type(effort).dtype for effort in Effort)), 0) if value else 0
 
 
 def _plain_type(value: Value | None) -> TensorType:

@@ -1,8 +1,7 @@
 """Types and shapes, from three sources of rising cost. They are working knowledge and never exported.
 
-Effort 0 is onnx's inference from the inputs alone, 1 adds the shapes that the model declares, and 2 adds
-onnx-shape-inference. Each match asks with the least effort that decides it, so what one match gets does not
-depend on which others were looked at before.
+Each match asks with the least `Effort` that decides it, so what one match gets does not depend on which others
+were looked at before.
 """
 
 import logging
@@ -17,11 +16,11 @@ import onnx_ir as ir
 
 from explorer.errors import ExplorerError, no_such_input
 from explorer.graph import protos, structure
+from explorer.graph.effort import Effort
 from explorer.graph.inferred import OPAQUE, Inferred, Place, infer
 from explorer.graph.types import Array, TensorType, read_type, show_dims
 
 InputShapes = Mapping[str, Sequence[int | str]]
-EFFORTS = (0, 1, 2)
 SYMBOLIC_LIMIT = 20_000  # Nodes. onnx-shape-inference takes about a second per 2,500.
 
 
@@ -70,13 +69,13 @@ class Shapes:
         self._skeleton = skeleton
         self._is_valid = is_valid
         self._hints = hints
-        self._inferred: dict[int, Inferred] = {}
+        self._inferred: dict[Effort, Inferred] = {}
         pin_inputs(onnx.ModelProto(graph=onnx.GraphProto(input=skeleton.graph.input)), input_shapes)
 
-    def lookup(self, place: Place, name: str, effort: int) -> TensorType:
+    def lookup(self, place: Place, name: str, effort: Effort) -> TensorType:
         return (self._inferred.get(effort) or self.at(effort)).lookup(place, name)
 
-    def at(self, effort: int) -> Inferred:
+    def at(self, effort: Effort) -> Inferred:
         if effort not in self._inferred:
             with protos.bulk():
                 self._inferred[effort] = self._infer(effort)
@@ -85,15 +84,15 @@ class Shapes:
     @cached_property
     def symbolic_from_inputs(self) -> Inferred:
         """Symbolic inference that owes nothing to the shapes that the model declares."""
-        plain = self.at(0)
+        plain = self.at(Effort.FROM_INPUTS)
         refined = _infer_symbolically(plain.model)
-        return Inferred(refined, 2) if refined else plain
+        return Inferred(refined, Effort.SYMBOLIC) if refined else plain
 
-    def _infer(self, effort: int) -> Inferred:
-        if effort == 0:
+    def _infer(self, effort: Effort) -> Inferred:
+        if effort == Effort.FROM_INPUTS:
             return Inferred(infer(self._prepared(declared=False)), effort)
-        before = self.at(effort - 1)
-        if effort == 1:
+        before = self.at(Effort(effort - 1))
+        if effort == Effort.WITH_DECLARED:
             if any(tensor.data_type == tensor.INT64 for tensor in self._defaults()):
                 return before  # Whoever declared the shapes will have taken such defaults for granted.
             model = self._prepared(declared=True)

@@ -10,6 +10,7 @@ import onnx
 from explorer.errors import ExplorerError, Unknown
 from explorer.graph import protos
 from explorer.graph.constants import Constant, constant_of, origin
+from explorer.graph.effort import Effort
 from explorer.graph.index import Node, Value
 from explorer.graph.types import Array, TensorType, numpy_dtype
 from explorer.matching.align import constant
@@ -22,7 +23,9 @@ _NUMBERS = (Scalar, Ints)
 class Site:
     __slots__ = ("_operands", "bound", "doubted", "effort", "nodes", "reads", "root")
 
-    def __init__(self, root: Node, nodes: tuple[Node, ...], bound: dict[Any, Any], effort: int = 0) -> None:
+    def __init__(
+        self, root: Node, nodes: tuple[Node, ...], bound: dict[Any, Any], effort: Effort = Effort.FROM_INPUTS
+    ) -> None:
         self.root = root
         self.nodes = nodes  # In graph order.
         self.bound = bound

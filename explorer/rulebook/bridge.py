@@ -12,6 +12,7 @@ import onnx_ir as ir
 from onnxscript.rewriter import _pattern_ir as theirs
 
 from explorer.graph import protos
+from explorer.graph.effort import Effort
 from explorer.graph.index import Node, Value
 from explorer.matching.align import align
 from explorer.matching.build import Builder, lowest_opset
@@ -136,7 +137,7 @@ def _find(variants: list[Any], rule: type[Rule], root: Node) -> Assessment | Non
     nodes = {node for _, node in alignment.pairs} if alignment else {root}
     site = Site(root, tuple(sorted(nodes, key=attrgetter("order"))), alignment.bound if alignment else {})
     found, deltas, tracer = Assessment(site), list[Any](), _Tracer()
-    mirror = Mirror(root, rule._outline.height + 2, effort=1)
+    mirror = Mirror(root, rule._outline.height + 2, effort=Effort.WITH_DECLARED)
     found.watched += mirror.window
 
     def ask() -> bool:
@@ -165,7 +166,7 @@ def _find(variants: list[Any], rule: type[Rule], root: Node) -> Assessment | Non
     site.nodes = tuple(
         sorted({mirror.nodes[node] for node in deltas[0].match.nodes}, key=attrgetter("order"))
     )
-    site.effort = 1
+    site.effort = Effort.WITH_DECLARED
     found.results[:] = [Result(ACCEPTS, PASSED)]
     if found.run(BUILDS, build):
         found.results.pop()

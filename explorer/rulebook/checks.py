@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from explorer.errors import ExplorerError, Unknown, brief
+from explorer.graph.effort import Effort
 from explorer.graph.index import Graph, Node, Value
-from explorer.graph.shapes import EFFORTS
 from explorer.graph.splice import Replacement
 from explorer.matching.align import TooHard, align
 from explorer.matching.build import Builder, lowest_opset, operators
@@ -181,7 +181,7 @@ def assess(rule: type[Rule], root: Node) -> Assessment | None:
     try:
         for alignment in islice(align(rule.pattern, root.outputs[0]), _ALIGNMENTS):
             nodes = tuple(sorted({node for _, node in alignment.pairs}, key=_IN_ORDER))
-            for effort in EFFORTS:
+            for effort in Effort:
                 if found := _judge(rule, Site(root, nodes, alignment.bound, effort)):
                     break
             assert found
@@ -204,7 +204,7 @@ def _judge(rule: type[Rule], site: Site) -> Assessment | None:
     def is_premature() -> bool:
         return (
             site.doubted
-            and site.effort != EFFORTS[-1]
+            and site.effort != Effort.SYMBOLIC
             and found.opset == site.root.scope.opset
             and not found.failed
         )

@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
+from explorer.graph.effort import Effort
 from explorer.graph.index import Node, Value
 
 _READERS = 32  # Copied per value. Any further ones show as the value being an output.
@@ -14,7 +15,7 @@ _NODES = 500
 
 
 class Mirror:
-    def __init__(self, root: Node, depth: int, effort: int) -> None:
+    def __init__(self, root: Node, depth: int, effort: Effort) -> None:
         self._effort = effort
         self._twins: dict[Value, ir.Value] = {}
         self.window = _window(root, depth)
