@@ -30,6 +30,8 @@ _NUMBERS = {
 
 
 class Constant:
+    """A value that is known before the model runs. Its data is read on demand, and kept only if it is small."""
+
     __slots__ = ("_array", "_read", "_text", "dtype", "key", "shape", "size")
 
     def __init__(self, dtype: int, shape: tuple[int, ...], read: Callable[[], Array]) -> None:

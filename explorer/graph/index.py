@@ -1,7 +1,7 @@
 """An index over a skeleton: who produces and who reads each value.
 
 Nodes point at their protos and never change them, so whatever no rewrite touches is exported byte for byte.
-A rewrite's result keeps its `Value`, so readers need no rewiring and undoing is cheap.
+An edit swaps whole nodes, and a result keeps its `Value` and its name, so undoing is cheap.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
+from operator import attrgetter
 
 import onnx
 
@@ -24,6 +25,8 @@ from explorer.graph.weights import Weights
 
 
 class Value:
+    """One named tensor of one scope, with the node that produces it and the nodes that read it."""
+
     __slots__ = (
         "_type",
         "constant",
@@ -56,7 +59,20 @@ class Value:
 
 
 class Node:
-    __slots__ = ("bodies", "generation", "inputs", "live", "op", "order", "outputs", "proto", "scope")
+    """One operator in one scope. It is `live` while it is part of the graph."""
+
+    __slots__ = (
+        "bodies",
+        "generation",
+        "inputs",
+        "is_provisional",
+        "live",
+        "op",
+        "order",
+        "outputs",
+        "proto",
+        "scope",
+    )
 
     def __init__(
         self,
@@ -74,7 +90,17 @@ class Node:
         self.order = order  # Sorts topologically, across scopes too.
         self.bodies: tuple[Scope, ...] = ()
         self.generation = 0  # How many rewrites, one on top of the other, led to this node.
+        self.is_provisional = False  # See provisional.py.
         self.live = False
+
+    def altered(self, proto: onnx.NodeProto, inputs: tuple[Value | None, ...]) -> Node:
+        """A node that can take this one's place, outputs and subgraphs."""
+        twin = Node(proto, self.op, inputs, self.scope, self.order)
+        twin.outputs = self.outputs
+        twin.bodies = self.bodies
+        twin.generation = self.generation
+        twin.is_provisional = self.is_provisional
+        return twin
 
     @property
     def label(self) -> str:
@@ -99,10 +125,15 @@ class Node:
         for value in self.outputs:
             value.producer = self
             value.constant = None
+        for body in self.bodies:
+            body.owner = self
+        if self.is_provisional:
+            self.scope.graph.provisional.add(self)
 
     def unlink(self) -> None:
         self.live = False
         self.scope.nodes.pop(self, None)
+        self.scope.graph.provisional.discard(self)
         for value in self.inputs:
             if value:
                 value.users.pop(self, None)
@@ -122,6 +153,16 @@ class Scope:
         self.gone: set[str] = set()
         graph.scopes[path] = self
 
+    @property
+    def is_main(self) -> bool:
+        return self.owner is None and self.place.function is None
+
+    def is_inside(self, outer: Scope) -> bool:
+        return self.owner is not None and (self.owner.scope is outer or self.owner.scope.is_inside(outer))
+
+    def in_order(self) -> list[Node]:
+        return sorted(self.nodes, key=attrgetter("order"))
+
     def lookup(self, name: str) -> Value | None:
         return self.values.get(name) or (self.owner.scope.lookup(name) if self.owner else None)
 
@@ -139,9 +180,12 @@ class _Unsorted(Exception):
 
 
 class Graph:
+    """A whole model as it stands after the edits so far: the scopes of its main graph, functions and subgraphs."""
+
     def __init__(self, skeleton: onnx.ModelProto, weights: Weights, input_shapes: InputShapes) -> None:
         self.weights = weights
         self.skeleton = skeleton
+        self.provisional: set[Node] = set()
         self.opset = protos.opsets(skeleton).get("", 0)
         self.is_valid = protos.complaint(skeleton, full=False) is None
         with protos.bulk():

@@ -1,29 +1,45 @@
 """Turning the index back into a skeleton."""
 
-from operator import attrgetter
+from collections.abc import Iterator
 
 import onnx
 
-from explorer.graph import protos
+from explorer.graph import protos, provisional
 from explorer.graph.index import Graph, Scope
 
 
 def snapshot(graph: Graph) -> onnx.ModelProto:
+    """The index node for node, with every value under the name that it has there."""
     model = protos.copy(graph.skeleton)
+    for scope, body in _outermost(graph, model):
+        domains = _rebuild(scope, body)
+        for owner in (model, body if isinstance(body, onnx.FunctionProto) else model):
+            for domain in sorted(domains - protos.opsets(owner).keys()):
+                owner.opset_import.add(domain=domain, version=1)
+    return model
+
+
+def finished(graph: Graph) -> onnx.ModelProto:
+    """The model as it is exported: a snapshot without the provisional nodes."""
+    model = snapshot(graph)
+    if graph.provisional:
+        dropped = provisional.left_out(graph)
+        for scope, body in _outermost(graph, model):
+            provisional.settle(scope, body, dropped)
+    return model
+
+
+def _outermost(graph: Graph, model: onnx.ModelProto) -> Iterator[tuple[Scope, protos.Body]]:
+    """The main graph and each function, with its proto in `model`."""
     functions = protos.functions(model)
     for scope in graph.scopes.values():
         if not scope.owner:
-            function = functions[scope.place.function] if scope.place.function else None
-            domains = _rebuild(scope, function or model.graph)
-            for owner in (model, function or model):
-                for domain in sorted(domains - protos.opsets(owner).keys()):
-                    owner.opset_import.add(domain=domain, version=1)
-    return model
+            yield scope, functions[scope.place.function] if scope.place.function else model.graph
 
 
 def _rebuild(scope: Scope, body: protos.Body) -> set[str]:
     """Returns the domains that new nodes use."""
-    nodes = sorted(scope.nodes, key=attrgetter("order"))
+    nodes = scope.in_order()
     domains = {node.proto.domain for node in nodes if node.generation} - {"", "ai.onnx"}
     del body.node[:]
     body.node.extend(node.proto for node in nodes)
@@ -37,9 +53,8 @@ def _rebuild(scope: Scope, body: protos.Body) -> set[str]:
         protos.remove(body.value_info, lambda info: info.name in scope.gone)
         if isinstance(body, onnx.GraphProto):
             protos.remove(body.initializer, lambda tensor: tensor.name in scope.gone)
-            protos.remove(
-                body.input, lambda info: info.name in scope.gone
-            )  # Only weights before IR version 4.
+            # Before IR version 4, weights are listed as inputs too.
+            protos.remove(body.input, lambda info: info.name in scope.gone)
             protos.remove(body.quantization_annotation, lambda note: note.tensor_name in scope.gone)
     return domains
 

@@ -3,14 +3,23 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import onnx
+
 from explorer.graph import protos
+from explorer.graph.constants import Constant
 from explorer.graph.index import Graph, Node, Value
+from explorer.graph.lazy_tensors import ComputedTensor
+from explorer.graph.weights import Weights
 
 MADE_BY = "onnx_rewrite_explorer.rule"
 
 
 class Replacement(NamedTuple):
-    """Nodes that are in no graph yet, whose protos lack names and wiring."""
+    """What a rule puts in a site's place: *drafts*, which are nodes in no graph, without names or wiring.
+
+    A result that is only passed on, as by `return self.x`, is the output of a provisional Identity. A provisional
+    Constant may lack its attribute, and then has its data in its output's `constant`.
+    """
 
     nodes: list[Node]
     results: dict[Value, Value]  # For each result, the model's value that it defines anew.
@@ -19,15 +28,42 @@ class Replacement(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Edit:
+    """One rewrite of one graph, as a value that can be drawn, applied and reverted."""
+
     graph: Graph
     removed: list[Node]
     added: list[Node]
+    definitions: list[
+        Node
+    ]  # All that defines the results: `added`, and an Identity for each that is passed on.
+    passed_on: dict[Value, Value]  # For each such result, the value that its readers read instead.
+    rewired: dict[Node, Node]  # For each of those readers, the copy that takes its place.
     dropped: list[Value]
     made: list[Value]
     names: list[str]
 
+    @property
+    def leaving(self) -> list[Node]:
+        return [*self.removed, *self.rewired]
+
+    @property
+    def arriving(self) -> list[Node]:
+        return [*self.added, *self.rewired.values()]
+
+    def runnable_definitions(self) -> list[Node]:
+        """`definitions` with the data of every new weight inside its node. This works those weights out."""
+        nodes = []
+        for node in self.definitions:
+            if node.is_provisional and node.op == "Constant":
+                proto = protos.copy(node.proto)
+                tensor = proto.attribute[0].t
+                tensor.CopyFrom(self.graph.weights.lazy(tensor).to_proto())
+                node = node.altered(proto, node.inputs)
+            nodes.append(node)
+        return nodes
+
     def apply(self) -> None:
-        self._swap(self.removed, self.added)
+        self._swap(self.leaving, self.arriving)
         self.graph.names.update(self.names)
         for value in self.made:
             value.scope.values[value.name] = value
@@ -36,7 +72,7 @@ class Edit:
 
     def revert(self) -> None:
         """Also mends an `apply` that was interrupted."""
-        self._swap(self.added, self.removed)
+        self._swap(self.arriving, self.leaving)
         self.graph.names.difference_update(self.names)
         for value in self.made:
             value.scope.values.pop(value.name, None)
@@ -65,50 +101,131 @@ def position(root: Node, replacement: Replacement, results: dict[Value, Value]) 
     return next((p for p in places if ready < p and all(p < order for order in needed)), None)
 
 
-def plan(root: Node, replacement: Replacement, rule: str) -> Edit:
-    """What goes and what comes, given who reads what right now."""
-    scope, graph = root.scope, root.scope.graph
+def plan(root: Node, replacement: Replacement, rule: str, *, keep_identity: bool = False) -> Edit:
+    """What goes and what comes, given who reads what right now.
+
+    With `keep_identity`, a result that is passed on gets an ordinary Identity, and its readers stay as they are.
+    """
     results = _with_other_outputs(root, replacement)
-    order = position(root, replacement, results) or root.order
     read = {value for node in replacement.nodes for value in node.inputs}
     removed, dropped = _unused(set(results.values()), read, root)
+    placer = _Placer(root, rule, results, position(root, replacement, results) or root.order)
+    for draft in replacement.nodes:
+        original = replacement.copies.get(draft)
+        placer.place(draft, original, inherits_name=original in removed)
 
-    stem, names = root.outputs[0].name, list[str]()
+    added: list[Node] = []
+    passed_on: dict[Value, Value] = {}
+    for node in placer.nodes:
+        if keep_identity and node.op == "Identity":
+            node.is_provisional = False
+        if node.is_provisional and node.op == "Identity":
+            result, source = node.outputs[0], node.inputs[0]
+            assert source
+            passed_on[result] = source
+            if not _needs_its_name(result, source):
+                dropped.append(result)
+                continue
+        added.append(node)
+    readers = dict.fromkeys(user for result in passed_on for user in result.users if user not in removed)
+    return Edit(
+        graph=root.scope.graph,
+        removed=list(removed),
+        added=added,
+        definitions=placer.nodes,
+        passed_on=passed_on,
+        rewired={reader: _rewired(reader, passed_on) for reader in readers},
+        dropped=dropped,
+        made=placer.made,
+        names=placer.names,
+    )
 
-    def fresh(suffix: str) -> str:
-        name = f"{stem}_{suffix}"
-        while name in graph.names or name in names:
-            name += "_"
-        names.append(name)
-        return name
 
-    added, made, values = [], [], dict(results)
-    for i, draft in enumerate(replacement.nodes):
-        proto, original = protos.copy(draft.proto), replacement.copies.get(draft)
-        inputs = tuple([values.get(value, value) if value else None for value in draft.inputs])
-        node = Node(proto, draft.op, inputs, scope, (*order, i))
+class _Placer:
+    """Turns drafts into nodes that have names, wiring and a place in the root's scope."""
+
+    def __init__(self, root: Node, rule: str, results: dict[Value, Value], order: tuple[int, ...]) -> None:
+        self.nodes: list[Node] = []
+        self.made: list[Value] = []
+        self.names: list[str] = []
+        self._root = root
+        self._rule = rule
+        self._results = results
+        self._order = order
+        self._values = dict(results)  # For each output of a draft, the value in the graph.
+
+    def place(self, draft: Node, original: Node | None, *, inherits_name: bool) -> None:
+        scope, proto = self._root.scope, protos.copy(draft.proto)
+        inputs = tuple([self._values.get(value, value) if value else None for value in draft.inputs])
+        node = Node(proto, draft.op, inputs, scope, (*self._order, len(self.nodes)))
         outputs = list(draft.outputs)
-        while original and len(outputs) > 1 and outputs[-1] not in results:
+        while original and len(outputs) > 1 and outputs[-1] not in self._results:
             outputs.pop()
-        for value in outputs:
-            if value not in values:
-                values[value] = Value(fresh(f"{proto.op_type}_output"), scope, node)
-                values[value].made_type = value.made_type
-                made.append(values[value])
-        node.outputs = tuple([values[value] for value in outputs])
-        node.generation = root.generation + 1
-        proto.name = original.proto.name if original in removed else fresh(proto.op_type)
+        node.outputs = tuple([self._output(value, node) for value in outputs])
+        node.generation = self._root.generation + 1
+        node.is_provisional = draft.is_provisional
+        proto.name = original.proto.name if original and inherits_name else self._fresh_name(proto.op_type)
         proto.input.extend([value.name if value else "" for value in inputs])
         proto.output.extend([value.name for value in node.outputs])
-        metadata = {entry.key: entry.value for entry in (original or root).proto.metadata_props}
-        makers = metadata.get(MADE_BY, "").split()
-        metadata[MADE_BY] = " ".join(makers if rule in makers else [*makers, rule])
+        if draft.op == "Constant" and not proto.attribute and (weight := draft.outputs[0].constant):
+            proto.attribute.append(
+                onnx.helper.make_attribute("value", _deferred(weight, scope.graph.weights))
+            )
+        self._describe(proto, (original or self._root).proto)
+        self.nodes.append(node)
+
+    def _output(self, drafted: Value, node: Node) -> Value:
+        if drafted not in self._values:
+            value = Value(self._fresh_name(f"{node.proto.op_type}_output"), node.scope, node)
+            value.made_type = drafted.made_type
+            self._values[drafted] = value
+            self.made.append(value)
+        return self._values[drafted]
+
+    def _fresh_name(self, suffix: str) -> str:
+        name = f"{self._root.outputs[0].name}_{suffix}"
+        while name in self._root.scope.graph.names or name in self.names:
+            name += "_"
+        self.names.append(name)
+        return name
+
+    def _describe(self, proto: onnx.NodeProto, predecessor: onnx.NodeProto) -> None:
+        """A new node keeps its predecessor's doc string and metadata, and records its rule."""
+        metadata = {entry.key: entry.value for entry in predecessor.metadata_props}
+        rules = metadata.get(MADE_BY, "").split()
+        metadata[MADE_BY] = " ".join(rules if self._rule in rules else [*rules, self._rule])
         for key, text in metadata.items():
             proto.metadata_props.add(key=key, value=text)
-        if doc := (original or root).proto.doc_string:
-            proto.doc_string = doc
-        added.append(node)
-    return Edit(graph, list(removed), added, dropped, made, names)
+        if predecessor.doc_string:
+            proto.doc_string = predecessor.doc_string
+
+
+def _deferred(weight: Constant, weights: Weights) -> onnx.TensorProto:
+    """A tensor that does not hold the weight's data yet, unless shape inference may need to read it."""
+    lazy = ComputedTensor(weight.dtype, weight.shape, lambda: weight.array)
+    if weight.key or weight.dtype in (onnx.TensorProto.INT64, onnx.TensorProto.INT32):
+        return weights.hold("", lazy)
+    return weights.stand_in(lazy)
+
+
+def _can_read(reader: Node, value: Value) -> bool:
+    """A subgraph may have a value of its own with the same name. A value that is yet to be made has no namesake."""
+    return reader.scope.lookup(value.name) in (value, None)
+
+
+def _needs_its_name(result: Value, source: Value) -> bool:
+    return result.is_output or not all(_can_read(user, source) for user in result.users)
+
+
+def _rewired(reader: Node, passed_on: dict[Value, Value]) -> Node:
+    """A copy, since earlier decisions and their diagrams still refer to the reader as it was."""
+    inputs = [
+        passed_on[value] if value in passed_on and _can_read(reader, passed_on[value]) else value
+        for value in reader.inputs
+    ]
+    proto = protos.copy(reader.proto)
+    proto.input[:] = [value.name if value else "" for value in inputs]
+    return reader.altered(proto, tuple(inputs))
 
 
 def _with_other_outputs(root: Node, replacement: Replacement) -> dict[Value, Value]:

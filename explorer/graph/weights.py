@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -39,8 +40,8 @@ class Weights:
     def __init__(self, model: onnx.ModelProto, folder: Path | None, path: Path | None = None) -> None:
         self._path = path
         self._data_files = DataFiles(folder, path)
-        self._tensors: list[LazyTensor] = []
-        self._numbers: dict[LazyTensor, int] = {}
+        self._tensors: dict[int, LazyTensor] = {}
+        self._numbers = count()
         # The main graph's initializers are nearly all of a model. Taken out of their list, they need no copy.
         initializers = list(model.graph.initializer)
         del model.graph.initializer[:]
@@ -70,15 +71,16 @@ class Weights:
         """What a skeleton holds for a tensor: all of a small one, and a stand-in for a large one."""
         if not isinstance(name, str):
             raise not_text()
-        if stays_inside(lazy.dtype, lazy.shape):
-            tensor = protos.copy(lazy.to_proto())
-        else:
-            if lazy not in self._numbers:
-                self._numbers[lazy] = len(self._tensors)
-                self._tensors.append(lazy)
-            tensor = onnx.TensorProto(data_type=lazy.dtype, dims=lazy.shape)
-            point(tensor, location=f"#{self._numbers[lazy]}")
+        is_small = stays_inside(lazy.dtype, lazy.shape)
+        tensor = protos.copy(lazy.to_proto()) if is_small else self.stand_in(lazy)
         _rename(tensor, name)
+        return tensor
+
+    def stand_in(self, lazy: LazyTensor) -> onnx.TensorProto:
+        number = next(self._numbers)
+        self._tensors[number] = lazy
+        tensor = onnx.TensorProto(data_type=lazy.dtype, dims=lazy.shape)
+        point(tensor, location=f"#{number}")
         return tensor
 
     def lazy(self, tensor: onnx.TensorProto) -> LazyTensor:

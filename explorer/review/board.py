@@ -21,6 +21,8 @@ in_order = attrgetter("_key")
 
 
 class Board:
+    """The matches of some rules in one graph, by state and by node. A *spot* is a rule and a node it may end in."""
+
     def __init__(self, graph: Graph, catalog: Catalog, rejected: Container[str]) -> None:
         self.catalog = catalog
         self.found: dict[Spot, Match] = {}
@@ -101,7 +103,7 @@ class Board:
         old, new = self.found.get(spot), None
         if old:
             self._drop(spot, old)
-        is_open = node.live and not self._is_covered(rule, node)
+        is_open = node.live and not node.is_provisional and not self._is_covered(rule, node)
         if is_open and (found := assess(rule, node)):
             fresh.append(new := Match(rule, found))
             self._add(spot, new)

@@ -118,7 +118,7 @@ class Match(Finding):
             return Comparison(NOT_RUN, "the match is blocked, so there is no rewrite to run")
         try:
             cutter = Cutter(self._site.nodes, self._site.type_of)
-            after = cutter.model(self._results(), self._found.opset, edit.added)
+            after = cutter.model(self._results(), self._found.opset, edit.runnable_definitions())
             return cutter.model(self._results(), self._site.root.scope.opset), after
         except (ExplorerError, OSError, ValueError, onnx.shape_inference.InferenceError) as error:
             return Comparison(NOT_RUN, brief(error))

@@ -15,15 +15,19 @@ from explorer.review.board import Board
 from explorer.review.findings import Match
 from explorer.review.recipe import Entry, Upgrade, Verdict
 from explorer.rulebook.catalog import Catalog
-from explorer.rulebook.checks import READY, assess
+from explorer.rulebook.checks import PASSED, READY, Assessment, assess
+from explorer.rulebook.guards import CHANGES_SOMETHING
 
 
 @dataclass(frozen=True, eq=False, slots=True, repr=False)
 class Decision:
+    """One thing that the user decided: to accept a match, to reject one, or to upgrade."""
+
     action: str  # "accept", "reject" or "upgrade"
     match: Match | None = None
     opset: int | None = None
     _edit: splice.Edit | None = field(default=None)
+    _keeps_identity: bool = False
 
     @property
     def _entry(self) -> Entry:
@@ -36,6 +40,7 @@ class Decision:
             graph=root.scope.path,
             root=root.outputs[0].name,
             fingerprint=self.match._fingerprint,
+            keeps_identity=self._keeps_identity,
         )
 
     def __repr__(self) -> str:
@@ -48,6 +53,8 @@ def _address(node: Node) -> tuple[str, str]:
 
 
 class Ledger:
+    """A graph with the decisions that led to it, and the board of what can be decided next."""
+
     def __init__(self, graph: Graph, decisions: Iterable[Decision] = ()) -> None:
         self.graph = graph
         self.decisions = list(decisions)
@@ -79,6 +86,10 @@ class Ledger:
             self._board = Board(self.graph, catalog, self.rejected)
         return self._board
 
+    @property
+    def has_passed_a_value_on(self) -> bool:
+        return any(decision._edit and decision._edit.passed_on for decision in self.decisions)
+
     def is_spared(self, match: Match) -> bool:
         """Whether accepting this would rewrite a site that the user has rejected."""
         site = match._site
@@ -98,7 +109,7 @@ class Ledger:
             edit.apply()
             assert decision.match
             decision.match._accepted = edit
-            return self._board.update(edit.removed, edit.added) if self._board else []
+            return self._board.update(edit.leaving, edit.arriving) if self._board else []
         self._spare(decision, 1)
         return []
 
@@ -107,7 +118,7 @@ class Ledger:
             if edit := self.decisions[-1]._edit:
                 edit.revert()
                 if self._board:
-                    self._board.update(edit.added, edit.removed)
+                    self._board.update(edit.arriving, edit.leaving)
             else:
                 self._spare(self.decisions[-1], -1)
             self.decisions.pop()
@@ -136,7 +147,12 @@ class Ledger:
                     f"The upgrade has to inline {decision.match.where}, which would lose your rejection there; "
                     "take that back, upgrade, and reject again."
                 )
-        return Ledger(graph, [*self.decisions, Decision("upgrade", opset=target)])
+        ledger = Ledger(graph, [*self.decisions, Decision("upgrade", opset=target)])
+        for old in self.graph.provisional:
+            if (new := ledger.node_at(*_address(old))) and new.op == old.op:
+                new.is_provisional = True
+                graph.provisional.add(new)
+        return ledger
 
     def follow(self, entry: Entry, catalog: Catalog) -> Ledger:
         """Make a recorded decision again. Nothing changes if it no longer applies."""
@@ -152,16 +168,55 @@ class Ledger:
             raise ExplorerError("the nodes there are not those that were reviewed; review that site again.")
         if match.id in self.rejected:
             raise ExplorerError("that match is already rejected; remove one of the two decisions.")
+        if entry.keeps_identity and entry.action == "accept" and found and _passes_a_value_on(found):
+            assert found.replacement
+            edit = splice.plan(root, found.replacement, match.rule, keep_identity=True)
+            self.push(Decision("accept", match, _edit=edit, _keeps_identity=True))
+            return self
         if entry.action == "accept" and match.state != READY:
             raise ExplorerError(f"that match is not ready. {match.reasons[0]}")
         self.decide(entry.action, match)
         return self
 
 
+def _passes_a_value_on(found: Assessment) -> bool:
+    """Whether this is such a match, and one that is ready or would merely put an Identity for an Identity."""
+    drafts = found.replacement.nodes if found.replacement else []
+    return (
+        any(draft.is_provisional and draft.op == "Identity" for draft in drafts)
+        and found.opset == found.site.root.scope.opset
+        and all(result.outcome == PASSED or result.about == CHANGES_SOMETHING for result in found.results)
+    )
+
+
 def replay(
     source: Source, input_shapes: InputShapes, entries: Iterable[Entry], catalog: Catalog
 ) -> tuple[Ledger, dict[int, str]]:
-    """The original with these decisions made again, and why each that no longer applies was left out."""
+    """The original with these decisions made again, and why each that no longer applies was left out.
+
+    The first release left an Identity wherever a rule passed a value on, and a later decision in one of its
+    recipes may count on that node. Such a recipe is followed in that way, and the decisions record it.
+    """
+    entries = list(entries)
+    ledger, skipped = _follow_all(source, input_shapes, entries, catalog)
+    if skipped and _may_count_on_an_identity(ledger, [entries[i] for i in skipped]):
+        keeping = [
+            e.model_copy(update={"keeps_identity": True}) if isinstance(e, Verdict) else e for e in entries
+        ]
+        other_ledger, other_skipped = _follow_all(source, input_shapes, keeping, catalog)
+        if other_skipped.keys() < skipped.keys():
+            return other_ledger, other_skipped
+    return ledger, skipped
+
+
+def _may_count_on_an_identity(ledger: Ledger, skipped: list[Entry]) -> bool:
+    roots = (ledger.node_at(entry.graph, entry.root) for entry in skipped if isinstance(entry, Verdict))
+    return ledger.has_passed_a_value_on or any(root and root.op == "Identity" for root in roots)
+
+
+def _follow_all(
+    source: Source, input_shapes: InputShapes, entries: list[Entry], catalog: Catalog
+) -> tuple[Ledger, dict[int, str]]:
     ledger, skipped = Ledger.start(source, input_shapes), {}
     with protos.bulk():
         for i, entry in enumerate(entries):

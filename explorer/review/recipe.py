@@ -31,6 +31,7 @@ class Verdict(_Strict):
     graph: str = ""
     root: str
     fingerprint: str
+    keeps_identity: bool = False  # See `ledger.replay`. It is written only where it is true.
 
     def __str__(self) -> str:
         return f"{self.action} {self.rule} at {self.root!r}" + (f" in {self.graph!r}" if self.graph else "")
@@ -49,8 +50,13 @@ class Recipe(_Strict):
     def text(self) -> str:
         """One decision to a line, so that a diff of two recipes reads well."""
         head = [f"  {_json(key)}: {_json(value)}," for key, value in self if key != "decisions"]
-        lines = ",\n".join(f"    {_json(entry.model_dump())}" for entry in self.decisions)
+        lines = ",\n".join(f"    {_json(_fields(entry))}" for entry in self.decisions)
         return "\n".join(["{", *head, '  "decisions": [', *filter(None, [lines]), "  ]", "}", ""])
+
+
+def _fields(entry: Entry) -> dict[str, object]:
+    is_keeping = isinstance(entry, Verdict) and entry.keeps_identity
+    return entry.model_dump(exclude=None if is_keeping else {"keeps_identity"})
 
 
 def _json(value: object) -> str:

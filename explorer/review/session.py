@@ -15,7 +15,7 @@ from explorer.evidence.comparison import AGREES, NOT_RUN, Comparison, Tolerance
 from explorer.evidence.inputs import Inputs
 from explorer.graph import export, protos
 from explorer.graph.shapes import InputShapes, pin_inputs
-from explorer.graph.snapshot import snapshot
+from explorer.graph.snapshot import finished
 from explorer.graph.source import ModelLike, load
 from explorer.graph.types import show_dims
 from explorer.paths import PathLike
@@ -92,7 +92,7 @@ class Session:
                 return Effects([], rivals)
             fresh = self._ledger.decide("accept", current)
             left = {other.id for other in fresh} | {r.id for r in rivals if board.is_current(r)}
-            new = set(self._ledger.decisions[-1]._edit.added)  # type: ignore[union-attr]
+            new = set(self._ledger.decisions[-1]._edit.arriving)  # type: ignore[union-attr]
             enabled = [
                 other for other in fresh if other.state != BLOCKED and new.intersection(other._site.nodes)
             ]
@@ -366,7 +366,7 @@ class Session:
 
     def _skeleton(self, ledger: Ledger) -> onnx.ModelProto:
         with self._history.lock:
-            model = snapshot(ledger.graph)
+            model = finished(ledger.graph)
         pin_inputs(model, self._pinned(ledger))
         return model
 

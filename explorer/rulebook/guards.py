@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from explorer.graph import splice
+from explorer.graph import provisional, splice
 from explorer.graph.constants import constant_of
 from explorer.graph.index import Node, Value
 from explorer.graph.splice import Replacement
@@ -107,6 +107,21 @@ def keeps_other_outputs(subject: Subject) -> None:
                     raise Objection(f"{node.label} also makes {value.name}, which is in use")
 
 
+def changes_something(subject: Subject) -> None:
+    """Without this, a rule for Identity would replace the Identity before an output by another, for ever."""
+    root, drafts = subject.site.root, subject.replacement.nodes
+    if (
+        root.op == "Identity"
+        and len(drafts) == 1
+        and drafts[0].is_provisional
+        and drafts[0].inputs == root.inputs
+    ):
+        source, result = root.inputs[0], root.outputs[0]
+        if source and result.is_output and not provisional.can_take_name(source, result):
+            raise Objection(f"the output {result.name} and {source.name} must both keep their names")
+
+
+CHANGES_SOMETHING = "the rewrite changes the model"
 GUARDS: dict[str, Callable[[Subject], None]] = {
     "the replacement accepts these types": accepts_types,
     "the result keeps its type and shape": keeps_type,
@@ -114,4 +129,5 @@ GUARDS: dict[str, Callable[[Subject], None]] = {
     "no input of the replacement is computed from the nodes it replaces": has_no_cycle,
     "the replacement has a place in the graph": has_a_place,
     "every output that is in use survives": keeps_other_outputs,
+    CHANGES_SOMETHING: changes_something,
 }

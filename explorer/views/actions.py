@@ -7,7 +7,9 @@ from typing import Protocol
 
 from explorer.errors import ExplorerError, count
 from explorer.graph import export
-from explorer.graph.snapshot import snapshot
+from explorer.graph.index import Value
+from explorer.graph.snapshot import finished
+from explorer.graph.splice import Edit
 from explorer.paths import output_path
 from explorer.review.findings import Match
 from explorer.review.ledger import Decision
@@ -54,7 +56,7 @@ class Actions:
         ledger, name = self._session._ledger, root.outputs[0].name
         for decision in ledger.decisions:  # A later rewrite may have swallowed this one.
             if decision._edit and any(value.name == name for value in decision._edit.dropped):
-                name = decision._edit.added[-1].outputs[0].name
+                name = _successor(decision._edit).name
         now = ledger.node_at(root.scope.path, name) or root
         while now.scope.owner:
             now = now.scope.owner
@@ -283,9 +285,15 @@ class Actions:
         skeleton = (
             self._session._source.skeleton
             if self._screen.which == "original"
-            else snapshot(self._session._ledger.graph)
+            else finished(self._session._ledger.graph)
         )
         self._host.transmit({"kind": "model", "key": value}, netron.outline(skeleton))
+
+
+def _successor(edit: Edit) -> Value:
+    """The value that stands for a site after its rewrite."""
+    result = edit.definitions[-1].outputs[0]
+    return edit.passed_on.get(result, result)
 
 
 def _path(text: str) -> str:

@@ -1,11 +1,11 @@
 """What to draw for a match, a near miss and a rule."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter
 from typing import Any
 
-from explorer.errors import count
+from explorer.errors import ExplorerError, count
 from explorer.graph import protos
 from explorer.graph.constants import Constant, constant_of, from_attribute, origin
 from explorer.graph.index import Node, Value
@@ -35,13 +35,17 @@ def of_match(match: Match) -> list[Diagram]:
     gone = [n for n in edit.removed if n in site.nodes or not all(map(constant_of, n.outputs))][:40]
     kept = dict.fromkeys((node for node in site.nodes if node not in edit.removed), "kept")
     before = dict.fromkeys([*gone, *(n for n in site.nodes if n not in kept)], "removed") | kept
-    after = kept | dict.fromkeys(
-        (node for node in edit.added if node.op != "Constant" or node is edit.added[-1]), "added"
-    )
-    hidden = {*edit.removed, *edit.added}
+    added = [node for node in edit.added if not node.is_provisional]
+    # A new weight gets a box of its own only where it is a result, so that no new node reads it.
+    read = {value for node in edit.definitions for value in node.inputs}
+    weights = [node for node in edit.added if node.op == "Constant" and node.outputs[0] not in read]
+    after = kept | dict.fromkeys([*added, *weights], "added")
+    hidden = {*edit.removed, *edit.arriving}
+    before_caption = f"Before · {count(len(before), 'node')}"
+    after_caption = f"After · {count(len(kept) + len(added), 'node')}"
     return [
-        _nodes(f"Before · {count(len(before), 'node')}", site, before, hidden),
-        _nodes(f"After · {count(len(after), 'node')}", site, after, hidden),
+        _nodes(before_caption, site, before, hidden, rewired=edit.rewired),
+        _nodes(after_caption, site, after, hidden, rewired=edit.rewired, passed_on=edit.passed_on),
     ]
 
 
@@ -97,7 +101,10 @@ def _nodes(
     roles: dict[Node, str],
     hidden: set[Node] | None = None,
     marks: dict[object, list[int]] | None = None,
+    rewired: Iterable[Node] = (),
+    passed_on: dict[Value, Value] | None = None,
 ) -> Diagram:
+    """`rewired` are readers that an edit replaces, and `passed_on` says what they then read for each result."""
     diagram, marks = Diagram(caption), marks or {}
     nodes = sorted(roles, key=attrgetter("order"))
     makers = {value: node for node in nodes for value in node.outputs}
@@ -130,24 +137,21 @@ def _nodes(
             if value and (value in makers or not constant_of(value)):
                 arrow(value, box(node))
         box(node)
-    for value in makers:
-        readers = _readers(value, {*roles, *(hidden or ())})
+    for result, value in ({value: value for value in makers} | (passed_on or {})).items():
+        readers = _readers(result, rewired, {*roles, *(hidden or ())})
         for reader in readers[:_READERS]:
             arrow(value, box(reader))
         if len(readers) > _READERS:
             arrow(value, diagram.add(Box(f"{len(readers) - _READERS:,} more", "neighbour")))
-        if value.is_output:
-            arrow(
-                value,
-                diagram.add(
-                    Box(value.name, "neighbour", ["output"], details=[("Output", _about(value, site))])
-                ),
-            )
+        if result.is_output:
+            output = Box(result.name, "neighbour", ["output"], details=[("Output", _about(result, site))])
+            arrow(value, diagram.add(output))
     return diagram
 
 
-def _readers(value: Value, drawn: set[Node]) -> Sequence[Node]:
-    return sorted((user for user in value.users if user not in drawn), key=attrgetter("order"))
+def _readers(value: Value, rewired: Iterable[Node], drawn: set[Node]) -> Sequence[Node]:
+    users = dict.fromkeys([*value.users, *(node for node in rewired if value in node.inputs)])
+    return sorted((user for user in users if user not in drawn), key=attrgetter("order"))
 
 
 def _settings(node: Node, makers: dict[Value, Node]) -> list[str]:
@@ -187,3 +191,5 @@ def _data(known: Constant) -> str:
         return show_array(known.array, 16) if known.size <= SMALL else str(known)
     except ValueError:
         return "(damaged data)"
+    except ExplorerError as error:  # A rule could not compute it.
+        return str(error)

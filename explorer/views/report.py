@@ -7,7 +7,7 @@ import onnx
 
 from explorer.evidence.inputs import Inputs
 from explorer.graph import protos
-from explorer.graph.snapshot import snapshot
+from explorer.graph.snapshot import finished
 from explorer.review import alike
 from explorer.review.session import Session
 from explorer.views.html import render
@@ -29,7 +29,7 @@ def report(
         progress(f"Running rewrite {i} of {min(len(groups), _GROUPS)}")
         sections.append((action, group, group[0].compare()))
     progress("Running the whole model")
-    before, after = _operators(session._source.skeleton), _operators(snapshot(session._ledger.graph))
+    before, after = _operators(session._source.skeleton), _operators(finished(session._ledger.graph))
     operators = [
         (op, before[op], after[op])
         for op in sorted(before | after, key=lambda op: (before[op] == after[op], op))

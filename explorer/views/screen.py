@@ -6,6 +6,7 @@ from typing import Any
 from explorer.errors import ExplorerError
 from explorer.evidence.comparison import DIFFERS, Comparison
 from explorer.graph import protos
+from explorer.graph.provisional import exported_node_count
 from explorer.review import alike
 from explorer.review.autosave import Autosave
 from explorer.review.findings import Finding, Match
@@ -192,7 +193,7 @@ class Screen:
 
     @property
     def size(self) -> int:
-        return len(self.session._ledger.graph)
+        return exported_node_count(self.session._ledger.graph)
 
     @property
     def fits_netron(self) -> bool:
