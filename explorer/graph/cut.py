@@ -9,7 +9,7 @@ from explorer.errors import ExplorerError
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
 from explorer.graph.index import Node, Value
-from explorer.graph.types import TensorType
+from explorer.graph.types import MadeUpSize, TensorType
 
 MAX_ELEMENTS = 2**24
 # Random numbers make no valid shape, so a cut takes along the few nodes that compute one.
@@ -91,9 +91,7 @@ class Cutter:
         if shape is None:
             shape = (2,) if dtype == onnx.TensorProto.INT64 else (2, 3, self._width)
         dims = tuple(
-            self._sizes.setdefault(dim, f"size_{len(self._sizes)}")
-            if isinstance(dim, str) and dim[0] == "?"
-            else dim
+            self._sizes.setdefault(dim, f"size_{len(self._sizes)}") if isinstance(dim, MadeUpSize) else dim
             for dim in shape
         )
         return onnx.helper.make_value_info(

@@ -11,12 +11,12 @@ import onnx
 
 from explorer.graph import protos
 from explorer.graph.effort import Effort
-from explorer.graph.types import DTYPES, UNKNOWN, TensorType, read_type
+from explorer.graph.types import DTYPES, UNKNOWN, UNNAMED, Dims, MadeUpSize, TensorType, read_type
 
 B = TypeVar("B", bound=protos.Body)
 OPAQUE = "explorer.opaque"  # A domain for nodes that inference must not look into.
 _INSTANCE_LIMIT = 1_000  # Differently typed calls of local functions, beyond one for each.
-_MADE_UP = re.compile(r"unk__|\b_d\d")
+_NAMED_BY_INFERENCE = re.compile(r"unk__|\b_d\d")
 
 
 class Place(NamedTuple):
@@ -48,7 +48,7 @@ class Inferred:
         self._tables: dict[Place, list[dict[str, onnx.TypeProto]]] = {}
         self._known: dict[tuple[Place, str], TensorType] = {}
         self._parsed: dict[bytes, TensorType] = {}
-        sizes = (dim for info in model.graph.input for dim in read_type(info.type).shape or ())
+        sizes = (dim for info in model.graph.input for dim in self._read(info.type).shape or ())
         self._input_sizes = {dim for dim in sizes if isinstance(dim, str)}
 
     def lookup(self, place: Place, name: str) -> TensorType:
@@ -59,8 +59,11 @@ class Inferred:
                 self._tables[place] = [_table(place.within(graph)) for graph in graphs]
             types = [self._read(table[name]) if name in table else UNKNOWN for table in self._tables[place]]
             known = types[0] if len(types) == 1 else _join(types)
-            if known.shape and "?" in known.shape:
-                dims = (f"?{place}{name}/{i}" if dim == "?" else dim for i, dim in enumerate(known.shape))
+            if known.shape and UNNAMED in known.shape:
+                dims = (
+                    MadeUpSize.of(place, name, i) if dim == UNNAMED else dim
+                    for i, dim in enumerate(known.shape)
+                )
                 known = TensorType(known.dtype, tuple(dims))
             self._known[place, name] = known
         return known
@@ -71,20 +74,20 @@ class Inferred:
         for info in (*graph.value_info, *graph.output):
             declared, known = self._read(info.type), self.lookup(Place(), info.name)
             sizes = zip(declared.shape or (), known.shape or (), strict=False)
-            if declared.contradicts(known) or any(isinstance(a, int) and self._is_free(b) for a, b in sizes):
+            fixes_a_free_size = any(isinstance(a, int) and b in self._input_sizes for a, b in sizes)
+            if declared.contradicts(known) or fixes_a_free_size:
                 return False
             news |= declared != known
         return news
-
-    def _is_free(self, dim: int | str) -> bool:
-        return str(dim).removeprefix(f"?{self._effort}") in self._input_sizes
 
     def _read(self, proto: onnx.TypeProto) -> TensorType:
         key = proto.SerializeToString()
         if key not in self._parsed:
             dtype, dims = read_type(proto)
             if dims:  # Each inference numbers its unknowns from 0, so keep them apart.
-                dims = tuple(f"?{self._effort}{d}" if _MADE_UP.search(str(d)) else d for d in dims)
+                dims = tuple(
+                    MadeUpSize.of(self._effort, d) if _NAMED_BY_INFERENCE.search(str(d)) else d for d in dims
+                )
             self._parsed[key] = TensorType(dtype, dims)
         return self._parsed[key]
 
@@ -164,5 +167,10 @@ def _join(types: list[TensorType]) -> TensorType:
     shapes = [found.shape for found in types if found.shape is not None]
     if len(shapes) < len(types) or len(set(map(len, shapes))) != 1:
         return TensorType(dtype)
-    sizes = zip(*shapes, strict=True)
-    return TensorType(dtype, tuple("?" if "?" in s else s[0] if len(set(s)) == 1 else f"?{s}" for s in sizes))
+    return TensorType(dtype, tuple(map(_join_sizes, zip(*shapes, strict=True))))
+
+
+def _join_sizes(sizes: Dims) -> int | str:
+    if UNNAMED in sizes:
+        return UNNAMED
+    return sizes[0] if len(set(sizes)) == 1 else MadeUpSize.of(sizes)

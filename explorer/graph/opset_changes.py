@@ -15,7 +15,7 @@ from explorer.graph.constants import cast, constant_of
 from explorer.graph.effort import Effort
 from explorer.graph.index import Graph, Node, Value
 from explorer.graph.opset_converter import CannotUpgrade, Request, changes, convert
-from explorer.graph.types import Array, TensorType, numpy_dtype
+from explorer.graph.types import UNNAMED, Array, TensorType, numpy_dtype
 
 _FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
 # Their new versions only admit more types. Scan's change at opset 9 is refused.
@@ -230,7 +230,7 @@ def _dtype(value: Value | None) -> int:
 def _plain_type(value: Value | None) -> TensorType:
     """The inferred type, without the names of unknown sizes."""
     dtype, shape = value.type() if value else TensorType()
-    return TensorType(dtype, shape and tuple([size if isinstance(size, int) else "?" for size in shape]))
+    return TensorType(dtype, shape and tuple([size if isinstance(size, int) else UNNAMED for size in shape]))
 
 
 def _retype_float_constants(nodes: list[onnx.NodeProto], dtype: int) -> None:

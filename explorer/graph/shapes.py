@@ -18,7 +18,7 @@ from explorer.errors import ExplorerError, no_such_input
 from explorer.graph import protos, structure
 from explorer.graph.effort import Effort
 from explorer.graph.inferred import OPAQUE, Inferred, Place, infer
-from explorer.graph.types import Array, TensorType, read_type, show_dims
+from explorer.graph.types import UNNAMED, Array, TensorType, read_type, show_dims
 
 InputShapes = Mapping[str, Sequence[int | str]]
 SYMBOLIC_LIMIT = 20_000  # Nodes. onnx-shape-inference takes about a second per 2,500.
@@ -126,7 +126,7 @@ class Shapes:
             for info in (*body.input, *body.output, *body.value_info):
                 tensor = info.type.tensor_type
                 for dim, size in zip(tensor.shape.dim, read_type(info.type).shape or (), strict=True):
-                    if size == "?":  # Two unknown sizes are not equal.
+                    if size == UNNAMED:  # Two unknown sizes are not equal.
                         dim.dim_param = f"unk__given{next(numbers)}"
             given = set(protos.given_names(body))
             for info in () if declared else body.output:

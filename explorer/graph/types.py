@@ -1,5 +1,6 @@
 """What is known of a tensor's element type and shape."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -9,8 +10,22 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-# A size, or the name of one. Equal names are equal sizes. A name that starts with "?" was made up by us.
+# A size, or the name of one. Equal names are equal sizes.
 Dims = tuple[int | str, ...]
+
+
+class MadeUpSize(str):
+    """A name that the model does not have. It tells one unknown size from another, and is shown as `?`."""
+
+    __slots__ = ()
+
+    @classmethod
+    def of(cls, *origin: object) -> "MadeUpSize":
+        """The same origin gives the same name."""
+        return cls("?" + "/".join(map(str, origin)))
+
+
+UNNAMED = MadeUpSize.of()  # A size that a model leaves blank. Two of them need not be equal.
 
 
 class TensorType(NamedTuple):
@@ -23,6 +38,13 @@ class TensorType(NamedTuple):
 
     def to_proto(self) -> onnx.TypeProto:
         return onnx.helper.make_tensor_type_proto(self.dtype, self.shape)
+
+    def with_sizes_from(self, sources: Iterable["TensorType"]) -> "TensorType":
+        """Made-up sizes come back from onnx as plain names. This makes them those of `sources` again."""
+        if self.shape is None:
+            return self
+        originals = {dim: dim for source in sources for dim in source.shape or ()}
+        return TensorType(self.dtype, tuple([originals.get(dim, dim) for dim in self.shape]))
 
     def contradicts(self, other: "TensorType") -> bool:
         """Whether no tensor can have both types."""
@@ -52,11 +74,11 @@ def read_type(proto: onnx.TypeProto) -> TensorType:
 def _read_dim(dim: onnx.TensorShapeProto.Dimension) -> int | str:
     if dim.HasField("dim_value") and dim.dim_value >= 0:
         return dim.dim_value
-    return "?" if dim.dim_param in ("", "-1", "*", "None") else str(dim.dim_param)
+    return UNNAMED if dim.dim_param in ("", "-1", "*", "None") else str(dim.dim_param)
 
 
 def show_dims(dims: Dims) -> str:
-    return f"[{','.join('?' if str(dim).startswith('?') else str(dim) for dim in dims)}]"
+    return f"[{','.join('?' if isinstance(dim, MadeUpSize) else str(dim) for dim in dims)}]"
 
 
 @cache

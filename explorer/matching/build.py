@@ -149,7 +149,7 @@ class Builder:
             if isinstance(inferred, str):
                 self.objection = self.objection or inferred
             else:
-                results = inferred
+                results = [result.with_sizes_from(filter(None, types)) for result in inferred]
         return self._add(_draft(op, tuple(attributes)), op, inputs, results)
 
     def _add(

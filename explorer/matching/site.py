@@ -12,7 +12,7 @@ from explorer.graph import protos
 from explorer.graph.constants import Constant, constant_of, origin
 from explorer.graph.effort import Effort
 from explorer.graph.index import Node, Value
-from explorer.graph.types import Array, TensorType, numpy_dtype
+from explorer.graph.types import Array, MadeUpSize, TensorType, numpy_dtype
 from explorer.matching.align import constant
 from explorer.matching.language import Argument, Call, Expr, Hole, Ints, Scalar, as_expr, check_call
 from explorer.matching.sizes import Shape
@@ -178,7 +178,7 @@ class Operand(Expr):
             measured = Operand(self._site, node.inputs[0])
             if measured._is_certain:
                 return measured.shape
-        names = tuple(f"?{self.name}/{i}" for i in range(self.shape[0]))
+        names = tuple(MadeUpSize.of(self.name, i) for i in range(self.shape[0]))
         return Shape._of(
             names, lambda: self._site.doubt(f"the sizes in {self.name} are known only at run time")
         )

@@ -206,3 +206,11 @@ def test_a_function_is_inferred_with_only_the_functions_that_it_calls(monkeypatc
     graph = Graph(proto, Weights(proto, None), {})
     assert graph.scopes["local.F7"].values["r"].type().shape == (2, 4)
     assert sorted(sizes) == [0] + [1] * 20
+
+
+def test_a_made_up_size_is_shown_as_a_question_mark_also_after_a_rewrite():
+    session = Session(model(hardswish(), "float[?,4] x", "float[?,4] y"))
+    (match,) = session.matches()
+    assert "x is f32[?,4]" in " ".join(map(str, match.checks))
+    (node,) = match._found.replacement.nodes
+    assert str(node.outputs[0].type()) == "f32[?,4]"
