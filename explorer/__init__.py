@@ -9,14 +9,16 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from explorer.errors import ExplorerError as ExplorerError
     from explorer.errors import Unknown as Unknown
-    from explorer.matching.language import Const as Const
+    from explorer.matching.holes import Const as Const
+    from explorer.matching.holes import Ints as Ints
+    from explorer.matching.holes import Scalar as Scalar
+    from explorer.matching.holes import Tensor as Tensor
+    from explorer.matching.holes import Tensors as Tensors
     from explorer.matching.language import Expr as Expr
-    from explorer.matching.language import Ints as Ints
-    from explorer.matching.language import Scalar as Scalar
-    from explorer.matching.language import Tensor as Tensor
+    from explorer.matching.language import Operand as Operand
     from explorer.matching.language import near as near
     from explorer.matching.language import op as op
-    from explorer.matching.site import Operand as Operand
+    from explorer.matching.language import unshared as unshared
     from explorer.review.session import Session as Session
     from explorer.rulebook.rule import Rule as Rule
     from explorer.rulebook.rule import require as require
@@ -25,10 +27,10 @@ else:
     _HOMES = {
         "explore": "views.widget",
         "Session": "review.session",
-        "Operand": "matching.site",
         **dict.fromkeys(["ExplorerError", "Unknown"], "errors"),
         **dict.fromkeys(["Rule", "require"], "rulebook.rule"),
-        **dict.fromkeys(["Const", "Expr", "Ints", "Scalar", "Tensor", "near", "op"], "matching.language"),
+        **dict.fromkeys(["Const", "Ints", "Scalar", "Tensor", "Tensors"], "matching.holes"),
+        **dict.fromkeys(["Expr", "Operand", "near", "op", "unshared"], "matching.language"),
     }
     __all__ = sorted(_HOMES)
 

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from explorer.graph import constants, index, splice
-from explorer.matching import align, slots
+from explorer.matching import goals, literals
 from explorer.rulebook import guards
 from explorer.rulebook.catalog import installed
 
@@ -51,11 +51,17 @@ def removing_what_others_read():
 
 
 def ignoring_references():
-    read = constants.from_attribute
-    align.from_attribute = lambda a, weights: read(
-        type(a)(name=a.name, type=a.type) if a.ref_attr_name else a, weights
-    )
-    align.Reference = type("Reference", (), {"__new__": lambda *_: None})
+    """An attribute that a function's caller supplies then reads as zero."""
+    read = goals.attributes_of
+
+    def careless(node):
+        attributes = read(node)
+        for a in node.proto.attribute:
+            if a.ref_attr_name:
+                attributes[a.name] = constants.from_attribute(type(a)(name=a.name, type=a.type))
+        return attributes
+
+    goals.attributes_of = careless
 
 
 MUTANTS = {
@@ -67,10 +73,10 @@ MUTANTS |= {
     sentence: ("", partial(guards.GUARDS.__setitem__, sentence, lambda _: None)) for sentence in guards.GUARDS
 }
 MUTANTS |= {
-    "a constant has the pattern's value": ("", lambda: setattr(slots, "_equal", lambda *_: True)),
+    "a constant has the pattern's value": ("", lambda: setattr(literals, "is_equal", lambda *_: True)),
     "an attribute that is not mentioned is at its default": (
         "",
-        lambda: setattr(align, "_unmentioned", lambda *_: []),
+        lambda: setattr(goals.Pairing, "unmentioned", lambda *_: []),
     ),
     "a default that can be overridden is no constant": ("", trusting_defaults),
     "a function's attribute reference is no constant": ("", ignoring_references),

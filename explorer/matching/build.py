@@ -1,4 +1,4 @@
-"""Turning an expression into nodes for a given opset, and inferring what they yield."""
+"""Turning a formula into nodes for a given opset, and inferring what they yield."""
 
 from collections.abc import Callable, Iterable
 from functools import lru_cache
@@ -12,19 +12,16 @@ from explorer.graph import protos
 from explorer.graph.constants import Constant, cast, constant_of
 from explorer.graph.index import Node, Scope, Value
 from explorer.graph.types import UNKNOWN, Array, TensorType, numpy_dtype, read_type
-from explorer.matching import slots
-from explorer.matching.align import constant
-from explorer.matching.language import Call, Expr, Literal, OneOf, walk
-from explorer.matching.site import Operand
+from explorer.matching import arguments, literals
+from explorer.matching.found import constant
+from explorer.matching.pieces import Call, Choice, Given, Literal, Output, Piece, calls_in
 
 _A = onnx.AttributeProto
 Frozen = tuple[int, tuple[int, ...], bytes]
 
 
-def operators(expr: Expr) -> list[str]:
-    if isinstance(expr, Call) and not any(argument.expr._heads for argument in expr.arguments):
-        return [expr.op]  # The usual replacement is one operator.
-    return [call.op for call in walk(expr) if isinstance(call, Call)]
+def operators(formulas: Iterable[Piece]) -> list[str]:
+    return [call.op for call in calls_in(*formulas)]
 
 
 def lowest_opset(wanted: Iterable[str], start: int) -> int:
@@ -41,7 +38,7 @@ def _lowest_opset(ops: frozenset[str], start: int) -> int:
 
 
 class Builder:
-    """The nodes it makes are drafts: they read the model's values, but the model knows nothing of them."""
+    """Makes the nodes of a formula. They read the model's values, but the model knows nothing of them yet."""
 
     def __init__(self, scope: Scope, opset: int, type_of: Callable[[Value], TensorType]) -> None:
         self.scope = scope
@@ -49,28 +46,37 @@ class Builder:
         self.type_of = type_of
         self.nodes: list[Node] = []
         self.copies: dict[Node, Node] = {}
-        self.made: dict[Expr, Value] = {}
+        self.made: dict[Call, Node] = {}
         self.objection: str | None = None  # The first thing that an operator's schema refused.
         self.doubt: Unknown | None = None
 
-    def result(self, expr: Expr, dtype: int) -> Value:
-        """A value that a new node produces, even if `expr` only passes one on."""
-        value = self.value(expr, dtype)
+    def results(self, formulas: dict[Value, Piece]) -> dict[Value, Value]:
+        """Build the formula for each of the model's values. Returns each new value with the one it defines anew."""
+        results: dict[Value, Value] = {}
+        for old, formula in formulas.items():
+            new = self.result(formula, self.type_of(old).dtype)
+            if new in results:  # One output cannot have two names.
+                new = self.node("Identity", [new], []).outputs[0]
+            results[new] = old
+        return results
+
+    def result(self, piece: Piece, dtype: int) -> Value:
+        """A value that a new node produces, even if `piece` only passes one on."""
+        value = self.value(piece, dtype)
         if value is None:
             raise ExplorerError("The replacement is None; return an expression such as op.Relu(self.x).")
         return value if value.producer in self.nodes else self.node("Identity", [value], []).outputs[0]
 
-    def value(self, expr: Expr, dtype: int = 0) -> Value | None:
-        if isinstance(expr, Operand) and isinstance(expr._found, Value):
-            return expr._found
-        if expr in self.made:
-            return self.made[expr]
-        if isinstance(expr, Call):
-            self.made[expr] = self._call(expr)
-            return self.made[expr]
-        if isinstance(expr, OneOf):
-            return self.value(expr.options[0], dtype)
-        data = self.data(expr)
+    def value(self, piece: Piece, dtype: int = 0) -> Value | None:
+        if isinstance(piece, Given) and isinstance(piece.found, Value):
+            return piece.found
+        if isinstance(piece, Call):
+            return self._node_for(piece).outputs[0]
+        if isinstance(piece, Output):
+            return self._node_for(piece.call).outputs[piece.index]
+        if isinstance(piece, Choice):
+            return self.value(piece.options[0], dtype)
+        data = self.data(piece)
         if data is None:
             return None
         array = np.asarray(data)
@@ -79,12 +85,15 @@ class Builder:
             array = cast(array, numpy_dtype(dtype) if dtype else usual)
         return self.constant(array)
 
-    def data(self, expr: Expr) -> Any:
-        if isinstance(expr, Literal):
-            return expr.value
-        if isinstance(expr, Operand) and (known := constant(expr._found)):
+    def data(self, piece: Piece) -> Any:
+        if isinstance(piece, Literal):
+            return piece.value
+        if isinstance(piece, Given) and (known := constant(piece.found)):
             return known.array
-        raise ExplorerError(f"A constant is needed in place of {expr._label or expr!r}; is `self.` missing?")
+        if isinstance(piece, Given) and isinstance(piece.found, Value):
+            raise ExplorerError(f"A constant is needed in place of {piece.found.name}; use a Const() hole.")
+        name = piece.label or "an expression"
+        raise ExplorerError(f"A constant is needed in place of {name!r}; is `self.` missing?")
 
     def constant(self, array: Array) -> Value:
         known = Constant.of(array.copy())
@@ -95,31 +104,38 @@ class Builder:
         value.constant = known
         return value
 
-    def _call(self, call: Call) -> Value:
+    def _node_for(self, call: Call) -> Node:
+        if call not in self.made:
+            self.made[call] = self._build(call)
+        return self.made[call]
+
+    def _build(self, call: Call) -> Node:
         original = call.original
         inputs = dict(enumerate(original.inputs)) if original else {}
         attributes = {a.name: a.SerializeToString() for a in original.proto.attribute} if original else {}
-        located = [slots.locate(call.op, self.opset, argument) for argument in call.arguments]
-        for slot in sorted(
-            located, key=lambda slot: isinstance(slot.expr, Literal)
-        ):  # Numbers need a neighbour.
+        slots = [arguments.locate(call.op, self.opset, argument) for argument in call.arguments]
+        slots.sort(key=lambda slot: isinstance(slot.piece, Literal))  # Numbers need a neighbour's type.
+        for slot in slots:
             if slot.position is not None:
-                dtype = self._dtype(call.op, slot.position, inputs) if isinstance(slot.expr, Literal) else 0
-                inputs[slot.position] = self.value(slot.expr, dtype)
-            elif (data := self.data(slot.expr)) is None:
+                dtype = self._dtype(call.op, slot.position, inputs) if isinstance(slot.piece, Literal) else 0
+                inputs[slot.position] = self.value(slot.piece, dtype)
+            elif (data := self.data(slot.piece)) is None:
                 attributes.pop(slot.name, None)
             elif (kind := _attribute_kind(call.op, self.opset, slot.name)) is not None:
                 attributes[slot.name] = _attribute(slot.name, kind, np.asarray(data), data)
-            elif not (slot.default and slots.holds(Literal(data), slot.default)):
+            elif not (slot.default and literals.holds(Literal(data), slot.default)):
                 self.objection = self.objection or f"{call.op} has no {slot.name} at opset {self.opset}"
         last = max((i for i, value in inputs.items() if value), default=-1)
         ordered = [inputs.get(i) for i in range(last + 1)]
-        node = self.node(
-            call.op, ordered, list(attributes.values()), len(original.outputs) if original else 1
-        )
+        outputs = len(original.outputs) if original else call.outputs or 1
+        # From opset 18 on, a Split that is given no sizes has to state how many outputs it has.
+        counter = arguments.OUTPUT_COUNTS.get(call.op)
+        if counter and len(ordered) == 1 and _attribute_kind(call.op, self.opset, counter):
+            attributes.setdefault(counter, _attribute(counter, _A.INT, np.asarray(outputs)))
+        node = self.node(call.op, ordered, list(attributes.values()), outputs)
         if original:
             self.copies[node] = original
-        return node.outputs[0]
+        return node
 
     def _dtype(self, op: str, position: int, inputs: dict[int, Value | None]) -> int:
         variable = protos.type_variable(op, self.opset, position)

@@ -1,86 +1,120 @@
 """Searching for sites that almost fit a pattern, and telling them from noise."""
 
 from collections.abc import Collection, Container, Iterable, Iterator
-from functools import cache
+from functools import lru_cache
 from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
 from explorer.graph.index import Node
-from explorer.matching.align import FUEL, Alignment, Kind, TooHard, align, constant, lightest, producer
-from explorer.matching.language import Call, Expr, Hole, Literal, OneOf, children, walk
-from explorer.matching.slots import holds
+from explorer.matching.align import FUEL, TooHard, align
+from explorer.matching.alignment import Alignment
+from explorer.matching.found import constant
+from explorer.matching.goals import Goal, Kind
+from explorer.matching.literals import holds
+from explorer.matching.pieces import Call, Choice, Hole, Literal, Piece, calls_in, shortest_spelling
 
-BUDGET = 3
+BUDGET = 3  # The most faults of a near miss.
+_LONG_BUDGET = BUDGET + 2  # For a large pattern, when the user asks at a node and nothing closer is found.
 _ACCOUNTS = 500  # Alignments that are weighed per site.
 # Every model is full of these, so that they agree says little.
 _COMMON = frozenset({"Add", "Sub", "Mul", "Div", "Reshape", "Transpose", "Shape", "Cast"})
 
 
+class Rank(NamedTuple):
+    """How good an account of a site is. Lower is better, and an earlier field decides first."""
+
+    faults_less_agreement: int
+    negated_agreement: int
+    arbitrary_operators: int  # Just before a missing node, any node at all would pass for a wrong operator.
+    missing_nodes: int
+    wrong_operators_and_values: int
+
+
 class Candidate(NamedTuple):
+    """One account of how a site differs from a pattern, with how much speaks for it."""
+
     root: Node
     alignment: Alignment
     nodes: tuple[Node, ...]
-    agreement: int
-    possible: int
+    agreement: int  # The `weight` of what agrees.
+    possible: int  # The weight if everything agreed.
 
     @property
-    def rank(self) -> tuple[int, ...]:
-        """Lower is better: what agrees minus what differs, and then the account that needs fewer ghosts."""
+    def rank(self) -> Rank:
         faults = self.alignment.faults
-        ghosts = sum(fault.kind is Kind.MISSING for fault in faults)
-        reshaped = sum(fault.kind in (Kind.OPERATOR, Kind.VALUE) for fault in faults)
-        # Just above a missing node, any node at all would pass for a wrong operator.
         gaps = [fault.goal.found for fault in faults if fault.kind is Kind.MISSING]
-        arbitrary = sum(fault.kind is Kind.OPERATOR and fault.goal.found in gaps for fault in faults)
-        return (len(faults) - self.agreement, -self.agreement, arbitrary, ghosts, reshaped)
+        wrong_operators = [fault.goal.found for fault in faults if fault.kind is Kind.OPERATOR]
+        wrong_values = [fault for fault in faults if fault.kind is Kind.VALUE]
+        return Rank(
+            faults_less_agreement=len(faults) - self.agreement,
+            negated_agreement=-self.agreement,
+            arbitrary_operators=len([value for value in wrong_operators if value in gaps]),
+            missing_nodes=len(gaps),
+            wrong_operators_and_values=len(wrong_operators) + len(wrong_values),
+        )
 
     @property
     def is_similar(self) -> bool:
+        """Whether more than half agrees. Anything less is noise."""
         return 2 * self.agreement > self.possible
 
 
 def everywhere(
-    pattern: Expr, height: int, nodes: Collection[Node], barred: Container[Node]
+    pattern: Piece, height: int, nodes: Collection[Node], barred: Container[Node]
 ) -> list[Candidate]:
     """The near misses in a model, best first. None overlaps a better one or a `barred` node."""
-    ops = {call.op for call in walk(pattern) if isinstance(call, Call)}
-    above: dict[Node, set[str]] = {}
+    ops = {call.op for call in calls_in(pattern)}
+    above: dict[Node, set[str]] = {}  # For each node, which of the pattern's operators lead to it.
     for op in ops:
-        for node in below([n for n in nodes if n.op == op and n not in barred], height + BUDGET - 1, barred):
+        starts = [node for node in nodes if node.op == op and node not in barred]
+        for node in below(starts, height + BUDGET - 1, barred):
             above.setdefault(node, set()).add(op)
-
-    @cache
-    def likeliest(expr: Expr, present: frozenset[str]) -> frozenset[Call]:
-        """The operators of the spelling that lacks the fewest."""
-        parts = [likeliest(child, present) for child in children(expr)]
-        if isinstance(expr, OneOf):
-            return min(parts, key=lambda calls: sum(call.op not in present for call in calls))
-        return frozenset({expr} if isinstance(expr, Call) else ()).union(*parts)
-
-    @cache
-    def affordable(present: frozenset[str]) -> int:
-        """How many faults a site with only these operators above it can have, and still be similar."""
-        calls = likeliest(pattern, present)
-        lost = [1 if call.op in _COMMON else weight(call) for call in calls if call.op not in present]
-        spare = sum(map(weight, calls)) - 1 - 2 * sum(lost)
-        return min(BUDGET, len(lost) + spare) if spare >= 0 and len(lost) <= BUDGET else 0
 
     roots: dict[int, list[Node]] = {budget: [] for budget in range(BUDGET + 1)}
     for node in nodes:
-        if node in above and (node.op in ops or any((m := producer(v)) and m.op in ops for v in node.inputs)):
-            roots[affordable(frozenset(above[node]))].append(node)
-    found = (c for budget in roots if budget for c in _best_at_each(pattern, roots[budget], budget, barred))
-    return distinct(c for c in found if c.alignment.faults and c.is_similar)
+        if node in above and (node.op in ops or _reads_one_of(node, ops)):
+            roots[_affordable_faults(pattern, frozenset(above[node]))].append(node)
+    candidates: list[Candidate] = []
+    for budget in range(1, BUDGET + 1):
+        candidates += _best_at_each(pattern, roots[budget], budget, barred)
+    return distinct(c for c in candidates if c.alignment.faults and c.is_similar)
 
 
-def around(pattern: Expr, height: int, targets: Collection[Node], barred: Container[Node]) -> list[Candidate]:
+def _reads_one_of(node: Node, ops: set[str]) -> bool:
+    return any(value and value.producer and value.producer.op in ops for value in node.inputs)
+
+
+@lru_cache(maxsize=4096)
+def _affordable_faults(pattern: Piece, present: frozenset[str]) -> int:
+    """How many faults a site with only these operators above it can have, and still be similar."""
+    calls = _likeliest_spelling(pattern, present)
+    losses = [1 if call.op in _COMMON else weight(call) for call in calls if call.op not in present]
+    spare = sum(map(weight, calls)) - 1 - 2 * sum(losses)
+    if spare < 0 or len(losses) > BUDGET:
+        return 0
+    return min(BUDGET, len(losses) + spare)
+
+
+@lru_cache(maxsize=4096)
+def _likeliest_spelling(piece: Piece, present: frozenset[str]) -> frozenset[Call]:
+    """The operators of the spelling that lacks the fewest."""
+    parts = [_likeliest_spelling(child, present) for child in piece.children]
+    if isinstance(piece, Choice):
+        return min(parts, key=lambda calls: len([call for call in calls if call.op not in present]))
+    own = [piece] if isinstance(piece, Call) else []
+    return frozenset(own).union(*parts)
+
+
+def around(
+    pattern: Piece, height: int, targets: Collection[Node], barred: Container[Node]
+) -> list[Candidate]:
     """The best accounts that involve one of `targets`: a short one however poor, or else a long but good one."""
     roots = list(islice(below(targets, height + BUDGET - 1, barred), 100))
     short = [c for c in _best_at_each(pattern, roots, BUDGET, barred, targets) if c.agreement]
-    if any(candidate.is_similar for candidate in short) or len(lightest(pattern)) <= BUDGET:
+    if any(candidate.is_similar for candidate in short) or len(shortest_spelling(pattern)) <= BUDGET:
         return distinct(short)
-    long = _best_at_each(pattern, roots[:10], BUDGET + 2, barred, targets)
+    long = _best_at_each(pattern, roots[:10], _LONG_BUDGET, barred, targets)
     return distinct([c for c in long if c.is_similar] or short)
 
 
@@ -95,65 +129,76 @@ def below(starts: Iterable[Node], depth: int, barred: Container[Node]) -> dict[N
 
 
 def _best_at_each(
-    pattern: Expr,
+    pattern: Piece,
     roots: Iterable[Node],
     budget: int,
     barred: Container[Node],
     involving: Collection[Node] = (),
 ) -> Iterator[Candidate]:
+    """The best account of each root. If `involving` is given, an account must contain one of those nodes."""
     fuel = 5 * FUEL
-    for root in (root for root in roots if root.outputs):
-        found: list[Candidate] = []
+    for root in roots:
+        accounts: list[Candidate] = []
         try:
-            for alignment in align(pattern, root.outputs[0], budget, barred, fuel):
-                if found and (not found[0].alignment.faults or len(found) >= _ACCOUNTS):
-                    break
+            for alignment in align(pattern, root, budget, barred, fuel):
                 candidate = _weigh(root, alignment)
-                if root in candidate.nodes and (
-                    not involving or any(n in involving for n in candidate.nodes)
-                ):
-                    found.append(candidate)
+                is_involved = not involving or any(node in involving for node in candidate.nodes)
+                if root in candidate.nodes and is_involved:
+                    accounts.append(candidate)
+                    if not alignment.faults or len(accounts) == _ACCOUNTS:
+                        break
         except TooHard:  # A pattern that is hopeless at one site is so at many.
             fuel = max(fuel * 2 // 3, FUEL // 10)
-        if found:
-            yield min(found, key=attrgetter("rank"))
+        if accounts:
+            yield min(accounts, key=attrgetter("rank"))
 
 
 def weight(call: Call) -> int:
     """How much it says that an operator agrees, with the numbers written beside it."""
-    numbers = sum(isinstance(a.expr, Literal) and a.expr.value is not None for a in call.arguments)
-    return numbers + (1 if call.op in _COMMON else 2)
-
-
-def _numbers_in_common(call: Call, node: Node) -> int:
-    known = list(filter(None, map(constant, node.inputs)))
-    return sum(any(holds(child, k) for k in known) for child in children(call) if isinstance(child, Literal))
+    numbers = [child for child in call.children if isinstance(child, Literal) and child.value is not None]
+    return len(numbers) + (1 if call.op in _COMMON else 2)
 
 
 def _weigh(root: Node, alignment: Alignment) -> Candidate:
-    played = dict(alignment.pairs)
-    agreement = sum(
-        weight(c) if c.op == node.op else _numbers_in_common(c, node) for c, node in played.items()
-    )
-    possible = sum(map(weight, played))
-    nodes = {node for _, node in alignment.pairs}
+    bindings = alignment.bindings
+    agreement = possible = 0
+    for call, node in dict(bindings.played).items():
+        agreement += weight(call) if call.op == node.op else _numbers_in_common(call, node)
+        possible += weight(call)
+    nodes = {node for _, node in bindings.played}
     for kind, node, goal in alignment.faults:
-        if kind in (Kind.MISSING, Kind.OPERATOR) and isinstance(goal.expr, Call):
-            possible += weight(goal.expr) * (kind is Kind.MISSING)
-            possible += any(isinstance(c, Hole) and c not in alignment.bound for c in children(goal.expr))
+        piece = goal.piece
+        if kind in (Kind.MISSING, Kind.OPERATOR) and isinstance(piece, Call):
+            if kind is Kind.MISSING:
+                possible += weight(piece)
+            if any(isinstance(child, Hole) and child not in bindings.found for child in piece.children):
+                possible += 1
         elif kind is Kind.EXTRA:
             nodes.add(node)
             possible += 1
+        elif literal := _written_literal(goal):
+            if literal.value is not None:  # The weight of its call has counted this number as agreeing.
+                agreement -= 1
         else:
-            is_counted = (
-                goal.call is not None and isinstance(goal.expr, Literal) and goal.expr in children(goal.call)
-            )
-            agreement -= is_counted and goal.expr.value is not None  # type: ignore[attr-defined]
-            possible += not is_counted
+            possible += 1
     return Candidate(root, alignment, tuple(sorted(nodes, key=attrgetter("order"))), agreement, possible)
 
 
+def _numbers_in_common(call: Call, node: Node) -> int:
+    constants = [known for known in map(constant, node.inputs) if known]
+    written = [child for child in call.children if isinstance(child, Literal)]
+    return len([literal for literal in written if any(holds(literal, known) for known in constants)])
+
+
+def _written_literal(goal: Goal) -> Literal | None:
+    """The literal that a goal wants, if the pattern writes it as an argument rather than implies it."""
+    if isinstance(goal.piece, Literal) and goal.call and goal.piece in goal.call.children:
+        return goal.piece
+    return None
+
+
 def distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Best first, without those that mostly retell a better one or share a root with it."""
     kept, taken, roots = [], set[Node](), set[Node]()
     for candidate in sorted(candidates, key=lambda c: (c.rank, c.root.order)):
         shared = taken.intersection(candidate.nodes)

@@ -6,9 +6,9 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from operator import attrgetter
 
 from explorer.graph import constants, protos
-from explorer.graph.index import Graph, Node
+from explorer.graph.index import Graph, Node, Value
 from explorer.matching.near_misses import below
-from explorer.matching.outline import Glimpse, glimpse
+from explorer.matching.prefilter import Glimpse, glimpse
 from explorer.review.findings import Match
 from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import BLOCKED, assess
@@ -30,14 +30,15 @@ class Board:
         self._shelves: dict[tuple[str | None, str], list[Match]] = defaultdict(list)
         self._shelved: dict[Spot, str] = {}
         self._watchers: dict[Node, dict[Spot, None]] = defaultdict(dict)
+        self._value_watchers: dict[Value | None, dict[Spot, None]] = defaultdict(dict)
         self._containing: dict[str, list[type[Rule]]] = defaultdict(list)
         self._foreign = [rule for rule in catalog if rule._finder]
         self._yielding = {rule.name: [r for r in catalog if rule.name in r.yields_to] for rule in catalog}
         for rule in catalog:
-            for op in rule._outline.ops:
+            for op in rule._prefilter.ops:
                 self._containing[op].append(rule)
         self._candidates: dict[Glimpse, list[type[Rule]]] = {}
-        ends = {op for rule in catalog for op in rule._outline.roots}
+        ends = {op for rule in catalog for op in rule._prefilter.roots}
         with protos.bulk():
             nodes = (node for node in graph.nodes() if node.op in ends or self._foreign)
             self.refresh((rule, node) for node in nodes for rule in self._may_end_in(node))
@@ -70,7 +71,9 @@ class Board:
         for node in (*removed, *added):
             if node.op in _CONSTANT_OPS:
                 changed.update(dict.fromkeys(_constant_readers(node)))
-            for value in node.inputs:  # Whether a node's second output is in use decides a guard.
+            for value in node.inputs:
+                spots.update(self._value_watchers.pop(value, ()))  # It has gained or lost a reader.
+                # Whether a node's second output is in use decides a guard.
                 if value and (maker := value.producer) and len(maker.outputs) > 1 and maker.live:
                     changed[maker] = None
         for node in changed:
@@ -81,7 +84,7 @@ class Board:
                 v for node in (*removed, *added) for v in node.inputs if v and not constants.constant_of(v)
             )
             near = [*changed, *(value.producer for value in read if value.producer and value.producer.live)]
-            spots.update(dict.fromkeys((rule, root) for root in below(near, rule._outline.height, ())))
+            spots.update(dict.fromkeys((rule, root) for root in below(near, rule._prefilter.height, ())))
         return self.refresh(
             s for s in spots if s in self.found or (s[1].live and s[0] in self._may_end_in(s[1]))
         )
@@ -113,7 +116,7 @@ class Board:
                 for match in (old, new)
                 if match
                 for n in match._site.nodes
-                if n.live and n.op in other._outline.roots
+                if n.live and n.op in other._prefilter.roots
             )
             later.update(
                 {(other, n): None for n in inside if other is not rule and other in self._may_end_in(n)}
@@ -121,7 +124,7 @@ class Board:
 
     def _may_end_in(self, node: Node) -> list[type[Rule]]:
         if (seen := glimpse(node)) not in self._candidates:
-            self._candidates[seen] = [rule for rule in self.catalog if rule._outline.may_end_in(seen)]
+            self._candidates[seen] = [rule for rule in self.catalog if rule._prefilter.may_end_in(seen)]
         return self._candidates[seen] if node.outputs and node.outputs[0].name else []
 
     def _is_covered(self, rule: type[Rule], node: Node) -> bool:
@@ -138,6 +141,8 @@ class Board:
             insort(self._shelves[name, state], match, key=in_order)
         for node in (*match._site.nodes, *match._found.watched):
             self._watchers[node][spot] = None
+        for value in match._found.watched_values:
+            self._value_watchers[value][spot] = None
 
     def _drop(self, spot: Spot, match: Match) -> None:
         del self.found[spot]
@@ -149,15 +154,16 @@ class Board:
 
 def _roots_below(rule: type[Rule], start: Node) -> Iterator[Node]:
     """Where a match that contains `start` could end."""
-    outline = rule._outline
+    prefilter = rule._prefilter
     level = {start: None}
-    for _ in range(outline.height):
-        yield from (node for node in level if node.op in outline.roots)
+    for _ in range(prefilter.height):
+        yield from (node for node in level if node.op in prefilter.roots)
         level = {
             user: None
             for node in level
-            if (readers := outline.readers[node.op])
-            for user in node.outputs[0].users
+            if (readers := prefilter.readers[node.op])
+            for value in node.outputs
+            for user in value.users
             if user.op in readers
         }
         if not level:

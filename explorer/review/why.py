@@ -6,16 +6,15 @@ from explorer.display import Drawn
 from explorer.errors import ExplorerError, count, suggest
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
-from explorer.graph.index import Graph, Node, Value
+from explorer.graph.index import Graph, Node
 from explorer.matching import near_misses
-from explorer.matching.align import lightest
 from explorer.matching.differences import Difference, differences
-from explorer.matching.language import Call, spellings
 from explorer.matching.near_misses import Candidate
+from explorer.matching.pieces import last_calls, shortest_spelling
 from explorer.matching.site import Site
 from explorer.review.board import REJECTED, Board
 from explorer.review.findings import Finding, Match
-from explorer.rulebook.checks import BLOCKED, FAILED, READY, WAITING, assess
+from explorer.rulebook.checks import BLOCKED, BUILDS, FAILED, PASSED, READY, WAITING, Result, assess
 from explorer.rulebook.rule import Rule
 
 CONDITION = "condition"
@@ -76,11 +75,13 @@ def everywhere(graph: Graph, board: Board, rules: Sequence[type[Rule]]) -> NearM
     blocked, notes = list[NearMiss](), list[str]()
     for rule in rules:
         blocked += map(_from_match, board.shelf(BLOCKED, rule))
-        if rule._outline.limit:
-            notes.append(rule._outline.limit)
+        if rule._prefilter.limit:
+            notes.append(rule._prefilter.limit)
             continue
         with protos.bulk():
-            found = near_misses.everywhere(rule.pattern, rule._outline.height, nodes, _matched(board, rule))
+            found = near_misses.everywhere(
+                rule._pattern, rule._prefilter.height, nodes, _matched(board, rule)
+            )
         candidates += [(rule, c) for c in found if not _is_a_siblings_match(board, rule, c)]
     candidates.sort(key=lambda pair: pair[1].rank)
     families = list(dict.fromkeys(rule.family for rule in rules))
@@ -106,7 +107,7 @@ def at(graph: Graph, board: Board, rules: Sequence[type[Rule]], name: str) -> Ne
     for rule in rules:
         ranked += _at(board, rule, targets)[: 1 if len(rules) > 1 else 5]
     ranked.sort(key=lambda pair: pair[0])
-    notes = [rule._outline.limit for rule in rules if rule._outline.limit and len(rules) == 1]
+    notes = [rule._prefilter.limit for rule in rules if rule._prefilter.limit and len(rules) == 1]
     return NearMisses([miss for _, miss in ranked], " ".join([f"At {name}, best first.", *notes]))
 
 
@@ -119,7 +120,9 @@ def _at(board: Board, rule: type[Rule], targets: list[Node]) -> list[tuple[tuple
     barred = _matched(board, rule)
     barred = set() if barred.intersection(targets) else barred
     found_near = (
-        [] if rule._outline.limit else near_misses.around(rule.pattern, rule._outline.height, targets, barred)
+        []
+        if rule._prefilter.limit
+        else near_misses.around(rule._pattern, rule._prefilter.height, targets, barred)
     )
     for candidate in found_near:
         if candidate.alignment.faults:
@@ -167,7 +170,7 @@ def _is_a_siblings_match(board: Board, rule: type[Rule], candidate: Candidate) -
         match._rule.family == rule.family
         and match.state != BLOCKED
         and match._site.root is candidate.root
-        and len(match._site.nodes) > len(lightest(rule.pattern))
+        and len(match._site.nodes) > len(shortest_spelling(rule._pattern))
         for match in board.at(candidate.root)
     )
 
@@ -180,32 +183,41 @@ def _matched(board: Board, rule: type[Rule]) -> set[Node]:
 
 
 def _from_candidate(rule: type[Rule], candidate: Candidate) -> NearMiss:
-    site = Site(candidate.root, candidate.nodes, candidate.alignment.bound)
+    site = Site(candidate.root, candidate.nodes, candidate.alignment.bindings)
     return NearMiss(rule, site, differences(candidate.alignment))
 
 
 def _from_match(match: Match, note: str = "") -> NearMiss:
-    """Each check that stands in the way is a difference, at the node that reads what the check read first."""
+    """Each check that stands in the way is a difference."""
     site, found = match._site, []
-    reads = {getattr(result.about, "sentence", ""): result.reads for result in match._found.results}
+    results = {
+        getattr(result.about, "sentence", result.about): result
+        for result in match._found.results
+        if result.outcome != PASSED
+    }
     for check in match._found.reasons():
-        values = [site.bound.get(part) for part in reads.get(check.sentence, ())]
-        readers = (n for value in values if isinstance(value, Value) for n in site.nodes if value in n.inputs)
-        node = next(readers, site.root)
-        place = next(
-            (call for call, v in site.bound.items() if isinstance(call, Call) and v is node.outputs[0]), None
-        )
+        node = _node_at_fault(site, results.get(check.sentence))
+        place = next((call for call, player in site.bindings.played if player is node), None)
         summary = f"{'needs' if check.outcome == FAILED else 'unknown'}: {check.sentence}"
         found.append(Difference(CONDITION, node.label, summary, str(check), node, place))
     return NearMiss(match._rule, site, tuple(found), match, note)
 
 
+def _node_at_fault(site: Site, result: Result | None) -> Node:
+    """The node that a guard names, or else the one that reads what a condition read first."""
+    if result is None or result.about == BUILDS:
+        return site.root
+    values = [value for piece in result.reads for value in site.bindings.values(piece)]
+    readers = (node for value in values for node in site.nodes if value in node.inputs)
+    return result.node or next(readers, site.root)
+
+
 def _nothing_alike(rule: type[Rule], node: Node) -> NearMiss:
-    ops = ", ".join(sorted(rule._outline.ops))
+    ops = ", ".join(sorted(rule._prefilter.ops))
     sentence = f"Nothing around {node.label} ({node.op}) resembles this rule, which is made of {ops}."
-    if rule._outline.limit:
+    if rule._prefilter.limit:
         sentence = f"onnxscript finds no match of this rule at {node.label} ({node.op})."
     difference = Difference(
-        "wrong operator", node.label, "nothing alike", sentence, node, spellings(rule.pattern)[0]
+        "wrong operator", node.label, "nothing alike", sentence, node, last_calls(rule._pattern)[0]
     )
-    return NearMiss(rule, Site(node, (node,), {}), (difference,))
+    return NearMiss(rule, Site(node, (node,)), (difference,))

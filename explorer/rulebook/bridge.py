@@ -16,7 +16,9 @@ from explorer.graph.effort import Effort
 from explorer.graph.index import Node, Value
 from explorer.matching.align import align
 from explorer.matching.build import Builder, lowest_opset
-from explorer.matching.language import Argument, Call, Const, Expr, Literal, OneOf, Tensor
+from explorer.matching.holes import Const, Tensor
+from explorer.matching.language import Part, piece_of
+from explorer.matching.pieces import Argument, Call, Choice, Literal, Piece
 from explorer.matching.site import Site
 from explorer.rulebook.checks import BUILDS, PASSED, Assessment, Result
 from explorer.rulebook.guards import Objection
@@ -51,7 +53,7 @@ def _rule(name: str, variants: list[Any], doc: str | None) -> type[Rule]:
     try:
         if not target.has_single_output_node:
             raise _Untranslatable("ends in more than one node")
-        pattern: Expr = _Translator().node(target.output_node)
+        pattern: Piece = _Translator().node(target.output_node)
     except _Untranslatable as reason:
         limit = f"The pattern of {name} {reason}, so it cannot be translated for drawing and near misses."
         pattern = Call(str(target.output_nodes[0].op), [], is_open=True)
@@ -61,16 +63,16 @@ def _rule(name: str, variants: list[Any], doc: str | None) -> type[Rule]:
         "title": name,
         "family": "onnxscript",
         "caveat": limit,
-        "pattern": pattern,
+        "pattern": Part(pattern),
         "replacement": lambda self: None,
         "_finder": staticmethod(partial(_find, variants)),
     }
     rule: type[Rule] = type(Rule)("Bridged", (Rule,), members)  # type: ignore[misc]
-    rule._outline.limit = limit
+    rule._prefilter.limit = limit
     if limit:
         ends = target.output_nodes[0].op
-        rule._outline.height = target.num_nodes()
-        rule._outline.may_end_in = lambda seen: ends.matches(seen[0].rpartition(".")[2])
+        rule._prefilter.height = target.num_nodes()
+        rule._prefilter.may_end_in = lambda seen: ends.matches(seen[0].rpartition(".")[2])
     return rule
 
 
@@ -80,9 +82,9 @@ def _op(domain: str, op_type: str) -> str:
 
 class _Translator:
     def __init__(self) -> None:
-        self.known: dict[object, Expr] = {}
+        self.known: dict[object, Piece] = {}
 
-    def node(self, node: Any) -> Expr:
+    def node(self, node: Any) -> Piece:
         if node not in self.known:
             if (identifier := node.op_identifier()) is None:
                 raise _Untranslatable("leaves an operator or its domain open")
@@ -96,7 +98,7 @@ class _Translator:
             self.known[node] = Call(_op(*identifier[:2]), arguments, is_open=is_open)
         return self.known[node]
 
-    def value(self, value: Any) -> Expr:
+    def value(self, value: Any) -> Piece:
         if value is None:
             return Literal(None)
         if isinstance(value, theirs.Constant):
@@ -106,19 +108,20 @@ class _Translator:
                 raise _Untranslatable("reads a node's second output")
             return self.node(value.producer())
         if isinstance(value, theirs.BacktrackingOr):
-            return self.known.setdefault(value, OneOf(list(map(self.value, value._values))))
+            return self.known.setdefault(value, Choice(list(map(self.value, value._values))))
         if isinstance(value, theirs.OpIdDispatchOr):
             return self.known.setdefault(
-                value, OneOf([self.value(v) for _, v in value._op_to_pattern.values()])
+                value, Choice([self.value(v) for _, v in value._op_to_pattern.values()])
             )
         return self.hole(Tensor, value)
 
-    def hole(self, kind: type[Tensor] | type[Const], variable: Any) -> Expr:
+    def hole(self, kind: type[Tensor] | type[Const], variable: Any) -> Piece:
         hole = (
             kind(default=None) if variable.can_match_none or isinstance(variable, theirs.AnyValue) else kind()
         )
-        hole._label = variable.name or ""
-        return self.known.setdefault(variable.name, hole) if variable.name else hole
+        piece = piece_of(hole)
+        piece.label = variable.name or ""
+        return self.known.setdefault(variable.name, piece) if variable.name else piece
 
 
 class _Tracer:
@@ -133,11 +136,10 @@ class _Tracer:
 
 
 def _find(variants: list[Any], rule: type[Rule], root: Node) -> Assessment | None:
-    alignment = None if rule._outline.limit else next(align(rule.pattern, root.outputs[0]), None)
-    nodes = {node for _, node in alignment.pairs} if alignment else {root}
-    site = Site(root, tuple(sorted(nodes, key=attrgetter("order"))), alignment.bound if alignment else {})
+    alignment = None if rule._prefilter.limit else next(align(rule._pattern, root), None)
+    site = Site(root, alignment.bindings.nodes(), alignment.bindings) if alignment else Site(root, (root,))
     found, deltas, tracer = Assessment(site), list[Any](), _Tracer()
-    mirror = Mirror(root, rule._outline.height + 2, effort=Effort.WITH_DECLARED)
+    mirror = Mirror(root, rule._prefilter.height + 2, effort=Effort.WITH_DECLARED)
     found.watched += mirror.window
 
     def ask() -> bool:

@@ -96,7 +96,7 @@ def _flatten(item: object) -> Iterator[object]:
 
 
 def _is_rule(item: object) -> bool:
-    return isinstance(item, type) and issubclass(item, Rule) and "_outline" in vars(item)
+    return isinstance(item, type) and issubclass(item, Rule) and "_prefilter" in vars(item)
 
 
 def _is_onnxscript(item: object) -> bool:

@@ -4,8 +4,8 @@ import linecache
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,9 +13,10 @@ from explorer.errors import ExplorerError, Unknown, brief
 from explorer.graph.effort import Effort
 from explorer.graph.index import Graph, Node, Value
 from explorer.graph.splice import Replacement
+from explorer.matching import results
 from explorer.matching.align import TooHard, align
 from explorer.matching.build import Builder, lowest_opset, operators
-from explorer.matching.language import Expr, as_expr
+from explorer.matching.pieces import Piece
 from explorer.matching.site import Site
 from explorer.rulebook import guards
 from explorer.rulebook.rule import Condition, Rule
@@ -24,7 +25,6 @@ PASSED, FAILED, UNKNOWN = "passed", "failed", "unknown"
 READY, WAITING, BLOCKED = "ready", "waiting", "blocked"
 BUILDS = "the rule builds a replacement"
 _ALIGNMENTS = 16  # Tried per site, when the operands fit in several ways and a condition fails.
-_IN_ORDER = attrgetter("order")
 _NOT_REACHED = "not checked, since there is no replacement yet"
 
 
@@ -50,11 +50,15 @@ class Result(NamedTuple):
     about: Condition | str
     outcome: str
     detail: str = ""
-    reads: tuple[Expr, ...] = ()
+    reads: tuple[Piece, ...] = ()
+    node: Node | None = None  # The node at fault, where a guard names one.
+    remedy: str = ""
 
 
 class Assessment:
-    __slots__ = ("opset", "replacement", "results", "site", "watched")
+    """How a rule fares at a site: the outcome of each check, and the replacement if one could be built."""
+
+    __slots__ = ("further_results", "opset", "replacement", "results", "site", "watched", "watched_values")
 
     def __init__(self, site: Site, opset: int = 0) -> None:
         self.site = site
@@ -62,6 +66,8 @@ class Assessment:
         self.results: list[Result] = []
         self.replacement: Replacement | None = None
         self.watched: list[Node] = []  # Beside the site's own nodes, those whose removal could change this.
+        self.watched_values: list[Value] = []  # Those whose gaining or losing a reader could change this.
+        self.further_results: list[Value] = []  # What the rule can define anew beside the pattern's result.
 
     @property
     def failed(self) -> bool:
@@ -78,29 +84,37 @@ class Assessment:
 
     def run(self, about: Condition | str, test: Callable[[], object]) -> bool:
         """Record a test. Whatever a rule's own code raises is shown here and harms nothing else."""
-        self.site.reads = reads = list[Expr]()
+        self.site.reads = reads = list[Piece]()
         try:
             answer = test()
             outcome = PASSED if answer else FAILED
             detail = "it returned None" if answer is None else ""
         except Unknown as unknown:
             outcome, detail = UNKNOWN, str(unknown)
-        except (guards.Objection, ExplorerError) as error:
+        except guards.Objection as objection:
+            self.results.append(_failure(about, objection)._replace(detail=brief(objection)))
+            return False
+        except ExplorerError as error:
             outcome, detail = FAILED, brief(error)
         except (Exception, SystemExit) as error:
             outcome, detail = FAILED, _crash(error)
         self.results.append(Result(about, outcome, detail, tuple(reads)))
         return outcome == PASSED
 
-    def guard(self, builder: Builder, results: dict[Value, Value]) -> None:
+    def guard(
+        self, builder: Builder, results: dict[Value, Value], *, checks_further_inputs: bool = False
+    ) -> None:
         self.replacement = replacement = Replacement(builder.nodes, results, builder.copies)
         subject = guards.Subject(self.site, replacement, builder, self.watched)
-        for sentence, guard in guards.GUARDS.items():
+        applicable = guards.GUARDS
+        if checks_further_inputs and guards.further_inputs(self.site):
+            applicable = applicable | guards.FURTHER_INPUT_GUARDS
+        for sentence, guard in applicable.items():
             try:
                 guard(subject)
                 self.results.append(_PASSES[sentence])
             except guards.Objection as objection:
-                self.results.append(Result(sentence, FAILED, str(objection)))
+                self.results.append(_failure(sentence, objection))
             except Unknown as unknown:
                 self.site.doubted = True
                 self.results.append(Result(sentence, UNKNOWN, str(unknown)))
@@ -136,9 +150,8 @@ class Assessment:
             if self.state == WAITING:
                 remedy = "Shapes are inferred again after the upgrade."
         elif outcome == FAILED:
-            remedy = (
-                getattr(about, "remedy", "") or "Only a change to the model or to the rule unblocks this."
-            )
+            remedy = about.remedy if isinstance(about, Condition) else result.remedy
+            remedy = remedy or "Only a change to the model or to the rule unblocks this."
         if isinstance(about, str):
             return Check(about, outcome, detail, remedy=remedy)
         code = about.test.__code__
@@ -147,7 +160,11 @@ class Assessment:
         return Check(about.sentence, outcome, detail, f"{_file(code.co_filename)}:{last}: {text}", remedy)
 
 
-_PASSES = {sentence: Result(sentence, PASSED) for sentence in guards.GUARDS}
+_PASSES = {sentence: Result(sentence, PASSED) for sentence in guards.GUARDS | guards.FURTHER_INPUT_GUARDS}
+
+
+def _failure(about: Condition | str, objection: guards.Objection) -> Result:
+    return Result(about, FAILED, str(objection), node=objection.node, remedy=objection.remedy)
 
 
 def _ask_for_shapes(graph: Graph) -> str:
@@ -179,10 +196,10 @@ def assess(rule: type[Rule], root: Node) -> Assessment | None:
         return rule._finder(rule, root)
     best = None
     try:
-        for alignment in islice(align(rule.pattern, root.outputs[0]), _ALIGNMENTS):
-            nodes = tuple(sorted({node for _, node in alignment.pairs}, key=_IN_ORDER))
+        for alignment in islice(align(rule._pattern, root), _ALIGNMENTS):
+            nodes = alignment.bindings.nodes()
             for effort in Effort:
-                if found := _judge(rule, Site(root, nodes, alignment.bound, effort)):
+                if found := _judge(rule, Site(root, nodes, alignment.bindings, effort)):
                     break
             assert found
             if found.state != BLOCKED:
@@ -190,7 +207,7 @@ def assess(rule: type[Rule], root: Node) -> Assessment | None:
             best = best or found
     except TooHard:
         if best is None:
-            best = Assessment(Site(root, (root,), {}))
+            best = Assessment(Site(root, (root,)))
             best.results.append(
                 Result("the search ends in time", FAILED, "the operands fit in too many orders")
             )
@@ -200,27 +217,43 @@ def assess(rule: type[Rule], root: Node) -> Assessment | None:
 def _judge(rule: type[Rule], site: Site) -> Assessment | None:
     """None if more effort at inferring shapes might decide what this did not."""
     found, match = Assessment(site, rule.opset), rule(site)
-
-    def is_premature() -> bool:
-        return (
-            site.doubted
-            and site.effort != Effort.SYMBOLIC
-            and found.opset == site.root.scope.opset
-            and not found.failed
-        )
-
-    def build() -> bool:
-        expr, value = as_expr(match.replacement()), site.root.outputs[0]
-        found.opset = lowest_opset(operators(expr), found.opset)
-        builder = Builder(site.root.scope, found.opset, site.type_of)
-        found.guard(builder, {builder.result(expr, site.type_of(value).dtype): value})
-        return True
-
     holds = True
+    for piece in rule._prefilter.unshared:
+        for value in site.bindings.values(piece):
+            found.watched_values.append(value)
+            sentence = f"nothing else reads {piece.name}"
+            holds &= found.run(sentence, partial(guards.is_unshared, site, value))
     for condition in rule._conditions:
-        if condition.when is None or condition.when in site.bound:
+        if condition.when is None or site.bindings.has(condition.when):
             holds &= found.run(condition, condition.test.__get__(match))
-    # Undecided conditions still get a preview, but the rule may then trip over what they would rule out.
-    if (holds or not (found.failed or is_premature())) and (found.run(BUILDS, build) or not holds):
-        found.results.pop()
-    return None if is_premature() else found
+    # A site with an undecided condition is built too, for its preview.
+    if holds or not (found.failed or _is_premature(found)):
+        is_built = found.run(BUILDS, partial(_build, found, match))
+        # Failing to build is a finding only if every condition holds. Otherwise the rule may just have tripped
+        # over what the undecided condition would rule out.
+        if is_built or not holds:
+            found.results.pop()
+    return None if _is_premature(found) else found
+
+
+def _is_premature(found: Assessment) -> bool:
+    site = found.site
+    can_try_harder = site.doubted and site.effort != Effort.SYMBOLIC
+    return can_try_harder and found.opset == site.root.scope.opset and not found.failed
+
+
+def _build(found: Assessment, match: Rule) -> bool:
+    site = found.site
+    result = site.bindings.get(match._pattern)
+    assert isinstance(result, Value)
+    formulas = results.formulas(match.replacement(), result)
+    if len(formulas) > 1:
+        found.further_results = [value for value in formulas if value is not result]
+        found.watched_values += formulas  # Their readers decide which are needed, and where the new nodes go.
+        for value in found.further_results:
+            if not results.is_needed(site, value):
+                del formulas[value]
+    found.opset = lowest_opset(operators(formulas.values()), found.opset)
+    builder = Builder(site.root.scope, found.opset, site.type_of)
+    found.guard(builder, builder.results(formulas), checks_further_inputs=True)
+    return True

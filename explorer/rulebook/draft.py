@@ -9,8 +9,8 @@ from explorer.graph import protos
 from explorer.graph.constants import Constant, constant_of, from_attribute
 from explorer.graph.index import Node, Value
 from explorer.graph.types import is_float, numpy_dtype
-from explorer.matching import slots
-from explorer.matching.language import Literal
+from explorer.matching import literals
+from explorer.matching.pieces import Literal
 
 _INFIX = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/"}
 
@@ -109,7 +109,7 @@ def _literal(known: Constant) -> str | None:
     items = [float(str(item)) if array.dtype.kind == "f" else item.item() for item in array.flat]
     text = repr(items if array.ndim else items[0])
     is_finite = "inf" not in text and "nan" not in text
-    return text if is_finite and slots.holds(Literal(items if array.ndim else items[0]), known) else None
+    return text if is_finite and literals.holds(Literal(items if array.ndim else items[0]), known) else None
 
 
 def _is_name(text: str) -> bool:

@@ -1,82 +1,151 @@
 """An example model for any rule, made from its pattern."""
 
-from typing import Any
-
 import numpy as np
 import onnx
 
 from explorer.errors import ExplorerError
 from explorer.graph import protos
-from explorer.graph.index import Graph, Value
-from explorer.graph.types import TensorType, onnx_dtype
+from explorer.graph.index import Graph, Scope, Value
+from explorer.graph.types import TensorType
 from explorer.graph.weights import Weights
+from explorer.matching import arguments
 from explorer.matching.build import Builder, lowest_opset
-from explorer.matching.language import Const, Expr, Hole, Ints, Scalar, Tensor
+from explorer.matching.pieces import Argument, Call, Choice, Given, Hole, Literal, Output, Piece, is_variadic
+from explorer.rulebook.checks import assess
 from explorer.rulebook.rule import Rule
 
-_USUAL: dict[type, Any] = {Tensor: (2, 3, 4), Const: (4,), Scalar: 0.5, Ints: [-1]}
+_OPSET = 21  # Unless the rule needs a later one.
 
 
-class _ExampleBuilder(Builder):
-    """Fills each hole from its `example`: a shape or an array for a tensor, a number or a list otherwise."""
+class _Filler:
+    """Turns a pattern into a formula that can be built: its first spelling, with every hole filled."""
 
-    def value(self, expr: Expr, dtype: int = 0) -> Value | None:
-        if isinstance(expr, Hole) and expr not in self.made:
-            data = self.data(expr)
-            if isinstance(expr, Tensor) and not isinstance(expr._example, np.ndarray):
-                self.made[expr] = Value("", self.scope)
-                self.made[expr].made_type = TensorType(onnx_dtype(data.dtype), data.shape)
-            else:
-                self.made[expr] = self.constant(data)
-        return super().value(expr, dtype)
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self.inputs: list[Value] = []
+        self.labels: dict[Piece, str] = {}  # Of the filled pieces.
+        self._filled: dict[Piece, list[Piece]] = {}
 
-    def data(self, expr: Expr) -> Any:
-        if not isinstance(expr, Hole):
-            return super().data(expr)
-        given = _USUAL[type(expr)] if expr._example is None else expr._example
-        if isinstance(given, np.ndarray | np.generic):
-            return np.asarray(given)
-        if isinstance(expr, Tensor | Const):
-            return (
-                np.random.default_rng(list(expr._label.encode())).uniform(0.5, 1.5, given).astype(np.float32)
-            )
-        return np.asarray(given, np.float32 if isinstance(given, float) else None)
+    def fill(self, piece: Piece) -> list[Piece]:
+        """One piece, except for a variadic hole."""
+        if piece not in self._filled:
+            self._filled[piece] = self._fill(piece)
+            for filled in self._filled[piece]:
+                if piece.label not in ("", "pattern"):
+                    self.labels.setdefault(filled, piece.label)
+        return self._filled[piece]
+
+    def _fill(self, piece: Piece) -> list[Piece]:
+        if isinstance(piece, Hole):
+            return [
+                Given(
+                    self._input(example)
+                    if isinstance(example, TensorType)
+                    else self.builder.constant(example)
+                )
+                for example in piece.examples()
+            ]
+        if isinstance(piece, Choice):
+            return self.fill(piece.options[0])
+        if isinstance(piece, Output):
+            (call,) = self.fill(piece.call)
+            assert isinstance(call, Call)
+            return [Output(call, piece.index)]
+        if isinstance(piece, Call):
+            return [Call(piece.op, self._arguments(piece), outputs=piece.outputs)]
+        return [piece]
+
+    def _arguments(self, call: Call) -> list[Argument]:
+        filled: list[Argument] = []
+        for argument in call.arguments:
+            for piece in self._argument(call, argument):
+                position = None if argument.position is None else len(filled)
+                filled.append(Argument(piece, position, argument.keyword))
+        return filled
+
+    def _argument(self, call: Call, argument: Argument) -> list[Piece]:
+        piece = argument.piece
+        is_attribute = arguments.locate(call.op, self.builder.opset, argument).position is None
+        while is_attribute and isinstance(piece, Choice):
+            piece = piece.options[0]
+        if not (is_attribute and isinstance(piece, Hole)) or is_variadic(piece):
+            return self.fill(piece)
+        (example,) = piece.examples()
+        return [Literal(np.ones(example.shape, np.float32) if isinstance(example, TensorType) else example)]
+
+    def _input(self, tensor_type: TensorType) -> Value:
+        value = Value("", self.builder.scope)
+        value.made_type = tensor_type
+        self.inputs.append(value)
+        return value
 
 
 def example(rule: type[Rule]) -> onnx.ModelProto:
-    opset = lowest_opset(rule._outline.ops, max(rule.opset, 21))
-    domains = {op.rpartition(".")[0] for op in rule._outline.ops}
-    imports = [onnx.helper.make_opsetid(domain, 1 if domain else opset) for domain in sorted(domains | {""})]
-    model = onnx.helper.make_model_gen_version(onnx.GraphProto(name=rule.name), opset_imports=imports[:1])
-    scope = Graph(model, Weights(model, None), {}).scopes[""]
-    builder = _ExampleBuilder(scope, opset, Value.type)
-    result = builder.result(rule.pattern, 0)
+    """Its outputs are the pattern's result, the outputs that nothing in it reads, and any further results."""
+    opset = lowest_opset(rule._prefilter.ops, max(rule.opset, _OPSET))
+    imports = [onnx.helper.make_opsetid("", opset)]
+    model = onnx.helper.make_model_gen_version(onnx.GraphProto(name=rule.name), opset_imports=imports)
+    builder = Builder(_main_scope(model), opset, Value.type)
+    filler = _Filler(builder)
+    (formula,) = filler.fill(rule._pattern)
+    result = builder.result(formula, 0)
     if builder.objection:
         raise ExplorerError(
             f"{rule.name} has no example model, as {builder.objection}; give its holes example=."
         )
+    _name_values(result, filler)
+
     graph = model.graph
-    labels = {value: expr._label for expr, value in builder.made.items() if expr._label != "pattern"}
-    inputs = [value for value in builder.made.values() if not value.producer]
-    taken = set[str]()
-    for i, value in enumerate([result, *inputs, *(node.outputs[0] for node in builder.nodes)]):
-        if not value.name:
-            name = (
-                "y"
-                if value is result
-                else labels.get(value) or (value.producer.op.lower() if value.producer else "x")
-            )
-            value.name = f"{name}_{i}" if name in taken else name
-            taken.add(value.name)
     for node in builder.nodes:
         graph.node.append(protos.copy(node.proto))
         graph.node[-1].input.extend(value.name if value else "" for value in node.inputs)
-        graph.node[-1].output.append(node.outputs[0].name)
-    used = {node.domain for node in graph.node}
-    model.opset_import.extend(entry for entry in imports[1:] if entry.domain in used)
-    graph.input.extend(onnx.helper.make_value_info(value.name, value.type().to_proto()) for value in inputs)
-    graph.output.add(name=result.name)
-    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output[0].type
-    like = inputs[0].type().to_proto() if inputs else inferred  # For operators that onnx cannot infer.
-    graph.output[0].type.CopyFrom(inferred if inferred.tensor_type.HasField("shape") else like)
+        graph.node[-1].output.extend(value.name for value in node.outputs)
+    domains = sorted({node.domain for node in graph.node} - {""})
+    model.opset_import.extend(onnx.helper.make_opsetid(domain, 1) for domain in domains)
+    graph.input.extend(onnx.helper.make_value_info(v.name, v.type().to_proto()) for v in filler.inputs)
+    read = {value for node in builder.nodes for value in node.inputs}
+    unread = [value for node in builder.nodes for value in node.outputs if value not in read]
+    _add_outputs(model, [value.name for value in (result, *unread)])
+    _add_outputs(model, _further_results(rule, model))
     return model
+
+
+def _main_scope(model: onnx.ModelProto) -> Scope:
+    return Graph(model, Weights(model, None), {}).scopes[""]
+
+
+def _name_values(result: Value, filler: _Filler) -> None:
+    """A value is named for its part of the pattern, or else for its operator."""
+    builder = filler.builder
+    labels = {
+        builder.value(piece): label
+        for piece, label in filler.labels.items()
+        if piece.is_data or isinstance(piece, Given)
+    }
+    labels[result] = "y"
+    made = [value for node in builder.nodes for value in node.outputs]
+    taken = set[str]()
+    for i, value in enumerate([result, *filler.inputs, *made]):
+        if not value.name:
+            name = labels.get(value) or (value.producer.op.lower() if value.producer else "x")
+            value.name = f"{name}_{i}" if name in taken else name
+            taken.add(value.name)
+
+
+def _further_results(rule: type[Rule], model: onnx.ModelProto) -> list[str]:
+    """Only running the replacement tells which other values it defines anew."""
+    root = _main_scope(protos.copy(model)).values["y"].producer
+    found = assess(rule, root) if root else None
+    return [value.name for value in found.further_results] if found else []
+
+
+def _add_outputs(model: onnx.ModelProto, names: list[str]) -> None:
+    graph, known = model.graph, len(model.graph.output)
+    for name in dict.fromkeys(names):
+        if name not in protos.output_names(graph):
+            graph.output.add(name=name)
+    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
+    for output, info in zip(graph.output[known:], inferred[known:], strict=True):
+        is_inferred = info.type.tensor_type.HasField("shape")
+        # What onnx cannot infer, such as the result of another domain's operator, is taken to be like the input.
+        output.type.CopyFrom(info.type if is_inferred or not graph.input else graph.input[0].type)

@@ -3,21 +3,32 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from explorer.graph import provisional, splice
-from explorer.graph.constants import constant_of
+from explorer.graph import protos, provisional, splice
+from explorer.graph.constants import constant_of, origin
 from explorer.graph.index import Node, Value
 from explorer.graph.splice import Replacement
+from explorer.matching.arguments import BROADCASTING
 from explorer.matching.build import Builder
-from explorer.matching.site import Operand, Site
-from explorer.matching.sizes import Shape
-from explorer.matching.slots import BROADCASTING
+from explorer.matching.goals import Pairing
+from explorer.matching.matched_value import MatchedValue
+from explorer.matching.shape import Shape
+from explorer.matching.site import Site
+
+_NAMED_READERS = 3
 
 
 class Objection(Exception):
-    """A guard has failed. The message says what it found."""
+    """A guard has failed. The message says what it found, and `node` where, if not at the site's end."""
+
+    def __init__(self, message: str, node: Node | None = None, remedy: str = "") -> None:
+        super().__init__(message)
+        self.node = node
+        self.remedy = remedy
 
 
 class Subject(NamedTuple):
+    """What a guard judges: a site, and the replacement that was built for it."""
+
     site: Site
     replacement: Replacement
     builder: Builder
@@ -45,22 +56,18 @@ def constants_fit(subject: Subject) -> None:
     """`x + 3` has x's shape only if the 3 has no more dimensions than x. What is passed on still broadcasts."""
     site = subject.site
     for node in site.nodes:
-        if node.op in BROADCASTING:
-            for value in node.inputs:
-                known = constant_of(value)
-                if (
-                    value
-                    and known
-                    and known.shape
-                    and value not in subject.read()
-                    and value.producer not in site.nodes
-                ):
-                    others = [other for other in node.inputs if other and other is not value]
-                    if others and not Shape(known.shape).fits_in(Operand(site, others[0]).shape):
-                        raise Objection(
-                            f"{value.name} is {known.type}, and {node.label} broadcasts "
-                            f"{site.type_of(others[0])} to fit it"
-                        )
+        if node.op not in BROADCASTING:
+            continue
+        for value in filter(None, node.inputs):
+            known = constant_of(value)
+            if not known or not known.shape or value in subject.read() or value.producer in site.nodes:
+                continue
+            others = [other for other in node.inputs if other and other is not value]
+            if others and not Shape(known.shape).fits_in(MatchedValue(site, others[0]).shape()):
+                raise Objection(
+                    f"{value.name} is {known.type}, and {node.label} broadcasts "
+                    f"{site.type_of(others[0])} to fit it"
+                )
 
 
 def has_no_cycle(subject: Subject) -> None:
@@ -70,7 +77,7 @@ def has_no_cycle(subject: Subject) -> None:
     for value in subject.read():
         if value in replaced:
             raise Objection(f"the replacement reads {value.name}, which it defines")
-        if value.producer in subject.replacement.copies.values() and value is not value.producer.outputs[0]:  # type: ignore[union-attr]
+        if any(value in original.outputs[1:] for original in subject.replacement.copies.values()):
             raise Objection(f"the replacement reads {value.name}, which it takes over")
         stack = [] if value.producer in site.nodes else [value.producer]
         while stack:
@@ -100,11 +107,73 @@ def has_a_place(subject: Subject) -> None:
 
 def keeps_other_outputs(subject: Subject) -> None:
     replaced = subject.replacement.results.values()
-    for node in {value.producer for value in replaced}:
-        if node and len(node.outputs) > 1 and node not in subject.replacement.copies.values():
-            for value in node.outputs:
-                if value not in replaced and (value.users or value.is_output):
-                    raise Objection(f"{node.label} also makes {value.name}, which is in use")
+    for node in subject.site.nodes:
+        if len(node.outputs) == 1 or not any(value in replaced for value in node.outputs):
+            continue
+        if node in subject.replacement.copies.values():
+            for value in node.outputs[1:]:
+                if value in replaced:
+                    raise Objection(
+                        f"the copy of {node.label} takes over {value.name}, which is also a result"
+                    )
+            if len(replaced) == 1:  # The copy stands where the node stood, and takes over its other outputs.
+                continue
+        for value in node.outputs:
+            if value not in replaced and (value.users or value.is_output):
+                raise Objection(f"{node.label} also makes {value.name}, which is in use", node)
+
+
+def further_inputs(site: Site) -> list[tuple[Node, int, Value]]:
+    """The inputs that only a `...` let through, each with its node and position."""
+    return [
+        (node, position, value)
+        for call, node in site.bindings.played
+        if call.is_open
+        for position, value in Pairing(call, node).further_inputs()
+    ]
+
+
+def keeps_further_inputs(subject: Subject) -> None:
+    """Such an input survives if its node does, as itself or as a copy, or if the rule has dealt with it."""
+    site, read = subject.site, subject.read()
+    surviving = {*subject.replacement.copies.values(), *_feeding(site, read)}
+    for node, position, value in further_inputs(site):
+        is_used = any(form in read or form in site.examined for form in (value, origin(value)))
+        if node not in surviving and not (node in site.examined and is_used):
+            name = protos.input_name(node.op, node.scope.opset, position)
+            raise Objection(
+                f"{node.label} also reads {value.name} as its {name}, and the replacement does not",
+                node,
+                "Give that input a hole in the pattern, or keep it with replace().",
+            )
+
+
+def _feeding(site: Site, values: list[Value]) -> set[Node]:
+    """The nodes of the site from which these values are computed."""
+    feeding: set[Node] = set()
+    needed: set[Value | None] = set(values)
+    for node in reversed(site.nodes):
+        if needed.intersection(node.outputs):
+            feeding.add(node)
+            needed.update(node.inputs)
+    return feeding
+
+
+def is_unshared(site: Site, value: Value) -> bool:
+    """The check for a part that the pattern marks `unshared`."""
+    others = sorted(site.other_readers(value), key=lambda node: node.order)
+    place = (
+        value.producer if value.producer in site.nodes else next(n for n in site.nodes if value in n.inputs)
+    )
+    if value.is_output:
+        raise Objection(f"{value.name} is an output of {value.scope}", place)
+    if others:
+        names = [node.label for node in others[:_NAMED_READERS]]
+        if len(others) > _NAMED_READERS:
+            names.append(f"{len(others) - _NAMED_READERS:,} more")
+        remedy = "The match becomes ready if a rewrite removes the other readers."
+        raise Objection(f"{value.name} is also read by {', '.join(names)}", place, remedy)
+    return True
 
 
 def changes_something(subject: Subject) -> None:
@@ -130,4 +199,8 @@ GUARDS: dict[str, Callable[[Subject], None]] = {
     "the replacement has a place in the graph": has_a_place,
     "every output that is in use survives": keeps_other_outputs,
     CHANGES_SOMETHING: changes_something,
+}
+# Only for a site that has such an input.
+FURTHER_INPUT_GUARDS: dict[str, Callable[[Subject], None]] = {
+    "no input that `...` let through is lost": keeps_further_inputs
 }

@@ -7,7 +7,7 @@ import linecache
 import re
 import sys
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 from weakref import WeakSet
@@ -17,9 +17,11 @@ import onnx
 from explorer.display import Drawn
 from explorer.errors import ExplorerError
 from explorer.graph.index import Node
-from explorer.matching.language import Call, Expr, Hole, Part, walk
-from explorer.matching.outline import Outline
-from explorer.matching.site import Operand, Site
+from explorer.matching.holes import Hole
+from explorer.matching.language import Expr, Operand, Part, piece_of
+from explorer.matching.pieces import Piece, calls_in, walk
+from explorer.matching.prefilter import Prefilter
+from explorer.matching.site import Site
 
 if TYPE_CHECKING:
     from explorer.rulebook.checks import Assessment
@@ -32,7 +34,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 class Condition:
     sentence: str
     test: Callable[[Any], object]
-    when: Expr | None
+    when: Piece | None
     remedy: str
 
 
@@ -45,7 +47,8 @@ def require(sentence: str, *, when: Expr | None = None, remedy: str = "") -> Cal
         raise ExplorerError('A condition needs its sentence; write @require("what must hold").')
 
     def mark(method: F) -> F:
-        method._condition = Condition(sentence, method, when, remedy)  # type: ignore[attr-defined]
+        part = None if when is None else piece_of(when)
+        method._condition = Condition(sentence, method, part, remedy)  # type: ignore[attr-defined]
         return method
 
     return mark
@@ -97,18 +100,20 @@ class Rule(metaclass=_RuleType):
     _remarks: ClassVar[list[str]]
     _source: ClassVar[str]
     _conditions: ClassVar[tuple[Condition, ...]]
-    _outline: ClassVar[Outline]
+    _pattern: ClassVar[Piece]
+    _prefilter: ClassVar[Prefilter]
     _finder: ClassVar[Callable[[type[Rule], Node], Assessment | None] | None] = None
 
     def __init__(self, site: Site) -> None:
         self._site = site
 
-    def replacement(self) -> Expr:
+    def replacement(self) -> Expr | Mapping[Operand, Expr]:
+        """What takes the pattern's place. For several results, a dict from each matched part to its new formula."""
         raise NotImplementedError
 
     def spelled(self, part: Expr) -> bool:
         """Whether the spelling that matched contains `part`, as in `self.spelled(MyRule.gate)`."""
-        return part in self._site.bound
+        return self._site.bindings.has(piece_of(part))
 
     @classmethod
     def example(cls) -> onnx.ModelProto:
@@ -134,7 +139,8 @@ class Rule(metaclass=_RuleType):
         paragraphs = inspect.cleandoc(cls.__doc__ or cls.title).split("\n\n")
         cls._summary, *cls._remarks = (" ".join(paragraph.split()) for paragraph in paragraphs)
         cls._conditions = tuple(m._condition for m in members.values() if hasattr(m, "_condition"))
-        cls._outline = Outline(cls.pattern)
+        cls._pattern = piece_of(cls.pattern)
+        cls._prefilter = Prefilter(cls._pattern)
         if cls.__module__ == "__main__" and cls.__qualname__ == cls.__name__:
             for listener in Redefinitions.listening:
                 listener.waiting[cls.name] = cls
@@ -145,17 +151,17 @@ def _check(rule: type[Rule], members: dict[str, Any]) -> None:
         return ExplorerError(f"The rule {rule.__name__} {cause}.")
 
     pattern = members.get("pattern")
-    if not isinstance(pattern, Expr) or pattern._heads is None:
+    if not isinstance(pattern, Expr) or piece_of(pattern).heads is None:
         raise fault("needs a pattern that ends in an operator; write, say, pattern = op.Relu(x)")
     if rule.replacement is Rule.replacement:
         raise fault("has no replacement; add a method replacement(self) that returns an expression")
-    used = set(walk(pattern))
+    used = set(walk(piece_of(pattern)))
     for name, member in members.items():
         if isinstance(member, Expr) and name != "pattern" and name in {*vars(Rule), *Rule.__annotations__}:
             raise fault(f"uses {name!r}, which every rule has, as a name in its pattern; choose another")
-        if isinstance(member, Hole) and member not in used and name in vars(rule):
+        if isinstance(member, Hole) and piece_of(member) not in used and name in vars(rule):
             raise fault(f"never binds the hole {name!r}; use it in the pattern or remove it")
-    if sum(isinstance(expr, Call) for expr in used) > MAX_OPERATORS:
+    if len(calls_in(piece_of(pattern))) > MAX_OPERATORS:
         raise fault(f"has more than {MAX_OPERATORS} operators in its pattern; split it")
     if not isinstance(rule.opset, int) or isinstance(rule.yields_to, str):
         raise fault("needs a number as its opset and a tuple of names as yields_to; mend them")

@@ -59,11 +59,11 @@ def rule_diagrams(rule: type[Rule]) -> list[Diagram]:
         matches = Session(rule.example(), rules=[rule]).matches()
     except ExplorerError:
         matches = []
-    return pictures.of_match(matches[-1]) if matches else [pictures.pattern(rule, "Pattern", {})]
+    return pictures.of_match(matches[-1]) if matches else [pictures.pattern(rule, "Pattern")]
 
 
 def card(item: object) -> str:
     kinds = {Match: "match", NearMiss: "near_miss", NearMisses: "near_misses", Comparison: "comparison"}
     if isinstance(item, type) and issubclass(item, Rule):
-        return render("cards.html", "rule", item, rule_diagrams(item)) if hasattr(item, "_outline") else ""
+        return render("cards.html", "rule", item, rule_diagrams(item)) if hasattr(item, "_prefilter") else ""
     return render("cards.html", kinds[type(item)], item)

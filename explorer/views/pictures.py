@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from operator import attrgetter
-from typing import Any
 
 from explorer.errors import ExplorerError, count
 from explorer.graph import protos
@@ -11,15 +10,14 @@ from explorer.graph.constants import Constant, constant_of, from_attribute, orig
 from explorer.graph.index import Node, Value
 from explorer.graph.types import show_array
 from explorer.graph.weights import SMALL
-from explorer.matching import slots
-from explorer.matching.align import constant, is_data
-from explorer.matching.differences import show_literal
-from explorer.matching.language import Call, Expr, Hole, Literal, OneOf, Tensor
+from explorer.matching.bindings import Bindings
+from explorer.matching.differences import marked_by
 from explorer.matching.site import Site
 from explorer.review.findings import Match
 from explorer.review.why import NearMiss
 from explorer.rulebook.rule import Rule
 from explorer.views.diagram import Box, Diagram, clean
+from explorer.views.pattern_picture import PatternPicture
 
 _READERS = 3  # Drawn per value.
 
@@ -28,7 +26,7 @@ def of_match(match: Match) -> list[Diagram]:
     site, edit = match._site, match._preview()
     if edit is None:
         return [
-            pattern(match._rule, "The rule wants", site.bound),
+            pattern(match._rule, "The rule wants", site.bindings),
             _nodes("The model has", site, dict.fromkeys(site.nodes, "plain")),
         ]
     # Constants are drawn inside their readers, even those that nodes compute.
@@ -52,47 +50,22 @@ def of_match(match: Match) -> list[Diagram]:
 def of_near_miss(miss: NearMiss) -> list[Diagram]:
     marks: dict[object, list[int]] = defaultdict(list)
     for number, difference in enumerate(miss.differences, 1):
-        marks[difference._node].append(number)
-        marks[difference._place].append(number)
+        for marked in marked_by(difference):
+            marks[marked].append(number)
     model = _nodes("The model has", miss._site, dict.fromkeys(miss._site.nodes, "plain"), marks=marks)
-    return [pattern(miss._rule, "The rule wants", miss._site.bound, marks), model]
+    return [pattern(miss._rule, "The rule wants", miss._site.bindings, marks), model]
 
 
 def pattern(
-    rule: type[Rule], caption: str, bound: dict[Any, Any], marks: dict[object, list[int]] | None = None
+    rule: type[Rule],
+    caption: str,
+    bindings: Bindings | None = None,
+    marks: dict[object, list[int]] | None = None,
 ) -> Diagram:
-    """The spelling that `bound` chose, and elsewhere the first."""
-    diagram, boxes, marks = Diagram(caption), dict[Expr, int](), marks or {}
-
-    def draw(expr: Expr, label: str = "") -> int:
-        if isinstance(expr, OneOf):
-            return draw(bound.get((expr,), expr.options[0]), label or expr._label)
-        if expr not in boxes:
-            if not isinstance(expr, Call):
-                boxes[expr] = diagram.add(Box(_word(expr), "neighbour"))
-                return boxes[expr]
-            box = Box(expr.op, "marked" if marks.get(expr) else "plain", marks=marks.get(expr, []))
-            boxes[expr] = diagram.add(box)
-            for i, argument in enumerate(expr.arguments):
-                inner = argument.expr
-                is_weight = i and isinstance(inner, Tensor) and constant(bound.get(inner))
-                if is_data(inner) and not is_weight:
-                    name = inner._label if not isinstance(inner, Hole) else ""
-                    diagram.arrows.append((draw(inner), boxes[expr], name))
-                else:
-                    box.lines.append(
-                        f"{slots.locate(expr.op, protos.NEWEST_OPSET, argument).name} = {_word(inner)}"
-                    )
-        return boxes[expr]
-
-    draw(rule.pattern)
-    return diagram
-
-
-def _word(expr: Expr) -> str:
-    if isinstance(expr, Literal):
-        return "none" if expr.value is None else show_literal(expr)
-    return expr._label or "any"
+    """The spelling that `bindings` chose, and elsewhere the first."""
+    picture = PatternPicture(Diagram(caption), bindings or Bindings(), marks or {})
+    picture.draw(rule._pattern)
+    return picture.diagram
 
 
 def _nodes(

@@ -38,11 +38,13 @@ class Size:
 
 
 class Shape(tuple[Any, ...]):
-    _uncertain: Doubt | None = None  # Set if the numbers are too doubtful to be stored in a model.
+    """The sizes of a tensor, each a number or a `Size`."""
 
-    @classmethod
-    def _of(cls, dims: Iterable[Any], doubt: Doubt | None = None, uncertain: Doubt | None = None) -> Shape:
-        shape = cls([Size(dim, doubt) if doubt and isinstance(dim, str) else dim for dim in dims])
+    _uncertain: Doubt | None
+
+    def __new__(cls, sizes: Iterable[Any] = (), uncertain: Doubt | None = None) -> Shape:
+        """`uncertain` is given if the numbers are too doubtful to be stored in a model."""
+        shape = super().__new__(cls, sizes)
         shape._uncertain = uncertain
         return shape
 
@@ -54,7 +56,7 @@ class Shape(tuple[Any, ...]):
         item = tuple.__getitem__(self, index)
         if not isinstance(index, slice):
             return item
-        return Shape._of(item, None, self._uncertain if item else None)
+        return Shape(item, self._uncertain if item else None)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, tuple | list) or len(other) != len(self):

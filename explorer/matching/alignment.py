@@ -1,0 +1,45 @@
+"""The state of the search."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from explorer.graph.index import Node
+from explorer.matching.bindings import Bindings
+from explorer.matching.goals import Fault, Goal
+from explorer.matching.pieces import Call
+
+# A model that runs one of these twice on the same inputs gets two different values.
+_RANDOM = ("Random", "Bernoulli", "Dropout", "Multinomial")
+
+
+class Alignment:
+    """One way to lay a pattern over a graph: what is bound, what differs, and the goals that are still open.
+
+    With no goals left it is a match, or a near miss if it has faults.
+    """
+
+    __slots__ = ("bindings", "faults", "goals")
+
+    def __init__(self, goals: list[Goal], bindings: Bindings, faults: tuple[Fault, ...] = ()) -> None:
+        self.goals = goals  # A stack: the last is met first.
+        self.bindings = bindings
+        self.faults = faults
+
+    def fork(self, *faults: Fault) -> Alignment:
+        """A copy that can go its own way, with these faults added."""
+        return Alignment(self.goals.copy(), self.bindings.copy(), self.faults + faults)
+
+    def expect(self, goals: Sequence[Goal]) -> None:
+        """Meet these goals next, in this order."""
+        self.goals += reversed(goals)
+
+    def may_play(self, call: Call, node: Node) -> bool:
+        """Whether `node` has the operator of `call`, and is not ruled out by a node that already plays it."""
+        if node.op != call.op:
+            return False
+        if call not in self.bindings.found:
+            return True
+        # Exporters do compute one thing twice, such as LayerNorm's `x - mean`. A second node may play the same
+        # call if equal arguments make it the same thing.
+        return not (call.is_open or "." in node.op or node.op.startswith(_RANDOM))

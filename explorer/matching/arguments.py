@@ -1,0 +1,112 @@
+"""Where an opset keeps each argument of a pattern's operator: as which input, or as an attribute."""
+
+from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
+
+from explorer.graph import protos
+from explorer.graph.constants import Constant, from_attribute
+from explorer.matching.pieces import Argument, Call, Hole, Piece, is_variadic
+
+COMMUTATIVE = frozenset(
+    {"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum", "Mean", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
+)  # fmt: skip
+BROADCASTING = COMMUTATIVE | {
+    "Sub", "Div", "Pow", "Mod", "Where", "PRelu", "BitShift", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"
+}  # fmt: skip
+# The attribute that only repeats how many outputs a node has. A formula that says `.outputs(n)` need not.
+OUTPUT_COUNTS = {"Split": "num_outputs"}
+
+
+class Slot(NamedTuple):
+    """The place of one argument on a node."""
+
+    piece: Piece
+    name: str
+    position: int | None  # None for an attribute.
+    default: Constant | None = None  # The schema's, for an attribute.
+    length: int | None = None  # For a variadic hole: how many inputs it takes, from `position` on.
+
+
+class Layout(NamedTuple):
+    """The places of all the arguments of a call."""
+
+    slots: tuple[Slot, ...]  # In the order in which to match them.
+    positions: frozenset[int]  # Of the single inputs.
+    attributes: frozenset[str]
+    is_binary: bool  # Whether it has two single inputs, which could be the other way round.
+    is_variadic: bool  # If so, the slots cover every input.
+
+
+@lru_cache(maxsize=4096)
+def layouts(call: Call, opset: int, inputs: int) -> tuple[Layout, ...]:
+    """The layout for a node with so many inputs. With two variadic holes there is one per way to share them."""
+    variadic = sum(map(is_variadic, call.children))
+    if not variadic:
+        return (_layout(call, opset, []),)
+    single = sum(argument.position is not None for argument in call.arguments) - variadic
+    spare = max(inputs - single, 0)
+    shares = product(range(spare + 1), repeat=variadic - 1)  # The last hole takes what the others leave.
+    return tuple(_layout(call, opset, [*share, spare - sum(share)]) for share in shares)
+
+
+def _layout(call: Call, opset: int, lengths: list[int]) -> Layout:
+    """`lengths` says how many inputs each variadic hole takes."""
+    slots, position, remaining = list[Slot](), 0, iter(lengths)
+    for argument in call.arguments:
+        if argument.position is None:
+            slots.append(locate(call.op, opset, argument))
+        elif is_variadic(argument.piece):
+            length = next(remaining)
+            slots.append(Slot(argument.piece, "inputs", position, length=length))
+            position += length
+        else:
+            slots.append(locate(call.op, opset, Argument(argument.piece, position)))
+            position += 1
+    slots.sort(key=_turn)
+    positions = frozenset(
+        slot.position for slot in slots if slot.position is not None and slot.length is None
+    )
+    attributes = {slot.name for slot in slots if slot.position is None}
+    if call.outputs and call.op in OUTPUT_COUNTS:
+        attributes.add(OUTPUT_COUNTS[call.op])
+    is_binary = positions == {0, 1} and not lengths
+    return Layout(tuple(slots), positions, frozenset(attributes), is_binary, is_variadic=bool(lengths))
+
+
+def _turn(slot: Slot) -> int:
+    """Constants go first, since they fail fastest; then operators; then the holes that take any value."""
+    if isinstance(slot.piece, Hole) and slot.piece.is_data:
+        return 2
+    return 1 if slot.piece.heads else 0
+
+
+def locate(op: str, opset: int, argument: Argument) -> Slot:
+    return Slot(argument.piece, *_locate(op, opset, argument.position, argument.keyword))
+
+
+@lru_cache(maxsize=4096)
+def _locate(
+    op: str, opset: int, position: int | None, keyword: str
+) -> tuple[str, int | None, Constant | None]:
+    """A position means what it does in the newest opset: `Clip(x, 0, 6)` also finds opset 6's attributes."""
+    schema = protos.schema(op, opset)
+    if schema is None:
+        return keyword or f"input {(position or 0) + 1}", position, None
+    name = keyword or protos.input_name(op, protos.schemas(op)[-1].since_version, position or 0)
+    inputs = [formal.name for formal in schema.inputs]
+    if name in inputs:
+        return name, inputs.index(name), default(op, opset, name)
+    return name, None if name in schema.attributes else position, default(op, opset, name)
+
+
+@lru_cache(maxsize=4096)
+def default(op: str, opset: int, name: str) -> Constant | None:
+    """An attribute's default. One that a later opset adds defaults there to how the operator behaved before."""
+    current = protos.schema(op, opset)
+    if current is None:
+        return None
+    for schema in protos.schemas(op):
+        if schema.since_version >= current.since_version and name in schema.attributes:
+            return from_attribute(schema.attributes[name].default_value)
+    return None

@@ -1,0 +1,170 @@
+"""The kinds of hole. Each is one class, which says what it accepts, how it reads in a rule, and its example.
+
+To add a kind of constant, subclass `Setting` as `Ints` does, and name it in `explorer/__init__.py`. Matching, near
+misses, drawings and example models need nothing more.
+"""
+
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self, TypeVar
+
+import numpy as np
+
+from explorer.graph.constants import Constant
+from explorer.graph.index import Value
+from explorer.graph.types import Array, TensorType, onnx_dtype
+from explorer.graph.weights import SMALL
+from explorer.matching import pieces
+from explorer.matching.found import Found, constant
+from explorer.matching.language import Operand, Part, operand
+from explorer.matching.pieces import REQUIRED, Role
+from explorer.matching.site import Site
+
+T = TypeVar("T")
+
+
+class Hole(Part[T]):
+    """A place in a pattern that the model fills."""
+
+    _role: ClassVar[Role]
+    _wanted: ClassVar[str]  # Ends the sentence "the rule needs …".
+    _usual_example: ClassVar[Any]  # Serves where a rule gives no `example=`.
+
+    def __init__(self, *, default: Any = REQUIRED, example: Any = None) -> None:
+        """`default` serves where the model leaves the input or attribute out. `example` is for example models."""
+        super().__init__(pieces.Hole(self._role, self._wanted, self._accepts, self._examples, default))
+        self._default = default
+        self._example = self._usual_example if example is None else example
+
+    def _accepts(self, found: Found) -> bool:
+        """Whether an input or attribute that is present may fill this hole."""
+        raise NotImplementedError
+
+    def _read(self, site: Site, found: Found) -> Any:
+        """What a rule's methods get for something that this hole accepted."""
+        return operand(site, found)
+
+    def _examples(self) -> list[Array | TensorType]:
+        """For each input that this fills in an example model: a constant's data, or a graph input's type."""
+        raise NotImplementedError
+
+    def _reading(self, site: Site, found: Found) -> Any:
+        return self._default if found is None else self._read(site, found)
+
+
+class Tensor(Hole[Operand]):
+    """Any value."""
+
+    _role = Role.DATA
+    _wanted = "a value"
+    _usual_example = (2, 3, 4)
+
+    def _accepts(self, found: Found) -> bool:
+        return isinstance(found, (Value, Constant))
+
+    def _examples(self) -> list[Array | TensorType]:
+        return [_constant_or_input(self._example)]
+
+
+class Tensors(Hole[tuple[Operand, ...]]):
+    """Any number of inputs in a row, even none, as in `op.Concat(*parts)`. It reads as a tuple of operands."""
+
+    _role = Role.INPUTS
+    _wanted = "inputs with none left out"
+    _usual_example = ((2, 3, 4), (2, 3, 4))
+
+    def __init__(self, *, example: Any = None) -> None:
+        """`example` lists a shape or an array for each input of an example model."""
+        super().__init__(example=example)
+
+    def __iter__(self) -> Iterator[Self]:
+        yield self
+
+    def _accepts(self, found: Found) -> bool:
+        return isinstance(found, list) and None not in found
+
+    def _read(self, site: Site, found: Found) -> Any:
+        assert isinstance(found, list)
+        return tuple(operand(site, value) for value in found)
+
+    def _examples(self) -> list[Array | TensorType]:
+        return [_constant_or_input(example) for example in self._example]
+
+
+class Const(Hole[Operand]):
+    """Any constant. Its data is read only when a rule asks for `.array`."""
+
+    _role = Role.WEIGHT
+    _wanted = "a constant"
+    _usual_example = (4,)
+
+    def _accepts(self, found: Found) -> bool:
+        return constant(found) is not None
+
+    def _examples(self) -> list[Array | TensorType]:
+        if isinstance(self._example, np.ndarray | np.generic):
+            return [np.asarray(self._example)]
+        random = np.random.default_rng(list(self._piece.label.encode()))
+        return [random.uniform(0.5, 1.5, self._example).astype(np.float32)]
+
+
+class Setting(Hole[T]):
+    """A small constant that a rule reads as plain Python or numpy data."""
+
+    _role = Role.SETTING
+
+    def _suits(self, known: Constant) -> bool:
+        """Whether this constant is of the kind. Check its size before you read its `array`."""
+        raise NotImplementedError
+
+    def _convert(self, array: Array) -> T:
+        """What a rule's methods get for a constant that suits."""
+        raise NotImplementedError
+
+    def _accepts(self, found: Found) -> bool:
+        known = constant(found)
+        return known is not None and self._suits(known)
+
+    def _read(self, site: Site, found: Found) -> T:
+        known = constant(found)
+        assert known
+        return self._convert(known.array)
+
+    def _examples(self) -> list[Array | TensorType]:
+        array = np.asarray(self._example)
+        is_numpy = isinstance(self._example, np.ndarray | np.generic)
+        return [array.astype(np.float32) if array.dtype == np.float64 and not is_numpy else array]
+
+
+class Scalar(Setting[Any]):
+    """A constant with one element. It reads as a numpy scalar of the constant's own type."""
+
+    _wanted = "a constant with one element"
+    _usual_example = 0.5
+
+    def _suits(self, known: Constant) -> bool:
+        return known.size == 1
+
+    def _convert(self, array: Array) -> Any:
+        return array.flat[0]
+
+
+class Ints(Setting[tuple[int, ...]]):
+    """A constant list of integers. It reads as a tuple."""
+
+    _wanted = "a constant list of integers"
+    _usual_example = (-1,)
+
+    def _suits(self, known: Constant) -> bool:
+        return len(known.shape) <= 1 and known.size <= SMALL and known.array.dtype.kind in "iu"
+
+    def _convert(self, array: Array) -> tuple[int, ...]:
+        return tuple(array.ravel().tolist())
+
+
+def _constant_or_input(example: Any) -> Array | TensorType:
+    """An array is a constant. A shape is a float input, and a numpy scalar an input of its type."""
+    if isinstance(example, np.ndarray):
+        return example
+    if isinstance(example, np.generic):
+        return TensorType(onnx_dtype(example.dtype), ())
+    return TensorType(onnx_dtype(np.dtype(np.float32)), tuple(np.atleast_1d(example).tolist()))

@@ -1,0 +1,58 @@
+"""What the engine needs to know of a pattern, to look only in the right places."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+from explorer.graph.index import Node
+from explorer.matching.pieces import Call, Piece, Unshared, calls_in, last_calls, walk
+
+# A node's operator, and a glimpse of each node that feeds it. The furthest nodes are only their operator.
+Glimpse = tuple[str, tuple["Glimpse | str", ...]]
+
+
+def glimpse(node: Node) -> Glimpse:
+    """Three levels of operators. Models repeat themselves, so what holds for one glimpse serves many nodes."""
+    feeders: list[Glimpse] = []
+    for value in node.inputs:
+        if value and (maker := value.producer):
+            feeders.append((maker.op, tuple([v.producer.op for v in maker.inputs if v and v.producer])))
+    return node.op, tuple(feeders)
+
+
+class Prefilter:
+    """Facts about a pattern that rule out most nodes before any search."""
+
+    def __init__(self, pattern: Piece) -> None:
+        self.limit = ""  # For an onnxscript rule: why the pattern is only a stand-in for its own.
+        calls = calls_in(pattern)
+        self.ops = frozenset(call.op for call in calls)
+        self.roots = pattern.heads or frozenset()  # The operators in which it can end.
+        self.height = _height(pattern, {})  # The most operators on a path through it.
+        self.unshared = [piece for piece in walk(pattern) if isinstance(piece, Unshared)]
+        self.readers: dict[str, set[str]] = {op: set() for op in self.ops}  # The operators that read each.
+        for call in calls:
+            for child in call.children:
+                for feeder in last_calls(child):
+                    self.readers[feeder.op].add(call.op)
+        self.may_end_in: Callable[[Glimpse], bool] = lru_cache(4096)(partial(_may_be, pattern))
+
+
+def _may_be(piece: Piece, seen: Glimpse | str) -> bool:
+    if piece.heads is None:
+        return True
+    if isinstance(seen, str):
+        return seen in piece.heads
+    op, feeders = seen
+    if op not in piece.heads:
+        return False
+    if isinstance(piece, Call):
+        operators = [child for child in piece.children if child.heads]
+        return all(any(_may_be(child, feeder) for feeder in feeders) for child in operators)
+    return any(_may_be(child, seen) for child in piece.children)
+
+
+def _height(piece: Piece, known: dict[Piece, int]) -> int:
+    if piece not in known:
+        below = max((_height(child, known) for child in piece.children), default=0)
+        known[piece] = below + 1 if isinstance(piece, Call) else below
+    return known[piece]
