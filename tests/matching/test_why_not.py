@@ -2,6 +2,7 @@ import onnx
 import pytest
 
 from explorer import ExplorerError, Session
+from explorer.rulebook.guards import GUARDS
 from tests.helpers import NORM, hardswish, layernorm, model, noise, ops, runner
 
 
@@ -59,7 +60,7 @@ def test_channels_first_is_blocked_by_its_axes_with_the_whole_checklist():
         ("y_mean", "Needs: the reduced axes are the last ones (mean_axes = [0], x is f32[2,4]).")
     ]
     outcomes = [check.outcome for check in miss.match.checks]
-    assert outcomes == ["passed", "passed", "failed", "passed", "passed", *["unknown"] * 6]
+    assert outcomes == ["passed", "passed", "failed", "passed", "passed", *["unknown"] * len(GUARDS)]
     assert miss.match.checks[2].source.startswith("layer_norm.py:")
     assert "transpose" in miss.match.checks[2].remedy
 
