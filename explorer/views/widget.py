@@ -1,6 +1,7 @@
 """The explorer widget: it carries the screen to the browser, and the user's actions back."""
 
 import inspect
+import json
 import threading
 import time
 import weakref
@@ -49,6 +50,12 @@ def _read(*names: str) -> str:
     return "\n".join((STATIC / name).read_text("utf-8") for name in names)
 
 
+def _script() -> str:
+    """The one module that anywidget takes: `loader.js`, called with the text of all the modules."""
+    sources = json.dumps({path.name: _read(path.name) for path in sorted(STATIC.glob("*.js"))})
+    return f'{_read("loader.js")}\nexport default (await importFromText("widget.js", {sources})).default;'
+
+
 def _weakly(method: Callable[[], None]) -> Callable[..., None]:
     """A callback that does not keep the method's owner alive."""
     reference = weakref.WeakMethod(method)
@@ -58,13 +65,15 @@ def _weakly(method: Callable[[], None]) -> Callable[..., None]:
 class Explorer(anywidget.AnyWidget):
     """`session` is the review on screen. What is decided through it shows at once."""
 
-    _esm = _read("panes.js", "netron.js", "widget.js")
+    _esm = _script()
     _css = _read("cards.css", "widget.css")
     _regions = traitlets.Dict().tag(sync=True)
     _busy = traitlets.Unicode().tag(sync=True)
+    _id = traitlets.Unicode().tag(sync=True)  # anywidget does not tell a script which widget it serves.
 
     def __init__(self, session: Session) -> None:
-        super().__init__()
+        model_id = uuid4().hex
+        super().__init__(model_id=model_id, _id=model_id)
         self._driver = _Driver(self, session)
         self.on_msg(lambda _, message, __: self._driver.handle(message))
 

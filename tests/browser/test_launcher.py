@@ -24,3 +24,33 @@ def test_the_command_opens_the_explorer_and_stops_on_ctrl_c(chromium, tmp_path):
         launcher.send_signal(signal.SIGINT)
         assert (launcher.wait(60), launcher.stderr.read()) == (0, "")
     assert [file.name for file in work.iterdir()] == [name]
+
+
+# JupyterLab looks for a widget's model every 100 ms. This holds those timers back until the model is there and
+# its two seconds of patience are over, as a busy machine or a background tab can.
+LATE_TIMERS = """
+const setTimeoutOnTime = window.setTimeout;
+window.setTimeout = (callback, delay, ...rest) => {
+  if (delay !== 100) return setTimeoutOnTime(callback, delay, ...rest);
+  const whenRestored = () => setTimeoutOnTime(window.isRestored ? callback : whenRestored, 2500, ...rest);
+  return whenRestored();
+};
+new MutationObserver(() => {
+  window.isRestored ||= Boolean(document.querySelector('style[id*="Explorer"]'));
+}).observe(document, { childList: true, subtree: true });
+"""
+
+
+def test_the_first_page_shows_the_explorer_after_jupyterlab_gave_up_on_it(chromium, tmp_path):
+    (work := tmp_path / "work").mkdir()
+    with launched(work, isolated(tmp_path)) as launcher:
+        tab = Tab(chromium)
+        tab.page.add_init_script(LATE_TIMERS)
+        tab.page.goto(address_of(launcher))
+        tab.click("Accept")
+        expect(tab.region("header")).to_contain_text("1 accepted")
+        expect(tab.page.locator(".rx")).to_have_count(1)
+        expect(tab.page.locator(".rx-still")).to_be_hidden()
+        (problem,) = tab.problems
+        assert "widget model not found" in problem
+        tab.close()

@@ -1,0 +1,47 @@
+// Buttons and forms. Each names the action that it sends in `data-act`.
+
+import { around } from "./dom.js";
+
+const TYPING_PAUSE_MS = 120;
+
+/**
+ * @param {HTMLElement} root
+ * @param {import("./connection.js").Send} send
+ */
+export function listenToControls(root, send) {
+  /** @type {number | undefined} */
+  let typingTimer;
+
+  /**
+   * @param {HTMLFormElement} form
+   * @param {HTMLElement | null} [submitter]
+   */
+  function submit(form, submitter) {
+    send(form.dataset.act ?? "", Object.fromEntries(new FormData(form, submitter)));
+  }
+
+  root.addEventListener("click", (event) => {
+    const button = around(event, "button[data-act]");
+    if (!button) return;
+    const value = button.getAttribute("value");
+    send(button.dataset.act ?? "", value === null ? {} : { value });
+  });
+
+  root.addEventListener("submit", (event) => {
+    event.preventDefault();
+    submit(/** @type {HTMLFormElement} */ (event.target), event.submitter);
+  });
+
+  // A form with `data-live` is sent as it changes. A selector as its value limits that to some fields.
+  root.addEventListener("input", (event) => {
+    const field = /** @type {HTMLInputElement} */ (event.target);
+    const form = field.form;
+    if (form?.dataset.live === undefined || !field.matches(form.dataset.live || "*")) return;
+    clearTimeout(typingTimer);
+    if (field.type === "search") {
+      typingTimer = setTimeout(() => submit(form), TYPING_PAUSE_MS);
+    } else {
+      submit(form);
+    }
+  });
+}

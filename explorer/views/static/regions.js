@@ -1,0 +1,86 @@
+// The explorer's layout: named regions, each filled with HTML from the kernel.
+
+import { find, findAll } from "./dom.js";
+
+const LAYOUT = `
+  <header data-region="header"></header>
+  <div data-region="banner"></div>
+  <div class="rx-body">
+    <aside aria-label="Sites"><div data-region="tools"></div><div data-region="side"></div></aside>
+    <div class="rx-main">
+      <div data-region="intro"></div>
+      <div data-region="stage"></div>
+      <iframe class="rx-netron" title="The whole model, in Netron"></iframe>
+      <div data-region="evidence" aria-live="polite"></div>
+      <div data-region="foot"></div>
+    </div>
+  </div>
+  <div data-region="dialog"></div>
+  <div class="rx-busy" role="status"></div>`;
+
+export class Regions {
+  root = document.createElement("section");
+  /** @type {Map<string, string>} */
+  #shown = new Map();
+
+  constructor() {
+    this.root.className = "rx";
+    this.root.tabIndex = 0;
+    this.root.setAttribute("aria-label", "ONNX rewrite explorer");
+    this.root.dataset.lmSuppressShortcuts = "true";
+    this.root.innerHTML = LAYOUT;
+  }
+
+  /** @param {string} name */
+  get(name) {
+    return find(this.root, `[data-region="${name}"]`);
+  }
+
+  get dialog() {
+    return this.root.querySelector('[role="dialog"]');
+  }
+
+  /**
+   * Fill a region, unless it already shows this.
+   * @param {string} name
+   * @param {string} html
+   * @returns {boolean} Whether it changed.
+   */
+  put(name, html) {
+    const wanted = html.trim();
+    if (this.#shown.get(name) === wanted) return false;
+    const region = this.get(name);
+    const stageHadFocus = name === "stage" && region.contains(document.activeElement);
+    region.innerHTML = wanted;
+    this.#shown.set(name, wanted);
+    if (stageHadFocus) this.root.focus({ preventScroll: true });
+    return true;
+  }
+
+  /** Hide the side where a tab has no tools, and put what is behind a dialog out of reach. */
+  arrange() {
+    find(this.root, "aside").hidden = !this.#shown.get("tools");
+    for (const part of findAll(this.root, ":scope > header, .rx-body")) part.inert = this.dialog !== null;
+  }
+
+  /** Scroll the list to its current row. Unlike scrollIntoView, this leaves the notebook where it is. */
+  revealCurrentRow() {
+    const list = this.get("side");
+    const [row] = findAll(list, '[aria-current="true"]');
+    if (!row) return;
+    requestAnimationFrame(() => {
+      const rowAtTop = row.offsetTop - 50;
+      const rowAtBottom = row.offsetTop + 70 - list.clientHeight;
+      list.scrollTop = Math.min(rowAtTop, Math.max(list.scrollTop, rowAtBottom));
+    });
+  }
+
+  /** @param {string} text An error that arose in the browser. The kernel's next banner replaces it. */
+  showError(text) {
+    const paragraph = document.createElement("p");
+    paragraph.className = "rx-error";
+    paragraph.textContent = text;
+    this.get("banner").replaceChildren(paragraph);
+    this.#shown.delete("banner");
+  }
+}

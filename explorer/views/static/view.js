@@ -1,0 +1,133 @@
+// One view of the explorer. The kernel renders the HTML; this puts it in place and sends actions back.
+
+import { BusySign } from "./busy.js";
+import { Connection } from "./connection.js";
+import { listenToControls } from "./controls.js";
+import { download, find, findAll } from "./dom.js";
+import { focusDialog, focusSuccessor } from "./focus.js";
+import { listenToKeys } from "./keys.js";
+import { NetronFrame } from "./netron.js";
+import { Panes } from "./panes.js";
+import { Regions } from "./regions.js";
+
+export class View {
+  #model;
+  #connection;
+  #regions = new Regions();
+  #busySign = new BusySign(this.#regions.root);
+  #panes;
+  #netron;
+
+  /**
+   * @param {import("./connection.js").Model} model
+   * @param {HTMLElement} parent
+   * @param {AbortSignal} signal Aborted when the view is removed.
+   */
+  constructor(model, parent, signal) {
+    const regions = this.#regions;
+    const send = this.#send.bind(this);
+    parent.append(regions.root);
+    this.#model = model;
+    this.#connection = new Connection(model);
+    this.#panes = new Panes(regions.get("stage"), signal);
+    this.#netron = new NetronFrame(find(regions.root, "iframe"), send, (text) => regions.showError(text));
+    listenToControls(regions.root, send);
+    listenToKeys(regions, this.#panes, send, signal);
+    hideStill(regions.root, signal);
+    model.on("msg:custom", (message, [data]) => {
+      this.#receive(message, /** @type {DataView<ArrayBuffer>} */ (data));
+    });
+    model.on("change:_regions", () => this.update());
+    model.on("change:_busy", () => this.#showBusy());
+  }
+
+  /** Show what the kernel last sent. */
+  update() {
+    const regions = this.#regions;
+    const { answered = "", ahead: _, ...htmlByRegion } = this.#model.get("_regions");
+    const focused = regions.root.contains(document.activeElement) ? document.activeElement : null;
+    this.#connection.acknowledge(answered);
+
+    const changed = new Set();
+    for (const [name, html] of Object.entries(htmlByRegion)) {
+      if (!this.#isAheadOfKernel(name, focused) && regions.put(name, html)) changed.add(name);
+    }
+    if (changed.has("stage")) this.#showStage();
+    if (changed.has("side")) regions.revealCurrentRow();
+    regions.arrange();
+
+    if (focused && regions.dialog && changed.has("dialog")) {
+      focusDialog(regions.dialog);
+    } else if (focused && !focused.isConnected) {
+      focusSuccessor(regions.root, focused);
+    }
+    this.#showBusy();
+  }
+
+  /**
+   * Whether a region shows something newer than the kernel knows: typed text, or a step that is unanswered.
+   * @param {string} name
+   * @param {Element | null} focused
+   */
+  #isAheadOfKernel(name, focused) {
+    if (name === "tools") return focused?.matches('[data-region="tools"] input[type=search]') ?? false;
+    return name === "stage" && this.#connection.isWaiting;
+  }
+
+  /** The stage holds diagrams, or a marker that asks for Netron in its place. */
+  #showStage() {
+    const stage = this.#regions.get("stage");
+    const [marker] = findAll(stage, "[data-netron]");
+    this.#panes.adopt();
+    stage.hidden = Boolean(marker);
+    if (marker) {
+      this.#netron.show(marker.dataset.netron ?? "", JSON.parse(marker.dataset.focus ?? "null"));
+    } else {
+      this.#netron.hide();
+    }
+  }
+
+  #showBusy() {
+    this.#busySign.update(this.#connection.isWaiting, this.#model.get("_busy"));
+  }
+
+  /**
+   * @param {string} action
+   * @param {Record<string, unknown>} fields
+   */
+  #send(action, fields = {}) {
+    // The next match's diagrams were sent ahead, so a step shows without waiting for the kernel.
+    const { ahead } = this.#model.get("_regions");
+    if (action === "next" && ahead && !this.#connection.isWaiting) {
+      this.#regions.put("stage", ahead);
+      this.#panes.adopt();
+    }
+    this.#connection.send(action, fields);
+    this.#showBusy();
+  }
+
+  /**
+   * @param {{kind: string, key?: string, name: string}} message
+   * @param {DataView<ArrayBuffer>} data
+   */
+  #receive(message, data) {
+    if (message.kind !== "download") {
+      this.#netron.receive(message, data);
+    } else if (this.#connection.isWaiting) {
+      // Every view gets the file, and only the one that asked saves it.
+      download(message.name, new Blob([data]));
+    }
+  }
+}
+
+/**
+ * The cell's next output is a still picture, for when there is no kernel. The style sheet hides it after an
+ * output that is marked live. The view is not in its output yet, and gets a size once it is.
+ * @param {HTMLElement} root
+ * @param {AbortSignal} signal
+ */
+function hideStill(root, signal) {
+  const observer = new ResizeObserver(() => root.closest(".jp-OutputArea-child")?.classList.add("rx-live"));
+  observer.observe(root);
+  signal.addEventListener("abort", () => observer.disconnect());
+}
