@@ -2,19 +2,23 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := .uv/bin/uv
 
-.PHONY: lab test lint bench real-models mutants docs pins
+.PHONY: lab test test-slow lint bench real-models mutants docs pins
 
 lab: .venv/installed  ## JupyterLab with the explorer open. Try MODEL=model.onnx or ARGS=--no-browser.
 	$(BIN)/rewrite-explorer $(if $(MODEL),"$(MODEL)") $(ARGS)
 
-test: .venv/installed
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+test: .venv/installed  ## The quick tests. They need no browser, no model and no Node.
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
 
-lint: .venv/installed
+test-slow: .venv/installed  ## All the others. They download published models, and a browser if there is none.
+	$(BIN)/pytest -n 2 --dist loadfile -m slow $(ARGS)
+
+lint: .venv/installed node_modules/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
 
 bench: .venv/installed
 	$(BIN)/python -m tests.benchmarks $(ARGS)
@@ -37,6 +41,10 @@ pins: $(UV)  ## Names and versions only: a lock file would record where they cam
 .venv/installed: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python .uv/bin/python .venv
 	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+node_modules/installed: package.json
+	npm install --silent --no-package-lock --no-audit --no-fund
 	touch $@
 
 $(UV):

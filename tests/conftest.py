@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -6,6 +8,13 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+SLOW_FOLDERS = [Path(__file__).parent / name for name in ("browser", "real")]
+
+
+def pytest_itemcollected(item):
+    if any(item.path.is_relative_to(folder) for folder in SLOW_FOLDERS):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

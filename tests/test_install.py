@@ -14,6 +14,7 @@ import explorer, explorer.rules, importlib.util, onnx, sys
 assert all(module.__file__.startswith(sys.argv[1]) for module in (explorer, explorer.rules))
 assert importlib.util.find_spec("rules") is None
 view = explorer.explore()
+assert "export class View" in view._esm
 assert "<svg" in view._regions["stage"]
 onnx.save(view.session.to_proto(), "demo.onnx")
 """
@@ -25,6 +26,7 @@ def run(*command, **options):
     return done.stdout
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_install(tmp_path, route):
     source, site, pip = tmp_path / "source", tmp_path / "site", [sys.executable, "-m", "pip"]

@@ -95,6 +95,7 @@ def test_every_lesson_is_copied_and_tested(course):
     assert sorted(path.stem for path in course.iterdir()) == list(WRONG) == list(SHOWN)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", WRONG)
 def test_lesson_runs_and_checks_its_exercise(name, course, tmp_path):
     notebook = nbformat.read(course / f"{name}.ipynb", as_version=4)

@@ -91,6 +91,7 @@ def a_trillion_elements():
         assert session.to_proto().ByteSize() < 1000 and match._repr_html_()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", [long_chains, many_readers, commutative_tangle, a_trillion_elements])
 def test_under_a_cap(test):
     capped(test)

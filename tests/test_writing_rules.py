@@ -13,8 +13,13 @@ BLOCKS = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
 
 @pytest.fixture(scope="module")
 def page():
+    """The names that the page's code defines, without the block that downloads a model."""
+    return run(block for block in BLOCKS if "hf_hub_download" not in block)
+
+
+def run(blocks):
     names = {"__name__": "writing_rules"}
-    for block in BLOCKS:
+    for block in blocks:
         exec(block, names)
     return names
 
@@ -34,7 +39,9 @@ def test_the_rule_matches_its_example_and_agrees(page):
     assert page["match"].compare().verdict == "agrees"
 
 
-def test_the_rule_fuses_all_six_sites_of_minilm(page):
+@pytest.mark.slow
+def test_the_rule_fuses_all_six_sites_of_minilm():
+    page = run(BLOCKS)
     operators = [node.op_type for node in page["minilm"].to_proto().graph.node]
     assert (page["minilm"].opset, operators.count("Gelu"), operators.count("Erf")) == (20, 6, 0)
 

@@ -29,8 +29,11 @@ IDLE = """() => {
 def browser():
     names = ("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     path = os.environ.get("EXPLORER_TEST_BROWSER") or next(filter(None, map(shutil.which, names)), None)
+    if path is None:  # Playwright fetches its own, once.
+        subprocess.run(
+            [sys.executable, "-m", "playwright", "install", "--only-shell", "chromium"], check=True
+        )
     with sync_playwright() as playwright:
-        # Without a path this takes the browser of `playwright install chromium`, or fails and says so.
         chromium = playwright.chromium.launch(executable_path=path)
         yield chromium
         chromium.close()
