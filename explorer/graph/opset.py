@@ -5,7 +5,6 @@ Only the nodes whose operator changes are replaced. `opset_converter` asks onnx'
 """
 
 from collections.abc import Mapping
-from operator import attrgetter
 
 import onnx
 import onnx.inliner
@@ -56,7 +55,7 @@ def _replace_nodes(
 ) -> None:
     """`body` is the snapshot of `scope`, so both have the same nodes in the same order."""
     nodes = []
-    for node, proto in zip(sorted(scope.nodes, key=attrgetter("order")), body.node, strict=True):
+    for node, proto in zip(scope.in_order(), body.node, strict=True):
         for inner, (_, subgraph) in zip(node.bodies, protos.subgraphs(proto), strict=True):
             _replace_nodes(inner, subgraph, replacements)
         nodes += replacements.get(node, [proto])

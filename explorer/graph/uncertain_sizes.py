@@ -41,6 +41,11 @@ class UncertainSizes:
             for node in self._nodes
             if node.op == "Slice" and not all(constant_of(bound) for bound in node.inputs[1:] if bound)
         }
+        self._computed_numbers = {
+            node: computed
+            for node in self._nodes
+            if (computed := [value for value in sizing_inputs(node) if value and not _is_spelled_out(value)])
+        }
         self._functions = protos.functions(graph.skeleton)
         self._skeleton = graph.skeleton
 
@@ -79,7 +84,7 @@ class UncertainSizes:
                 # What a loop's body declares of its inputs may hold for the first iteration alone.
                 sources += node.outputs
                 sources += (value for body in node.bodies for value in self._given(body))
-            elif any(value in self._misread for value in sizing_inputs(node)):
+            elif any(value in self._misread for value in self._computed_numbers.get(node, ())):
                 sources += node.outputs
         return _reach(sources, self._derived)
 
@@ -151,6 +156,12 @@ class UncertainSizes:
     def _proto(self, scope: Scope) -> protos.Body:
         function = scope.place.function
         return scope.place.within(self._functions[function] if function else self._skeleton.graph)
+
+
+def _is_spelled_out(value: Value) -> bool:
+    """Inference is handed a short constant list of sizes as it is, however the model derives it."""
+    known = constant_of(value)
+    return bool(known and known.key and known.dtype == onnx.TensorProto.INT64)
 
 
 def _reach(sources: Iterable[Value], successors: Callable[[Value], Iterable[Value]]) -> set[Value]:

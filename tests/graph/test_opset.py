@@ -190,17 +190,18 @@ def test_a_group_normalization_of_opset_18_gets_one_weight_per_channel(target):
     assert (protos.complaint(result, full=True) is None) == (target == 21)
 
 
-@pytest.mark.parametrize("before", range(4))
-@pytest.mark.parametrize("inside", range(4))
+@pytest.mark.parametrize("before", range(3))
+@pytest.mark.parametrize("inside", range(5))
 def test_new_names_in_a_subgraph_do_not_collide_with_those_outside(before, inside):
     def negated(name, source, times):
         steps = [f"{name}0 = Neg({source})", *(f"{name}{i + 1} = Neg({name}{i})" for i in range(times))]
         return f"{' '.join(steps)} {name} = ReduceSum<axes = [1]>({name}{times})"
 
-    body = f"""{negated("a", "x", before)} a_Constant = Neg(a)
+    body = f"""{negated("a", "x", before)}
         y = If(c) <then_branch = p () => (float[2,1] t) {{ {negated("t", "a", inside)} }},
-                   else_branch = q () => (float[2,1] e) {{ e = Neg(a_Constant) }}>"""
+                   else_branch = q () => (float[2,1] e) {{ a_Constant = Neg(a) e = Neg(a_Constant) }}>"""
     proto = model(body, "float[2,4] x, bool c", "float[2,1] y", opset=11)
+    del proto.graph.initializer[:]  # The converter numbers its names by the values that a graph has.
     upgraded(proto, 13, *({"x": noise(2, 4), "c": np.array(flag)} for flag in (True, False)))
 
 
@@ -266,3 +267,13 @@ def test_old_backend_models_compute_the_same_after_an_upgrade():
                 np.testing.assert_allclose(got, want, 1e-5, 1e-6, err_msg=name, strict=True)
     assert len(compared) > 800
     assert refused == {"test_scan_sum"}
+
+
+def test_an_upgrade_after_rewrites_keeps_them():
+    body = f"{hardswish('x', 'h')} f = ConstantOfShape(size) g = Add(f, two) s = Add(h, g) y = ReduceMax<axes = [0]>(s)"
+    proto = model(body, outputs="float[1,4] y", constants="int64[2] size = {2, 4}", opset=14)
+    session = Session(proto)
+    assert session.accept_all() == 2
+    session.upgrade(18)
+    assert ops(result := session.to_proto())["HardSwish"] == 1
+    assert_same_outputs(proto, result, {"x": noise(2, 4)})

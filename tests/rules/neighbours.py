@@ -91,7 +91,7 @@ def surround(s):
     if "x0" in s.inputs and s.inputs["x0"][1] == s.dtype and not s.rule.startswith("fill"):
         _put_before(s)
     if result.shape and result.dtype == helper.np_dtype_to_tensor_dtype(np.dtype(s.dtype)):
-        shape = [size if isinstance(size, int) or size in tuple("ABCDE") else 1 for size in result.shape]
+        shape = [size if isinstance(size, int) or size in tuple("ABCDEW") else 1 for size in result.shape]
         for _ in range(s.pick(1, 1, 2)):
             s.pick(*KINDS)(s, s.steps[-1].output, shape)
 

@@ -96,7 +96,7 @@ def _layernorm(s):
     tail = [s.pick(4, 5) for _ in range(count)]
     x = s.input([*s.sizes(rank - count), *tail])
     if s.rule == "layernorm_unscaled" and s.pick(0, 1):
-        s.inputs[x][0][-1] = "C"
+        s.inputs[x][0][-1] = "W"
     epsilon = s.pick(1e-5, 1e-3, 1e-6) if s.dtype == np.float64 else s.pick(1e-3, 1e-2)
     if s.rule == "layernorm_bias":
         norm = s("LayerNormalization", x, s.weight(tail), axis=s.pick(-count, rank - count), epsilon=epsilon)
@@ -377,8 +377,8 @@ def _in_function(model):
 
 def feeds(s):
     for sizes in (
-        {"A": 3, "B": 2, "C": 4, "D": 3, "E": 2, "Z": 3},
-        dict.fromkeys("ABCDEZ", 2) | {"A": 1, "Z": 1},
+        {"A": 3, "B": 2, "C": 4, "D": 3, "E": 2, "Z": 3, "W": 6},
+        dict.fromkeys("ABCDEZ", 2) | {"A": 1, "Z": 1, "W": 5},
     ):
         feed = {}
         for name, (shape, dtype) in s.inputs.items():
