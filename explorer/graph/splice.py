@@ -94,9 +94,10 @@ def position(root: Node, replacement: Replacement, results: dict[Value, Value]) 
     producers = [value.producer for value in results.values() if value.producer]
     if any(node.scope is not root.scope for node in producers):
         return None
-    read = (value.producer for node in replacement.nodes for value in node.inputs if value)
-    ready = max((node.order for node in read if node and node.live), default=())
-    needed = [user.order for value in results.values() for user in value.users if user is not root]
+    read = {value for node in replacement.nodes for value in node.inputs}
+    ready = max((v.producer.order for v in read if v and v.producer and v.producer.live), default=())
+    removed, _ = _unused(set(results.values()), read, root)
+    needed = [user.order for value in results.values() for user in value.users if user not in removed]
     places = sorted((node.order for node in (root, *producers)), reverse=True)
     return next((p for p in places if ready < p and all(p < order for order in needed)), None)
 

@@ -19,13 +19,22 @@ from explorer.graph.index import Value
 from explorer.graph.types import Array
 from explorer.matching.found import Found
 from explorer.matching.matched_value import MatchedValue
-from explorer.matching.pieces import Argument, Call, Choice, Literal, Output, Piece, Unshared, is_variadic
+from explorer.matching.pieces import (
+    MOST_VARIADIC,
+    Argument,
+    Call,
+    Choice,
+    Literal,
+    Output,
+    Piece,
+    Unshared,
+    is_variadic,
+)
 from explorer.matching.shape import Shape
 from explorer.matching.site import Site
 
 T = TypeVar("T")
 _LITERALS = (int, float, str, list, tuple, np.ndarray, np.generic)
-_MOST_VARIADIC = 2  # Per operator. Each more would multiply the ways to share out its inputs.
 
 
 class Expr:
@@ -234,7 +243,7 @@ class Operator:
         is_open = bool(inputs) and inputs[-1] is ...
         pieces = [piece_of(item) for item in (inputs[:-1] if is_open else inputs)]
         variadic = sum(map(is_variadic, pieces))
-        if variadic > _MOST_VARIADIC:
+        if variadic > MOST_VARIADIC:
             raise ExplorerError(f"{self.name} has {variadic} Tensors() among its inputs; use two at most.")
         _check_call(self.name, len(pieces) - variadic, tuple(keywords), is_open or variadic > 0)
         arguments = [Argument(piece, position) for position, piece in enumerate(pieces)]

@@ -45,7 +45,7 @@ class Candidate(NamedTuple):
         faults = self.alignment.faults
         gaps = [fault.goal.found for fault in faults if fault.kind is Kind.MISSING]
         wrong_operators = [fault.goal.found for fault in faults if fault.kind is Kind.OPERATOR]
-        wrong_values = [fault for fault in faults if fault.kind is Kind.VALUE]
+        wrong_values = [fault for fault in faults if fault.kind in (Kind.VALUE, Kind.OUTPUT)]
         return Rank(
             faults_less_agreement=len(faults) - self.agreement,
             negated_agreement=-self.agreement,

@@ -15,6 +15,7 @@ from explorer.graph.types import Array, TensorType
 from explorer.matching.found import Found
 
 REQUIRED: Any = object()  # The default of a hole that has none.
+MOST_VARIADIC = 2  # Holes per operator. Each more would multiply the ways to share out its inputs.
 
 
 class Piece:

@@ -1,6 +1,6 @@
 """Reading what a rule's `replacement` returns: one formula, or one for each of several values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from explorer.errors import ExplorerError
 from explorer.graph.index import Value
@@ -38,3 +38,18 @@ def is_needed(site: Site, value: Value) -> bool:
         return True
     # A node with several outputs may go because of another one, and then nothing would define this.
     return bool(value.users) and value.producer is not None and len(value.producer.outputs) > 1
+
+
+def watched_values(site: Site, results: Iterable[Value]) -> list[Value]:
+    """The values whose readers decide which of several results are needed, and where the new nodes can go.
+
+    These are the results, and all that is computed from them before the site ends.
+    """
+    values = dict.fromkeys(results)
+    stack = list(values)
+    while stack:
+        early_readers = [user for user in stack.pop().users if user.order < site.root.order]
+        fresh = [value for user in early_readers for value in user.outputs if value not in values]
+        values.update(dict.fromkeys(fresh))
+        stack += fresh
+    return list(values)

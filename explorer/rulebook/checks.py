@@ -249,7 +249,7 @@ def _build(found: Assessment, match: Rule) -> bool:
     formulas = results.formulas(match.replacement(), result)
     if len(formulas) > 1:
         found.further_results = [value for value in formulas if value is not result]
-        found.watched_values += formulas  # Their readers decide which are needed, and where the new nodes go.
+        found.watched_values += results.watched_values(site, formulas)
         for value in found.further_results:
             if not results.is_needed(site, value):
                 del formulas[value]

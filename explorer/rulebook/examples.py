@@ -10,7 +10,8 @@ from explorer.graph.types import TensorType
 from explorer.graph.weights import Weights
 from explorer.matching import arguments
 from explorer.matching.build import Builder, lowest_opset
-from explorer.matching.pieces import Argument, Call, Choice, Given, Hole, Literal, Output, Piece, is_variadic
+from explorer.matching.language import Expr, piece_of
+from explorer.matching.pieces import Argument, Call, Choice, Given, Hole, Literal, Output, Piece
 from explorer.rulebook.checks import assess
 from explorer.rulebook.rule import Rule
 
@@ -34,6 +35,10 @@ class _Filler:
                 if piece.label not in ("", "pattern"):
                     self.labels.setdefault(filled, piece.label)
         return self._filled[piece]
+
+    def name_output(self, piece: Piece) -> None:
+        if isinstance(piece, Output) and piece.call in self._filled and piece.label != "_":
+            self.fill(piece)
 
     def _fill(self, piece: Piece) -> list[Piece]:
         if isinstance(piece, Hole):
@@ -68,7 +73,7 @@ class _Filler:
         is_attribute = arguments.locate(call.op, self.builder.opset, argument).position is None
         while is_attribute and isinstance(piece, Choice):
             piece = piece.options[0]
-        if not (is_attribute and isinstance(piece, Hole)) or is_variadic(piece):
+        if not (is_attribute and isinstance(piece, Hole)):
             return self.fill(piece)
         (example,) = piece.examples()
         return [Literal(np.ones(example.shape, np.float32) if isinstance(example, TensorType) else example)]
@@ -81,7 +86,7 @@ class _Filler:
 
 
 def example(rule: type[Rule]) -> onnx.ModelProto:
-    """Its outputs are the pattern's result, the outputs that nothing in it reads, and any further results."""
+    """Its outputs are the pattern's result and any further results of the replacement."""
     opset = lowest_opset(rule._prefilter.ops, max(rule.opset, _OPSET))
     imports = [onnx.helper.make_opsetid("", opset)]
     model = onnx.helper.make_model_gen_version(onnx.GraphProto(name=rule.name), opset_imports=imports)
@@ -93,6 +98,9 @@ def example(rule: type[Rule]) -> onnx.ModelProto:
         raise ExplorerError(
             f"{rule.name} has no example model, as {builder.objection}; give its holes example=."
         )
+    for part in vars(rule).values():  # An output that the pattern does not read may still have a name.
+        if isinstance(part, Expr):
+            filler.name_output(piece_of(part))
     _name_values(result, filler)
 
     graph = model.graph
@@ -103,9 +111,7 @@ def example(rule: type[Rule]) -> onnx.ModelProto:
     domains = sorted({node.domain for node in graph.node} - {""})
     model.opset_import.extend(onnx.helper.make_opsetid(domain, 1) for domain in domains)
     graph.input.extend(onnx.helper.make_value_info(v.name, v.type().to_proto()) for v in filler.inputs)
-    read = {value for node in builder.nodes for value in node.inputs}
-    unread = [value for node in builder.nodes for value in node.outputs if value not in read]
-    _add_outputs(model, [value.name for value in (result, *unread)])
+    _add_outputs(model, [result.name])
     _add_outputs(model, _further_results(rule, model))
     return model
 
