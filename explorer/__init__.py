@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from explorer.errors import ExplorerError as ExplorerError
     from explorer.errors import Unknown as Unknown
+    from explorer.matching.computed import computed as computed
     from explorer.matching.holes import Const as Const
     from explorer.matching.holes import Ints as Ints
     from explorer.matching.holes import Scalar as Scalar
@@ -27,6 +28,7 @@ else:
     _HOMES = {
         "explore": "views.widget",
         "Session": "review.session",
+        "computed": "matching.computed",
         **dict.fromkeys(["ExplorerError", "Unknown"], "errors"),
         **dict.fromkeys(["Rule", "require"], "rulebook.rule"),
         **dict.fromkeys(["Const", "Ints", "Scalar", "Tensor", "Tensors"], "matching.holes"),

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from onnx.numpy_helper import to_array
 
 from explorer import Operand, Rule, Session
 
@@ -88,3 +89,13 @@ def test_the_reference_names_every_public_member():
     members = {*vars(Operand), *vars(Rule), *Rule.__annotations__}
     missing = [name for name in members if name[0] != "_" and not re.search(rf"[`. ]{name}[`(]", PAGE)]
     assert missing == []
+
+
+def test_the_removing_and_the_computing_rule_do_what_the_page_says(page):
+    text = """<ir_version: 10, opset_import: ["" : 20]> g (float[1,2] x) => (float[1,1] y)
+        <float[2,1] w = {1, 2}, float one = {1}, float three = {3}> { a = Mul(x, one) m = MatMul(a, w) y = Mul(m, three) }"""
+    session = Session(text, [page["TimesOne"], page["FoldFactor"]])
+    assert session.accept_all() == 2
+    graph = session.to_proto().graph
+    assert [node.op_type for node in graph.node] == ["MatMul"]
+    assert [to_array(tensor).tolist() for tensor in graph.initializer] == [[[3], [6]]]

@@ -49,6 +49,7 @@ class Builder:
         self.made: dict[Call, Node] = {}
         self.objection: str | None = None  # The first thing that an operator's schema refused.
         self.doubt: Unknown | None = None
+        self._weights: dict[Constant, Value] = {}
 
     def results(self, formulas: dict[Value, Piece]) -> dict[Value, Value]:
         """Build the formula for each of the model's values. Returns each new value with the one it defines anew."""
@@ -56,7 +57,7 @@ class Builder:
         for old, formula in formulas.items():
             new = self.result(formula, self.type_of(old).dtype)
             if new in results:  # One output cannot have two names.
-                new = self.node("Identity", [new], []).outputs[0]
+                new = self.passed_on(new)
             results[new] = old
         return results
 
@@ -65,11 +66,17 @@ class Builder:
         value = self.value(piece, dtype)
         if value is None:
             raise ExplorerError("The replacement is None; return an expression such as op.Relu(self.x).")
-        return value if value.producer in self.nodes else self.node("Identity", [value], []).outputs[0]
+        return value if value.producer in self.nodes else self.passed_on(value)
+
+    def passed_on(self, value: Value) -> Value:
+        """A result that is just `value`. The edit will rewire its readers instead of adding this Identity."""
+        draft = self.node("Identity", [value], [])
+        draft.is_provisional = True
+        return draft.outputs[0]
 
     def value(self, piece: Piece, dtype: int = 0) -> Value | None:
-        if isinstance(piece, Given) and isinstance(piece.found, Value):
-            return piece.found
+        if isinstance(piece, Given):
+            return piece.found if isinstance(piece.found, Value) else self.weight(piece.found)
         if isinstance(piece, Call):
             return self._node_for(piece).outputs[0]
         if isinstance(piece, Output):
@@ -96,13 +103,19 @@ class Builder:
         raise ExplorerError(f"A constant is needed in place of {name!r}; is `self.` missing?")
 
     def constant(self, array: Array) -> Value:
-        known = Constant.of(array.copy())
-        proto = _draft("Constant", (_attribute("value", _A.TENSOR, array),)) if known.key else None
-        if proto is None:
-            proto = onnx.helper.make_node("Constant", [], [], value=onnx.numpy_helper.from_array(array))
-        value = self._add(proto, "Constant", [], [known.type]).outputs[0]
-        value.constant = known
-        return value
+        return self.weight(Constant.of(array.copy()))
+
+    def weight(self, known: Constant) -> Value:
+        """A constant that will be exported as an initializer. Only a short one is read now."""
+        if known in self._weights:
+            return self._weights[known]
+        is_short = known.key and known.dtype != onnx.TensorProto.STRING
+        attributes = (_attribute("value", _A.TENSOR, known.array),) if is_short else ()
+        draft = self._add(_draft("Constant", attributes), "Constant", [], [known.type])
+        draft.is_provisional = True
+        draft.outputs[0].constant = known
+        self._weights[known] = draft.outputs[0]
+        return draft.outputs[0]
 
     def _node_for(self, call: Call) -> Node:
         if call not in self.made:

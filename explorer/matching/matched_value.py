@@ -62,11 +62,15 @@ class MatchedValue(Given):
         return constant(self.found) is not None
 
     def array(self) -> Array:
+        return self.as_constant().array
+
+    def as_constant(self) -> Constant:
+        """The data, not yet read."""
         known = constant(self.found)
         if known is None:
             raise ExplorerError(f"{self.name} is no constant; declare its hole as Const().")
         self.site.examined += (self.found,)
-        return known.array
+        return known
 
     def stored(self) -> MatchedValue:
         if isinstance(self.found, Value) and self.is_constant():

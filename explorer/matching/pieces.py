@@ -62,7 +62,7 @@ class Hole(Piece):
 
 
 class Given(Piece):
-    """In a replacement: a value or an attribute that the model already has."""
+    """In a replacement: a value or an attribute that the model already has, or a computed weight."""
 
     def __init__(self, found: Value | Constant) -> None:
         self.found = found

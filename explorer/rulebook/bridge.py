@@ -202,7 +202,7 @@ def _build(found: Assessment, mirror: Mirror, delta: Any) -> None:
     for new, old in zip(delta.new_outputs, delta.match.outputs, strict=True):
         result = value(new)
         if result.name or result in results:
-            result = builder.node("Identity", [result], []).outputs[0]
+            result = builder.passed_on(result)
         results[result] = mirror.values[old]
     found.guard(builder, results)
 

@@ -106,6 +106,9 @@ def example(rule: type[Rule]) -> onnx.ModelProto:
     graph = model.graph
     for node in builder.nodes:
         graph.node.append(protos.copy(node.proto))
+        if not node.proto.attribute and (weight := node.outputs[0].constant):
+            tensor = onnx.numpy_helper.from_array(weight.array)
+            graph.node[-1].attribute.append(onnx.helper.make_attribute("value", tensor))
         graph.node[-1].input.extend(value.name if value else "" for value in node.inputs)
         graph.node[-1].output.extend(value.name for value in node.outputs)
     domains = sorted({node.domain for node in graph.node} - {""})

@@ -72,7 +72,11 @@ def constants_fit(subject: Subject) -> None:
 
 def has_no_cycle(subject: Subject) -> None:
     site = subject.site
-    first, replaced = site.nodes[0].order, subject.replacement.results.values()
+    replaced = subject.replacement.results.values()
+    # A fill inside a site simply stays if an input is computed from it. One fill may feed every layer of a model,
+    # and searching back to it from each would take time that grows with the square of their number.
+    inside = [node for node in site.nodes if node.op != "ConstantOfShape" or node.outputs[0] in replaced]
+    first = inside[0].order
     seen: set[Node] = set()
     for value in subject.read():
         if value in replaced:
@@ -84,7 +88,7 @@ def has_no_cycle(subject: Subject) -> None:
             node = stack.pop()
             if node is None or node.order < first or node in seen:
                 continue
-            if node in site.nodes:
+            if node in inside:
                 raise Objection(f"{value.name} is computed from {node.label}")
             seen.add(node)
             subject.watched.append(node)

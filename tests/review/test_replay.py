@@ -12,9 +12,10 @@ from explorer import Session
 from explorer.demo import demo_model
 from explorer.review.board import Board
 from explorer.rulebook.catalog import installed
+from tests.editing_rules import NegatedConstant, NoIdentity, TimesOne
 from tests.helpers import NORM, hardswish, layernorm, model
 
-CATALOG = installed()
+CATALOG = installed().extended([NoIdentity, TimesOne, NegatedConstant])
 TANGLE = f"""
     {layernorm("x", "a")}  second = Mul(a_norm, bias)
     s = Add(a, three)  c = Clip(s, zero, six)  g = Div(c, six)  h = Mul(g, a)
@@ -25,6 +26,16 @@ TANGLE = f"""
     y = Sum(b, second, early, less)
 """
 MODELS = [demo_model(), model(TANGLE, constants=f"{NORM}, int64[1] one = {{1}}, bool yes = {{1}}")]
+REMOVABLE = f"""
+    i = Identity(x)  j = Mul(i, unit)  r = Relu(j)  k = Identity(r)  low = Neg(bias)  high = Neg(low)
+    s = Add(k, three)  t = Identity(s)  top = Identity(six)  c = Clip(t, zero, top)  g = Mul(c, r)  h = Div(g, six)
+    flag = Identity(yes)
+    b = If(flag) <then_branch = p () => (float[2,4] u) {{ {hardswish("h", "w")} v = Mul(w, unit) u = Identity(v) }},
+                  else_branch = q () => (float[2,4] e) {{ e = Mul(k, unit) }}>
+    sum = Sum(b, k, k, high)  y = Identity(sum)  z = Mul(y, unit)  echo = Identity(i)
+"""
+OUTPUTS = "float[2,4] y, float[2,4] z, float[2,4] echo"
+MODELS += [model(REMOVABLE, outputs=OUTPUTS, constants=f"{NORM}, float unit = {{1}}, bool yes = {{1}}")] * 2
 MODELS += [
     onnx.load(Path(__file__).parents[1] / "cases/structure" / f"{name}.onnxtxt")
     for name in ("all_families", "function_called_twice")
@@ -50,7 +61,7 @@ class Review(RuleBasedStateMachine):
         matches = self.session.matches()
         getattr(self.session, action)(matches[i % len(matches)])
 
-    @rule(name=st.sampled_from([None, "fill", "layernorm", "hardsigmoid", "groupnorm_ort"]))
+    @rule(name=st.sampled_from([None, "fill", "layernorm", "hardsigmoid", "groupnorm_ort", NoIdentity]))
     def accept_all(self, name):
         self.session.accept_all(name)
 

@@ -45,10 +45,8 @@ def test_we_rewrite_what_onnxscript_rewrites(rule, proto):
     theirs = ir.from_proto(onnx.shape_inference.infer_shapes(proto))
     assert rule.apply_to_model(theirs)
     onnx.checker.check_model(ours := session.to_proto(), full_check=True)
-    assert set(ops(ours)) - {"Constant", "Identity"} == {node.op_type for node in theirs.graph} - {
-        "Constant",
-        "Identity",
-    }
+    assert set(ops(ours)) - {"Identity"} == {node.op_type for node in theirs.graph} - {"Constant", "Identity"}
+    assert ops(ours)["Identity"] <= sum(node.op_type == "Identity" for node in theirs.graph)
     shape = [dim.dim_value for dim in proto.graph.input[0].type.tensor_type.shape.dim]
     assert_same_outputs(proto, ours, {"x": noise(*shape)})
 
