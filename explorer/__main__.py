@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import click
 
-from explorer.errors import ExplorerError, count, suggest
+from explorer.errors import ExplorerError, suggest
 from explorer.paths import user_path
 from explorer.views.options import parse_shapes
 
@@ -55,11 +55,14 @@ def _opset(_: click.Context, __: click.Parameter, text: str | None) -> Opset:
     return int(text)
 
 
+_input_shape = click.option(
+    "--input-shape", "shapes", multiple=True, metavar="NAME=1,3,224,224", help="Sizes for an input."
+)
+
+
 def _session_options(command: Command) -> Command:
     for option in (
-        click.option(
-            "--input-shape", "shapes", multiple=True, metavar="NAME=1,3,224,224", help="Sizes for an input."
-        ),
+        _input_shape,
         click.option(
             "--opset",
             callback=_opset,
@@ -84,6 +87,20 @@ _inputs = click.option(
 )
 
 
+def _evidence_options(command: Command) -> Command:
+    seconds = click.FloatRange(0, min_open=True)
+    for option in (
+        click.option("--timeout", type=seconds, default=600, show_default=True, help="Seconds."),
+        click.option(
+            "--atol", type=float, help="Absolute tolerance. The default follows each output's size."
+        ),
+        click.option("--rtol", type=float, help="Relative tolerance. The default suits each type."),
+        _inputs,
+    ):
+        command = option(command)
+    return command
+
+
 def _open(model: str, files: Names, shapes: Names, opset: Opset = None, only: Names = ()) -> "Session":
     from explorer.review.session import Session
     from explorer.rulebook.catalog import INSTALLED, Catalog
@@ -103,7 +120,7 @@ def _review(
     if recipe:
         session.replay(recipe)
     while not recipe and session.accept_all() and opset == "auto":
-        session.upgrade("auto")  # An accepted match may enable one that waits.
+        session._upgrade("auto")  # An accepted match may enable one that waits.
     return session
 
 
@@ -121,7 +138,7 @@ def _print_json(data: object) -> None:
         "apply model.onnx -o out.onnx --opset auto",
         "why model.onnx layernorm",
     )
-    + "\n\nThe exit status is 1 when outputs differ, 2 for bad input, and otherwise 0.",
+    + "\n\nThe exit status is 1 when outputs differ or a gate fails, 2 for bad input, and otherwise 0.",
 )
 @click.version_option(package_name="onnx-rewrite-explorer")
 def main() -> None:
@@ -179,6 +196,7 @@ def scan(model: str, only: Names, files: Names, opset: Opset, shapes: Names, as_
     epilog=_examples(
         "apply model.onnx -o out.onnx --opset auto",
         "apply model.onnx -o out.onnx --rule layernorm --rule fill",
+        "apply model.onnx -o out.onnx --opset auto --verify --inputs tokens.npz --json",
         "apply retrained.onnx -o out.onnx --recipe review.json",
     )
 )
@@ -188,6 +206,11 @@ def scan(model: str, only: Names, files: Names, opset: Opset, shapes: Names, as_
 @_session_options
 @_recipe
 @click.option("--overwrite-source", is_flag=True, help="Allow OUT to be MODEL itself.")
+@click.option(
+    "--verify", is_flag=True, help="Compare first. Unless it agrees, write nothing and exit with 1."
+)
+@_evidence_options
+@_json
 def apply(
     model: str,
     output: str,
@@ -197,30 +220,35 @@ def apply(
     shapes: Names,
     recipe: str | None,
     overwrite_source: bool,
+    verify: bool,
+    inputs: str | None,
+    rtol: float | None,
+    atol: float | None,
+    timeout: float,
+    as_json: bool,
 ) -> None:
     """Accept every match, or replay a recipe, and write the result."""
+    from explorer.views.applying import Applied, Size, notes_on_what_is_left, size_of
     from explorer.views.terminal import say
 
+    if not verify and (inputs, rtol, atol) != (None, None, None):
+        raise ExplorerError("--inputs, --rtol and --atol serve the comparison; add --verify.")
     session = _review(model, files, shapes, opset, only, recipe)
-    notes = session.export(output, overwrite_source=overwrite_source)
+    before, size, notes = size_of(session._source), None, list[str]()
+    comparison = session.compare(inputs, rtol=rtol, atol=atol, timeout=timeout) if verify else None
+    if comparison is None or comparison.verdict == "agrees":
+        written, notes = session._export(output, overwrite_source)
+        size = sum(file.stat().st_size for file in written)
     accepted = Counter(d.match.rule for d in session.decisions if d.match and d.action == "accept")
-    say(
-        f"Wrote {output} at opset {session.opset}, with {count(accepted.total(), 'rewrite')}{':' if accepted else '.'}"
-    )
-    for rule, number in accepted.items():
-        say(f"  {number:>5}  {rule}")
     notes += [rule.caveat for rule in session.rules if rule.caveat and accepted[rule.name]]
-    left = [] if recipe else session.blocked()
-    if waiting := [match.needs_opset for match in left if match.needs_opset]:
-        notes.append(
-            f"Left {count(len(waiting), 'match', 'matches')} waiting for opset {max(waiting)}; add --opset auto."
-        )
-    if len(left) > len(waiting):
-        notes.append(
-            f"Left {count(len(left) - len(waiting), 'blocked match', 'blocked matches')}; scan says why."
-        )
-    for note in notes:
-        say(note)
+    notes += [] if recipe else notes_on_what_is_left(session)
+    after = Size(session._node_count(), size)
+    applied = Applied(model, output, session.opset, accepted, before, after, comparison, notes)
+    if as_json:
+        _print_json(applied.to_json())
+    else:
+        say(applied)
+    sys.exit(0 if applied.is_written else 1)
 
 
 @main.command(
@@ -249,33 +277,42 @@ def why(
 
 
 @main.command(
-    epilog=_examples("compare model.onnx out.onnx", "compare model.onnx out.onnx --inputs tokens.npz --json")
+    epilog=_examples(
+        "compare model.onnx out.onnx",
+        "compare model.onnx out.onnx --inputs tokens.npz --json",
+        "compare model.onnx out.onnx --strict --input-shape x=4,3,224,224",
+    )
 )
 @click.argument("a")
 @click.argument("b")
-@_inputs
-@click.option("--rtol", type=float, help="Relative tolerance. The default suits each type.")
-@click.option("--atol", type=float, help="Absolute tolerance. The default follows the size of each output.")
-@click.option(
-    "--timeout", type=click.FloatRange(0, min_open=True), default=600, show_default=True, help="Seconds."
-)
+@_evidence_options
 @_json
+@_input_shape
+@click.option("--strict", is_flag=True, help="Exit with 1 also if the comparison could not be run.")
 def compare(
-    a: str, b: str, inputs: str | None, rtol: float | None, atol: float | None, timeout: float, as_json: bool
+    a: str,
+    b: str,
+    inputs: str | None,
+    rtol: float | None,
+    atol: float | None,
+    timeout: float,
+    as_json: bool,
+    shapes: Names,
+    strict: bool,
 ) -> None:
     """Run A and B on the same inputs. Exits with 1 if their outputs differ."""
-    from explorer.evidence.compare import compare_models
-    from explorer.evidence.comparison import DIFFERS, Tolerance
-    from explorer.graph.source import load
+    from explorer.evidence.compare import compare_files
+    from explorer.evidence.comparison import Verdict
+    from explorer.evidence.tolerance import Tolerance
     from explorer.views import terminal
 
-    first, second = ((source.skeleton, source) for source in (load(Path(a)), load(Path(b))))
-    result = compare_models(first, second, inputs, Tolerance(rtol, atol), timeout)
+    result = compare_files(Path(a), Path(b), inputs, parse_shapes(shapes), Tolerance(rtol, atol), timeout)
     if as_json:
         _print_json(terminal.comparison_json(result))
     else:
         terminal.say(result)
-    sys.exit(result.verdict == DIFFERS)
+    has_failed = result.verdict is Verdict.DIFFERS or (strict and result.verdict is Verdict.NOT_RUN)
+    sys.exit(1 if has_failed else 0)
 
 
 @main.command(

@@ -1,5 +1,6 @@
 """Running, timing and plotting the lessons' models."""
 
+import os
 from collections import Counter
 from collections.abc import Mapping
 from io import BytesIO
@@ -11,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 from IPython.display import display_png
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +24,9 @@ _WARM_UP, _ROUNDS = 3, 21
 
 def _load(model: Model, optimised_copy: Path | None = None) -> Any:
     """The optimiser is on only if there is a place for the graph that it makes."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It has to be set before the import.
+    import onnxruntime as ort
+
     options, levels = ort.SessionOptions(), ort.GraphOptimizationLevel
     options.intra_op_num_threads = 1
     options.log_severity_level = 3  # Errors only.

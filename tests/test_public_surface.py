@@ -63,7 +63,7 @@ def test_results():
     assert public(session.effects(session.matches()[0])) == "enables retires"
     assert (
         public(match.compare())
-        == "after before elements inputs largest_error notes output reason seconds_after seconds_before trials verdict"
+        == "after before cosine dropped elements inputs largest_error notes output reason seconds_after seconds_before shapes snr_db timings trials verdict"
     )
 
 
@@ -87,9 +87,9 @@ def test_commands_and_their_json(tmp_path):
     } == {
         "open": f"model {shared} --port --no-browser",
         "scan": f"model --rule {shared} --json",
-        "apply": f"model --output --rule {shared} --recipe --overwrite-source",
+        "apply": f"model --output --rule {shared} --recipe --overwrite-source --verify --inputs --rtol --atol --timeout --json",
         "why": f"model rule --at {shared} --json",
-        "compare": "a b --inputs --rtol --atol --timeout --json",
+        "compare": "a b --inputs --rtol --atol --timeout --json --input-shape --strict",
         "report": f"model --output --rule {shared} --recipe --inputs",
         "lessons": "folder",
     }
@@ -105,5 +105,5 @@ def test_commands_and_their_json(tmp_path):
         "id rule where nodes state needs_opset reasons",
         "summary near_misses",
         "rule where nodes differences",
-        "verdict reason largest_error trials seconds_before seconds_after notes output",
+        "verdict reason largest_error trials seconds_before seconds_after notes output cosine snr_db shapes dropped timings",
     ]

@@ -148,7 +148,7 @@ def exercise(data, out):
     session = Session(data, CATALOG)
     for match in [*session.matches(), *session.blocked()][:3]:
         assert str(match) and match._repr_html_()
-        match._pair()
+        match._models()
     assert str(session.why_not("hardswish")) and str(session.why_not("fill_scale"))
     session.accept_all()
     session.export(out)

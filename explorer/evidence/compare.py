@@ -1,84 +1,135 @@
-"""Comparing two models in another process, where a crash or a hang harms nothing."""
+"""Handing two models to the sandbox, and getting their comparison back."""
 
-import threading
-from concurrent.futures import BrokenExecutor
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import NamedTuple
 
 import onnx
-from loky import ProcessPoolExecutor
 
 from explorer.errors import brief
-from explorer.evidence.comparison import NOT_RUN, Comparison, Tolerance
-from explorer.evidence.experiment import Experiment, Side
-from explorer.evidence.inputs import Inputs, read
+from explorer.evidence.comparison import Comparison, Verdict
+from explorer.evidence.experiment import Experiment
+from explorer.evidence.inputs import Feed, Inputs, read, required
+from explorer.evidence.recording import Recording
+from explorer.evidence.runtime import ModelFile
+from explorer.evidence.sampler import Trial
+from explorer.evidence.sandbox import MODELS, SITES, NotRun
+from explorer.evidence.taps import Tap
+from explorer.evidence.tolerance import Tolerance
+from explorer.graph import protos
 from explorer.graph.export import write
-from explorer.graph.source import Source
+from explorer.graph.shapes import InputShapes, pin_inputs
+from explorer.graph.source import Source, load
+from explorer.graph.types import TensorType, onnx_dtype
 
 SITE_SECONDS, MODEL_SECONDS = 60.0, 600.0
 
 
-class Sandbox:
-    """One worker, kept between comparisons because starting it takes a second."""
-
-    def __init__(self) -> None:
-        self._pool: Any = None
-        self._lock = threading.Lock()
-
-    def run(self, experiment: Experiment, seconds: float) -> Comparison:
-        with self._lock:
-            self._pool = self._pool or ProcessPoolExecutor(max_workers=1, timeout=300)
-            try:
-                result: Comparison = self._pool.submit(experiment.run).result(seconds)
-            except BaseException as error:
-                self._pool.shutdown(kill_workers=True)
-                self._pool = None
-                if not isinstance(error, Exception):
-                    raise
-                return Comparison(NOT_RUN, _explain(error, seconds))
-            return result
+class WholeModel(NamedTuple):
+    skeleton: onnx.ModelProto
+    source: Source  # Which holds its weights.
 
 
-def _explain(error: Exception, seconds: float) -> str:
-    if isinstance(error, TimeoutError):
-        return f"the runtime gave no answer within {seconds:g} s and was stopped"
-    if isinstance(error, BrokenExecutor):
-        return "the runtime crashed"
-    return f"the runtime failed with {type(error).__name__} ({brief(error, 200)})"
+@dataclass(frozen=True)
+class SitePair:
+    """A few nodes of a model before and after a rewrite, as two small models with the same inputs."""
+
+    before: onnx.ModelProto
+    after: onnx.ModelProto
+    border: list[Tap]  # The values of the whole model that these inputs stand for.
 
 
-# Two, so that a match's evidence never waits for a whole model.
-_SITES, _MODELS = Sandbox(), Sandbox()
-
-
-def compare_sites(
-    before: onnx.ModelProto, after: onnx.ModelProto, tolerance: Tolerance, seconds: float = SITE_SECONDS
+def compare_files(
+    first: Path,
+    second: Path,
+    inputs: Inputs | None,
+    shapes: InputShapes,
+    tolerance: Tolerance,
+    seconds: float,
 ) -> Comparison:
-    with TemporaryDirectory() as folder:
-        sides = [Side(Path(folder, f"{i}.onnx"), model) for i, model in enumerate((before, after))]
-        for side in sides:
-            side.path.write_bytes(side.skeleton.SerializeToString())
-        return _SITES.run(Experiment(sides[0], sides[1], None, tolerance, is_site=True), seconds)
+    before, after = load(first), load(second)
+    pinned = protos.copy(before.skeleton)
+    pin_inputs(pinned, shapes)
+    given = [] if inputs is None else read(inputs, pinned)
+    return compare_models(
+        WholeModel(pinned, before), WholeModel(after.skeleton, after), given, tolerance, seconds
+    )
 
 
 def compare_models(
-    before: tuple[onnx.ModelProto, Source],
-    after: tuple[onnx.ModelProto, Source],
-    inputs: Inputs | None,
-    tolerance: Tolerance,
-    seconds: float = MODEL_SECONDS,
+    before: WholeModel, after: WholeModel, given: list[Feed], tolerance: Tolerance, seconds: float
 ) -> Comparison:
-    """Each model is a skeleton and the source that holds its weights."""
-    given = None if inputs is None else read(inputs, before[0])
     with TemporaryDirectory() as folder:
-        sides = []
+        files = []
         for i, (skeleton, source) in enumerate((before, after)):
-            sides.append(Side(Path(folder, f"{i}.onnx"), skeleton))
+            files.append(ModelFile(Path(folder, f"{i}.onnx"), skeleton))
             try:
-                write(skeleton, source, sides[-1].path, f"{i}.data")
+                write(skeleton, source, files[-1].path, f"{i}.data")
             except OSError as error:
-                return Comparison(
-                    NOT_RUN, f"the models cannot be written to a temporary folder ({brief(error)})"
-                )
-        return _MODELS.run(Experiment(sides[0], sides[1], given, tolerance, is_site=False), seconds)
+                reason = f"the models cannot be written to a temporary folder ({brief(error)})"
+                return Comparison(Verdict.NOT_RUN, reason)
+        try:
+            return MODELS.run(Experiment(files[0], files[1], tolerance, given).run, seconds)
+        except NotRun as reason:
+            return Comparison(Verdict.NOT_RUN, str(reason))
+
+
+def compare_site(
+    site: SitePair,
+    with_neighbours: SitePair | None,
+    recording: Recording | None,
+    tolerance: Tolerance,
+    seconds: float,
+) -> Comparison:
+    try:
+        return SITES.run(partial(_compare_site, site, with_neighbours, recording, tolerance), seconds)
+    except NotRun as reason:
+        return Comparison(Verdict.NOT_RUN, str(reason))
+
+
+def _compare_site(
+    site: SitePair, with_neighbours: SitePair | None, recording: Recording | None, tolerance: Tolerance
+) -> Comparison:
+    in_place = recording.trials(site.border) if recording else []
+    result = _run(site, in_place, tolerance, only_optimiser=False)
+    if recording and in_place:
+        result = replace(result, notes=(*result.notes, *recording.notes))
+    elif recording:
+        result = replace(
+            result, notes=(*result.notes, "Not run in its place: the model's inputs never reach it.")
+        )
+    if with_neighbours and result.verdict is Verdict.AGREES:
+        # A default session merges nodes with their neighbours, and may do so wrongly.
+        in_place = recording.trials(with_neighbours.border) if recording else []
+        wider = _run(with_neighbours, in_place, tolerance, only_optimiser=True)
+        if wider.verdict is Verdict.DIFFERS:
+            return replace(wider, reason=f"with the nodes around it, {wider.reason}")
+    return result
+
+
+def _run(pair: SitePair, in_place: list[Trial], tolerance: Tolerance, *, only_optimiser: bool) -> Comparison:
+    with TemporaryDirectory() as folder:
+        files = []
+        for i, model in enumerate((pair.before, pair.after)):
+            _mend_declarations(model, [trial.feed for trial in in_place])
+            files.append(ModelFile(Path(folder, f"{i}.onnx"), model))
+            files[-1].path.write_bytes(model.SerializeToString())
+        return Experiment(
+            files[0], files[1], tolerance, in_place=in_place, is_site=True, only_optimiser=only_optimiser
+        ).run()
+
+
+def _mend_declarations(model: onnx.ModelProto, feeds: Sequence[Feed]) -> None:
+    """Where inference knew no type or rank, a site's input has a guessed one. The recorded values know better."""
+    declared = required(model)
+    for info in model.graph.input:
+        seen = [TensorType(onnx_dtype(feed[info.name].dtype), feed[info.name].shape) for feed in feeds]
+        if any(declared[info.name].contradicts(found) for found in seen):
+            shapes = [found.shape or () for found in seen]
+            dims = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=False)]
+            info.type.CopyFrom(onnx.helper.make_tensor_type_proto(seen[0].dtype, dims))
+            for output in model.graph.output:
+                output.ClearField("type")

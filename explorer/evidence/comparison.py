@@ -1,30 +1,37 @@
-"""The result of running two models, and when two outputs count as the same."""
+"""The result of running two models."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from explorer.display import Drawn
-from explorer.errors import ExplorerError, count
-from explorer.graph.types import Array, TensorType, is_float, onnx_dtype
+from explorer.errors import count
+from explorer.evidence.timing import Timing
+from explorer.graph.types import Array, show_dims
+from explorer.words import Word
 
-AGREES, DIFFERS, NOT_RUN = "agrees", "differs", "not run"
-# Double is no tighter than this because ONNX stores attributes such as epsilon in float.
-_RTOL = {"float64": 1e-7, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_NAMED_INPUTS = 4
+
+
+class Verdict(Word):
+    """In order of how much a reviewer needs to see it."""
+
+    DIFFERS = "differs"
+    NOT_RUN = "not run"
+    AGREES = "agrees"
 
 
 @dataclass(frozen=True, repr=False)
 class Comparison(Drawn):
     """Sampling is not proof: "agrees" means that no input that was tried showed a difference."""
 
-    verdict: str
+    verdict: Verdict
     reason: str = ""  # Why it differs or was not run.
     largest_error: float | None = None
     trials: int = 0
-    seconds_before: float | None = None
+    seconds_before: float | None = None  # With the optimiser off.
     seconds_after: float | None = None
     notes: tuple[str, ...] = ()
     # Where it differs:
@@ -33,79 +40,41 @@ class Comparison(Drawn):
     before: Array | None = field(default=None, compare=False)
     after: Array | None = field(default=None, compare=False)
     elements: Array | None = field(default=None, compare=False)  # Flat indices, worst first.
+    # The worst of any output on any input. The ratio is infinite where the outputs are equal.
+    cosine: float | None = None
+    snr_db: float | None = None
+    shapes: dict[str, list[tuple[int, ...]]] = field(default_factory=dict, compare=False)  # Of each input.
+    dropped: int = 0  # Trials that could not be judged. The notes say why.
+    timings: tuple[Timing, ...] = ()
 
     def __repr__(self) -> str:
-        if self.verdict == AGREES:
-            text = f"Agrees on {count(self.trials, 'input')}, largest difference {self.largest_error:.2g}"
-        else:
-            text = f"{self.verdict.capitalize()}: {self.reason}"
-        if self.seconds_before and self.seconds_after:
-            text += f"; took {self.seconds_before * 1e3:.3g} ms before and {self.seconds_after * 1e3:.3g} ms after"
-        return " ".join([text + ".", *self.notes])
+        lines = [f"{self.verdict.capitalize()}{finding(self)}.", figures(self), shapes_tried(self)]
+        return "\n".join(filter(None, [*lines, *map(str, self.timings), *self.notes]))
 
 
-class Mismatch(NamedTuple):
-    reason: str
-    before: Array | None = None
-    after: Array | None = None
-    elements: Array | None = None
+# The parts of a comparison's text, which the templates share.
 
 
-@dataclass(frozen=True)
-class Tolerance:
-    rtol: float | None = None
-    atol: float | None = None
-    nodes: int = 1  # Of the model. Rounding errors add up with the root of their number.
-
-    def __post_init__(self) -> None:
-        if not all(given is None or given >= 0 for given in (self.rtol, self.atol)):
-            raise ExplorerError("A tolerance cannot be negative or NaN; give a number such as 1e-4.")
-
-    def measure(self, before: Any, after: Any) -> tuple[float, Mismatch | None]:
-        """The largest error, and the mismatch if it is too large."""
-        if isinstance(before, dict) and isinstance(after, dict) and before.keys() == after.keys():
-            before, after = list(before.values()), [after[key] for key in before]
-        if isinstance(before, list) and isinstance(after, list):
-            if len(before) != len(after):
-                return np.inf, Mismatch(f"has {len(after)} items instead of {len(before)}")
-            return max(
-                map(self.measure, before, after), key=lambda r: (bool(r[1]), r[0]), default=(0.0, None)
-            )
-        before, after = np.asarray(before), np.asarray(after)
-        types = [TensorType(onnx_dtype(array.dtype), array.shape) for array in (before, after)]
-        if types[0] != types[1]:
-            return np.inf, Mismatch(f"is {types[1]} instead of {types[0]}")
-        errors, wrong = self._errors(before.ravel(), after.ravel())
-        largest = float(errors.max(initial=0))
-        if not wrong.any():
-            return largest, None
-        elements = np.flatnonzero(wrong)
-        elements = elements[np.argsort(-errors[elements], kind="stable")]
-        worst = elements[0]
-        index = [int(i) for i in np.unravel_index(worst, before.shape)]
-        reason = (
-            f"is {after.flat[worst]!s} instead of {before.flat[worst]!s} at {index}, "
-            f"and {len(elements):,} of {count(before.size, 'element')} differ"
-        )
-        return largest, Mismatch(reason, before, after, elements)
-
-    def _errors(self, before: Array, after: Array) -> tuple[Array, Array]:
-        if before.dtype.kind in "OSU":
-            return (before != after).astype(float), before != after
-        wide = complex if before.dtype.kind == "c" else float
-        a, b = before.astype(wide), after.astype(wide)
-        with np.errstate(all="ignore"):
-            same = (before == after) | (np.isnan(a) & np.isnan(b))
-            errors = np.where(same, 0, np.nan_to_num(np.abs(a - b), nan=np.inf, posinf=np.inf))
-            if not is_float(before.dtype) and wide is float:
-                return errors, ~same & (errors >= (self.atol or 0))
-            rtol = _RTOL.get(before.dtype.name, 1e-4) if self.rtol is None else self.rtol
-            drift = min(0.1 * rtol * max(1, np.sqrt(self.nodes / 16)), max(rtol, 1e-3))
-            slack = drift * (np.abs(a) + _typical_size(a)) if self.atol is None else self.atol
-            return errors, ~same & (np.isinf(errors) | (errors > slack + rtol * np.abs(a)))
+def finding(result: Comparison) -> str:
+    """What follows the verdict's word."""
+    if result.verdict is Verdict.AGREES:
+        return f" on {count(result.trials, 'input')}, largest difference {result.largest_error:.2g}"
+    if result.largest_error is None:
+        return f": {result.reason}"
+    return f": {result.reason}; largest difference {result.largest_error:.2g}"
 
 
-def _typical_size(array: Array) -> float:
-    """The absolute slack follows this, so that tiny outputs are compared too, and a mask of -1e9 hides nothing."""
-    sizes = np.abs(array[np.isfinite(array) & (array != 0)])
-    return float(min(sizes.max(), 200 * np.quantile(sizes, 0.1))) if sizes.size else 0.0
+def figures(result: Comparison) -> str:
+    if result.cosine is None or result.snr_db is None or result.snr_db == math.inf:
+        return ""
+    # Two digits past the run of nines, so that 0.9991 can be told from 0.99999995.
+    decimals = math.ceil(-math.log10(max(1 - result.cosine, 1e-9))) + 1
+    cosine = f"{result.cosine:.{max(decimals, 3)}f}" if result.cosine < 1 - 1e-9 else "1"
+    return f"Cosine similarity {cosine}, signal to noise {result.snr_db:.0f} dB."
+
+
+def shapes_tried(result: Comparison) -> str:
+    parts = [f"{name} {' and '.join(map(show_dims, shapes))}" for name, shapes in result.shapes.items()]
+    if len(parts) > _NAMED_INPUTS:
+        parts[_NAMED_INPUTS:] = [count(len(parts) - _NAMED_INPUTS, "more input")]
+    return f"Shapes: {'; '.join(parts)}." if parts else ""

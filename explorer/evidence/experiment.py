@@ -1,170 +1,324 @@
 """One comparison, from choosing inputs to the verdict. This is what the sandbox process runs."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
-import onnx
 
-from explorer.errors import brief
-from explorer.evidence.comparison import AGREES, DIFFERS, NOT_RUN, Comparison, Mismatch, Tolerance
-from explorer.evidence.inputs import SCALES, Feed, NotRun, Sampler, required, with_specials
-from explorer.graph.cut import MAX_ELEMENTS
+from explorer.evidence import timing
+from explorer.evidence.comparison import Comparison, Verdict
+from explorer.evidence.inputs import Feed, required
+from explorer.evidence.judge import Judge, where_defined
+from explorer.evidence.loading import in_brief
+from explorer.evidence.remarks import on_agreement, on_rounding
+from explorer.evidence.runtime import ModelFile, Runner
+from explorer.evidence.sampler import Kind, Trial
+from explorer.evidence.sandbox import NotRun
+from explorer.evidence.tolerance import Distance, Tolerance, worst
+from explorer.evidence.trials import Ran, Trials, shapes_of
 
-MAX_MODEL_ELEMENTS = 2**28
-
-
-@dataclass(frozen=True)
-class Side:
-    path: Path
-    skeleton: onnx.ModelProto
+OPTIMISER_OFF, DEFAULT_SESSION = "optimiser off", "default session"
+_GPU_ONLY = "com.microsoft.GroupNorm"
+_FAR_WORSE = 20  # Times the error that the runtime's optimiser causes in the original.
+_HOPELESS = 4  # Trials in which the original amplifies rounding, before any other has counted.
+_NARROWER = 0.25
 
 
 @dataclass(frozen=True)
 class Experiment:
-    before: Side
-    after: Side
-    given: list[Feed] | None
+    before: ModelFile
+    after: ModelFile
     tolerance: Tolerance
-    is_site: bool
+    given: list[Feed] = field(
+        default_factory=list
+    )  # The user's inputs to a whole model. They may be partial.
+    in_place: list[Trial] = field(default_factory=list)  # The values that a site gets inside its model.
+    is_site: bool = False
+    only_optimiser: bool = False  # Asks only whether a default session breaks what is right without it.
 
     def run(self) -> Comparison:
         try:
-            return _Run(self).verdict()
+            return _Run(self).comparison()
         except NotRun as reason:
-            return Comparison(NOT_RUN, str(reason))
-
-
-def _only_overflows(feed: Feed, mismatch: Mismatch) -> bool:
-    """As log(exp(x) + 1) does where Softplus does not."""
-    if mismatch.before is None or mismatch.after is None or mismatch.before.dtype.kind != "f":
-        return False
-    is_finite = all(np.isfinite(array).all() for array in feed.values() if array.dtype.kind == "f")
-    before, after = (array.ravel()[mismatch.elements] for array in (mismatch.before, mismatch.after))
-    return bool(is_finite and np.isinf(before).all() and np.isfinite(after).all())
+            return Comparison(Verdict.NOT_RUN, str(reason))
 
 
 class _Run:
+    """The state of an experiment while it runs."""
+
     def __init__(self, experiment: Experiment) -> None:
-        from explorer.evidence.runtime import Runner  # Only the sandbox needs ONNX Runtime.
-
         self.experiment = experiment
-        self.tolerance = replace(experiment.tolerance, nodes=len(experiment.before.skeleton.graph.node))
-        self.seen: list[tuple[Feed, list[Any]]] = []  # The trials that count, with the original's outputs.
+        self.outputs = [info.name for info in experiment.before.skeleton.graph.output]
+        models = experiment.before.skeleton, experiment.after.skeleton
+        self.trials = Trials(models, lambda feed: self.before(feed), is_site=experiment.is_site)
+        self.judge = Judge(self.outputs, len(models[0].graph.node), experiment.tolerance, self.trials.sampler)
+        self.counted: list[Ran] = []
+        self.distances: list[Distance] = []
+        self.amplified: list[Distance] = []  # Of the trials that were dropped for the original's rounding.
         self.notes: dict[str, None] = {}
-        limit = MAX_ELEMENTS if experiment.is_site else MAX_MODEL_ELEMENTS
-        self.sampler = Sampler(experiment.before.skeleton, limit, experiment.is_site)
-        shapes = next(self.sampler.choices((experiment.given or [{}])[0]))
-        Sampler(experiment.after.skeleton, limit, experiment.is_site).refuse_huge(shapes)
-        self.before = Runner(experiment.before.path, experiment.before.skeleton, "original")
-        self.after = Runner(experiment.after.path, experiment.after.skeleton, "rewritten model")
+        self.timings: list[timing.Timing] = []
+        known = [*experiment.given, *(trial.feed for trial in experiment.in_place)]
+        self.trials.refuse_huge(known[0] if known else {})
+        self.before = Runner(experiment.before, self.outputs)
+        self.after = Runner(experiment.after, self.outputs)
 
-    def verdict(self) -> Comparison:
-        if difference := self.difference_unrun():
-            return Comparison(DIFFERS, difference)
-        largest, amplified = 0.0, list[float]()
-        for feed, expected in self.trials():
-            try:
-                actual = dict(zip(self.after.names, self.after(feed), strict=True))
-            except Exception as error:
-                if self.after.is_reference:
-                    raise NotRun(f"onnx's reference cannot run the rewrite ({brief(error, 200)})") from None
-                return Comparison(DIFFERS, f"the rewritten model fails ({brief(error, 200)})", inputs=feed)
-            size, name, mismatch = self.measure(expected, [actual[name] for name in self.before.names])
-            if mismatch and self.seen and not self.experiment.given and _only_overflows(feed, mismatch):
-                self.notes["On wide inputs the original overflows to infinity, and the rewrite does not."] = (
-                    None
-                )
-            elif mismatch and self.is_within_noise(feed, expected, size):
-                self.notes["Inputs on which the original amplifies rounding were left out."] = None
-                amplified.append(size)
-            else:
-                largest = max(largest, size)
-                self.seen.append((feed, expected))
-                if mismatch:
-                    reason, before, after, elements = mismatch
-                    where = Comparison(DIFFERS, f"{name} {reason}", largest, inputs=feed, output=name)
-                    return self.completed(replace(where, before=before, after=after, elements=elements))
-        if len(amplified) >= len(self.seen):
-            raise NotRun(
-                f"inconclusive: the outputs differ by {max(amplified):.2g}, but one rounding step in these inputs "
-                "moves the original as much; give realistic inputs, or go by each match's evidence"
-            )
-        self.notes.update(dict.fromkeys([] if self.experiment.is_site else self.caveats()))
-        return self.completed(Comparison(AGREES, largest_error=largest))
-
-    def completed(self, result: Comparison) -> Comparison:
+    def comparison(self) -> Comparison:
+        if reason := self.difference_in_interface() or self.difference_in_loading():
+            return Comparison(Verdict.NOT_RUN if self.experiment.only_optimiser else Verdict.DIFFERS, reason)
+        self.before.fall_back("original")
+        self.after.fall_back("rewritten model")
+        difference = self.with_optimiser_off()
+        if difference and self.experiment.only_optimiser:
+            raise NotRun(difference.reason)
         if self.before.is_reference or self.after.is_reference:
-            self.notes["ONNX Runtime cannot run this, so onnx's reference did, untimed."] = None
-        else:
-            before, after = self.before.race(self.after, self.seen[0][0])
-            result = replace(result, seconds_before=before, seconds_after=after)
-        return replace(result, trials=len(self.seen), notes=tuple(self.notes))
+            side = "original" if self.before.is_reference else "rewritten model"
+            self.note(f"ONNX Runtime cannot run the {side} on a CPU, so onnx's reference did, untimed.")
+        elif difference is None or difference.largest_error is not None:
+            self.time(OPTIMISER_OFF)
+            difference = self.in_default_session(difference)
+        return self.completed(difference or Comparison(Verdict.AGREES))
 
-    def difference_unrun(self) -> str | None:
-        if self.after.invalid and not self.before.is_reference:
-            return f"ONNX Runtime loads the original but not the rewritten model ({self.after.invalid})"
-        if sorted(self.before.names) != sorted(self.after.names):
-            return f"the outputs are {self.after.names} instead of {self.before.names}"
-        if extra := required(self.experiment.after.skeleton).keys() - self.before.accepts:
+    def note(self, text: str) -> None:
+        self.notes[text] = None
+
+    # Before anything runs
+
+    def difference_in_interface(self) -> str:
+        first, second = self.experiment.before.skeleton, self.experiment.after.skeleton
+        outputs = [info.name for info in second.graph.output]
+        if sorted(outputs) != sorted(self.outputs):
+            return f"the outputs are {outputs} instead of {self.outputs}"
+        if extra := required(second).keys() - {info.name for info in first.graph.input}:
             return f"the second model also needs the inputs {sorted(extra)}"
+        return ""
+
+    def difference_in_loading(self) -> str:
+        refusal = self.after.refusal
+        if not refusal or self.before.refusal or _GPU_ONLY in refusal:
+            return ""
+        return f"ONNX Runtime loads the original but not the rewritten model ({refusal})"
+
+    # With the optimiser off, which would otherwise fuse both sides alike and hide what the rewrite does
+
+    def with_optimiser_off(self) -> Comparison | None:
+        for trial, expected in self.all_trials():
+            if difference := self.compare(trial, expected):
+                return difference
+            if len(self.amplified) >= _HOPELESS and not self.counted:
+                break
+        telling = [trial for trial, _ in self.counted if trial.kind is not Kind.EXACT]
+        if self.amplified and len(self.amplified) >= len(telling):
+            raise NotRun(
+                f"inconclusive: the outputs differ by {worst(self.amplified).largest_error:.2g}, but one rounding "
+                "step in these inputs moves the original as much; give realistic inputs, or go by each match's evidence"
+            )
         return None
 
-    def trials(self) -> Iterator[tuple[Feed, list[Any]]]:
-        """Inputs on which the original runs, with its outputs."""
-        for given in self.experiment.given or [{}]:
-            shapes, gently, feed, outputs = self.first_that_runs(given)
-            yield feed, outputs
-            if self.experiment.given or not shapes:
-                continue
-            feeds = (self.sampler.draw(shapes, scale, gently=gently and scale < 1) for scale in SCALES[1:])
-            for other in filter(None, (*feeds, with_specials(feed) if self.experiment.is_site else None)):
-                try:
-                    outputs = self.before(other)
-                except Exception:
-                    continue
-                yield other, outputs
+    def all_trials(self) -> Iterator[Ran]:
+        experiment, trials = self.experiment, self.trials
+        in_place = list(trials.that_run(experiment.in_place))
+        if in_place:
+            yield from self.calibrated(iter(in_place))
+            template = min((trial.feed for trial, _ in in_place), key=_elements)
+            yield from self.varied(template, [name for name in template if trials.sampler.holds_sizes(name)])
+            if not trials.has_free_sizes() or len({_elements(trial.feed) for trial, _ in in_place}) > 1:
+                return
+            try:
+                yield from trials.in_each_size({})
+            except NotRun:
+                self.note("No other sizes were found in which the site runs.")
+            return
+        for given in experiment.given or [{}]:
+            in_each_size = self.calibrated(trials.in_each_size(given))
+            first = next(in_each_size)
+            yield from chain([first], in_each_size)
+            yield from self.varied(first[0].feed, given)
 
-    def first_that_runs(self, given: Feed) -> tuple[dict[str, tuple[int, ...]], bool, Feed, list[Any]]:
-        failure = None
-        for shapes in self.sampler.choices(given):
-            for gently in (False, True) if self.experiment.is_site else (True, False):
-                feed = self.sampler.draw(shapes, 1, gently=gently) | given
-                try:
-                    return shapes, gently, feed, self.before(feed)
-                except Exception as error:
-                    failure = failure or error
-        advice = "" if given or self.experiment.is_site else "; pass your own inputs"
-        raise NotRun(f"the original fails on these inputs ({brief(failure, 200)}){advice}")
+    def calibrated(self, trials: Iterator[Ran]) -> Iterator[Ran]:
+        first = next(trials)
+        self.judge.calibrate(first[1])
+        return chain([first], trials)
 
-    def measure(self, expected: list[Any], actual: list[Any]) -> tuple[float, str, Mismatch | None]:
-        results = zip(self.before.names, map(self.tolerance.measure, expected, actual), strict=True)
-        found = [(size, name, mismatch) for name, (size, mismatch) in results]
-        return max(found, key=lambda item: (item[2] is not None, item[0]), default=(0.0, "", None))
+    def varied(self, feed: Feed, fixed: Collection[str]) -> Iterator[Ran]:
+        if not self.experiment.only_optimiser:
+            yield from self.trials.varied(feed, fixed)
+            if self.experiment.is_site:
+                yield from self.trials.that_run(self.trials.sampler.not_finite(feed))
 
-    def is_within_noise(self, feed: Feed, expected: list[Any], size: float) -> bool:
-        """Before blaming a rewrite, see whether the original agrees with itself."""
-        if self.measure(expected, self.before(feed))[2]:
-            raise NotRun(
-                "the original gives other outputs each time it runs; pass inputs that switch its randomness off"
-            )
-        if not np.isfinite(size) or self.experiment.tolerance != Tolerance():
-            return False
+    def compare(self, trial: Trial, expected: list[Any]) -> Comparison | None:
         try:
-            noise = self.measure(expected, self.before(self.sampler.nudged(feed)))[0]
-        except Exception:
-            return False
-        return bool(np.isfinite(noise) and size <= 5 * noise)
+            actual = self.after(trial.feed)
+        except Exception as error:  # The runtimes' errors share no narrower base class.
+            if self.after.is_reference:
+                raise NotRun(f"onnx's reference cannot run the rewrite ({in_brief(error)})") from None
+            return _failure(f"the rewritten model fails ({in_brief(error)})", trial)
+        distance = self.judge.distance(expected, actual)
+        if distance.mismatch:
+            self.judge.refuse_random(self.before, trial, expected)
+            if defined := where_defined(trial, expected, actual):
+                distance = self.judge.distance(expected, defined)
+                if distance.mismatch and trial.kind is not Kind.NOT_FINITE and _elements(trial.feed):
+                    return self.again_without_overflow(trial, expected, distance)
+                self.note("On extreme inputs the original gives NaN or infinity; those places were left out.")
+        if distance.mismatch and self.is_rounding(trial, expected, distance):
+            self.trials.dropped.append(
+                "one rounding step in the inputs moves the original as much as the rewrite"
+            )
+            self.amplified.append(distance)
+            return None
+        return self.count(trial, expected, distance)
 
-    def caveats(self) -> Iterator[str]:
-        if missing := [
-            name for name in self.sampler.types if any(name not in f for f in self.experiment.given or ())
-        ]:
-            yield f"Generated what was not given: {', '.join(missing)}."
-        for name, *outputs in zip(self.before.names, *(found for _, found in self.seen), strict=True):
-            if all(isinstance(output, np.ndarray) and output.dtype.kind != "O" for output in outputs):
-                values = np.concatenate([output.ravel() for output in outputs]).astype(complex)
-                if values.size > 1 and (np.isnan(values).all() or (values == values[0]).all()):
-                    yield f"The output {name} is constant on these inputs, so its agreement says little."
+    def count(self, trial: Trial, expected: list[Any], distance: Distance) -> Comparison | None:
+        self.counted.append((trial, expected))
+        self.distances.append(distance)
+        return _difference("", trial, distance) if distance.mismatch else None
+
+    def again_without_overflow(
+        self, trial: Trial, expected: list[Any], distance: Distance
+    ) -> Comparison | None:
+        """An overflow also spoils the elements beside it, so narrower inputs have to tell."""
+        narrower = self.trials.sampler.narrowed(trial.feed, _NARROWER)
+        if narrower is None:
+            return self.count(trial, expected, distance)
+        self.trials.dropped.append("the original overflows")
+        for again, outputs in self.trials.that_run([trial._replace(feed=narrower)]):
+            return self.compare(again, outputs)
+        return None
+
+    def is_rounding(self, trial: Trial, expected: list[Any], distance: Distance) -> bool:
+        # On a tie or a threshold, one step moves any model far, and that is just what such a trial looks for.
+        if trial.kind is Kind.EXACT and not self.amplified:
+            return False
+        return self.judge.is_amplified_rounding(self.before, trial, expected, distance.largest_error)
+
+    # In the session that users get
+
+    def in_default_session(self, difference: Comparison | None) -> Comparison | None:
+        """`difference` is what the run with the optimiser off has found. Then only the times are still of use."""
+        del self.before, self.after  # Their memory is needed.
+        self.before = Runner(self.experiment.before, self.outputs, optimise=True)
+        if self.before.refusal:
+            self.note(f"A default session does not load the original ({self.before.refusal}).")
+            return difference
+        self.after = Runner(self.experiment.after, self.outputs, optimise=True)
+        if self.after.refusal:
+            reason = (
+                f"a default session loads the original but not the rewritten model ({self.after.refusal})"
+            )
+            return difference or Comparison(Verdict.DIFFERS, reason)
+        for trial, expected in [] if difference else self.counted:
+            if trial.kind is not Kind.NOT_FINITE and (difference := self.compare_optimised(trial, expected)):
+                break
+        self.time(DEFAULT_SESSION)
+        return difference
+
+    def compare_optimised(self, trial: Trial, expected: list[Any]) -> Comparison | None:
+        try:
+            original = self.before(trial.feed)
+        except Exception:  # As above.
+            self.note("On some inputs the original itself fails in a default session.")
+            return None
+        try:
+            actual = self.after(trial.feed)
+        except Exception as error:
+            return _failure(f"in a default session the rewritten model fails ({in_brief(error)})", trial)
+        distance = self.judge.distance(expected, actual)
+        if distance.mismatch and (defined := where_defined(trial, expected, actual)):
+            distance = self.judge.distance(expected, defined)
+        if not distance.mismatch:
+            self.distances.append(distance)
+            return None
+        own = self.judge.distance(expected, original)
+        if own.mismatch and not distance.largest_error > _FAR_WORSE * own.largest_error:
+            self.note(
+                "On some inputs a default session changes the outputs of the original too, "
+                "so there only the run with the optimiser off counts."
+            )
+            return None
+        if not self.judge.distance(original, actual).mismatch:
+            return None
+        if self.is_rounding(trial, original, distance):
+            self.trials.dropped.append("a default session amplifies the original's rounding")
+            return None
+        self.distances.append(distance)
+        return _difference("in a default session, though not with the optimiser off, ", trial, distance)
+
+    # The result
+
+    def time(self, session: str) -> None:
+        if self.experiment.only_optimiser:
+            return
+        feed = self.counted[0][0].feed
+        try:
+            for runner in (
+                self.before,
+                self.after,
+            ):  # The first run is slow, and is the one that counts nodes.
+                if not runner.has_run:
+                    runner(feed)
+            times = timing.race(lambda: self.before(feed), lambda: self.after(feed))
+        except Exception:  # That a side fails is the verdict's matter.
+            return
+        nodes = self.before.executed_nodes, self.after.executed_nodes
+        self.timings.append(timing.summarize(session, *times, nodes))
+
+    def completed(self, result: Comparison) -> Comparison:
+        experiment, distance = self.experiment, worst(self.distances)
+        notes = [*self.trials.note_on_dropped(), *self.trials.notes, *self.notes]
+        models = experiment.before.skeleton, experiment.after.skeleton
+        if result.verdict is Verdict.AGREES:
+            result = replace(result, largest_error=distance.largest_error)
+            if not experiment.is_site:
+                notes += on_agreement(models, experiment.given, [outputs for _, outputs in self.counted])
+        elif result.largest_error is not None:
+            notes += on_rounding(models, distance)
+        if experiment.tolerance != Tolerance():
+            notes.append(f"Judged with {experiment.tolerance}.")
+        if result.largest_error is not None and np.isfinite(result.largest_error):
+            result = replace(result, cosine=distance.cosine, snr_db=distance.snr_db)
+        if self.timings:
+            first = self.timings[0]
+            result = replace(result, seconds_before=first.seconds_before, seconds_after=first.seconds_after)
+        feeds = [result.inputs] if result.inputs else [trial.feed for trial, _ in self.counted]
+        return replace(
+            result,
+            trials=len(self.counted),
+            shapes=_distinct_shapes(feeds),
+            dropped=len(self.trials.dropped),
+            timings=tuple(self.timings),
+            notes=tuple(notes),
+        )
+
+
+def _failure(reason: str, trial: Trial) -> Comparison:
+    return Comparison(Verdict.DIFFERS, f"{reason} on {trial.about}", inputs=trial.feed)
+
+
+def _difference(how: str, trial: Trial, distance: Distance) -> Comparison:
+    mismatch = distance.mismatch
+    assert mismatch
+    return Comparison(
+        Verdict.DIFFERS,
+        f"{how}{distance.output} {mismatch.reason}, on {trial.about}",
+        distance.largest_error,
+        inputs=trial.feed,
+        output=distance.output,
+        before=mismatch.before,
+        after=mismatch.after,
+        elements=mismatch.elements,
+    )
+
+
+def _elements(feed: Feed) -> int:
+    return sum(np.size(value) for value in feed.values())
+
+
+def _distinct_shapes(feeds: list[Feed]) -> dict[str, list[tuple[int, ...]]]:
+    found: dict[str, list[tuple[int, ...]]] = {}
+    for feed in feeds:
+        for name, shape in shapes_of(feed).items():
+            if shape not in found.setdefault(name, []):
+                found[name].append(shape)
+    return found

@@ -1,69 +1,91 @@
-"""Running a model: in ONNX Runtime, or in onnx's reference where a kernel is missing."""
+"""Running a model: in ONNX Runtime, or in onnx's reference where that cannot."""
 
-import time
 from pathlib import Path
-from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import onnx.inliner
-import onnxruntime as ort
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from explorer.errors import brief
-from explorer.evidence.inputs import Feed, NotRun
+from explorer.evidence.inputs import Feed
+from explorer.evidence.loading import in_brief, open_session
+from explorer.evidence.sandbox import NotRun
 from explorer.graph.types import Array, numpy_dtype, read_type
 
 
+class ModelFile(NamedTuple):
+    """A model on disk with its weights, and its skeleton to look things up in."""
+
+    path: Path
+    skeleton: onnx.ModelProto
+
+
 class Runner:
-    def __init__(self, path: Path, skeleton: onnx.ModelProto, side: str) -> None:
-        self.names = [info.name for info in skeleton.graph.output]
-        self.accepts = {info.name for info in skeleton.graph.input}
-        options = ort.SessionOptions()
-        # With its optimiser on, the runtime would fuse both sides alike and hide what we look for.
-        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level = 4
-        # Threads that spin while idle would slow the other side.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        dtypes = {read_type(info.type).dtype for info in (*skeleton.graph.input, *skeleton.graph.output)}
-        self.engine: Any
-        self.invalid: str | None = None  # Why ONNX Runtime calls the graph invalid, if it does.
+    """One model in one kind of session. Calling it gives the outputs, in the order of `outputs`."""
+
+    def __init__(self, model: ModelFile, outputs: list[str], *, optimise: bool = False) -> None:
+        self.model = model
+        self.refusal = ""  # Why ONNX Runtime does not load it, if it does not.
+        self.executed_nodes = 0  # In the first run.
+        self._outputs = outputs
+        self._inputs = {info.name for info in model.skeleton.graph.input}
+        self._engine: Any = None
+        self._is_profiling = True
         try:
-            if any(numpy_dtype(dtype).type.__module__ != "numpy" for dtype in dtypes if dtype):
-                raise TypeError("ONNX Runtime's Python interface cannot pass this type")
-            self.engine = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
-        except Exception as refusal:
-            self.invalid = brief(refusal, 200) if type(refusal).__name__ == "InvalidGraph" else None
-            try:
-                model = onnx.inliner.inline_local_functions(onnx.load(path))
-                self.engine = ReferenceEvaluator(model, new_ops=[GroupNorm])
-            except Exception:
-                raise NotRun(f"no runtime here can load the {side} ({brief(refusal, 200)})") from None
+            self._engine = open_session(model.path, optimise=optimise, profile=model.path.with_suffix(""))
+        except Exception as error:  # The runtime's errors share no narrower base class.
+            self.refusal = in_brief(error)
 
     @property
     def is_reference(self) -> bool:
-        return isinstance(self.engine, ReferenceEvaluator)
+        return isinstance(self._engine, ReferenceEvaluator)
+
+    @property
+    def has_run(self) -> bool:
+        return not self._is_profiling
+
+    def fall_back(self, side: str) -> None:
+        """Take onnx's reference if ONNX Runtime has refused, or cannot pass the model's types to numpy."""
+        graph = self.model.skeleton.graph
+        dtypes = {read_type(info.type).dtype for info in (*graph.input, *graph.output)}
+        if not self.refusal and all(
+            numpy_dtype(dtype).type.__module__ == "numpy" for dtype in dtypes if dtype
+        ):
+            return
+        self._is_profiling = False
+        try:
+            model = onnx.inliner.inline_local_functions(onnx.load(self.model.path))
+            self._engine = ReferenceEvaluator(model, new_ops=[GroupNorm])
+        except Exception as error:
+            raise NotRun(f"no runtime here can load the {side} ({self.refusal or in_brief(error)})") from None
 
     def __call__(self, feed: Feed) -> list[Any]:
+        accepted = {name: value for name, value in feed.items() if name in self._inputs}
         with np.errstate(all="ignore"):
-            return list(self.engine.run(None, {name: v for name, v in feed.items() if name in self.accepts}))
+            outputs = list(self._engine.run(self._outputs, accepted))
+        if self._is_profiling:
+            self._is_profiling = False
+            self.executed_nodes = _count_kernels(Path(self._engine.end_profiling()))
+        return outputs
 
-    def race(self, other: "Runner", feed: Feed) -> list[float]:
-        """Median seconds of both, which take turns for about 50 ms."""
-        seconds: dict[Runner, list[float]] = {self: [], other: []}
-        end = time.perf_counter() + 0.05
-        while not seconds[self] or (time.perf_counter() < end and len(seconds[self]) < 200):
-            for runner, times in seconds.items():
-                start = time.perf_counter()
-                runner(feed)
-                times.append(time.perf_counter() - start)
-        return list(map(median, seconds.values()))
+
+def _count_kernels(profile: Path) -> int:
+    """A node in a loop counts once. The text is searched, since the runtime does not escape names in its JSON."""
+    lines = profile.read_bytes().splitlines()
+    profile.unlink()
+    return len(
+        {
+            line.partition(b'"name" :')[2].partition(b"_kernel_time")[0]
+            for line in lines
+            if b"_kernel_time" in line
+        }
+    )
 
 
 class GroupNorm(OpRun):
-    """com.microsoft.GroupNorm, which neither runtime can run on a CPU."""
+    """com.microsoft.GroupNorm, which is made for GPUs: neither runtime can run it on a CPU."""
 
     op_domain = "com.microsoft"
 

@@ -20,7 +20,11 @@ _SHAPE_DEPTH = 6
 class Cutter:
     """Cuts of one site. They share their inputs, so that one feed serves a before and an after."""
 
-    def __init__(self, nodes: Sequence[Node], type_of: Callable[[Value], TensorType]) -> None:
+    def __init__(
+        self, nodes: Sequence[Node], type_of: Callable[[Value], TensorType], *, reach_original: bool = False
+    ) -> None:
+        """With `reach_original`, no input is a value that a rewrite made: the nodes behind one are taken along."""
+        self._reach_original = reach_original
         self._type_of = type_of
         self._makers = {value: node for node in nodes for value in node.outputs}
         self._inputs: dict[Value, None] = {}
@@ -28,6 +32,10 @@ class Cutter:
         known = (constant_of(value) for node in nodes for value in node.inputs)
         self._width = max((c.shape[-1] for c in known if c and c.shape and c.size > 1), default=4)
         self._gather(self._makers, self._makers)
+
+    @property
+    def inputs(self) -> list[Value]:
+        return list(self._inputs)
 
     def model(self, results: Sequence[Value], opset: int, instead: Iterable[Node] = ()) -> onnx.ModelProto:
         """The nodes that compute `results`, with the nodes in `instead` standing in for others."""
@@ -67,7 +75,7 @@ class Cutter:
             node = makers.get(value)
             if node is None and constant_of(value):
                 constants[value] = None
-            elif node is None and not (depth < _SHAPE_DEPTH and self._is_shape(value)):
+            elif node is None and not self._is_taken_along(value, depth):
                 self._inputs[value] = None
             elif (node := node or value.producer) and node not in nodes:
                 nodes[node] = None
@@ -77,6 +85,11 @@ class Cutter:
         made = {value for node in nodes for value in node.outputs}
         self._inputs = {value: None for value in self._inputs if value not in made}
         return sorted(nodes, key=attrgetter("order")), list(constants)
+
+    def _is_taken_along(self, value: Value, depth: int) -> bool:
+        if self._reach_original and value.made_type is not None:
+            return True
+        return depth < _SHAPE_DEPTH and self._is_shape(value)
 
     def _is_shape(self, value: Value) -> bool:
         if not (value.producer and value.producer.op in _MAKE_SHAPES):

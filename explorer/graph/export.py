@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 import onnx
 
@@ -54,8 +55,13 @@ def needs_data_file(skeleton: onnx.ModelProto, source: Source) -> bool:
     return size > 0 and (bool(source.weights.files) or size > _LARGEST_SINGLE_FILE)
 
 
-def export(skeleton: onnx.ModelProto, source: Source, path: PathLike, overwrite_source: bool) -> list[str]:
-    """Check a model and write it with its weights. Returns notes for the user."""
+class Exported(NamedTuple):
+    files: list[Path]
+    notes: list[str]  # For the user.
+
+
+def export(skeleton: onnx.ModelProto, source: Source, path: PathLike, overwrite_source: bool) -> Exported:
+    """Check a model and write it with its weights."""
     given = output_path(path)
     _refuse_ort_suffix(given)
     if formats.format_of(given) != formats.BINARY:
@@ -76,7 +82,7 @@ def export(skeleton: onnx.ModelProto, source: Source, path: PathLike, overwrite_
                 write(skeleton, source, draft, "")
                 _flush(draft)
                 _put_in_place(draft, target)
-            return notes
+            return Exported([target], notes)
         folder = given.parent.resolve()
         if target.parent != folder:
             # Runtimes look for the data beside the name that they are given, and not where a link leads.
@@ -92,7 +98,7 @@ def export(skeleton: onnx.ModelProto, source: Source, path: PathLike, overwrite_
         notes.append(
             f"This export does not use {', '.join(unused)}; delete what no copy of an earlier export needs."
         )
-    return notes
+    return Exported([target, data], notes)
 
 
 def _export_with_data(skeleton: onnx.ModelProto, source: Source, target: Path) -> Path:

@@ -76,6 +76,10 @@ def nodes(*roots: Body) -> Iterator[onnx.NodeProto]:
     return (node for body in bodies(*roots) for node in body.node)
 
 
+def count_nodes(model: onnx.ModelProto) -> int:
+    return sum(len(body.node) for body in bodies(model.graph, *model.functions))
+
+
 def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     stack: list[Body] = [model.graph, *model.functions]
     while stack:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
 from hashlib import blake2b
 
@@ -10,14 +10,18 @@ import onnx
 
 from explorer.display import Drawn
 from explorer.errors import ExplorerError, brief
-from explorer.evidence.compare import SITE_SECONDS, compare_sites
-from explorer.evidence.comparison import NOT_RUN, Comparison, Tolerance
+from explorer.evidence.compare import SITE_SECONDS
+from explorer.evidence.comparison import Comparison, Verdict
+from explorer.evidence.inputs import Inputs
+from explorer.evidence.site_models import Rewrite, SiteModels, cut_out
+from explorer.evidence.tolerance import Tolerance
 from explorer.graph import splice
 from explorer.graph.cut import Cutter
 from explorer.graph.export import write_small_model
 from explorer.graph.index import Value
 from explorer.matching.site import Site
 from explorer.paths import PathLike
+from explorer.review.evidence import GivenInputs, evidence_of
 from explorer.rulebook.checks import WAITING, Assessment, Check
 from explorer.rulebook.rule import Rule
 
@@ -107,21 +111,45 @@ class Match(Finding):
         return tuple(f"{check} {check.remedy}" for check in self._found.reasons())
 
     def compare(
-        self, *, rtol: float | None = None, atol: float | None = None, timeout: float = SITE_SECONDS
+        self,
+        inputs: Inputs | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        timeout: float = SITE_SECONDS,
     ) -> Comparison:
-        """Run the site before and after the rewrite, on generated inputs."""
-        tolerance, pair = Tolerance(rtol, atol), self._pair()
-        return pair if isinstance(pair, Comparison) else compare_sites(*pair, tolerance, timeout)
+        """Run the site before and after the rewrite: on the values that it gets in the model, and on generated ones.
 
-    def _pair(self) -> tuple[onnx.ModelProto, onnx.ModelProto] | Comparison:
+        `inputs` are those of the whole model, as for `Session.compare`.
+        """
+        given = GivenInputs.read(inputs, self._site.root.scope.graph)
+        return self._run(self._models(), given, Tolerance(rtol, atol), timeout)
+
+    def _run(
+        self, models: SiteModels | Comparison, given: GivenInputs, tolerance: Tolerance, seconds: float
+    ) -> Comparison:
+        evidence = evidence_of(self._site.root.scope.graph)
+        if isinstance(models, SiteModels):
+            models = evidence.compare_site(models, given, tolerance, seconds)
+        return evidence.keep(self._subject, given, models)
+
+    @property
+    def _subject(self) -> Hashable:
+        """Under which its evidence is kept."""
+        return self._rule, self.id, self._site.root.scope.opset
+
+    def _models(self) -> SiteModels | Comparison:
         if (edit := self._preview()) is None:
-            return Comparison(NOT_RUN, "the match is blocked, so there is no rewrite to run")
+            return Comparison(Verdict.NOT_RUN, "the match is blocked, so there is no rewrite to run")
+        site = self._site
         try:
-            cutter = Cutter(self._site.nodes, self._site.type_of)
-            after = cutter.model(self._results(), self._found.opset, edit.runnable_definitions())
-            return cutter.model(self._results(), self._site.root.scope.opset), after
+            return cut_out(
+                Rewrite(
+                    site.nodes, self._results(), edit.runnable_definitions(), self._found.opset, site.type_of
+                )
+            )
         except (ExplorerError, OSError, ValueError, onnx.shape_inference.InferenceError) as error:
-            return Comparison(NOT_RUN, brief(error))
+            return Comparison(Verdict.NOT_RUN, brief(error))
 
     def _results(self) -> Sequence[Value]:
         replacement = self._found.replacement

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal, NamedTuple
 
 import numpy as np
 import onnx
 
 from explorer.errors import ExplorerError, count
-from explorer.evidence.compare import MODEL_SECONDS, compare_models
-from explorer.evidence.comparison import AGREES, NOT_RUN, Comparison, Tolerance
+from explorer.evidence.compare import MODEL_SECONDS, WholeModel, compare_models
+from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs import Inputs
+from explorer.evidence.load_check import loading_notes
+from explorer.evidence.tolerance import Tolerance
 from explorer.graph import export, protos
+from explorer.graph.export import Exported
 from explorer.graph.shapes import InputShapes, pin_inputs
 from explorer.graph.snapshot import finished
 from explorer.graph.source import ModelLike, load
@@ -21,6 +25,7 @@ from explorer.graph.types import show_dims
 from explorer.paths import PathLike
 from explorer.review import recipe, why
 from explorer.review.board import Board, in_order
+from explorer.review.evidence import GivenInputs, evidence_of, with_given_shapes
 from explorer.review.findings import Match
 from explorer.review.history import History
 from explorer.review.ledger import Decision, Ledger, replay
@@ -59,7 +64,7 @@ class Session:
         self._history = History(Ledger.start(self._source, {} if input_shapes is None else input_shapes))
         self._progress: Callable[[int], None] = lambda done: None
         if opset is not None:
-            self.upgrade(opset)
+            self._upgrade(opset)
 
     # Looking
 
@@ -136,8 +141,24 @@ class Session:
         with self._caught_up.step(), protos.bulk():
             return sweep(self._ledger, self._board, rules, self._progress)
 
-    def upgrade(self, opset: int | Literal["auto"]) -> None:
-        """Raise the opset, as a step that can be undone. "auto" is the lowest that serves the waiting matches."""
+    def upgrade(self, opset: int | Literal["auto"]) -> list[str]:
+        """Raise the opset, as a step that can be undone. "auto" is the lowest that serves the waiting matches.
+
+        Returns notes for you, such as that ONNX Runtime no longer loads the model.
+        """
+        before = self._ledger
+        self._upgrade(opset)
+        return [] if self._ledger is before else self._loading_notes(self._skeleton(self._ledger))
+
+    def _node_count(self) -> int:
+        return protos.count_nodes(self._skeleton(self._ledger))
+
+    def _loading_notes(self, skeleton: onnx.ModelProto) -> list[str]:
+        if skeleton == self._source.skeleton:
+            return []
+        return loading_notes(skeleton, self._source.skeleton, self._source.weights)
+
+    def _upgrade(self, opset: int | Literal["auto"]) -> None:
         if opset == "auto":
             rules = self._wanted(None)
             waiting = (
@@ -205,9 +226,9 @@ class Session:
             result = self._compare(
                 self._replayed(decisions[:length])[0], inputs, Tolerance(rtol, atol), timeout
             )
-            if result.verdict == NOT_RUN:
+            if result.verdict is Verdict.NOT_RUN:
                 raise ExplorerError(f"There is nothing to bisect by: {result.reason}.")
-            return result.verdict == AGREES
+            return result.verdict is Verdict.AGREES
 
         good, bad = 0, len(decisions)
         if not decisions or agrees(bad):
@@ -229,11 +250,16 @@ class Session:
 
     def export(self, path: PathLike, *, overwrite_source: bool = False) -> list[str]:
         """Check the rewritten model and write it. A failure leaves the old file. Returns notes for you."""
-        notes = export.export(self._skeleton(self._ledger), self._source, path, overwrite_source)
-        pinned = self._pinned(self._ledger).items()
-        return notes + [
-            f"The input {name} is now {show_dims(tuple(dims))}, as you gave it." for name, dims in pinned
-        ]
+        return self._export(path, overwrite_source).notes
+
+    def _export(self, path: PathLike, overwrite_source: bool) -> Exported:
+        skeleton = self._skeleton(self._ledger)
+        with ThreadPoolExecutor(1) as pool:  # The sandbox starts while the weights are written.
+            on_loading = pool.submit(self._loading_notes, skeleton)
+            files, notes = export.export(skeleton, self._source, path, overwrite_source)
+        for name, dims in self._pinned(self._ledger).items():
+            notes.append(f"The input {name} is now {show_dims(tuple(dims))}, as you gave it.")
+        return Exported(files, [*on_loading.result(), *notes])
 
     def save_recipe(self, path: PathLike) -> None:
         shapes = {name: list(dims) for name, dims in self._ledger.graph.shapes.input_shapes.items()}
@@ -373,7 +399,16 @@ class Session:
     def _compare(
         self, ledger: Ledger, inputs: Inputs | None, tolerance: Tolerance, timeout: float
     ) -> Comparison:
-        original = protos.copy(self._source.skeleton)
-        pin_inputs(original, ledger.graph.shapes.input_shapes)
-        sides = (original, self._source), (self._skeleton(ledger), self._source)
-        return compare_models(*sides, inputs, tolerance, timeout)
+        given = GivenInputs.read(inputs, ledger.graph)
+        with self._history.lock:
+            subject, result = self._subject(ledger), WholeModel(self._skeleton(ledger), self._source)
+        original = WholeModel(with_given_shapes(self._source.skeleton, ledger.graph), self._source)
+        comparison = compare_models(original, result, given.feeds, tolerance, timeout)
+        return evidence_of(ledger.graph).keep(subject, given, comparison)
+
+    @staticmethod
+    def _subject(ledger: Ledger) -> Hashable:
+        """Under which the evidence on the whole model is kept. A rejection changes nothing."""
+        changes = (decision for decision in ledger.decisions if decision.action != "reject")
+        steps = tuple(decision.match._subject if decision.match else decision.opset for decision in changes)
+        return steps, str(ledger.graph.shapes.input_shapes)

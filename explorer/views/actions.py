@@ -1,5 +1,7 @@
 """What each button and key does. The browser names a method and sends its arguments as text."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,6 +24,7 @@ from explorer.views.report import report
 from explorer.views.screen import TABS, Dialog, Screen
 
 MAX_DOWNLOAD = 500 * 2**20
+_EXPORT_PATIENCE = 3  # Seconds that opening Export spends on rewrites that have no evidence yet.
 SUFFIXES = {"model": ".rewritten.onnx", "recipe": ".recipe.json", "report": ".report.html"}
 
 
@@ -144,9 +147,10 @@ class Actions:
 
     def upgrade(self, value: str) -> None:
         size = self._screen.size
-        self._session.upgrade(int(value))
+        notes = self._session.upgrade(int(value))
         added = f" The conversion added {count(self._screen.size - size, 'node')}, mostly Constants."
         self._screen.notice = f"Raised the opset to {value}." + added * (self._screen.size > size)
+        self._screen.error = " ".join(notes)
 
     def undo(self) -> None:
         history = self._session._history
@@ -188,13 +192,26 @@ class Actions:
     def compare(self, inputs: str = "") -> None:
         def work() -> None:
             self._host.progress("Running both models")
-            self._screen.whole = (
-                self._screen.revision,
-                self._session.compare(_path(inputs) if inputs.strip() else None),
-            )
+            self._session.compare(_path(inputs) if inputs.strip() else None)
 
         self._inputs = inputs
         self._host.in_background(work)
+
+    def check(self) -> None:
+        def work() -> None:
+            self._run_unchecked(math.inf)
+            if not self._screen.standing.whole:
+                self._host.progress("Running both models")
+                self._session.compare()
+
+        self._host.in_background(work)
+
+    def _run_unchecked(self, seconds: float) -> None:
+        end, unchecked = time.monotonic() + seconds, self._screen.standing.unchecked
+        for i, match in enumerate(unchecked, 1):
+            if time.monotonic() < end and not self._screen.result(match):
+                self._host.progress(f"Running rewrite {i} of {len(unchecked)}")
+                match.compare()
 
     def bisect(self) -> None:
         def work() -> None:
@@ -214,6 +231,7 @@ class Actions:
         source, found = self._session._source, self._screen.finding
         about: object = None
         if value == "export":
+            self._run_unchecked(_EXPORT_PATIENCE)
             base = source.path or Path(Path(source.name).name or "model").absolute()
             about = {kind: _near(base.with_name(base.stem + suffix)) for kind, suffix in SUFFIXES.items()}
         elif value == "site" and found:

@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from explorer.errors import ExplorerError, count
+from explorer.evidence import comparison
 from explorer.evidence.comparison import Comparison
 from explorer.graph.types import show_array
 from explorer.review.findings import Match
@@ -33,6 +34,9 @@ def _environment() -> Environment:
     )
     environment.filters.update(
         count=count,
+        finding=comparison.finding,
+        figures=comparison.figures,
+        shapes_tried=comparison.shapes_tried,
         short=lambda text, limit=120: clean(str(text), limit),
         svg=lambda diagram: Markup(diagram.svg),  # Its text was escaped for Graphviz, which escapes it again.
         array=lambda data: (

@@ -4,20 +4,22 @@ from dataclasses import dataclass
 from typing import Any
 
 from explorer.errors import ExplorerError
-from explorer.evidence.comparison import DIFFERS, Comparison
+from explorer.evidence.comparison import Comparison, Verdict
 from explorer.graph import protos
 from explorer.graph.provisional import exported_node_count
 from explorer.review import alike
 from explorer.review.autosave import Autosave
+from explorer.review.evidence import evidence_of
 from explorer.review.findings import Finding, Match
 from explorer.review.session import Effects, Session
+from explorer.review.standing import Standing, standing
 from explorer.review.why import NearMiss, NearMisses
-from explorer.rulebook.checks import BLOCKED, READY, WAITING
+from explorer.rulebook.checks import READY, WAITING
 from explorer.rulebook.rule import Rule
 from explorer.views import netron, pictures
 from explorer.views.diagram import Diagram, side_by_side
 from explorer.views.html import render
-from explorer.views.listing import ACCEPTED, FILTERS, Listing, Row
+from explorer.views.listing import FILTERS, Listing, Row
 
 TABS = {"review": "Review", "why": "Why not", "history": "History", "model": "Model"}
 REGIONS = ("header", "tools", "side", "intro", "stage", "evidence", "foot", "dialog", "banner")
@@ -43,12 +45,10 @@ class Screen:
         self.text, self.show, self.is_grouped = "", "matches", False
         self.rule: type[Rule] | None = None
         self.match: Match | None = None
-        self.verdicts: dict[object, Comparison] = {}
         # Why not
         self.why_rule, self.why_at, self.why_index = next((rule.name for rule in session.rules), ""), "", 0
         # History
         self.page = 0
-        self.whole: tuple[int, Comparison] | None = None
         # Model
         self.which, self.focus = "current", ""
         self._listing: tuple[object, Listing] | None = None
@@ -135,27 +135,21 @@ class Screen:
         usual = self.listing.usual(self.rule, row.match) if self.rule else None
         return alike.oddities(row.match, usual) if usual else ""
 
-    @staticmethod
-    def key_of(match: Match | None) -> object:
-        """Under which its evidence is kept; false if there can be none."""
-        return match and match.state != BLOCKED and (match._rule, match.id, match._site.root.scope.opset)
-
-    @property
-    def verdict_key(self) -> object:
-        return self.key_of(self.match)
+    def result(self, match: Match) -> Comparison | None:
+        return evidence_of(self.session._ledger.graph).gravest(match._subject)
 
     def differs(self, match: Match) -> bool:
-        found = self.verdicts.get(self.key_of(match))
-        return found is not None and found.verdict == DIFFERS
+        found = self.result(match)
+        return found is not None and found.verdict is Verdict.DIFFERS
+
+    @property
+    def standing(self) -> Standing:
+        return standing(self.session)
 
     def warnings(self) -> list[str]:
-        """What to remember about the accepted rewrites before they leave the explorer."""
-        accepted = [match for rule in self.session.rules for match in self.listing.shelf(rule, ACCEPTED)]
-        notes = [
-            f"{match.rule} at {match._place} is accepted, but it differs."
-            for match in filter(self.differs, accepted)
-        ]
-        return [*notes[:3], *dict.fromkeys(match._rule.caveat for match in accepted if match._rule.caveat)]
+        now = self.standing
+        notes = [f"{match.rule} at {match._place} is accepted, but it differs." for match, _ in now.differing]
+        return [*notes[:3], *now.caveats]
 
     @property
     def answers(self) -> NearMisses:

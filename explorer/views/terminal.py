@@ -4,6 +4,7 @@ import math
 import re
 import sys
 from collections import Counter
+from dataclasses import asdict
 from typing import Any
 
 import click
@@ -82,17 +83,23 @@ def near_miss_json(miss: NearMiss) -> dict[str, Any]:
 
 
 def comparison_json(result: Comparison) -> dict[str, Any]:
-    names = (
-        "verdict",
-        "reason",
-        "largest_error",
-        "trials",
-        "seconds_before",
-        "seconds_after",
-        "notes",
-        "output",
-    )
-    fields = {name: getattr(result, name) for name in names}
-    return fields | (
-        {"largest_error": None} if result.largest_error == math.inf else {}
-    )  # JSON has no infinity.
+    return {
+        "verdict": result.verdict,
+        "reason": result.reason,
+        "largest_error": _finite(result.largest_error),
+        "trials": result.trials,
+        "seconds_before": result.seconds_before,
+        "seconds_after": result.seconds_after,
+        "notes": result.notes,
+        "output": result.output,
+        "cosine": result.cosine,
+        "snr_db": _finite(result.snr_db),
+        "shapes": result.shapes,
+        "dropped": result.dropped,
+        "timings": list(map(asdict, result.timings)),
+    }
+
+
+def _finite(number: float | None) -> float | None:
+    """JSON has no infinity."""
+    return number if number is not None and math.isfinite(number) else None

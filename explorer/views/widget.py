@@ -18,10 +18,12 @@ from IPython.display import display, update_display
 
 from explorer.demo import demo_model
 from explorer.errors import ExplorerError, brief
-from explorer.evidence.compare import compare_sites
-from explorer.evidence.comparison import Comparison, Tolerance
+from explorer.evidence.compare import SITE_SECONDS
+from explorer.evidence.tolerance import Tolerance
 from explorer.graph.shapes import InputShapes
 from explorer.graph.source import ModelLike
+from explorer.review.evidence import GivenInputs
+from explorer.review.findings import Match
 from explorer.review.session import Session
 from explorer.views.actions import Actions
 from explorer.views.diagram import data_url
@@ -176,17 +178,22 @@ class _Driver:
             with lock:
                 if serial != self.serial:
                     return
-                key, match = screen.verdict_key, screen.match
-                pair = match._pair() if match and key and key not in screen.verdicts else None
+                match = screen.match
                 self.publish({"ahead": screen.stage_ahead()})
-            if pair:
-                screen.verdicts[key] = (
-                    pair if isinstance(pair, Comparison) else compare_sites(*pair, Tolerance())
-                )
+            if match and match.state != "blocked":
+                self.gather(screen, match)
         with lock:
             self.publish(self.screen.html("banner", "evidence", "side", "foot"))
         if self.still:
             threading.Timer(_REST, self.renew_still, [serial]).start()
+
+    def gather(self, screen: Screen, match: Match) -> None:
+        if not screen.result(match):
+            with screen.session._history.lock:
+                models = match._models()
+            match._run(
+                models, GivenInputs.read(None, match._site.root.scope.graph), Tolerance(), SITE_SECONDS
+            )
 
     def renew_still(self, serial: int) -> None:
         with self.screen.session._history.lock:

@@ -25,7 +25,9 @@ def export(tab, name):
 
 def test_step_accept_reject_undo_export(notebook, lab):
     tab = notebook(DEMO)
-    expect(tab.region("evidence")).to_contain_text(re.compile("Agrees on 6 inputs.*ms before", re.DOTALL))
+    expect(tab.region("evidence")).to_contain_text(
+        re.compile("Agrees on [0-9]+ inputs.*Default session", re.DOTALL)
+    )
     expect(tab.rx.locator(".node.removed")).to_have_text(
         [re.compile(f"− {op}") for op in ("Add", "Clip", "Mul", "Div")]
     )

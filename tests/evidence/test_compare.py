@@ -1,15 +1,14 @@
 import json
 import os
 import time
-from dataclasses import dataclass
 
 import numpy as np
 import onnx
 import pytest
 
 from explorer import ExplorerError, Session
-from explorer.evidence.compare import Sandbox
-from explorer.evidence.comparison import Tolerance
+from explorer.evidence.sandbox import NotRun, Sandbox
+from explorer.evidence.tolerance import Tolerance
 from tests import wrong_rules
 from tests.helpers import NORM, cli, hardswish, layernorm, model, noise
 
@@ -58,9 +57,9 @@ def test_bisect_finds_one_wrong_rewrite_among_200_right_ones():
 
 def test_a_right_rule_agrees_with_its_error_and_times():
     result = Session(model(hardswish())).matches()[0].compare()
-    assert (result.verdict, result.trials) == ("agrees", 6)
+    assert (result.verdict, result.trials) == ("agrees", 13)
     assert result.largest_error < 1e-4 and result.seconds_before > 0 and result.seconds_after > 0
-    assert str(result).startswith("Agrees on 6 inputs, largest difference")
+    assert str(result).startswith("Agrees on 13 inputs, largest difference")
 
 
 def test_nan_and_infinity_are_compared():
@@ -68,15 +67,15 @@ def test_nan_and_infinity_are_compared():
         Session(model("y = Sub(x, x)"), [wrong_rules.IgnoresNan]).matches()[0].compare().verdict == "differs"
     )
     odd = np.array([np.nan, np.inf, -np.inf, 1], np.float32)
-    assert Tolerance().measure(odd, odd) == (0, None)
-    assert list(Tolerance(rtol=9, atol=9).measure(odd, np.roll(odd, 1))[1].elements) == [0, 1, 2, 3]
+    assert Tolerance().measure(odd, odd).largest_error == 0
+    assert list(Tolerance(rtol=9, atol=9).measure(odd, np.roll(odd, 1)).mismatch.elements) == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize(
     ("dtype", "differs"), [(np.float16, False), (np.float32, True), (np.float64, True), (np.int64, True)]
 )
 def test_the_tolerance_suits_the_type(dtype, differs):
-    assert bool(Tolerance().measure(np.array([1000], dtype), np.array([1001], dtype))[1]) == differs
+    assert bool(Tolerance().measure(np.array([1000], dtype), np.array([1001], dtype)).mismatch) == differs
 
 
 def test_the_tolerance_can_be_set():
@@ -130,15 +129,11 @@ def test_a_hang_in_the_runtime_is_stopped_and_the_decisions_stay():
     assert accepted(model(hardswish())).compare().verdict == "agrees"
 
 
-@dataclass
-class Doomed:
-    run: object
-
-
-def test_a_crash_of_the_runtime_is_a_verdict():
+def test_a_crash_of_the_runtime_is_explained_and_survived():
     sandbox = Sandbox()
-    assert str(sandbox.run(Doomed(os.abort), 60)) == "Not run: the runtime crashed."
-    assert sandbox.run(Doomed(time.time), 60) > 0
+    with pytest.raises(NotRun, match="the runtime crashed"):
+        sandbox.run(os.abort, 60)
+    assert sandbox.run(time.time, 60) > 0
 
 
 def test_the_command_exits_with_1_when_outputs_differ(tmp_path):

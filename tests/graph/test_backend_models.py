@@ -25,4 +25,4 @@ def test_every_backend_model_opens_scans_and_exports_unchanged(tmp_path):
             session.accept_all()
             session.export(out)
             verdicts.append(matches[0].compare().verdict)
-    assert "agrees" in verdicts and "differs" not in verdicts
+    assert set(verdicts) == {"agrees"}

@@ -13,6 +13,8 @@ from huggingface_hub import hf_hub_download
 CACHE = Path(os.environ.get("EXPLORER_TEST_MODELS") or Path.home() / ".cache" / "onnx-rewrite-explorer")
 ON_HUB = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
+    "minilm_int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
+    "minilm_fp16": ("Xenova/all-MiniLM-L6-v2", "onnx/model_fp16.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }

@@ -2,7 +2,7 @@ import onnx
 import pytest
 
 from explorer import Session
-from tests.helpers import ops, runner
+from tests.helpers import cli, ops, runner
 from tests.real.checks import check
 from tests.real.models import INPUTS, fetch
 
@@ -36,8 +36,8 @@ def with_a_given_pitch(model, feed):
 
 @pytest.mark.parametrize("name", SITES)
 def test_every_site_is_fused_and_the_outputs_stay(name, tmp_path):
-    steady = [with_a_given_pitch] * (name == "kokoro")
-    session = check(fetch(name), tmp_path / "out.onnx", SITES[name], INPUTS[name], *steady)
+    unsteady = {"steady": with_a_given_pitch, "whole": "not run"} if name == "kokoro" else {}
+    session = check(fetch(name), tmp_path / "out.onnx", SITES[name], INPUTS[name], **unsteady)
     assert ops(session.to_proto())["ReduceMean"] == 0
     assert all(match.rule.startswith("zero_bias") for match in session.blocked())
 
@@ -54,6 +54,27 @@ def test_pipers_randomness_is_not_blamed_on_the_rewrites():
     session.accept_all()
     assert session.compare().verdict != "differs"
     assert session.compare({"scales": [0, 1, 0]}).verdict == "agrees"
+
+
+@pytest.mark.parametrize(
+    ("name", "cosine", "cause"), [("minilm_int8", 0.99, "quantised"), ("minilm_fp16", 0.99999, "16-bit")]
+)
+def test_rounding_in_a_coarse_model_comes_with_figures(name, cosine, cause):
+    session = Session(fetch(name), opset="auto")
+    assert session.accept_all() == 26
+    result = session.compare()
+    assert result.verdict == "differs" and cosine < result.cosine < 1 and cause in result.notes[-1]
+    assert session.compare(atol=1).verdict == "agrees"
+
+
+def test_a_minilm_that_ignores_its_mask_differs(tmp_path):
+    proto = onnx.load(fetch("minilm"))
+    for node in proto.graph.node:
+        node.input[:] = ["ones" if name == "attention_mask" else name for name in node.input]
+    for text in ("ones = ConstantOfShape<value = int64[1] {1}>(size)", "size = Shape(attention_mask)"):
+        proto.graph.node.insert(0, onnx.parser.parse_node(text))
+    onnx.save(proto, careless := tmp_path / "careless.onnx")
+    assert "on inputs padded on the right" in cli("compare", fetch("minilm"), careless).output
 
 
 def test_a_gelu_is_no_layernorm():

@@ -62,7 +62,7 @@ def test_in_a_report_which_needs_no_other_file(tmp_path):
         "<img src=x",
     ):
         assert expected in text
-    assert text.count("Agrees") == 1 + text.count("Drawn and run")
+    assert text.count("Agrees") == 1 + text.count("Drawn at")
 
 
 @pytest.mark.parametrize("name", NAMES, ids=range(len(NAMES)))

@@ -1,0 +1,47 @@
+"""Whether ONNX Runtime still loads a model, told quickly and without its large weights."""
+
+from functools import partial
+
+import onnx
+
+from explorer.evidence.loading import refusal
+from explorer.evidence.sandbox import NotRun, Sandbox
+from explorer.graph import protos
+from explorer.graph.lazy_tensors import is_external
+from explorer.graph.weights import Weights
+
+_SECONDS = 120
+_LOADS = Sandbox()  # Of its own, so that an export waits for no comparison.
+
+
+def loading_notes(result: onnx.ModelProto, original: onnx.ModelProto, weights: Weights) -> list[str]:
+    """A note if a default session loads `original` but not `result`. Both are skeletons."""
+    reason = _refusal(result, weights)
+    if not reason or _refusal(original, weights):
+        return []
+    return [f"ONNX Runtime loads the original on a CPU, but not the result: {reason}."]
+
+
+def _refusal(skeleton: onnx.ModelProto, weights: Weights) -> str:
+    try:
+        return _LOADS.run(partial(refusal, _without_weights(skeleton, weights).SerializeToString()), _SECONDS)
+    except NotRun as reason:
+        return str(reason)
+
+
+def _without_weights(skeleton: onnx.ModelProto, weights: Weights) -> onnx.ModelProto:
+    """The main graph's large weights become inputs. The few elsewhere are put back."""
+    model = protos.copy(skeleton)
+    graph = model.graph
+    large = {tensor.name: tensor for tensor in graph.initializer if is_external(tensor)}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute and is_external(node.attribute[0].t):
+            large[node.output[0]] = node.attribute[0].t
+    listed = {info.name for info in graph.input}
+    for name, tensor in large.items():
+        if name not in listed:
+            graph.input.append(onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+    protos.remove(graph.initializer, lambda tensor: tensor.name in large)
+    protos.remove(graph.node, lambda node: node.op_type == "Constant" and node.output[0] in large)
+    weights.restore(model)
+    return model

@@ -1,0 +1,80 @@
+"""Asking the sandbox for the values inside a model, as seldom as possible."""
+
+from collections.abc import Iterable
+from functools import partial
+from itertools import count, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from threading import Lock
+
+import onnx
+
+from explorer.errors import brief
+from explorer.evidence.inputs import Feed
+from explorer.evidence.recording import Recording, TooLarge, record
+from explorer.evidence.runtime import ModelFile
+from explorer.evidence.sandbox import SITES, NotRun
+from explorer.evidence.taps import Tap
+from explorer.graph import protos
+from explorer.graph.weights import Weights
+
+MAX_WEIGHTS = 8 * 2**30  # Bytes. The sandbox reads a copy of them.
+_KEPT = 4  # Recordings, on disk.
+_MOST_WISHED = 5000
+
+
+class Recorder:
+    """The recordings of one model, on one set of the user's inputs or on generated ones."""
+
+    def __init__(self, skeleton: onnx.ModelProto, weights: Weights, given: list[Feed]) -> None:
+        self._skeleton = skeleton
+        self._weights = weights
+        self._given = given
+        self._folder = TemporaryDirectory(prefix="rewrite-explorer-")
+        self._file: ModelFile | None = None
+        self._recordings: list[Recording] = []
+        self._numbers = count()
+        self._failures: dict[object, tuple[float, str]] = {}  # With the time that was allowed.
+        self._lock = Lock()
+
+    def recording_of(self, needed: list[Tap], wished: Iterable[Tap], seconds: float) -> Recording:
+        """A recording with the `needed` values. If the model has to run, it also keeps `wished` ones for later."""
+        with self._lock:
+            for recording in self._recordings:
+                if all(tap in recording.keys for tap in needed):
+                    return recording
+            # What fails for one site, such as a hang, would fail for all those beside it.
+            places = frozenset(tap.place for tap in needed)
+            allowed, reason = self._failures.get(places, (0, ""))
+            if seconds <= allowed:
+                raise NotRun(reason)
+            others = list(islice((tap for tap in wished if tap not in needed), _MOST_WISHED))
+            try:
+                recording = self._record(needed, others, seconds)
+            except TooLarge:
+                raise
+            except NotRun as failure:
+                self._failures[places] = seconds, str(failure)
+                raise
+            self._recordings.append(recording)
+            if len(self._recordings) > _KEPT:
+                self._recordings.pop(0).delete()
+            return recording
+
+    def _record(self, needed: list[Tap], wished: list[Tap], seconds: float) -> Recording:
+        if self._file is None:
+            self._file = self._write_model()
+        stem = Path(self._folder.name, f"recording{next(self._numbers)}")
+        return SITES.run(partial(record, self._file, self._given, needed, wished, stem), seconds)
+
+    def _write_model(self) -> ModelFile:
+        if self._weights.size_of(self._skeleton) > MAX_WEIGHTS:
+            raise NotRun(f"the model's weights take more than {MAX_WEIGHTS >> 30} GB")
+        model, path = protos.copy(self._skeleton), Path(self._folder.name, "model.onnx")
+        try:
+            with path.with_name("weights").open("wb") as file:
+                self._weights.restore(model, (file, "weights"))
+            path.write_bytes(model.SerializeToString())
+        except OSError as error:
+            raise NotRun(f"the model cannot be written to a temporary folder ({brief(error)})") from None
+        return ModelFile(path, self._skeleton)

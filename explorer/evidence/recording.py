@@ -1,0 +1,113 @@
+"""Running a whole model once for each input, and keeping inner values, so that sites can be run in their place."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from explorer.evidence.inputs import Feed
+from explorer.evidence.runtime import ModelFile, Runner
+from explorer.evidence.sampler import Trial
+from explorer.evidence.sandbox import NotRun
+from explorer.evidence.taps import UNREACHED_SHAPE, Tap, TappedModel
+from explorer.evidence.trials import Trials
+from explorer.graph.types import numpy_dtype
+
+MAX_BYTES = 512 * 2**20  # Of the values that one recording keeps, over all its inputs.
+
+
+class TooLarge(NotRun):
+    """The values of one site exceed the limit. Those of the next may not."""
+
+
+class Take(NamedTuple):
+    """One run of the model."""
+
+    trial: Trial  # Without its inputs.
+    file: Path
+
+
+@dataclass(frozen=True)
+class Recording:
+    """Values of a model, in one .npz file for each input that it ran on."""
+
+    keys: dict[Tap, str]  # Under which each value is stored.
+    takes: list[Take]
+    notes: list[str]
+
+    def trials(self, taps: Sequence[Tap]) -> list[Trial]:
+        """One for each run that reached all of these values."""
+        found = []
+        for take in self.takes:
+            with np.load(take.file) as stored:
+                feed = {tap.name: _as_input(stored[self.keys[tap]]) for tap in taps}
+            if all(value.shape != UNREACHED_SHAPE for value in feed.values()):
+                found.append(
+                    take.trial._replace(feed=feed, about=f"the values that {take.trial.about} give here")
+                )
+        return found
+
+    def delete(self) -> None:
+        for take in self.takes:
+            take.file.unlink(missing_ok=True)
+
+
+def record(
+    model: ModelFile, given: list[Feed], needed: list[Tap], wished: list[Tap], stem: Path
+) -> Recording:
+    """Keep the `needed` values, and as many of the `wished` ones as fit. This runs in the sandbox.
+
+    Sizes may depend on the data, so a first pass measures them. It also finds inputs on which the model runs.
+    """
+    taps = [*needed, *wished]
+    measure = _tapped(model, taps, stem, shape_only=True)
+    trials = Trials([model.skeleton], measure, is_site=False)
+    runs = [ran for feed in given or [{}] for ran in trials.in_each_size(feed)]
+    del measure
+    sizes = [sum(_bytes(tap, shapes[i]) for _, shapes in runs) for i, tap in enumerate(taps)]
+    room = MAX_BYTES - sum(sizes[: len(needed)])
+    if room < 0:
+        raise TooLarge(f"the values here take more than the limit of {MAX_BYTES >> 20} MB")
+    kept = list(needed)
+    for tap, size in zip(wished, sizes[len(needed) :], strict=True):
+        if size <= room:
+            kept.append(tap)
+            room -= size
+    keys = {tap: f"value{i}" for i, tap in enumerate(kept)}
+    notes = list(trials.notes)
+    feeds = [trial for trial, _ in runs]
+    del trials, runs
+    run, takes = _tapped(model, kept, stem, shape_only=False), []
+    for i, trial in enumerate(feeds):
+        takes.append(Take(trial._replace(feed={}), stem.with_name(f"{stem.name}-{i}.npz")))
+        np.savez(takes[-1].file, **dict(zip(keys.values(), map(_as_stored, run(trial.feed)), strict=True)))
+    return Recording(keys, takes, notes)
+
+
+def _tapped(model: ModelFile, taps: list[Tap], stem: Path, *, shape_only: bool) -> Runner:
+    tapped = TappedModel(onnx.load(model.path, load_external_data=False))
+    outputs = [tapped.add(tap, shape_only=shape_only) for tap in taps]
+    onnx.save(tapped.finished(), path := stem.with_suffix(".onnx"))
+    runner = Runner(ModelFile(path, model.skeleton), outputs)
+    runner.fall_back("whole model")
+    path.unlink()
+    return runner
+
+
+def _bytes(tap: Tap, shape: Any) -> int:
+    if shape.shape == UNREACHED_SHAPE:
+        return 0
+    return math.prod(shape.tolist()) * (numpy_dtype(tap.dtype).itemsize if tap.dtype else 8)
+
+
+def _as_stored(value: Any) -> Any:
+    """A .npz file holds strings only in an array of their own kind."""
+    return value.astype(str) if value.dtype.kind == "O" else value
+
+
+def _as_input(value: Any) -> Any:
+    return value.astype(object) if value.dtype.kind == "U" else value

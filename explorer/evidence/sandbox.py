@@ -1,0 +1,59 @@
+"""Another process, in which a crash or a hang of the runtime harms nothing."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor
+from typing import Any, TypeVar
+
+from loky import ProcessPoolExecutor
+
+from explorer.errors import brief
+
+T = TypeVar("T")
+_IDLE_SECONDS = 300
+_ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1"}  # It has to be set before ONNX Runtime is imported.
+
+
+class NotRun(Exception):
+    """The message says why there is no evidence."""
+
+
+class Sandbox:
+    """One worker process. It is kept between jobs, because starting it takes a second."""
+
+    def __init__(self, subject: str = "the runtime") -> None:
+        self._subject = subject
+        self._pool: Any = None
+        self._lock = threading.Lock()
+
+    def run(self, job: Callable[[], T], seconds: float) -> T:
+        """The job's result. Raises `NotRun` if it fails, crashes or takes too long."""
+        with self._lock:
+            if self._pool is None:
+                self._pool = ProcessPoolExecutor(max_workers=1, timeout=_IDLE_SECONDS, env=_ENVIRONMENT)
+            try:
+                result: T = self._pool.submit(job).result(seconds)
+            except NotRun:
+                raise
+            except Exception as error:
+                self._stop()
+                raise NotRun(self._explain(error, seconds)) from None
+            except BaseException:  # The user has interrupted.
+                self._stop()
+                raise
+            return result
+
+    def _stop(self) -> None:
+        self._pool.shutdown(kill_workers=True)
+        self._pool = None
+
+    def _explain(self, error: Exception, seconds: float) -> str:
+        if isinstance(error, TimeoutError):
+            return f"{self._subject} gave no answer within {seconds:g} s and was stopped"
+        if isinstance(error, BrokenExecutor):
+            return f"{self._subject} crashed"
+        return f"{self._subject} failed with {type(error).__name__} ({brief(error, 200)})"
+
+
+# Two, so that a match's evidence never waits for the comparison of a whole model.
+SITES, MODELS = Sandbox(), Sandbox()

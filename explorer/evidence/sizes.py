@@ -1,0 +1,138 @@
+"""Choosing sizes for the dimensions that the inputs leave free."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import onnx
+
+from explorer.evidence.inputs import Feed, required
+from explorer.evidence.sandbox import NotRun
+from explorer.graph import protos
+from explorer.graph.inferred import infer
+from explorer.graph.types import TensorType, read_type
+
+Sizes = dict[str, int]  # For each free dimension.
+Shapes = dict[str, tuple[int, ...]]  # For each input.
+_USUAL_SIZES = (8, 32, 48, 224)  # Of models that halve an image several times, or take one height only.
+
+
+class FreeSizes:
+    """The dimensions that are left open by all of the models, and by the inputs that the user gave."""
+
+    def __init__(self, models: Sequence[onnx.ModelProto], given: Feed, *, is_site: bool) -> None:
+        self._same_as: dict[str, int | str] = {}
+        self._dims: dict[str, list[int | str]] = {}
+        for number, model in enumerate(models):
+            for name, declared in required(model).items():
+                if (
+                    declared.dtype
+                    and declared.shape is not None
+                    and (number == 0 or name in required(models[0]))
+                ):
+                    dims = [_name(dim, number, f"{name}[{axis}]") for axis, dim in enumerate(declared.shape)]
+                    self._unify(name, dims)
+        for name, value in given.items():
+            self._unify(name, list(getattr(value, "shape", ())))
+        self._missing = [name for name in required(models[0]) if name not in given]
+        self.names: list[str] = []
+        self._batches: set[str] = set()
+        self._image_sides: set[str] = set()  # A network shrinks them, so they must not start small.
+        for name in self._missing:
+            if name not in self._dims:
+                raise NotRun(
+                    f"{name} is no tensor of known rank, so it cannot be generated; pass your own inputs"
+                )
+            dims = list(map(self._resolve, self._dims[name]))
+            self.names += [
+                dim for dim in dict.fromkeys(dims) if isinstance(dim, str) and dim not in self.names
+            ]
+            if dims and isinstance(dims[0], str) and (len(dims) > 1 or not is_site):
+                self._batches.add(dims[0])
+            if len(dims) == 4 and dims[1] in (1, 3, 4) and not is_site:
+                self._image_sides.update(dim for dim in dims[2:] if isinstance(dim, str))
+        self._sums = {name: terms for name in self.names if (terms := self._terms(name))}
+        self.names = [name for name in self.names if name not in self._sums]
+
+    def first_tries(self) -> Iterator[Sizes]:
+        """Sizes to try until the model runs. Unequal ones come first, since they show a wrong axis."""
+        unequal = {name: 5 + i % 5 for i, name in enumerate(self.names)}
+        unequal |= {name: 64 + 32 * (i % 2) for i, name in enumerate(self.names) if name in self._image_sides}
+        others = [unequal, *(dict.fromkeys(self.names, size) for size in _USUAL_SIZES)]
+        tried = []
+        for batch in (2, 1):
+            for sizes in others:
+                sizes = sizes | dict.fromkeys(self._batches & sizes.keys(), batch)
+                if sizes not in tried:
+                    tried.append(sizes)
+                    yield sizes
+
+    def other_tries(self, first: Sizes, names: Sequence[str]) -> Iterator[Sizes]:
+        """Sizes that differ from `first` in these dimensions: a little, and then by a factor."""
+        nearby = {name: first[name] + (1 if name in self._batches else 4) for name in names}
+        nearby |= {name: first[name] + 32 for name in names if name in self._image_sides}
+        doubled = {name: first[name] + 1 if name in self._batches else 2 * first[name] for name in names}
+        yield first | nearby
+        if doubled != nearby:
+            yield first | doubled
+
+    def shapes(self, sizes: Sizes) -> Shapes:
+        def size(dim: int | str) -> int:
+            dim = self._resolve(dim)
+            if isinstance(dim, int):
+                return dim
+            return sum(map(size, self._sums[dim])) if dim in self._sums else sizes[dim]
+
+        return {name: tuple(map(size, self._dims[name])) for name in self._missing}
+
+    def _unify(self, name: str, dims: list[int | str]) -> None:
+        """What one model fixes or calls equal holds for the other too."""
+        known = self._dims.setdefault(name, dims)
+        if len(known) != len(dims):
+            return
+        for first, second in zip(known, dims, strict=True):
+            first, second = self._resolve(first), self._resolve(second)
+            if isinstance(second, str) and first != second:
+                self._same_as[second] = first
+            elif isinstance(first, str) and first != second:
+                self._same_as[first] = second
+
+    def _resolve(self, dim: int | str) -> int | str:
+        while isinstance(dim, str) and dim in self._same_as:
+            dim = self._same_as[dim]
+        return dim
+
+    def _terms(self, name: str) -> list[int | str]:
+        """A decoder's mask is as long as `past_length + length`, and exporters name it so."""
+        terms: list[int | str] = [int(t) if t.isdecimal() else t for t in map(str.strip, name.split("+"))]
+        known = (self._resolve(term) for term in terms)
+        is_sum = len(terms) > 1 and all(
+            isinstance(t, int) or (t in self.names and "+" not in t) for t in known
+        )
+        return terms if is_sum else []
+
+
+def _name(dim: object, model: int, place: str) -> int | str:
+    """Two models may use one name for different dimensions, and a nameless one goes by its place."""
+    if isinstance(dim, int):
+        return dim
+    name = place if str(dim) == "?" else str(dim)
+    return f"{name} of the second model" if model else name
+
+
+def refuse_huge(model: onnx.ModelProto, shapes: Shapes, limit: int) -> None:
+    """Infer every tensor's size before anything is allocated."""
+    model = protos.copy(model)
+    for info in model.graph.input:
+        if info.name in shapes and info.type.HasField("tensor_type"):
+            info.type.CopyFrom(TensorType(info.type.tensor_type.elem_type, shapes[info.name]).to_proto())
+    for info in model.graph.output:
+        if info.type.HasField("tensor_type"):
+            info.type.tensor_type.ClearField("shape")
+    del model.graph.value_info[:]
+    weights = {tensor.name for tensor in model.graph.initializer}
+    for body in protos.bodies(infer(model).graph):
+        assert isinstance(body, onnx.GraphProto)
+        for info in (*body.input, *body.value_info, *body.output):
+            size = math.prod(dim for dim in read_type(info.type).shape or () if isinstance(dim, int))
+            if size > limit and info.name not in weights:
+                raise NotRun(f"{info.name} would hold {size:,} elements, and the limit is {limit:,}")

@@ -1,0 +1,78 @@
+"""How long two models take, and whether the difference is more than noise."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+_FEWEST_ROUNDS = 7  # With fewer, nothing is called faster.
+_MOST_ROUNDS = 200
+_USUAL_SECONDS = 0.03  # Quick models race this long.
+_MOST_SECONDS = 5.0  # Slow ones stop here, however few their rounds.
+# Two sessions of one model differ a little for as long as they live, which no number of rounds averages out.
+_SMALLEST_RATIO = 1.2
+_SMALLEST_SECONDS = 5e-6
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Both models in one kind of session. A spread holds the middle 80% of the runs."""
+
+    session: str  # "optimiser off" or "default session"
+    seconds_before: float
+    seconds_after: float
+    spread_before: tuple[float, float]
+    spread_after: tuple[float, float]
+    nodes_before: int  # That the runtime executed.
+    nodes_after: int
+    runs: int
+    speed: str  # "faster", "slower" or "within noise"
+
+    def __str__(self) -> str:
+        ratio = max(self.seconds_before, self.seconds_after) / min(self.seconds_before, self.seconds_after)
+        speed = self.speed if self.speed == "within noise" else f"{ratio:.1f}× {self.speed}"
+        before = _show_time(self.seconds_before, self.spread_before)
+        after = _show_time(self.seconds_after, self.spread_after)
+        return (
+            f"{self.session.capitalize()}: {before} → {after}, {speed}; "
+            f"{self.nodes_before:,} → {self.nodes_after:,} nodes executed."
+        )
+
+
+def race(before: Callable[[], object], after: Callable[[], object]) -> tuple[list[float], list[float]]:
+    """The seconds of each run. The two take turns, and alternate in going first."""
+    times: tuple[list[float], list[float]] = ([], [])
+    turns = [(before, times[0]), (after, times[1])]
+    start = time.perf_counter()
+    for rounds in range(1, _MOST_ROUNDS + 1):
+        for run, seconds in turns:
+            began = time.perf_counter()
+            run()
+            seconds.append(time.perf_counter() - began)
+        turns.reverse()
+        spent = time.perf_counter() - start
+        if spent > _MOST_SECONDS or (rounds >= _FEWEST_ROUNDS and spent > _USUAL_SECONDS):
+            break
+    return times
+
+
+def summarize(session: str, before: list[float], after: list[float], nodes: tuple[int, int]) -> Timing:
+    low_before, median_before, high_before = np.quantile(before, [0.1, 0.5, 0.9]).tolist()
+    low_after, median_after, high_after = np.quantile(after, [0.1, 0.5, 0.9]).tolist()
+    speed = "within noise"
+    if len(before) >= _FEWEST_ROUNDS and abs(median_before - median_after) > _SMALLEST_SECONDS:
+        if high_after < low_before and median_before > _SMALLEST_RATIO * median_after:
+            speed = "faster"
+        elif high_before < low_after and median_after > _SMALLEST_RATIO * median_before:
+            speed = "slower"
+    spreads = (low_before, high_before), (low_after, high_after)
+    return Timing(session, median_before, median_after, *spreads, *nodes, len(before), speed)
+
+
+def _show_time(seconds: float, spread: tuple[float, float]) -> str:
+    """As in `1.81 ±0.04 s`."""
+    unit, factor = ("s", 1.0) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    value = seconds * factor
+    decimals = 2 if value < 10 else 1 if value < 100 else 0
+    return f"{value:,.{decimals}f} ±{(spread[1] - spread[0]) / 2 * factor:,.{decimals}f} {unit}"

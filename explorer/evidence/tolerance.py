@@ -1,0 +1,156 @@
+"""How far apart two outputs are, and whether that still counts as the same."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from explorer.errors import ExplorerError, count
+from explorer.graph.types import Array, TensorType, is_float, onnx_dtype
+
+# Double is no tighter than this because ONNX stores attributes such as epsilon in float.
+_RTOL = {"float64": 1e-7, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
+_ROUNDING_STEP = {"float64": 2**-52, "float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}
+_SAMPLE = 4096  # Elements that are looked at to tell an output's typical size.
+
+
+@dataclass(frozen=True)
+class Mismatch:
+    reason: str
+    before: Array | None = None
+    after: Array | None = None
+    elements: Array | None = None  # Flat indices, worst first.
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Between two outputs, or the worst of several such pairs."""
+
+    largest_error: float = 0.0
+    cosine: float | None = None
+    snr_db: float | None = None
+    mismatch: Mismatch | None = None  # Set if the distance is beyond the tolerance.
+    output: str = ""
+
+
+def worst(distances: Iterable[Distance]) -> Distance:
+    found = list(distances)
+    if not found:
+        return Distance()
+    gravest = max(found, key=lambda distance: (distance.mismatch is not None, distance.largest_error))
+    cosine = min((distance.cosine for distance in found if distance.cosine is not None), default=None)
+    snr_db = min((distance.snr_db for distance in found if distance.snr_db is not None), default=None)
+    return replace(gravest, cosine=cosine, snr_db=snr_db)
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """The user's `rtol` and `atol`. Where one is None, it follows the type and the size of each output."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    def __post_init__(self) -> None:
+        if not all(given is None or given >= 0 for given in (self.rtol, self.atol)):
+            raise ExplorerError("A tolerance cannot be negative or NaN; give a number such as 1e-4.")
+
+    def __str__(self) -> str:
+        given = {"rtol": self.rtol, "atol": self.atol}
+        return " and ".join(f"{name} {value:g}" for name, value in given.items() if value is not None)
+
+    def measure(self, before: Any, after: Any, nodes: int = 1, usual_size: float = 0) -> Distance:
+        """`nodes` made this output, and `usual_size` is its typical size on ordinary inputs."""
+        if isinstance(before, dict) and isinstance(after, dict) and before.keys() == after.keys():
+            before, after = list(before.values()), [after[key] for key in before]
+        if isinstance(before, list) and isinstance(after, list):
+            if len(before) != len(after):
+                return Distance(
+                    math.inf, mismatch=Mismatch(f"has {len(after)} items instead of {len(before)}")
+                )
+            return worst(self.measure(a, b, nodes) for a, b in zip(before, after, strict=True))
+        before, after = np.asarray(before), np.asarray(after)
+        wanted, found = (TensorType(onnx_dtype(array.dtype), array.shape) for array in (before, after))
+        if wanted != found:
+            return Distance(math.inf, mismatch=Mismatch(f"is {found} instead of {wanted}"))
+        if before.dtype.kind in "OSU":
+            is_wrong = (before != after).ravel()
+            return Distance(
+                float(is_wrong.any()), mismatch=_mismatch(before, after, is_wrong * 1.0, is_wrong)
+            )
+        if np.array_equal(before, after):
+            return Distance(0.0, 1.0, math.inf)
+        return self._measure_numbers(before, after, nodes, usual_size)
+
+    def _measure_numbers(self, before: Array, after: Array, nodes: int, usual_size: float) -> Distance:
+        is_whole = not is_float(before.dtype) and before.dtype.kind != "c"
+        wide = complex if before.dtype.kind == "c" else float
+        a, b = before.ravel().astype(wide), after.ravel().astype(wide)
+        with np.errstate(all="ignore"):
+            is_same = (before == after).ravel() | (np.isnan(a) & np.isnan(b))
+            errors = np.abs(a - b)
+            errors[np.isnan(errors)] = np.inf
+            errors[is_same] = 0
+            if is_whole:
+                is_wrong = ~is_same & (errors >= (self.atol or 0))
+            else:
+                is_wrong = np.isinf(errors) | (
+                    errors > self._allowed(a, before.dtype.name, nodes, usual_size)
+                )
+            cosine, snr_db = _likeness(a, b, errors)
+        return Distance(float(errors.max()), cosine, snr_db, _mismatch(before, after, errors, is_wrong))
+
+    def _allowed(self, expected: Array, dtype: str, nodes: int, usual_size: float) -> Any:
+        rtol = _RTOL.get(dtype, 1e-4) if self.rtol is None else self.rtol
+        sizes = np.abs(expected)
+        if self.atol is not None:
+            return self.atol + rtol * sizes
+        # Rounding errors add up with the root of the number of nodes.
+        drift = min(0.1 * rtol * max(1, math.sqrt(nodes / 16)), max(rtol, 1e-3))
+        # 2 * sigmoid(2x) - 1 is tiny for a tiny x, yet carries the rounding of a number near 1.
+        cancelled = min(4 * _ROUNDING_STEP.get(dtype, 0), rtol) * usual_size
+        return (rtol + drift) * sizes + drift * typical_size(expected) + cancelled
+
+
+def typical_size(output: Any) -> float:
+    """The absolute slack follows this, so that tiny outputs are compared too, and a mask of -1e9 hides nothing."""
+    if not isinstance(output, np.ndarray) or output.dtype.kind in "OSU":
+        return 0.0
+    sizes = np.abs(
+        output[np.isfinite(output) & (output != 0)].astype(complex if output.dtype.kind == "c" else float)
+    )
+    if not sizes.size:
+        return 0.0
+    sample = sizes[:: (sizes.size // _SAMPLE) | 1]
+    return float(min(sizes.max(), 200 * np.quantile(sample, 0.1)))
+
+
+def _likeness(a: Array, b: Array, errors: Array) -> tuple[float | None, float | None]:
+    """The cosine similarity, and the ratio of signal to noise in decibels."""
+    if np.isinf(errors).any():
+        return None, None
+    is_finite = np.isfinite(a)
+    if not is_finite.all():
+        a, b, errors = a[is_finite], b[is_finite], errors[is_finite]
+    signal, other, noise = (float(np.linalg.norm(vector)) for vector in (a, b, errors))
+    if not 0 < signal < math.inf or not math.isfinite(other + noise):
+        return None, None
+    cosine = float(np.vdot(a, b).real) / signal / other if other else 0.0
+    return min(cosine, 1.0), 20 * math.log10(signal / noise) if noise else math.inf
+
+
+def _mismatch(before: Array, after: Array, errors: Array, is_wrong: Array) -> Mismatch | None:
+    elements = np.flatnonzero(is_wrong)
+    if not elements.size:
+        return None
+    elements = elements[np.argsort(-errors[elements], kind="stable")]
+    first = elements[0]
+    index = [int(i) for i in np.unravel_index(first, before.shape)]
+    reason = (
+        f"is {after.flat[first]!s} instead of {before.flat[first]!s} at {index}, "
+        f"and {len(elements):,} of {count(before.size, 'element')} differ"
+    )
+    return Mismatch(reason, before, after, elements)

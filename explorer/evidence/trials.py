@@ -1,0 +1,116 @@
+"""The trials of one comparison: inputs on which the original runs, and a count of those on which it does not."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import onnx
+
+from explorer.errors import count
+from explorer.evidence.inputs import Feed
+from explorer.evidence.loading import in_brief
+from explorer.evidence.sampler import Kind, Sampler, Trial
+from explorer.evidence.sandbox import NotRun
+from explorer.evidence.sizes import FreeSizes, Shapes, Sizes, refuse_huge
+
+MAX_SITE_ELEMENTS, MAX_MODEL_ELEMENTS = 2**24, 2**28
+_VARIED_ALONE = 8  # Dimensions, where they cannot all change at once.
+Ran = tuple[Trial, list[Any]]  # With the original's outputs.
+
+
+def shapes_of(feed: Feed) -> Shapes:
+    return {name: tuple(value.shape) for name, value in feed.items() if hasattr(value, "shape")}
+
+
+class Trials:
+    """Tries inputs on the first of `models`, through `run`. All of the models bear on which are chosen."""
+
+    def __init__(
+        self, models: Sequence[onnx.ModelProto], run: Callable[[Feed], list[Any]], *, is_site: bool
+    ) -> None:
+        self.sampler = Sampler(models)
+        self.dropped: list[str] = []  # The reason for each trial that could not be judged.
+        self.notes: dict[str, None] = {}
+        self._models = models
+        self._run = run
+        self._is_site = is_site
+        self._failure = ""
+
+    def in_each_size(self, given: Feed) -> Iterator[Ran]:
+        """Ordinary and padded inputs, in two sizes for each free dimension. What is `given` is kept."""
+        free = FreeSizes(self._models, given, is_site=self._is_site)
+        first, gently, ran = self._first_that_runs(free, given)
+        yield ran
+        yield from self.that_run(self.sampler.padded(ran[0].feed, given))
+        unvaried = list(free.names)
+        groups = [free.names]
+        if len(free.names) > 1:
+            groups += [[name] for name in free.names[:_VARIED_ALONE]]
+        for group in groups:
+            if any(name in unvaried for name in group) and (
+                other := self._vary(free, first, group, given, gently)
+            ):
+                unvaried = [name for name in unvaried if name not in group]
+                yield other
+                yield from self.that_run(self.sampler.padded(other[0].feed, given))
+        if unvaried:
+            sizes = ", ".join(f"{name} = {first[name]}" for name in unvaried)
+            self.notes[f"The original ran in one size only of {sizes}."] = None
+
+    def varied(self, feed: Feed, fixed: Collection[str]) -> Iterator[Ran]:
+        """Other values in the shapes of `feed`."""
+        yield from self.that_run(self.sampler.variations(feed, fixed))
+
+    def that_run(self, trials: Iterable[Trial]) -> Iterator[Ran]:
+        for trial in trials:
+            try:
+                outputs = self._run(trial.feed)
+            except Exception as error:  # The runtimes' errors share no narrower base class.
+                self._failure = self._failure or in_brief(error)
+                self.dropped.append(f"the original fails ({self._failure})")
+            else:
+                yield trial, outputs
+
+    def has_free_sizes(self) -> bool:
+        return bool(FreeSizes(self._models, {}, is_site=self._is_site).names)
+
+    def refuse_huge(self, given: Feed) -> None:
+        """Even loading a model may compute its constants, so this comes first."""
+        free = FreeSizes(self._models, given, is_site=self._is_site)
+        self._refuse_huge(free.shapes(next(free.first_tries())) | shapes_of(given))
+
+    def note_on_dropped(self) -> list[str]:
+        reasons = dict.fromkeys(self.dropped)
+        return [f"Dropped {count(self.dropped.count(reason), 'trial')} where {reason}." for reason in reasons]
+
+    def _first_that_runs(self, free: FreeSizes, given: Feed) -> tuple[Sizes, bool, Ran]:
+        for sizes in free.first_tries():
+            shapes = free.shapes(sizes)
+            self._refuse_huge(shapes | shapes_of(given))
+            for gently in (False, True) if self.sampler.draws_integers(shapes) else (False,):
+                if ran := self._try(shapes, given, gently):
+                    return sizes, gently, ran
+        advice = "" if given or self._is_site else "; pass your own inputs"
+        raise NotRun(f"the original fails on these inputs ({self._failure}){advice}")
+
+    def _vary(self, free: FreeSizes, first: Sizes, names: list[str], given: Feed, gently: bool) -> Ran | None:
+        for sizes in free.other_tries(first, names):
+            shapes = free.shapes(sizes)
+            try:
+                self._refuse_huge(shapes | shapes_of(given))
+            except NotRun as reason:
+                self.dropped.append(str(reason))
+                continue
+            if ran := self._try(shapes, given, gently):
+                return ran
+        return None
+
+    def _try(self, shapes: Shapes, given: Feed, gently: bool) -> Ran | None:
+        feed = self.sampler.ordinary(shapes, gently=gently) | given
+        trial = (
+            Trial(feed, Kind.GIVEN, "your inputs") if given else Trial(feed, Kind.ORDINARY, "random inputs")
+        )
+        return next(self.that_run([trial]), None)
+
+    def _refuse_huge(self, shapes: Shapes) -> None:
+        for model in self._models:
+            refuse_huge(model, shapes, MAX_SITE_ELEMENTS if self._is_site else MAX_MODEL_ELEMENTS)

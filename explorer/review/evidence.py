@@ -1,0 +1,143 @@
+"""All the evidence of one review. Every view reads it here, so that none can tell another story."""
+
+from __future__ import annotations
+
+import pickle
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+from pathlib import Path
+from threading import Lock
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import onnx
+
+from explorer.errors import count
+from explorer.evidence.compare import compare_site
+from explorer.evidence.comparison import Comparison, Verdict
+from explorer.evidence.inputs import Feed, Inputs, read
+from explorer.evidence.recorder import Recorder
+from explorer.evidence.sandbox import NotRun
+from explorer.evidence.site_models import SiteModels
+from explorer.evidence.tolerance import Tolerance
+from explorer.graph import protos
+from explorer.graph.index import Graph
+from explorer.graph.shapes import pin_inputs
+
+_RECORDERS = 2  # Each keeps a copy of the weights on disk.
+_GRAVEST_FIRST = list(Verdict)
+
+
+@dataclass(frozen=True)
+class GivenInputs:
+    """The user's inputs, read and checked. Without feeds, inputs are generated."""
+
+    feeds: list[Feed]
+    label: str
+    key: str
+
+    @classmethod
+    def read(cls, inputs: Inputs | None, graph: Graph) -> GivenInputs:
+        if inputs is None:
+            return cls([], "generated inputs", "")
+        feeds = read(inputs, with_given_shapes(graph.skeleton, graph))
+        label = f"the inputs in {Path(inputs).name}" if isinstance(inputs, str | Path) else "your inputs"
+        return cls(feeds, label, blake2b(pickle.dumps(feeds)).hexdigest())
+
+
+class Result(NamedTuple):
+    inputs: str  # Completes "On …".
+    comparison: Comparison
+
+
+class Tally(NamedTuple):
+    """How some matches have fared."""
+
+    verdicts: Counter[Verdict]
+    pending: int  # Not tried yet.
+
+    def __str__(self) -> str:
+        agree, differ, not_run = (
+            self.verdicts[v] for v in (Verdict.AGREES, Verdict.DIFFERS, Verdict.NOT_RUN)
+        )
+        parts = [
+            count(differ, "differs", "differ") if differ else "",
+            count(agree, "agrees", "agree") if agree else "",
+            f"{not_run:,} could not be run" if not_run else "",
+            f"{self.pending:,} not run yet" if self.pending else "",
+        ]
+        return ", ".join(filter(None, parts))
+
+
+def with_given_shapes(skeleton: onnx.ModelProto, graph: Graph) -> onnx.ModelProto:
+    model = protos.copy(skeleton)
+    pin_inputs(model, graph.shapes.input_shapes)
+    return model
+
+
+class Evidence:
+    """Runs comparisons and keeps their results: for each subject, the latest on each set of inputs.
+
+    A subject is a match, or the whole model after some decisions.
+    """
+
+    def __init__(self) -> None:
+        self._results: dict[Hashable, dict[str, Result]] = {}
+        self._recorders: dict[tuple[Graph, str], Recorder] = {}
+        self._lock = Lock()
+
+    def results(self, subject: Hashable) -> list[Result]:
+        """Those that differ come first."""
+        found = list(self._results.get(subject, {}).values())
+        return sorted(found, key=lambda each: _GRAVEST_FIRST.index(each.comparison.verdict))
+
+    def gravest(self, subject: Hashable) -> Comparison | None:
+        return next((each.comparison for each in self.results(subject)), None)
+
+    def tally(self, subjects: Iterable[Hashable]) -> Tally:
+        gravest = list(map(self.gravest, subjects))
+        verdicts = Counter(result.verdict for result in gravest if result)
+        return Tally(verdicts, len(gravest) - verdicts.total())
+
+    def keep(self, subject: Hashable, given: GivenInputs, result: Comparison) -> Comparison:
+        results = self._results.setdefault(subject, {})
+        if result.verdict is not Verdict.NOT_RUN or given.key not in results:  # A timeout refutes nothing.
+            results[given.key] = Result(given.label, result)
+        return result
+
+    def compare_site(
+        self, models: SiteModels, given: GivenInputs, tolerance: Tolerance, seconds: float
+    ) -> Comparison:
+        recording, notes = None, []
+        needed = list(dict.fromkeys([*models.site.border, *(models.wider.border if models.wider else ())]))
+        try:
+            if models.site.border:
+                recorder = self._recorder(models.first.scope.graph, given)
+                recording = recorder.recording_of(needed, models.values_for_other_sites(), seconds)
+        except NotRun as reason:
+            if given.feeds:
+                return Comparison(Verdict.NOT_RUN, f"the model did not run on {given.label}: {reason}")
+            notes.append(f"Not run in its place, since {reason}.")
+        result = compare_site(models.site, models.wider, recording, tolerance, seconds)
+        return replace(result, notes=(*result.notes, *notes))
+
+    def _recorder(self, graph: Graph, given: GivenInputs) -> Recorder:
+        with self._lock:
+            key = graph, given.key
+            recorder = self._recorders.pop(key, None)
+            if recorder is None:
+                recorder = Recorder(with_given_shapes(graph.skeleton, graph), graph.weights, given.feeds)
+            self._recorders[key] = recorder
+            if len(self._recorders) > _RECORDERS:
+                del self._recorders[next(iter(self._recorders))]
+            return recorder
+
+
+_OF_SOURCE: WeakKeyDictionary[object, Evidence] = WeakKeyDictionary()
+
+
+def evidence_of(graph: Graph) -> Evidence:
+    """All graphs of one review share their weights."""
+    return _OF_SOURCE.setdefault(graph.weights, Evidence())
