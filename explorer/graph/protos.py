@@ -16,6 +16,7 @@ M = TypeVar("M", bound=Message)
 
 # ONNX Runtime 1.32 refuses opset 29, although onnx can write it.
 NEWEST_OPSET = 28
+_PLAIN_ATTRIBUTES = frozenset({onnx.AttributeProto.INT, onnx.AttributeProto.INTS, onnx.AttributeProto.FLOAT})
 
 
 def copy(message: M) -> M:
@@ -81,34 +82,31 @@ def count_nodes(model: onnx.ModelProto) -> int:
 
 
 def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """The dense ones of `all_tensors`."""
+    return (tensor for tensor in all_tensors(model) if isinstance(tensor, onnx.TensorProto))
+
+
+def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto | onnx.SparseTensorProto]:
+    """Every initializer and tensor attribute, in subgraphs and functions too."""
     stack: list[Body] = [model.graph, *model.functions]
     while stack:
         body = stack.pop()
         if isinstance(body, onnx.GraphProto):
             yield from body.initializer
+            yield from body.sparse_initializer
         for node in body.node:
             for attribute in node.attribute:
                 kind = attribute.type
+                if kind in _PLAIN_ATTRIBUTES:
+                    continue
                 if kind == onnx.AttributeProto.TENSOR:
                     yield attribute.t
-                elif kind >= onnx.AttributeProto.GRAPH and kind != onnx.AttributeProto.INTS:
+                elif kind == onnx.AttributeProto.SPARSE_TENSOR:
+                    yield attribute.sparse_tensor
+                else:
                     yield from attribute.tensors
+                    yield from attribute.sparse_tensors
                     stack += [attribute.g, *attribute.graphs]
-
-
-def sparse_parts(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    """The values and the indices of every sparse tensor, which `tensors` leaves out."""
-    found: list[onnx.SparseTensorProto] = []
-    for body in bodies(model.graph, *model.functions):
-        if isinstance(body, onnx.GraphProto):
-            found += body.sparse_initializer
-        for node in body.node:
-            for attribute in node.attribute:
-                if attribute.type == onnx.AttributeProto.SPARSE_TENSOR:
-                    found.append(attribute.sparse_tensor)
-                elif attribute.type == onnx.AttributeProto.SPARSE_TENSORS:
-                    found += attribute.sparse_tensors
-    return (part for sparse in found for part in (sparse.values, sparse.indices))
 
 
 def given_names(body: Body) -> Iterable[str]:

@@ -17,7 +17,7 @@ ModelLike = PathLike | bytes | onnx.ModelProto | ir.Model
 
 @dataclass(frozen=True)
 class Source:
-    """The original model. Nothing changes it."""
+    """The original model, as a skeleton and the weights that were taken out of it. Nothing changes it."""
 
     name: str
     path: Path | None

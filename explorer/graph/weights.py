@@ -45,13 +45,13 @@ class Weights:
         # The main graph's initializers are nearly all of a model. Taken out of their list, they need no copy.
         initializers = list(model.graph.initializer)
         del model.graph.initializer[:]
-        for tensor in protos.tensors(model):
-            if is_external(tensor) or not stays_inside(tensor.data_type, tensor.dims):
+        for tensor in protos.all_tensors(model):
+            if isinstance(tensor, onnx.SparseTensorProto):  # ONNX's checker refuses external indices.
+                for part in filter(is_external, (tensor.values, tensor.indices)):
+                    part.CopyFrom(self._in_file(part).to_proto())
+            elif is_external(tensor) or not stays_inside(tensor.data_type, tensor.dims):
                 tensor.CopyFrom(self._take(protos.copy(tensor)))
         model.graph.initializer.extend(map(self._take, initializers))
-        for tensor in protos.sparse_parts(model):  # ONNX's checker refuses external indices.
-            if is_external(tensor):
-                tensor.CopyFrom(self._in_file(tensor).to_proto())
 
     @property
     def files(self) -> set[Path]:

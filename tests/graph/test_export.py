@@ -256,6 +256,19 @@ def test_a_sparse_initializer_takes_its_external_data_along(tmp_path):
     assert_runs_like(with_sparse_weight(), tmp_path / "out.onnx", noise(2000))
 
 
+def test_a_sparse_constant_takes_its_external_data_along(tmp_path):
+    proto = with_sparse_weight()
+    sparse = proto.graph.sparse_initializer.pop()
+    (tmp_path / "values").write_bytes(sparse.values.raw_data)
+    onnx.external_data_helper.set_external_data(sparse.values, "values")
+    sparse.values.ClearField("raw_data")
+    proto.graph.node.insert(0, onnx.helper.make_node("Constant", [], ["s"], sparse_value=sparse))
+    (tmp_path / "m.onnx").write_bytes(proto.SerializeToString())
+    (tmp_path / "out").mkdir()
+    Session(tmp_path / "m.onnx").export(tmp_path / "out/m.onnx")
+    assert_runs_like(with_sparse_weight(), tmp_path / "out/m.onnx", noise(2000))
+
+
 def test_a_long_list_of_sizes_stays_where_inference_can_read_it(tmp_path):
     parts = ", ".join(f"part{i}" for i in range(1100))
     proto = model(f"m = Mul(x, w) {parts} = Split(m, sizes) y = Neg(part7)", "float[1100] x", "float[1] y")
