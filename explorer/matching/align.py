@@ -8,8 +8,9 @@ This file only matches exactly. Given a budget, the search also asks `repairs.py
 Each repair is a fork with a fault on record, and ends as a near miss.
 """
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from functools import lru_cache
+from typing import Any
 
 from explorer.graph.index import Node, Value
 from explorer.matching import literals
@@ -17,7 +18,7 @@ from explorer.matching.alignment import Alignment
 from explorer.matching.bindings import Bindings
 from explorer.matching.found import Found, constant, producer
 from explorer.matching.goals import Goal, Pairing, are_equal_constants
-from explorer.matching.pieces import Call, Choice, Hole, Literal, Output, Piece, spellings
+from explorer.matching.pieces import Call, Choice, Hole, Literal, Output, Piece, Unshared, spellings
 from explorer.matching.repairs import Repairs, is_coherent
 
 FUEL = 20_000  # Goals per site. Commutative operators could otherwise take exponential time.
@@ -38,7 +39,7 @@ def align(
 
 
 class _Search:
-    """The search at one site. Each `_match_…` method advances an alignment by one goal, or returns False."""
+    """The search at one site. Each `match_…` method advances an alignment by one goal, or returns False."""
 
     def __init__(self, pattern: Piece, budget: int, barred: Container[Node], fuel: int) -> None:
         self.pattern = pattern
@@ -66,12 +67,13 @@ class _Search:
             if self.fuel < 0:
                 raise TooHard
             goal = state.goals.pop()
-            if goal.piece.heads:
-                if state.bindings.has_met(goal.piece, goal.found):
+            piece = goal.piece
+            if piece.heads:
+                if state.bindings.has_met(piece, goal.found):
                     continue
                 if can_repair:  # Even an operator that fits may be the wrong one to pair with the piece.
                     self._postpone(self.repairs.of_structure(state, goal))
-            if not self._match(state, goal):
+            if not _MATCH[type(piece)](self, state, goal, piece):
                 if can_repair:
                     self._postpone(self.repairs.of_mismatch(state, goal))
                 return False
@@ -82,30 +84,14 @@ class _Search:
             if len(fork.faults) <= self.budget:
                 self.waiting[len(fork.faults)].append(fork)
 
-    def _match(self, state: Alignment, goal: Goal) -> bool:
-        piece = goal.piece
-        if isinstance(piece, Call):
-            return self._match_call(state, goal, piece)
-        if isinstance(piece, Hole):
-            return self._match_hole(state, goal, piece)
-        if isinstance(piece, Choice):
-            return self._match_choice(state, goal, piece)
-        if isinstance(piece, Literal):
-            return self._match_literal(goal, piece)
-        if isinstance(piece, Output):
-            return self._match_output(state, goal, piece)
-        return False
-
-    def _match_call(self, state: Alignment, goal: Goal, call: Call) -> bool:
+    def match_call(self, state: Alignment, goal: Goal, call: Call) -> bool:
         node = producer(goal.found)
         if node is None or node in self.barred or not state.may_play(call, node):
             return False
         pairing = Pairing(call, node)
         if pairing.unmentioned():
             return False
-        ways = pairing.ways()
-        if not self.budget:
-            ways = list(filter(_may_all_be_met, ways))
+        ways = pairing.ways(likely_only=not self.budget)
         if not ways:
             return False
         state.bindings.play(call, node)
@@ -114,7 +100,7 @@ class _Search:
         state.expect(ways[0])
         return True
 
-    def _match_choice(self, state: Alignment, goal: Goal, choice: Choice) -> bool:
+    def match_choice(self, state: Alignment, goal: Goal, choice: Choice) -> bool:
         if choice in state.bindings.chosen:  # A part that occurs twice has the same spelling both times.
             options = [state.bindings.chosen[choice]]
         elif self.budget:
@@ -129,7 +115,7 @@ class _Search:
         _take(state, goal, choice, options[0])
         return True
 
-    def _match_output(self, state: Alignment, goal: Goal, output: Output) -> bool:
+    def match_output(self, state: Alignment, goal: Goal, output: Output) -> bool:
         value = goal.found
         if not isinstance(value, Value) or value.producer is None:
             return False
@@ -139,7 +125,7 @@ class _Search:
         state.expect([goal.with_pair(output.call, value.producer.outputs[0])])
         return True
 
-    def _match_hole(self, state: Alignment, goal: Goal, hole: Hole) -> bool:
+    def match_hole(self, state: Alignment, goal: Goal, hole: Hole) -> bool:
         bindings, found = state.bindings, goal.found
         if hole in bindings.found:
             return _is_same(hole, bindings.found[hole], found) or bindings.has_met(hole, found)
@@ -148,7 +134,7 @@ class _Search:
             bindings.bind(hole, found)
         return fits
 
-    def _match_literal(self, goal: Goal, literal: Literal) -> bool:
+    def match_literal(self, state: Alignment, goal: Goal, literal: Literal) -> bool:
         if literal.value is None:
             return goal.found is None
         known = constant(goal.found)
@@ -161,6 +147,16 @@ class _Search:
         fork = state.fork()
         self.waiting[len(fork.faults)].append(fork)
         return fork
+
+
+_MATCH: dict[type[Piece], Callable[[_Search, Alignment, Goal, Any], bool]] = {
+    Call: _Search.match_call,
+    Choice: _Search.match_choice,
+    Unshared: _Search.match_choice,
+    Output: _Search.match_output,
+    Hole: _Search.match_hole,
+    Literal: _Search.match_literal,
+}
 
 
 def _take(state: Alignment, goal: Goal, choice: Choice, option: Piece) -> None:
@@ -180,13 +176,6 @@ def _may_match(piece: Piece, found: Found) -> bool:
     if piece.heads is None:
         return True
     return isinstance(found, Value) and found.producer is not None and found.producer.op in piece.heads
-
-
-def _may_all_be_met(goals: list[Goal]) -> bool:
-    for goal in goals:  # noqa: SIM110 - A generator would cost the whole search a tenth of its time.
-        if goal.piece.heads and not _may_match(goal.piece, goal.found):
-            return False
-    return True
 
 
 @lru_cache(maxsize=1024)

@@ -1,11 +1,12 @@
 """Where an opset keeps each argument of a pattern's operator: as which input, or as an attribute."""
 
 from functools import lru_cache
-from itertools import product
+from itertools import count, product
 from typing import NamedTuple
 
 from explorer.graph import protos
 from explorer.graph.constants import Constant, from_attribute
+from explorer.graph.index import Value
 from explorer.matching.pieces import Argument, Call, Hole, Piece, is_variadic
 
 COMMUTATIVE = frozenset(
@@ -32,10 +33,19 @@ class Layout(NamedTuple):
     """The places of all the arguments of a call."""
 
     slots: tuple[Slot, ...]  # In the order in which to match them.
-    positions: frozenset[int]  # Of the single inputs.
+    leading_inputs: int  # How many inputs the slots cover from the first on, without a gap.
+    later_inputs: frozenset[int]  # The positions that they cover after a gap.
     attributes: frozenset[str]
     is_binary: bool  # Whether it has two single inputs, which could be the other way round.
-    is_variadic: bool  # If so, the slots cover every input.
+    feeders: tuple[tuple[int, frozenset[str]], ...]  # The inputs that an operator must make, and which may.
+
+    def may_fit(self, inputs: tuple[Value | None, ...]) -> bool:
+        """A glance at the operators that make the inputs."""
+        for position, heads in self.feeders:
+            value = inputs[position] if position < len(inputs) else None
+            if value is None or value.producer is None or value.producer.op not in heads:
+                return False
+        return True
 
 
 @lru_cache(maxsize=4096)
@@ -64,14 +74,20 @@ def _layout(call: Call, opset: int, lengths: list[int]) -> Layout:
             slots.append(locate(call.op, opset, Argument(argument.piece, position)))
             position += 1
     slots.sort(key=_turn)
-    positions = frozenset(
-        slot.position for slot in slots if slot.position is not None and slot.length is None
-    )
+    positions = set[int]()
+    for slot in slots:
+        if slot.position is not None:
+            positions.update(
+                range(slot.position, slot.position + (1 if slot.length is None else slot.length))
+            )
+    leading = next(i for i in count() if i not in positions)
     attributes = {slot.name for slot in slots if slot.position is None}
     if call.outputs and call.op in OUTPUT_COUNTS:
         attributes.add(OUTPUT_COUNTS[call.op])
+    later = {position for position in positions if position > leading}
     is_binary = positions == {0, 1} and not lengths
-    return Layout(tuple(slots), positions, frozenset(attributes), is_binary, is_variadic=bool(lengths))
+    feeders = tuple((s.position, s.piece.heads) for s in slots if s.position is not None and s.piece.heads)
+    return Layout(tuple(slots), leading, frozenset(later), frozenset(attributes), is_binary, feeders)
 
 
 def _turn(slot: Slot) -> int:

@@ -64,8 +64,6 @@ class Fault(NamedTuple):
 
 
 def attributes_of(node: Node) -> Attributes:
-    if not node.proto.attribute:
-        return {}
     weights = node.scope.graph.weights
     return {a.name: from_attribute(a, weights) or Reference(a.ref_attr_name) for a in node.proto.attribute}
 
@@ -79,13 +77,21 @@ class Pairing:
         self.call = call
         self.node = node
         self.layouts = arguments.layouts(call, node.scope.opset, len(node.inputs))
-        self.attributes = attributes_of(node)
+        self.attributes = attributes_of(node) if node.proto.attribute else {}
 
-    def ways(self) -> list[list[Goal]]:
-        """The goals for each way to pair the arguments with the inputs that keeps the node's meaning."""
-        ways = [self._goals(layout, self.node.inputs) for layout in self.layouts]
+    def ways(self, *, likely_only: bool = False) -> list[list[Goal]]:
+        """The goals for each way to pair the arguments with the inputs that keeps the node's meaning.
+
+        `likely_only` leaves out those in which an input plainly comes from the wrong operator.
+        """
+        orders = [self.node.inputs]
         if self.node.op in COMMUTATIVE and self.can_swap():
-            ways.append(self.swapped())
+            orders.append(self.node.inputs[::-1])
+        ways = []
+        for inputs in orders:
+            for layout in self.layouts:
+                if not likely_only or layout.may_fit(inputs):
+                    ways.append(self._goals(layout, inputs))
         return ways
 
     def can_swap(self) -> bool:
@@ -112,7 +118,7 @@ class Pairing:
     def unmentioned(self) -> list[Fault]:
         """What the call does not mention must be absent or at its default, since it may change the meaning."""
         call, node = self.call, self.node
-        faults = []
+        faults: list[Fault] = []
         if call.outputs and call.outputs != len(node.outputs):
             faults.append(Fault(Kind.OUTPUT, node, Goal(call, node.outputs[0], node, call)))
         if call.is_open:
@@ -131,9 +137,10 @@ class Pairing:
     def further_inputs(self) -> list[tuple[int, Value]]:
         """The node's inputs for which the call has no argument, with their positions."""
         layout, inputs = self.layouts[0], self.node.inputs
-        if layout.is_variadic or (layout.is_binary and len(inputs) == 2):
+        if len(inputs) <= layout.leading_inputs:
             return []
-        return [(i, value) for i, value in enumerate(inputs) if value and i not in layout.positions]
+        rest = enumerate(inputs[layout.leading_inputs :], layout.leading_inputs)
+        return [(i, value) for i, value in rest if value and i not in layout.later_inputs]
 
 
 def are_equal_constants(a: Found, b: Found) -> bool:

@@ -95,7 +95,7 @@ def piece_of(item: object) -> Piece:
     """The piece behind anything that a formula may hold."""
     if isinstance(item, Expr):
         return item._piece
-    if isinstance(item, list | tuple) and item and isinstance(item[0], Expr):
+    if isinstance(item, (list, tuple)) and item and isinstance(item[0], Expr):
         raise ExplorerError("Several values cannot be one input; pick one, or spread them with a *.")
     if item is None or isinstance(item, _LITERALS):
         return Literal(item)
@@ -216,7 +216,7 @@ class Operand(Expr):
 
 def operand(site: Site, found: Found) -> Operand | None:
     """None for an input or attribute that is left out."""
-    return Operand(MatchedValue(site, found)) if isinstance(found, Value | Constant) else None
+    return Operand(MatchedValue(site, found)) if isinstance(found, (Value, Constant)) else None
 
 
 class Operation(Part[Operand]):

@@ -42,7 +42,7 @@ class MatchedValue(Given):
         if self.type.shape is None:
             raise self._unknown_shape()
         sizes = [Size(dim, self._unknown_shape) if isinstance(dim, str) else dim for dim in self.type.shape]
-        return Shape(sizes, None if self.has_certain_shape() else self._uncertain_shape)
+        return Shape(sizes, self._confirm_shape)
 
     def has_certain_shape(self) -> bool:
         """Declared shapes and symbolic inference are sometimes wrong, and so is onnx after some operators."""
@@ -55,8 +55,9 @@ class MatchedValue(Given):
         known = "is not known" if self.type.shape is None else f"is only known as {self.type}"
         return self.site.doubt(f"the shape of {self.name} {known}")
 
-    def _uncertain_shape(self) -> Unknown:
-        return Unknown(f"{self.name} is inferred as {self.type}, which is not certain enough to be stored")
+    def _confirm_shape(self) -> None:
+        if not self.has_certain_shape():
+            raise Unknown(f"{self.name} is inferred as {self.type}, which is not certain enough to be stored")
 
     def is_constant(self) -> bool:
         return constant(self.found) is not None

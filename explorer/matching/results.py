@@ -12,6 +12,8 @@ from explorer.matching.site import Site
 
 def formulas(returned: object, result: Value) -> dict[Value, Piece]:
     """The formula for each value that is defined anew, starting with `result`, in which the pattern ends."""
+    if isinstance(returned, Expr):
+        return {result: piece_of(returned)}
     if isinstance(returned, tuple | list) and any(isinstance(item, Expr) for item in returned):
         raise ExplorerError("Several results need their places; return {self.pattern: …, self.part: …}.")
     if not isinstance(returned, Mapping):

@@ -40,12 +40,12 @@ class Size:
 class Shape(tuple[Any, ...]):
     """The sizes of a tensor, each a number or a `Size`."""
 
-    _uncertain: Doubt | None
+    _confirm: Callable[[], None] | None
 
-    def __new__(cls, sizes: Iterable[Any] = (), uncertain: Doubt | None = None) -> Shape:
-        """`uncertain` is given if the numbers are too doubtful to be stored in a model."""
-        shape = super().__new__(cls, sizes)
-        shape._uncertain = uncertain
+    def __new__(cls, sizes: Iterable[Any] = (), confirm: Callable[[], None] | None = None) -> Shape:
+        """`confirm` raises Unknown if the numbers are too doubtful to be stored in a model."""
+        shape = tuple.__new__(cls, sizes)
+        shape._confirm = confirm
         return shape
 
     @overload
@@ -56,7 +56,7 @@ class Shape(tuple[Any, ...]):
         item = tuple.__getitem__(self, index)
         if not isinstance(index, slice):
             return item
-        return Shape(item, self._uncertain if item else None)
+        return Shape(item, self._confirm if item else None)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, tuple | list) or len(other) != len(self):
@@ -77,8 +77,8 @@ class Shape(tuple[Any, ...]):
     def sizes(self) -> tuple[int, ...]:
         """Plain numbers that a replacement may store. Unknown unless every size is one, for certain."""
         sizes = tuple([int(size) for size in self])
-        if self._uncertain:
-            raise self._uncertain()
+        if self._confirm:
+            self._confirm()
         return sizes
 
     def __repr__(self) -> str:
