@@ -95,8 +95,8 @@ class _Search:
         if not ways:
             return False
         state.bindings.play(call, node)
-        for way in reversed(ways[1:]):
-            self._fork(state).expect(way)
+        while len(ways) > 1:
+            self._fork(state).expect(ways.pop())
         state.expect(ways[0])
         return True
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from explorer.graph import protos
 from explorer.graph.constants import Constant, from_attribute
 from explorer.graph.index import Value
-from explorer.matching.pieces import Argument, Call, Hole, Piece, is_variadic
+from explorer.matching.pieces import Argument, Call, Hole, Piece
 
 COMMUTATIVE = frozenset(
     {"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum", "Mean", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
@@ -51,7 +51,7 @@ class Layout(NamedTuple):
 @lru_cache(maxsize=4096)
 def layouts(call: Call, opset: int, inputs: int) -> tuple[Layout, ...]:
     """The layout for a node with so many inputs. With two variadic holes there is one per way to share them."""
-    variadic = sum(map(is_variadic, call.children))
+    variadic = len([child for child in call.children if child.is_variadic])
     if not variadic:
         return (_layout(call, opset, []),)
     single = sum(argument.position is not None for argument in call.arguments) - variadic
@@ -66,7 +66,7 @@ def _layout(call: Call, opset: int, lengths: list[int]) -> Layout:
     for argument in call.arguments:
         if argument.position is None:
             slots.append(locate(call.op, opset, argument))
-        elif is_variadic(argument.piece):
+        elif argument.piece.is_variadic:
             length = next(remaining)
             slots.append(Slot(argument.piece, "inputs", position, length=length))
             position += length

@@ -84,14 +84,14 @@ class Pairing:
 
         `likely_only` leaves out those in which an input plainly comes from the wrong operator.
         """
-        orders = [self.node.inputs]
-        if self.node.op in COMMUTATIVE and self.can_swap():
-            orders.append(self.node.inputs[::-1])
+        inputs = self.node.inputs
         ways = []
-        for inputs in orders:
-            for layout in self.layouts:
-                if not likely_only or layout.may_fit(inputs):
-                    ways.append(self._goals(layout, inputs))
+        for layout in self.layouts:
+            if not likely_only or layout.may_fit(inputs):
+                ways.append(self._goals(layout, inputs))
+        is_either_order = self.node.op in COMMUTATIVE and self.can_swap()
+        if is_either_order and (not likely_only or self.layouts[0].may_fit(inputs[::-1])):
+            ways.append(self.swapped())
         return ways
 
     def can_swap(self) -> bool:

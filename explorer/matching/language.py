@@ -28,7 +28,6 @@ from explorer.matching.pieces import (
     Output,
     Piece,
     Unshared,
-    is_variadic,
 )
 from explorer.matching.shape import Shape
 from explorer.matching.site import Site
@@ -106,7 +105,7 @@ def piece_of(item: object) -> Piece:
 def _single(item: object) -> Piece:
     """The piece behind something that has to be one value."""
     piece = piece_of(item)
-    if is_variadic(piece):
+    if piece.is_variadic:
         raise ExplorerError("Tensors() stands for several inputs; write it as in op.Concat(*parts).")
     return piece
 
@@ -241,13 +240,18 @@ class Operator:
     def __call__(self, *inputs: object, **keywords: object) -> Operation:
         """A keyword is found wherever the model's opset keeps it. A final `...` allows anything further."""
         is_open = bool(inputs) and inputs[-1] is ...
-        pieces = [piece_of(item) for item in (inputs[:-1] if is_open else inputs)]
-        variadic = sum(map(is_variadic, pieces))
+        arguments, variadic = [], 0
+        for position, item in enumerate(inputs[:-1] if is_open else inputs):
+            piece = piece_of(item)
+            arguments.append(Argument(piece, position))
+            if piece.is_variadic:
+                variadic += 1
         if variadic > MOST_VARIADIC:
             raise ExplorerError(f"{self.name} has {variadic} Tensors() among its inputs; use two at most.")
-        _check_call(self.name, len(pieces) - variadic, tuple(keywords), is_open or variadic > 0)
-        arguments = [Argument(piece, position) for position, piece in enumerate(pieces)]
-        return Operation(Call(self.name, arguments + _keyword_arguments(keywords), is_open=is_open))
+        _check_call(self.name, len(arguments) - variadic, tuple(keywords), is_open or variadic > 0)
+        if keywords:
+            arguments += _keyword_arguments(keywords)
+        return Operation(Call(self.name, arguments, is_open=is_open))
 
     def __or__(self, other: Operator) -> Operators:
         return Operators([self, other])

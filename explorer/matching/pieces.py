@@ -3,7 +3,7 @@
 Rule authors never see these. They write `language.Expr`s, and each of those holds one piece.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import lru_cache
@@ -25,6 +25,7 @@ class Piece:
     children: Sequence["Piece"] = ()
     heads: frozenset[str] | None = None  # The operators that can produce a match; None if any value can.
     is_data = False  # Whether it stands for a computed value rather than a constant.
+    is_variadic = False  # Whether it stands for any number of inputs.
 
 
 class Literal(Piece):
@@ -58,6 +59,7 @@ class Hole(Piece):
 
     def __post_init__(self) -> None:
         self.is_data = self.role in (Role.DATA, Role.INPUTS)
+        self.is_variadic = self.role is Role.INPUTS
         self.is_optional = self.default is not REQUIRED
 
 
@@ -142,21 +144,16 @@ class Unshared(Choice):
         return f"the {' or '.join(sorted(piece.heads))}'s result" if piece.heads else "that value"
 
 
-def is_variadic(piece: Piece) -> bool:
-    return isinstance(piece, Hole) and piece.role is Role.INPUTS
-
-
-def walk(*roots: Piece) -> Iterator[Piece]:
+def walk(*roots: Piece) -> list[Piece]:
     """Every piece of every spelling, once."""
-    stack = list(dict.fromkeys(roots))
-    seen = set(stack)
-    while stack:
-        piece = stack.pop()
-        yield piece
+    pieces = list(roots)
+    seen = set(roots)
+    for piece in pieces:  # The list grows as the walk goes on.
         for child in piece.children:
             if child not in seen:
                 seen.add(child)
-                stack.append(child)
+                pieces.append(child)
+    return pieces
 
 
 def calls_in(*roots: Piece) -> list[Call]:

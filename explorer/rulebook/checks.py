@@ -84,7 +84,7 @@ class Assessment:
 
     def run(self, about: Condition | str, test: Callable[[], object]) -> bool:
         """Record a test. Whatever a rule's own code raises is shown here and harms nothing else."""
-        self.site.reads = reads = list[Piece]()
+        self.site.reads = []
         try:
             answer = test()
             outcome = PASSED if answer else FAILED
@@ -98,14 +98,15 @@ class Assessment:
             outcome, detail = FAILED, brief(error)
         except (Exception, SystemExit) as error:
             outcome, detail = FAILED, _crash(error)
-        self.results.append(Result(about, outcome, detail, tuple(reads)))
+        self.results.append(Result(about, outcome, detail, tuple(self.site.reads)))
         return outcome == PASSED
 
     def guard(
         self, builder: Builder, results: dict[Value, Value], *, checks_further_inputs: bool = False
     ) -> None:
         self.replacement = replacement = Replacement(builder.nodes, results, builder.copies)
-        subject = guards.Subject(self.site, replacement, builder, self.watched)
+        read = [value for node in builder.nodes for value in node.inputs if value and value.name]
+        subject = guards.Subject(self.site, replacement, builder, self.watched, read)
         applicable = guards.GUARDS
         if checks_further_inputs and guards.further_inputs(self.site):
             applicable = applicable | guards.FURTHER_INPUT_GUARDS

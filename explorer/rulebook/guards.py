@@ -33,10 +33,7 @@ class Subject(NamedTuple):
     replacement: Replacement
     builder: Builder
     watched: list[Node]
-
-    def read(self) -> list[Value]:
-        """The model's values that the replacement reads."""
-        return [value for node in self.replacement.nodes for value in node.inputs if value and value.name]
+    read: list[Value]  # The model's values that the replacement reads.
 
 
 def accepts_types(subject: Subject) -> None:
@@ -60,7 +57,7 @@ def constants_fit(subject: Subject) -> None:
             continue
         for value in filter(None, node.inputs):
             known = constant_of(value)
-            if not known or not known.shape or value in subject.read() or value.producer in site.nodes:
+            if not known or not known.shape or value in subject.read or value.producer in site.nodes:
                 continue
             others = [other for other in node.inputs if other and other is not value]
             if others and not Shape(known.shape).fits_in(MatchedValue(site, others[0]).shape()):
@@ -77,11 +74,12 @@ def has_no_cycle(subject: Subject) -> None:
     # and searching back to it from each would take time that grows with the square of their number.
     inside = [node for node in site.nodes if node.op != "ConstantOfShape" or node.outputs[0] in replaced]
     first = inside[0].order
+    taken_over = [value for node in subject.replacement.copies.values() for value in node.outputs[1:]]
     seen: set[Node] = set()
-    for value in subject.read():
+    for value in subject.read:
         if value in replaced:
             raise Objection(f"the replacement reads {value.name}, which it defines")
-        if any(value in original.outputs[1:] for original in subject.replacement.copies.values()):
+        if value in taken_over:
             raise Objection(f"the replacement reads {value.name}, which it takes over")
         stack = [] if value.producer in site.nodes else [value.producer]
         while stack:
@@ -102,7 +100,7 @@ def has_a_place(subject: Subject) -> None:
         if owner.op not in ("If", "Loop", "Scan"):
             raise Objection(f"only the bodies of If, Loop and Scan are rewritten, and this is a {owner.op}'s")
         owner = owner.scope.owner
-    for value in subject.read():
+    for value in subject.read:
         if value.scope is not root.scope and root.scope.lookup(value.name) is not value:
             raise Objection(f"an inner value hides {value.name}")
     if splice.position(root, replacement, replacement.results) is None:
@@ -139,7 +137,7 @@ def further_inputs(site: Site) -> list[tuple[Node, int, Value]]:
 
 def keeps_further_inputs(subject: Subject) -> None:
     """Such an input survives if its node does, as itself or as a copy, or if the rule has dealt with it."""
-    site, read = subject.site, subject.read()
+    site, read = subject.site, subject.read
     surviving = {*subject.replacement.copies.values(), *_feeding(site, read)}
     for node, position, value in further_inputs(site):
         is_used = any(form in read or form in site.examined for form in (value, origin(value)))

@@ -6,7 +6,7 @@ from explorer.matching import arguments
 from explorer.matching.bindings import Bindings
 from explorer.matching.found import constant
 from explorer.matching.literals import show_literal
-from explorer.matching.pieces import Call, Choice, Hole, Literal, Output, Piece, Unshared, is_variadic
+from explorer.matching.pieces import Call, Choice, Hole, Literal, Output, Piece, Unshared
 from explorer.views.diagram import Box, Diagram
 
 
@@ -82,6 +82,6 @@ def _word(piece: Piece) -> str:
 def _remarks(piece: Piece) -> list[str]:
     if isinstance(piece, Unshared):
         return ["unshared"]
-    if is_variadic(piece):
+    if piece.is_variadic:
         return ["any number"]
     return ["optional"] if isinstance(piece, Hole) and piece.is_optional else []
