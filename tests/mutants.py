@@ -16,7 +16,12 @@ from explorer.rulebook import guards
 from explorer.rulebook.catalog import installed
 
 PROPERTIES = ["tests/rules/test_properties.py"]
-EXAMPLES = ["tests/rules/test_conditions.py", "tests/rulebook/test_guards.py", "tests/rules/test_cases.py"]
+EXAMPLES = [
+    "tests/rules/test_conditions.py",
+    "tests/rulebook/test_guards.py",
+    "tests/rules/test_cases.py",
+    "tests/matching/test_language.py",
+]
 
 
 def without_condition(sentence):
@@ -73,6 +78,11 @@ MUTANTS |= {
     sentence: ("", partial(guards.GUARDS.__setitem__, sentence, lambda _: None)) for sentence in guards.GUARDS
 }
 MUTANTS |= {
+    sentence: ("", partial(guards.FURTHER_INPUT_GUARDS.__setitem__, sentence, lambda _: None))
+    for sentence in guards.FURTHER_INPUT_GUARDS
+}
+MUTANTS |= {
+    "nothing else reads an unshared part": ("", lambda: setattr(guards, "is_unshared", lambda *_: True)),
     "a constant has the pattern's value": ("", lambda: setattr(literals, "is_equal", lambda *_: True)),
     "an attribute that is not mentioned is at its default": (
         "",

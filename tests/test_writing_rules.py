@@ -99,3 +99,14 @@ def test_the_removing_and_the_computing_rule_do_what_the_page_says(page):
     graph = session.to_proto().graph
     assert [node.op_type for node in graph.node] == ["MatMul"]
     assert [to_array(tensor).tolist() for tensor in graph.initializer] == [[[3], [6]]]
+
+
+@pytest.mark.parametrize(
+    ("name", "after"),
+    [("FlattenConcat", ["Concat"]), ("SkipNorm", ["SkipLayerNormalization"]), ("Linear", ["Gemm"])],
+)
+def test_the_rules_for_the_further_forms_rewrite_their_examples(page, name, after):
+    session = Session(page[name].example(), [page[name]])
+    assert session.accept_all() == 1
+    assert [node.op_type for node in session.to_proto().graph.node if node.input] == after
+    assert session.compare().verdict == "agrees"

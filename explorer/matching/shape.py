@@ -44,9 +44,9 @@ class Shape(tuple[Any, ...]):
 
     def __new__(cls, sizes: Iterable[Any] = (), confirm: Callable[[], None] | None = None) -> Shape:
         """`confirm` raises Unknown if the numbers are too doubtful to be stored in a model."""
-        shape = tuple.__new__(cls, sizes)
-        shape._confirm = confirm
-        return shape
+        self = tuple.__new__(cls, sizes)
+        self._confirm = confirm
+        return self
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> Any: ...

@@ -491,6 +491,7 @@ def test_an_input_is_lost_even_if_the_replacement_reads_its_value_for_another_re
         lambda m: m.gemm * -1,
         lambda m: -(m.x @ m.w + m.gemm.inputs[2]),
         lambda m: op.Gemm(m.x, m.w, -m.gemm.inputs[2].array, alpha=-1.0),
+        lambda m: op.Gemm(m.x, m.w, explorer.computed(np.negative, m.gemm.inputs[2]), alpha=-1.0),
     ],
 )
 def test_an_input_may_be_carried_kept_or_used(result):
