@@ -1,6 +1,7 @@
 """Installed outside the checkout, the package works. Its dependencies are borrowed from this environment."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -49,3 +50,20 @@ def test_install(tmp_path, route):
         site / "bin/rewrite-explorer", "apply", "demo.onnx", "-o", "out.onnx", "--opset", "auto", **elsewhere
     )
     assert run(site / "bin/rewrite-explorer", "lessons", **elsewhere).count("Copied") == 9
+
+
+COMPILE_TEMPLATES = """
+import explorer, jinja2, sys
+from explorer.views import html
+assert jinja2.__file__.startswith(sys.argv[1])
+for name in html._environment().list_templates():
+    html._environment().get_template(name)
+assert "<svg" in explorer.explore()._regions["stage"]
+"""
+
+
+@pytest.mark.slow
+def test_the_oldest_jinja_that_we_allow_reads_every_template(tmp_path):
+    oldest = re.search(r'"jinja2>=([\d.]+)"', (ROOT / "pyproject.toml").read_text("utf-8"))[1]
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path, f"jinja2=={oldest}")
+    run(sys.executable, "-c", COMPILE_TEMPLATES, tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)})

@@ -75,12 +75,20 @@ def _configure(folder: Path, token: str) -> dict[str, str]:
     The rest of the user's Jupyter configuration still applies. The token is not put on the command line,
     where every user of the machine could read it.
     """
-    config = {"IdentityProvider": {"token": token}, "KernelSpecManager": {"allowed_kernelspecs": []}}
+    config = {
+        "IdentityProvider": {"token": token},
+        "PasswordIdentityProvider": {"token": token},  # The default class, whose own section wins.
+        "KernelSpecManager": {"allowed_kernelspecs": []},
+    }
     for name in ("jupyter_server_config.json", "jupyter_lab_config.json"):
         (folder / name).write_text(json.dumps(config), "utf-8")
     write_kernel_spec(folder / "kernels" / KERNEL_NAME)
 
-    environment = os.environ | {"JUPYTER_RUNTIME_DIR": str(folder)}
+    # A kernel that is stopped in the middle of a comparison cannot remove its copy of the model.
+    temporary = folder / "temporary"
+    temporary.mkdir()
+
+    environment = os.environ | {"JUPYTER_RUNTIME_DIR": str(folder), "TMPDIR": str(temporary)}
     for variable in ("JUPYTER_CONFIG_PATH", "JUPYTER_PATH"):
         environment[variable] = os.pathsep.join(filter(None, [str(folder), os.environ.get(variable)]))
     return environment

@@ -47,10 +47,16 @@ def start_the_kernel_late(machine):
     machine.at_python_start("if 'ipykernel_launcher' in sys.orig_argv: time.sleep(5)")
 
 
+def leave_a_temporary_folder_from_the_kernel(machine):
+    code = "import tempfile; tempfile.mkdtemp(prefix='rewrite-explorer-')"
+    machine.at_python_start(f"if 'ipykernel_launcher' in sys.orig_argv: {code}")
+
+
 def configure_tokens(machine):
     for name in ("jupyter_server_config.py", "jupyter_lab_config.py"):
         config = Path(machine.environment["JUPYTER_CONFIG_DIR"], name)
-        config.write_text("c.IdentityProvider.token = 'theirs'\nc.ServerApp.token = 'older'\n")
+        sections = ("IdentityProvider", "PasswordIdentityProvider", "ServerApp")
+        config.write_text("".join(f"c.{section}.token = 'theirs'\n" for section in sections))
     machine.environment |= {"JUPYTER_TOKEN": "exported", "JUPYTER_PREFER_ENV_PATH": "0"}
 
 
@@ -89,6 +95,7 @@ def stop(launcher, *signals):
 
 def test_it_starts_on_an_awkward_machine_and_leaves_nothing_when_the_terminal_closes(machine):
     start_the_kernel_late(machine)
+    leave_a_temporary_folder_from_the_kernel(machine)
     configure_tokens(machine)
     install_another_python3_kernel(machine)
     redirect_python(machine)
