@@ -160,7 +160,7 @@ class _Placer:
         inputs = tuple([self._values.get(value, value) if value else None for value in draft.inputs])
         node = Node(proto, draft.op, inputs, scope, (*self._order, len(self.nodes)))
         outputs = list(draft.outputs)
-        while original and len(outputs) > 1 and outputs[-1] not in self._results:
+        while original and outputs[-1] not in self._results and _can_omit_output(original, len(outputs) - 1):
             outputs.pop()
         node.outputs = tuple([self._output(value, node) for value in outputs])
         node.generation = self._root.generation + 1
@@ -199,6 +199,14 @@ class _Placer:
             proto.metadata_props.add(key=key, value=text)
         if predecessor.doc_string:
             proto.doc_string = predecessor.doc_string
+
+
+def _can_omit_output(node: Node, index: int) -> bool:
+    """A Split with fewer outputs is another Split, and a BatchNormalization with fewer no longer trains."""
+    schema = protos.schema(node.op, node.scope.opset)
+    if schema is None:
+        return index > 0
+    return index >= schema.min_output and node.op not in ("Split", "BatchNormalization")
 
 
 def _deferred(weight: Constant, weights: Weights) -> onnx.TensorProto:

@@ -182,6 +182,20 @@ def test_a_pattern_may_end_in_a_later_output():
     assert "also makes a, which is in use" in blocked_because(both, LastHalf)
 
 
+@pytest.mark.parametrize("maker", ["Split<axis = 1, num_outputs = 2>(x)", "TopK(x, k)"])
+def test_a_copy_beside_its_original_keeps_the_outputs_that_its_operator_needs(maker):
+    class Copy(Rule):
+        x = Tensor()
+        first = (op.Split | op.TopK)(x, ...)
+        pattern = -first
+
+        def replacement(self):
+            return self.first.replace(axis=-1) * -1
+
+    body = f"a, c = {maker} y = Neg(a)"
+    accept_one(model(body, outputs="float[2,2] y, float[2,2] a", constants="int64[1] k = {2}"), Copy)
+
+
 def test_a_rewrite_enables_a_match_through_a_later_output():
     class SplitFromSlices(Rule):
         x = Tensor()
