@@ -4,12 +4,14 @@ import warnings
 from pathlib import Path
 
 import onnx
+import pytest
 from onnx.backend.test.loader import DATA_DIR, load_model_tests
 
 from explorer import Session
 from explorer.rulebook.catalog import installed
 
 
+@pytest.mark.slow
 def test_every_backend_model_opens_scans_and_exports_unchanged(tmp_path):
     with warnings.catch_warnings(action="ignore"):
         models = [case.model for case in load_model_tests(kind="node")]

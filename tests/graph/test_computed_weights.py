@@ -185,6 +185,7 @@ def test_one_model_can_hold_the_weight_of_another(tmp_path):
     assert borrower.graph.initializer[0] == onnx.numpy_helper.from_array(noise(2000), "borrowed")
 
 
+@pytest.mark.slow
 def test_folding_2_gb_of_weights_needs_less_than_500_mb(tmp_path):
     layers, channels = 130, 2048
     layer_bytes = channels * channels * 4

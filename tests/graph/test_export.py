@@ -146,6 +146,7 @@ def test_a_result_that_is_less_valid_than_its_source_is_not_written(tmp_path):
     assert contents(tmp_path) == {}
 
 
+@pytest.mark.slow
 def test_a_model_of_more_than_2_gb_needs_less_than_500_mb(tmp_path):
     rows = 600_000
     proto = model("g = Gather(table, i)" + hardswish("g"), "int64[2] i", "float[2,1024] y", opset=13)

@@ -246,6 +246,7 @@ def older_backend_models():
                     )
 
 
+@pytest.mark.slow
 def test_old_backend_models_compute_the_same_after_an_upgrade():
     compared, refused = set(), set()
     for name, proto, feed in older_backend_models():
