@@ -68,7 +68,7 @@ class _Search:
                 raise TooHard
             goal = state.goals.pop()
             piece = goal.piece
-            if piece.heads:
+            if piece.heads:  # It wants an operator.
                 if state.bindings.has_met(piece, goal.found):
                     continue
                 if can_repair:  # Even an operator that fits may be the wrong one to pair with the piece.
@@ -149,6 +149,7 @@ class _Search:
         return fork
 
 
+# How each kind of piece is matched. All kinds of hole are one kind of piece.
 _MATCH: dict[type[Piece], Callable[[_Search, Alignment, Goal, Any], bool]] = {
     Call: _Search.match_call,
     Choice: _Search.match_choice,

@@ -1,5 +1,6 @@
 """Where an opset keeps each argument of a pattern's operator: as which input, or as an attribute."""
 
+from collections.abc import Iterator
 from functools import lru_cache
 from itertools import count, product
 from typing import NamedTuple
@@ -28,6 +29,13 @@ class Slot(NamedTuple):
     default: Constant | None = None  # The schema's, for an attribute.
     length: int | None = None  # For a variadic hole: how many inputs it takes, from `position` on.
 
+    @property
+    def positions(self) -> range:
+        """The inputs that it covers."""
+        if self.position is None:
+            return range(0)
+        return range(self.position, self.position + (1 if self.length is None else self.length))
+
 
 class Layout(NamedTuple):
     """The places of all the arguments of a call."""
@@ -37,7 +45,9 @@ class Layout(NamedTuple):
     later_inputs: frozenset[int]  # The positions that they cover after a gap.
     attributes: frozenset[str]
     is_binary: bool  # Whether it has two single inputs, which could be the other way round.
-    feeders: tuple[tuple[int, frozenset[str]], ...]  # The inputs that an operator must make, and which may.
+    feeders: tuple[
+        tuple[int, frozenset[str]], ...
+    ]  # Each computed input, and the operators that may make it.
 
     def may_fit(self, inputs: tuple[Value | None, ...]) -> bool:
         """A glance at the operators that make the inputs."""
@@ -62,32 +72,34 @@ def layouts(call: Call, opset: int, inputs: int) -> tuple[Layout, ...]:
 
 def _layout(call: Call, opset: int, lengths: list[int]) -> Layout:
     """`lengths` says how many inputs each variadic hole takes."""
-    slots, position, remaining = list[Slot](), 0, iter(lengths)
-    for argument in call.arguments:
-        if argument.position is None:
-            slots.append(locate(call.op, opset, argument))
-        elif argument.piece.is_variadic:
-            length = next(remaining)
-            slots.append(Slot(argument.piece, "inputs", position, length=length))
-            position += length
-        else:
-            slots.append(locate(call.op, opset, Argument(argument.piece, position)))
-            position += 1
-    slots.sort(key=_turn)
-    positions = set[int]()
-    for slot in slots:
-        if slot.position is not None:
-            positions.update(
-                range(slot.position, slot.position + (1 if slot.length is None else slot.length))
-            )
-    leading = next(i for i in count() if i not in positions)
+    slots = sorted(_slots(call, opset, lengths), key=_turn)
+    covered = {position for slot in slots for position in slot.positions}
+    first_gap = next(position for position in count() if position not in covered)
     attributes = {slot.name for slot in slots if slot.position is None}
     if call.outputs and call.op in OUTPUT_COUNTS:
         attributes.add(OUTPUT_COUNTS[call.op])
-    later = {position for position in positions if position > leading}
-    is_binary = positions == {0, 1} and not lengths
-    feeders = tuple((s.position, s.piece.heads) for s in slots if s.position is not None and s.piece.heads)
-    return Layout(tuple(slots), leading, frozenset(later), frozenset(attributes), is_binary, feeders)
+    return Layout(
+        slots=tuple(slots),
+        leading_inputs=first_gap,
+        later_inputs=frozenset(position for position in covered if position > first_gap),
+        attributes=frozenset(attributes),
+        is_binary=covered == {0, 1} and not lengths,
+        feeders=tuple((s.position, s.piece.heads) for s in slots if s.position is not None and s.piece.heads),
+    )
+
+
+def _slots(call: Call, opset: int, lengths: list[int]) -> Iterator[Slot]:
+    position, remaining = 0, iter(lengths)
+    for argument in call.arguments:
+        if argument.position is None:
+            yield locate(call.op, opset, argument)
+        elif argument.piece.is_variadic:
+            length = next(remaining)
+            yield Slot(argument.piece, "inputs", position, length=length)
+            position += length
+        else:
+            yield locate(call.op, opset, Argument(argument.piece, position))
+            position += 1
 
 
 def _turn(slot: Slot) -> int:
