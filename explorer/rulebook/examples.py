@@ -1,17 +1,16 @@
 """An example model for any rule, made from its pattern."""
 
-import numpy as np
 import onnx
 
 from explorer.errors import ExplorerError
 from explorer.graph import protos
-from explorer.graph.index import Graph, Scope, Value
-from explorer.graph.types import TensorType
+from explorer.graph.constants import Constant
+from explorer.graph.index import Graph, Node, Scope, Value
+from explorer.graph.types import Array, TensorType
 from explorer.graph.weights import Weights
-from explorer.matching import arguments
 from explorer.matching.build import Builder, lowest_opset
 from explorer.matching.language import Expr, piece_of
-from explorer.matching.pieces import Argument, Call, Choice, Given, Hole, Literal, Output, Piece
+from explorer.matching.pieces import Argument, Call, Choice, Given, Hole, Output, Piece, Unshared
 from explorer.rulebook.checks import assess
 from explorer.rulebook.rule import Rule
 
@@ -21,35 +20,19 @@ _OPSET = 21  # Unless the rule needs a later one.
 class _Filler:
     """Turns a pattern into a formula that can be built: its first spelling, with every hole filled."""
 
-    def __init__(self, builder: Builder) -> None:
-        self.builder = builder
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
         self.inputs: list[Value] = []
-        self.labels: dict[Piece, str] = {}  # Of the filled pieces.
-        self._filled: dict[Piece, list[Piece]] = {}
+        self.filled: dict[Piece, list[Piece]] = {}  # One piece for each, except for a variadic hole.
 
     def fill(self, piece: Piece) -> list[Piece]:
-        """One piece, except for a variadic hole."""
-        if piece not in self._filled:
-            self._filled[piece] = self._fill(piece)
-            for filled in self._filled[piece]:
-                if piece.label not in ("", "pattern"):
-                    self.labels.setdefault(filled, piece.label)
-        return self._filled[piece]
-
-    def name_output(self, piece: Piece) -> None:
-        if isinstance(piece, Output) and piece.call in self._filled and piece.label != "_":
-            self.fill(piece)
+        if piece not in self.filled:
+            self.filled[piece] = self._fill(piece)
+        return self.filled[piece]
 
     def _fill(self, piece: Piece) -> list[Piece]:
         if isinstance(piece, Hole):
-            return [
-                Given(
-                    self._input(example)
-                    if isinstance(example, TensorType)
-                    else self.builder.constant(example)
-                )
-                for example in piece.examples()
-            ]
+            return [Given(self._stand_in(example)) for example in piece.examples()]
         if isinstance(piece, Choice):
             return self.fill(piece.options[0])
         if isinstance(piece, Output):
@@ -63,24 +46,16 @@ class _Filler:
     def _arguments(self, call: Call) -> list[Argument]:
         filled: list[Argument] = []
         for argument in call.arguments:
-            for piece in self._argument(call, argument):
+            for piece in self.fill(argument.piece):
                 position = None if argument.position is None else len(filled)
                 filled.append(Argument(piece, position, argument.keyword))
         return filled
 
-    def _argument(self, call: Call, argument: Argument) -> list[Piece]:
-        piece = argument.piece
-        is_attribute = arguments.locate(call.op, self.builder.opset, argument).position is None
-        while is_attribute and isinstance(piece, Choice):
-            piece = piece.options[0]
-        if not (is_attribute and isinstance(piece, Hole)):
-            return self.fill(piece)
-        (example,) = piece.examples()
-        return [Literal(np.ones(example.shape, np.float32) if isinstance(example, TensorType) else example)]
-
-    def _input(self, tensor_type: TensorType) -> Value:
-        value = Value("", self.builder.scope)
-        value.made_type = tensor_type
+    def _stand_in(self, example: Array | TensorType) -> Value | Constant:
+        if not isinstance(example, TensorType):
+            return Constant.of(example)
+        value = Value("", self.scope)
+        value.made_type = example
         self.inputs.append(value)
         return value
 
@@ -91,17 +66,14 @@ def example(rule: type[Rule]) -> onnx.ModelProto:
     imports = [onnx.helper.make_opsetid("", opset)]
     model = onnx.helper.make_model_gen_version(onnx.GraphProto(name=rule.name), opset_imports=imports)
     builder = Builder(_main_scope(model), opset, Value.type)
-    filler = _Filler(builder)
+    filler = _Filler(builder.scope)
     (formula,) = filler.fill(rule._pattern)
     result = builder.result(formula, 0)
     if builder.objection:
         raise ExplorerError(
             f"{rule.name} has no example model, as {builder.objection}; give its holes example=."
         )
-    for part in vars(rule).values():  # An output that the pattern does not read may still have a name.
-        if isinstance(part, Expr):
-            filler.name_output(piece_of(part))
-    _name_values(result, filler)
+    _name_values(result, filler.inputs, builder.nodes, _labels(rule, filler, builder))
 
     graph = model.graph
     for node in builder.nodes:
@@ -123,20 +95,34 @@ def _main_scope(model: onnx.ModelProto) -> Scope:
     return Graph(model, Weights(model, None), {}).scopes[""]
 
 
-def _name_values(result: Value, filler: _Filler) -> None:
+def _labels(rule: type[Rule], filler: _Filler, builder: Builder) -> dict[Value | Constant | None, str]:
+    """The name that the rule's class gives to each input, constant and computed value of the example."""
+    # An output that the pattern does not read may still have a name.
+    named = [piece_of(part) for part in vars(rule).values() if isinstance(part, Expr)]
+    outputs = [piece for piece in named if isinstance(piece, Output) and piece.call in filler.filled]
+    labels: dict[Value | Constant | None, str] = {}
+    for piece in [*filler.filled, *outputs]:
+        is_spelling = isinstance(piece, Choice) and not isinstance(piece, Unshared)
+        if piece.label in ("", "_", "pattern") or is_spelling:
+            continue
+        for filled in filler.fill(piece):
+            labels.setdefault(
+                filled.found if isinstance(filled, Given) else builder.value(filled), piece.label
+            )
+    return labels
+
+
+def _name_values(
+    result: Value, inputs: list[Value], nodes: list[Node], labels: dict[Value | Constant | None, str]
+) -> None:
     """A value is named for its part of the pattern, or else for its operator."""
-    builder = filler.builder
-    labels = {
-        builder.value(piece): label
-        for piece, label in filler.labels.items()
-        if piece.is_data or isinstance(piece, Given)
-    }
     labels[result] = "y"
-    made = [value for node in builder.nodes for value in node.outputs]
+    made = [value for node in nodes for value in node.outputs]
     taken = set[str]()
-    for i, value in enumerate([result, *filler.inputs, *made]):
+    for i, value in enumerate([result, *inputs, *made]):
         if not value.name:
-            name = labels.get(value) or (value.producer.op.lower() if value.producer else "x")
+            usual = value.producer.op.lower() if value.producer else "x"
+            name = labels.get(value.constant or value, usual)
             value.name = f"{name}_{i}" if name in taken else name
             taken.add(value.name)
 
