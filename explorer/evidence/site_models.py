@@ -9,7 +9,7 @@ from explorer.evidence.compare import SitePair
 from explorer.evidence.taps import Tap
 from explorer.graph.constants import constant_of
 from explorer.graph.cut import Cutter
-from explorer.graph.index import Node, Value
+from explorer.graph.graph import Node, Value
 from explorer.graph.types import TensorType, numpy_dtype
 
 _READERS = 2  # Of each result, among the neighbours.

@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
 
-from explorer.graph.types import DTYPES, Array, TensorType, is_float, numpy_dtype, onnx_dtype, show_array
+from explorer.graph.constant_data import Constant
+from explorer.graph.graph import Node, Value
+from explorer.graph.types import DTYPES, Array, is_float, numpy_dtype
 from explorer.graph.weights import SMALL, Weights
-
-if TYPE_CHECKING:
-    from explorer.graph.index import Node, Value
 
 SEEN_THROUGH = frozenset(
     {"Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "ConstantOfShape"}
@@ -27,45 +25,6 @@ _NUMBERS = {
     onnx.AttributeProto.INT: np.int64,
     onnx.AttributeProto.INTS: np.int64,
 }
-
-
-class Constant:
-    """A value that is known before the model runs. Its data is read on demand, and kept only if it is small."""
-
-    __slots__ = ("_array", "_read", "_text", "dtype", "key", "shape", "size")
-
-    def __init__(self, dtype: int, shape: tuple[int, ...], read: Callable[[], Array]) -> None:
-        self.dtype = dtype
-        self.shape = shape
-        self.size = math.prod(shape)
-        self._read = read
-        self._array: Array | None = None
-        self._text: str | None = None
-        # A short constant is read at once, and can be compared and hashed by this key.
-        self.key = (dtype, shape, self.array.tobytes()) if self.size <= 8 else None
-
-    @classmethod
-    def of(cls, array: Array) -> Constant:
-        return cls(onnx_dtype(array.dtype), array.shape, lambda: array)
-
-    @property
-    def array(self) -> Array:
-        array = self._array
-        if array is None:
-            array = self._read().view()
-            array.flags.writeable = False
-            if self.size <= SMALL:
-                self._array = array
-        return array
-
-    @property
-    def type(self) -> TensorType:
-        return TensorType(self.dtype, self.shape)
-
-    def __str__(self) -> str:
-        if self._text is None:
-            self._text = show_array(self.array) if self.key else str(self.type)
-        return self._text
 
 
 def constant_of(value: Value | None, depth: int = DEPTH) -> Constant | None:

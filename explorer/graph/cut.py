@@ -8,7 +8,7 @@ import onnx
 from explorer.errors import ExplorerError
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
-from explorer.graph.index import Node, Value
+from explorer.graph.graph import Node, Value
 from explorer.graph.types import MadeUpSize, TensorType
 
 MAX_ELEMENTS = 2**24

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import onnx
 
 from explorer.graph.constants import constant_of
-
-if TYPE_CHECKING:
-    from explorer.graph.index import Node, Value
+from explorer.graph.graph import Node, Value
 
 
 def _names(text: str) -> frozenset[str]:

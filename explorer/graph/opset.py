@@ -11,7 +11,8 @@ import onnx.inliner
 
 from explorer.errors import ExplorerError, brief
 from explorer.graph import protos
-from explorer.graph.index import Graph, Node, Scope
+from explorer.graph.graph import Graph, Node, Scope
+from explorer.graph.indexing import build_graph
 from explorer.graph.opset_changes import Upgrader
 from explorer.graph.opset_converter import CannotUpgrade, changes
 from explorer.graph.snapshot import snapshot
@@ -30,13 +31,13 @@ def upgrade(graph: Graph, target: int) -> Graph:
         raise ExplorerError(
             f"{cause}, so the opset cannot be raised; export the model at opset {target} instead."
         ) from None
-    return Graph(model, graph.weights, graph.shapes.input_shapes)
+    return build_graph(model, graph.weights, graph.shapes.input_shapes)
 
 
 def _upgraded(graph: Graph, target: int) -> onnx.ModelProto:
     before = snapshot(graph)
     if chosen := _functions_that_need_callers(before, target):
-        graph = Graph(_inlined(protos.copy(before), chosen), graph.weights, graph.shapes.input_shapes)
+        graph = build_graph(_inlined(protos.copy(before), chosen), graph.weights, graph.shapes.input_shapes)
     model = snapshot(graph) if chosen else protos.copy(before)
     replacements = Upgrader(graph, target).replacements()
     functions = protos.functions(model)

@@ -13,7 +13,7 @@ from onnx.helper import make_attribute, make_node
 from explorer.graph import protos
 from explorer.graph.constants import cast, constant_of
 from explorer.graph.effort import Effort
-from explorer.graph.index import Graph, Node, Value
+from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.opset_converter import CannotUpgrade, Request, changes, convert
 from explorer.graph.types import UNNAMED, Array, TensorType, numpy_dtype
 
@@ -92,7 +92,7 @@ class Upgrader:
             mixes_types = len({_dtype(value) for value in node.inputs} - {0}) > 1
             if op == "LayerNormalization" and self._crosses(node, 17) and mixes_types:
                 raise CannotUpgrade(f"{who} has inputs of two types, which opset 17 does not allow")
-        elif node.op.startswith("invalid.") and not _is_old_group_normalization(node):
+        elif not node.is_valid and not _is_old_group_normalization(node):
             raise CannotUpgrade(f"Node {node.label!r} is no valid {node.proto.op_type} at this opset")
         elif op == "Scan" and self._crosses(node, 9):
             raise CannotUpgrade(f"{who} has a batch axis, which Scan lost at opset 9")

@@ -37,6 +37,17 @@ def op_name(node: onnx.NodeProto) -> str:
     return node.op_type if domain in ("", "ai.onnx") else f"{domain}.{node.op_type}"
 
 
+def split_op(op: str) -> tuple[str, str]:
+    """The domain and the type behind an `op_name`."""
+    domain, _, op_type = op.rpartition(".")
+    return domain, op_type
+
+
+def is_standard(op: str) -> bool:
+    """Whether an `op_name` is of ONNX's own domain."""
+    return "." not in op
+
+
 def label(node: onnx.NodeProto) -> str:
     """Many exporters name no nodes, so a node also goes by its first output."""
     return node.name or next(filter(None, node.output), node.op_type)

@@ -11,7 +11,7 @@ Doing both only on export means that no decision renames a value. Match ids and 
 import onnx
 
 from explorer.graph import protos
-from explorer.graph.index import Graph, Node, Scope, Value
+from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.weights import stays_inside
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import onnx
 
 from explorer.graph import protos, provisional
-from explorer.graph.index import Graph, Scope
+from explorer.graph.graph import Graph, Scope
 
 
 def snapshot(graph: Graph) -> onnx.ModelProto:

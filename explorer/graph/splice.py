@@ -6,8 +6,8 @@ from typing import NamedTuple
 import onnx
 
 from explorer.graph import protos
-from explorer.graph.constants import Constant
-from explorer.graph.index import Graph, Node, Value
+from explorer.graph.constant_data import Constant
+from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.lazy_tensors import ComputedTensor
 from explorer.graph.weights import Weights
 

@@ -12,16 +12,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import onnx
 
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
 from explorer.graph.exact_operators import is_exact, sizing_inputs
-
-if TYPE_CHECKING:
-    from explorer.graph.index import Graph, Node, Scope, Value
+from explorer.graph.graph import Graph, Node, Scope, Value
 
 _FOLLOWED_EXACTLY = frozenset(
     {"Add", "Cast", "Concat", "Gather", "Mul", "Shape", "Size", "Slice", "Squeeze", "Sub", "Unsqueeze"}

@@ -12,7 +12,7 @@ from collections.abc import Callable, Container, Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-from explorer.graph.index import Node, Value
+from explorer.graph.graph import Node, Value
 from explorer.matching import literals
 from explorer.matching.alignment import Alignment
 from explorer.matching.bindings import Bindings

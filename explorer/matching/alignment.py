@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from explorer.graph.index import Node
+from explorer.graph.graph import Node
 from explorer.matching.bindings import Bindings
 from explorer.matching.goals import Fault, Goal
 from explorer.matching.pieces import Call
@@ -42,4 +42,4 @@ class Alignment:
             return True
         # Exporters do compute one thing twice, such as LayerNorm's `x - mean`. A second node may play the same
         # call if equal arguments make it the same thing.
-        return not (call.is_open or "." in node.op or node.op.startswith(_RANDOM))
+        return node.is_standard and not (call.is_open or node.op.startswith(_RANDOM))

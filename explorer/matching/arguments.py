@@ -6,8 +6,9 @@ from itertools import count, product
 from typing import NamedTuple
 
 from explorer.graph import protos
-from explorer.graph.constants import Constant, from_attribute
-from explorer.graph.index import Value
+from explorer.graph.constant_data import Constant
+from explorer.graph.constants import from_attribute
+from explorer.graph.graph import Value
 from explorer.matching.pieces import Argument, Call, Hole, Piece
 
 COMMUTATIVE = frozenset(

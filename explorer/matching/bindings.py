@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from operator import attrgetter
 
-from explorer.graph.index import Node, Value
+from explorer.graph.graph import Node, Value
 from explorer.matching.found import Found
 from explorer.matching.pieces import Call, Choice, Output, Piece
 

@@ -9,8 +9,9 @@ import onnx
 
 from explorer.errors import ExplorerError, Unknown, brief
 from explorer.graph import protos
-from explorer.graph.constants import Constant, cast, constant_of
-from explorer.graph.index import Node, Scope, Value
+from explorer.graph.constant_data import Constant
+from explorer.graph.constants import cast, constant_of
+from explorer.graph.graph import Node, Scope, Value
 from explorer.graph.types import UNKNOWN, Array, TensorType, numpy_dtype, read_type
 from explorer.matching import arguments, literals
 from explorer.matching.found import constant
@@ -26,7 +27,7 @@ def operators(formulas: Iterable[Piece]) -> list[str]:
 
 def lowest_opset(wanted: Iterable[str], start: int) -> int:
     """The first opset from `start` on that has all these operators."""
-    return _lowest_opset(frozenset([op for op in wanted if "." not in op]), start)
+    return _lowest_opset(frozenset([op for op in wanted if protos.is_standard(op)]), start)
 
 
 @lru_cache(maxsize=1024)
@@ -170,9 +171,9 @@ class Builder:
         ]
         results = [UNKNOWN] * outputs
         if untyped:
-            if "." not in op and untyped[0].made_type is None:
+            if protos.is_standard(op) and untyped[0].made_type is None:
                 self.doubt = self.doubt or Unknown(f"the type of {untyped[0].name} is not known")
-        elif "." not in op:
+        elif protos.is_standard(op):
             small = tuple([_small_integers(value, found) for value, found in zip(inputs, types, strict=True)])
             inferred = _infer(op, self.opset, tuple(attributes), types, small, outputs)
             if isinstance(inferred, str):
@@ -229,7 +230,7 @@ def _encode(name: str, kind: int, dtype: np.dtype[Any], shape: tuple[int, ...], 
 
 @lru_cache(maxsize=1024)
 def _draft(op: str, attributes: tuple[bytes, ...]) -> onnx.NodeProto:
-    domain, _, op_type = op.rpartition(".")
+    domain, op_type = protos.split_op(op)
     return onnx.NodeProto(op_type=op_type, domain=domain or None, attribute=map(_A.FromString, attributes))
 
 

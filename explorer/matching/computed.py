@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from explorer.errors import ExplorerError, brief
-from explorer.graph.constants import Constant, cast
+from explorer.graph.constant_data import Constant
+from explorer.graph.constants import cast
 from explorer.graph.types import Array, is_float, numpy_dtype, onnx_dtype
 from explorer.matching.language import Expr, Operand, piece_of
 from explorer.matching.matched_value import MatchedValue

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from explorer.errors import count
-from explorer.graph.index import Node, Value
+from explorer.graph.graph import Node, Value
 from explorer.matching.alignment import Alignment
 from explorer.matching.bindings import Bindings
 from explorer.matching.found import Reference, constant, is_weight, producer

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from explorer.graph.constants import Constant, constant_of, origin
-from explorer.graph.index import Node, Value
+from explorer.graph.constant_data import Constant
+from explorer.graph.constants import constant_of, origin
+from explorer.graph.graph import Node, Value
 
 
 class Reference(NamedTuple):

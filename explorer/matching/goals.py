@@ -3,8 +3,9 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from explorer.graph.constants import Constant, from_attribute
-from explorer.graph.index import Node, Value
+from explorer.graph.constant_data import Constant
+from explorer.graph.constants import from_attribute
+from explorer.graph.graph import Node, Value
 from explorer.matching import arguments
 from explorer.matching.arguments import COMMUTATIVE, Layout, Slot
 from explorer.matching.found import Found, Reference

@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
-from explorer.graph.constants import Constant
-from explorer.graph.index import Value
+from explorer.graph.constant_data import Constant
+from explorer.graph.graph import Value
 from explorer.graph.types import Array, TensorType, onnx_dtype
 from explorer.graph.weights import SMALL
 from explorer.matching import pieces

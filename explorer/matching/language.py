@@ -14,8 +14,8 @@ import onnx
 
 from explorer.errors import ExplorerError, suggest
 from explorer.graph import protos
-from explorer.graph.constants import Constant
-from explorer.graph.index import Value
+from explorer.graph.constant_data import Constant
+from explorer.graph.graph import Value
 from explorer.graph.types import Array
 from explorer.matching.found import Found
 from explorer.matching.matched_value import MatchedValue
@@ -296,7 +296,7 @@ def _keyword_arguments(keywords: dict[str, object]) -> list[Argument]:
 
 @cache
 def _check_call(name: str, inputs: int, keywords: tuple[str, ...], is_open: bool) -> None:
-    if "." in name:  # An operator of another domain has no schema to check.
+    if not protos.is_standard(name):  # An operator of another domain has no schema to check.
         return
     versions = protos.schemas(name)
     if not versions:

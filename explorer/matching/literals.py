@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from explorer.graph.constants import Constant
+from explorer.graph.constant_data import Constant
 from explorer.graph.types import Array, is_float, show_array
 from explorer.matching.pieces import Literal
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from explorer.errors import ExplorerError, Unknown
-from explorer.graph.constants import Constant, origin
-from explorer.graph.index import Node, Value
+from explorer.graph.constant_data import Constant
+from explorer.graph.constants import origin
+from explorer.graph.graph import Node, Value
 from explorer.graph.types import Array, MadeUpSize, numpy_dtype
 from explorer.matching.found import constant
 from explorer.matching.pieces import Given

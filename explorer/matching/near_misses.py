@@ -6,7 +6,7 @@ from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
-from explorer.graph.index import Node
+from explorer.graph.graph import Node
 from explorer.matching.align import FUEL, TooHard, align
 from explorer.matching.alignment import Alignment
 from explorer.matching.found import constant

@@ -9,8 +9,8 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from explorer.graph.constants import Constant
-from explorer.graph.index import Node, Value
+from explorer.graph.constant_data import Constant
+from explorer.graph.graph import Node, Value
 from explorer.graph.types import Array, TensorType
 from explorer.matching.found import Found
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import lru_cache, partial
 
-from explorer.graph.index import Node
+from explorer.graph.graph import Node
 from explorer.matching.pieces import Call, Piece, Unshared, calls_in, last_calls, walk
 
 # A node's operator, and a glimpse of each node that feeds it. The furthest nodes are only their operator.

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Container, Iterator
 from functools import lru_cache
 
-from explorer.graph.index import Node, Value
+from explorer.graph.graph import Node, Value
 from explorer.matching import arguments
 from explorer.matching.alignment import Alignment
 from explorer.matching.arguments import COMMUTATIVE, Slot

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from explorer.errors import ExplorerError
-from explorer.graph.index import Value
+from explorer.graph.graph import Value
 from explorer.matching.language import Expr, piece_of
 from explorer.matching.matched_value import MatchedValue
 from explorer.matching.pieces import Piece

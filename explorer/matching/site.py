@@ -11,7 +11,7 @@ from explorer.errors import ExplorerError, Unknown
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
 from explorer.graph.effort import Effort
-from explorer.graph.index import Node, Value
+from explorer.graph.graph import Node, Value
 from explorer.graph.types import TensorType
 from explorer.matching.bindings import Bindings
 from explorer.matching.found import Found, constant

@@ -6,7 +6,8 @@ from functools import lru_cache
 import onnx
 
 from explorer.graph import protos
-from explorer.graph.constants import Constant, constant_of, from_attribute
+from explorer.graph.constant_data import Constant
+from explorer.graph.constants import constant_of, from_attribute
 from explorer.graph.types import TensorType
 from explorer.review.findings import Match
 

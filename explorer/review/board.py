@@ -6,7 +6,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from operator import attrgetter
 
 from explorer.graph import constants, protos
-from explorer.graph.index import Graph, Node, Value
+from explorer.graph.graph import Graph, Node, Value
 from explorer.matching.near_misses import below
 from explorer.matching.prefilter import Glimpse, glimpse
 from explorer.review.findings import Match

@@ -23,7 +23,7 @@ from explorer.evidence.sandbox import NotRun
 from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph import protos
-from explorer.graph.index import Graph
+from explorer.graph.graph import Graph
 from explorer.graph.shapes import pin_inputs
 
 _RECORDERS = 2  # Each keeps a copy of the weights on disk.

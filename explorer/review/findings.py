@@ -18,7 +18,7 @@ from explorer.evidence.tolerance import Tolerance
 from explorer.graph import splice
 from explorer.graph.cut import Cutter
 from explorer.graph.export import write_small_model
-from explorer.graph.index import Value
+from explorer.graph.graph import Value
 from explorer.matching.site import Site
 from explorer.paths import PathLike
 from explorer.review.evidence import GivenInputs, evidence_of

@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 
 from explorer.errors import ExplorerError
 from explorer.graph import opset, protos, splice
-from explorer.graph.index import Graph, Node
+from explorer.graph.graph import Graph, Node
+from explorer.graph.indexing import build_graph
 from explorer.graph.shapes import InputShapes
 from explorer.graph.source import Source
 from explorer.review.board import Board
@@ -69,7 +70,7 @@ class Ledger:
             raise ExplorerError(
                 f"The input shapes are {input_shapes!r}; give each with its input's name, as in {{'x': [1, 3]}}."
             ) from None
-        return cls(Graph(source.skeleton, source.weights, shapes))
+        return cls(build_graph(source.skeleton, source.weights, shapes))
 
     def forget(self) -> None:
         """Drop all that is derived from the graph and the decisions, as after an interruption."""

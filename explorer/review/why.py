@@ -6,7 +6,7 @@ from explorer.display import Drawn
 from explorer.errors import ExplorerError, count, suggest
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
-from explorer.graph.index import Graph, Node
+from explorer.graph.graph import Graph, Node
 from explorer.matching import near_misses
 from explorer.matching.differences import Difference, differences
 from explorer.matching.near_misses import Candidate

@@ -13,7 +13,7 @@ from onnxscript.rewriter import _pattern_ir as theirs
 
 from explorer.graph import protos
 from explorer.graph.effort import Effort
-from explorer.graph.index import Node, Value
+from explorer.graph.graph import Node, Value
 from explorer.matching.align import align
 from explorer.matching.build import Builder, lowest_opset
 from explorer.matching.holes import Const, Tensor
@@ -72,7 +72,7 @@ def _rule(name: str, variants: list[Any], doc: str | None) -> type[Rule]:
     if limit:
         ends = target.output_nodes[0].op
         rule._prefilter.height = target.num_nodes()
-        rule._prefilter.may_end_in = lambda seen: ends.matches(seen[0].rpartition(".")[2])
+        rule._prefilter.may_end_in = lambda seen: ends.matches(protos.split_op(seen[0])[1])
     return rule
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from explorer.errors import ExplorerError, Unknown, brief
 from explorer.graph.effort import Effort
-from explorer.graph.index import Graph, Node, Value
+from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.splice import Replacement
 from explorer.matching import results
 from explorer.matching.align import TooHard, align

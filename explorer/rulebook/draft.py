@@ -14,8 +14,9 @@ from onnx.defs import OpSchema
 
 from explorer.errors import ExplorerError
 from explorer.graph import protos
-from explorer.graph.constants import Constant, constant_of, from_attribute
-from explorer.graph.index import Node, Value
+from explorer.graph.constant_data import Constant
+from explorer.graph.constants import constant_of, from_attribute
+from explorer.graph.graph import Node, Value
 from explorer.graph.types import is_float, numpy_dtype
 from explorer.matching import literals
 from explorer.matching.arguments import OUTPUT_COUNTS
@@ -58,7 +59,7 @@ def _check(nodes: list[Node]) -> None:
         raise ExplorerError("No node was chosen; name the nodes that the rule should match.")
     read = {value for node in nodes for value in node.inputs}
     for node in nodes:
-        if node.bodies or not node.outputs or node.op.startswith("invalid."):
+        if node.bodies or not node.outputs or not node.is_valid:
             raise ExplorerError(
                 f"A pattern cannot hold {node.label!r} ({node.op}) in this role; leave it out."
             )
@@ -243,7 +244,7 @@ def _call(node: Node, inputs: list[_Text], attributes: dict[str, _Text], side: C
         if moved:
             keywords = dict(zip(own[moved[0] :], arguments[moved[0] :], strict=False)) | keywords
             arguments = arguments[: moved[0]]
-    domain = f"op[{node.proto.domain!r}]" if "." in node.op else "op"
+    domain = "op" if node.is_standard else f"op[{node.proto.domain!r}]"
     op_type = node.proto.op_type
     function = f"{domain}.{op_type}" if _is_name(op_type) else f"getattr({domain}, {op_type!r})"
     pairs = [f"{key}={text}" if _is_name(key) else f"**{{{key!r}: {text}}}" for key, text in keywords.items()]

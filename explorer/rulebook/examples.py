@@ -4,8 +4,9 @@ import onnx
 
 from explorer.errors import ExplorerError
 from explorer.graph import protos
-from explorer.graph.constants import Constant
-from explorer.graph.index import Graph, Node, Scope, Value
+from explorer.graph.constant_data import Constant
+from explorer.graph.graph import Node, Scope, Value
+from explorer.graph.indexing import build_graph
 from explorer.graph.types import Array, TensorType
 from explorer.graph.weights import Weights
 from explorer.matching.build import Builder, lowest_opset
@@ -92,7 +93,7 @@ def example(rule: type[Rule]) -> onnx.ModelProto:
 
 
 def _main_scope(model: onnx.ModelProto) -> Scope:
-    return Graph(model, Weights(model, None), {}).scopes[""]
+    return build_graph(model, Weights(model, None), {}).scopes[""]
 
 
 def _labels(rule: type[Rule], filler: _Filler, builder: Builder) -> dict[Value | Constant | None, str]:

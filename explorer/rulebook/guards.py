@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from explorer.graph import protos, provisional, splice
 from explorer.graph.constants import constant_of, origin
-from explorer.graph.index import Node, Value
+from explorer.graph.graph import Node, Value
 from explorer.graph.splice import Replacement
 from explorer.matching.arguments import BROADCASTING
 from explorer.matching.build import Builder

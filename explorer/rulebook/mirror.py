@@ -8,7 +8,7 @@ import onnx_ir as ir
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
 from explorer.graph.effort import Effort
-from explorer.graph.index import Node, Value
+from explorer.graph.graph import Node, Value
 
 _READERS = 32  # Copied per value. Any further ones show as the value being an output.
 _NODES = 500

@@ -16,7 +16,7 @@ import onnx
 
 from explorer.display import Drawn
 from explorer.errors import ExplorerError
-from explorer.graph.index import Node
+from explorer.graph.graph import Node
 from explorer.matching.holes import Hole
 from explorer.matching.language import Expr, Operand, Part, piece_of
 from explorer.matching.pieces import Piece, calls_in, walk

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from explorer.errors import ExplorerError, count
 from explorer.graph import export
-from explorer.graph.index import Value
+from explorer.graph.graph import Value
 from explorer.graph.snapshot import finished
 from explorer.graph.splice import Edit
 from explorer.paths import output_path

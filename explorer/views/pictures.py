@@ -6,8 +6,9 @@ from operator import attrgetter
 
 from explorer.errors import ExplorerError, count
 from explorer.graph import protos
-from explorer.graph.constants import Constant, constant_of, from_attribute, origin
-from explorer.graph.index import Node, Value
+from explorer.graph.constant_data import Constant
+from explorer.graph.constants import constant_of, from_attribute, origin
+from explorer.graph.graph import Node, Value
 from explorer.graph.types import show_array
 from explorer.graph.weights import SMALL
 from explorer.matching.bindings import Bindings

@@ -8,7 +8,7 @@ from onnx.backend.test.loader import load_model_tests
 
 from explorer import ExplorerError, Session
 from explorer.graph import exact_operators, inferred
-from explorer.graph.index import Graph
+from explorer.graph.indexing import build_graph
 from explorer.graph.types import TensorType
 from explorer.graph.weights import Weights
 from tests.helpers import NORM, assert_same_outputs, cli, hardswish, layernorm, model, noise, runner
@@ -185,7 +185,7 @@ def test_every_certain_size_in_the_backend_tests_is_the_real_one():
             if isinstance(data, np.ndarray | np.generic) and data.dtype in (np.int64, np.float32):
                 proto.graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(data), info.name))
                 proto.graph.input.remove(info)
-        graph = Graph(proto, Weights(proto, None), {})
+        graph = build_graph(proto, Weights(proto, None), {})
         for info, real in zip(proto.graph.output, outputs, strict=True):
             value = graph.scopes[""].values[info.name]
             if value.type().shape is not None and graph.uncertain_sizes.has_certain_sizes(value):
@@ -203,7 +203,7 @@ def test_a_function_is_inferred_with_only_the_functions_that_it_calls(monkeypatc
     proto = model(body, "float[2,4] v0", "float[2,4] v20", functions=" ".join(functions))
     sizes, infer = [], inferred.infer
     monkeypatch.setattr(inferred, "infer", lambda part: sizes.append(len(part.functions)) or infer(part))
-    graph = Graph(proto, Weights(proto, None), {})
+    graph = build_graph(proto, Weights(proto, None), {})
     assert graph.scopes["local.F7"].values["r"].type().shape == (2, 4)
     assert sorted(sizes) == [0] + [1] * 20
 

@@ -10,17 +10,17 @@ from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from operator import attrgetter
+from typing import Protocol
 
 import onnx
 
-from explorer.errors import ExplorerError, count
-from explorer.graph import protos, structure
-from explorer.graph.constants import SEEN_THROUGH, Constant, constant_of
+from explorer.errors import count
+from explorer.graph import protos
+from explorer.graph.constant_data import Constant
 from explorer.graph.effort import Effort
 from explorer.graph.inferred import Place
-from explorer.graph.shapes import Hint, InputShapes, Shapes
+from explorer.graph.shapes import Shapes
 from explorer.graph.types import TensorType
-from explorer.graph.uncertain_sizes import UncertainSizes
 from explorer.graph.weights import Weights
 
 
@@ -57,6 +57,9 @@ class Value:
             self._type = self.made_type or self.scope.graph.shapes.lookup(self.scope.place, self.name, effort)
         return self._type
 
+    def forget_type(self) -> None:
+        self._type = None
+
 
 class Node:
     """One operator in one scope. It is `live` while it is part of the graph."""
@@ -66,6 +69,7 @@ class Node:
         "generation",
         "inputs",
         "is_provisional",
+        "is_valid",
         "live",
         "op",
         "order",
@@ -90,6 +94,7 @@ class Node:
         self.order = order  # Sorts topologically, across scopes too.
         self.bodies: tuple[Scope, ...] = ()
         self.generation = 0  # How many rewrites, one on top of the other, led to this node.
+        self.is_valid = True  # False for a standard operator that breaks its schema.
         self.is_provisional = False  # See provisional.py.
         self.live = False
 
@@ -99,8 +104,14 @@ class Node:
         twin.outputs = self.outputs
         twin.bodies = self.bodies
         twin.generation = self.generation
+        twin.is_valid = self.is_valid
         twin.is_provisional = self.is_provisional
         return twin
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether this is one of ONNX's own operators, used as its schema says."""
+        return self.is_valid and protos.is_standard(self.op)
 
     @property
     def label(self) -> str:
@@ -175,35 +186,28 @@ class Scope:
         return "the main graph"
 
 
-class _Unsorted(Exception):
-    pass
+class SizeCertainty(Protocol):
+    """Which inferred shapes are sure to be the ones at run time. uncertain_sizes.py works that out."""
+
+    def has_certain_sizes(self, value: Value) -> bool: ...
+
+    def has_certain_rank(self, value: Value) -> bool: ...
 
 
 class Graph:
     """A whole model as it stands after the edits so far: the scopes of its main graph, functions and subgraphs."""
 
-    def __init__(self, skeleton: onnx.ModelProto, weights: Weights, input_shapes: InputShapes) -> None:
-        self.weights = weights
+    shapes: Shapes
+    uncertain_sizes: SizeCertainty
+
+    def __init__(self, skeleton: onnx.ModelProto, weights: Weights) -> None:
+        """An empty graph, which `indexing.build_graph` fills."""
         self.skeleton = skeleton
-        self.provisional: set[Node] = set()
+        self.weights = weights
         self.opset = protos.opsets(skeleton).get("", 0)
-        self.is_valid = protos.complaint(skeleton, full=False) is None
-        with protos.bulk():
-            try:
-                self._index()
-            except _Unsorted:
-                self.skeleton = protos.copy(skeleton)
-                for root in self._roots():
-                    structure.sort(root)
-                self._index()
-        self.shapes = Shapes(self.skeleton, input_shapes, self.is_valid, [])
-        # Reading a CastLike asks for a type, and so may infer once without the hints.
-        if hints := list(self._hints()):
-            self.shapes = Shapes(self.skeleton, input_shapes, self.is_valid, hints)
-            for scope in self.scopes.values():
-                for value in scope.values.values():
-                    value._type = None
-        self.uncertain_sizes = UncertainSizes(self)
+        self.scopes: dict[str, Scope] = {}
+        self.names: set[str] = set()  # Taken by a node or a value, in any scope.
+        self.provisional: set[Node] = set()
 
     def nodes(self) -> Iterator[Node]:
         return (node for scope in self.scopes.values() for node in scope.nodes)
@@ -213,86 +217,4 @@ class Graph:
 
     @cached_property
     def callers(self) -> Counter[protos.FunctionKey]:
-        return Counter(map(protos.callee, protos.nodes(*self._roots())))
-
-    def _hints(self) -> Iterator[Hint]:
-        """Short lists of integers that we know and onnx's inference would not: derived, or of an outer scope."""
-
-        def integers(value: Value | None) -> Constant | None:
-            known = constant_of(value)
-            return known if known and known.key and known.dtype == onnx.TensorProto.INT64 else None
-
-        for node in self.nodes():
-            if node.op in SEEN_THROUGH and (known := integers(node.outputs[0])):
-                yield Hint(node.scope.place, node.order[-1], None, known.array)
-            elif node.scope.owner:
-                for i, value in enumerate(node.inputs):
-                    if value and value.scope is not node.scope and (known := integers(value)):
-                        yield Hint(node.scope.place, node.order[-1], i, known.array)
-
-    def _roots(self) -> list[protos.Body]:
-        return [self.skeleton.graph, *self.skeleton.functions]
-
-    def _index(self) -> None:
-        self.scopes: dict[str, Scope] = {}
-        self.names: set[str] = set()
-        self._invalid = set()
-        if not self.is_valid:
-            self._invalid = {node.SerializeToString() for node in structure.invalid_nodes(self.skeleton)}
-        self._fill(Scope(self, "", Place(), self.opset), self.skeleton.graph, ())
-        for i, (key, function) in enumerate(protos.functions(self.skeleton).items()):
-            path = ".".join(str(part) for part in key if part)
-            scope = Scope(self, path, Place(key), protos.opsets(function).get("", 0))
-            self._fill(scope, function, (len(self.skeleton.graph.node) + i,))
-        if not all(isinstance(name, str) for name in self.names):
-            raise structure.not_text()
-
-    def _fill(self, scope: Scope, body: protos.Body, order: tuple[int, ...]) -> None:
-        values, names = scope.values, self.names
-        values.update((name, Value(name, scope)) for name in protos.given_names(body))
-        if isinstance(body, onnx.GraphProto):
-            # Before IR version 4 every initializer had to be listed as an input, yet none could be overridden.
-            legacy = self.skeleton.ir_version < 4 and not scope.owner
-            overridable = () if legacy else {info.name for info in body.input}
-            for tensor in body.initializer:
-                if values[tensor.name].stored is not None:
-                    raise _defined_twice(tensor.name)
-                if tensor.name not in overridable:
-                    values[tensor.name].stored = tensor
-        for i, proto in enumerate(body.node):
-            inputs = tuple([values.get(n) or self._outer(scope, n) if n else None for n in proto.input])
-            op = protos.op_name(proto)
-            if self._invalid and proto.SerializeToString() in self._invalid:
-                op = f"invalid.{op}"
-            node = Node(proto, op, inputs, scope, (*order, i))
-            node.outputs = tuple([Value(name, scope, node) for name in proto.output])
-            if proto.attribute:
-                self._fill_bodies(node, i)
-            for value in node.outputs:
-                if value.name and values.setdefault(value.name, value) is not value:
-                    raise _defined_twice(value.name)
-            names.add(proto.name)
-            names.add(op)
-            node.link()
-        for name in protos.output_names(body):
-            (values.get(name) or self._outer(scope, name)).is_output = True
-        names.update(values)
-
-    def _fill_bodies(self, node: Node, position: int) -> None:
-        outer = node.scope
-        for k, (name, graph) in enumerate(protos.subgraphs(node.proto)):
-            owner = next((value.name for value in node.outputs if value.name), position)
-            path = f"{outer.path}/{owner}/{name}".removeprefix("/")
-            place = Place(outer.place.function, (*outer.place.steps, (position, k)))
-            node.bodies += (Scope(self, path, place, outer.opset, node),)
-            self._fill(node.bodies[-1], graph, (*node.order, k))
-
-    @staticmethod
-    def _outer(scope: Scope, name: str) -> Value:
-        if (value := scope.lookup(name)) is None:
-            raise _Unsorted
-        return value
-
-
-def _defined_twice(name: str) -> ExplorerError:
-    return ExplorerError(f"The value {name!r} is defined twice; export the model again with unique names.")
+        return Counter(map(protos.callee, protos.nodes(self.skeleton.graph, *self.skeleton.functions)))

@@ -1,0 +1,133 @@
+"""Building the `Graph` of a skeleton."""
+
+from collections.abc import Iterator
+
+import onnx
+
+from explorer.errors import ExplorerError
+from explorer.graph import protos, structure
+from explorer.graph.constant_data import Constant
+from explorer.graph.constants import SEEN_THROUGH, constant_of
+from explorer.graph.graph import Graph, Node, Scope, Value
+from explorer.graph.inferred import Place
+from explorer.graph.shapes import Hint, InputShapes, Shapes
+from explorer.graph.uncertain_sizes import UncertainSizes
+from explorer.graph.weights import Weights
+
+
+class _Unsorted(Exception):
+    """A node reads a value that no node before it produces."""
+
+
+def build_graph(skeleton: onnx.ModelProto, weights: Weights, input_shapes: InputShapes) -> Graph:
+    """The skeleton is left as it is. If its nodes are out of order, the graph has a sorted copy."""
+    is_valid = protos.complaint(skeleton, full=False) is None
+    invalid = set() if is_valid else {node.SerializeToString() for node in structure.invalid_nodes(skeleton)}
+    with protos.bulk():
+        try:
+            graph = _Indexer(Graph(skeleton, weights), invalid).run()
+        except _Unsorted:
+            skeleton = protos.copy(skeleton)
+            structure.sort(skeleton.graph)
+            for function in skeleton.functions:
+                structure.sort(function)
+            graph = _Indexer(Graph(skeleton, weights), invalid).run()
+    graph.shapes = Shapes(skeleton, input_shapes, is_valid, [])
+    # Reading a CastLike asks for a type, and so may infer once without the hints.
+    if hints := list(_hints(graph)):
+        graph.shapes = Shapes(skeleton, input_shapes, is_valid, hints)
+        for scope in graph.scopes.values():
+            for value in scope.values.values():
+                value.forget_type()
+    graph.uncertain_sizes = UncertainSizes(graph)
+    return graph
+
+
+class _Indexer:
+    """Fills an empty graph with scopes, nodes and values. `invalid` are the bytes of nodes that break their schema."""
+
+    def __init__(self, graph: Graph, invalid: set[bytes]) -> None:
+        self._graph = graph
+        self._invalid = invalid
+
+    def run(self) -> Graph:
+        graph, skeleton = self._graph, self._graph.skeleton
+        self._fill(Scope(graph, "", Place(), graph.opset), skeleton.graph, ())
+        for i, (key, function) in enumerate(protos.functions(skeleton).items()):
+            path = ".".join(str(part) for part in key if part)
+            scope = Scope(graph, path, Place(key), protos.opsets(function).get("", 0))
+            self._fill(scope, function, (len(skeleton.graph.node) + i,))
+        if not all(isinstance(name, str) for name in graph.names):
+            raise structure.not_text()
+        return graph
+
+    def _fill(self, scope: Scope, body: protos.Body, order: tuple[int, ...]) -> None:
+        values, names = scope.values, self._graph.names
+        values.update((name, Value(name, scope)) for name in protos.given_names(body))
+        if isinstance(body, onnx.GraphProto):
+            self._store_initializers(scope, body)
+        for i, proto in enumerate(body.node):
+            inputs = tuple([values.get(n) or _visible(scope, n) if n else None for n in proto.input])
+            node = Node(proto, protos.op_name(proto), inputs, scope, (*order, i))
+            if self._invalid and proto.SerializeToString() in self._invalid:
+                node.is_valid = False
+                node.op = (
+                    f"{node.op} (invalid)"  # So that no pattern or table takes it for the real operator.
+                )
+            node.outputs = tuple([Value(name, scope, node) for name in proto.output])
+            if proto.attribute:
+                self._fill_bodies(node, i)
+            for value in node.outputs:
+                if value.name and values.setdefault(value.name, value) is not value:
+                    raise _defined_twice(value.name)
+            names.add(proto.name)
+            names.add(node.op)
+            node.link()
+        for name in protos.output_names(body):
+            _visible(scope, name).is_output = True
+        names.update(values)
+
+    def _store_initializers(self, scope: Scope, body: onnx.GraphProto) -> None:
+        # Before IR version 4 every initializer had to be listed as an input, yet none could be overridden.
+        is_legacy = self._graph.skeleton.ir_version < 4 and not scope.owner
+        overridable = set() if is_legacy else {info.name for info in body.input}
+        for tensor in body.initializer:
+            if scope.values[tensor.name].stored is not None:
+                raise _defined_twice(tensor.name)
+            if tensor.name not in overridable:
+                scope.values[tensor.name].stored = tensor
+
+    def _fill_bodies(self, node: Node, position: int) -> None:
+        outer = node.scope
+        for k, (name, subgraph) in enumerate(protos.subgraphs(node.proto)):
+            owner = next((value.name for value in node.outputs if value.name), position)
+            path = f"{outer.path}/{owner}/{name}".removeprefix("/")
+            place = Place(outer.place.function, (*outer.place.steps, (position, k)))
+            node.bodies += (Scope(self._graph, path, place, outer.opset, node),)
+            self._fill(node.bodies[-1], subgraph, (*node.order, k))
+
+
+def _visible(scope: Scope, name: str) -> Value:
+    if (value := scope.lookup(name)) is None:
+        raise _Unsorted
+    return value
+
+
+def _defined_twice(name: str) -> ExplorerError:
+    return ExplorerError(f"The value {name!r} is defined twice; export the model again with unique names.")
+
+
+def _hints(graph: Graph) -> Iterator[Hint]:
+    """Short lists of integers that we know and onnx's inference would not: derived, or of an outer scope."""
+    for node in graph.nodes():
+        if node.op in SEEN_THROUGH and (known := _short_integers(node.outputs[0])):
+            yield Hint(node.scope.place, node.order[-1], None, known.array)
+        elif node.scope.owner:
+            for i, value in enumerate(node.inputs):
+                if value and value.scope is not node.scope and (known := _short_integers(value)):
+                    yield Hint(node.scope.place, node.order[-1], i, known.array)
+
+
+def _short_integers(value: Value) -> Constant | None:
+    known = constant_of(value)
+    return known if known and known.key and known.dtype == onnx.TensorProto.INT64 else None
