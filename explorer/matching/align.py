@@ -131,7 +131,7 @@ class _Search:
             return _is_same(hole, bindings.found[hole], found) or bindings.has_met(hole, found)
         fits = hole.is_optional if found is None else hole.accepts(found)
         if fits:
-            bindings.bind(hole, found)
+            bindings.found[hole] = found
         return fits
 
     def match_literal(self, state: Alignment, goal: Goal, literal: Literal) -> bool:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from explorer.graph.graph import Node
 from explorer.matching.bindings import Bindings
 from explorer.matching.goals import Fault, Goal
@@ -30,9 +28,9 @@ class Alignment:
         """A copy that can go its own way, with these faults added."""
         return Alignment(self.goals.copy(), self.bindings.copy(), self.faults + faults)
 
-    def expect(self, goals: Sequence[Goal]) -> None:
+    def expect(self, goals: list[Goal]) -> None:
         """Meet these goals next, in this order."""
-        self.goals += reversed(goals)
+        self.goals += goals[::-1]
 
     def may_play(self, call: Call, node: Node) -> bool:
         """Whether `node` has the operator of `call`, and is not ruled out by a node that already plays it."""

@@ -52,7 +52,9 @@ class Bindings:
 
     def has_met(self, piece: Piece, found: Found) -> bool:
         """Whether this very pair was dealt with before."""
-        return (piece in self.found and self.found[piece] is found) or (piece, found) in self.also_found
+        if piece in self.found and self.found[piece] is found:
+            return True
+        return (piece, found) in self.also_found if self.also_found else False
 
     def has(self, piece: Piece) -> bool:
         """Whether the spelling that matched contains `piece`. It contains every output of its operators."""

@@ -122,7 +122,8 @@ class Pairing:
         faults: list[Fault] = []
         if call.outputs and call.outputs != len(node.outputs):
             faults.append(Fault(Kind.OUTPUT, node, Goal(call, node.outputs[0], node, call)))
-        if call.is_open:
+        has_only_given_inputs = len(node.inputs) <= self.layouts[0].leading_inputs and not self.attributes
+        if call.is_open or has_only_given_inputs:
             return faults
         for position, value in self.further_inputs():
             slot = arguments.locate(node.op, node.scope.opset, Argument(Literal(None), position))
@@ -138,8 +139,6 @@ class Pairing:
     def further_inputs(self) -> list[tuple[int, Value]]:
         """The node's inputs for which the call has no argument, with their positions."""
         layout, inputs = self.layouts[0], self.node.inputs
-        if len(inputs) <= layout.leading_inputs:
-            return []
         rest = enumerate(inputs[layout.leading_inputs :], layout.leading_inputs)
         return [(i, value) for i, value in rest if value and i not in layout.later_inputs]
 
