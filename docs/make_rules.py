@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from explorer import Rule
 from explorer.rulebook.catalog import installed
 from explorer.rulebook.guards import GUARDS
+from explorer.rulebook.pattern_rules import PatternProposer
 from explorer.views.diagram import side_by_side
 from explorer.views.html import rule_diagrams
 
@@ -18,16 +18,16 @@ constants match wherever the opset keeps them. Beside a rule's own conditions, t
 """
 
 
-def section(rule: type[Rule]) -> list[str]:
-    facts = [f"Needs opset {rule.opset}."] * (rule.opset > 1)
-    facts += [f"Not offered inside a match of `{name}`." for name in rule.yields_to]
-    facts += ['"Accept all" takes it only when it is named.'] * rule.opt_in
-    conditions = "\n".join(f"- Needs: {condition.sentence}." for condition in rule._conditions)
-    caveats = " ".join(filter(None, [rule.caveat, *rule._remarks]))
+def section(rule: PatternProposer) -> list[str]:
+    facts = [f"Needs opset {rule.definition.opset}."] * (rule.definition.opset > 1)
+    facts += [f"Not offered inside a match of `{name}`." for name in rule.about.yields_to]
+    facts += ['"Accept all" takes it only when it is named.'] * rule.about.opt_in
+    conditions = "\n".join(f"- Needs: {sentence}." for sentence in rule.about.requirements)
+    caveats = " ".join(filter(None, [rule.about.caveat, *rule.about.remarks]))
     return [
         f"### `{rule.name}`",
-        " ".join([rule._summary, *facts]).replace("*", r"\*"),
-        f"![{rule.title}](images/rules/{rule.name}.svg)",
+        " ".join([rule.about.summary, *facts]).replace("*", r"\*"),
+        f"![{rule.about.title}](images/rules/{rule.name}.svg)",
         *filter(None, [conditions, caveats and f"**Caveat.** {caveats}"]),
     ]
 
@@ -35,8 +35,8 @@ def section(rule: type[Rule]) -> list[str]:
 def page() -> str:
     parts, family = [HEAD.rstrip(), "\n".join(f"- {sentence}" for sentence in GUARDS)], ""
     for rule in installed():
-        parts += [f"## Family `{rule.family}`"] * (rule.family != family) + section(rule)
-        family = rule.family
+        parts += [f"## Family `{rule.about.family}`"] * (rule.about.family != family) + section(rule)
+        family = rule.about.family
     return "\n\n".join(parts) + "\n"
 
 

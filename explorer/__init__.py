@@ -6,7 +6,18 @@ Names load on first use, so that `rewrite-explorer --help` does not wait for onn
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from explorer import display as _display
+
+
+def _card(item: object) -> str:
+    html: str = import_module("explorer.views.html").card(item)
+    return html
+
+
+_display.draw_with(_card)
+
 if TYPE_CHECKING:
+    from explorer.api.session import Session as Session
     from explorer.errors import ExplorerError as ExplorerError
     from explorer.errors import Unknown as Unknown
     from explorer.matching.computed import computed as computed
@@ -20,17 +31,17 @@ if TYPE_CHECKING:
     from explorer.matching.language import near as near
     from explorer.matching.language import op as op
     from explorer.matching.language import unshared as unshared
-    from explorer.review.session import Session as Session
+    from explorer.rulebook.conditions import require as require
     from explorer.rulebook.rule import Rule as Rule
-    from explorer.rulebook.rule import require as require
     from explorer.views.widget import explore as explore
 else:
     _HOMES = {
         "explore": "views.widget",
-        "Session": "review.session",
+        "Session": "api.session",
         "computed": "matching.computed",
         **dict.fromkeys(["ExplorerError", "Unknown"], "errors"),
-        **dict.fromkeys(["Rule", "require"], "rulebook.rule"),
+        "Rule": "rulebook.rule",
+        "require": "rulebook.conditions",
         **dict.fromkeys(["Const", "Ints", "Scalar", "Tensor", "Tensors"], "matching.holes"),
         **dict.fromkeys(["Expr", "Operand", "near", "op", "unshared"], "matching.language"),
     }

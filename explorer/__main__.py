@@ -15,7 +15,7 @@ from explorer.paths import user_path
 from explorer.views.options import parse_shapes
 
 if TYPE_CHECKING:
-    from explorer.review.session import Session
+    from explorer.review.review import Review
 
 Command = Callable[..., Any]
 Names = tuple[str, ...]
@@ -101,27 +101,33 @@ def _evidence_options(command: Command) -> Command:
     return command
 
 
-def _open(model: str, files: Names, shapes: Names, opset: Opset = None, only: Names = ()) -> "Session":
-    from explorer.review.session import Session
+def _open(model: str, files: Names, shapes: Names, opset: Opset = None, only: Names = ()) -> "Review":
+    from explorer.graph.source import load
+    from explorer.review.review import Review
     from explorer.rulebook.catalog import INSTALLED, Catalog
 
     catalog = Catalog().extended([INSTALLED, *map(Path, files)])
     catalog = Catalog().extended(only, known=catalog) if only else catalog
-    return Session(Path(model), catalog, opset, parse_shapes(shapes))
+    review = Review(load(Path(model)), catalog, parse_shapes(shapes))
+    if opset is not None:
+        review.upgrade(opset)
+    return review
 
 
-def _review(
+def _decided(
     model: str, files: Names, shapes: Names, opset: Opset, only: Names, recipe: str | None
-) -> "Session":
+) -> "Review":
     """The recipe's decisions, or else every match accepted."""
+    from explorer.review import keeping
+
     if recipe and (only or opset):
         raise ExplorerError("A recipe holds its own rules and opset; leave out --rule and --opset.")
-    session = _open(model, files, shapes, opset, only)
+    review = _open(model, files, shapes, opset, only)
     if recipe:
-        session.replay(recipe)
-    while not recipe and session.accept_all() and opset == "auto":
-        session._upgrade("auto")  # An accepted match may enable one that waits.
-    return session
+        keeping.replay_recipe(review, recipe)
+    while not recipe and review.accept_all() and opset == "auto":
+        review.upgrade("auto")  # An accepted match may enable one that waits.
+    return review
 
 
 def _print_json(data: object) -> None:
@@ -183,13 +189,10 @@ def scan(model: str, only: Names, files: Names, opset: Opset, shapes: Names, as_
     """List the matches in MODEL, and what blocks the others."""
     from explorer.views import terminal
 
-    session = _open(model, files, shapes, opset, only)
+    review = _open(model, files, shapes, opset, only)
     if not as_json:
-        return terminal.scan(session)
-    matches, blocked = (
-        list(map(terminal.match_json, found)) for found in (session.matches(), session.blocked())
-    )
-    return _print_json({"model": model, "opset": session.opset, "matches": matches, "blocked": blocked})
+        return terminal.scan(review)
+    return _print_json({"model": model, **terminal.scan_json(review)})
 
 
 @main.command(
@@ -228,22 +231,27 @@ def apply(
     as_json: bool,
 ) -> None:
     """Accept every match, or replay a recipe, and write the result."""
+    from explorer.evidence.tolerance import Tolerance
+    from explorer.graph.protos import count_nodes
+    from explorer.review.checking import Request, compare_whole
+    from explorer.review.keeping import export_model
+    from explorer.review.standing import standing
     from explorer.views.applying import Applied, Size, notes_on_what_is_left, size_of
     from explorer.views.terminal import say
 
     if not verify and (inputs, rtol, atol) != (None, None, None):
         raise ExplorerError("--inputs, --rtol and --atol serve the comparison; add --verify.")
-    session = _review(model, files, shapes, opset, only, recipe)
-    before, size, notes = size_of(session._source), None, list[str]()
-    comparison = session.compare(inputs, rtol=rtol, atol=atol, timeout=timeout) if verify else None
+    review = _decided(model, files, shapes, opset, only, recipe)
+    before, size, notes = size_of(review.source), None, list[str]()
+    comparison = compare_whole(review, Request(inputs, Tolerance(rtol, atol), timeout)) if verify else None
     if comparison is None or comparison.verdict == "agrees":
-        written, notes = session._export(output, overwrite_source)
+        written, notes = export_model(review, output, overwrite_source=overwrite_source)
         size = sum(file.stat().st_size for file in written)
-    accepted = Counter(d.match.rule for d in session.decisions if d.match and d.action == "accept")
-    notes += [rule.caveat for rule in session.rules if rule.caveat and accepted[rule.name]]
-    notes += [] if recipe else notes_on_what_is_left(session)
-    after = Size(session._node_count(), size)
-    applied = Applied(model, output, session.opset, accepted, before, after, comparison, notes)
+    accepted = Counter(match.rule for match in review.model.accepted)
+    notes += standing(review).caveats
+    notes += [] if recipe else notes_on_what_is_left(review)
+    after = Size(count_nodes(review.skeleton()), size)
+    applied = Applied(model, output, review.graph.opset, accepted, before, after, comparison, notes)
     if as_json:
         _print_json(applied.to_json())
     else:
@@ -344,9 +352,9 @@ def report(
     from explorer.views.report import report
     from explorer.views.terminal import say
 
-    session = _review(model, files, shapes, opset, only, recipe)
+    review = _decided(model, files, shapes, opset, only, recipe)
     with Console(stderr=True).status("Running") as status:
-        write_text(output, report(session, inputs, status.update), session._source)
+        write_text(output, report(review, inputs, status.update), review.source)
     say(f"Wrote {output}.")
 
 

@@ -26,9 +26,8 @@ EXAMPLES = [
 
 def without_condition(sentence):
     for rule in installed():
-        rule._conditions = tuple(
-            condition for condition in rule._conditions if condition.sentence != sentence
-        )
+        definition = rule.definition
+        definition.conditions = [each for each in definition.conditions if each.sentence != sentence]
 
 
 def trusting_defaults():
@@ -70,9 +69,9 @@ def ignoring_references():
 
 
 MUTANTS = {
-    c.sentence: (rule.family, partial(without_condition, c.sentence))
+    c.sentence: (rule.about.family, partial(without_condition, c.sentence))
     for rule in installed()
-    for c in rule._conditions
+    for c in rule.definition.conditions
 }
 MUTANTS |= {
     sentence: ("", partial(guards.GUARDS.__setitem__, sentence, lambda _: None)) for sentence in guards.GUARDS

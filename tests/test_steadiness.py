@@ -3,6 +3,7 @@
 import resource
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from random import Random
 
@@ -12,6 +13,7 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from explorer import ExplorerError, Rule, Session, Tensor, op
 from explorer.demo import demo_model
+from explorer.evidence.sandbox import NotRun
 from explorer.rulebook.catalog import installed
 from tests.helpers import chain, hardswish, model, ops
 
@@ -148,7 +150,8 @@ def exercise(data, out):
     session = Session(data, CATALOG)
     for match in [*session.matches(), *session.blocked()][:3]:
         assert str(match) and match._repr_html_()
-        match._models()
+        with suppress(NotRun):
+            match._finding.site_models()
     assert str(session.why_not("hardswish")) and str(session.why_not("fill_scale"))
     session.accept_all()
     session.export(out)

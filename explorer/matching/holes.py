@@ -11,7 +11,7 @@ import numpy as np
 
 from explorer.graph.constant_data import Constant
 from explorer.graph.graph import Value
-from explorer.graph.types import Array, TensorType, onnx_dtype
+from explorer.graph.types import Array, TensorType, numpy_dtype, onnx_dtype
 from explorer.graph.weights import SMALL
 from explorer.matching import pieces
 from explorer.matching.found import Found, constant
@@ -155,7 +155,7 @@ class Ints(Setting[tuple[int, ...]]):
     _usual_example = (-1,)
 
     def _suits(self, known: Constant) -> bool:
-        return len(known.shape) <= 1 and known.size <= SMALL and known.array.dtype.kind in "iu"
+        return len(known.shape) <= 1 and known.size <= SMALL and numpy_dtype(known.dtype).kind in "iu"
 
     def _convert(self, array: Array) -> tuple[int, ...]:
         return tuple(array.ravel().tolist())

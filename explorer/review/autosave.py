@@ -8,8 +8,8 @@ from pathlib import Path
 from jupyter_core.paths import jupyter_data_dir
 
 from explorer.errors import ExplorerError
-from explorer.review import recipe
-from explorer.review.session import Session
+from explorer.review import keeping, recipe
+from explorer.review.review import Review
 
 KEPT = 20  # Per model.
 
@@ -17,10 +17,10 @@ KEPT = 20  # Per model.
 class Autosave:
     """Each explorer writes a file of its own, so that starting afresh never overwrites earlier work."""
 
-    def __init__(self, session: Session) -> None:
-        self._session = session
-        self._saved = session._history.revision if not self.has_work else -1
-        key = blake2b(session._source.skeleton.SerializeToString(), digest_size=8).hexdigest()
+    def __init__(self, review: Review) -> None:
+        self._review = review
+        self._saved = review.history.revision if not self.has_work else -1
+        key = blake2b(review.source.skeleton.SerializeToString(), digest_size=8).hexdigest()
         self.path = Path(jupyter_data_dir(), "rewrite-explorer", key, f"{time.time_ns()}.json")
         self.offer: tuple[Path, int] | None = None  # The latest earlier recipe, and its number of decisions.
         with suppress(ExplorerError, OSError):
@@ -30,18 +30,18 @@ class Autosave:
     @property
     def has_work(self) -> bool:
         """An upgrade alone is none: `opset=` makes it again at every start."""
-        return any(decision.match for decision in self._session._ledger.decisions)
+        return any(decision.match for decision in self._review.model.decisions)
 
     def _recipes(self) -> list[Path]:
         return sorted(self.path.parent.glob("*.json"), key=lambda path: (path.stat().st_mtime_ns, path))
 
     def save(self) -> None:
-        if self._saved == (revision := self._session._history.revision):
+        if self._saved == (revision := self._review.history.revision):
             return
         self._saved = revision
         self.path.parent.mkdir(parents=True, exist_ok=True)
         if self.has_work:
-            self._session.save_recipe(self.path)
+            keeping.save_recipe(self._review, self.path)
         else:
             self.path.unlink(missing_ok=True)
         for old in self._recipes()[:-KEPT]:

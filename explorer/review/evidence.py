@@ -10,7 +10,6 @@ from hashlib import blake2b
 from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import onnx
 
@@ -133,11 +132,3 @@ class Evidence:
             if len(self._recorders) > _RECORDERS:
                 del self._recorders[next(iter(self._recorders))]
             return recorder
-
-
-_OF_SOURCE: WeakKeyDictionary[object, Evidence] = WeakKeyDictionary()
-
-
-def evidence_of(graph: Graph) -> Evidence:
-    """All graphs of one review share their weights."""
-    return _OF_SOURCE.setdefault(graph.weights, Evidence())

@@ -5,19 +5,23 @@ from contextlib import contextmanager
 from threading import RLock
 from typing import NamedTuple
 
-from explorer.review.ledger import Decision, Ledger
+from explorer.review.working_model import Decision, WorkingModel
 
 
 class Step(NamedTuple):
-    start: Ledger
+    """What one undo takes back."""
+
+    start: WorkingModel
     length: int
     made: list[Decision]  # On `start`, after its first `length` decisions.
-    end: Ledger  # Another ledger after an upgrade or a replay.
+    end: WorkingModel  # Another model after an upgrade or a replay.
 
 
 class History:
-    def __init__(self, ledger: Ledger) -> None:
-        self.ledger = ledger
+    """The present working model, and the steps that led to it. Whoever reads or changes it holds `lock`."""
+
+    def __init__(self, model: WorkingModel) -> None:
+        self.model = model
         self.done: list[Step] = []
         self.undone: list[Step] = []
         self.revision = 0
@@ -26,12 +30,12 @@ class History:
 
     @contextmanager
     def step(self) -> Iterator[None]:
-        start, length = self.ledger, len(self.ledger.decisions)
+        start, length = self.model, len(self.model.decisions)
         with self._all_or_nothing():
             yield
-            if self.ledger is start and len(start.decisions) == length:
+            if self.model is start and len(start.decisions) == length:
                 return
-            self.done.append(Step(start, length, start.decisions[length:], self.ledger))
+            self.done.append(Step(start, length, start.decisions[length:], self.model))
             self.undone = []
         self.changed()
 
@@ -46,7 +50,7 @@ class History:
                 _mend(step.start, step.length)
                 raise
             finally:
-                self.ledger = step.start
+                self.model = step.start
                 self.undone.append(self.done.pop())
                 self.changed()
         return True
@@ -58,7 +62,7 @@ class History:
             step = self.undone[-1]
             for decision in step.made:
                 step.start.push(decision)
-            self.ledger = step.end
+            self.model = step.end
             self.done.append(step)
             self.undone = self.undone[:-1]
         self.changed()
@@ -68,9 +72,9 @@ class History:
     def trial(self) -> Iterator[None]:
         """Whatever is decided inside is taken back at once, unseen."""
         with self._all_or_nothing():
-            length = len(self.ledger.decisions)
+            length = len(self.model.decisions)
             yield
-            self.ledger.rewind(length)
+            self.model.rewind(length)
 
     def changed(self) -> None:
         self.revision += 1
@@ -80,23 +84,19 @@ class History:
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         with self.lock:
-            ledger, length, steps, undone = (
-                self.ledger,
-                len(self.ledger.decisions),
-                len(self.done),
-                self.undone,
-            )
+            model, length = self.model, len(self.model.decisions)
+            steps, undone = len(self.done), self.undone
             try:
                 yield
             except BaseException:
-                if len(ledger.decisions) > length:
-                    _mend(ledger, length)
-                self.ledger, self.undone = ledger, undone
+                if len(model.decisions) > length:
+                    _mend(model, length)
+                self.model, self.undone = model, undone
                 del self.done[steps:]
                 raise
 
 
-def _mend(ledger: Ledger, length: int) -> None:
-    ledger.forget()
-    ledger.rewind(length)
-    ledger.forget()
+def _mend(model: WorkingModel, length: int) -> None:
+    model.forget()
+    model.rewind(length)
+    model.forget()

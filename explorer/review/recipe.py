@@ -17,7 +17,7 @@ class _Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
 
-class Upgrade(_Strict):
+class UpgradeEntry(_Strict):
     action: Literal["upgrade"] = "upgrade"
     opset: int
 
@@ -25,19 +25,19 @@ class Upgrade(_Strict):
         return f"upgrade to opset {self.opset}"
 
 
-class Verdict(_Strict):
+class MatchEntry(_Strict):
     action: Literal["accept", "reject"]
     rule: str
     graph: str = ""
     root: str
     fingerprint: str
-    keeps_identity: bool = False  # See `ledger.replay`. It is written only where it is true.
+    keeps_identity: bool = False  # See `replay.replay`. It is written only where it is true.
 
     def __str__(self) -> str:
         return f"{self.action} {self.rule} at {self.root!r}" + (f" in {self.graph!r}" if self.graph else "")
 
 
-Entry = Upgrade | Verdict
+Entry = UpgradeEntry | MatchEntry
 
 
 class Recipe(_Strict):
@@ -55,7 +55,7 @@ class Recipe(_Strict):
 
 
 def _fields(entry: Entry) -> dict[str, object]:
-    is_keeping = isinstance(entry, Verdict) and entry.keeps_identity
+    is_keeping = isinstance(entry, MatchEntry) and entry.keeps_identity
     return entry.model_dump(exclude=None if is_keeping else {"keeps_identity"})
 
 

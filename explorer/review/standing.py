@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 
 from explorer.evidence.comparison import Comparison, Verdict
-from explorer.review.evidence import Result, Tally, evidence_of
-from explorer.review.findings import Match
-from explorer.review.session import Session
-from explorer.rulebook.checks import READY, WAITING
+from explorer.review.evidence import Result, Tally
+from explorer.review.match import Match
+from explorer.review.review import Review
+from explorer.rulebook.checks import State
 
 
 @dataclass(frozen=True)
 class Standing:
+    """The report, the Export dialog and History all show this."""
+
     accepted: list[Match]
     rejected: int
     ready: int
@@ -22,21 +24,19 @@ class Standing:
     caveats: list[str]
 
 
-def standing(session: Session) -> Standing:
-    ledger, wanted = session._ledger, session._wanted(None)
-    evidence = evidence_of(ledger.graph)
-    accepted = [d.match for d in ledger.decisions if d.match and d.action == "accept"]
-    results = [(match, evidence.gravest(match._subject)) for match in accepted]
+def standing(review: Review) -> Standing:
+    evidence, wanted, accepted = review.evidence, review.wanted(), review.model.accepted
+    results = [(match, evidence.gravest(match.subject)) for match in accepted]
     return Standing(
         accepted=accepted,
-        rejected=len(ledger.rejected),
-        ready=sum(len(session._board.shelf(READY, rule)) for rule in wanted),
-        waiting=sum(len(session._board.shelf(WAITING, rule)) for rule in wanted),
-        tally=evidence.tally(match._subject for match in accepted),
+        rejected=len(review.model.rejected),
+        ready=sum(len(review.index.by_state(State.READY, proposer)) for proposer in wanted),
+        waiting=sum(len(review.index.by_state(State.WAITING, proposer)) for proposer in wanted),
+        tally=evidence.tally(match.subject for match in accepted),
         differing=[
             (match, result) for match, result in results if result and result.verdict is Verdict.DIFFERS
         ],
         unchecked=[match for match, result in results if result is None],
-        whole=evidence.results(session._subject(ledger)),
-        caveats=list(dict.fromkeys(match._rule.caveat for match in accepted if match._rule.caveat)),
+        whole=evidence.results(review.model.subject),
+        caveats=list(filter(None, dict.fromkeys(match.proposer.about.caveat for match in accepted))),
     )

@@ -1,8 +1,10 @@
 """Answering "why didn't it match?"."""
 
 from collections.abc import Iterable, Sequence
+from enum import IntEnum
+from operator import attrgetter
+from typing import NamedTuple
 
-from explorer.display import Drawn
 from explorer.errors import ExplorerError, count, suggest
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
@@ -12,12 +14,14 @@ from explorer.matching.differences import Difference, differences
 from explorer.matching.near_misses import Candidate
 from explorer.matching.pieces import last_calls, shortest_spelling
 from explorer.matching.site import Site
-from explorer.review.board import REJECTED, Board
-from explorer.review.findings import Finding, Match
-from explorer.rulebook.checks import BLOCKED, BUILDS, FAILED, PASSED, READY, WAITING, Result, assess
-from explorer.rulebook.rule import Rule
+from explorer.review.match import Finding, Match
+from explorer.review.match_index import MatchIndex
+from explorer.rulebook.checks import BUILDS, Outcome, Result, State
+from explorer.rulebook.proposer import Proposer
 
 CONDITION = "condition"
+_ANSWERS_AT_A_NODE = 5  # For one rule. Where all are asked, each gives its best.
+_MOST_TARGETS = 20
 
 
 class NearMiss(Finding):
@@ -25,29 +29,29 @@ class NearMiss(Finding):
 
     def __init__(
         self,
-        rule: type[Rule],
+        proposer: Proposer,
         site: Site,
         found: tuple[Difference, ...],
         match: Match | None = None,
         note: str = "",
     ) -> None:
-        super().__init__(rule, site)
+        super().__init__(proposer, site)
         self.differences = found
         self.match = match
         self._note = note
 
     @property
-    def _headline(self) -> str:
+    def headline(self) -> str:
         if not self.differences:
             return f"{self.rule} {self._note or 'matches'}"
         return f"{self.rule} fits but is blocked" if self.match else f"Almost {self.rule}"
 
     def __str__(self) -> str:
         lines = [f"  ({i}) {difference}" for i, difference in enumerate(self.differences, 1)]
-        return "\n".join([f"{self._headline} at {self._place}{':' if lines else '.'}", *lines])
+        return "\n".join([f"{self.headline} at {self.place}{':' if lines else '.'}", *lines])
 
 
-class NearMisses(list[NearMiss], Drawn):
+class NearMisses(list[NearMiss]):
     """A list of near misses, best first, that also says what was found when it is empty."""
 
     def __init__(self, found: Iterable[NearMiss], summary: str) -> None:
@@ -61,7 +65,7 @@ class NearMisses(list[NearMiss], Drawn):
             groups.setdefault((miss.rule, *(d.summary for d in miss.differences)), []).append(miss)
         return list(groups.values())
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         parts = [
             f"{first}" + (f"\n  The same at {count(len(rest), 'more site')}." if rest else "")
             for first, *rest in self.groups()
@@ -69,138 +73,163 @@ class NearMisses(list[NearMiss], Drawn):
         return "\n\n".join([self.summary, *parts])
 
 
-def everywhere(graph: Graph, board: Board, rules: Sequence[type[Rule]]) -> NearMisses:
+def everywhere(graph: Graph, index: MatchIndex, proposers: Sequence[Proposer]) -> NearMisses:
     nodes = list(graph.nodes())
-    candidates: list[tuple[type[Rule], Candidate]] = []
-    blocked, notes = list[NearMiss](), list[str]()
-    for rule in rules:
-        blocked += map(_from_match, board.shelf(BLOCKED, rule))
-        if rule._prefilter.limit:
-            notes.append(rule._prefilter.limit)
-            continue
-        with protos.bulk():
-            found = near_misses.everywhere(
-                rule._pattern, rule._prefilter.height, nodes, _matched(board, rule)
-            )
-        candidates += [(rule, c) for c in found if not _is_a_siblings_match(board, rule, c)]
+    candidates: list[tuple[Proposer, Candidate]] = []
+    blocked: list[NearMiss] = []
+    for proposer in proposers:
+        blocked += map(_from_match, index.by_state(State.BLOCKED, proposer))
+        if pattern := proposer.pattern:
+            with protos.bulk():
+                found = near_misses.everywhere(
+                    pattern.piece, pattern.height, nodes, _spoken_for(index, proposer)
+                )
+            candidates += [
+                (proposer, each) for each in found if not _is_a_siblings_match(index, proposer, each)
+            ]
     candidates.sort(key=lambda pair: pair[1].rank)
-    families = list(dict.fromkeys(rule.family for rule in rules))
-    name = rules[0].name if len(rules) == 1 else families[0] if len(families) == 1 else "any rule"
+    misses = [_from_candidate(proposer, candidate) for proposer, candidate in candidates]
+    return NearMisses([*misses, *blocked], _summary(index, proposers, len(misses), len(blocked)))
+
+
+def _summary(index: MatchIndex, proposers: Sequence[Proposer], misses: int, blocked: int) -> str:
+    families = {proposer.about.family for proposer in proposers}
+    name = proposers[0].name if len(proposers) == 1 else families.pop() if len(families) == 1 else ""
+    words = {State.READY: "ready", State.WAITING: "waiting for a newer opset", State.REJECTED: "rejected"}
     totals = {
-        state: sum(len(board.shelf(state, rule)) for rule in rules) for state in (READY, WAITING, REJECTED)
+        word: sum(len(index.by_state(state, each)) for each in proposers) for state, word in words.items()
     }
-    counts = [count(len(candidates), "near miss", "near misses")] if candidates else []
-    counts += [count(len(blocked), "blocked match", "blocked matches")] if blocked else []
+    matches = [f"{total:,} {word}" for word, total in totals.items() if total]
+    sentences = list(dict.fromkeys(proposer.why_no_pattern for proposer in proposers if not proposer.pattern))
+    counts = [count(misses, "near miss", "near misses")] if misses else []
+    if blocked:
+        counts.append(count(blocked, "blocked match", "blocked matches"))
     if counts:
-        notes.insert(0, f"{name.replace('any rule', 'All rules')}: {' and '.join(counts)}.")
-    elif not notes:
-        notes.append(f"Nothing {'else ' * any(totals.values())}in this model resembles {name}.")
-    words = {READY: "ready", WAITING: "waiting for a newer opset", REJECTED: "rejected"}
-    if listed := [f"{total:,} {words[state]}" for state, total in totals.items() if total]:
-        notes.append(f"Matches: {', '.join(listed)}.")
-    return NearMisses([*(_from_candidate(rule, c) for rule, c in candidates), *blocked], " ".join(notes))
+        sentences.insert(0, f"{name or 'All rules'}: {' and '.join(counts)}.")
+    elif not sentences:
+        sentences.append(
+            f"{'Nothing else' if matches else 'Nothing'} in this model resembles {name or 'any rule'}."
+        )
+    if matches:
+        sentences.append(f"Matches: {', '.join(matches)}.")
+    return " ".join(sentences)
 
 
-def at(graph: Graph, board: Board, rules: Sequence[type[Rule]], name: str) -> NearMisses:
+class _Closeness(IntEnum):
+    FITS = 0
+    SIMILAR = 1
+    REMOTE = 2
+    NOTHING_ALIKE = 3
+
+
+class _Answer(NamedTuple):
+    closeness: _Closeness
+    rank: tuple[int, ...]  # Among answers that are as close. Lower is better.
+    miss: NearMiss
+
+
+def at(graph: Graph, index: MatchIndex, proposers: Sequence[Proposer], name: str) -> NearMisses:
     targets = resolve(graph, name)
-    ranked: list[tuple[tuple[int, ...], NearMiss]] = []
-    for rule in rules:
-        ranked += _at(board, rule, targets)[: 1 if len(rules) > 1 else 5]
-    ranked.sort(key=lambda pair: pair[0])
-    notes = [rule._prefilter.limit for rule in rules if rule._prefilter.limit and len(rules) == 1]
-    return NearMisses([miss for _, miss in ranked], " ".join([f"At {name}, best first.", *notes]))
+    each = _ANSWERS_AT_A_NODE if len(proposers) == 1 else 1
+    answers = [answer for proposer in proposers for answer in _answers_at(index, proposer, targets)[:each]]
+    answers.sort(key=attrgetter("closeness", "rank"))
+    summary = f"At {name}, best first."
+    if len(proposers) == 1 and not proposers[0].pattern:
+        summary += f" {proposers[0].why_no_pattern}"
+    return NearMisses([answer.miss for answer in answers], summary)
 
 
-def _at(board: Board, rule: type[Rule], targets: list[Node]) -> list[tuple[tuple[int, ...], NearMiss]]:
-    if exact := [match for node in targets for match in board.at(node) if match._rule is rule]:
-        notes = dict.fromkeys(board.shelf(REJECTED, rule), "matches, and was rejected,")
-        misses = {match: _from_match(match, notes.get(match, "")) for match in exact}
-        return [((0, -len(match.nodes), match.state != READY), miss) for match, miss in misses.items()]
-    answers: list[tuple[tuple[int, ...], NearMiss]] = []
-    barred = _matched(board, rule)
-    barred = set() if barred.intersection(targets) else barred
-    found_near = (
-        []
-        if rule._prefilter.limit
-        else near_misses.around(rule._pattern, rule._prefilter.height, targets, barred)
-    )
-    for candidate in found_near:
-        if candidate.alignment.faults:
-            answers.append(((1, not candidate.is_similar, *candidate.rank), _from_candidate(rule, candidate)))
-        elif found := assess(rule, candidate.root):
-            note = f"fits, but gives way to {' or '.join(rule.yields_to)},"
-            answers.append(((0, -len(candidate.nodes)), _from_match(Match(rule, found), note)))
-    return answers or [((2,), _nothing_alike(rule, targets[0]))]
+def _answers_at(index: MatchIndex, proposer: Proposer, targets: list[Node]) -> list[_Answer]:
+    answers = []
+    for match in dict.fromkeys(m for node in targets for m in index.at(node) if m.proposer is proposer):
+        note = "matches, and was rejected," if match in index.by_state(State.REJECTED, proposer) else ""
+        rank = (-len(match.site.nodes), match.state is not State.READY)
+        answers.append(_Answer(_Closeness.FITS, rank, _from_match(match, note)))
+    pattern = proposer.pattern
+    if pattern and not answers:
+        barred = _spoken_for(index, proposer)
+        if barred.intersection(targets):
+            barred = set()
+        for candidate in near_misses.around(pattern.piece, pattern.height, targets, barred):
+            if candidate.alignment.faults:
+                closeness = _Closeness.SIMILAR if candidate.is_similar else _Closeness.REMOTE
+                answers.append(_Answer(closeness, candidate.rank, _from_candidate(proposer, candidate)))
+            elif assessment := proposer.assess(candidate.root):
+                note = f"fits, but gives way to {' or '.join(proposer.about.yields_to)},"
+                miss = _from_match(Match(proposer, assessment), note)
+                answers.append(_Answer(_Closeness.FITS, (-len(candidate.nodes),), miss))
+    return answers or [_Answer(_Closeness.NOTHING_ALIKE, (), _nothing_alike(proposer, targets[0]))]
 
 
 def resolve(graph: Graph, name: str) -> list[Node]:
     """The nodes that a name means: a node, a value's producer, or the readers of an input or a constant."""
     values = [scope.values[name] for scope in graph.scopes.values() if name in scope.values]
-    found = [node for node in graph.nodes() if node.proto.name == name]
-    found = found or [value.producer for value in values if value.producer and value.producer.live]
-    leaves = [
-        value
-        for node in found
-        for value in node.outputs
-        if node.op != "ConstantOfShape" and constant_of(value)
-    ]
-    if not found or leaves:
-        found = [user for value in leaves or values for user in value.users] or found
-    if found and name:
-        return sorted(found, key=lambda node: node.order)[:20]
+    nodes = [node for node in graph.nodes() if node.proto.name == name]
+    nodes = nodes or [value.producer for value in values if value.producer and value.producer.live]
+    makers = (node for node in nodes if node.op != "ConstantOfShape")
+    constants = [value for node in makers for value in node.outputs if constant_of(value)]
+    if constants or not nodes:
+        nodes = [user for value in constants or values for user in value.users] or nodes
+    if nodes and name:
+        return sorted(nodes, key=attrgetter("order"))[:_MOST_TARGETS]
+    raise _no_such_node(graph, name)
+
+
+def _no_such_node(graph: Graph, name: str) -> ExplorerError:
     if name and name in graph.names:
-        raise ExplorerError(
+        return ExplorerError(
             f"{name!r} is unused or went with an accepted rewrite; undo that, or name another node."
         )
     known = {
         label for node in graph.nodes() for label in (node.label, *(value.name for value in node.outputs))
     }
-    endings = sorted(label for label in known if name and name.lower() in label.lower())[:3]
-    hint = (
-        f"did you mean {' or '.join(map(repr, endings))}?"
-        if endings
-        else suggest(name, known, "check the name.")
-    )
-    raise ExplorerError(f"No node or value is called {name!r}; {hint}")
+    containing = sorted(label for label in known if name and name.lower() in label.lower())[:3]
+    if containing:
+        hint = f"did you mean {' or '.join(map(repr, containing))}?"
+    else:
+        hint = suggest(name, known, "check the name.")
+    return ExplorerError(f"No node or value is called {name!r}; {hint}")
 
 
-def _is_a_siblings_match(board: Board, rule: type[Rule], candidate: Candidate) -> bool:
+def _is_a_siblings_match(index: MatchIndex, proposer: Proposer, candidate: Candidate) -> bool:
     """Every HardSwish is almost a HardSigmoid, and that is no news."""
+    assert proposer.pattern
     return any(
-        match._rule.family == rule.family
-        and match.state != BLOCKED
-        and match._site.root is candidate.root
-        and len(match._site.nodes) > len(shortest_spelling(rule._pattern))
-        for match in board.at(candidate.root)
+        match.proposer.about.family == proposer.about.family
+        and match.state is not State.BLOCKED
+        and match.site.root is candidate.root
+        and len(match.site.nodes) > len(shortest_spelling(proposer.pattern.piece))
+        for match in index.at(candidate.root)
     )
 
 
-def _matched(board: Board, rule: type[Rule]) -> set[Node]:
-    """The nodes that are spoken for: in a match of this rule, or of one that it gives way to."""
-    matches = board.found.values()
-    own = (m for m in matches if m._rule is rule or (m.rule in rule.yields_to and m.state != BLOCKED))
-    return {node for match in own for node in match._site.nodes}
+def _spoken_for(index: MatchIndex, proposer: Proposer) -> set[Node]:
+    """The nodes in a match of this rule, or of one that it gives way to."""
+    nodes: set[Node] = set()
+    for match in index.matches.values():
+        has_priority = match.rule in proposer.about.yields_to and match.state is not State.BLOCKED
+        if match.proposer is proposer or has_priority:
+            nodes.update(match.site.nodes)
+    return nodes
 
 
-def _from_candidate(rule: type[Rule], candidate: Candidate) -> NearMiss:
+def _from_candidate(proposer: Proposer, candidate: Candidate) -> NearMiss:
     site = Site(candidate.root, candidate.nodes, candidate.alignment.bindings)
-    return NearMiss(rule, site, differences(candidate.alignment))
+    return NearMiss(proposer, site, differences(candidate.alignment))
 
 
 def _from_match(match: Match, note: str = "") -> NearMiss:
     """Each check that stands in the way is a difference."""
-    site, found = match._site, []
+    site, found = match.site, []
     results = {
-        getattr(result.about, "sentence", result.about): result
-        for result in match._found.results
-        if result.outcome != PASSED
+        result.sentence: result for result in match.assessment.results if result.outcome is not Outcome.PASSED
     }
-    for check in match._found.reasons():
+    for check in match.assessment.reasons():
         node = _node_at_fault(site, results.get(check.sentence))
         place = next((call for call, player in site.bindings.played if player is node), None)
-        summary = f"{'needs' if check.outcome == FAILED else 'unknown'}: {check.sentence}"
+        summary = f"{'needs' if check.outcome is Outcome.FAILED else 'unknown'}: {check.sentence}"
         found.append(Difference(CONDITION, node.label, summary, str(check), node, place))
-    return NearMiss(match._rule, site, tuple(found), match, note)
+    return NearMiss(match.proposer, site, tuple(found), match, note)
 
 
 def _node_at_fault(site: Site, result: Result | None) -> Node:
@@ -212,12 +241,11 @@ def _node_at_fault(site: Site, result: Result | None) -> Node:
     return result.node or next(readers, site.root)
 
 
-def _nothing_alike(rule: type[Rule], node: Node) -> NearMiss:
-    ops = ", ".join(sorted(rule._prefilter.ops))
-    sentence = f"Nothing around {node.label} ({node.op}) resembles this rule, which is made of {ops}."
-    if rule._prefilter.limit:
-        sentence = f"onnxscript finds no match of this rule at {node.label} ({node.op})."
-    difference = Difference(
-        "wrong operator", node.label, "nothing alike", sentence, node, last_calls(rule._pattern)[0]
-    )
-    return NearMiss(rule, Site(node, (node,)), (difference,))
+def _nothing_alike(proposer: Proposer, node: Node) -> NearMiss:
+    if pattern := proposer.pattern:
+        ops, place = ", ".join(sorted(pattern.ops)), last_calls(pattern.piece)[0]
+        sentence = f"Nothing around {node.label} ({node.op}) resembles this rule, which is made of {ops}."
+    else:
+        sentence, place = f"This rule has no match at {node.label} ({node.op}).", None
+    difference = Difference("wrong operator", node.label, "nothing alike", sentence, node, place)
+    return NearMiss(proposer, Site(node, (node,)), (difference,))

@@ -4,26 +4,31 @@ Their matcher and their check decide what matches, on a mirror of the nodes near
 word. The pattern is translated only for drawing and for near misses.
 """
 
-from functools import partial
+from collections.abc import Iterable
 from operator import attrgetter
 from typing import Any
 
+import onnx
 import onnx_ir as ir
 from onnxscript.rewriter import _pattern_ir as theirs
 
 from explorer.graph import protos
+from explorer.graph.constants import constant_of
 from explorer.graph.effort import Effort
 from explorer.graph.graph import Node, Value
 from explorer.matching.align import align
 from explorer.matching.build import Builder, lowest_opset
 from explorer.matching.holes import Const, Tensor
-from explorer.matching.language import Part, piece_of
+from explorer.matching.language import piece_of
+from explorer.matching.near_misses import below
 from explorer.matching.pieces import Argument, Call, Choice, Literal, Piece
+from explorer.matching.prefilter import Glimpse, Prefilter
 from explorer.matching.site import Site
-from explorer.rulebook.checks import BUILDS, PASSED, Assessment, Result
+from explorer.rulebook.checks import BUILDS, Assessment, Outcome, Result
+from explorer.rulebook.examples import example
 from explorer.rulebook.guards import Objection
 from explorer.rulebook.mirror import Mirror
-from explorer.rulebook.rule import Rule
+from explorer.rulebook.proposer import About, Disturbance, Pattern, Proposer
 
 ACCEPTS = "onnxscript's matcher and the rule's check accept the site"
 
@@ -32,48 +37,65 @@ class _Untranslatable(Exception):
     pass
 
 
-def bridge(item: Any, taken: set[str]) -> list[type[Rule]]:
+def bridge(item: Any, taken: set[str]) -> list[Proposer]:
     """One rule for each of theirs. The variants that `commute` makes count as one."""
     variants: dict[int, list[Any]] = {}
     for rule in getattr(item, "rules", [item]):
         variants.setdefault(id(rule._replacement_pattern), []).append(rule)
-    rules: list[type[Rule]] = []
+    rules: list[Proposer] = []
     for group in variants.values():
         function = group[0]._replacement_pattern._function
         stem = name = group[0].name or getattr(function, "__name__", "").strip("_<>") or "onnxscript_rule"
         number = 1
         while name in taken or any(rule.name == name for rule in rules):
             name = f"{stem}_{(number := number + 1)}"
-        rules.append(_rule(name, group, getattr(function, "__self__", function).__doc__))
+        rules.append(OnnxscriptProposer(name, group, getattr(function, "__self__", function).__doc__))
     return rules
 
 
-def _rule(name: str, variants: list[Any], doc: str | None) -> type[Rule]:
-    target, limit = variants[0]._target_pattern, ""
-    try:
-        if not target.has_single_output_node:
-            raise _Untranslatable("ends in more than one node")
-        pattern: Piece = _Translator().node(target.output_node)
-    except _Untranslatable as reason:
-        limit = f"The pattern of {name} {reason}, so it cannot be translated for drawing and near misses."
-        pattern = Call(str(target.output_nodes[0].op), [], is_open=True)
-    members = {
-        "__doc__": doc or "A rule written for onnxscript.",
-        "name": name,
-        "title": name,
-        "family": "onnxscript",
-        "caveat": limit,
-        "pattern": Part(pattern),
-        "replacement": lambda self: None,
-        "_finder": staticmethod(partial(_find, variants)),
-    }
-    rule: type[Rule] = type(Rule)("Bridged", (Rule,), members)  # type: ignore[misc]
-    rule._prefilter.limit = limit
-    if limit:
-        ends = target.output_nodes[0].op
-        rule._prefilter.height = target.num_nodes()
-        rule._prefilter.may_end_in = lambda seen: ends.matches(protos.split_op(seen[0])[1])
-    return rule
+class OnnxscriptProposer(Proposer):
+    """One `RewriteRule`, with the variants that `commute` made of it."""
+
+    def __init__(self, name: str, variants: list[Any], doc: str | None) -> None:
+        self._variants = variants
+        self._target = variants[0]._target_pattern
+        self._prefilter: Prefilter | None = None
+        self._height: int = self._target.num_nodes()
+        try:
+            if not self._target.has_single_output_node:
+                raise _Untranslatable("ends in more than one node")
+            piece = _Translator().node(self._target.output_node)
+        except _Untranslatable as reason:
+            self.why_no_pattern = (
+                f"The pattern of {name} {reason}, so it cannot be translated for drawing and near misses."
+            )
+        else:
+            self._prefilter = Prefilter(piece)
+            self._height = self._prefilter.height
+            self.pattern = Pattern(piece, self._height, self._prefilter.ops)
+        summary = " ".join((doc or "A rule written for onnxscript.").strip().split("\n\n")[0].split())
+        self.about = About(name, "onnxscript", name, summary, caveat=self.why_no_pattern)
+
+    def may_end_in(self, glimpse: Glimpse) -> bool:
+        if self._prefilter:
+            return self._prefilter.may_end_in(glimpse)
+        return bool(self._target.output_nodes[0].op.matches(protos.split_op(glimpse[0])[1]))
+
+    def roots_near(self, disturbance: Disturbance) -> Iterable[Node]:
+        """Their checks may look at who else reads a value."""
+        read = (
+            value for node in disturbance.moved for value in node.inputs if value and not constant_of(value)
+        )
+        makers = (value.producer for value in read if value.producer and value.producer.live)
+        return below([*disturbance.changed, *makers], self._height, ())
+
+    def example(self) -> onnx.ModelProto:
+        return (
+            example(self.name, self.pattern.piece, (), 1, self.assess) if self.pattern else super().example()
+        )
+
+    def assess(self, root: Node) -> Assessment | None:
+        return _find(self._variants, self.pattern, self._height, root)
 
 
 def _op(domain: str, op_type: str) -> str:
@@ -135,11 +157,11 @@ class _Tracer:
         )
 
 
-def _find(variants: list[Any], rule: type[Rule], root: Node) -> Assessment | None:
-    alignment = None if rule._prefilter.limit else next(align(rule._pattern, root), None)
+def _find(variants: list[Any], pattern: Pattern | None, height: int, root: Node) -> Assessment | None:
+    alignment = next(align(pattern.piece, root), None) if pattern else None
     site = Site(root, alignment.bindings.nodes(), alignment.bindings) if alignment else Site(root, (root,))
     found, deltas, tracer = Assessment(site), list[Any](), _Tracer()
-    mirror = Mirror(root, rule._prefilter.height + 2, effort=Effort.WITH_DECLARED)
+    mirror = Mirror(root, height + 2, effort=Effort.WITH_DECLARED)
     found.watched += mirror.window
 
     def ask() -> bool:
@@ -169,7 +191,7 @@ def _find(variants: list[Any], rule: type[Rule], root: Node) -> Assessment | Non
         sorted({mirror.nodes[node] for node in deltas[0].match.nodes}, key=attrgetter("order"))
     )
     site.effort = Effort.WITH_DECLARED
-    found.results[:] = [Result(ACCEPTS, PASSED)]
+    found.results[:] = [Result(ACCEPTS, Outcome.PASSED)]
     if found.run(BUILDS, build):
         found.results.pop()
     return found

@@ -11,7 +11,8 @@ from types import ModuleType
 
 from explorer.errors import ExplorerError, brief, suggest
 from explorer.paths import user_path
-from explorer.rulebook.rule import Rule
+from explorer.rulebook.proposer import Proposer
+from explorer.rulebook.rule import proposer_of
 
 ENTRY_POINTS = "onnx_rewrite_explorer.rules"
 INSTALLED = "all"
@@ -20,16 +21,16 @@ INSTALLED = "all"
 class Catalog:
     """The rules of one review, in the order in which they are listed."""
 
-    def __init__(self, rules: Iterable[type[Rule]] = (), named: Iterable[str] = ()) -> None:
-        self.rules = {rule.name: rule for rule in rules}
+    def __init__(self, rules: Iterable[Proposer] = (), named: Iterable[str] = ()) -> None:
+        self.by_name = {rule.name: rule for rule in rules}
         self.named = frozenset(named)  # Asked for one by one, which opts in.
 
-    def __iter__(self) -> Iterator[type[Rule]]:
-        return iter(self.rules.values())
+    def __iter__(self) -> Iterator[Proposer]:
+        return iter(self.by_name.values())
 
     def extended(self, wanted: object, known: "Catalog | None" = None) -> "Catalog":
         """Add rules, names, families, files, modules or onnxscript rules. A later rule replaces its namesake."""
-        rules, named = list[type[Rule]](), set(self.named)
+        rules, named = list[Proposer](), set(self.named)
         for item in _flatten(wanted):
             if isinstance(item, str) and not item.endswith(".py"):
                 known = known or installed()
@@ -39,27 +40,39 @@ class Catalog:
                     rule.name for rule in chosen if _plain(rule.name) == _plain(item.removeprefix("rule:"))
                 }
             else:
-                found = _load(item, {rule.name for rule in (*rules, *(r for r in self if not r._finder))})
+                found = _load(
+                    item,
+                    {rule.name for rule in (*rules, *(r for r in self if r.about.family != "onnxscript"))},
+                )
                 rules += found
-                named |= {item.name} if isinstance(item, type) and item in found else set()
+                if proposer := proposer_of(item):
+                    named.add(proposer.name)
         return Catalog([*self, *rules], named)
 
-    def select(self, wanted: "str | type[Rule] | None", *, prefer_family: bool = False) -> list[type[Rule]]:
+    def select(self, wanted: str | None, *, prefer_family: bool = False) -> list[Proposer]:
         """Three families share a name with their main rule. `rule:NAME` and `family:NAME` settle which."""
         if wanted is None:
             return list(self)
-        text = wanted if isinstance(wanted, str) else str(getattr(wanted, "name", wanted))
-        kind, _, name = text.partition(":") if text.startswith(("rule:", "family:")) else ("", "", text)
+        kind, _, name = wanted.partition(":") if wanted.startswith(("rule:", "family:")) else ("", "", wanted)
         rules = (
-            [self.rules[name]] if name in self.rules else [r for r in self if _plain(r.name) == _plain(name)]
+            [self.by_name[name]]
+            if name in self.by_name
+            else [r for r in self if _plain(r.name) == _plain(name)]
         )
-        family = [rule for rule in self if _plain(rule.family) == _plain(name)]
+        family = [rule for rule in self if _plain(rule.about.family) == _plain(name)]
         either = family or rules if prefer_family else rules or family
         if found := {"rule": rules, "family": family, "": either}[kind]:
             return found
-        families = dict.fromkeys(rule.family for rule in self)
-        hint = suggest(name, {*self.rules, *families}, f"choose from {', '.join(families) or 'no rules'}.")
+        families = dict.fromkeys(rule.about.family for rule in self)
+        hint = suggest(name, {*self.by_name, *families}, f"choose from {', '.join(families) or 'no rules'}.")
         raise ExplorerError(f"No rule or family is called {name!r}; {hint}")
+
+
+def catalog_of(rules: object) -> Catalog:
+    """For the `rules` that a user gives. None stands for all that are installed."""
+    if isinstance(rules, Catalog):
+        return rules
+    return Catalog().extended(INSTALLED if rules is None else rules)
 
 
 @cache
@@ -70,7 +83,7 @@ def _entry_points() -> list[EntryPoint]:
 
 def installed() -> Catalog:
     """The rules of every package with an entry point, ours first. The engine names no built-in rule."""
-    rules: list[type[Rule]] = []
+    rules: list[Proposer] = []
     for point in _entry_points():
         try:
             for item in _flatten(point.load()):
@@ -95,10 +108,6 @@ def _flatten(item: object) -> Iterator[object]:
         yield item
 
 
-def _is_rule(item: object) -> bool:
-    return isinstance(item, type) and issubclass(item, Rule) and "_prefilter" in vars(item)
-
-
 def _is_onnxscript(item: object) -> bool:
     return any(
         base.__module__.startswith("onnxscript.") and base.__name__ in ("RewriteRule", "RewriteRuleSet")
@@ -106,9 +115,9 @@ def _is_onnxscript(item: object) -> bool:
     )
 
 
-def _load(item: object, taken: set[str]) -> list[type[Rule]]:
-    if _is_rule(item):
-        return [item]  # type: ignore[list-item]
+def _load(item: object, taken: set[str]) -> list[Proposer]:
+    if proposer := proposer_of(item):
+        return [proposer]
     if _is_onnxscript(item):
         from explorer.rulebook.bridge import bridge
 
@@ -122,12 +131,12 @@ def _load(item: object, taken: set[str]) -> list[type[Rule]]:
     )
 
 
-def _defined_in(namespace: dict[str, object], where: str, taken: set[str]) -> list[type[Rule]]:
+def _defined_in(namespace: dict[str, object], where: str, taken: set[str]) -> list[Proposer]:
     """Rules imported only to be subclassed are left out."""
     own = str(namespace["__name__"])
-    rules: list[type[Rule]] = []
+    rules: list[Proposer] = []
     for item in {id(item): item for name, item in namespace.items() if not name.startswith("_")}.values():
-        if _is_onnxscript(item) or (_is_rule(item) and f"{item.__module__}.".startswith(f"{own}.")):
+        if _is_onnxscript(item) or (proposer_of(item) and f"{item.__module__}.".startswith(f"{own}.")):
             rules += _load(item, taken | {rule.name for rule in rules})
     if not rules:
         raise ExplorerError(f"{where!r} defines no rule; add a subclass of explorer.Rule.")

@@ -1,5 +1,7 @@
 """An example model for any rule, made from its pattern."""
 
+from collections.abc import Callable, Sequence
+
 import onnx
 
 from explorer.errors import ExplorerError
@@ -9,12 +11,11 @@ from explorer.graph.graph import Node, Scope, Value
 from explorer.graph.indexing import build_graph
 from explorer.graph.types import Array, TensorType
 from explorer.graph.weights import Weights
-from explorer.matching.build import Builder, lowest_opset
-from explorer.matching.language import Expr, piece_of
+from explorer.matching.build import Builder, lowest_opset, operators
 from explorer.matching.pieces import Argument, Call, Choice, Given, Hole, Output, Piece, Unshared
-from explorer.rulebook.checks import assess
-from explorer.rulebook.rule import Rule
+from explorer.rulebook.checks import Assessment
 
+Assess = Callable[[Node], Assessment | None]
 _OPSET = 21  # Unless the rule needs a later one.
 
 
@@ -61,20 +62,20 @@ class _Filler:
         return value
 
 
-def example(rule: type[Rule]) -> onnx.ModelProto:
+def example(
+    name: str, pattern: Piece, parts: Sequence[Piece], lowest: int, assess: Assess
+) -> onnx.ModelProto:
     """Its outputs are the pattern's result and any further results of the replacement."""
-    opset = lowest_opset(rule._prefilter.ops, max(rule.opset, _OPSET))
+    opset = lowest_opset(operators([pattern]), max(lowest, _OPSET))
     imports = [onnx.helper.make_opsetid("", opset)]
-    model = onnx.helper.make_model_gen_version(onnx.GraphProto(name=rule.name), opset_imports=imports)
+    model = onnx.helper.make_model_gen_version(onnx.GraphProto(name=name), opset_imports=imports)
     builder = Builder(_main_scope(model), opset, Value.type)
     filler = _Filler(builder.scope)
-    (formula,) = filler.fill(rule._pattern)
+    (formula,) = filler.fill(pattern)
     result = builder.result(formula, 0)
     if builder.objection:
-        raise ExplorerError(
-            f"{rule.name} has no example model, as {builder.objection}; give its holes example=."
-        )
-    _name_values(result, filler.inputs, builder.nodes, _labels(rule, filler, builder))
+        raise ExplorerError(f"{name} has no example model, as {builder.objection}; give its holes example=.")
+    _name_values(result, filler.inputs, builder.nodes, _labels(parts, filler, builder))
 
     graph = model.graph
     for node in builder.nodes:
@@ -88,7 +89,7 @@ def example(rule: type[Rule]) -> onnx.ModelProto:
     model.opset_import.extend(onnx.helper.make_opsetid(domain, 1) for domain in domains)
     graph.input.extend(onnx.helper.make_value_info(v.name, v.type().to_proto()) for v in filler.inputs)
     _add_outputs(model, [result.name])
-    _add_outputs(model, _further_results(rule, model))
+    _add_outputs(model, _further_results(assess, model))
     return model
 
 
@@ -96,11 +97,10 @@ def _main_scope(model: onnx.ModelProto) -> Scope:
     return build_graph(model, Weights(model, None), {}).scopes[""]
 
 
-def _labels(rule: type[Rule], filler: _Filler, builder: Builder) -> dict[Value | Constant | None, str]:
+def _labels(parts: Sequence[Piece], filler: _Filler, builder: Builder) -> dict[Value | Constant | None, str]:
     """The name that the rule's class gives to each input, constant and computed value of the example."""
     # An output that the pattern does not read may still have a name.
-    named = [piece_of(part) for part in vars(rule).values() if isinstance(part, Expr)]
-    outputs = [piece for piece in named if isinstance(piece, Output) and piece.call in filler.filled]
+    outputs = [piece for piece in parts if isinstance(piece, Output) and piece.call in filler.filled]
     labels: dict[Value | Constant | None, str] = {}
     for piece in [*filler.filled, *outputs]:
         is_spelling = isinstance(piece, Choice) and not isinstance(piece, Unshared)
@@ -128,10 +128,10 @@ def _name_values(
             taken.add(value.name)
 
 
-def _further_results(rule: type[Rule], model: onnx.ModelProto) -> list[str]:
+def _further_results(assess: Assess, model: onnx.ModelProto) -> list[str]:
     """Only running the replacement tells which other values it defines anew."""
     root = _main_scope(protos.copy(model)).values["y"].producer
-    found = assess(rule, root) if root else None
+    found = assess(root) if root else None
     return [value.name for value in found.further_results] if found else []
 
 

@@ -1,83 +1,62 @@
-"""What a rule is. The class is the rule, and an instance is one match."""
+"""A rule as its author writes it. The class is the rule, and an instance is one match."""
 
 from __future__ import annotations
 
 import inspect
 import linecache
 import re
-import sys
 import textwrap
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+from collections.abc import Mapping
+from types import FrameType
+from typing import Any, ClassVar
 from weakref import WeakSet
 
 import onnx
 
-from explorer.display import Drawn
+from explorer.display import html_of
 from explorer.errors import ExplorerError
-from explorer.graph.graph import Node
 from explorer.matching.holes import Hole
 from explorer.matching.language import Expr, Operand, Part, piece_of
-from explorer.matching.pieces import Piece, calls_in, walk
-from explorer.matching.prefilter import Prefilter
+from explorer.matching.pieces import calls_in, walk
 from explorer.matching.site import Site
-
-if TYPE_CHECKING:
-    from explorer.rulebook.checks import Assessment
+from explorer.rulebook.conditions import condition_of
+from explorer.rulebook.pattern_rules import Definition, PatternProposer
+from explorer.rulebook.proposer import About, Proposer
 
 MAX_OPERATORS = 200
-F = TypeVar("F", bound=Callable[..., Any])
-
-
-@dataclass(frozen=True)
-class Condition:
-    sentence: str
-    test: Callable[[Any], object]
-    when: Piece | None
-    remedy: str
-
-
-def require(sentence: str, *, when: Expr | None = None, remedy: str = "") -> Callable[[F], F]:
-    """Mark a method as a condition. `sentence` states what must hold, and `remedy` what to do if it does not.
-
-    With `when`, the condition applies only to spellings that contain that part of the pattern.
-    """
-    if not isinstance(sentence, str):
-        raise ExplorerError('A condition needs its sentence; write @require("what must hold").')
-
-    def mark(method: F) -> F:
-        part = None if when is None else piece_of(when)
-        method._condition = Condition(sentence, method, part, remedy)  # type: ignore[attr-defined]
-        return method
-
-    return mark
 
 
 class Redefinitions:
-    """Running a notebook cell again makes a new class, and nothing else would tell an open review.
+    """The rules whose notebook cells have run again. Each run makes a new class, which nothing else announces.
 
-    The review takes it up later, because during the class statement its name still means the old class.
+    A review takes them up later, because during the class statement its name still means the old class.
     """
 
     listening: ClassVar[WeakSet[Redefinitions]] = WeakSet()
 
     def __init__(self) -> None:
-        self.waiting: dict[str, type[Rule]] = {}
+        self.waiting: dict[str, Proposer] = {}
         self.listening.add(self)
 
-    def take(self, known: dict[str, type[Rule]]) -> list[type[Rule]]:
+    def take(self, known: Mapping[str, Proposer]) -> list[Proposer]:
+        """Those that replace one of the `known` rules."""
         waiting, self.waiting = self.waiting, {}
-        pairs = ((known.get(name), new) for name, new in waiting.items())
-        return [new for old, new in pairs if old and old is not new and old.__module__ == "__main__"]
+        replacing = []
+        for name, new in waiting.items():
+            old = known.get(name)
+            if old and old is not new and rule_of(old).__module__ == "__main__":
+                replacing.append(new)
+        return replacing
 
 
 class _RuleType(type):
     def _repr_html_(cls) -> str:
-        return Drawn._repr_html_(cls)  # type: ignore[arg-type]
+        proposer = proposer_of(cls)
+        return html_of(proposer) if proposer else ""
 
-    def __repr__(cls: Any) -> str:
-        return f"{cls.name}: {cls._summary}" if "_summary" in vars(cls) else super().__repr__()
+    def __repr__(cls) -> str:
+        proposer = proposer_of(cls)
+        return f"{proposer.name}: {proposer.about.summary}" if proposer else super().__repr__()
 
 
 class Rule(metaclass=_RuleType):
@@ -94,15 +73,11 @@ class Rule(metaclass=_RuleType):
     opset: ClassVar[int] = 1
     caveat: ClassVar[str] = ""
     opt_in: ClassVar[bool] = False  # `accept_all` takes its matches only when the rule is named.
+    only_with_target: ClassVar[bool] = False  # Or when it or its family is named.
     yields_to: ClassVar[tuple[str, ...]] = ()  # It is not offered inside a match of these rules.
 
-    _summary: ClassVar[str]
-    _remarks: ClassVar[list[str]]
     _source: ClassVar[str]
-    _conditions: ClassVar[tuple[Condition, ...]]
-    _pattern: ClassVar[Piece]
-    _prefilter: ClassVar[Prefilter]
-    _finder: ClassVar[Callable[[type[Rule], Node], Assessment | None] | None] = None
+    _proposer: ClassVar[Proposer]
 
     def __init__(self, site: Site) -> None:
         self._site = site
@@ -118,32 +93,70 @@ class Rule(metaclass=_RuleType):
     @classmethod
     def example(cls) -> onnx.ModelProto:
         """A small model that holds the pattern's first spelling."""
-        from explorer.rulebook.examples import example
-
-        return example(cls)
+        return cls._proposer.example()
 
     def __init_subclass__(cls) -> None:
-        # `inspect.getsource` cannot find a class that was defined in a notebook.
-        frame = sys._getframe(1)
-        lines = linecache.getlines(frame.f_code.co_filename)[frame.f_lineno - 1 :]
-        is_written = lines and lines[0].lstrip().startswith("class ")
-        cls._source = textwrap.dedent("".join(inspect.getblock(lines))) if is_written else ""
+        frame = inspect.currentframe()
+        cls._source = _class_statement(frame.f_back if frame else None)
         if cls.__name__.startswith("_"):
             return
         members = {name: item for base in reversed(cls.__mro__) for name, item in vars(base).items()}
         _check(cls, members)
-        own = vars(cls)
-        cls.name = own.get("name") or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
-        cls.title = own.get("title") or cls.__name__
+        cls.name = vars(cls).get("name") or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
+        cls.title = vars(cls).get("title") or cls.__name__
         cls.family = getattr(cls, "family", cls.name)
-        paragraphs = inspect.cleandoc(cls.__doc__ or cls.title).split("\n\n")
-        cls._summary, *cls._remarks = (" ".join(paragraph.split()) for paragraph in paragraphs)
-        cls._conditions = tuple(m._condition for m in members.values() if hasattr(m, "_condition"))
-        cls._pattern = piece_of(cls.pattern)
-        cls._prefilter = Prefilter(cls._pattern)
+        cls._proposer = _make_proposer(cls, members)
         if cls.__module__ == "__main__" and cls.__qualname__ == cls.__name__:
             for listener in Redefinitions.listening:
-                listener.waiting[cls.name] = cls
+                listener.waiting[cls.name] = cls._proposer
+
+
+def proposer_of(item: object) -> Proposer | None:
+    """What is behind a rule's class. None for a base class and for anything else."""
+    return vars(item).get("_proposer") if isinstance(item, _RuleType) else None
+
+
+def rule_of(proposer: Proposer) -> type[Rule]:
+    """The class that `Session.rules` lists. A proposer that was not written as one gets a class that describes it."""
+    if proposer.face is None:
+        about = proposer.about
+        members = {"name": about.name, "family": about.family, "title": about.title, "caveat": about.caveat}
+        proposer.face = _RuleType(
+            "_Described", (Rule,), {**members, "__doc__": about.summary, "_proposer": proposer}
+        )
+    assert issubclass(proposer.face, Rule)
+    return proposer.face
+
+
+def _class_statement(frame: FrameType | None) -> str:
+    """The text of the class that `frame` is defining. `inspect.getsource` cannot find one in a notebook."""
+    lines = linecache.getlines(frame.f_code.co_filename)[frame.f_lineno - 1 :] if frame else []
+    if not lines or not lines[0].lstrip().startswith("class "):
+        return ""
+    return textwrap.dedent("".join(inspect.getblock(lines)))
+
+
+def _make_proposer(rule: type[Rule], members: dict[str, Any]) -> Proposer:
+    paragraphs = inspect.cleandoc(rule.__doc__ or rule.title).split("\n\n")
+    summary, *remarks = (" ".join(paragraph.split()) for paragraph in paragraphs)
+    conditions = list(filter(None, map(condition_of, members.values())))
+    about = About(
+        name=rule.name,
+        family=rule.family,
+        title=rule.title,
+        summary=summary,
+        remarks=tuple(remarks),
+        requirements=tuple(condition.sentence for condition in conditions),
+        caveat=rule.caveat,
+        source="\n".join(filter(None, (vars(base).get("_source") for base in reversed(rule.__mro__)))),
+        opt_in=rule.opt_in,
+        only_with_target=rule.only_with_target,
+        yields_to=tuple(rule.yields_to),
+    )
+    parts = [piece_of(member) for member in vars(rule).values() if isinstance(member, Expr)]
+    proposer = PatternProposer(about, Definition(piece_of(rule.pattern), parts, conditions, rule.opset, rule))
+    proposer.face = rule
+    return proposer
 
 
 def _check(rule: type[Rule], members: dict[str, Any]) -> None:

@@ -8,7 +8,8 @@ from explorer.errors import count
 from explorer.evidence.comparison import Comparison
 from explorer.graph import protos
 from explorer.graph.source import Source
-from explorer.review.session import Session
+from explorer.review.review import Review
+from explorer.rulebook.checks import State
 from explorer.views.terminal import comparison_json
 
 
@@ -66,8 +67,8 @@ class Applied:
         }
 
 
-def notes_on_what_is_left(session: Session) -> list[str]:
-    left, notes = session.blocked(), []
+def notes_on_what_is_left(review: Review) -> list[str]:
+    left, notes = review.in_state(None, State.WAITING, State.BLOCKED), []
     if waiting := [match.needs_opset for match in left if match.needs_opset]:
         matches = count(len(waiting), "match", "matches")
         notes.append(f"Left {matches} waiting for opset {max(waiting)}; add --opset auto.")

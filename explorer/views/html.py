@@ -11,11 +11,14 @@ from markupsafe import Markup
 from explorer.errors import ExplorerError, count
 from explorer.evidence import comparison
 from explorer.evidence.comparison import Comparison
+from explorer.graph.source import load
 from explorer.graph.types import show_array
-from explorer.review.findings import Match
-from explorer.review.session import Session
+from explorer.review.match import Match
+from explorer.review.review import Review
 from explorer.review.why import NearMiss, NearMisses
-from explorer.rulebook.rule import Rule
+from explorer.rulebook.catalog import Catalog
+from explorer.rulebook.checks import State
+from explorer.rulebook.proposer import Proposer
 from explorer.views import pictures, plot
 from explorer.views.diagram import Diagram, clean, data_url, side_by_side
 
@@ -57,17 +60,18 @@ def render(template: str, macro: str, *arguments: Any) -> str:
     return str(getattr(_environment().get_template(template).module, macro)(*arguments))
 
 
-def rule_diagrams(rule: type[Rule]) -> list[Diagram]:
+def rule_diagrams(rule: Proposer) -> list[Diagram]:
     """The rule at work on its example model, or else the bare pattern."""
     try:
-        matches = Session(rule.example(), rules=[rule]).matches()
+        matches = Review(load(rule.example()), Catalog([rule]), {}).in_state(None, State.READY)
     except ExplorerError:
         matches = []
     return pictures.of_match(matches[-1]) if matches else [pictures.pattern(rule, "Pattern")]
 
 
 def card(item: object) -> str:
+    """How a result or a rule shows as the output of a cell."""
+    if isinstance(item, Proposer):
+        return render("cards.html", "rule", item, rule_diagrams(item))
     kinds = {Match: "match", NearMiss: "near_miss", NearMisses: "near_misses", Comparison: "comparison"}
-    if isinstance(item, type) and issubclass(item, Rule):
-        return render("cards.html", "rule", item, rule_diagrams(item)) if hasattr(item, "_prefilter") else ""
     return render("cards.html", kinds[type(item)], item)

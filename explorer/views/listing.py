@@ -6,28 +6,27 @@ from functools import cached_property
 from os.path import commonprefix
 from typing import NamedTuple
 
-from explorer.review import alike
-from explorer.review.board import REJECTED, in_order
-from explorer.review.findings import Match
-from explorer.review.session import Session
-from explorer.rulebook.checks import BLOCKED, READY, WAITING
-from explorer.rulebook.rule import Rule
+from explorer.review import grouping
+from explorer.review.match import Match
+from explorer.review.match_index import in_order
+from explorer.review.review import Review
+from explorer.rulebook.checks import State
+from explorer.rulebook.proposer import Proposer
 
-ACCEPTED = "accepted"
 # Most models have a blocked match at every Conv, whose bias is simply not zero. So those show only on request.
-FILTERS = {
-    "matches": (READY, WAITING, ACCEPTED, REJECTED),
-    "to review": (READY, WAITING),
-    ACCEPTED: (ACCEPTED,),
-    REJECTED: (REJECTED,),
-    BLOCKED: (BLOCKED,),
+FILTERS: dict[str, tuple[State, ...]] = {
+    "matches": (State.READY, State.WAITING, State.ACCEPTED, State.REJECTED),
+    "to review": (State.READY, State.WAITING),
+    State.ACCEPTED: (State.ACCEPTED,),
+    State.REJECTED: (State.REJECTED,),
+    State.BLOCKED: (State.BLOCKED,),
 }
 WINDOW = 12
 
 
 class Row(NamedTuple):
     match: Match
-    status: str
+    status: State
     group: list[Match]  # All that a decision on this row decides.
     is_odd: bool
 
@@ -35,51 +34,55 @@ class Row(NamedTuple):
 class Listing:
     """Holds for one revision of the session and one setting of the filters."""
 
-    def __init__(self, session: Session, text: str, show: str, is_grouped: bool) -> None:
-        self.session = session
+    def __init__(self, review: Review, text: str, show: str, is_grouped: bool) -> None:
+        self.review = review
         self.text = text.casefold()
         self.states = FILTERS[show]
         self.is_grouped = is_grouped
         self._accepted: dict[str, list[Match]] = defaultdict(list)
-        for decision in session._ledger.decisions:
-            if decision._edit and decision.match:
-                self._accepted[decision.match._rule.name].append(decision.match)
-        self._rows: dict[type[Rule], list[Match]] = {}
-        self._groups: dict[type[Rule], dict[str, list[Match]]] = {}
+        for decision in review.model.decisions:
+            if decision.edit and decision.match:
+                self._accepted[decision.match.proposer.name].append(decision.match)
+        self._rows: dict[Proposer, list[Match]] = {}
+        self._groups: dict[Proposer, dict[str, list[Match]]] = {}
 
-    def shelf(self, rule: type[Rule], status: str) -> list[Match]:
-        return self._accepted[rule.name] if status == ACCEPTED else self.session._board.shelf(status, rule)
+    def shelf(self, rule: Proposer, status: State) -> list[Match]:
+        return (
+            self._accepted[rule.name]
+            if status == State.ACCEPTED
+            else self.review.index.by_state(status, rule)
+        )
 
-    def total(self, status: str) -> int:
+    def total(self, status: State) -> int:
         """An optional rule's matches are alternatives, and not work that is left."""
-        rules = self.session._wanted(None) if status in (READY, WAITING) else self.session.rules
+        rules = self.review.wanted() if status in (State.READY, State.WAITING) else self.review.catalog
         return sum(len(self.shelf(rule, status)) for rule in rules)
 
     @cached_property
     def _accepted_ids(self) -> set[int]:
         return {id(match) for matches in self._accepted.values() for match in matches}
 
-    def status(self, match: Match) -> str:
+    def status(self, match: Match) -> State:
         if id(match) in self._accepted_ids:
-            return ACCEPTED
-        rejected = self.session._ledger.rejected
-        return REJECTED if rejected and match.id in rejected else match.state
+            return State.ACCEPTED
+        rejected = self.review.model.rejected
+        return State.REJECTED if rejected and match.id in rejected else match.state
 
-    def _filtered(self, rule: type[Rule], status: str) -> list[Match]:
+    def _filtered(self, rule: Proposer, status: State) -> list[Match]:
         shelf = self.shelf(rule, status)
         if not self.text or self.text in rule.name.casefold():
             return shelf
-        return [match for match in shelf if any(self.text in name.casefold() for name in match.nodes)]
+        return [match for match in shelf if any(self.text in name.casefold() for name in match.node_names)]
 
-    def has_rows(self, rule: type[Rule]) -> bool:
+    def has_rows(self, rule: Proposer) -> bool:
         return any(self._filtered(rule, status) for status in self.states)
 
-    def matches(self, rule: type[Rule]) -> list[Match]:
+    def matches(self, rule: Proposer) -> list[Match]:
         """One for each row, in graph order."""
         if rule not in self._rows:
             shelves = [self._filtered(rule, status) for status in self.states]
             if self.is_grouped:
-                shelves = [[group[0] for group in alike.grouped(shelf)] for shelf in shelves]
+                shelves = [[group[0] for group in grouping.grouped(shelf)] for shelf in shelves]
             first, *rest = [shelf for shelf in shelves if shelf] or [[]]
             is_sorted = not rest and not self._accepted[rule.name]
             self._rows[rule] = (
@@ -87,51 +90,53 @@ class Listing:
             )
         return self._rows[rule]
 
-    def groups(self, rule: type[Rule]) -> dict[str, list[Match]]:
+    def groups(self, rule: Proposer) -> dict[str, list[Match]]:
         """The rule's matches by their traits, decided or not."""
         if rule not in self._groups:
             matches = (match for status in FILTERS["matches"] for match in self.shelf(rule, status))
-            self._groups[rule] = {alike.traits(group[0]): group for group in alike.grouped(matches)}
+            self._groups[rule] = {grouping.traits(group[0]): group for group in grouping.grouped(matches)}
         return self._groups[rule]
 
-    def usual(self, rule: type[Rule], match: Match) -> Match | None:
+    def usual(self, rule: Proposer, match: Match) -> Match | None:
         """What the others look like, if this one stands out from them."""
         groups = self.groups(rule)
         largest = max(groups.values(), key=len, default=[])
-        own = groups.get(alike.traits(match), largest)
+        own = groups.get(grouping.traits(match), largest)
         return largest[0] if largest and 3 * len(own) <= len(largest) and len(own) <= 2 else None
 
-    def row(self, rule: type[Rule], match: Match) -> Row:
+    def row(self, rule: Proposer, match: Match) -> Row:
         status, group = self.status(match), [match]
         if self.is_grouped:
             group = [
-                other for other in self._filtered(rule, status) if alike.traits(other) == alike.traits(match)
+                other
+                for other in self._filtered(rule, status)
+                if grouping.traits(other) == grouping.traits(match)
             ]
         return Row(match, status, group or [match], self.usual(rule, match) is not None)
 
-    def index(self, rule: type[Rule], match: Match | None) -> int:
+    def index(self, rule: Proposer, match: Match | None) -> int:
         """Where a match is, or else the row after the place where it was."""
         matches = self.matches(rule)
         if match is None or not matches:
             return 0
-        start: int = bisect_left(matches, match._key, key=in_order)
+        start: int = bisect_left(matches, match.sort_key, key=in_order)
         for i in range(start, min(start + 3, len(matches))):  # A site can be decided more than once.
             if matches[i].id == match.id:
                 return i
-        if match._site.root.scope.graph is not self.session._ledger.graph:  # An upgrade moves every node.
+        if match.site.root.scope.graph is not self.review.graph:  # An upgrade moves every node.
             start = next((i for i, other in enumerate(matches) if other.id == match.id), start)
         return min(start, len(matches) - 1)
 
-    def labels(self, rule: type[Rule], window: range) -> list[str]:
+    def labels(self, rule: Proposer, window: range) -> list[str]:
         """Long names without the folders that they all share, so that what differs is in view."""
-        names = [self.matches(rule)[i]._place for i in window]
+        names = [self.matches(rule)[i].place for i in window]
         if len(set(names)) < 2 or max(map(len, names)) < 28:
             return names
         parts = [name.split("/") for name in names]
         shared = len(commonprefix([part[:0:-1] for part in parts]))  # noqa: RUF071 - These are lists.
         return ["/".join(part[: len(part) - shared]) + "/…" * bool(shared) for part in parts]
 
-    def window(self, rule: type[Rule], index: int) -> range:
+    def window(self, rule: Proposer, index: int) -> range:
         size = len(self.matches(rule))
         start = max(0, min(index - index % WINDOW, size - WINDOW))
         return range(start, min(start + WINDOW, size))

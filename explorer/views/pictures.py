@@ -14,9 +14,9 @@ from explorer.graph.weights import SMALL
 from explorer.matching.bindings import Bindings
 from explorer.matching.differences import marked_by
 from explorer.matching.site import Site
-from explorer.review.findings import Match
+from explorer.review.match import Match
 from explorer.review.why import NearMiss
-from explorer.rulebook.rule import Rule
+from explorer.rulebook.proposer import Proposer
 from explorer.views.diagram import Box, Diagram, clean
 from explorer.views.pattern_picture import PatternPicture
 
@@ -24,10 +24,10 @@ _READERS = 3  # Drawn per value.
 
 
 def of_match(match: Match) -> list[Diagram]:
-    site, edit = match._site, match._preview()
+    site, edit = match.site, match.preview()
     if edit is None:
         return [
-            pattern(match._rule, "The rule wants", site.bindings),
+            pattern(match.proposer, "The rule wants", site.bindings),
             _nodes("The model has", site, dict.fromkeys(site.nodes, "plain")),
         ]
     # Constants are drawn inside their readers, even those that nodes compute.
@@ -53,19 +53,22 @@ def of_near_miss(miss: NearMiss) -> list[Diagram]:
     for number, difference in enumerate(miss.differences, 1):
         for marked in marked_by(difference):
             marks[marked].append(number)
-    model = _nodes("The model has", miss._site, dict.fromkeys(miss._site.nodes, "plain"), marks=marks)
-    return [pattern(miss._rule, "The rule wants", miss._site.bindings, marks), model]
+    model = _nodes("The model has", miss.site, dict.fromkeys(miss.site.nodes, "plain"), marks=marks)
+    return [pattern(miss.proposer, "The rule wants", miss.site.bindings, marks), model]
 
 
 def pattern(
-    rule: type[Rule],
+    rule: Proposer,
     caption: str,
     bindings: Bindings | None = None,
     marks: dict[object, list[int]] | None = None,
 ) -> Diagram:
     """The spelling that `bindings` chose, and elsewhere the first."""
     picture = PatternPicture(Diagram(caption), bindings or Bindings(), marks or {})
-    picture.draw(rule._pattern)
+    if rule.pattern:
+        picture.draw(rule.pattern.piece)
+    else:
+        picture.diagram.add(Box(rule.name, "plain", ["its pattern cannot be drawn"]))
     return picture.diagram
 
 

@@ -9,10 +9,11 @@ import onnx
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs import Inputs
 from explorer.graph import protos
-from explorer.review import alike
-from explorer.review.evidence import Tally, evidence_of
-from explorer.review.findings import Match
-from explorer.review.session import Session
+from explorer.review import grouping
+from explorer.review.checking import Request, compare_match, compare_whole
+from explorer.review.evidence import Tally
+from explorer.review.match import Match
+from explorer.review.review import Review
 from explorer.review.standing import standing
 from explorer.views.html import render
 
@@ -31,42 +32,42 @@ class Section(NamedTuple):
 
 
 def report(
-    session: Session, inputs: Inputs | None = None, progress: Callable[[str], None] = lambda text: None
+    review: Review, inputs: Inputs | None = None, progress: Callable[[str], None] = lambda text: None
 ) -> str:
-    decisions, evidence = session.decisions, evidence_of(session._ledger.graph)
+    decisions, evidence = review.model.decisions, review.evidence
     groups = [
         (action, group)
         for action in ("accept", "reject")
-        for group in alike.grouped(d.match for d in decisions if d.match and d.action == action)
+        for group in grouping.grouped(d.match for d in decisions if d.match and d.action == action)
     ]
     firsts, others = [group[0] for _, group in groups], [match for _, group in groups for match in group[1:]]
-    todo = [m for m in (*firsts, *others) if inputs is not None or not evidence.results(m._subject)][:_SITES]
-    for i, match in enumerate(sorted(todo, key=lambda match: match._key), 1):
+    todo = [m for m in (*firsts, *others) if inputs is not None or not evidence.results(m.subject)][:_SITES]
+    for i, match in enumerate(sorted(todo, key=lambda match: match.sort_key), 1):
         progress(f"Running rewrite {i} of {len(todo)}")
-        match.compare(inputs)
-    if inputs is not None or not standing(session).whole:
+        compare_match(review, match, Request(inputs))
+    if inputs is not None or not standing(review).whole:
         progress("Running the whole model")
-        session.compare(inputs)
+        compare_whole(review, Request(inputs))
     sections = []
     for action, group in groups[:_GROUPS]:
-        results = {match: evidence.gravest(match._subject) for match in group}
+        results = {match: evidence.gravest(match.subject) for match in group}
         differing = (
             match for match, result in results.items() if result and result.verdict is Verdict.DIFFERS
         )
         shown = next(differing, group[0])
         sections.append(
-            Section(action, group, evidence.tally(m._subject for m in group), shown, results[shown])
+            Section(action, group, evidence.tally(m.subject for m in group), shown, results[shown])
         )
-    before, after = _operators(session._source.skeleton), _operators(session._skeleton(session._ledger))
+    before, after = _operators(review.source.skeleton), _operators(review.skeleton())
     operators = [
         (op, before[op], after[op])
         for op in sorted(before | after, key=lambda op: (before[op] == after[op], op))
     ]
     context = {
-        "name": session._source.name,
-        "opsets": (protos.opsets(session._source.skeleton).get("", 0), session.opset),
+        "name": review.source.name,
+        "opsets": (protos.opsets(review.source.skeleton).get("", 0), review.graph.opset),
         "decisions": decisions,
-        "standing": standing(session),
+        "standing": standing(review),
         "sections": sections,
         "left_out": len(groups) - len(sections),
         "operators": operators,

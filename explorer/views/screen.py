@@ -7,15 +7,14 @@ from explorer.errors import ExplorerError
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.graph import protos
 from explorer.graph.provisional import exported_node_count
-from explorer.review import alike
+from explorer.review import grouping
 from explorer.review.autosave import Autosave
-from explorer.review.evidence import evidence_of
-from explorer.review.findings import Finding, Match
-from explorer.review.session import Effects, Session
+from explorer.review.match import Finding, Match
+from explorer.review.review import Effects, Review
 from explorer.review.standing import Standing, standing
 from explorer.review.why import NearMiss, NearMisses
-from explorer.rulebook.checks import READY, WAITING
-from explorer.rulebook.rule import Rule
+from explorer.rulebook.checks import State
+from explorer.rulebook.proposer import Proposer
 from explorer.views import netron, pictures
 from explorer.views.diagram import Diagram, side_by_side
 from explorer.views.html import render
@@ -32,21 +31,21 @@ class Dialog:
 
 
 class Screen:
-    def __init__(self, session: Session) -> None:
-        self.session = session
-        self.autosave = Autosave(session)
+    def __init__(self, review: Review) -> None:
+        self.review = review
+        self.autosave = Autosave(review)
         self.original_size = sum(
-            1 for _ in protos.nodes(session._source.skeleton.graph, *session._source.skeleton.functions)
+            1 for _ in protos.nodes(review.source.skeleton.graph, *review.source.skeleton.functions)
         )
         self.tab = "review"
         self.dialog: Dialog | None = None
         self.error = self.notice = ""
         # Review
         self.text, self.show, self.is_grouped = "", "matches", False
-        self.rule: type[Rule] | None = None
+        self.rule: Proposer | None = None
         self.match: Match | None = None
         # Why not
-        self.why_rule, self.why_at, self.why_index = next((rule.name for rule in session.rules), ""), "", 0
+        self.why_rule, self.why_at, self.why_index = next((rule.name for rule in review.catalog), ""), "", 0
         # History
         self.page = 0
         # Model
@@ -57,13 +56,13 @@ class Screen:
 
     @property
     def revision(self) -> int:
-        return self.session._history.revision
+        return self.review.history.revision
 
     @property
     def listing(self) -> Listing:
         key = (self.revision, self.text, self.show, self.is_grouped)
         if not self._listing or self._listing[0] != key:
-            self._listing = key, Listing(self.session, *key[1:])
+            self._listing = key, Listing(self.review, *key[1:])
         return self._listing[1]
 
     # The place in the list
@@ -89,11 +88,11 @@ class Screen:
         if self.dialog and self.dialog.macro in ("rule", "site", "draft") and not self.finding:
             self.dialog = None
 
-    def go(self, rule: type[Rule] | None, index: int) -> None:
+    def go(self, rule: Proposer | None, index: int) -> None:
         matches = self.listing.matches(rule) if rule else []
         self.rule, self.match = rule, matches[min(index, len(matches) - 1)] if matches else None
 
-    def neighbour(self, step: int) -> tuple[type[Rule] | None, int]:
+    def neighbour(self, step: int) -> tuple[Proposer | None, int]:
         """The next or previous row, running on into the next rule."""
         if self.rule and 0 <= self.index + step < len(self.listing.matches(self.rule)):
             return self.rule, self.index + step
@@ -103,40 +102,42 @@ class Screen:
 
     def seek_undecided(self) -> None:
         self.settle()
-        for status in (READY, WAITING):
+        for status in (State.READY, State.WAITING):
             for rule in self._rules_from_here():
-                if self.listing.shelf(rule, status) and (rule is self.rule or not rule.opt_in):
+                if self.listing.shelf(rule, status) and (rule is self.rule or not rule.about.opt_in):
                     matches, start = self.listing.matches(rule), self.index if rule is self.rule else 0
                     for i in (*range(start, len(matches)), *range(start)) if start else range(len(matches)):
-                        if self.listing.status(matches[i]) == status and not self.session._ledger.is_spared(
+                        if self.listing.status(
                             matches[i]
-                        ):
+                        ) == status and not self.review.model.overlaps_rejected(matches[i]):
                             return self.go(rule, i)
         return None
 
-    def _rules_from_here(self) -> list[type[Rule]]:
-        rules = self.session.rules
+    def _rules_from_here(self) -> list[Proposer]:
+        rules = list(self.review.catalog)
         start = next((i for i, rule in enumerate(rules) if self.rule and rule.name == self.rule.name), 0)
         return rules[start:] + rules[:start]
 
     # What the templates ask
 
-    def families(self) -> dict[str, list[type[Rule]]]:
-        found: dict[str, list[type[Rule]]] = {}
-        for rule in self.session.rules:
-            found.setdefault(rule.family, []).append(rule)
+    def families(self) -> dict[str, list[Proposer]]:
+        found: dict[str, list[Proposer]] = {}
+        for rule in self.review.catalog:
+            found.setdefault(rule.about.family, []).append(rule)
         return found
 
     def effects(self, row: Row) -> Effects:
-        enables, retires = self.session.effects(row.match) if row.status in (READY, WAITING) else ([], [])
-        return Effects(enables, [other for other in retires if other.id not in self.session._ledger.rejected])
+        enables, retires = (
+            self.review.effects(row.match) if row.status in (State.READY, State.WAITING) else ([], [])
+        )
+        return Effects(enables, [other for other in retires if other.id not in self.review.model.rejected])
 
     def oddity(self, row: Row) -> str:
         usual = self.listing.usual(self.rule, row.match) if self.rule else None
-        return alike.oddities(row.match, usual) if usual else ""
+        return grouping.oddities(row.match, usual) if usual else ""
 
     def result(self, match: Match) -> Comparison | None:
-        return evidence_of(self.session._ledger.graph).gravest(match._subject)
+        return self.review.evidence.gravest(match.subject)
 
     def differs(self, match: Match) -> bool:
         found = self.result(match)
@@ -144,11 +145,11 @@ class Screen:
 
     @property
     def standing(self) -> Standing:
-        return standing(self.session)
+        return standing(self.review)
 
     def warnings(self) -> list[str]:
         now = self.standing
-        notes = [f"{match.rule} at {match._place} is accepted, but it differs." for match, _ in now.differing]
+        notes = [f"{match.rule} at {match.place} is accepted, but it differs." for match, _ in now.differing]
         return [*notes[:3], *now.caveats]
 
     @property
@@ -156,7 +157,7 @@ class Screen:
         key = (self.revision, self.why_rule, self.why_at)
         if not self._answers or self._answers[0] != key:
             try:
-                found = self.session.why_not(
+                found = self.review.why_not(
                     (self.why_rule and f"rule:{self.why_rule}") or None, self.why_at or None
                 )
             except ExplorerError as error:
@@ -167,7 +168,7 @@ class Screen:
 
     def _sorted_groups(self, found: NearMisses) -> list[list[NearMiss]]:
         if self.why_at:
-            return [g for g in found.groups() if len(g[0].nodes) > 1 or g[0].match] or found.groups()[:1]
+            return [g for g in found.groups() if len(g[0].node_names) > 1 or g[0].match] or found.groups()[:1]
         return sorted(
             found.groups(), key=lambda group: (group[0].match is not None, len(group[0].differences))
         )
@@ -187,7 +188,7 @@ class Screen:
 
     @property
     def size(self) -> int:
-        return exported_node_count(self.session._ledger.graph)
+        return exported_node_count(self.review.graph)
 
     @property
     def fits_netron(self) -> bool:
@@ -204,9 +205,10 @@ class Screen:
 
     def still(self) -> str:
         """The diagrams on screen as one picture, which a saved notebook can show without a kernel."""
-        found, name = self.finding, self.session._source.name
+        found, name = self.finding, self.review.source.name
         return side_by_side(
-            self.diagrams(), f"{found._rule.title} at {found._place}" if found else f"{name}: no matches"
+            self.diagrams(),
+            f"{found.proposer.about.title} at {found.place}" if found else f"{name}: no matches",
         )
 
     tabs, filters = TABS, FILTERS

@@ -14,10 +14,10 @@ from rich.text import Text
 
 from explorer.errors import count
 from explorer.evidence.comparison import Comparison
-from explorer.review.findings import Finding, Match
-from explorer.review.session import Session
+from explorer.review.match import Finding, Match
+from explorer.review.review import Review
 from explorer.review.why import NearMiss
-from explorer.rulebook.checks import BLOCKED, READY, WAITING
+from explorer.rulebook.checks import State
 
 _SITES = 5  # Listed per rule and reason; --json has them all.
 
@@ -35,36 +35,46 @@ def _printable(text: str, *, err: bool = False) -> str:
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def scan(session: Session) -> None:
-    found = [*session.matches(), *session.blocked()]
-    say(f"{session._source.name}: opset {session.opset}, {count(len(session._ledger.graph), 'node')}")
+def scan(review: Review) -> None:
+    found = [*review.in_state(None, State.READY), *review.in_state(None, State.WAITING, State.BLOCKED)]
+    say(f"{review.source.name}: opset {review.graph.opset}, {count(len(review.graph), 'node')}")
     if not found:
         say("No rule matches. `rewrite-explorer why MODEL RULE` shows what comes close.")
         return
     table = Table("Rule", "Ready", "Waiting", "Blocked", box=None, pad_edge=False)
     totals = Counter((match.rule, match.state) for match in found)
-    for rule in session.rules:
-        if any(numbers := [totals[rule.name, state] for state in (READY, WAITING, BLOCKED)]):
+    for rule in review.catalog:
+        if any(
+            numbers := [totals[rule.name, state] for state in (State.READY, State.WAITING, State.BLOCKED)]
+        ):
             table.add_row(Text(_printable(rule.name)), *(str(number or "") for number in numbers))
     Console().print("", table)
     groups: dict[tuple[str, ...], list[Match]] = {}
     for match in found:
-        groups.setdefault((match.rule, *(check.sentence for check in match._found.reasons())), []).append(
+        groups.setdefault((match.rule, *(check.sentence for check in match.assessment.reasons())), []).append(
             match
         )
     for first, *rest in groups.values():
         say(f"\n{first.rule}, {len(rest) + 1} {first.state}")
-        shown = [first] if first.state == BLOCKED else [first, *rest][:_SITES]
+        shown = [first] if first.state == State.BLOCKED else [first, *rest][:_SITES]
         for match in shown:
-            say(f"  at {match._place}")
+            say(f"  at {match.place}")
         if more := len(rest) + 1 - len(shown):
             say(f"  and {more} more")
-        for line in first.reasons or filter(None, [first._rule.caveat]):
+        for line in first.reasons or filter(None, [first.proposer.about.caveat]):
             say(f"  {line}")
 
 
+def scan_json(review: Review) -> dict[str, Any]:
+    return {
+        "opset": review.graph.opset,
+        "matches": list(map(match_json, review.in_state(None, State.READY))),
+        "blocked": list(map(match_json, review.in_state(None, State.WAITING, State.BLOCKED))),
+    }
+
+
 def _site(found: Finding) -> dict[str, Any]:
-    return {"rule": found.rule, "where": found.where, "nodes": found.nodes}
+    return {"rule": found.rule, "where": found.where, "nodes": found.node_names}
 
 
 def match_json(match: Match) -> dict[str, Any]:

@@ -16,15 +16,12 @@ import traitlets
 from IPython.core.getipython import get_ipython
 from IPython.display import display, update_display
 
+from explorer.api.session import Session, review_of
 from explorer.demo import demo_model
 from explorer.errors import ExplorerError, brief
-from explorer.evidence.compare import SITE_SECONDS
-from explorer.evidence.tolerance import Tolerance
 from explorer.graph.shapes import InputShapes
 from explorer.graph.source import ModelLike
-from explorer.review.evidence import GivenInputs
-from explorer.review.findings import Match
-from explorer.review.session import Session
+from explorer.review.checking import compare_match
 from explorer.views.actions import Actions
 from explorer.views.diagram import data_url
 from explorer.views.html import STATIC
@@ -81,10 +78,10 @@ class Explorer(anywidget.AnyWidget):
 
     @property
     def session(self) -> Session:
-        return self._driver.screen.session
+        return self._driver.session
 
     def __repr__(self) -> str:
-        return f"<Explorer of {self.session._source.name}>"
+        return f"<Explorer of {self._driver.screen.review.source.name}>"
 
     def _ipython_display_(self) -> None:
         # Without a kernel JupyterLab shows no other form of a widget's output, so the still is an output of its
@@ -102,18 +99,19 @@ class _Driver:
         self.last_progress = 0.0
         self.still_id, self.still = uuid4().hex, ""
         self.evidence = ThreadPoolExecutor(1)
-        self.review(session)
+        self.show(session)
         if shell := get_ipython():
             shell.events.register("post_run_cell", _weakly(self.after_cell))
 
     def after_cell(self) -> None:
-        self.screen.session._catch_up()
+        self.screen.review.take_up_redefinitions()
 
-    def review(self, session: Session) -> None:
-        self.screen = Screen(session)
+    def show(self, session: Session) -> None:
+        self.session, review = session, review_of(session)
+        self.screen = Screen(review)
         self.actions = Actions(self.screen, self)
-        session._history.listeners.append(_weakly(self.on_change))
-        session._progress = lambda done: self.progress(f"Accepted {done:,}") if self.is_acting else None
+        review.history.listeners.append(_weakly(self.on_change))
+        review.progress = lambda done: self.progress(f"Accepted {done:,}") if self.is_acting else None
         self.refresh()
 
     def on_change(self) -> None:
@@ -122,7 +120,7 @@ class _Driver:
 
     def handle(self, message: dict[str, Any]) -> None:
         name, screen = str(message.get("act")), self.screen
-        with screen.session._history.lock:
+        with screen.review.history.lock:
             self.is_acting = True
             if name != "netron":
                 screen.error = screen.notice = ""
@@ -149,7 +147,7 @@ class _Driver:
 
     def refresh(self, answered: str = "") -> None:
         screen = self.screen
-        with screen.session._history.lock:
+        with screen.review.history.lock:
             regions = dict.fromkeys((*REGIONS, "ahead"), "") | ({"answered": answered} if answered else {})
             with self.showing_errors():
                 screen.settle()
@@ -166,11 +164,11 @@ class _Driver:
                 self.publish(screen.html("banner"))
 
     def publish(self, regions: dict[str, str]) -> None:
-        self.widget._regions = {**self.widget._regions, **regions}
+        self.widget.set_trait("_regions", {**self.widget.get_state("_regions")["_regions"], **regions})
 
     def afterwards(self, screen: Screen, serial: int) -> None:
         """In a pause: draw the next match ahead, and gather the evidence for this one."""
-        lock = screen.session._history.lock
+        lock = screen.review.history.lock
         if serial != self.serial:
             return
         time.sleep(_PAUSE)
@@ -180,23 +178,15 @@ class _Driver:
                     return
                 match = screen.match
                 self.publish({"ahead": screen.stage_ahead()})
-            if match and match.state != "blocked":
-                self.gather(screen, match)
+            if match and match.state != "blocked" and not screen.result(match):
+                compare_match(screen.review, match)
         with lock:
             self.publish(self.screen.html("banner", "evidence", "side", "foot"))
         if self.still:
             threading.Timer(_REST, self.renew_still, [serial]).start()
 
-    def gather(self, screen: Screen, match: Match) -> None:
-        if not screen.result(match):
-            with screen.session._history.lock:
-                models = match._models()
-            match._run(
-                models, GivenInputs.read(None, match._site.root.scope.graph), Tolerance(), SITE_SECONDS
-            )
-
     def renew_still(self, serial: int) -> None:
-        with self.screen.session._history.lock:
+        with self.screen.review.history.lock:
             if serial == self.serial:
                 self.show_still(update_display)
 
@@ -212,11 +202,12 @@ class _Driver:
 
     def progress(self, text: str) -> None:
         if not text or not text[-1].isdigit() or time.monotonic() > self.last_progress + 0.1:
-            self.widget._busy, self.last_progress = text, time.monotonic()
+            self.widget.set_trait("_busy", text)
+            self.last_progress = time.monotonic()
 
     def in_background(self, work: Callable[[], None]) -> None:
         def run() -> None:
-            with self.screen.session._history.lock:
+            with self.screen.review.history.lock:
                 pass  # Let the action that started this finish first.
             with self.showing_errors():
                 work()

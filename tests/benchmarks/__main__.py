@@ -50,14 +50,14 @@ def ms(value):
 def efforts(path):
     session = Session(path)
     session.matches()
-    return sorted(session._ledger.graph.shapes._inferred)
+    return sorted(session._review.graph.shapes._inferred)
 
 
 def loaded_by_us(path):
     """With the shapes that a scan needs inferred, and nothing else of that scan kept."""
     session = Session(path)
     for effort in efforts(path):
-        session._ledger.graph.shapes.at(effort)
+        session._review.graph.shapes.at(effort)
     return session
 
 
@@ -85,7 +85,7 @@ def one_step(path):
             assert not view._driver.screen.error
     session, plain = view.session, []
     view.close()
-    session._history.listeners.clear()
+    session._review.history.listeners.clear()
     for _ in range(25):
         match = session.matches()[0]
         start = time.perf_counter()

@@ -212,5 +212,5 @@ def test_a_made_up_size_is_shown_as_a_question_mark_also_after_a_rewrite():
     session = Session(model(hardswish(), "float[?,4] x", "float[?,4] y"))
     (match,) = session.matches()
     assert "x is f32[?,4]" in " ".join(map(str, match.checks))
-    (node,) = match._found.replacement.nodes
+    (node,) = match._finding.assessment.replacement.nodes
     assert str(node.outputs[0].type()) == "f32[?,4]"

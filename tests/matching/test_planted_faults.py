@@ -83,7 +83,7 @@ def with_faults(rule, seed):
     return sites.to_model(s, plain=True), faults
 
 
-@pytest.mark.parametrize("rule", CATALOG.rules)
+@pytest.mark.parametrize("rule", CATALOG.by_name)
 def test_the_top_near_miss_names_exactly_the_faulty_nodes(rule):
     for seed in range(40):
         model, faults = with_faults(rule, seed)

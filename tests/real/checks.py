@@ -32,11 +32,9 @@ def check(source, out, sites, inputs, steady=lambda model, feed: model, whole="a
         assert np.linalg.norm(got - want) <= 1e-3 * np.linalg.norm(want)
 
     session = Session(source, opset="auto")
-    upgraded = {
-        (node.name, node.op_type, *node.output) for node in session._skeleton(session._ledger).graph.node
-    }
+    upgraded = {(node.name, node.op_type, *node.output) for node in session._review.skeleton().graph.node}
     assert {(node.name, node.op_type, *node.output) for node in before.graph.node} <= upgraded
-    alternatives = [match for match in session.matches() if match._rule.opt_in]
+    alternatives = [match for match in session.matches() if match._finding.proposer.about.opt_in]
     session.accept_all()
     matches = [decision.match for decision in session.decisions if decision.match] + alternatives
     assert Counter(match.compare().verdict for match in matches) == {"agrees": len(matches)}

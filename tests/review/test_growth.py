@@ -1,7 +1,7 @@
 """The work for a decision does not grow with the number of layers."""
 
 from explorer import Session
-from explorer.review import board
+from explorer.rulebook.pattern_rules import PatternProposer
 from tests.helpers import assert_same_outputs, model, noise
 
 
@@ -12,8 +12,8 @@ def test_a_fill_that_every_layer_expands_is_judged_once_for_each_layer(monkeypat
     )
     fill = "f = ConstantOfShape<value = float[1] {2}>(row)"
     proto = model(f"{fill} {body}", "float[2,4] v0", f"float[2,4] v{layers}", "int64[2] row = {1, 4}")
-    judged, assess = [], board.assess
-    monkeypatch.setattr(board, "assess", lambda *spot: judged.append(spot) or assess(*spot))
+    judged, assess = [], PatternProposer.assess
+    monkeypatch.setattr(PatternProposer, "assess", lambda *spot: judged.append(spot) or assess(*spot))
     session = Session(proto, ["fill_expand"])
     assert len(session.matches()) == session.accept_all() == layers
     assert len(judged) == layers

@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from explorer import Session
+from explorer.api.session import review_of
 from explorer.demo import demo_model
-from explorer.review.board import Board
+from explorer.review.match_index import MatchIndex
 from explorer.rulebook.catalog import installed
 from tests.editing_rules import NegatedConstant, NoIdentity, TimesOne
 from tests.helpers import NORM, hardswish, layernorm, model
@@ -43,9 +44,9 @@ MODELS += [
 index = st.integers(0, 50)
 
 
-def listed(board):
+def listed(index):
     return [
-        [match.id for match in board.shelf(state)] for state in ("ready", "waiting", "blocked", "rejected")
+        [match.id for match in index.by_state(state)] for state in ("ready", "waiting", "blocked", "rejected")
     ]
 
 
@@ -83,16 +84,16 @@ class Review(RuleBasedStateMachine):
 
     @invariant()
     def equals_a_replay_and_a_fresh_scan(self):
-        replayed, ledger = Session(self.original, CATALOG), self.session._ledger
+        replayed, working = Session(self.original, CATALOG), review_of(self.session).model
         with TemporaryDirectory() as folder:
             self.session.save_recipe(recipe := Path(folder, "recipe.json"))
             replayed.replay(recipe)
         onnx.checker.check_model(result := self.session.to_proto(), full_check=True)
         assert result.SerializeToString() == replayed.to_proto().SerializeToString()
         assert (
-            listed(self.session._board)
-            == listed(Board(ledger.graph, CATALOG, ledger.rejected))
-            == listed(replayed._board)
+            listed(review_of(self.session).index)
+            == listed(MatchIndex(working.graph, CATALOG, working.rejected))
+            == listed(review_of(replayed).index)
         )
 
     def teardown(self):

@@ -124,7 +124,7 @@ def test_an_interruption_anywhere_leaves_a_consistent_session(action):
     end.accept_all()
     line = 20
     while True:
-        session = Session(proto, start._catalog)
+        session = Session(proto, start.rules)
         session.accept_all() if action == "undo" else session.matches()
         if not interrupted(getattr(session, action), line := line + 23):
             break

@@ -9,6 +9,7 @@ import pytest
 from explorer import Const, ExplorerError, Rule, Session, Tensor, op, require
 from explorer.demo import demo_model
 from explorer.rulebook.catalog import installed
+from explorer.rulebook.rule import rule_of
 from tests.helpers import cli, hardswish, model, ops, renamed
 
 SOFTPLUS = '''
@@ -171,7 +172,9 @@ def test_a_condition_cannot_change_the_weights():
     assert "read-only" in session.blocked()[0].reasons[0]
 
 
-@pytest.mark.parametrize("rule", [*installed(), cell(SOFTPLUS)["Softplus"]], ids=lambda rule: rule.name)
+@pytest.mark.parametrize(
+    "rule", [*map(rule_of, installed()), cell(SOFTPLUS)["Softplus"]], ids=lambda rule: rule.name
+)
 def test_every_rule_has_a_valid_example_that_matches_and_agrees(rule):
     onnx.checker.check_model(example := rule.example(), full_check=True)
     (match,) = Session(example, [rule]).matches()

@@ -77,7 +77,7 @@ def assert_keeps(model, result, trials, seed):
         raise AssertionError(f"Only the original is right in a default session.\n{story}") from fault
 
 
-@pytest.mark.parametrize("rule", CATALOG.rules)
+@pytest.mark.parametrize("rule", CATALOG.by_name)
 def test_every_site_is_offered_and_keeps_the_outputs(rule):
     ran = 0
     for seed in range(30):
@@ -91,7 +91,7 @@ def test_every_site_is_offered_and_keeps_the_outputs(rule):
     assert ran >= 15  # ONNX Runtime lacks some kernels, such as Div for int32 at old opsets.
 
 
-@pytest.mark.parametrize("rule", CATALOG.rules)
+@pytest.mark.parametrize("rule", CATALOG.by_name)
 def test_a_spoilt_site_keeps_the_outputs(rule):
     ran = 0
     for seed in range(200):
@@ -108,7 +108,7 @@ def test_a_spoilt_site_keeps_the_outputs(rule):
     assert ran >= 50
 
 
-@pytest.mark.parametrize("rule", CATALOG.rules)
+@pytest.mark.parametrize("rule", CATALOG.by_name)
 def test_a_site_among_neighbours_keeps_the_outputs(rule):
     ran = 0
     for seed in range(120 if rule.startswith("layernorm") else 25):

@@ -12,7 +12,7 @@ from tests.views.test_text_stays_text import Page
 
 
 def text_of_report(view):
-    return " ".join(Page(report(view.session)).text.split())
+    return " ".join(Page(report(view.session._review)).text.split())
 
 
 def all_three(view):

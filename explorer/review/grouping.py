@@ -9,13 +9,13 @@ from explorer.graph import protos
 from explorer.graph.constant_data import Constant
 from explorer.graph.constants import constant_of, from_attribute
 from explorer.graph.types import TensorType
-from explorer.review.findings import Match
+from explorer.review.match import Match
 
 
 def traits(match: Match) -> str:
     """One line per thing that a reviewer would check: all but names, sizes and weights."""
-    if match._traits is None:
-        site, lines = match._site, [match.rule, match.state]
+    if match.traits is None:
+        site, lines = match.site, [match.rule, match.state]
         for node in site.nodes:
             lines.append(node.op)
             lines += [_setting(node.op, a.name, from_attribute(a)) for a in node.proto.attribute]
@@ -33,8 +33,8 @@ def traits(match: Match) -> str:
         inner = (node.outputs[0] for node in site.nodes if node is not site.root)
         if any(value.is_output or any(u not in site.nodes for u in value.users) for value in inner):
             lines.append("some nodes are also used elsewhere")
-        match._traits = "\n".join(lines)
-    return match._traits
+        match.traits = "\n".join(lines)
+    return match.traits
 
 
 def _setting(op: str, name: str, known: Constant | None) -> str:
@@ -49,7 +49,7 @@ def _kind(op: str, name: str, dtype: int, rank: int | None) -> str:
 def grouped(matches: Iterable[Match]) -> list[list[Match]]:
     groups: dict[str, list[Match]] = {}
     for match in matches:
-        groups.setdefault(match._traits or traits(match), []).append(match)
+        groups.setdefault(match.traits or traits(match), []).append(match)
     return list(groups.values())
 
 

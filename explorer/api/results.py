@@ -1,0 +1,198 @@
+"""What a `Session` returns. Each result holds an inner object, and shows only what is promised of it."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import onnx
+
+from explorer.display import html_of
+from explorer.errors import ExplorerError
+from explorer.evidence.compare import SITE_SECONDS
+from explorer.evidence.comparison import Comparison
+from explorer.evidence.inputs import Inputs
+from explorer.evidence.tolerance import Tolerance
+from explorer.matching.differences import Difference
+from explorer.paths import PathLike
+from explorer.review import match as inner
+from explorer.review import why, working_model
+from explorer.review.checking import Request, compare_match
+from explorer.review.review import Review
+from explorer.rulebook.checks import Check
+
+
+class _Finding:
+    """What matches and near misses share: a rule, and a site in the model."""
+
+    def __init__(self, finding: inner.Finding) -> None:
+        self._finding = finding
+
+    @property
+    def rule(self) -> str:
+        return self._finding.rule
+
+    @property
+    def nodes(self) -> tuple[str, ...]:
+        """The names of the site's nodes, in graph order. A node without a name goes by its output's."""
+        return self._finding.node_names
+
+    @property
+    def where(self) -> str:
+        """The graph, subgraph or function in which the site lives."""
+        return self._finding.where
+
+    def to_proto(self) -> onnx.ModelProto:
+        """The site alone, as a small model that runs."""
+        return self._finding.to_proto()
+
+    def to_text(self) -> str:
+        return self._finding.to_text()
+
+    def save(self, path: PathLike) -> None:
+        """Write the site as a model, or as ONNX text if the name ends in .onnxtxt."""
+        self._finding.save(path)
+
+    def __str__(self) -> str:
+        return str(self._finding)
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+    def _repr_html_(self) -> str:
+        return html_of(self._finding)
+
+
+class Match(_Finding):
+    """A site that a rule can rewrite. It is ready, waiting for an opset, or blocked."""
+
+    _finding: inner.Match
+
+    def __init__(self, review: Review, match: inner.Match) -> None:
+        super().__init__(match)
+        self._review = review
+
+    @property
+    def id(self) -> str:
+        """The same after other decisions, an upgrade, a restart and retraining."""
+        return self._finding.id
+
+    @property
+    def state(self) -> str:
+        return self._finding.state.value
+
+    @property
+    def needs_opset(self) -> int | None:
+        return self._finding.needs_opset
+
+    @property
+    def checks(self) -> tuple[Check, ...]:
+        return self._finding.checks
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        """What stands in the way, and what would unblock it. Empty for a ready match."""
+        return self._finding.reasons
+
+    def compare(
+        self,
+        inputs: Inputs | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        timeout: float = SITE_SECONDS,
+    ) -> Comparison:
+        """Run the site before and after the rewrite: on the values that it gets in the model, and on generated ones.
+
+        `inputs` are those of the whole model, as for `Session.compare`.
+        """
+        return compare_match(self._review, self._finding, Request(inputs, Tolerance(rtol, atol), timeout))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Match) and self.id == other.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+
+class NearMiss(_Finding):
+    """A site and all that keeps a rule from matching it. `match` is set where the pattern itself fits."""
+
+    def __init__(self, review: Review, miss: why.NearMiss) -> None:
+        super().__init__(miss)
+        self.differences: tuple[Difference, ...] = miss.differences
+        self.match = face_of(review, miss.match) if miss.match else None
+
+
+class NearMisses(list[NearMiss]):
+    """A list of near misses, best first, that also says what was found when it is empty."""
+
+    def __init__(self, review: Review, misses: why.NearMisses) -> None:
+        self._misses = misses
+        self._faces = {miss: NearMiss(review, miss) for miss in misses}
+        self.summary = misses.summary
+        super().__init__(self._faces.values())
+
+    def groups(self) -> list[list[NearMiss]]:
+        """Sites with the same differences, together."""
+        return [[self._faces[miss] for miss in group] for group in self._misses.groups()]
+
+    def __repr__(self) -> str:
+        return str(self._misses)
+
+    def _repr_html_(self) -> str:
+        return html_of(self._misses)
+
+
+class Decision:
+    """One thing that was decided: `action` is "accept" or "reject" with a `match`, or "upgrade" with an `opset`."""
+
+    def __init__(self, review: Review, decision: working_model.Decision) -> None:
+        self._decision = decision
+        self.action: str = decision.action.value
+        self.match = face_of(review, decision.match) if decision.match else None
+        self.opset = decision.opset
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Decision) and other._decision is self._decision
+
+    def __hash__(self) -> int:
+        return hash(self._decision)
+
+    def __repr__(self) -> str:
+        return repr(self._decision)
+
+
+class Effects(NamedTuple):
+    """The matches that accepting one would add and remove."""
+
+    enables: list[Match]
+    retires: list[Match]
+
+
+def face_of(review: Review, match: inner.Match) -> Match:
+    if not isinstance(match.face, Match):
+        match.face = Match(review, match)
+    return match.face
+
+
+def faces_of(review: Review, matches: list[inner.Match]) -> list[Match]:
+    """A script may list all matches after each decision, so those that have a face cost no call."""
+    return [match.face or face_of(review, match) for match in matches]  # type: ignore[misc]
+
+
+def inner_match(match: object) -> inner.Match | str:
+    """What is behind a match. An id stays as it is."""
+    if isinstance(match, Match):
+        return match._finding
+    if isinstance(match, str):
+        return match
+    raise ExplorerError(f"A {type(match).__name__} is no match; pass one item of matches(), or its id.")
+
+
+def inner_decision(decision: object) -> working_model.Decision | inner.Match:
+    """What is behind a decision, or behind a match that was decided."""
+    if isinstance(decision, Decision):
+        return decision._decision
+    if isinstance(decision, Match):
+        return decision._finding
+    raise ExplorerError("That is none of this session's decisions; choose one from session.decisions.")

@@ -1,0 +1,196 @@
+"""`Session`: a review, as programs use it."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import onnx
+
+from explorer.api.results import (
+    Decision,
+    Effects,
+    Match,
+    NearMisses,
+    face_of,
+    faces_of,
+    inner_decision,
+    inner_match,
+)
+from explorer.errors import count
+from explorer.evidence.compare import MODEL_SECONDS
+from explorer.evidence.comparison import Comparison
+from explorer.evidence.inputs import Inputs
+from explorer.evidence.tolerance import Tolerance
+from explorer.graph.shapes import InputShapes
+from explorer.graph.source import ModelLike, load
+from explorer.paths import PathLike
+from explorer.review import checking, keeping, working_model
+from explorer.review.checking import Request
+from explorer.review.review import Review
+from explorer.rulebook.catalog import catalog_of
+from explorer.rulebook.checks import State
+from explorer.rulebook.rule import Rule, rule_of
+
+RuleName = str | type[Rule] | None
+
+
+class Session:
+    """The original model plus the decisions made so far. The model that you pass is never changed.
+
+    `rules` lists rule classes, names of rules or families, .py files or onnxscript rules; "all", the default,
+    stands for every installed rule. `opset` upgrades at once. `input_shapes` gives sizes that the model leaves open.
+    """
+
+    def __init__(
+        self,
+        model: ModelLike,
+        rules: object = None,
+        opset: int | Literal["auto"] | None = None,
+        input_shapes: InputShapes | None = None,
+    ) -> None:
+        catalog = catalog_of(rules)
+        self._inner = Review(load(model), catalog, {} if input_shapes is None else input_shapes)
+        if opset is not None:
+            self._inner.upgrade(opset)
+
+    @property
+    def _review(self) -> Review:
+        """The one place where a session notices that a rule's notebook cell has run again."""
+        self._inner.take_up_redefinitions()
+        return self._inner
+
+    # Looking
+
+    @property
+    def rules(self) -> list[type[Rule]]:
+        return list(map(rule_of, self._review.catalog))
+
+    @property
+    def opset(self) -> int:
+        return self._review.graph.opset
+
+    @property
+    def decisions(self) -> list[Decision]:
+        return self._decisions(self._review.model.decisions)
+
+    def matches(self, rule: RuleName = None) -> list[Match]:
+        """The matches that are ready and undecided, in graph order."""
+        return faces_of(self._inner, self._review.in_state(_name(rule), State.READY))
+
+    def blocked(self, rule: RuleName = None) -> list[Match]:
+        """Sites where the pattern fits but something stands in the way, if only the opset. Each has `.reasons`."""
+        return faces_of(self._inner, self._review.in_state(_name(rule), State.WAITING, State.BLOCKED))
+
+    def effects(self, match: Match | str) -> Effects:
+        """The matches that accepting this one would enable, and those that it would retire."""
+        enables, retires = self._review.effects(inner_match(match))
+        return Effects(faces_of(self._inner, enables), faces_of(self._inner, retires))
+
+    def why_not(self, rule: RuleName = None, at: str | None = None) -> NearMisses:
+        """Near misses, best first, then blocked matches. With `at`, the answer for that node or value."""
+        return NearMisses(self._inner, self._review.why_not(_name(rule), at))
+
+    def draft_rule(self, nodes: Sequence[str], name: str = "MyRule") -> str:
+        """The source of a rule that matches these nodes, to start from."""
+        return self._review.draft_rule([nodes] if isinstance(nodes, str) else nodes, name)
+
+    # Deciding
+
+    def accept(self, *matches: Match | str) -> None:
+        """Accept matches, given as such or by id, as one step."""
+        self._review.accept(map(inner_match, matches))
+
+    def reject(self, *matches: Match | str) -> None:
+        self._review.reject(map(inner_match, matches))
+
+    def accept_all(self, rule: RuleName = None) -> int:
+        """Accept matches until none is left, as one step. Returns how many. Rejected sites are left alone."""
+        return self._review.accept_all(_name(rule))
+
+    def upgrade(self, opset: int | Literal["auto"]) -> list[str]:
+        """Raise the opset, as a step that can be undone. "auto" is the lowest that serves the waiting matches.
+
+        Returns notes for you, such as that ONNX Runtime no longer loads the model.
+        """
+        review = self._review
+        return keeping.notes_on_loading(review, review.skeleton()) if review.upgrade(opset) else []
+
+    def undo(self) -> bool:
+        """Returns whether there was a step to undo."""
+        return self._review.history.undo()
+
+    def redo(self) -> bool:
+        return self._review.history.redo()
+
+    def dependents(self, *decisions: Decision | Match) -> list[Decision]:
+        """The later decisions that cannot stand without these."""
+        return self._decisions(self._review.dependents(map(inner_decision, decisions)))
+
+    def take_back(self, *decisions: Decision | Match) -> list[Decision]:
+        """Take back decisions, out of order, with their dependents. Returns those. This too can be undone."""
+        return self._decisions(self._review.take_back(map(inner_decision, decisions)))
+
+    def add_rules(self, *rules: object) -> None:
+        """Add rules to this review. One that has the name of an earlier one replaces it."""
+        review = self._review
+        review.use_catalog(review.catalog.extended(rules))
+
+    # Evidence
+
+    def compare(
+        self,
+        inputs: Inputs | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        timeout: float = MODEL_SECONDS,
+    ) -> Comparison:
+        """Run the original and the rewritten model, on generated inputs or on yours."""
+        return checking.compare_whole(self._review, Request(inputs, Tolerance(rtol, atol), timeout))
+
+    def bisect(
+        self,
+        inputs: Inputs | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        timeout: float = MODEL_SECONDS,
+    ) -> Match | None:
+        """The first accepted match after which the outputs differ, or None if they agree in the end."""
+        culprit = checking.bisect(self._review, Request(inputs, Tolerance(rtol, atol), timeout))
+        return face_of(self._inner, culprit) if culprit else None
+
+    # Keeping
+
+    def to_proto(self) -> onnx.ModelProto:
+        """The rewritten model, with all its weights in memory."""
+        return keeping.to_proto(self._review)
+
+    def export(self, path: PathLike, *, overwrite_source: bool = False) -> list[str]:
+        """Check the rewritten model and write it. A failure leaves the old file. Returns notes for you."""
+        return keeping.export_model(self._review, path, overwrite_source=overwrite_source).notes
+
+    def save_recipe(self, path: PathLike) -> None:
+        keeping.save_recipe(self._review, path)
+
+    def replay(self, path: PathLike) -> None:
+        """Make a recipe's decisions in place of the present ones, as one step. Every one must apply."""
+        keeping.replay_recipe(self._review, path)
+
+    def __repr__(self) -> str:
+        review = self._review
+        states = (State.READY, State.WAITING, State.BLOCKED)
+        totals = ", ".join(f"{len(review.index.by_state(state)):,} {state}" for state in states)
+        decisions = count(len(review.model.decisions), "decision")
+        return f"<Session {review.source.name}: opset {review.graph.opset}, {decisions}, {totals}>"
+
+    def _decisions(self, decisions: list[working_model.Decision]) -> list[Decision]:
+        return [Decision(self._inner, decision) for decision in decisions]
+
+
+def review_of(session: Session) -> Review:
+    """What is behind a session, for the views."""
+    return session._review
+
+
+def _name(rule: RuleName) -> str | None:
+    return rule if rule is None or isinstance(rule, str) else str(getattr(rule, "name", rule))

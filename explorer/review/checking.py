@@ -1,0 +1,76 @@
+"""Gathering evidence for a review: on one match, on the whole model, and on which rewrite is at fault."""
+
+from typing import NamedTuple
+
+from explorer.errors import ExplorerError
+from explorer.evidence.compare import MODEL_SECONDS, SITE_SECONDS, WholeModel, compare_models
+from explorer.evidence.comparison import Comparison, Verdict
+from explorer.evidence.inputs import Inputs
+from explorer.evidence.sandbox import NotRun
+from explorer.evidence.tolerance import Tolerance
+from explorer.review.evidence import GivenInputs, with_given_shapes
+from explorer.review.match import Match
+from explorer.review.review import Review
+from explorer.review.working_model import Action, WorkingModel
+
+
+class Request(NamedTuple):
+    """How the user wants something compared."""
+
+    inputs: Inputs | None = None
+    tolerance: Tolerance = Tolerance()
+    seconds: float | None = None
+
+
+_USUAL = Request()
+
+
+def compare_match(review: Review, match: Match, request: Request = _USUAL) -> Comparison:
+    """The review stays free to change while the sandbox runs."""
+    given = GivenInputs.read(request.inputs, match.site.root.scope.graph)
+    seconds = SITE_SECONDS if request.seconds is None else request.seconds
+    try:
+        with review.lock:
+            models = match.site_models()
+        comparison = review.evidence.compare_site(models, given, request.tolerance, seconds)
+    except NotRun as reason:
+        comparison = Comparison(Verdict.NOT_RUN, str(reason))
+    return review.evidence.keep(match.subject, given, comparison)
+
+
+def compare_whole(review: Review, request: Request = _USUAL, model: WorkingModel | None = None) -> Comparison:
+    """Run the original against the review's model as it is now, or against `model`."""
+    with review.lock:
+        model = model or review.model
+        subject, result = model.subject, WholeModel(model.skeleton(), review.source)
+    given = GivenInputs.read(request.inputs, model.graph)
+    original = WholeModel(with_given_shapes(review.source.skeleton, model.graph), review.source)
+    seconds = MODEL_SECONDS if request.seconds is None else request.seconds
+    comparison = compare_models(original, result, given.feeds, request.tolerance, seconds)
+    return review.evidence.keep(subject, given, comparison)
+
+
+def bisect(review: Review, request: Request = _USUAL) -> Match | None:
+    """The first accepted match after which the outputs differ, or None if they agree in the end."""
+    decisions = [decision for decision in review.model.decisions if decision.action is not Action.REJECT]
+
+    def agrees(length: int) -> bool:
+        model, _ = review.replayed(decisions[:length])
+        result = compare_whole(review, request, model)
+        if result.verdict is Verdict.NOT_RUN:
+            raise ExplorerError(f"There is nothing to bisect by: {result.reason}.")
+        return result.verdict is Verdict.AGREES
+
+    good, bad = 0, len(decisions)
+    if not decisions or agrees(bad):
+        return None
+    while bad - good > 1:
+        middle = (good + bad) // 2
+        if agrees(middle):
+            good = middle
+        else:
+            bad = middle
+    culprit = decisions[good]
+    if culprit.match is None:
+        raise ExplorerError(f"No rewrite but the {culprit} changes the outputs; take that back.")
+    return culprit.match

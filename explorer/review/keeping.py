@@ -1,0 +1,63 @@
+"""Keeping a review's work: as a model, or as a recipe."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import onnx
+
+from explorer.errors import ExplorerError
+from explorer.evidence.load_check import loading_notes
+from explorer.graph import export
+from explorer.graph.export import Exported
+from explorer.graph.types import show_dims
+from explorer.paths import PathLike
+from explorer.review import recipe
+from explorer.review.replay import entry_of, replay
+from explorer.review.review import Review
+
+
+def to_proto(review: Review) -> onnx.ModelProto:
+    model = review.skeleton()
+    review.source.weights.restore(model)
+    return model
+
+
+def export_model(review: Review, path: PathLike, *, overwrite_source: bool = False) -> Exported:
+    skeleton = review.skeleton()
+    with ThreadPoolExecutor(1) as pool:  # The sandbox starts while the weights are written.
+        on_loading = pool.submit(notes_on_loading, review, skeleton)
+        files, notes = export.export(skeleton, review.source, path, overwrite_source)
+    for name, dims in review.model.pinned_shapes.items():
+        notes.append(f"The input {name} is now {show_dims(tuple(dims))}, as you gave it.")
+    return Exported(files, [*on_loading.result(), *notes])
+
+
+def notes_on_loading(review: Review, skeleton: onnx.ModelProto) -> list[str]:
+    """A note if ONNX Runtime loads the source, but not this."""
+    if skeleton == review.source.skeleton:
+        return []
+    return loading_notes(skeleton, review.source.skeleton, review.source.weights)
+
+
+def save_recipe(review: Review, path: PathLike) -> None:
+    shapes = {name: list(dims) for name, dims in review.model.input_shapes.items()}
+    entries = list(map(entry_of, review.model.decisions))
+    text = recipe.Recipe(model=review.source.name, input_shapes=shapes, decisions=entries).text()
+    export.write_text(path, text, review.source)
+
+
+def replay_recipe(review: Review, path: PathLike) -> None:
+    """Make a recipe's decisions in place of the present ones, as one step. Every one must apply."""
+    loaded, given = recipe.load(path), review.model.input_shapes
+    for name, dims in loaded.input_shapes.items():
+        if list(given.get(name, dims)) != dims:
+            raise ExplorerError(
+                f"The recipe was made for {name} of shape {dims}; leave out your input shape."
+            )
+    model, skipped = replay(review.source, {**given, **loaded.input_shapes}, loaded.decisions, review.catalog)
+    if skipped:
+        first = min(skipped)
+        raise ExplorerError(
+            f"Decision {first + 1} of the recipe, {loaded.decisions[first]}, does not apply: {skipped[first]}"
+        )
+    with review.history.step():
+        review.history.model = model

@@ -1,0 +1,188 @@
+"""Every match in a graph, kept up to date by looking again only around each edit."""
+
+from bisect import bisect_left, insort
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
+from operator import attrgetter
+
+from explorer.graph import constants, protos
+from explorer.graph.graph import Graph, Node, Value
+from explorer.matching.prefilter import Glimpse, glimpse
+from explorer.review.match import Match
+from explorer.rulebook.catalog import Catalog
+from explorer.rulebook.checks import State
+from explorer.rulebook.proposer import Disturbance, Proposer
+
+Key = tuple[Proposer, Node]  # A proposer has at most one match that ends in a node.
+in_order = attrgetter("sort_key")
+_CONSTANT_OPS = constants.SEEN_THROUGH | {"Constant"}
+
+
+class MatchIndex:
+    """The matches of a catalog's proposers in one graph, by state and by node."""
+
+    def __init__(self, graph: Graph, catalog: Catalog, rejected_ids: Container[str]) -> None:
+        self.catalog = catalog
+        self.matches: dict[Key, Match] = {}
+        self._rejected_ids = rejected_ids
+        self._by_state: dict[tuple[str | None, State], list[Match]] = defaultdict(list)
+        self._states: dict[Key, State] = {}
+        # The matches to look at again when a node goes, and when a value gains or loses a reader.
+        self._watching_node: dict[Node, dict[Key, None]] = defaultdict(dict)
+        self._watching_value: dict[Value | None, dict[Key, None]] = defaultdict(dict)
+        self._by_glimpse: dict[Glimpse, list[Proposer]] = {}
+        self._minding_op: dict[str, list[Proposer]] = defaultdict(list)
+        self._minding_any = [proposer for proposer in catalog if proposer.ops is None]
+        self._yielding_to: dict[str, list[Proposer]] = defaultdict(list)
+        for proposer in catalog:
+            for op in proposer.ops or ():
+                self._minding_op[op].append(proposer)
+            for name in proposer.about.yields_to:
+                self._yielding_to[name].append(proposer)
+        with protos.bulk():
+            self.refresh(
+                (proposer, node)
+                for node in self._possible_roots(graph)
+                for proposer in self._proposers_at(node)
+            )
+
+    def by_state(self, state: State, proposer: Proposer | None = None) -> list[Match]:
+        """In graph order. The list is the index's own, and changes with it."""
+        return self._by_state[proposer.name if proposer else None, state]
+
+    def is_current(self, match: Match) -> bool:
+        return self.matches.get((match.proposer, match.site.root)) is match
+
+    def at(self, node: Node) -> list[Match]:
+        """The matches that contain a node."""
+        matches = (self.matches.get(key) for key in self._watching_node.get(node, ()))
+        return [match for match in matches if match and node in match.site.nodes]
+
+    def rivals(self, match: Match) -> list[Match]:
+        """The matches that this one would retire, or that would retire it."""
+        site = match.site
+        overlapping = {
+            id(other): other for node in site.nodes for other in self.at(node) if other is not match
+        }
+        rivals = [
+            other
+            for other in overlapping.values()
+            if other.state is not State.BLOCKED
+            and (other.site.root in site.nodes or site.root in other.site.nodes)
+        ]
+        return sorted(rivals, key=in_order)
+
+    def update(self, removed: Sequence[Node], added: Sequence[Node]) -> list[Match]:
+        """Follow an edit. Returns the matches that are new or were looked at again."""
+        keys: dict[Key, None] = {}
+        moved = [*removed, *added]
+        for node in removed:
+            keys.update(self._watching_node.pop(node, ()))
+        for node in moved:
+            for value in node.inputs:
+                keys.update(self._watching_value.pop(value, ()))
+        disturbance = Disturbance(list(dict.fromkeys([*added, *_changed_by(moved)])), moved)
+        concerned = dict.fromkeys(
+            p for node in disturbance.changed for p in self._minding_op.get(node.op, ())
+        )
+        for proposer in (*concerned, *self._minding_any):
+            for root in proposer.roots_near(disturbance):
+                keys[proposer, root] = None
+        return self.refresh(
+            (proposer, root)
+            for proposer, root in keys
+            if (proposer, root) in self.matches or (root.live and proposer in self._proposers_at(root))
+        )
+
+    def refresh(self, keys: Iterable[Key]) -> list[Match]:
+        """Look at these places again. Returns the matches that are there now."""
+        fresh: list[Match] = []
+        later: dict[Key, None] = {}  # A rule that yields to others waits until those have been looked at.
+        for key in keys:
+            if key[0].about.yields_to:
+                later[key] = None
+            else:
+                self._look(key, fresh, later)
+        while later:
+            self._look(later.popitem()[0], fresh, later)
+        return fresh
+
+    def _look(self, key: Key, fresh: list[Match], later: dict[Key, None]) -> None:
+        proposer, root = key
+        old, new = self.matches.get(key), None
+        if old:
+            self._drop(key, old)
+        is_open = root.live and not root.is_provisional and not self._has_to_yield(proposer, root)
+        if is_open and (assessment := proposer.assess(root)):
+            new = Match(proposer, assessment)
+            fresh.append(new)
+            self._add(key, new)
+        for other in self._yielding_to.get(proposer.name, ()):
+            for match in (old, new):
+                for node in match.site.nodes if match and other is not proposer else ():
+                    if node.live and _may_be_root(other, node) and other in self._proposers_at(node):
+                        later[other, node] = None
+
+    def _possible_roots(self, graph: Graph) -> Iterable[Node]:
+        if any(proposer.root_ops is None for proposer in self.catalog):
+            return graph.nodes()
+        ops = {op for proposer in self.catalog for op in proposer.root_ops or ()}
+        return (node for node in graph.nodes() if node.op in ops)
+
+    def _proposers_at(self, node: Node) -> list[Proposer]:
+        """Those whose sites may end in this node."""
+        if not (node.outputs and node.outputs[0].name):
+            return []
+        seen = glimpse(node)
+        if seen not in self._by_glimpse:
+            candidates = (proposer for proposer in self.catalog if _may_be_root(proposer, node))
+            self._by_glimpse[seen] = [proposer for proposer in candidates if proposer.may_end_in(seen)]
+        return self._by_glimpse[seen]
+
+    def _has_to_yield(self, proposer: Proposer, node: Node) -> bool:
+        names = proposer.about.yields_to
+        return bool(names) and any(m.rule in names and m.state is not State.BLOCKED for m in self.at(node))
+
+    def _add(self, key: Key, match: Match) -> None:
+        is_rejected = bool(self._rejected_ids) and match.id in self._rejected_ids
+        state = State.REJECTED if is_rejected else match.state
+        self.matches[key] = match
+        self._states[key] = state
+        for name in (None, match.rule):
+            insort(self._by_state[name, state], match, key=in_order)
+        for node in (*match.site.nodes, *match.assessment.watched):
+            self._watching_node[node][key] = None
+        for value in match.assessment.watched_values:
+            self._watching_value[value][key] = None
+
+    def _drop(self, key: Key, match: Match) -> None:
+        del self.matches[key]
+        state = self._states.pop(key)
+        for name in (None, match.rule):
+            matches = self._by_state[name, state]
+            del matches[bisect_left(matches, match.sort_key, key=in_order)]
+
+
+def _may_be_root(proposer: Proposer, node: Node) -> bool:
+    return proposer.root_ops is None or node.op in proposer.root_ops
+
+
+def _changed_by(moved: Sequence[Node]) -> Iterator[Node]:
+    """The nodes that stay, but mean something else to a rule now that these have come or gone."""
+    for node in moved:
+        if node.op in _CONSTANT_OPS:
+            yield from _constant_readers(node)
+        for value in node.inputs:
+            # Whether a node's second output is in use decides a guard.
+            if value and (maker := value.producer) and len(maker.outputs) > 1 and maker.live:
+                yield maker
+
+
+def _constant_readers(node: Node) -> Iterator[Node]:
+    level = [node]
+    for _ in range(constants.DEPTH + 1):
+        users = dict.fromkeys(user for node in level for value in node.outputs for user in value.users)
+        yield from users
+        level = [user for user in users if user.op in _CONSTANT_OPS]
+        if not level:
+            return

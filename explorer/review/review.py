@@ -1,0 +1,234 @@
+"""One review of one model: what can be decided, and deciding it."""
+
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from threading import RLock
+from typing import Literal, NamedTuple
+
+import numpy as np
+import onnx
+
+from explorer.errors import ExplorerError, count
+from explorer.graph import protos
+from explorer.graph.graph import Graph
+from explorer.graph.shapes import InputShapes
+from explorer.graph.source import Source
+from explorer.review import why
+from explorer.review.evidence import Evidence
+from explorer.review.fixpoint import accept_until_done
+from explorer.review.history import History
+from explorer.review.match import Match
+from explorer.review.match_index import MatchIndex, in_order
+from explorer.review.replay import entry_of, replay
+from explorer.review.working_model import Address, Decision, WorkingModel
+from explorer.rulebook.catalog import Catalog
+from explorer.rulebook.checks import State
+from explorer.rulebook.draft import draft
+from explorer.rulebook.proposer import Proposer
+from explorer.rulebook.rule import Redefinitions
+
+Opset = int | Literal["auto"]
+
+
+class Effects(NamedTuple):
+    """What accepting a match would do to the others."""
+
+    enables: list[Match]
+    retires: list[Match]
+
+
+class Review:
+    """A source model, the rules that propose rewrites for it, and the decisions so far. `Session` is its public face.
+
+    Looking changes nothing. Where a method takes `rule`, that is a name of a rule or family, or None for all.
+    """
+
+    def __init__(self, source: Source, catalog: Catalog, input_shapes: InputShapes) -> None:
+        self.source = source
+        self.catalog = catalog
+        self.history = History(WorkingModel.start(source, input_shapes))
+        self.evidence = Evidence()
+        self.progress: Callable[[int], None] = lambda accepted: None
+        self._redefinitions = Redefinitions()
+
+    # Looking
+
+    @property
+    def lock(self) -> RLock:
+        return self.history.lock
+
+    @property
+    def model(self) -> WorkingModel:
+        return self.history.model
+
+    @property
+    def graph(self) -> Graph:
+        return self.model.graph
+
+    @property
+    def index(self) -> MatchIndex:
+        with self.lock:
+            return self.model.index(self.catalog)
+
+    def skeleton(self) -> onnx.ModelProto:
+        with self.lock:
+            return self.model.skeleton()
+
+    def in_state(self, rule: str | None, *states: State) -> list[Match]:
+        """In graph order."""
+        proposers: Sequence[Proposer | None] = [None] if rule is None else self.catalog.select(rule)
+        with self.lock:
+            lists = [self.index.by_state(state, proposer) for state in states for proposer in proposers]
+            if len(lists) == 1:
+                return list(lists[0])
+            return sorted((match for matches in lists for match in matches), key=in_order)
+
+    def wanted(self, rule: str | None = None) -> list[Proposer]:
+        """Those whose matches "accept all" takes. One that asks for it is taken only when it is named."""
+        proposers = self.catalog.select(rule)
+        if rule is not None and len(proposers) == 1:
+            return proposers
+        return [each for each in proposers if not each.about.opt_in or each.name in self.catalog.named]
+
+    def current(self, match: Match | str) -> Match:
+        """The match as it stands now, which an upgrade or an undo may have made anew."""
+        candidates: Iterable[Match]
+        if isinstance(match, str):
+            wanted_id, candidates = match, self.index.matches.values()
+        else:
+            root = self.model.node_at(Address.of(match.site.root))
+            wanted_id, candidates = match.id, self.index.at(root) if root else ()
+        if wanted_id in self.model.rejected:
+            raise ExplorerError(f"The match {wanted_id} was rejected; take that back first.")
+        for candidate in candidates:
+            if candidate.id == wanted_id:
+                return candidate
+        raise ExplorerError(
+            f"The match {wanted_id} is accepted, retired or not of this model; call matches() again."
+        )
+
+    def effects(self, match: Match | str) -> Effects:
+        """Told by accepting the match and taking that back at once."""
+        with self.history.trial():
+            current, index = self.current(match), self.index
+            rivals = index.rivals(current)
+            if current.state is not State.READY:
+                return Effects([], rivals)
+            fresh = self.model.accept(current)
+            assert current.accepted_edit
+            new_nodes = set(current.accepted_edit.arriving)
+            enabled = [
+                m for m in fresh if m.state is not State.BLOCKED and new_nodes.intersection(m.site.nodes)
+            ]
+            surviving = {other.id for other in fresh} | {
+                rival.id for rival in rivals if index.is_current(rival)
+            }
+            return Effects(enabled, [rival for rival in rivals if rival.id not in surviving])
+
+    def why_not(self, rule: str | None = None, at: str | None = None) -> why.NearMisses:
+        proposers = self.catalog.select(rule)
+        with self.lock:
+            if at is None:
+                return why.everywhere(self.graph, self.index, proposers)
+            return why.at(self.graph, self.index, proposers, at)
+
+    def draft_rule(self, node_names: Sequence[str], name: str = "MyRule") -> str:
+        return draft([why.resolve(self.graph, node)[0] for node in node_names], name)
+
+    # Deciding
+
+    def accept(self, matches: Iterable[Match | str]) -> None:
+        with self.history.step():
+            for match in map(self.current, matches):
+                if match.state is not State.READY:
+                    raise ExplorerError(f"{match.rule} at {match.place} is not ready. {match.reasons[0]}")
+                self.model.accept(match)
+
+    def reject(self, matches: Iterable[Match | str]) -> None:
+        with self.history.step():
+            for match in map(self.current, matches):
+                self.model.reject(match)
+
+    def accept_all(self, rule: str | None = None) -> int:
+        wanted = set(self.wanted(rule))
+        with self.history.step(), protos.bulk():
+            return accept_until_done(
+                self.model, self.index, lambda match: match.proposer in wanted, self.progress
+            )
+
+    def upgrade(self, opset: Opset) -> bool:
+        """Returns whether the model changed."""
+        if opset == "auto":
+            needed = self._opset_that_serves()
+            if needed is None:
+                return False
+            opset = max(needed, self.graph.opset)  # A function may lag behind its model.
+        if not isinstance(opset, int | np.integer):
+            raise ExplorerError(f"{opset!r} is no opset; give a number or 'auto'.")
+        is_any_scope_behind = any(0 < scope.opset != opset for scope in self.graph.scopes.values())
+        if opset == self.graph.opset and not is_any_scope_behind:
+            return False
+        with self.history.step():
+            self.history.model = self.model.upgraded(int(opset))
+        return True
+
+    def _opset_that_serves(self) -> int | None:
+        wanted = self.wanted()
+        waiting = (m for m in self.index.by_state(State.WAITING) if m.proposer in wanted)
+        return max((m.assessment.opset for m in waiting if not self.model.overlaps_rejected(m)), default=None)
+
+    def dependents(self, unwanted: Iterable[Decision | Match]) -> list[Decision]:
+        """The later decisions that cannot stand without these."""
+        return self.replayed(self._all_but(unwanted))[1]
+
+    def take_back(self, unwanted: Iterable[Decision | Match]) -> list[Decision]:
+        """Returns the dependents, which go too."""
+        with self.history.step():
+            self.history.model, lost = self.replayed(self._all_but(unwanted))
+        return lost
+
+    def replayed(self, decisions: list[Decision]) -> tuple[WorkingModel, list[Decision]]:
+        """Another working model with only these decisions, and those of them that no longer apply."""
+        model, skipped = replay(self.source, self.model.input_shapes, map(entry_of, decisions), self.catalog)
+        return model, [decisions[i] for i in skipped]
+
+    def _all_but(self, unwanted: Iterable[Decision | Match]) -> list[Decision]:
+        decisions = self.model.decisions
+        known = set(decisions)
+        # A decision from before a replay is another object, but of the same match or opset.
+        by_subject = {decision.match or decision.opset: decision for decision in decisions}
+        gone: set[Decision | None] = set()
+        for item in unwanted:
+            if isinstance(item, Decision):
+                gone.add(item if item in known else by_subject.get(item.match or item.opset))
+            else:
+                gone.add(by_subject.get(item))
+        if None in gone:
+            raise ExplorerError(
+                "That is none of this session's decisions; choose one from session.decisions."
+            )
+        return [decision for decision in decisions if decision not in gone]
+
+    # Changing the rules
+
+    def take_up_redefinitions(self) -> None:
+        """Use the rules whose notebook cells have run again. `Session` calls this first in each of its methods."""
+        if self._redefinitions.waiting and (proposers := self._redefinitions.take(self.catalog.by_name)):
+            self.use_catalog(Catalog([*self.catalog, *proposers], self.catalog.named))
+
+    def use_catalog(self, catalog: Catalog) -> None:
+        """Decisions are made again with the rules that replace theirs, so that no old rewrite lingers."""
+        old, self.catalog = self.catalog, catalog
+        replaced = {
+            name for name, proposer in old.by_name.items() if catalog.by_name.get(name) is not proposer
+        }
+        if any(decision.match and decision.match.rule in replaced for decision in self.model.decisions):
+            with self.history.step():
+                self.history.model, lost = self.replayed(self.model.decisions)
+            if lost:
+                warnings.warn(
+                    f"{count(len(lost), 'decision')} no longer applied after the rule changed, from "
+                    f"'{lost[0]}' on; undo() brings them back.",
+                    stacklevel=4,
+                )
+        self.history.changed()

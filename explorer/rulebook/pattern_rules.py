@@ -1,0 +1,143 @@
+"""Proposing rewrites by a rule of our own language: match its pattern, ask its conditions, build its replacement."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from typing import Any
+
+import onnx
+
+from explorer.graph.effort import Effort
+from explorer.graph.graph import Node, Value
+from explorer.matching import results
+from explorer.matching.align import TooHard, align
+from explorer.matching.alignment import Alignment
+from explorer.matching.build import Builder, lowest_opset, operators
+from explorer.matching.pieces import Piece
+from explorer.matching.prefilter import Glimpse, Prefilter
+from explorer.matching.site import Site
+from explorer.rulebook import guards
+from explorer.rulebook.checks import BUILDS, Assessment, Outcome, Result, State
+from explorer.rulebook.conditions import Condition
+from explorer.rulebook.examples import example
+from explorer.rulebook.proposer import About, Disturbance, Pattern, Proposer
+
+_ALIGNMENTS = 16  # Tried per site, when the operands fit in several ways and a condition fails.
+
+
+@dataclass
+class Definition:
+    """What the author of a rule wrote."""
+
+    pattern: Piece
+    parts: Sequence[Piece]  # All that have a name in the class.
+    conditions: Sequence[Condition]
+    opset: int
+    instance_at: Callable[[Site], Any]  # The `self` of the conditions and of `replacement`.
+
+
+class PatternProposer(Proposer):
+    """A `Rule` class at work."""
+
+    def __init__(self, about: About, definition: Definition) -> None:
+        self.about = about
+        self.definition = definition
+        self._prefilter = Prefilter(definition.pattern)
+        self.root_ops = self._prefilter.roots
+        self.ops = self._prefilter.ops
+        self.pattern = Pattern(definition.pattern, self._prefilter.height, self._prefilter.ops)
+
+    def may_end_in(self, glimpse: Glimpse) -> bool:
+        return self._prefilter.may_end_in(glimpse)
+
+    def roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
+        prefilter = self._prefilter
+        level = {node: None for node in disturbance.changed if node.op in prefilter.ops}
+        for _ in range(prefilter.height):
+            yield from (node for node in level if node.op in prefilter.roots)
+            level = {
+                user: None
+                for node in level
+                if (readers := prefilter.readers[node.op])
+                for value in node.outputs
+                for user in value.users
+                if user.op in readers
+            }
+            if not level:
+                return
+
+    def example(self) -> onnx.ModelProto:
+        definition = self.definition
+        return example(self.name, definition.pattern, definition.parts, definition.opset, self.assess)
+
+    def assess(self, root: Node) -> Assessment | None:
+        first_blocked = None
+        try:
+            for alignment in islice(align(self.definition.pattern, root), _ALIGNMENTS):
+                assessment = self._with_least_effort(root, alignment)
+                if assessment.state is not State.BLOCKED:
+                    return assessment
+                first_blocked = first_blocked or assessment
+        except TooHard:
+            return first_blocked or _given_up(root)
+        return first_blocked
+
+    def _with_least_effort(self, root: Node, alignment: Alignment) -> Assessment:
+        """Starting from the cheapest source of shapes each time keeps one match from depending on another."""
+        nodes = alignment.bindings.nodes()
+        for effort in Effort:
+            assessment = self._judge(Site(root, nodes, alignment.bindings, effort))
+            if not _more_effort_may_tell(assessment):
+                break
+        return assessment
+
+    def _judge(self, site: Site) -> Assessment:
+        assessment, instance = Assessment(site, self.definition.opset), self.definition.instance_at(site)
+        all_hold = True
+        for piece in self._prefilter.unshared:
+            for value in site.bindings.values(piece):
+                assessment.watched_values.append(value)
+                sentence = f"nothing else reads {piece.name}"
+                all_hold &= assessment.run(sentence, partial(guards.is_unshared, site, value))
+        for condition in self.definition.conditions:
+            if condition.when is None or site.bindings.has(condition.when):
+                all_hold &= assessment.run(condition, partial(condition.test, instance))
+        # A site with an undecided condition is built too, for its preview.
+        if all_hold or not (assessment.failed or _more_effort_may_tell(assessment)):
+            is_built = assessment.run(BUILDS, partial(self._build, assessment, instance))
+            # Failing to build is a finding only if every condition holds. Otherwise the rule may just have
+            # tripped over what the undecided condition would rule out.
+            if is_built or not all_hold:
+                assessment.results.pop()
+        return assessment
+
+    def _build(self, assessment: Assessment, instance: Any) -> bool:
+        site = assessment.site
+        result = site.bindings.get(self.definition.pattern)
+        assert isinstance(result, Value)
+        formulas = results.formulas(instance.replacement(), result)
+        if len(formulas) > 1:
+            assessment.further_results = [value for value in formulas if value is not result]
+            assessment.watched_values += results.watched_values(site, formulas)
+            for value in assessment.further_results:
+                if not results.is_needed(site, value):
+                    del formulas[value]
+        assessment.opset = lowest_opset(operators(formulas.values()), assessment.opset)
+        builder = Builder(site.root.scope, assessment.opset, site.type_of)
+        assessment.guard(builder, builder.results(formulas), checks_further_inputs=True)
+        return True
+
+
+def _more_effort_may_tell(assessment: Assessment) -> bool:
+    site = assessment.site
+    can_try_harder = site.doubted and site.effort != Effort.SYMBOLIC
+    return can_try_harder and assessment.opset == site.root.scope.opset and not assessment.failed
+
+
+def _given_up(root: Node) -> Assessment:
+    assessment = Assessment(Site(root, (root,)))
+    assessment.results.append(
+        Result("the search ends in time", Outcome.FAILED, "the operands fit in too many orders")
+    )
+    return assessment

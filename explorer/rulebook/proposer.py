@@ -1,0 +1,84 @@
+"""The one protocol for whatever proposes rewrites. The review and the views know nothing else of a rule."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import onnx
+
+from explorer.errors import ExplorerError
+from explorer.graph import splice
+from explorer.graph.graph import Node
+from explorer.matching.pieces import Piece
+from explorer.matching.prefilter import Glimpse
+from explorer.rulebook.checks import Assessment
+
+
+@dataclass(frozen=True)
+class About:
+    """What a person is told of a rule, and how "accept all" treats it."""
+
+    name: str
+    family: str
+    title: str
+    summary: str
+    remarks: tuple[str, ...] = ()
+    requirements: tuple[str, ...] = ()  # The sentences of its conditions.
+    caveat: str = ""
+    source: str = ""
+    opt_in: bool = False
+    only_with_target: bool = False
+    yields_to: tuple[str, ...] = ()
+
+
+class Pattern(NamedTuple):
+    """A rule's pattern, for drawing and for near misses."""
+
+    piece: Piece
+    height: int  # The most operators on a path through it.
+    ops: frozenset[str]
+
+
+class Disturbance(NamedTuple):
+    """What an edit did to a graph."""
+
+    changed: Sequence[Node]  # New, or with other constants or other outputs in use.
+    moved: Sequence[Node]  # All that came or went. What they read has gained or lost a reader.
+
+
+class Proposer(ABC):
+    """One source of rewrites, such as a rule. It finds sites that end in a *root* node, and judges each."""
+
+    about: About
+    root_ops: frozenset[str] | None = None  # In which its sites end; None for any.
+    ops: frozenset[str] | None = None  # Whose coming or going can change its sites; None for any.
+    pattern: Pattern | None = None
+    why_no_pattern = ""  # A sentence, where `pattern` is None.
+    face: type | None = None  # The Rule class that stands for it in the public interface.
+
+    @property
+    def name(self) -> str:
+        return self.about.name
+
+    @abstractmethod
+    def may_end_in(self, glimpse: Glimpse) -> bool:
+        """A quick look at a node's operators, whose answer is remembered. It may say yes wrongly, but never no."""
+
+    @abstractmethod
+    def assess(self, root: Node) -> Assessment | None:
+        """How it fares at the site that ends in `root`; None if there is no such site. This changes nothing."""
+
+    @abstractmethod
+    def roots_near(self, disturbance: Disturbance) -> Iterable[Node]:
+        """Where a site may have appeared or changed. Sites that lost a node are looked at again anyway."""
+
+    def plan(self, assessment: Assessment) -> splice.Edit | None:
+        """The edit that accepting would make now; None if there is no replacement."""
+        if assessment.replacement is None:
+            return None
+        return splice.plan(assessment.site.root, assessment.replacement, self.name)
+
+    def example(self) -> onnx.ModelProto:
+        """A small model that holds one site."""
+        raise ExplorerError(f"{self.name} has no example model. {self.why_no_pattern}".strip())
