@@ -41,16 +41,22 @@ class Judge:
             )
 
     def is_amplified_rounding(
-        self, original: Runner, trial: Trial, expected: list[Any], error: float
+        self, original: Runner, trial: Trial, expected: list[Any], error: float, *, seen_before: bool
     ) -> bool:
-        """Whether one rounding step in the inputs moves the original about as far as the rewrite did."""
+        """Whether one rounding step in the inputs moves the original about as far as the rewrite did.
+
+        On a tie or a threshold one step moves any model far, and that is just what an exact trial looks for.
+        So it is excused only if the original was `seen_before` to amplify rounding on other inputs.
+        """
+        if trial.kind is Kind.EXACT and not seen_before:
+            return False
         if not np.isfinite(error) or self._tolerance != Tolerance():
             return False
         try:
             noise = self.distance(expected, original(self._sampler.nudged(trial.feed))).largest_error
         except Exception:  # The runtimes' errors share no narrower base class.
             return False
-        return bool(np.isfinite(noise) and error <= _NOISE_FACTOR * noise)
+        return bool(0 < noise < np.inf and error <= _NOISE_FACTOR * noise)
 
 
 def where_defined(trial: Trial, expected: list[Any], actual: list[Any]) -> list[Any] | None:

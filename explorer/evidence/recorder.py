@@ -41,10 +41,11 @@ class Recorder:
         """A recording with the `needed` values. If the model has to run, it also keeps `wished` ones for later."""
         with self._lock:
             for recording in self._recordings:
-                if all(tap in recording.keys for tap in needed):
-                    return recording
+                if recording.taps.issuperset(needed):
+                    return recording.only(needed)
             # What fails for one site, such as a hang, would fail for all those beside it.
-            places = frozenset(tap.place for tap in needed)
+            # A value of unknown type may itself be the cause, as a sequence is.
+            places = frozenset(tap.place if tap.dtype else tap for tap in needed)
             allowed, reason = self._failures.get(places, (0, ""))
             if seconds <= allowed:
                 raise NotRun(reason)
@@ -59,7 +60,7 @@ class Recorder:
             self._recordings.append(recording)
             if len(self._recordings) > _KEPT:
                 self._recordings.pop(0).delete()
-            return recording
+            return recording.only(needed)
 
     def _record(self, needed: list[Tap], wished: list[Tap], seconds: float) -> Recording:
         if self._file is None:

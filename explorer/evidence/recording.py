@@ -18,6 +18,7 @@ from explorer.evidence.trials import Trials
 from explorer.graph.types import numpy_dtype
 
 MAX_BYTES = 512 * 2**20  # Of the values that one recording keeps, over all its inputs.
+_SMALL_BYTES = 2**15
 
 
 class TooLarge(NotRun):
@@ -28,14 +29,15 @@ class Take(NamedTuple):
     """One run of the model."""
 
     trial: Trial  # Without its inputs.
-    file: Path
+    file: Path  # Arrays in numpy's format, one after the other.
+    offsets: dict[Tap, int]  # Where each starts.
 
 
 @dataclass(frozen=True)
 class Recording:
-    """Values of a model, in one .npz file for each input that it ran on."""
+    """Values of a model, in one file for each input that it ran on."""
 
-    keys: dict[Tap, str]  # Under which each value is stored.
+    taps: frozenset[Tap]
     takes: list[Take]
     notes: list[str]
 
@@ -43,13 +45,20 @@ class Recording:
         """One for each run that reached all of these values."""
         found = []
         for take in self.takes:
-            with np.load(take.file) as stored:
-                feed = {tap.name: _as_input(stored[self.keys[tap]]) for tap in taps}
+            feed = {}
+            with take.file.open("rb") as file:
+                for tap in taps:
+                    file.seek(take.offsets[tap])
+                    feed[tap.name] = _as_input(np.load(file))
             if all(value.shape != UNREACHED_SHAPE for value in feed.values()):
-                found.append(
-                    take.trial._replace(feed=feed, about=f"the values that {take.trial.about} give here")
-                )
+                about = f"the values that {take.trial.about} give here"
+                found.append(Trial(feed, take.trial.kind, about, is_in_place=True))
         return found
+
+    def only(self, taps: Sequence[Tap]) -> "Recording":
+        """The part that one site needs, which is far quicker to send to the sandbox."""
+        takes = [take._replace(offsets={tap: take.offsets[tap] for tap in taps}) for take in self.takes]
+        return Recording(frozenset(taps), takes, self.notes)
 
     def delete(self) -> None:
         for take in self.takes:
@@ -73,19 +82,29 @@ def record(
     if room < 0:
         raise TooLarge(f"the values here take more than the limit of {MAX_BYTES >> 20} MB")
     kept = list(needed)
-    for tap, size in zip(wished, sizes[len(needed) :], strict=True):
+    # Small values cost little, and a site often reads some that were made far from it.
+    candidates = zip(wished, sizes[len(needed) :], strict=True)
+    for tap, size in sorted(candidates, key=lambda candidate: candidate[1] > _SMALL_BYTES):
         if size <= room:
             kept.append(tap)
             room -= size
-    keys = {tap: f"value{i}" for i, tap in enumerate(kept)}
     notes = list(trials.notes)
     feeds = [trial for trial, _ in runs]
     del trials, runs
     run, takes = _tapped(model, kept, stem, shape_only=False), []
     for i, trial in enumerate(feeds):
-        takes.append(Take(trial._replace(feed={}), stem.with_name(f"{stem.name}-{i}.npz")))
-        np.savez(takes[-1].file, **dict(zip(keys.values(), map(_as_stored, run(trial.feed)), strict=True)))
-    return Recording(keys, takes, notes)
+        path = stem.with_name(f"{stem.name}-{i}")
+        takes.append(Take(trial._replace(feed={}), path, _store(path, kept, run(trial.feed))))
+    return Recording(frozenset(kept), takes, notes)
+
+
+def _store(path: Path, taps: list[Tap], values: list[Any]) -> dict[Tap, int]:
+    offsets = {}
+    with path.open("wb") as file:
+        for tap, value in zip(taps, values, strict=True):
+            offsets[tap] = file.tell()
+            np.save(file, _as_stored(value))
+    return offsets
 
 
 def _tapped(model: ModelFile, taps: list[Tap], stem: Path, *, shape_only: bool) -> Runner:
@@ -105,7 +124,7 @@ def _bytes(tap: Tap, shape: Any) -> int:
 
 
 def _as_stored(value: Any) -> Any:
-    """A .npz file holds strings only in an array of their own kind."""
+    """numpy's format holds strings only in an array of their own kind."""
     return value.astype(str) if value.dtype.kind == "O" else value
 
 

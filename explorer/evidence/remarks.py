@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from explorer.errors import count
 from explorer.evidence.inputs import Feed, required
 from explorer.evidence.tolerance import Distance
 from explorer.graph import protos
@@ -22,6 +23,11 @@ def on_agreement(
     first, second = map(required, models)
     if missing := [name for name in first if any(name not in feed for feed in given)]:
         yield f"Generated what was not given: {', '.join(missing)}."
+    # Before IR version 4, every weight had to be listed as an input.
+    defaults = [info.name for info in models[0].graph.input if info.name not in first]
+    untried = [name for name in defaults if not any(name in feed for feed in given)]
+    if untried and models[0].ir_version >= 4:
+        yield f"{count(len(untried), 'input')} with a default, such as {untried[0]}, took no other value."
     for name in (name for name in first if name in second):
         dims = zip(first[name].shape or (), second[name].shape or (), strict=False)
         if any(isinstance(fixed, int) and not isinstance(free, int) for free, fixed in dims):

@@ -1,6 +1,7 @@
 """What a model uses each input for, which decides the values that it may be given."""
 
 import math
+import re
 from collections import defaultdict
 from contextlib import suppress
 from enum import Enum, auto
@@ -19,9 +20,7 @@ class Role(Enum):
     DATA = auto()  # Any value of its type.
     MASK = auto()  # Zeros and ones.
     INDEX = auto()  # A row of a table, such as a token id.
-    SIZE = (
-        auto()
-    )  # An integer from which sizes or indices are computed. A large one would exhaust the memory.
+    SIZE = auto()  # An integer that sizes or indices are computed from. A large one would exhaust the memory.
     SETTING = auto()  # A few floats from which sizes are computed, such as a voice's speed.
 
 
@@ -61,6 +60,11 @@ _SIZE_INPUTS = {
 }
 
 
+def is_named_mask(name: str) -> bool:
+    """Not so `masked_fill`, nor an inner value that an exporter has named after its module's path."""
+    return "/" not in name and re.search("masks?(?![a-z])", name.lower()) is not None
+
+
 class Flow:
     """Where the values of a model's inputs go. Subgraphs are read along with the graph around them."""
 
@@ -82,13 +86,16 @@ class Flow:
 
     def use_of(self, name: str, declared: TensorType) -> Use:
         dtype = numpy_dtype(declared.dtype)
+        rank = len(declared.shape or ())
         if is_float(dtype):
+            if is_named_mask(name) and rank == 2:  # With more axes it is an image, or is added to scores.
+                return Use(Role.MASK)
             sizes = [size if isinstance(size, int) else math.inf for size in declared.shape or ()]
             is_setting = math.prod(sizes) <= _SETTING_ELEMENTS and self._reaches_a_size(name)
             return Use(Role.SETTING if is_setting else Role.DATA)
         if dtype.kind not in "iub":
             return Use(Role.DATA)
-        if "mask" in name.lower() and "/" not in name and len(declared.shape or ()) >= 2:
+        if is_named_mask(name) and rank >= 2:
             return Use(Role.MASK)
         if dtype.kind == "b":
             return Use(Role.DATA)

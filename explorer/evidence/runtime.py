@@ -25,26 +25,26 @@ class ModelFile(NamedTuple):
 class Runner:
     """One model in one kind of session. Calling it gives the outputs, in the order of `outputs`."""
 
-    def __init__(self, model: ModelFile, outputs: list[str], *, optimise: bool = False) -> None:
+    def __init__(
+        self, model: ModelFile, outputs: list[str], *, optimise: bool = False, count_nodes: bool = False
+    ) -> None:
         self.model = model
         self.refusal = ""  # Why ONNX Runtime does not load it, if it does not.
-        self.executed_nodes = 0  # In the first run.
+        self.executed_nodes = 0  # In the first run, with `count_nodes`.
         self._outputs = outputs
         self._inputs = {info.name for info in model.skeleton.graph.input}
         self._engine: Any = None
-        self._is_profiling = True
+        self._is_profiling = count_nodes
+        self.has_run = False
+        profile = model.path.with_suffix("") if count_nodes else None
         try:
-            self._engine = open_session(model.path, optimise=optimise, profile=model.path.with_suffix(""))
+            self._engine = open_session(model.path, optimise=optimise, profile=profile)
         except Exception as error:  # The runtime's errors share no narrower base class.
             self.refusal = in_brief(error)
 
     @property
     def is_reference(self) -> bool:
         return isinstance(self._engine, ReferenceEvaluator)
-
-    @property
-    def has_run(self) -> bool:
-        return not self._is_profiling
 
     def fall_back(self, side: str) -> None:
         """Take onnx's reference if ONNX Runtime has refused, or cannot pass the model's types to numpy."""
@@ -65,6 +65,7 @@ class Runner:
         accepted = {name: value for name, value in feed.items() if name in self._inputs}
         with np.errstate(all="ignore"):
             outputs = list(self._engine.run(self._outputs, accepted))
+        self.has_run = True
         if self._is_profiling:
             self._is_profiling = False
             self.executed_nodes = _count_kernels(Path(self._engine.end_profiling()))

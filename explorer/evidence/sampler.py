@@ -20,6 +20,8 @@ _LARGEST_CONSTANT = 1e6  # Beside a larger input, every other one is lost in rou
 _MOST_ROUNDS = 24  # That a small input gets, to take each chosen value once.
 _FEW_ELEMENTS = 8
 _ORDINARY_LIMIT = 8
+_MASK_FILL = 1e4  # Attention masks add this much or more, with a minus sign.
+_WORDS = ("a", "b", "A", "Two words", "é", "")
 
 
 class Kind(Enum):
@@ -36,6 +38,7 @@ class Trial(NamedTuple):
     feed: Feed
     kind: Kind
     about: str  # Completes "on …".
+    is_in_place: bool = False  # The values were recorded at a site's border.
 
 
 class Sampler:
@@ -76,6 +79,9 @@ class Sampler:
                 name: self._rng.integers(0, 5, feed[name].shape).astype(feed[name].dtype) for name in sizes
             }
             yield Trial(feed | drawn, Kind.ORDINARY, "other small integers")
+            yield Trial(
+                feed | {name: np.zeros_like(feed[name]) for name in sizes}, Kind.EXACT, "sizes of zero"
+            )
         if data:
             yield from self._exact(feed, data)
 
@@ -91,12 +97,16 @@ class Sampler:
             yield Trial(feed | {name: with_infinities}, Kind.NOT_FINITE, "inputs with infinities")
 
     def nudged(self, feed: Feed) -> Feed:
-        """The same inputs, each float moved by about one rounding step."""
+        """The same inputs, each float moved by about one rounding step.
+
+        Zeros and a mask's fill stay. No rounding made them, and one step of a fill outweighs the data beside it.
+        """
         moved = dict(feed)
         for name, array in feed.items():
             if isinstance(array, np.ndarray) and array.dtype.kind == "f":
                 away = self._rng.choice([-np.inf, np.inf], array.shape).astype(array.dtype)
-                moved[name] = np.asarray(np.where(array == 0, array, np.nextafter(array, away)))
+                stays = (array == 0) | (array <= -_MASK_FILL) | (array == np.finfo(array.dtype).max)
+                moved[name] = np.asarray(np.nextafter(array, np.where(stays, array, away)))
         return moved
 
     def narrowed(self, feed: Feed, factor: float) -> Feed | None:
@@ -129,7 +139,7 @@ class Sampler:
         dtype, (role, rows) = self._dtypes[name], self._uses[name]
         values: Any
         if dtype.kind == "O":
-            values = self._rng.choice(["a", "b", "c"], shape)
+            values = self._rng.choice(_WORDS, shape)
         elif role is Role.MASK:
             values = self._rng.integers(0, 2, shape) if scale == _SCALES[-1] else np.ones(shape)
         elif role is Role.INDEX:
@@ -201,12 +211,15 @@ class Sampler:
         own = np.array([number for number in numbers if 0 < abs(number) <= largest], dtype)
         own = own[own != 0]
         neighbours = [np.nextafter(own, dtype.type(limit)) for limit in (-np.inf, np.inf)]
-        return np.unique(np.concatenate([np.array(_HALVES, dtype), own, *neighbours]))
+        beyond = 2 * own  # One step past a dropped bound is still within the tolerance.
+        return np.unique(np.concatenate([np.array(_HALVES, dtype), own, *neighbours, beyond]))
 
     def _could_be_a_mask(self, name: str, value: Any) -> bool:
-        if name not in self._uses or value.dtype.kind not in "iub" or value.ndim == 0 or value.shape[-1] < 2:
+        if name not in self._uses or value.ndim == 0 or value.shape[-1] < 2:
             return False
         role = self._uses[name].role
+        if value.dtype.kind not in "iub":
+            return role is Role.MASK
         return role in (Role.MASK, Role.DATA) or (role is Role.SIZE and value.ndim > 1)
 
 

@@ -1,5 +1,6 @@
 """Cutting a rewrite's site out of its model, before and after, for the sandbox to run."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
@@ -10,10 +11,17 @@ from explorer.evidence.taps import Tap
 from explorer.graph.constants import constant_of
 from explorer.graph.cut import Cutter
 from explorer.graph.graph import Node, Value
+from explorer.graph.inferred import Place
 from explorer.graph.types import TensorType, numpy_dtype
 
+_BEHIND = 4  # A review moves forwards, so a node behind a site counts as this many times as far away.
 _READERS = 2  # Of each result, among the neighbours.
 _NEIGHBOUR_WEIGHT = 2**22  # Elements. A node with a larger constant is not taken along.
+# They would put a sequence or an optional on the border, where only tensors can be recorded.
+_CONTAINER_OPERATORS = frozenset(
+    {"ConcatFromSequence", "SplitToSequence", "SequenceAt", "SequenceConstruct", "SequenceInsert"}
+    | {"SequenceLength", "Optional", "OptionalGetElement", "OptionalHasElement"}
+)
 
 
 class Rewrite(NamedTuple):
@@ -30,17 +38,41 @@ class Rewrite(NamedTuple):
 class SiteModels:
     site: SitePair
     wider: SitePair | None  # With the nodes just before and after the site.
-    first: Node  # Of the site.
+    nodes: Sequence[Node]  # Of the site.
+
+    @property
+    def first(self) -> Node:
+        return self.nodes[0]
 
     def values_for_other_sites(self) -> Iterator[Tap]:
-        """The values beside this site's, those that follow it first, since a review moves that way."""
-        nodes = sorted(self.first.scope.nodes, key=lambda node: (node.order < self.first.order, node.order))
-        for node in nodes:
-            for value in node.outputs:
-                dtype = value.type().dtype
-                is_plain = dtype and numpy_dtype(dtype).type.__module__ == "numpy"
-                if value.name and is_plain and value.made_type is None and not constant_of(value):
-                    yield _tap(value, dtype)
+        """The values of this site's graph, starting with those that the next sites are likely to need."""
+        nodes = sorted(self.first.scope.nodes, key=attrgetter("order"))
+        here = bisect_left(nodes, self.first.order, key=attrgetter("order"))
+        distances = {node: i - here if i >= here else _BEHIND * (here - i) for i, node in enumerate(nodes)}
+        nearest_first = sorted(nodes, key=distances.__getitem__)
+        values = [value for node in nearest_first for value in node.outputs]
+        alike = dict.fromkeys(self._borders_of_similar_sites(values))
+        # Where this site's types are unknown, those of similar sites will be too.
+        takes_untyped = any(not tap.dtype and tap.place == Place() for tap in self.site.border)
+        for value in alike | dict.fromkeys(values):
+            dtype = value.type().dtype
+            if dtype:
+                can_be_kept = numpy_dtype(dtype).type.__module__ == "numpy"
+            else:
+                can_be_kept = takes_untyped and value in alike
+            if can_be_kept and value.name and value.made_type is None and not constant_of(value):
+                yield _tap(value, dtype)
+
+    def _borders_of_similar_sites(self, values: list[Value]) -> Iterator[Value]:
+        """Values that are read by the same operators as this site's first input, and what they are made from."""
+        entry = next((value for value in self.first.inputs if value and not constant_of(value)), None)
+        operators = {node.op for node in self.nodes if entry in node.inputs}
+        for value in values:
+            maker = value.producer
+            is_read_alike = operators <= {reader.op for reader in value.users}
+            if is_read_alike and maker and not maker.bodies and maker.op not in _CONTAINER_OPERATORS:
+                yield value
+                yield from filter(None, maker.inputs)
 
 
 def cut_out(rewrite: Rewrite) -> SiteModels:
@@ -52,7 +84,7 @@ def cut_out(rewrite: Rewrite) -> SiteModels:
             node.outputs[0] for node in below
         ]
         wider = _pair(rewrite._replace(nodes=[*above, *rewrite.nodes, *below], results=results))
-    return SiteModels(_pair(rewrite), wider, first=rewrite.nodes[0])
+    return SiteModels(_pair(rewrite), wider, rewrite.nodes)
 
 
 def _pair(rewrite: Rewrite) -> SitePair:
@@ -76,6 +108,7 @@ def _neighbours(rewrite: Rewrite) -> tuple[list[Node], list[Node]]:
             or node in inside
             or node.scope is not scope
             or node.bodies
+            or node.op in _CONTAINER_OPERATORS
             or not node.outputs[0].name
         ):
             return False

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import onnx
 
 from explorer.evidence.inputs import Feed, required
+from explorer.evidence.roles import is_named_mask
 from explorer.evidence.sandbox import NotRun
 from explorer.graph import protos
 from explorer.graph.inferred import infer
@@ -14,6 +15,7 @@ from explorer.graph.types import TensorType, read_type
 Sizes = dict[str, int]  # For each free dimension.
 Shapes = dict[str, tuple[int, ...]]  # For each input.
 _USUAL_SIZES = (8, 32, 48, 224)  # Of models that halve an image several times, or take one height only.
+_LONG = 70  # Beyond the usual small windows and blocks.
 
 
 class FreeSizes:
@@ -51,6 +53,7 @@ class FreeSizes:
             if len(dims) == 4 and dims[1] in (1, 3, 4) and not is_site:
                 self._image_sides.update(dim for dim in dims[2:] if isinstance(dim, str))
         self._sums = {name: terms for name in self.names if (terms := self._terms(name))}
+        self._sums |= self._mask_over_cache(models[0])
         self.names = [name for name in self.names if name not in self._sums]
 
     def first_tries(self) -> Iterator[Sizes]:
@@ -67,13 +70,27 @@ class FreeSizes:
                     yield sizes
 
     def other_tries(self, first: Sizes, names: Sequence[str]) -> Iterator[Sizes]:
-        """Sizes that differ from `first` in these dimensions: a little, and then by a factor."""
-        nearby = {name: first[name] + (1 if name in self._batches else 4) for name in names}
-        nearby |= {name: first[name] + 32 for name in names if name in self._image_sides}
-        doubled = {name: first[name] + 1 if name in self._batches else 2 * first[name] for name in names}
-        yield first | nearby
-        if doubled != nearby:
-            yield first | doubled
+        """Sizes that differ from `first` in these dimensions: by an odd step, an even one, and a factor.
+
+        The odd step comes first, since strides and padding treat odd and even sizes differently.
+        """
+        batches = {name: first[name] + 1 for name in names if name in self._batches}
+        steps = {name: 32 if name in self._image_sides else 4 for name in names if name not in batches}
+        odd = {name: first[name] + step - 1 for name, step in steps.items()}
+        even = {name: first[name] + step for name, step in steps.items()}
+        doubled = {name: 2 * first[name] for name in steps}
+        tried = []
+        for sizes in (odd, even, doubled):
+            if sizes not in tried:
+                tried.append(sizes)
+                yield first | batches | sizes
+
+    def with_batch_of_one(self, first: Sizes, names: Sequence[str]) -> Sizes:
+        return first | {name: 1 for name in names if name in self._batches}
+
+    def lengthened(self, first: Sizes, names: Sequence[str]) -> Sizes:
+        lengths = [name for name in names if name not in self._batches | self._image_sides]
+        return first | {name: max(first[name], _LONG) for name in lengths}
 
     def shapes(self, sizes: Sizes) -> Shapes:
         def size(dim: int | str) -> int:
@@ -100,6 +117,21 @@ class FreeSizes:
         while isinstance(dim, str) and dim in self._same_as:
             dim = self._same_as[dim]
         return dim
+
+    def _mask_over_cache(self, model: onnx.ModelProto) -> dict[str, list[int | str]]:
+        """A decoder's mask covers its cache and the new tokens, whatever the exporter has called that length."""
+        dims = {name: list(map(self._resolve, self._dims.get(name, []))) for name in required(model)}
+        masks = [name for name in dims if is_named_mask(name) and "encoder" not in name and dims[name]]
+        caches = [name for name in dims if "past" in name]
+        tokens = [name for name in dims if name not in masks + caches and len(dims[name]) >= 2]
+        past = [dim for name in caches for dim in dims[name] if isinstance(dim, str)]
+        past = [dim for dim in past if dim not in self._batches]
+        if not (masks and tokens and past):
+            return {}
+        total = dims[masks[0]][-1]
+        if isinstance(total, int) or any(total in dims[name] for name in caches + tokens):
+            return {}
+        return {total: [past[0], dims[tokens[0]][1]]}
 
     def _terms(self, name: str) -> list[int | str]:
         """A decoder's mask is as long as `past_length + length`, and exporters name it so."""

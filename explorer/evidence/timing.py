@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 _FEWEST_ROUNDS = 7  # With fewer, nothing is called faster.
-_MOST_ROUNDS = 200
+_MOST_ROUNDS = 50
 _USUAL_SECONDS = 0.03  # Quick models race this long.
 _MOST_SECONDS = 5.0  # Slow ones stop here, however few their rounds.
 # Two sessions of one model differ a little for as long as they live, which no number of rounds averages out.

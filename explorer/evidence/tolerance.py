@@ -124,8 +124,10 @@ def typical_size(output: Any) -> float:
     )
     if not sizes.size:
         return 0.0
-    sample = sizes[:: (sizes.size // _SAMPLE) | 1]
-    return float(min(sizes.max(), 200 * np.quantile(sample, 0.1)))
+    sample = np.sort(sizes[:: (sizes.size // _SAMPLE) | 1])
+    # The 10% quantile. np.quantile takes many times as long on a small array.
+    small = np.interp(0.1 * (sample.size - 1), np.arange(sample.size), sample)
+    return float(min(sizes.max(), 200 * small))
 
 
 def _likeness(a: Array, b: Array, errors: Array) -> tuple[float | None, float | None]:

@@ -1,8 +1,10 @@
 """The trials of one comparison: inputs on which the original runs, and a count of those on which it does not."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 
 from explorer.errors import count
@@ -14,11 +16,26 @@ from explorer.evidence.sizes import FreeSizes, Shapes, Sizes, refuse_huge
 
 MAX_SITE_ELEMENTS, MAX_MODEL_ELEMENTS = 2**24, 2**28
 _VARIED_ALONE = 8  # Dimensions, where they cannot all change at once.
+_LONG_ELEMENTS = 2**18  # Of all inputs together, in the trial with long ones.
 Ran = tuple[Trial, list[Any]]  # With the original's outputs.
 
 
 def shapes_of(feed: Feed) -> Shapes:
     return {name: tuple(value.shape) for name, value in feed.items() if hasattr(value, "shape")}
+
+
+def elements_in(feed: Feed) -> int:
+    return sum(np.size(value) for value in feed.values())
+
+
+class _Sizing(NamedTuple):
+    """What trying sizes has taught about a model."""
+
+    free: FreeSizes
+    first: Sizes  # In which it runs.
+    flexible: list[str]  # The dimensions that took a second size.
+    given: Feed
+    gently: bool
 
 
 class Trials:
@@ -34,9 +51,10 @@ class Trials:
         self._run = run
         self._is_site = is_site
         self._failure = ""
+        self._sizing: _Sizing | None = None
 
     def in_each_size(self, given: Feed) -> Iterator[Ran]:
-        """Ordinary and padded inputs, in two sizes for each free dimension. What is `given` is kept."""
+        """Ordinary and padded inputs, in two sizes for each free dimension, and a batch of 1. `given` is kept."""
         free = FreeSizes(self._models, given, is_site=self._is_site)
         first, gently, ran = self._first_that_runs(free, given)
         yield ran
@@ -47,7 +65,7 @@ class Trials:
             groups += [[name] for name in free.names[:_VARIED_ALONE]]
         for group in groups:
             if any(name in unvaried for name in group) and (
-                other := self._vary(free, first, group, given, gently)
+                other := self._first_of(free.other_tries(first, group), free, given, gently)
             ):
                 unvaried = [name for name in unvaried if name not in group]
                 yield other
@@ -55,6 +73,22 @@ class Trials:
         if unvaried:
             sizes = ", ".join(f"{name} = {first[name]}" for name in unvaried)
             self.notes[f"The original ran in one size only of {sizes}."] = None
+        flexible = [name for name in free.names if name not in unvaried]
+        self._sizing = _Sizing(free, first, flexible, given, gently)
+        single = free.with_batch_of_one(first, flexible)
+        if single != first and (alone := self._try(free.shapes(single), given, gently)):
+            yield alone
+
+    def long(self) -> Iterator[Ran]:
+        """One long input, which shows a dropped window or limit. It builds on the latest `in_each_size`."""
+        assert self._sizing
+        free, first, flexible, given, gently = self._sizing
+        single = free.with_batch_of_one(first, flexible)
+        sizes = free.lengthened(single, flexible)
+        elements = sum(map(math.prod, free.shapes(sizes).values()))
+        is_worth_trying = sizes != single and elements <= _LONG_ELEMENTS
+        if is_worth_trying and (ran := self._first_of([sizes], free, given, gently)):
+            yield ran
 
     def varied(self, feed: Feed, fixed: Collection[str]) -> Iterator[Ran]:
         """Other values in the shapes of `feed`."""
@@ -92,8 +126,8 @@ class Trials:
         advice = "" if given or self._is_site else "; pass your own inputs"
         raise NotRun(f"the original fails on these inputs ({self._failure}){advice}")
 
-    def _vary(self, free: FreeSizes, first: Sizes, names: list[str], given: Feed, gently: bool) -> Ran | None:
-        for sizes in free.other_tries(first, names):
+    def _first_of(self, tries: Iterable[Sizes], free: FreeSizes, given: Feed, gently: bool) -> Ran | None:
+        for sizes in tries:
             shapes = free.shapes(sizes)
             try:
                 self._refuse_huge(shapes | shapes_of(given))

@@ -85,7 +85,10 @@ def test_shapes_that_only_fit_together_in_the_model():
     proto = model(body, "float[N,4] x", "float[?,?] y", "int64[2] twice = {2, 1}")
     (match,) = Session(proto, [Swapped]).matches()
     result = match.compare()
-    assert (result.verdict, result.shapes) == ("agrees", {"t": [(4, 4), (4, 6)], "v": [(4, 4), (6, 4)]})
+    assert (result.verdict, result.shapes) == (
+        "agrees",
+        {"t": [(4, 4), (4, 6), (4, 2)], "v": [(4, 4), (6, 4), (2, 4)]},
+    )
 
 
 def test_one_run_serves_many_matches_also_after_decisions(monkeypatch):
@@ -108,7 +111,7 @@ def test_a_recording_keeps_what_fits_in_its_limit(tmp_path, monkeypatch):
     (path := tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
     a, b, c = (Tap(Place(), name, 1) for name in "abc")
     monkeypatch.setattr(recording, "MAX_BYTES", 64)
-    assert list(recording.record(ModelFile(path, proto), [], [a], [b, c], tmp_path / "r").keys) == [a, c]
+    assert recording.record(ModelFile(path, proto), [], [a], [b, c], tmp_path / "r").taps == {a, c}
     with pytest.raises(recording.TooLarge):
         recording.record(ModelFile(path, proto), [], [b], [], tmp_path / "r")
 
@@ -128,3 +131,52 @@ from explorer.evidence.sandbox import SITES
 assert explore().session.matches()[0].compare().verdict == "agrees"
 print("onnxruntime" in sys.modules, SITES.run(functools.partial(os.getenv, "ORT_DISABLE_TELEMETRY"), 60))"""
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False 1\n"
+
+
+def test_a_site_beside_a_sequence_runs_in_its_place():
+    body = "q = SplitToSequence(x) m = ConcatFromSequence<axis = 0>(q) " + hardswish(x="m")
+    (match,) = Session(model(body)).matches()
+    result = match.compare()
+    assert (result.verdict, result.notes) == ("agrees", ())
+
+
+class MaskAsChoice(Rule):
+    """Unlike the sum, this keeps the scores of a row that is masked entirely."""
+
+    x, mask = Tensor(), Tensor()
+    pattern = op.Softmax(x + mask)
+
+    def replacement(self):
+        return op.Softmax(self.x + (self.mask - op.ReduceMax(self.mask, axes=[-1])))
+
+
+def test_a_masks_fill_is_not_taken_for_rounding():
+    constants = "float[2,4] fill = {0, 0, 0, 0, -1e30, -1e30, -1e30, -1e30}"
+    body = "m = Mul(fill, k) s = Add(x, m) y = Softmax(s)"
+    (match, *_) = Session(model(body, "float[2,4] x, float k", constants=constants), [MaskAsChoice]).matches()
+    result = match.compare({"k": 1.0})
+    assert result.reason.endswith("on the values that your inputs give here")
+
+
+def test_a_difference_on_generated_values_alone_says_so():
+    proto = model(hardswish(top="top"), constants="float top = {7}")
+    (match,) = Session(proto, [wrong_rules.LooseBound]).matches()
+    note = "With the optimiser off, it agrees on the values that it got in the model."
+    assert note in match.compare({"x": np.zeros((2, 4))}).notes
+    assert note not in match.compare({"x": np.full((2, 4), 9)}).notes
+
+
+def test_the_borders_of_similar_sites_are_recorded_before_other_values(monkeypatch):
+    wishes = []
+    record = recorder.Recorder._record
+
+    def spy(self, needed, wished, seconds):
+        wishes.extend(tap.name for tap in wished)
+        return record(self, needed, wished, seconds)
+
+    monkeypatch.setattr(recorder.Recorder, "_record", spy)
+    body = (
+        "early = Abs(x) other = Neg(early)" + hardswish(y="a") + hardswish(x="other", y="b") + "y = Sub(a, b)"
+    )
+    Session(model(body)).matches()[0].compare()
+    assert wishes[:2] == ["other", "early"]

@@ -22,7 +22,7 @@ def compare(tmp_path):
     return run
 
 
-NUMBERS = "float half = {0.5}, float odd = {0.37}, uint8 top = {127}, int64 i0 = {0}, int64 i6 = {6}, int32 big = {70000}"
+NUMBERS = "float half = {0.5}, float odd = {0.37}, uint8 top = {127}, int64 i0 = {0}, int64 i1 = {1}, int64 i6 = {6}, int32 big = {70000}"
 ALMOST_THE_SAME = {
     "> for >=": ("y = GreaterOrEqual(x, z)", "y = Greater(x, z)", "float[8] x, float[8] z", "bool[8] y"),
     "> for >= a constant": ("c = GreaterOrEqual(x, odd) y = Where(c, x, six)", "c = Greater(x, odd) y = Where(c, x, six)", "float[3] x", "float[3] y"),
@@ -36,13 +36,21 @@ ALMOST_THE_SAME = {
     "relu": ("y = Clip(x, i0, i6)", "y = Relu(x)", "int64[4] x", "int64[4] y"),
     "mod": ("y = Mod<fmod = 1>(x, z)", "y = Mod(x, z)", "int32[500] x, int32[500] z", "int32[500] y"),
     "a size baked in": ("y = ReduceMean<keepdims = 0>(x)", "s = ReduceSum<keepdims = 0>(x) n = Constant<value_float = 5.0>() y = Div(s, n)", "float[N] x", "float y"),
+    "a far bound": ("k = Constant<value_float = 5000.0>() y = Min(x, k)", "y = Identity(x)", "float[4] x", "float[4] y"),
+    "odd sizes": ("y = MaxPool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1>(x)", "y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x)", "float[1,3,H,W] x", "float[?,?,?,?] y"),
+    "even sizes": ("y = MaxPool<kernel_shape = [3], strides = [2], ceil_mode = 1>(x)", "y = MaxPool<kernel_shape = [3], strides = [2]>(x)", "float[1,2,T] x", "float[?,?,?] y"),
+    "a batch of 1": ("y = Identity(x)", "y = Squeeze(x)", "float[N,4] x", "float[?,?] y"),
+    "a window": ("a = Constant<value_ints = [0, 0]>() b = Constant<value_ints = [9, 64]>() y = Slice(x, a, b)", "y = Identity(x)", "float[N,T] x", "float[?,?] y"),
+    "a count of 0": ("m = Max(n, i1) y = Range(i0, m, i1)", "y = Range(i0, n, i1)", "int64 n", "int64[?] y"),
+    "data named masked": ("y = Relu(masked_fill)", "y = Identity(masked_fill)", "int32[2,4] masked_fill", "int32[2,4] y"),
+    "capitals": ('y = RegexFullMatch<pattern = "[a-z]*">(x)', 'y = RegexFullMatch<pattern = ".*">(x)', "string[8] x", "bool[8] y"),
 }  # fmt: skip
 
 
 @pytest.mark.parametrize("case", ALMOST_THE_SAME)
 def test_what_is_almost_the_same_differs(compare, case):
     *bodies, inputs, outputs = ALMOST_THE_SAME[case]
-    before, after = (model(body, inputs, outputs, NUMBERS) for body in bodies)
+    before, after = (model(body, inputs, outputs, NUMBERS, opset=20) for body in bodies)
     assert compare(before, before)["verdict"] == "agrees"
     assert compare(before, after)["verdict"] == "differs"
 
@@ -75,16 +83,16 @@ def test_a_batch_above_1_is_tried_also_where_the_first_sizes_do_not_run(compare)
     )
     assert compare(same, mixed)["verdict"] == "differs"
     result = compare(same, same)
-    assert result["shapes"] == {"x": [[2, 8], [3, 12]]}
-    assert result["dropped"] == 1 and result["notes"][0].startswith(
-        "Dropped 1 trial where the original fails"
+    assert result["shapes"] == {"x": [[2, 8], [3, 12], [1, 8]]}
+    assert result["dropped"] == 3 and result["notes"][0].startswith(
+        "Dropped 3 trials where the original fails"
     )
 
 
 def test_a_dimension_that_takes_one_size_only_is_told(compare):
     proto = model("y = Reshape(x, to)", "float[N,W] x", "float[?,8] y", "int64[2] to = {0, 8}")
     result = compare(proto, proto)
-    assert result["shapes"] == {"x": [[2, 8], [3, 8]]}
+    assert result["shapes"] == {"x": [[2, 8], [3, 8], [1, 8]]}
     assert "The original ran in one size only of W = 8." in result["notes"]
 
 
@@ -96,10 +104,52 @@ def test_a_length_that_is_named_as_a_sum_is_that_sum(compare):
     assert (result["verdict"], result["dropped"]) == ("agrees", 0)
 
 
+@pytest.mark.parametrize("total", ["total_length", '"past_length + 1"'])
+def test_a_decoders_mask_covers_its_cache_and_the_new_tokens(compare, total):
+    inputs = f"float[B,T] x, int64[B,{total}] attention_mask, float[B,past_length] past_key"
+    body = "k = Concat<axis = 1>(past_key, x) m = Cast<to = 1>(attention_mask) y = Mul(k, {})"
+    masked, careless = (model(body.format(factor), inputs, "float[?,?] y") for factor in "mk")
+    result = compare(masked, masked)
+    assert (result["verdict"], result["dropped"]) == ("agrees", 0)
+    assert compare(masked, careless)["verdict"] == "differs"
+
+
+def test_a_float_mask_gets_padding_and_no_other_numbers(compare):
+    added, chosen, ignored = (
+        model(f"{body} y = Softmax(s)", "float[B,T] x, float[B,T] mask", "float[B,T] y", constants)
+        for constants in ["float one = {1}, float fill = {-10000}"]
+        for body in (
+            "k = Sub(one, mask) m = Mul(k, fill) s = Add(x, m)",
+            "c = Cast<to = 9>(mask) s = Where(c, x, fill)",
+            "s = Identity(x)",
+        )
+    )
+    assert compare(added, ignored)["reason"].endswith("padded on the right")
+    assert compare(added, chosen)["verdict"] == "agrees"
+
+
+def test_outputs_that_are_only_nan_show_nothing(compare):
+    proto = model("a = Abs(x) b = Add(a, six) n = Neg(b) y = Sqrt(n)")
+    assert compare(proto, proto)["reason"].startswith("the original gives only NaN")
+
+
+def test_an_input_that_kept_its_default_is_told(compare):
+    proto = model("y = Mul(x, w)", "float[2,4] x, float[1] w = {1}")
+    assert "1 input with a default, such as w, took no other value." in compare(proto, proto)["notes"]
+
+
+def test_large_integers_are_not_excused_as_rounding(compare):
+    types = "int64[4] x", "int64[4] y"
+    result = compare(
+        model("y = Identity(x)", *types), model("f = Cast<to = 11>(x) y = Cast<to = 7>(f)", *types)
+    )
+    assert (result["verdict"], result["dropped"]) == ("differs", 0)
+
+
 def test_sizes_come_from_both_models_and_from_the_user(compare):
     free, fixed = (model("y = Relu(x)", f"float[{dims}] x", "float[?,?] y") for dims in ("N,C", "N,4"))
     result = compare(free, fixed)
-    assert (result["verdict"], result["shapes"]) == ("agrees", {"x": [[2, 4], [3, 4]]})
+    assert (result["verdict"], result["shapes"]) == ("agrees", {"x": [[2, 4], [3, 4], [1, 4]]})
     assert "The second model takes x only as f32[N,4], and the first as f32[N,C]." in result["notes"]
     assert compare(free, free, "--input-shape", "x=7,9")["shapes"] == {"x": [[7, 9]]}
 

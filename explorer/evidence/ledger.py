@@ -1,0 +1,76 @@
+"""What a comparison has found so far, and the result that this adds up to."""
+
+import math
+from dataclasses import replace
+
+from explorer.evidence.comparison import Comparison, Verdict
+from explorer.evidence.inputs import Feed
+from explorer.evidence.sampler import Trial
+from explorer.evidence.timing import Timing
+from explorer.evidence.tolerance import Distance, worst
+from explorer.evidence.trials import Ran, Trials, shapes_of
+
+
+class Ledger:
+    def __init__(self, trials: Trials) -> None:
+        self.trials = trials
+        self.counted: list[Ran] = []
+        self.distances: list[Distance] = []  # Of both sessions.
+        self.amplified: list[Distance] = []  # Of the trials that were dropped for the original's rounding.
+        self.timings: list[Timing] = []
+        self._notes: list[str] = []
+
+    def note(self, *texts: str) -> None:
+        self._notes += texts
+
+    def drop(self, reason: str) -> None:
+        """`reason` completes "Dropped 1 trial where …"."""
+        self.trials.dropped.append(reason)
+
+    def completed(self, result: Comparison) -> Comparison:
+        """The bare verdict, with its figures and notes."""
+        distance = worst(self.distances)
+        if result.verdict is Verdict.AGREES:
+            result = replace(result, largest_error=distance.largest_error)
+        if result.largest_error is not None and math.isfinite(result.largest_error):
+            result = replace(result, cosine=distance.cosine, snr_db=distance.snr_db)
+        if self.timings:
+            first = self.timings[0]
+            result = replace(result, seconds_before=first.seconds_before, seconds_after=first.seconds_after)
+        feeds = [result.inputs] if result.inputs else [trial.feed for trial, _ in self.counted]
+        return replace(
+            result,
+            trials=len(self.counted),
+            shapes=_distinct_shapes(feeds),
+            dropped=len(self.trials.dropped),
+            timings=tuple(self.timings),
+            notes=tuple(dict.fromkeys([*self.trials.note_on_dropped(), *self.trials.notes, *self._notes])),
+        )
+
+
+def failure(reason: str, trial: Trial) -> Comparison:
+    return Comparison(Verdict.DIFFERS, f"{reason} on {trial.about}", inputs=trial.feed)
+
+
+def difference(trial: Trial, distance: Distance, prefix: str = "") -> Comparison:
+    mismatch = distance.mismatch
+    assert mismatch
+    return Comparison(
+        Verdict.DIFFERS,
+        f"{prefix}{distance.output} {mismatch.reason}, on {trial.about}",
+        distance.largest_error,
+        inputs=trial.feed,
+        output=distance.output,
+        before=mismatch.before,
+        after=mismatch.after,
+        elements=mismatch.elements,
+    )
+
+
+def _distinct_shapes(feeds: list[Feed]) -> dict[str, list[tuple[int, ...]]]:
+    found: dict[str, list[tuple[int, ...]]] = {}
+    for feed in feeds:
+        for name, shape in shapes_of(feed).items():
+            if shape not in found.setdefault(name, []):
+                found[name].append(shape)
+    return found

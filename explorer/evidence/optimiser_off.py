@@ -1,0 +1,109 @@
+"""The first pass. It runs without the runtime's optimiser, which would fuse both sides alike and hide the rewrite."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from explorer.evidence.comparison import Comparison
+from explorer.evidence.judge import Judge, where_defined
+from explorer.evidence.ledger import Ledger, difference, failure
+from explorer.evidence.loading import in_brief
+from explorer.evidence.runtime import Runner
+from explorer.evidence.sampler import Kind, Trial
+from explorer.evidence.sandbox import NotRun
+from explorer.evidence.tolerance import Distance, worst
+from explorer.evidence.trials import Ran, elements_in
+from explorer.graph.types import is_float
+
+_HOPELESS = 4  # Trials in which the original amplifies rounding, before any other has counted.
+_NARROWER = 0.25
+
+
+@dataclass(frozen=True)
+class OptimiserOff:
+    before: Runner
+    after: Runner
+    judge: Judge
+    ledger: Ledger
+
+    def first_difference(self, schedule: Iterable[Ran]) -> Comparison | None:
+        """Raises `NotRun` if there is none, but the trials have shown nothing either."""
+        for number, (trial, expected) in enumerate(schedule):
+            if number == 0:
+                self.judge.calibrate(expected)
+            if found := self._compare(trial, expected):
+                self._note_if_right_in_place(trial)
+                return found
+            if len(self.ledger.amplified) >= _HOPELESS and not self.ledger.counted:
+                break
+        self._refuse_inconclusive()
+        return None
+
+    def _compare(self, trial: Trial, expected: list[Any]) -> Comparison | None:
+        try:
+            actual = self.after(trial.feed)
+        except Exception as error:  # The runtimes' errors share no narrower base class.
+            if self.after.is_reference:
+                raise NotRun(f"onnx's reference cannot run the rewrite ({in_brief(error)})") from None
+            return failure(f"the rewritten model fails ({in_brief(error)})", trial)
+        distance = self.judge.distance(expected, actual)
+        if distance.mismatch:
+            self.judge.refuse_random(self.before, trial, expected)
+            if defined := where_defined(trial, expected, actual):
+                distance = self.judge.distance(expected, defined)
+                if distance.mismatch and trial.kind is not Kind.NOT_FINITE and elements_in(trial.feed):
+                    return self._again_without_overflow(trial, expected, distance)
+                self.ledger.note(
+                    "On extreme inputs the original gives NaN or infinity; those places were left out."
+                )
+        if distance.mismatch and self._is_rounding(trial, expected, distance):
+            self.ledger.drop("one rounding step in the inputs moves the original as much as the rewrite")
+            self.ledger.amplified.append(distance)
+            return None
+        return self._count(trial, expected, distance)
+
+    def _count(self, trial: Trial, expected: list[Any], distance: Distance) -> Comparison | None:
+        self.ledger.counted.append((trial, expected))
+        self.ledger.distances.append(distance)
+        return difference(trial, distance) if distance.mismatch else None
+
+    def _again_without_overflow(
+        self, trial: Trial, expected: list[Any], distance: Distance
+    ) -> Comparison | None:
+        """An overflow also spoils the elements beside it, so narrower inputs have to tell."""
+        trials = self.ledger.trials
+        narrower = trials.sampler.narrowed(trial.feed, _NARROWER)
+        if narrower is None:
+            return self._count(trial, expected, distance)
+        self.ledger.drop("the original overflows")
+        again = next(trials.that_run([trial._replace(feed=narrower)]), None)
+        return self._compare(*again) if again else None
+
+    def _is_rounding(self, trial: Trial, expected: list[Any], distance: Distance) -> bool:
+        return self.judge.is_amplified_rounding(
+            self.before, trial, expected, distance.largest_error, seen_before=bool(self.ledger.amplified)
+        )
+
+    def _note_if_right_in_place(self, differing: Trial) -> None:
+        agreed = [trial for trial, _ in self.ledger.counted if trial.is_in_place]
+        if agreed and not differing.is_in_place and not self.ledger.amplified:
+            self.ledger.note("With the optimiser off, it agrees on the values that it got in the model.")
+
+    def _refuse_inconclusive(self) -> None:
+        counted, amplified = self.ledger.counted, self.ledger.amplified
+        telling = [trial for trial, _ in counted if trial.kind is not Kind.EXACT]
+        if amplified and len(amplified) >= len(telling):
+            raise NotRun(
+                f"inconclusive: the outputs differ by {worst(amplified).largest_error:.2g}, but one rounding "
+                "step in these inputs moves the original as much; give realistic inputs, or go by each match's evidence"
+            )
+        if all(_is_all_nan(output) for _, outputs in counted for output in outputs):
+            raise NotRun("the original gives only NaN on these inputs; give realistic ones")
+
+
+def _is_all_nan(output: Any) -> bool:
+    if not isinstance(output, np.ndarray) or not is_float(output.dtype) or not output.size:
+        return False
+    return bool(np.isnan(output).all())

@@ -1,0 +1,44 @@
+"""Which trials a comparison takes, and in which order. The first is always an ordinary one, or the user's."""
+
+from collections.abc import Collection, Iterator
+
+from explorer.evidence.inputs import Feed
+from explorer.evidence.sampler import Trial
+from explorer.evidence.sandbox import NotRun
+from explorer.evidence.trials import Ran, Trials, elements_in
+
+
+def model_trials(trials: Trials, given: list[Feed]) -> Iterator[Ran]:
+    for feed in given or [{}]:
+        in_each_size = trials.in_each_size(feed)
+        first, outputs = next(in_each_size)
+        yield first, outputs
+        yield from in_each_size
+        yield from trials.varied(first.feed, feed)
+        yield from trials.long()
+
+
+def site_trials(trials: Trials, in_place: list[Trial], *, vary: bool) -> Iterator[Ran]:
+    """The values that the site gets in its model come first. With `vary`, generated ones follow in the same shapes."""
+    own = list(trials.that_run(in_place))
+    if not own:
+        generated = list(trials.in_each_size({}))
+        yield from generated
+        if vary:
+            yield from _other_values(trials, generated[0][0].feed, ())
+        return
+    yield from own
+    feeds = [trial.feed for trial, _ in own]
+    if vary:
+        smallest = min(feeds, key=elements_in)
+        yield from _other_values(trials, smallest, list(filter(trials.sampler.holds_sizes, smallest)))
+    if len(set(map(elements_in, feeds))) == 1 and trials.has_free_sizes():
+        try:
+            yield from trials.in_each_size({})
+        except NotRun:
+            trials.notes["No other sizes were found in which the site runs."] = None
+
+
+def _other_values(trials: Trials, feed: Feed, fixed: Collection[str]) -> Iterator[Ran]:
+    yield from trials.varied(feed, fixed)
+    yield from trials.that_run(trials.sampler.not_finite(feed))
