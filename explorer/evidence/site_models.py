@@ -56,10 +56,8 @@ class SiteModels:
         takes_untyped = any(not tap.dtype and tap.place == Place() for tap in self.site.border)
         for value in alike | dict.fromkeys(values):
             dtype = value.type().dtype
-            if dtype:
-                can_be_kept = numpy_dtype(dtype).type.__module__ == "numpy"
-            else:
-                can_be_kept = takes_untyped and value in alike
+            is_plain = dtype and numpy_dtype(dtype).type.__module__ == "numpy"
+            can_be_kept = is_plain or (not dtype and takes_untyped and value in alike)
             if can_be_kept and value.name and value.made_type is None and not constant_of(value):
                 yield _tap(value, dtype)
 

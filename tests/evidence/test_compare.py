@@ -59,7 +59,7 @@ def test_a_right_rule_agrees_with_its_error_and_times():
     result = Session(model(hardswish())).matches()[0].compare()
     assert (result.verdict, result.trials) == ("agrees", 14)
     assert result.largest_error < 1e-4 and result.seconds_before > 0 and result.seconds_after > 0
-    assert str(result).startswith("Agrees on 13 inputs, largest difference")
+    assert str(result).startswith("Agrees on 14 inputs, largest difference")
 
 
 def test_nan_and_infinity_are_compared():
