@@ -1,5 +1,6 @@
 """One comparison, from loading the models to the verdict. This is what the sandbox process runs."""
 
+import re
 from dataclasses import dataclass, field
 
 from explorer.evidence import timing
@@ -18,7 +19,8 @@ from explorer.evidence.tolerance import Tolerance, worst
 from explorer.evidence.trials import Trials
 
 OPTIMISER_OFF, DEFAULT_SESSION = "optimiser off", "default session"
-_GPU_ONLY = "com.microsoft.GroupNorm"
+# Made for GPUs. The runtime's refusal names it with or without its domain.
+_GPU_ONLY = re.compile(r"com\.microsoft\.GroupNorm\b|implementation for GroupNorm\(")
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,7 @@ class _Run:
 
     def difference_in_loading(self) -> str:
         refusal = self.after.refusal
-        if not refusal or self.before.refusal or _GPU_ONLY in refusal:
+        if not refusal or self.before.refusal or _GPU_ONLY.search(refusal):
             return ""
         return f"ONNX Runtime loads the original but not the rewritten model ({refusal})"
 

@@ -1,6 +1,7 @@
 """Another process, in which a crash or a hang of the runtime harms nothing."""
 
 import threading
+import warnings
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor
 from typing import Any, TypeVar
@@ -12,6 +13,9 @@ from explorer.errors import brief
 T = TypeVar("T")
 _IDLE_SECONDS = 300
 _ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1"}  # It has to be set before ONNX Runtime is imported.
+
+# loky takes a worker that has run a large model for one that leaks, and replaces it. That is no news for a user.
+warnings.filterwarnings("ignore", "A worker was restarted", UserWarning, "loky")
 
 
 class NotRun(Exception):
