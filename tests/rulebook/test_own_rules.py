@@ -178,11 +178,7 @@ def test_a_condition_cannot_change_the_weights():
 def test_every_rule_has_a_valid_example_that_matches_and_agrees(rule):
     onnx.checker.check_model(example := rule.example(), full_check=True)
     (match,) = Session(example, [rule]).matches()
-    evidence = match.compare()
-    if rule.name in ("groupnorm_silu", "groupnorm_ort"):  # Their operator has no kernel on the CPU.
-        assert "loads the original but not the rewritten model" in str(evidence)
-    else:
-        assert evidence.verdict == "agrees"
+    assert match.compare().verdict == "agrees"
     assert "<svg" in rule._repr_html_()
     assert str(rule).startswith(f"{rule.name}: ")
 
