@@ -12,7 +12,9 @@ class _ZeroBias(Rule):
     weight = Tensor(example=np.linspace(-1, 1, 36, dtype=np.float32).reshape(2, 2, 3, 3))
     bias = Const(example=np.zeros(2, np.float32))
 
-    @require("the bias is all zeros", remedy="This bias changes the result, so it has to stay.")
+    @require(
+        "the bias is all zeros", remedy="This bias changes the result, so it has to stay.", defining=True
+    )
     def is_zero(self) -> bool:
         return not self.bias.array.any()
 

@@ -72,6 +72,14 @@ class Match(Finding):
     def needs_opset(self) -> int | None:
         return self.assessment.opset if self.state is State.WAITING else None
 
+    @property
+    def is_other_case(self) -> bool:
+        """Whether the site is simply not what the rule is about, like a Conv whose bias is not zero.
+
+        Its state is blocked, but lists and counts for people leave it out.
+        """
+        return self.assessment.is_other_case
+
     @cached_property
     def id(self) -> str:
         """The same after other decisions, an upgrade, a restart and retraining."""

@@ -129,7 +129,7 @@ class Review:
         proposers = self.catalog.select(rule)
         with self.lock:
             if at is None:
-                return why.everywhere(self.graph, self.index, proposers)
+                return why.everywhere(self.graph, self.index, proposers, are_named=rule is not None)
             return why.at(self.graph, self.index, proposers, at)
 
     def draft_rule(self, node_names: Sequence[str], name: str = "MyRule") -> str:

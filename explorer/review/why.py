@@ -44,6 +44,8 @@ class NearMiss(Finding):
     def headline(self) -> str:
         if not self.differences:
             return f"{self.rule} {self._note or 'matches'}"
+        if self.match and self.match.is_other_case:
+            return f"{self.rule} does not apply"
         return f"{self.rule} fits but is blocked" if self.match else f"Almost {self.rule}"
 
     def __str__(self) -> str:
@@ -73,12 +75,20 @@ class NearMisses(list[NearMiss]):
         return "\n\n".join([self.summary, *parts])
 
 
-def everywhere(graph: Graph, index: MatchIndex, proposers: Sequence[Proposer]) -> NearMisses:
+def everywhere(
+    graph: Graph, index: MatchIndex, proposers: Sequence[Proposer], *, are_named: bool
+) -> NearMisses:
+    """Sites that are simply another case are listed only if the user has named the rules."""
     nodes = list(graph.nodes())
     candidates: list[tuple[Proposer, Candidate]] = []
     blocked: list[NearMiss] = []
+    other_cases: list[NearMiss] = []
     for proposer in proposers:
-        blocked += map(_from_match, index.by_state(State.BLOCKED, proposer))
+        for match in index.by_state(State.BLOCKED, proposer):
+            if not match.is_other_case:
+                blocked.append(_from_match(match))
+            elif are_named:
+                other_cases.append(_from_match(match))
         if pattern := proposer.pattern:
             with protos.bulk():
                 found = near_misses.everywhere(
@@ -89,10 +99,13 @@ def everywhere(graph: Graph, index: MatchIndex, proposers: Sequence[Proposer]) -
             ]
     candidates.sort(key=lambda pair: pair[1].rank)
     misses = [_from_candidate(proposer, candidate) for proposer, candidate in candidates]
-    return NearMisses([*misses, *blocked], _summary(index, proposers, len(misses), len(blocked)))
+    summary = _summary(index, proposers, len(misses), len(blocked), len(other_cases))
+    return NearMisses([*misses, *blocked, *other_cases], summary)
 
 
-def _summary(index: MatchIndex, proposers: Sequence[Proposer], misses: int, blocked: int) -> str:
+def _summary(
+    index: MatchIndex, proposers: Sequence[Proposer], misses: int, blocked: int, other_cases: int
+) -> str:
     families = {proposer.about.family for proposer in proposers}
     name = proposers[0].name if len(proposers) == 1 else families.pop() if len(families) == 1 else ""
     words = {State.READY: "ready", State.WAITING: "waiting for a newer opset", State.REJECTED: "rejected"}
@@ -104,6 +117,8 @@ def _summary(index: MatchIndex, proposers: Sequence[Proposer], misses: int, bloc
     counts = [count(misses, "near miss", "near misses")] if misses else []
     if blocked:
         counts.append(count(blocked, "blocked match", "blocked matches"))
+    if other_cases:
+        counts.append(f"{count(other_cases, 'site')} where it does not apply")
     if counts:
         sentences.insert(0, f"{name or 'All rules'}: {' and '.join(counts)}.")
     elif not sentences:

@@ -89,6 +89,17 @@ class Assessment:
         return any(result.outcome is Outcome.FAILED for result in self.results)
 
     @property
+    def is_other_case(self) -> bool:
+        """Whether a defining condition is false. One that raised has a detail, and is a fault worth showing."""
+        return any(
+            isinstance(result.about, Condition)
+            and result.about.defining
+            and result.outcome is Outcome.FAILED
+            and not result.detail
+            for result in self.results
+        )
+
+    @property
     def state(self) -> State:
         outcomes = {result.outcome for result in self.results}
         if Outcome.FAILED in outcomes:

@@ -78,7 +78,8 @@ class PatternProposer(Proposer):
                 assessment = self._with_least_effort(root, alignment)
                 if assessment.state is not State.BLOCKED:
                     return assessment
-                first_blocked = first_blocked or assessment
+                if first_blocked is None or (first_blocked.is_other_case and not assessment.is_other_case):
+                    first_blocked = assessment
         except TooHard:
             return first_blocked or _given_up(root)
         return first_blocked

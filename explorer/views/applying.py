@@ -68,7 +68,8 @@ class Applied:
 
 
 def notes_on_what_is_left(review: Review) -> list[str]:
-    left, notes = review.in_state(None, State.WAITING, State.BLOCKED), []
+    left = [match for match in review.in_state(None, State.WAITING, State.BLOCKED) if not match.is_other_case]
+    notes = []
     if waiting := [match.needs_opset for match in left if match.needs_opset]:
         matches = count(len(waiting), "match", "matches")
         notes.append(f"Left {matches} waiting for opset {max(waiting)}; add --opset auto.")

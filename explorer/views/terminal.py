@@ -37,6 +37,7 @@ def _printable(text: str, *, err: bool = False) -> str:
 
 def scan(review: Review) -> None:
     found = [*review.in_state(None, State.READY), *review.in_state(None, State.WAITING, State.BLOCKED)]
+    found = [match for match in found if not match.is_other_case]
     say(f"{review.source.name}: opset {review.graph.opset}, {count(len(review.graph), 'node')}")
     if not found:
         say("No rule matches. `rewrite-explorer why MODEL RULE` shows what comes close.")
