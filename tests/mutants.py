@@ -9,6 +9,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 from explorer.graph import constants, index, splice
 from explorer.matching import goals, literals
@@ -17,7 +18,7 @@ from explorer.rulebook.catalog import installed
 
 PROPERTIES = ["tests/rules/test_properties.py"]
 EXAMPLES = [
-    "tests/rules/test_conditions.py",
+    *sorted(str(path) for path in Path("tests/rules").glob("test_conditions*.py")),
     "tests/rulebook/test_guards.py",
     "tests/rules/test_cases.py",
     "tests/matching/test_language.py",

@@ -27,12 +27,13 @@ def test_names():
     )
     assert all(getattr(explorer, name) is not None for name in explorer.__all__)
     assert [rule.name for rule in explorer.Session(demo_model()).rules] == [
-        "hardswish", "hardsigmoid", "hardswish_from_hardsigmoid", "layernorm", "layernorm_unscaled", "layernorm_bias",
+        "hardswish", "hardsigmoid", "hardswish_from_hardsigmoid",
+        "layernorm", "layernorm_unscaled", "layernorm_bias",
         "groupnorm", "groupnorm_silu", "groupnorm_ort",
         "zero_bias_conv", "zero_bias_conv_transpose", "zero_bias_qlinear_conv", "zero_bias_gemm",
         "fill_reshape", "fill_scale", "fill_cast", "fill_expand", "fill_slice", "fill_unary",
     ]  # fmt: skip
-    assert len(rules.__all__) == 19
+    assert len(rules.__all__) == len(explorer.Session(demo_model()).rules)
 
 
 def test_the_session():

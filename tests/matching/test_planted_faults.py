@@ -29,34 +29,23 @@ def readers(s, step):
 def plant(s, step, kind):
     """Returns the faulty step, or None if this kind of fault cannot be planted there."""
     made = {other.output: other for other in s.steps}
-    constants = [name for name in step.inputs if name in s.constants]
-    is_literal = step.op in ("Clip", "Pow") or (
-        s.rule.startswith("hards") and step.op in ("Add", "Div", "Mul")
-    )
-    if kind == "wrong constant" and constants and is_literal:
-        s.constants[constants[-1]] = s.constants[constants[-1]] + s.dtype(1)
-    elif kind == "wrong value" and constants and (is_literal or s.rule.startswith("zero")):
-        array = s.constants[constants[-1]]
-        step.inputs[step.inputs.index(constants[-1])] = s.input(array.shape, array.dtype)
-    elif kind == "wrong value" and step.op == "InstanceNormalization":
-        step.inputs[1] = s.input(s.constants[step.inputs[1]].shape)
-    elif kind == "wrong value" and s.rule in ("fill_scale", "fill_reshape") and step is s.steps[-1]:
-        array = s.constants[constants[0]]
-        step.inputs[step.inputs.index(constants[0])] = s.input(array.shape, array.dtype)
-    elif (
-        kind == "wrong operator"
-        and step.op in ("Add", "Sub", "Div", "Sqrt", "Sigmoid")
-        and "fill" not in s.rule
-    ):
+    numbers = [name for name in step.inputs if name in s.numbers]
+    needed = [name for name in step.inputs if name in s.needed_constants]
+    if kind in s.spared_faults:
+        return None
+    if kind == "wrong constant" and numbers:
+        s.constants[numbers[-1]] = s.constants[numbers[-1]] + np.ones_like(s.constants[numbers[-1]])
+    elif kind == "wrong value" and needed:
+        array = s.constants[needed[-1]]
+        step.inputs[step.inputs.index(needed[-1])] = s.input(array.shape, array.dtype)
+    elif kind == "wrong operator" and step.op in ("Add", "Sub", "Div", "Sqrt", "Sigmoid"):
         step.op = "Max" if len(step.inputs) == 2 else "Softsign"
     elif kind == "wrong attribute" and step.op in ("ReduceMean", "HardSigmoid"):
         step.attributes |= {"keepdims": 0} if step.op == "ReduceMean" else {"alpha": 0.25}
-    elif kind == "swapped pair" and step.op in ("Sub", "Div") and "fill" not in s.rule:
+    elif kind == "swapped pair" and step.op in ("Sub", "Div"):
         step.inputs.reverse()
     elif kind == "extra node" and (inner := [n for n in step.inputs if n in made and made[n].op != "Shape"]):
-        extra = sites.Step(
-            "Softplus" if "fill" not in s.rule else "Identity", inner[:1], f"before_{step.output}", {}
-        )
+        extra = sites.Step(s.extra_op, inner[:1], f"before_{step.output}", {})
         step.inputs[step.inputs.index(inner[0])] = extra.output
         s.steps.insert(s.steps.index(step), extra)
         return extra
@@ -83,9 +72,15 @@ def with_faults(rule, seed):
     return sites.to_model(s, plain=True), faults
 
 
-@pytest.mark.parametrize("rule", CATALOG.by_name)
-def test_the_top_near_miss_names_exactly_the_faulty_nodes(rule):
-    for seed in range(40):
+def has_near_misses(rule):
+    """A writer lists as `TOO_SMALL_TO_MISS` the rules of which nothing is left to recognise after one fault."""
+    return rule not in getattr(sites.writer_of(rule), "TOO_SMALL_TO_MISS", ())
+
+
+@pytest.mark.parametrize("rule", list(filter(has_near_misses, CATALOG.by_name)))
+@sites.seeds(quick=5, full=40)
+def test_the_top_near_miss_names_exactly_the_faulty_nodes(rule, seeds):
+    for seed in seeds:
         model, faults = with_faults(rule, seed)
         session = Session(model, CATALOG)
         assert faults

@@ -88,7 +88,7 @@ def surround(s):
     result = read_type(sites.to_model(s, plain=True).graph.output[0].type)
     if np.dtype(s.dtype).kind != "f":
         return
-    if "x0" in s.inputs and s.inputs["x0"][1] == s.dtype and not s.rule.startswith("fill"):
+    if "x0" in s.inputs and s.inputs["x0"][1] == s.dtype and s.takes_neighbours_before:
         _put_before(s)
     if result.shape and result.dtype == helper.np_dtype_to_tensor_dtype(np.dtype(s.dtype)):
         shape = [size if isinstance(size, int) or size in tuple("ABCDEW") else 1 for size in result.shape]

@@ -1,14 +1,34 @@
-"""Random sites of every rule, written without the rules' patterns, and ways to spoil them."""
+"""Random sites of every rule, written without the rules' patterns, and ways to spoil them.
+
+Each family has a file of its name in `writers/`, whose `write(s)` fills a `Site` for the rule `s.rule`.
+"""
 
 from dataclasses import dataclass
+from importlib import import_module
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
 from explorer.graph import protos
+from explorer.rulebook.catalog import installed
 
 FLOATS = [np.float32, np.float32, np.float16, np.float64]
+CATALOG = installed()
+
+
+def writer_of(rule):
+    return import_module(f"tests.rules.writers.{CATALOG.by_name[rule].about.family}")
+
+
+def seeds(quick, full):
+    """Gives a test `seeds`: a few in the quick suite, and all of them as a slow test."""
+    counts = [
+        pytest.param(range(quick), id="quick"),
+        pytest.param(range(full), id="full", marks=pytest.mark.slow),
+    ]
+    return pytest.mark.parametrize("seeds", counts)
 
 
 @dataclass
@@ -25,7 +45,12 @@ class Site:
         self.rng = np.random.default_rng(random.getrandbits(32))
         self.steps, self.constants, self.inputs, self.overridable = [], {}, {}, set()
         self.opset, self.dtype = 18, np.float32
-        next(write for prefix, write in WRITERS.items() if rule.startswith(prefix))(self)
+        self.draw = {}  # For an input that needs special data: a function of the generator and the shape.
+        self.takes_neighbours_before = True
+        # What test_planted_faults.py may plant.
+        self.numbers, self.needed_constants = set(), set()
+        self.spared_faults, self.extra_op = set(), "Softplus"
+        writer_of(rule).write(self)
 
     def pick(self, *options):
         return self.random.choice(options)
@@ -40,6 +65,15 @@ class Site:
 
     def scalar(self, value, rank):
         return self.constant(np.full([1] * self.pick(0, 0, rank, min(1, rank)), value))
+
+    def number(self, value, rank=0):
+        """A scalar whose value the rule's formula spells out."""
+        self.numbers.add(name := self.scalar(value, rank) if rank else self.constant(value))
+        return self.must_be_constant(name)
+
+    def must_be_constant(self, name):
+        self.needed_constants.add(name)
+        return name
 
     def ints(self, values):
         return self.constant(values, np.int64)
@@ -57,145 +91,6 @@ class Site:
 
     def sizes(self, rank):
         return [self.pick(2, 3, 4, "ABCDE"[axis]) for axis in range(rank)]
-
-
-def _hardswish(s):
-    s.opset, s.dtype = s.pick(7, 10, 11, 13, 14, 18, 22), s.pick(np.float32, np.float32, np.float16)
-    s.dtype = s.dtype if s.opset >= 11 else np.float32  # onnx cannot upgrade an old float16 Clip.
-    x = s.input(s.sizes(rank := s.random.randint(1, 4)))
-    if s.rule == "hardswish_from_hardsigmoid":
-        s("Mul", s("HardSigmoid", x, alpha=1 / 6, **s.pick({}, {"beta": 0.5})), x)
-        return
-    shifted = s("Add", x, s.scalar(3, rank))
-    gate = (
-        s("Clip", shifted, min=0.0, max=6.0)
-        if s.opset < 11
-        else s("Clip", shifted, s.constant(0), s.constant(6))
-    )
-
-    def sixth(value):
-        return s("Div", value, s.scalar(6, rank)) if s.pick(0, 1) else s("Mul", value, s.scalar(1 / 6, rank))
-
-    if s.rule == "hardsigmoid":
-        sixth(gate)
-    else:
-        s.pick(
-            lambda: sixth(s("Mul", gate, x)),
-            lambda: s("Mul", sixth(gate), x),
-            lambda: s("Mul", gate, sixth(x)),
-        )()
-
-
-def _layernorm(s):
-    s.opset, s.dtype = (
-        s.pick(17, 18, 21) if "bias" in s.rule else s.pick(9, 11, 13, 17, 18, 21),
-        s.pick(*FLOATS),
-    )
-    rank = s.pick(1, 2, 3, 3, 3, 4)  # ONNX Runtime's optimiser looks for the rank of a transformer.
-    count = s.random.randint(1, min(rank, 2))
-    tail = [s.pick(4, 5) for _ in range(count)]
-    x = s.input([*s.sizes(rank - count), *tail])
-    if s.rule == "layernorm_unscaled" and s.pick(0, 1):
-        s.inputs[x][0][-1] = "W"
-    epsilon = s.pick(1e-5, 1e-3, 1e-6) if s.dtype == np.float64 else s.pick(1e-3, 1e-2)
-    if s.rule == "layernorm_bias":
-        norm = s("LayerNormalization", x, s.weight(tail), axis=s.pick(-count, rank - count), epsilon=epsilon)
-        s("Add", norm, s.weight(s.pick(tail, tail[-1:], [1])))
-        return
-
-    def mean(value):
-        axes = (
-            [s.pick(axis, axis + rank) for axis in range(-count, 0)]
-            if s.opset >= 11
-            else list(range(rank - count, rank))
-        )
-        keep = s.pick({}, {"keepdims": 1})
-        return (
-            s("ReduceMean", value, axes=axes, **keep)
-            if s.opset < 18
-            else s("ReduceMean", value, s.ints(axes), **keep)
-        )
-
-    d = s("Sub", x, mean(x))
-    square = s("Mul", d, d) if s.pick(0, 1) else s("Pow", d, s.scalar(2, rank))
-    std = s("Sqrt", s("Add", mean(square), s.scalar(epsilon, rank)))
-    normalized = s("Div", d, std) if s.pick(0, 1) else s("Mul", d, s("Reciprocal", std))
-    if s.rule == "layernorm":
-        s("Mul", normalized, s.weight(s.pick(tail, tail[-1:], [1] * rank, [1], [])))
-
-
-def _groupnorm(s):
-    s.opset, s.dtype = s.pick(11, 14, 17, 18, 21), s.pick(np.float32, np.float32, np.float16)
-    rank, groups = s.pick(3, 4, 5) if s.rule == "groupnorm" else 4, s.pick(1, 2, 3)
-    channels = groups * s.pick(2, 3)
-    shape = [s.pick(2, "A"), channels, *s.sizes(rank)[2:]]
-    x, is_static = s.input(shape), all(isinstance(size, int) for size in shape)
-    grouping = [2, groups, np.prod(shape[1:]) // groups] if is_static and s.pick(0, 1) else [0, groups, -1]
-    plain = s.constant(np.ones(groups)), s.constant(np.zeros(groups))
-    normed = s("InstanceNormalization", s("Reshape", x, s.ints(grouping)), *plain, epsilon=s.pick(1e-5, 0.1))
-    restored = s("Reshape", normed, s.ints(shape) if is_static and s.pick(0, 1) else s("Shape", x))
-    per_channel = [*[1] * s.pick(0, 1), channels, *[1] * (rank - 2)]
-    y = s("Add", s("Mul", restored, s.weight(per_channel)), s.weight(per_channel))
-    if s.rule == "groupnorm_silu":
-        s("Mul", y, s("Sigmoid", y))
-
-
-def _zero_bias(s):
-    s.opset, s.dtype = s.pick(10, 11, 13, 18, 22), s.pick(np.float32, np.float16)
-    if s.rule == "zero_bias_gemm":
-        options = {"alpha": s.pick(1.0, 0.5), "beta": s.pick(1.0, 2.0, 0.0), "transB": s.pick(0, 1)}
-        zeros = s.constant(np.zeros(s.pick([3], [1, 3], [1])))
-        s("Gemm", s.input([s.pick(2, "A"), 3]), s.weight([3, 3]), zeros, **options)
-    elif s.rule == "zero_bias_qlinear_conv":
-        x, weight = s.input([1, 2, 4, 4], np.uint8), s.constant(s.rng.integers(0, 9, (2, 2, 1, 1)), np.uint8)
-        q = [name for _ in range(3) for name in (s.constant(0.25, np.float32), s.constant(0, np.uint8))]
-        s("QLinearConv", x, *q[:2], weight, *q[2:], s.constant([0, 0], np.int32))
-    else:
-        op, dims = "Conv" if s.rule == "zero_bias_conv" else "ConvTranspose", s.pick(1, 2)
-        x = s.input([s.pick(1, "A"), 2, *[5] * dims])
-        s(op, x, s.weight([2, 2, *[2] * dims]), s.constant([0, -0.0]), strides=[s.pick(1, 2)] * dims)
-
-
-def _fill(s):
-    s.opset, s.dtype = s.pick(9, 11, 13, 14, 18, 21), s.pick(*FLOATS, np.int32, np.int64)
-    is_float, rank = np.dtype(s.dtype).kind == "f", s.random.randint(1, 3)
-    sizes = [s.pick(1, 2, 4, 6) for _ in range(rank)]
-    is_dynamic = s.rule in ("fill_scale", "fill_cast", "fill_unary", "fill_expand") and s.pick(0, 1)
-    like = s.input(s.sizes(rank), np.float32) if is_dynamic else None
-    value = np.array([s.pick(7.3, 2.5, 100) * (1 if s.rule == "fill_unary" else s.pick(1, -1))]).astype(
-        s.dtype
-    )
-    fill = s("ConstantOfShape", s("Shape", like) if like else s.ints(sizes), value=value)
-    if s.rule == "fill_scale":
-        s(s.pick("Add", "Sub", "Mul", "Div"), *[fill, s.scalar(s.pick(3, -2, 1.5), rank)][:: s.pick(1, -1)])
-    elif s.rule == "fill_cast":
-        s("Cast", fill, to=s.pick(1, 6, 7, 9, 10, 11))
-    elif s.rule == "fill_unary":
-        s(s.pick("Neg", "Abs", *["Log", "Tanh"] * is_float), fill)
-    elif s.rule == "fill_reshape":
-        s("Reshape", fill, s.ints(s.pick([-1], [0, -1], [1, *sizes], [-1, sizes[-1]])))
-    elif s.rule == "fill_expand":
-        s(
-            "Expand",
-            fill,
-            s("Shape", like) if like else s.ints([2, *(3 if n == 1 else s.pick(1, n) for n in sizes)]),
-        )
-    else:
-        axis, step = s.random.randrange(rank), s.pick(1, 2, -1, -2) if s.opset > 9 else 1
-        start, end = s.pick(0, 1, -1, 100), s.pick(0, 3, -1, -100, 100)
-        if s.opset == 9:
-            s("Slice", fill, starts=[start], ends=[end], axes=[axis])
-        else:
-            s("Slice", fill, *(s.ints([number]) for number in (start, end, axis, step)))
-
-
-WRITERS = {
-    "hards": _hardswish,
-    "layernorm": _layernorm,
-    "groupnorm": _groupnorm,
-    "zero": _zero_bias,
-    "fill": _fill,
-}
 
 
 def spoil(s):
@@ -382,7 +277,11 @@ def feeds(s):
     ):
         feed = {}
         for name, (shape, dtype) in s.inputs.items():
-            data = s.rng.uniform(0 if dtype == np.uint8 else -8, 8, [sizes.get(size, size) for size in shape])
+            fixed = [sizes.get(size, size) for size in shape]
+            if name in s.draw:
+                data = s.draw[name](s.rng, fixed)
+            else:
+                data = s.rng.uniform(0 if dtype == np.uint8 else -8, 8, fixed)
             feed[name] = data.astype(dtype)
         yield feed
         yield feed | {name: np.asarray(s.constants[name] + 1) for name in s.overridable}

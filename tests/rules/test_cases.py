@@ -7,16 +7,18 @@ from tests.helpers import cli
 from tests.rules.judge import judge, load_case
 
 CASES = sorted((Path(__file__).parents[1] / "cases").glob("*/*.onnxtxt"))
+TARGET_CASES = sorted((Path(__file__).parents[1] / "target-cases").glob("*/*.onnxtxt"))
 
 
 def test_no_case_is_lost():
     assert len(CASES) >= 103
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.parametrize("case", CASES + TARGET_CASES, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_case_through_the_command_line(case, tmp_path):
+    options = ["--target", "24"] if case in TARGET_CASES else ["--opset", "auto"]
     onnx.save(load_case(case).model, source := tmp_path / "in.onnx")
-    result = cli("apply", source, "-o", out := tmp_path / "out.onnx", "--opset", "auto")
+    result = cli("apply", source, "-o", out := tmp_path / "out.onnx", *options)
     assert result.exit_code == 0, result.output
     assert judge(case, onnx.load(out)) is None
 

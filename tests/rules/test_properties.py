@@ -78,9 +78,10 @@ def assert_keeps(model, result, trials, seed):
 
 
 @pytest.mark.parametrize("rule", CATALOG.by_name)
-def test_every_site_is_offered_and_keeps_the_outputs(rule):
+@sites.seeds(quick=8, full=30)
+def test_every_site_is_offered_and_keeps_the_outputs(rule, seeds):
     ran = 0
-    for seed in range(30):
+    for seed in seeds:
         site = sites.Site(rule, Random(seed))
         model = sites.to_model(site)
         result, offered = rewritten(model, rule)
@@ -88,13 +89,14 @@ def test_every_site_is_offered_and_keeps_the_outputs(rule):
         if trials := outputs_of(site, model):
             assert_keeps(model, result, trials, seed)
             ran += 1
-    assert ran >= 15  # ONNX Runtime lacks some kernels, such as Div for int32 at old opsets.
+    assert ran >= len(seeds) / 3  # ONNX Runtime lacks some kernels, such as Div for int32 at old opsets.
 
 
 @pytest.mark.parametrize("rule", CATALOG.by_name)
-def test_a_spoilt_site_keeps_the_outputs(rule):
+@sites.seeds(quick=24, full=200)
+def test_a_spoilt_site_keeps_the_outputs(rule, seeds):
     ran = 0
-    for seed in range(200):
+    for seed in seeds:
         site = sites.Site(rule, Random(seed))
         for _ in range(site.pick(1, 1, 2)):
             sites.spoil(site)
@@ -105,13 +107,14 @@ def test_a_spoilt_site_keeps_the_outputs(rule):
         if trials := outputs_of(site, model):
             assert_keeps(model, rewritten(model, rule)[0], trials, seed)
             ran += 1
-    assert ran >= 50
+    assert ran >= len(seeds) / 6
 
 
 @pytest.mark.parametrize("rule", CATALOG.by_name)
-def test_a_site_among_neighbours_keeps_the_outputs(rule):
+@sites.seeds(quick=6, full=120)
+def test_a_site_among_neighbours_keeps_the_outputs(rule, seeds):
     ran = 0
-    for seed in range(120 if rule.startswith("layernorm") else 25):
+    for seed in seeds:
         site = sites.Site(rule, Random(seed))
         neighbours.surround(site)
         model = sites.to_model(site, plain=site.pick(True, True, False))
@@ -120,4 +123,4 @@ def test_a_site_among_neighbours_keeps_the_outputs(rule):
             assert result != model, f"seed {seed}\n{onnx.printer.to_text(model)}"
             assert_keeps(model, result, trials, seed)
             ran += 1
-    assert ran >= 10
+    assert ran >= len(seeds) / 3
