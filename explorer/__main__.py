@@ -3,23 +3,17 @@
 import json
 import sys
 from collections import Counter
-from collections.abc import Callable
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any
 
 import click
 
 from explorer.errors import ExplorerError, suggest
 from explorer.paths import user_path
+from explorer.views.opening import Command, Names, Opening, input_shape, only, opening_options
 from explorer.views.options import parse_shapes
-
-if TYPE_CHECKING:
-    from explorer.review.review import Review
-
-Command = Callable[..., Any]
-Names = tuple[str, ...]
-Opset = int | Literal["auto"] | None
 
 
 class _Commands(click.Group):
@@ -47,39 +41,6 @@ def _examples(*lines: str) -> str:
     return "\b\nExamples:\n" + "\n".join(f"  rewrite-explorer {line}" for line in lines)
 
 
-def _opset(_: click.Context, __: click.Parameter, text: str | None) -> Opset:
-    if text is None or text == "auto":
-        return text  # type: ignore[return-value]
-    if not text.isdecimal():
-        raise click.BadParameter(f"{text!r} is neither a number nor 'auto'.")
-    return int(text)
-
-
-_input_shape = click.option(
-    "--input-shape", "shapes", multiple=True, metavar="NAME=1,3,224,224", help="Sizes for an input."
-)
-
-
-def _session_options(command: Command) -> Command:
-    for option in (
-        _input_shape,
-        click.option(
-            "--opset",
-            callback=_opset,
-            metavar="N|auto",
-            help="Raise the opset; auto takes the lowest that serves.",
-        ),
-        click.option(
-            "--rules", "files", multiple=True, metavar="FILE.py", help="Add the rules in this file."
-        ),
-    ):
-        command = option(command)
-    return command
-
-
-_only = click.option(
-    "--rule", "only", multiple=True, metavar="NAME", help="Use only this family or rule. May be repeated."
-)
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _recipe = click.option("--recipe", metavar="FILE", help="Make exactly the decisions in this recipe.")
 _inputs = click.option(
@@ -99,35 +60,6 @@ def _evidence_options(command: Command) -> Command:
     ):
         command = option(command)
     return command
-
-
-def _open(model: str, files: Names, shapes: Names, opset: Opset = None, only: Names = ()) -> "Review":
-    from explorer.graph.source import load
-    from explorer.review.review import Review
-    from explorer.rulebook.catalog import INSTALLED, Catalog
-
-    catalog = Catalog().extended([INSTALLED, *map(Path, files)])
-    catalog = Catalog().extended(only, known=catalog) if only else catalog
-    review = Review(load(Path(model)), catalog, parse_shapes(shapes))
-    if opset is not None:
-        review.upgrade(opset)
-    return review
-
-
-def _decided(
-    model: str, files: Names, shapes: Names, opset: Opset, only: Names, recipe: str | None
-) -> "Review":
-    """The recipe's decisions, or else every match accepted."""
-    from explorer.review import keeping
-
-    if recipe and (only or opset):
-        raise ExplorerError("A recipe holds its own rules and opset; leave out --rule and --opset.")
-    review = _open(model, files, shapes, opset, only)
-    if recipe:
-        keeping.replay_recipe(review, recipe)
-    while not recipe and review.accept_all() and opset == "auto":
-        review.upgrade("auto")  # An accepted match may enable one that waits.
-    return review
 
 
 def _print_json(data: object) -> None:
@@ -155,21 +87,20 @@ def main() -> None:
     "open", epilog=_examples("", "model.onnx --rules my_rules.py", "model.onnx --no-browser --port 8890")
 )
 @click.argument("model", required=False)
-@_session_options
+@opening_options
 @click.option("--port", type=click.IntRange(0, 65535), help="JupyterLab's port.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
-def open_(
-    model: str | None, files: Names, opset: Opset, shapes: Names, port: int | None, no_browser: bool
-) -> None:
+def open_(model: str | None, opening: Opening, port: int | None, no_browser: bool) -> None:
     """Start JupyterLab with the explorer showing (the default)."""
     from explorer.views.launch import cell_source, launch
 
     if model:
-        _open(model, files, shapes)  # Bad input is refused here, not in a browser ten seconds later.
-    rules = ["all", *files] if files else None
+        replace(opening, opset=None).review(
+            model
+        )  # Bad input is refused here, not in a browser ten seconds later.
     click.echo("Starting JupyterLab…")
     launch(
-        cell_source(model, rules=rules, opset=opset, input_shapes=parse_shapes(shapes)),
+        cell_source(model, **opening.arguments()),
         port,
         not no_browser,
         click.echo,
@@ -182,14 +113,14 @@ def open_(
     )
 )
 @click.argument("model")
-@_only
-@_session_options
+@only
+@opening_options
 @_json
-def scan(model: str, only: Names, files: Names, opset: Opset, shapes: Names, as_json: bool) -> None:
+def scan(model: str, opening: Opening, as_json: bool) -> None:
     """List the matches in MODEL, and what blocks the others."""
     from explorer.views import terminal
 
-    review = _open(model, files, shapes, opset, only)
+    review = opening.review(model)
     if not as_json:
         return terminal.scan(review)
     return _print_json({"model": model, **terminal.scan_json(review)})
@@ -198,6 +129,7 @@ def scan(model: str, only: Names, files: Names, opset: Opset, shapes: Names, as_
 @main.command(
     epilog=_examples(
         "apply model.onnx -o out.onnx --opset auto",
+        "apply model.onnx -o out.onnx --target 24",
         "apply model.onnx -o out.onnx --rule layernorm --rule fill",
         "apply model.onnx -o out.onnx --opset auto --verify --inputs tokens.npz --json",
         "apply retrained.onnx -o out.onnx --recipe review.json",
@@ -205,8 +137,8 @@ def scan(model: str, only: Names, files: Names, opset: Opset, shapes: Names, as_
 )
 @click.argument("model")
 @click.option("-o", "--output", required=True, metavar="OUT", help="The model to write.")
-@_only
-@_session_options
+@only
+@opening_options
 @_recipe
 @click.option("--overwrite-source", is_flag=True, help="Allow OUT to be MODEL itself.")
 @click.option(
@@ -217,10 +149,7 @@ def scan(model: str, only: Names, files: Names, opset: Opset, shapes: Names, as_
 def apply(
     model: str,
     output: str,
-    only: Names,
-    files: Names,
-    opset: Opset,
-    shapes: Names,
+    opening: Opening,
     recipe: str | None,
     overwrite_source: bool,
     verify: bool,
@@ -241,7 +170,7 @@ def apply(
 
     if not verify and (inputs, rtol, atol) != (None, None, None):
         raise ExplorerError("--inputs, --rtol and --atol serve the comparison; add --verify.")
-    review = _decided(model, files, shapes, opset, only, recipe)
+    review = opening.decided(model, recipe)
     before, size, notes = size_of(review.source), None, list[str]()
     comparison = compare_whole(review, Request(inputs, Tolerance(rtol, atol), timeout)) if verify else None
     if comparison is None or comparison.verdict == "agrees":
@@ -269,15 +198,13 @@ def apply(
 @click.option(
     "--at", metavar="NODE", help="Any node or value of the site. With no RULE, ranks every rule there."
 )
-@_session_options
+@opening_options
 @_json
-def why(
-    model: str, rule: str | None, at: str | None, files: Names, opset: Opset, shapes: Names, as_json: bool
-) -> None:
+def why(model: str, rule: str | None, at: str | None, opening: Opening, as_json: bool) -> None:
     """Say why RULE does not match, with each difference."""
     from explorer.views import terminal
 
-    found = _open(model, files, shapes, opset).why_not(rule, at)
+    found = opening.review(model).why_not(rule, at)
     if as_json:
         _print_json({"summary": found.summary, "near_misses": list(map(terminal.near_miss_json, found))})
     else:
@@ -295,7 +222,7 @@ def why(
 @click.argument("b")
 @_evidence_options
 @_json
-@_input_shape
+@input_shape
 @click.option("--strict", is_flag=True, help="Exit with 1 also if the comparison could not be run.")
 def compare(
     a: str,
@@ -331,17 +258,14 @@ def compare(
 )
 @click.argument("model")
 @click.option("-o", "--output", required=True, metavar="OUT.html", help="The page to write.")
-@_only
-@_session_options
+@only
+@opening_options
 @_recipe
 @_inputs
 def report(
     model: str,
     output: str,
-    only: Names,
-    files: Names,
-    opset: Opset,
-    shapes: Names,
+    opening: Opening,
     recipe: str | None,
     inputs: str | None,
 ) -> None:
@@ -352,7 +276,7 @@ def report(
     from explorer.views.report import report
     from explorer.views.terminal import say
 
-    review = _decided(model, files, shapes, opset, only, recipe)
+    review = opening.decided(model, recipe)
     with Console(stderr=True).status("Running") as status:
         write_text(output, report(review, inputs, status.update), review.source)
     say(f"Wrote {output}.")

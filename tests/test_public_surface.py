@@ -46,7 +46,11 @@ def test_the_session():
         "compare": "inputs rtol atol timeout", "bisect": "inputs rtol atol timeout",
         "to_proto": "", "export": "path overwrite_source", "save_recipe": "path", "replay": "path",
     }  # fmt: skip
-    assert parameters(explorer.Session) == parameters(explorer.explore) == "model rules opset input_shapes"
+    assert (
+        parameters(explorer.Session)
+        == parameters(explorer.explore)
+        == "model rules opset input_shapes target"
+    )
 
 
 def test_results():
@@ -84,7 +88,7 @@ def test_the_rule_language():
 
 
 def test_commands_and_their_json(tmp_path):
-    shared = "--rules --opset --input-shape"
+    shared = "--rules --opset --input-shape --target"
     assert {
         name: " ".join(p.opts[-1] for p in command.params) for name, command in main.commands.items()
     } == {

@@ -38,6 +38,7 @@ class Session:
 
     `rules` lists rule classes, names of rules or families, .py files or onnxscript rules; "all", the default,
     stands for every installed rule. `opset` upgrades at once. `input_shapes` gives sizes that the model leaves open.
+    `target` is an opset or "onnxruntime", and chooses the rules whose results your runtime can run.
     """
 
     def __init__(
@@ -46,9 +47,13 @@ class Session:
         rules: object = None,
         opset: int | Literal["auto"] | None = None,
         input_shapes: InputShapes | None = None,
+        *,
+        target: int | str | None = None,
     ) -> None:
         catalog = catalog_of(rules)
         self._inner = Review(load(model), catalog, {} if input_shapes is None else input_shapes)
+        if target is not None:
+            self._inner.use_target(target)
         if opset is not None:
             self._inner.upgrade(opset)
 

@@ -113,7 +113,7 @@ class MatchIndex:
         if old:
             self._drop(key, old)
         is_open = root.live and not root.is_provisional and not self._has_to_yield(proposer, root)
-        if is_open and (assessment := proposer.assess(root)):
+        if is_open and (assessment := self.catalog.assess(proposer, root)):
             new = Match(proposer, assessment)
             fresh.append(new)
             self._add(key, new)

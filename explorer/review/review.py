@@ -20,12 +20,14 @@ from explorer.review.history import History
 from explorer.review.match import Match
 from explorer.review.match_index import MatchIndex, in_order
 from explorer.review.replay import entry_of, replay
+from explorer.review.upgrading import upgraded_for, waiting_matches
 from explorer.review.working_model import Address, Decision, WorkingModel
 from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import State
 from explorer.rulebook.draft import draft
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.rule import Redefinitions
+from explorer.rulebook.targets import Target, target_of
 
 Opset = int | Literal["auto"]
 
@@ -70,6 +72,10 @@ class Review:
         with self.lock:
             return self.model.index(self.catalog)
 
+    @property
+    def target(self) -> Target | None:
+        return self.catalog.target
+
     def skeleton(self) -> onnx.ModelProto:
         with self.lock:
             return self.model.skeleton()
@@ -84,11 +90,7 @@ class Review:
             return sorted((match for matches in lists for match in matches), key=in_order)
 
     def wanted(self, rule: str | None = None) -> list[Proposer]:
-        """Those whose matches "accept all" takes. One that asks for it is taken only when it is named."""
-        proposers = self.catalog.select(rule)
-        if rule is not None and len(proposers) == 1:
-            return proposers
-        return [each for each in proposers if not each.about.opt_in or each.name in self.catalog.named]
+        return self.catalog.wanted(rule)
 
     def current(self, match: Match | str) -> Match:
         """The match as it stands now, which an upgrade or an undo may have made anew."""
@@ -149,33 +151,43 @@ class Review:
             for match in map(self.current, matches):
                 self.model.reject(match)
 
-    def accept_all(self, rule: str | None = None) -> int:
+    def accept_all(self, rule: str | None = None, only: Callable[[Match], bool] = lambda match: True) -> int:
+        """Accept until no match is left, as one step. With a target, also upgrade when a match needs it."""
         wanted = set(self.wanted(rule))
+
+        def is_wanted(match: Match) -> bool:
+            return match.proposer in wanted and only(match)
+
+        total = 0
         with self.history.step(), protos.bulk():
-            return accept_until_done(
-                self.model, self.index, lambda match: match.proposer in wanted, self.progress
-            )
+            while True:
+                if self.target:
+                    waiting = waiting_matches(self.model, self.catalog, is_wanted)
+                    self.history.model = upgraded_for(waiting, self.model, self.catalog)
+                accepted = accept_until_done(self.model, self.index, is_wanted, self.progress)
+                total += accepted
+                if not (accepted and self.target):  # An accepted match may have enabled one that waits.
+                    return total
 
     def upgrade(self, opset: Opset) -> bool:
         """Returns whether the model changed."""
         if opset == "auto":
-            needed = self._opset_that_serves()
-            if needed is None:
+            wanted = self.wanted()
+            waiting = waiting_matches(self.model, self.catalog, lambda match: match.proposer in wanted)
+            if not waiting:
                 return False
-            opset = max(needed, self.graph.opset)  # A function may lag behind its model.
+            # A function may lag behind its model.
+            opset = max(self.graph.opset, *(match.assessment.opset for match in waiting))
         if not isinstance(opset, int | np.integer):
             raise ExplorerError(f"{opset!r} is no opset; give a number or 'auto'.")
         is_any_scope_behind = any(0 < scope.opset != opset for scope in self.graph.scopes.values())
         if opset == self.graph.opset and not is_any_scope_behind:
             return False
+        if self.target:
+            self.target.refuse_opset(self.graph, int(opset))
         with self.history.step():
             self.history.model = self.model.upgraded(int(opset))
         return True
-
-    def _opset_that_serves(self) -> int | None:
-        wanted = self.wanted()
-        waiting = (m for m in self.index.by_state(State.WAITING) if m.proposer in wanted)
-        return max((m.assessment.opset for m in waiting if not self.model.overlaps_rejected(m)), default=None)
 
     def dependents(self, unwanted: Iterable[Decision | Match]) -> list[Decision]:
         """The later decisions that cannot stand without these."""
@@ -214,7 +226,14 @@ class Review:
     def take_up_redefinitions(self) -> None:
         """Use the rules whose notebook cells have run again. `Session` calls this first in each of its methods."""
         if self._redefinitions.waiting and (proposers := self._redefinitions.take(self.catalog.by_name)):
-            self.use_catalog(Catalog([*self.catalog, *proposers], self.catalog.named))
+            self.use_catalog(self.catalog.with_rules([*self.catalog, *proposers]))
+
+    def use_target(self, given: int | str | None) -> None:
+        """Choose a target as a user names it, or none. The decisions so far stay."""
+        target = target_of(given)
+        if target:
+            target.refuse_opset(self.graph, self.graph.opset)
+        self.use_catalog(self.catalog.with_target(target))
 
     def use_catalog(self, catalog: Catalog) -> None:
         """Decisions are made again with the rules that replace theirs, so that no old rewrite lingers."""

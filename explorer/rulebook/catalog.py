@@ -4,38 +4,74 @@ import os
 import runpy
 import traceback
 from collections.abc import Iterable, Iterator
+from copy import copy
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
 
 from explorer.errors import ExplorerError, brief, suggest
+from explorer.graph.graph import Node
 from explorer.paths import user_path
+from explorer.rulebook.checks import Assessment
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.rule import proposer_of
+from explorer.rulebook.targets import Target
 
 ENTRY_POINTS = "onnx_rewrite_explorer.rules"
 INSTALLED = "all"
 
 
 class Catalog:
-    """The rules of one review, in the order in which they are listed."""
+    """The rules of one review, in the order in which they are listed, and the user's choices among them."""
 
-    def __init__(self, rules: Iterable[Proposer] = (), named: Iterable[str] = ()) -> None:
+    def __init__(self, rules: Iterable[Proposer] = ()) -> None:
         self.by_name = {rule.name: rule for rule in rules}
-        self.named = frozenset(named)  # Asked for one by one, which opts in.
+        self.named: frozenset[str] = frozenset()  # Asked for one by one, which opts in.
+        self.asked_for: frozenset[str] = frozenset()  # One by one, or by their family.
+        self.target: Target | None = None
+
+    def with_rules(self, rules: Iterable[Proposer]) -> "Catalog":
+        """Another catalog with the same choices."""
+        catalog = copy(self)
+        catalog.by_name = {rule.name: rule for rule in rules}
+        return catalog
+
+    def with_target(self, target: Target | None) -> "Catalog":
+        catalog = copy(self)
+        catalog.target = target
+        return catalog
+
+    def assess(self, proposer: Proposer, root: Node) -> Assessment | None:
+        """How a proposer fares at a site, with the target's say."""
+        assessment = proposer.assess(root)
+        if assessment and self.target:
+            self.target.judge(assessment)
+        return assessment
+
+    def wanted(self, name: str | None = None) -> list[Proposer]:
+        """Those whose matches "accept all" takes, of one rule or family or of all."""
+        rules = self.select(name)
+        if name is not None and len(rules) == 1:
+            return rules
+        rules = [rule for rule in rules if not rule.about.opt_in or rule.name in self.named]
+        if name is not None or self.target:
+            return rules
+        return [rule for rule in rules if not rule.about.only_with_target or rule.name in self.asked_for]
 
     def __iter__(self) -> Iterator[Proposer]:
         return iter(self.by_name.values())
 
     def extended(self, wanted: object, known: "Catalog | None" = None) -> "Catalog":
         """Add rules, names, families, files, modules or onnxscript rules. A later rule replaces its namesake."""
-        rules, named = list[Proposer](), set(self.named)
+        rules, named, asked_for = list[Proposer](), set(self.named), set(self.asked_for)
         for item in _flatten(wanted):
             if isinstance(item, str) and not item.endswith(".py"):
                 known = known or installed()
                 chosen = list(known) if item == INSTALLED else known.select(item, prefer_family=True)
                 rules += chosen
+                if item != INSTALLED:
+                    asked_for.update(rule.name for rule in chosen)
                 named |= {
                     rule.name for rule in chosen if _plain(rule.name) == _plain(item.removeprefix("rule:"))
                 }
@@ -47,7 +83,9 @@ class Catalog:
                 rules += found
                 if proposer := proposer_of(item):
                     named.add(proposer.name)
-        return Catalog([*self, *rules], named)
+        catalog = self.with_rules([*self, *rules])
+        catalog.named, catalog.asked_for = frozenset(named), frozenset(named | asked_for)
+        return catalog
 
     def select(self, wanted: str | None, *, prefer_family: bool = False) -> list[Proposer]:
         """Three families share a name with their main rule. `rule:NAME` and `family:NAME` settle which."""

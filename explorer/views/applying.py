@@ -8,6 +8,7 @@ from explorer.errors import count
 from explorer.evidence.comparison import Comparison
 from explorer.graph import protos
 from explorer.graph.source import Source
+from explorer.review.match import Match
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
 from explorer.views.terminal import comparison_json
@@ -68,13 +69,39 @@ class Applied:
 
 
 def notes_on_what_is_left(review: Review) -> list[str]:
-    left = [match for match in review.in_state(None, State.WAITING, State.BLOCKED) if not match.is_other_case]
+    wanted = set(review.wanted())
+    unasked = {rule for rule in review.catalog if rule.about.only_with_target and rule not in wanted}
+    waiting = [match for match in review.in_state(None, State.WAITING) if match.proposer not in unasked]
+    blocked = [match for match in review.in_state(None, State.BLOCKED) if match.proposer not in unasked]
+    if review.target:  # What still waits would be blocked after an upgrade.
+        waiting, blocked = [], waiting + blocked
     notes = []
-    if waiting := [match.needs_opset for match in left if match.needs_opset]:
-        matches = count(len(waiting), "match", "matches")
-        notes.append(f"Left {matches} waiting for opset {max(waiting)}; add --opset auto.")
-    if len(left) > len(waiting):
+    if waiting:
+        opset = max(match.assessment.opset for match in waiting)
         notes.append(
-            f"Left {count(len(left) - len(waiting), 'blocked match', 'blocked matches')}; scan says why."
+            f"Left {count(len(waiting), 'match', 'matches')} waiting for opset {opset}; add --opset auto."
         )
-    return notes
+    if blocked:
+        notes.append(f"Left {count(len(blocked), 'blocked match', 'blocked matches')}; scan says why.")
+    more = [match for match in review.in_state(None, State.READY, State.WAITING) if match.proposer in unasked]
+    return notes + _what_a_target_would_add(review, more)
+
+
+def _what_a_target_would_add(review: Review, matches: list[Match]) -> list[str]:
+    standard = []
+    for match in matches:
+        replacement = match.assessment.replacement
+        if (
+            not match.proposer.about.opt_in
+            and replacement
+            and all(node.is_standard for node in replacement.nodes)
+        ):
+            standard.append(match)
+    if not standard:
+        return []
+    target = max(review.graph.opset, *(match.assessment.opset for match in standard))
+    families = Counter(match.proposer.about.family for match in standard)
+    listed = ", ".join(f"{number:,} {family}" for family, number in families.most_common())
+    return [
+        f"With --target {target}, {count(len(standard), 'more match', 'more matches')} would be taken: {listed}."
+    ]

@@ -36,12 +36,18 @@ def explore(
     rules: object = None,
     opset: int | Literal["auto"] | None = None,
     input_shapes: InputShapes | None = None,
+    *,
+    target: int | str | None = None,
 ) -> "Explorer":
     """Review a model's rewrites in a notebook. Without a model, a demo. The arguments are those of `Session`."""
     if not isinstance(model, Session):
-        return Explorer(Session(demo_model() if model is None else model, rules, opset, input_shapes))
-    if (rules, opset, input_shapes) != (None, None, None):
-        raise ExplorerError("A Session has its own rules, opset and shapes; pass them to Session() instead.")
+        return Explorer(
+            Session(demo_model() if model is None else model, rules, opset, input_shapes, target=target)
+        )
+    if any(given is not None for given in (rules, opset, input_shapes, target)):
+        raise ExplorerError(
+            "A Session has its own rules, opset, shapes and target; pass them to Session() instead."
+        )
     return Explorer(model)
 
 

@@ -1,0 +1,160 @@
+"""What the user's runtime can run. A target blocks every match whose result it could not."""
+
+import os
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from functools import cache
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import onnx
+
+from explorer.errors import ExplorerError, suggest
+from explorer.graph import protos
+from explorer.graph.graph import Graph, Node
+from explorer.rulebook.checks import Assessment, Outcome, Result
+
+ONNXRUNTIME = "onnxruntime"
+ALLOWS = "the target can run the result"
+_NAMED_OPERATORS = 6
+
+
+class Target(ABC):
+    """A kind of runtime. `str()` gives it as the user would name it."""
+
+    @abstractmethod
+    def objection(self, graph: Graph, opset: int, nodes: list[Node]) -> str:
+        """Why it could not run these new nodes in a model at this opset; empty if it could."""
+
+    def refuse_opset(self, graph: Graph, opset: int) -> None:
+        """Raise an ExplorerError if the model cannot have this opset."""
+        if opset > graph.opset and (objection := self.objection(graph, opset, [])):
+            raise ExplorerError(f"The model cannot go to opset {opset}: {objection}; choose another target.")
+
+    def judge(self, assessment: Assessment) -> None:
+        """Add a check to a match that has a chance."""
+        if assessment.failed:
+            return
+        nodes = assessment.replacement.nodes if assessment.replacement else []
+        real_nodes = [node for node in nodes if not node.is_provisional]
+        objection = self.objection(assessment.site.root.scope.graph, assessment.opset, real_nodes)
+        outcome = Outcome.FAILED if objection else Outcome.PASSED
+        assessment.results.append(
+            Result(ALLOWS, outcome, objection, remedy="Choose another target, or none.")
+        )
+
+
+class StandardOnnx(Target):
+    """Any runtime for standard ONNX up to one opset."""
+
+    def __init__(self, opset: int) -> None:
+        self.opset = opset
+
+    def __str__(self) -> str:
+        return str(self.opset)
+
+    def objection(self, graph: Graph, opset: int, nodes: list[Node]) -> str:
+        if opset > self.opset:
+            return f"this needs opset {opset}, and the target is {self.opset}"
+        for node in nodes:
+            if not protos.schema(node.op, opset):
+                return f"{node.op} is not standard ONNX, and the target is {self.opset}"
+        return ""
+
+    def refuse_opset(self, graph: Graph, opset: int) -> None:
+        if graph.opset > self.opset:
+            raise ExplorerError(
+                f"The model is at opset {graph.opset}, above the target {self.opset}{self._in_the_way(graph)}; "
+                f"choose a target of {graph.opset} or more, or export the model at opset {self.opset}."
+            )
+        super().refuse_opset(graph, opset)
+
+    def _in_the_way(self, graph: Graph) -> str:
+        missing, changed = [], []
+        for op in sorted({node.op for node in graph.nodes()}):
+            now, then = protos.schema(op, graph.opset), protos.schema(op, self.opset)
+            if now and not then:
+                missing.append(op)
+            elif now and then and now.since_version != then.since_version:
+                changed.append(op)
+        parts = [
+            f"{verb} {_listed(ops)}" for verb, ops in (("lacks", missing), ("has an older", changed)) if ops
+        ]
+        return f", which {' and '.join(parts)}" if parts else ", and an opset is never lowered"
+
+
+class OnnxRuntime(Target):
+    """The CPU provider of the installed ONNX Runtime. An operator without a kernel it would only expand again."""
+
+    def __init__(self) -> None:
+        self._lost: WeakKeyDictionary[Graph, dict[int, list[str]]] = WeakKeyDictionary()
+
+    def __str__(self) -> str:
+        return ONNXRUNTIME
+
+    def objection(self, graph: Graph, opset: int, nodes: list[Node]) -> str:
+        for node in nodes:
+            if node.op != "Constant" and not _has_kernel(node.op, opset):
+                return f"ONNX Runtime has no CPU kernel for {node.op}"
+        if opset > graph.opset and (lost := self._lost_by_upgrading(graph, opset)):
+            return f"at opset {opset}, ONNX Runtime has no CPU kernel for the model's {_listed(lost)}"
+        return ""
+
+    def _lost_by_upgrading(self, graph: Graph, opset: int) -> list[str]:
+        known = self._lost.setdefault(graph, {})
+        if opset not in known:
+            ops = {
+                protos.op_name(node) for node in protos.nodes(graph.skeleton.graph, *graph.skeleton.functions)
+            }
+            remaining = (op for op in sorted(ops) if protos.schema(op, opset))  # The rest are converted.
+            known[opset] = [
+                op for op in remaining if _has_kernel(op, graph.opset) and not _has_kernel(op, opset)
+            ]
+        return known[opset]
+
+
+def target_of(given: object) -> Target | None:
+    """For what a user passes as `target=` or `--target`."""
+    if given is None:
+        return None
+    text = str(given).strip().lower()
+    if text == ONNXRUNTIME:
+        return OnnxRuntime()
+    newest = onnx.defs.onnx_opset_version()
+    if isinstance(given, str | int | np.integer) and text.isdecimal() and 1 <= int(text) <= newest:
+        return StandardOnnx(int(text))
+    hint = suggest(text, [ONNXRUNTIME], f"give an opset from 1 to {newest}, or {ONNXRUNTIME!r}.")
+    raise ExplorerError(f"{given!r} is no target; {hint}")
+
+
+def _has_kernel(op: str, opset: int) -> bool:
+    versions = _kernels().get(op, [])
+    schema = protos.schema(op, opset)
+    if schema is None:  # One of the runtime's own.
+        return bool(versions)
+    # A kernel that is open at the end serves only the version that it starts at.
+    return any(
+        first == schema.since_version or first < schema.since_version <= last < 2**30
+        for first, last in versions
+    )
+
+
+@cache
+def _kernels() -> dict[str, list[tuple[int, int]]]:
+    """For each operator, the first and last version of each of its CPU kernels."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It has to be set before the import.
+    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
+
+    kernels = defaultdict(list)
+    for kernel in get_all_opkernel_def():
+        if kernel.provider == "CPUExecutionProvider":
+            op = protos.op_name(onnx.NodeProto(domain=kernel.domain, op_type=kernel.op_name))
+            kernels[op].append(kernel.version_range)
+    return kernels
+
+
+def _listed(ops: list[str]) -> str:
+    names = ops[:_NAMED_OPERATORS]
+    if len(ops) > _NAMED_OPERATORS:
+        names.append(f"{len(ops) - _NAMED_OPERATORS} more")
+    return ", ".join(names)

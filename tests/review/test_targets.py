@@ -1,0 +1,108 @@
+import onnx
+import pytest
+
+from explorer import ExplorerError, Rule, Session, Tensor, op, require
+from explorer.demo import demo_model
+from tests.helpers import cli, hardswish, model, ops
+
+RELEASED = ["hardswish", "layernorm", "groupnorm", "zero_bias", "fill"]
+BODY = "t = Softplus(x) h = Tanh(t) m = Mul(x, h)" + hardswish("m")
+
+
+class Mish(Rule):
+    family = "later"
+    only_with_target = True
+    x = Tensor()
+    pattern = x * op.Tanh(op.Softplus(x))
+
+    def replacement(self):
+        return op.Mish(self.x)
+
+
+class Contrib(Rule):
+    x = Tensor()
+    pattern = x * op.Sigmoid(x)
+
+    def replacement(self):
+        return op["com.microsoft"].QuickGelu(self.x, alpha=1.0)
+
+
+def opened(proto, *rules, **options):
+    """As if the rules were installed: one that is passed as a class counts as named."""
+    session = Session(proto, [*RELEASED, *rules], **options)
+    session._inner.catalog.asked_for = frozenset()
+    return session
+
+
+def test_without_a_target_a_later_family_is_listed_and_taken_only_by_name():
+    session = opened(model(BODY, opset=13), Mish)
+    assert {match.rule: match.needs_opset for match in session.blocked()} == {"mish": 18, "hardswish": 14}
+    session.upgrade("auto")
+    assert (session.opset, session.accept_all()) == (14, 1)
+    session.upgrade(18)
+    assert (session.accept_all(), session.accept_all("later")) == (0, 1)
+
+
+@pytest.mark.parametrize(("target", "opset", "rewrites"), [(24, 18, 2), ("17", 14, 1), (13, 13, 0)])
+def test_accept_all_upgrades_to_the_lowest_opset_that_serves_in_one_step(target, opset, rewrites):
+    session = opened(proto := model(BODY, opset=13), Mish, target=target)
+    assert (session.accept_all(), session.opset) == (rewrites, opset)
+    assert [decision.opset for decision in session.decisions[:1]] == [opset][:rewrites]
+    result = session.to_proto()
+    session.undo()
+    assert session.to_proto() == proto
+    session.redo()
+    assert session.to_proto() == result
+
+
+def test_no_upgrade_is_made_for_a_match_that_then_is_blocked():
+    class Undecided(Mish):
+        @require("x is wide")
+        def is_wide(self):
+            return self.x.shape[0] > 9
+
+    session = Session(model(BODY, "float[N] x", "float[N] y", opset=13), ["hardswish", Undecided], target=24)
+    assert (session.accept_all(), session.opset) == (1, 14)
+
+
+@pytest.mark.parametrize(
+    ("target", "rule", "reason"),
+    [
+        (17, "groupnorm", "this needs opset 21, and the target is 17"),
+        (24, "groupnorm_ort", "com.microsoft.GroupNorm is not standard ONNX"),
+        ("onnxruntime", "groupnorm", "ONNX Runtime has no CPU kernel for GroupNormalization"),
+    ],
+)
+def test_a_match_beyond_the_target_is_blocked_and_says_so(target, rule, reason):
+    (match,) = Session(demo_model(), RELEASED, target=target).blocked(rule)
+    assert match.state == "blocked" and reason in match.reasons[0]
+
+
+def test_onnxruntime_takes_its_own_operators_and_no_opset_that_it_cannot_load():
+    session = Session(model("s = Sigmoid(x) y = Mul(x, s)"), [Contrib], target="onnxruntime")
+    assert session.accept_all() == 1 and ops(session.to_proto()) == {"com.microsoft.QuickGelu": 1}
+    with pytest.raises(ExplorerError, match="no CPU kernel for the model's RandomNormalLike"):
+        Session(model("y = RandomNormalLike(x)"), target="onnxruntime").upgrade(23)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": 13}, "at opset 18, above the target 13, which lacks Mish and has an older Relu; choose"),
+        ({"target": 20, "opset": 21}, "this needs opset 21, and the target is 20"),
+        ({"target": "onxruntime"}, "did you mean 'onnxruntime'"),
+        ({"target": 99}, "give an opset from 1 to"),
+        ({"target": True}, "is no target"),
+    ],
+)
+def test_a_target_that_cannot_be_met_gets_one_sentence(options, message):
+    with pytest.raises(ExplorerError, match=message):
+        Session(model("m = Mish(x) y = Relu(m)"), **options)
+
+
+def test_apply_says_what_a_target_would_add(tmp_path):
+    onnx.save(model(BODY, opset=13), source := tmp_path / "in.onnx")
+    command = ["apply", source, "-o", tmp_path / "out.onnx", "--rules", __file__]
+    assert "With --target 18, 1 more match would be taken: 1 later." in cli(*command).output
+    assert "at opset 18, with 2 rewrites" in cli(*command, "--target", "24").output
+    assert "at opset 18, with 1 rewrite" in cli(*command, "--rule", "later", "--opset", "auto").output
