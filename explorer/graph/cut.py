@@ -8,7 +8,7 @@ import onnx
 from explorer.errors import ExplorerError
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
-from explorer.graph.graph import Node, Value
+from explorer.graph.graph import Node, Value, domain_versions
 from explorer.graph.types import MadeUpSize, TensorType
 
 MAX_ELEMENTS = 2**24
@@ -57,7 +57,7 @@ class Cutter:
         if domains := {node.domain for node in graph.node} - {"", "ai.onnx"}:
             model.functions.extend(skeleton.functions)
             domains |= {function.domain for function in skeleton.functions}
-            versions = protos.opsets(skeleton)
+            versions = domain_versions(nodes) | protos.opsets(skeleton)
             model.opset_import.extend(
                 onnx.helper.make_opsetid(d, versions.get(d, 1)) for d in sorted(domains)
             )

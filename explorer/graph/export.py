@@ -15,6 +15,7 @@ import onnx
 
 from explorer.errors import ExplorerError, brief
 from explorer.graph import formats, protos
+from explorer.graph.inferred import OPAQUE
 from explorer.graph.lazy_tensors import is_external
 from explorer.graph.source import Source
 from explorer.paths import PathLike, output_path
@@ -160,6 +161,10 @@ def _data_files_named_after(model: Path) -> list[Path]:
 def _check(skeleton: onnx.ModelProto, original: onnx.ModelProto) -> list[str]:
     fault, inherited = protos.new_and_inherited_faults(skeleton, original)
     if fault is not None:
+        hidden = protos.copy(skeleton)
+        if ops := _hide_runtime_operators(hidden):
+            note = f"The export uses {', '.join(ops)}, which ONNX Runtime has but ONNX's checker refuses."
+            return [note, *_check(hidden, original)]
         raise ExplorerError(
             f"Nothing was written, because the result fails ONNX's checker ({brief(fault)}); "
             "take back the rewrite that made that node."
@@ -167,6 +172,18 @@ def _check(skeleton: onnx.ModelProto, original: onnx.ModelProto) -> list[str]:
     if inherited is None:
         return []
     return [f"The source already failed ONNX's checker, and so does the export: {brief(inherited)}."]
+
+
+def _hide_runtime_operators(model: onnx.ModelProto) -> list[str]:
+    """Moves them to a domain that the checker does not look into. Returns their names."""
+    ops = set()
+    for node in protos.nodes(model.graph, *model.functions):
+        if protos.is_runtime_only(protos.op_name(node)):
+            ops.add(node.op_type)
+            node.domain = OPAQUE
+    for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
+        imports.add(domain=OPAQUE, version=1)
+    return sorted(ops)
 
 
 def _refuse_ort_suffix(path: Path) -> None:

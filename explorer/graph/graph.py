@@ -7,7 +7,7 @@ An edit swaps whole nodes, and a result keeps its `Value` and its name, so undoi
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 from operator import attrgetter
 from typing import Protocol
@@ -30,6 +30,7 @@ class Value:
     __slots__ = (
         "_type",
         "constant",
+        "has_default",
         "is_output",
         "made_type",
         "name",
@@ -46,6 +47,7 @@ class Value:
         self.users: dict[Node, None] = {}
         self.is_output = False
         self.stored: onnx.TensorProto | None = None  # An initializer that no caller can override.
+        self.has_default = False  # Whether it is an input with an initializer, which a caller may override.
         self.constant: Constant | None = None  # Remembered by `constants.constant_of`.
         self.made_type: TensorType | None = None  # Of a value that a rewrite made.
         self._type: TensorType | None = None
@@ -66,6 +68,7 @@ class Node:
 
     __slots__ = (
         "bodies",
+        "domain_version",
         "generation",
         "inputs",
         "is_provisional",
@@ -94,6 +97,7 @@ class Node:
         self.order = order  # Sorts topologically, across scopes too.
         self.bodies: tuple[Scope, ...] = ()
         self.generation = 0  # How many rewrites, one on top of the other, led to this node.
+        self.domain_version: int | None = None  # For a new node whose rule asks for one.
         self.is_valid = True  # False for a standard operator that breaks its schema.
         self.is_provisional = False  # See provisional.py.
         self.live = False
@@ -104,6 +108,7 @@ class Node:
         twin.outputs = self.outputs
         twin.bodies = self.bodies
         twin.generation = self.generation
+        twin.domain_version = self.domain_version
         twin.is_valid = self.is_valid
         twin.is_provisional = self.is_provisional
         return twin
@@ -148,6 +153,16 @@ class Node:
         for value in self.inputs:
             if value:
                 value.users.pop(self, None)
+
+
+def domain_versions(nodes: Iterable[Node]) -> dict[str, int]:
+    """The version at which to import each other domain that these nodes use, if the model does not yet."""
+    versions: dict[str, int] = {}
+    for node in nodes:
+        if not protos.is_standard(node.op):
+            domain = node.proto.domain
+            versions[domain] = max(versions.get(domain, 1), node.domain_version or 1)
+    return versions
 
 
 class Scope:

@@ -71,9 +71,8 @@ class _Indexer:
             node = Node(proto, protos.op_name(proto), inputs, scope, (*order, i))
             if self._invalid and proto.SerializeToString() in self._invalid:
                 node.is_valid = False
-                node.op = (
-                    f"{node.op} (invalid)"  # So that no pattern or table takes it for the real operator.
-                )
+                if not protos.is_runtime_only(node.op):
+                    node.op += " (invalid)"  # So that no pattern or table takes it for the real operator.
             node.outputs = tuple([Value(name, scope, node) for name in proto.output])
             if proto.attribute:
                 self._fill_bodies(node, i)
@@ -94,7 +93,9 @@ class _Indexer:
         for tensor in body.initializer:
             if scope.values[tensor.name].stored is not None:
                 raise _defined_twice(tensor.name)
-            if tensor.name not in overridable:
+            if tensor.name in overridable:
+                scope.values[tensor.name].has_default = True
+            else:
                 scope.values[tensor.name].stored = tensor
 
     def _fill_bodies(self, node: Node, position: int) -> None:

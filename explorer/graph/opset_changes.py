@@ -20,12 +20,7 @@ from explorer.graph.types import UNNAMED, Array, TensorType, numpy_dtype
 _FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
 # Their new versions only admit more types. Scan's change at opset 9 is refused.
 _NEVER_REWRITTEN = ("Constant", "If", "Loop", "Scan", "SequenceMap")
-# ONNX Runtime has these in the default domain although the standard does not, or not yet. They keep their meaning.
-_RUNTIME_OPERATORS = frozenset({
-    "LayerNormalization", "SimplifiedLayerNormalization", "ThresholdedRelu", "MemcpyFromHost", "MemcpyToHost",
-    "DisentangledAttention_TRT", "EfficientNMS_TRT", "MultilevelCropAndResize_TRT", "PyramidROIAlign_TRT",
-})  # fmt: skip
-# It also has these, but only below the opset given here.
+# Beside `protos.RUNTIME_OPERATORS`, ONNX Runtime has these, but only below the opset given here.
 _RUNTIME_OPERATORS_UNTIL = {
     "Affine": 10, "Crop": 10, "DynamicSlice": 10, "GivenTensorFill": 10, "GRUUnit": 10, "ImageScaler": 10,
     "MeanVarianceNormalization": 9, "ParametricSoftplus": 10, "Scale": 10, "ScaledTanh": 10,
@@ -88,7 +83,7 @@ class Upgrader:
                 raise CannotUpgrade(
                     f"{who} is an experimental operator that ends with opset {_RUNTIME_OPERATORS_UNTIL[op] - 1}"
                 )
-        elif op in _RUNTIME_OPERATORS and not onnx.defs.has(op, opset):
+        elif op in protos.RUNTIME_OPERATORS and not onnx.defs.has(op, opset):
             mixes_types = len({_dtype(value) for value in node.inputs} - {0}) > 1
             if op == "LayerNormalization" and self._crosses(node, 17) and mixes_types:
                 raise CannotUpgrade(f"{who} has inputs of two types, which opset 17 does not allow")

@@ -16,6 +16,11 @@ M = TypeVar("M", bound=Message)
 
 # ONNX Runtime 1.32 refuses opset 29, although onnx can write it.
 NEWEST_OPSET = 28
+# ONNX Runtime has these in the default domain although the standard does not, or not yet. They keep their meaning.
+RUNTIME_OPERATORS = frozenset({
+    "LayerNormalization", "SimplifiedLayerNormalization", "ThresholdedRelu", "MemcpyFromHost", "MemcpyToHost",
+    "DisentangledAttention_TRT", "EfficientNMS_TRT", "MultilevelCropAndResize_TRT", "PyramidROIAlign_TRT",
+})  # fmt: skip
 _PLAIN_ATTRIBUTES = frozenset({onnx.AttributeProto.INT, onnx.AttributeProto.INTS, onnx.AttributeProto.FLOAT})
 
 
@@ -37,6 +42,11 @@ def op_name(node: onnx.NodeProto) -> str:
     return node.op_type if domain in ("", "ai.onnx") else f"{domain}.{node.op_type}"
 
 
+def join_op(domain: str, op_type: str) -> str:
+    """The `op_name` of a node with this domain and type."""
+    return op_type if domain in ("", "ai.onnx") else f"{domain}.{op_type}"
+
+
 def split_op(op: str) -> tuple[str, str]:
     """The domain and the type behind an `op_name`."""
     domain, _, op_type = op.rpartition(".")
@@ -46,6 +56,11 @@ def split_op(op: str) -> tuple[str, str]:
 def is_standard(op: str) -> bool:
     """Whether an `op_name` is of ONNX's own domain."""
     return "." not in op
+
+
+def is_runtime_only(op: str) -> bool:
+    """Whether ONNX Runtime has this operator in the default domain, although no version of the standard does."""
+    return op in RUNTIME_OPERATORS and not schemas(op)
 
 
 def label(node: onnx.NodeProto) -> str:

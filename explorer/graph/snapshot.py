@@ -5,17 +5,17 @@ from collections.abc import Iterator
 import onnx
 
 from explorer.graph import protos, provisional
-from explorer.graph.graph import Graph, Scope
+from explorer.graph.graph import Graph, Node, Scope, domain_versions
 
 
 def snapshot(graph: Graph) -> onnx.ModelProto:
     """The index node for node, with every value under the name that it has there."""
     model = protos.copy(graph.skeleton)
     for scope, body in _outermost(graph, model):
-        domains = _rebuild(scope, body)
+        versions = domain_versions(_rebuild(scope, body))
         for owner in (model, body if isinstance(body, onnx.FunctionProto) else model):
-            for domain in sorted(domains - protos.opsets(owner).keys()):
-                owner.opset_import.add(domain=domain, version=1)
+            for domain in sorted(versions.keys() - protos.opsets(owner).keys()):
+                owner.opset_import.add(domain=domain, version=versions[domain])
     return model
 
 
@@ -37,17 +37,17 @@ def _outermost(graph: Graph, model: onnx.ModelProto) -> Iterator[tuple[Scope, pr
             yield scope, functions[scope.place.function] if scope.place.function else model.graph
 
 
-def _rebuild(scope: Scope, body: protos.Body) -> set[str]:
-    """Returns the domains that new nodes use."""
+def _rebuild(scope: Scope, body: protos.Body) -> list[Node]:
+    """Returns the new nodes of other domains."""
     nodes = scope.in_order()
-    domains = {node.proto.domain for node in nodes if node.generation} - {"", "ai.onnx"}
+    foreign = [node for node in nodes if node.generation and not protos.is_standard(node.op)]
     del body.node[:]
     body.node.extend(node.proto for node in nodes)
     for i, node in enumerate(nodes):
         if node.bodies:
             for inner, (_, proto) in zip(node.bodies, protos.subgraphs(body.node[i]), strict=True):
-                domains |= _rebuild(inner, proto)
-    if domains and isinstance(body, onnx.GraphProto) and scope.owner:
+                foreign += _rebuild(inner, proto)
+    if foreign and isinstance(body, onnx.GraphProto) and scope.owner:
         _declare_outputs(scope, body)
     if scope.gone:
         protos.remove(body.value_info, lambda info: info.name in scope.gone)
@@ -56,7 +56,7 @@ def _rebuild(scope: Scope, body: protos.Body) -> set[str]:
             # Before IR version 4, weights are listed as inputs too.
             protos.remove(body.input, lambda info: info.name in scope.gone)
             protos.remove(body.quantization_annotation, lambda note: note.tensor_name in scope.gone)
-    return domains
+    return foreign
 
 
 def _declare_outputs(scope: Scope, body: onnx.GraphProto) -> None:

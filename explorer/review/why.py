@@ -9,8 +9,7 @@ from explorer.errors import ExplorerError, count, suggest
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Node
-from explorer.matching import near_misses
-from explorer.matching.differences import Difference, differences
+from explorer.matching.differences import Difference
 from explorer.matching.near_misses import Candidate
 from explorer.matching.pieces import last_calls, shortest_spelling
 from explorer.matching.site import Site
@@ -89,11 +88,9 @@ def everywhere(
                 blocked.append(_from_match(match))
             elif are_named:
                 other_cases.append(_from_match(match))
-        if pattern := proposer.pattern:
+        if proposer.pattern:
             with protos.bulk():
-                found = near_misses.everywhere(
-                    pattern.piece, pattern.height, nodes, _spoken_for(index, proposer)
-                )
+                found = proposer.near_misses(nodes, _spoken_for(index, proposer))
             candidates += [
                 (proposer, each) for each in found if not _is_a_siblings_match(index, proposer, each)
             ]
@@ -165,7 +162,7 @@ def _answers_at(index: MatchIndex, proposer: Proposer, targets: list[Node]) -> l
         barred = _spoken_for(index, proposer)
         if barred.intersection(targets):
             barred = set()
-        for candidate in near_misses.around(pattern.piece, pattern.height, targets, barred):
+        for candidate in proposer.near_misses_around(targets, barred):
             if candidate.alignment.faults:
                 closeness = _Closeness.SIMILAR if candidate.is_similar else _Closeness.REMOTE
                 answers.append(_Answer(closeness, candidate.rank, _from_candidate(proposer, candidate)))
@@ -230,7 +227,7 @@ def _spoken_for(index: MatchIndex, proposer: Proposer) -> set[Node]:
 
 def _from_candidate(proposer: Proposer, candidate: Candidate) -> NearMiss:
     site = Site(candidate.root, candidate.nodes, candidate.alignment.bindings)
-    return NearMiss(proposer, site, differences(candidate.alignment))
+    return NearMiss(proposer, site, proposer.differences(candidate.alignment))
 
 
 def _from_match(match: Match, note: str = "") -> NearMiss:

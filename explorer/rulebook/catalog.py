@@ -3,7 +3,7 @@
 import os
 import runpy
 import traceback
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from copy import copy
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -13,6 +13,7 @@ from types import ModuleType
 from explorer.errors import ExplorerError, brief, suggest
 from explorer.graph.graph import Node
 from explorer.paths import user_path
+from explorer.rulebook import bridge
 from explorer.rulebook.checks import Assessment
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.rule import proposer_of
@@ -76,11 +77,7 @@ class Catalog:
                     rule.name for rule in chosen if _plain(rule.name) == _plain(item.removeprefix("rule:"))
                 }
             else:
-                found = _load(
-                    item,
-                    {rule.name for rule in (*rules, *(r for r in self if r.about.family != "onnxscript"))},
-                )
-                rules += found
+                rules += _load(item, rules, self.by_name)
                 if proposer := proposer_of(item):
                     named.add(proposer.name)
         catalog = self.with_rules([*self, *rules])
@@ -125,7 +122,7 @@ def installed() -> Catalog:
     for point in _entry_points():
         try:
             for item in _flatten(point.load()):
-                rules += _load(item, {rule.name for rule in rules})
+                rules += _load(item, rules, {})
         except Exception as error:
             raise ExplorerError(
                 f"The rules of the entry point {point.value!r} failed to load ({brief(error)}); "
@@ -146,36 +143,31 @@ def _flatten(item: object) -> Iterator[object]:
         yield item
 
 
-def _is_onnxscript(item: object) -> bool:
-    return any(
-        base.__module__.startswith("onnxscript.") and base.__name__ in ("RewriteRule", "RewriteRuleSet")
-        for base in type(item).__mro__
-    )
-
-
-def _load(item: object, taken: set[str]) -> list[Proposer]:
+def _load(item: object, beside: list[Proposer], earlier: Mapping[str, Proposer]) -> list[Proposer]:
+    """`beside` are being added together with this item, and `earlier` were in the catalog before."""
     if proposer := proposer_of(item):
         return [proposer]
-    if _is_onnxscript(item):
-        from explorer.rulebook.bridge import bridge
-
-        return bridge(item, taken)
+    if bridge.recognises(item):
+        return bridge.load(item, {rule.name for rule in beside}, earlier)
     if isinstance(item, ModuleType):
-        return _defined_in(vars(item), item.__name__, taken)
+        return _defined_in(vars(item), item.__name__, beside, earlier)
     if isinstance(item, str | os.PathLike):
-        return _defined_in(_run(user_path(item)), os.fspath(item), taken)
+        return _defined_in(_run(user_path(item)), os.fspath(item), beside, earlier)
     raise ExplorerError(
         f"{item!r} is no rule; pass a Rule subclass, a name, a .py file or an onnxscript rule."
     )
 
 
-def _defined_in(namespace: dict[str, object], where: str, taken: set[str]) -> list[Proposer]:
+def _defined_in(
+    namespace: dict[str, object], where: str, beside: list[Proposer], earlier: Mapping[str, Proposer]
+) -> list[Proposer]:
     """Rules imported only to be subclassed are left out."""
     own = str(namespace["__name__"])
     rules: list[Proposer] = []
     for item in {id(item): item for name, item in namespace.items() if not name.startswith("_")}.values():
-        if _is_onnxscript(item) or (proposer_of(item) and f"{item.__module__}.".startswith(f"{own}.")):
-            rules += _load(item, taken | {rule.name for rule in rules})
+        is_own_class = proposer_of(item) and f"{item.__module__}.".startswith(f"{own}.")
+        if is_own_class or bridge.recognises(item):
+            rules += _load(item, [*beside, *rules], earlier)
     if not rules:
         raise ExplorerError(f"{where!r} defines no rule; add a subclass of explorer.Rule.")
     return rules

@@ -123,7 +123,7 @@ class Assessment:
         except ExplorerError as error:
             outcome, detail = Outcome.FAILED, brief(error)
         except (Exception, SystemExit) as error:
-            outcome, detail = Outcome.FAILED, _crash(error)
+            outcome, detail = Outcome.FAILED, describe_crash(error)
         self.results.append(Result(about, outcome, detail, tuple(self.site.reads)))
         return outcome is Outcome.PASSED
 
@@ -214,8 +214,9 @@ def _file(filename: str) -> str:
     return "cell" if "ipykernel" in filename or "ipython-input" in filename else Path(filename).name
 
 
-def _crash(error: BaseException) -> str:
+def describe_crash(error: BaseException, libraries: tuple[str, ...] = ()) -> str:
+    """Names the first line that is neither ours nor in a file whose path starts like one of `libraries`."""
     frames = traceback.extract_tb(error.__traceback__)
     ours = str(Path(__file__).parents[1])
-    frame = next((f for f in frames if not f.filename.startswith(ours)), frames[-1])
+    frame = next((f for f in frames if not f.filename.startswith((ours, *libraries))), frames[-1])
     return f"it raised {type(error).__name__}: {brief(error)}, at {_file(frame.filename)}:{frame.lineno}"

@@ -1,7 +1,7 @@
 """The one protocol for whatever proposes rewrites. The review and the views know nothing else of a rule."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +10,10 @@ import onnx
 from explorer.errors import ExplorerError
 from explorer.graph import splice
 from explorer.graph.graph import Node
+from explorer.matching import near_misses
+from explorer.matching.alignment import Alignment
+from explorer.matching.differences import Difference, differences
+from explorer.matching.near_misses import Candidate
 from explorer.matching.pieces import Piece
 from explorer.matching.prefilter import Glimpse
 from explorer.rulebook.checks import Assessment
@@ -78,6 +82,22 @@ class Proposer(ABC):
         if assessment.replacement is None:
             return None
         return splice.plan(assessment.site.root, assessment.replacement, self.name)
+
+    def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> list[Candidate]:
+        """The sites among `nodes` that almost fit, best first. None contains a `barred` node."""
+        if self.pattern is None:
+            return []
+        return near_misses.everywhere(self.pattern.piece, self.pattern.height, nodes, barred)
+
+    def near_misses_around(self, targets: Collection[Node], barred: Container[Node]) -> list[Candidate]:
+        """The best accounts of the sites that contain one of `targets`, however poorly they fit."""
+        if self.pattern is None:
+            return []
+        return near_misses.around(self.pattern.piece, self.pattern.height, targets, barred)
+
+    def differences(self, alignment: Alignment) -> tuple[Difference, ...]:
+        """The faults of one of its near misses, in words."""
+        return differences(alignment)
 
     def example(self) -> onnx.ModelProto:
         """A small model that holds one site."""

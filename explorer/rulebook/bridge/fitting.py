@@ -1,0 +1,94 @@
+"""Laying a translated pattern over a graph, with the order of operands counting as it does in onnxscript."""
+
+from collections import Counter
+from collections.abc import Collection, Container, Iterator
+from contextlib import suppress
+from itertools import islice
+
+from explorer.graph import protos
+from explorer.graph.graph import Node, Value
+from explorer.matching import near_misses
+from explorer.matching.align import TooHard, align
+from explorer.matching.alignment import Alignment
+from explorer.matching.arguments import COMMUTATIVE
+from explorer.matching.goals import Kind
+from explorer.matching.near_misses import Candidate, below
+from explorer.matching.pieces import last_calls
+from explorer.matching.prefilter import Prefilter
+from explorer.rulebook.bridge import refusals
+from explorer.rulebook.bridge.translation import Translation
+from explorer.rulebook.proposer import Pattern
+
+_ALIGNMENTS = 64  # Weighed per site.
+
+
+class Fitter:
+    """Finds how one translated pattern fits, or almost fits. `commutes` says that the rule tries both orders."""
+
+    def __init__(self, translation: Translation, *, commutes: bool) -> None:
+        prefilter = Prefilter(translation.piece)
+        self.translation = translation
+        self.pattern = Pattern(translation.piece, prefilter.height, prefilter.ops)
+        self._commutes = commutes
+        self._starts_at_its_end = translation.start in last_calls(translation.piece)
+
+    def slips(self, nodes: Collection[Node], barred: Container[Node]) -> Iterator[Candidate]:
+        """Sites that differ only in the order of operands or in a domain. They are never noise."""
+        height, ops = self.pattern.height, self.pattern.ops
+        op_types = {protos.split_op(op)[1] for op in ops}
+        strangers = [node for node in nodes if node.proto.op_type in op_types and node.op not in ops]
+        near_strangers = below(strangers, height, barred)
+        for root in nodes:
+            if root.proto.op_type not in op_types or root in barred:
+                continue
+            budget = min(len(ops), near_misses.BUDGET) if root in near_strangers else 0
+            fits = [
+                self._counting_swaps(alignment)
+                for alignment in self._alignments(root, budget, barred)
+                if all(map(refusals.is_other_domain, alignment.faults))
+            ]
+            best = min(fits, key=lambda alignment: len(alignment.faults), default=None)
+            if best and best.faults:
+                weight = sum(near_misses.weight(call) for call, _ in best.bindings.played)
+                yield Candidate(root, best, best.bindings.nodes(), agreement=weight, possible=weight)
+
+    def closest(self, root: Node) -> Alignment | None:
+        """How the translated pattern fits where their matcher starts at `root`. Its only faults are swaps."""
+        ends = [root] if self._starts_at_its_end else below([root], self.pattern.height, ())
+        fits = [
+            self._counting_swaps(alignment)
+            for end in ends
+            for alignment in self._alignments(end)
+            if (self.translation.start, root) in alignment.bindings.played
+        ]
+        return min(fits, key=lambda alignment: len(alignment.faults), default=None)
+
+    def _alignments(self, end: Node, budget: int = 0, barred: Container[Node] = ()) -> Iterator[Alignment]:
+        with suppress(TooHard):
+            yield from islice(align(self.pattern.piece, end, budget, barred), _ALIGNMENTS)
+
+    def _counting_swaps(self, alignment: Alignment) -> Alignment:
+        return alignment if self._commutes else alignment.fork(*refusals.swapped_pairs(alignment))
+
+    def in_likeliest_order(self, candidate: Candidate) -> Candidate:
+        """The search takes either order of an Add's operands as equally good, and may blame the wrong one."""
+        accounts = [candidate.alignment]
+        if any(node.op in COMMUTATIVE for node in candidate.nodes):
+            blamed = _blamed(candidate.alignment)
+            accounts += (
+                other
+                for other in self._alignments(candidate.root, len(candidate.alignment.faults))
+                if _blamed(other) == blamed and other.bindings.nodes() == candidate.alignment.bindings.nodes()
+            )
+        return candidate._replace(alignment=min(map(self._counting_swaps, accounts), key=_unlikeliness))
+
+
+def _blamed(alignment: Alignment) -> Counter[tuple[Kind, Node]]:
+    return Counter((fault.kind, fault.node) for fault in alignment.faults)
+
+
+def _unlikeliness(alignment: Alignment) -> tuple[int, int]:
+    """Where a constant is wanted, an input with a default value is more likely meant than any other value."""
+    met = [fault.goal.found for fault in alignment.faults]
+    defaults = [value for value in met if isinstance(value, Value) and value.has_default]
+    return -len(defaults), len(alignment.faults)
