@@ -60,6 +60,10 @@ def render(template: str, macro: str, *arguments: Any) -> str:
     return str(getattr(_environment().get_template(template).module, macro)(*arguments))
 
 
+def has_macro(template: str, macro: str) -> bool:
+    return hasattr(_environment().get_template(template).module, macro)
+
+
 def rule_diagrams(rule: Proposer) -> list[Diagram]:
     """The rule at work on its example model, or else the bare pattern."""
     try:

@@ -2,6 +2,8 @@
 
 from bisect import bisect_left
 from collections import defaultdict
+from dataclasses import dataclass
+from enum import StrEnum
 from functools import cached_property
 from os.path import commonprefix
 from typing import NamedTuple
@@ -13,15 +15,34 @@ from explorer.review.review import Review
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
 
-# Most models have a blocked match at every Conv, whose bias is simply not zero. So those show only on request.
-FILTERS: dict[str, tuple[State, ...]] = {
-    "matches": (State.READY, State.WAITING, State.ACCEPTED, State.REJECTED),
-    "to review": (State.READY, State.WAITING),
-    State.ACCEPTED: (State.ACCEPTED,),
-    State.REJECTED: (State.REJECTED,),
-    State.BLOCKED: (State.BLOCKED,),
+
+class Show(StrEnum):
+    """Most models have a blocked match at every Conv, whose bias is simply not zero. So those show on request."""
+
+    MATCHES = "matches"
+    TO_REVIEW = "to review"
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+    BLOCKED = "blocked"
+
+
+STATES: dict[Show, tuple[State, ...]] = {
+    Show.MATCHES: (State.READY, State.WAITING, State.ACCEPTED, State.REJECTED),
+    Show.TO_REVIEW: (State.READY, State.WAITING),
+    Show.ACCEPTED: (State.ACCEPTED,),
+    Show.REJECTED: (State.REJECTED,),
+    Show.BLOCKED: (State.BLOCKED,),
 }
 WINDOW = 12
+
+
+@dataclass(frozen=True)
+class Filter:
+    text: str = ""
+    show: Show = Show.MATCHES
+    is_grouped: bool = False
+
+    choices = tuple(Show)
 
 
 class Row(NamedTuple):
@@ -34,11 +55,17 @@ class Row(NamedTuple):
 class Listing:
     """Holds for one revision of the session and one setting of the filters."""
 
-    def __init__(self, review: Review, text: str, show: str, is_grouped: bool) -> None:
+    def __init__(self, review: Review, filter: Filter) -> None:
         self.review = review
-        self.text = text.casefold()
-        self.states = FILTERS[show]
-        self.is_grouped = is_grouped
+        self.revision = review.history.revision
+        self.filter = filter
+        self.text = filter.text.casefold()
+        self.states = STATES[filter.show]
+        self.is_grouped = filter.is_grouped
+        self.families: dict[str, list[Proposer]] = {}
+        for rule in review.catalog:
+            self.families.setdefault(rule.about.family, []).append(rule)
+        self.rules = [rule for family in self.families.values() for rule in family]
         self._accepted: dict[str, list[Match]] = defaultdict(list)
         for decision in review.model.decisions:
             if decision.edit and decision.match:
@@ -74,6 +101,9 @@ class Listing:
             return shelf
         return [match for match in shelf if any(self.text in name.casefold() for name in match.node_names)]
 
+    def shows(self, rule: Proposer, match: Match) -> bool:
+        return any(match in self._filtered(rule, status) for status in self.states)
+
     def has_rows(self, rule: Proposer) -> bool:
         return any(self._filtered(rule, status) for status in self.states)
 
@@ -93,7 +123,7 @@ class Listing:
     def groups(self, rule: Proposer) -> dict[str, list[Match]]:
         """The rule's matches by their traits, decided or not."""
         if rule not in self._groups:
-            matches = (match for status in FILTERS["matches"] for match in self.shelf(rule, status))
+            matches = (match for status in STATES[Show.MATCHES] for match in self.shelf(rule, status))
             self._groups[rule] = {grouping.traits(group[0]): group for group in grouping.grouped(matches)}
         return self._groups[rule]
 

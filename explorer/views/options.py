@@ -47,3 +47,10 @@ def parse_shapes_field(text: str) -> dict[str, Shape]:
 
 def _no_shape(text: str) -> ExplorerError:
     return ExplorerError(f"{text!r} is no input shape; write it as NAME=1,3,224,224 or NAME=batch,3.")
+
+
+def parse_path(text: str) -> str:
+    """As people paste it: Windows' "Copy as path" adds quotes."""
+    if not (name := text.strip().strip('"')):
+        raise ExplorerError("The path is empty; type the name of a file.")
+    return name

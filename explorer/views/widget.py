@@ -1,6 +1,5 @@
 """The explorer widget: it carries the screen to the browser, and the user's actions back."""
 
-import inspect
 import json
 import threading
 import time
@@ -22,7 +21,6 @@ from explorer.errors import ExplorerError, brief
 from explorer.graph.shapes import InputShapes
 from explorer.graph.source import ModelLike
 from explorer.review.checking import compare_match
-from explorer.views.actions import Actions
 from explorer.views.diagram import data_url
 from explorer.views.html import STATIC
 from explorer.views.screen import REGIONS, Screen
@@ -104,6 +102,7 @@ class _Driver:
         self.serial = 0
         self.last_progress = 0.0
         self.still_id, self.still = uuid4().hex, ""
+        self.threads: list[threading.Thread] = []
         self.evidence = ThreadPoolExecutor(1)
         self.show(session)
         if shell := get_ipython():
@@ -114,8 +113,7 @@ class _Driver:
 
     def show(self, session: Session) -> None:
         self.session, review = session, review_of(session)
-        self.screen = Screen(review)
-        self.actions = Actions(self.screen, self)
+        self.screen = Screen(review, self)
         review.history.listeners.append(_weakly(self.on_change))
         review.progress = lambda done: self.progress(f"Accepted {done:,}") if self.is_acting else None
         self.refresh()
@@ -128,14 +126,11 @@ class _Driver:
         name, screen = str(message.get("act")), self.screen
         with screen.review.history.lock:
             self.is_acting = True
-            if name != "netron":
-                screen.error = screen.notice = ""
+            if name != "model.send":
+                screen.desk.error = screen.desk.notice = ""
             try:
                 with self.showing_errors():
-                    if not name.startswith("_") and inspect.ismethod(
-                        action := getattr(self.actions, name, None)
-                    ):
-                        action(**message.get("with", {}))
+                    screen.perform(name, message.get("with", {}))
             finally:
                 self.is_acting = False
                 self.progress("")
@@ -147,9 +142,9 @@ class _Driver:
         try:
             yield
         except ExplorerError as error:
-            self.screen.error = str(error)
+            self.screen.desk.error = str(error)
         except Exception as error:
-            self.screen.error = f"Something unexpected happened ({type(error).__name__}: {brief(error)})."
+            self.screen.desk.error = f"Something unexpected happened ({type(error).__name__}: {brief(error)})."
 
     def refresh(self, answered: str = "") -> None:
         screen = self.screen
@@ -159,15 +154,18 @@ class _Driver:
                 screen.settle()
             for region in REGIONS:  # One that fails stays empty, and the banner, which comes last, says why.
                 with self.showing_errors():
-                    regions |= screen.html(region)
+                    regions[region] = screen.html(region)
             self.publish(regions)
             self.serial += 1
             self.evidence.submit(self.afterwards, screen, self.serial)
             try:
-                screen.autosave.save()
+                screen.resuming.autosave.save()
             except (ExplorerError, OSError) as error:
-                screen.error = f"Your decisions cannot be kept for a restart ({brief(error)}); save a recipe."
-                self.publish(screen.html("banner"))
+                screen.desk.error = f"Your decisions cannot be kept for a restart ({brief(error)}); save a recipe."
+                self.redraw("banner")
+
+    def redraw(self, *regions: str) -> None:
+        self.publish({region: self.screen.html(region) for region in regions})
 
     def publish(self, regions: dict[str, str]) -> None:
         self.widget.set_trait("_regions", {**self.widget.get_state("_regions")["_regions"], **regions})
@@ -182,12 +180,12 @@ class _Driver:
             with lock:
                 if serial != self.serial:
                     return
-                match = screen.match
-                self.publish({"ahead": screen.stage_ahead()})
-            if match and match.state != "blocked" and not screen.result(match):
+                match = screen.desk.cursor.match
+                self.publish({"ahead": screen.tab.stage_ahead()})
+            if match and match.state != "blocked" and not screen.desk.result(match):
                 compare_match(screen.review, match)
         with lock:
-            self.publish(self.screen.html("banner", "evidence", "side", "foot"))
+            self.redraw("banner", "evidence", "side", "foot")
         if self.still:
             threading.Timer(_REST, self.renew_still, [serial]).start()
 
@@ -220,4 +218,12 @@ class _Driver:
             self.progress("")
             self.refresh()
 
-        threading.Thread(target=run, daemon=True).start()
+        thread = threading.Thread(target=run, daemon=True)
+        self.threads = [*filter(threading.Thread.is_alive, self.threads), thread]
+        thread.start()
+
+    def wait(self) -> None:
+        """Until the work in the background is done."""
+        for thread in self.threads:
+            thread.join()
+        self.evidence.submit(lambda: None).result()

@@ -60,7 +60,7 @@ def test_why_gives_the_same():
 def test_an_autosave_is_resumed():
     shutil.copytree(RECORDINGS / "jupyter-data", os.environ["JUPYTER_DATA_DIR"], dirs_exist_ok=True)
     view = explore(fetch("ppocr_cls"))
-    view._handle_custom_msg({"act": "resume"}, [])  # What the Resume button sends.
+    view._handle_custom_msg({"act": "resuming.resume"}, [])  # What the Resume button sends.
     assert script.decisions(view.session) == recorded("autosave")["decisions"]
     assert script.structure(view.session.to_proto()) == recorded("autosave")["result"]
 

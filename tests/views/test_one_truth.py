@@ -7,8 +7,8 @@ from explorer.views.report import report
 from tests import wrong_rules
 from tests.evidence.test_in_place import SITE, AtMostAMillion
 from tests.helpers import hardswish, model
-from tests.views.test_screen import press
 from tests.views.test_text_stays_text import Page
+from tests.views.user import User
 
 
 def text_of_report(view):
@@ -16,9 +16,12 @@ def text_of_report(view):
 
 
 def all_three(view):
-    history = press(view, "tab", value="history")
-    press(view, "tab", value="model")
-    return history, press(view, "dialog", value="export"), text_of_report(view)
+    user = User(view)
+    history = user.press("History")
+    user.press("Model")
+    export = user.press("Export…")
+    user.press("Close")
+    return history, export, text_of_report(view)
 
 
 def test_a_difference_on_the_users_inputs_shows_everywhere_until_the_model_changes():
@@ -33,7 +36,7 @@ def test_a_difference_on_the_users_inputs_shows_everywhere_until_the_model_chang
             < text.index("on generated inputs: ✓ Agrees")
         )
     view.session.undo()
-    assert "has not been compared" in press(view, "tab", value="history")
+    assert "has not been compared" in User(view).press("History")
 
 
 def test_matches_that_wait_for_an_opset_are_undecided():
@@ -53,11 +56,11 @@ def test_every_site_of_a_group_is_run_also_if_nobody_has_viewed_it():
 
 
 def test_export_runs_the_rewrites_that_were_not_viewed(monkeypatch):
-    monkeypatch.setattr("explorer.views.actions._EXPORT_PATIENCE", 600)
+    monkeypatch.setattr("explorer.views.dialogs.saving.EXPORT_PATIENCE", 600)
     view = explore(rules=wrong_rules.LooseBound)
     view.session.accept_all()
-    assert "not run yet" in press(view, "tab", value="history")
-    text = press(view, "dialog", value="export")
+    assert "not run yet" in User(view).press("History")
+    text = User(view).press("Export…")
     assert (
         "1 differs, 3 agree" in text and "loose_bound at /block3/act/Div is accepted, but it differs" in text
     )

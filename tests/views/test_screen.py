@@ -1,88 +1,162 @@
 """The widget without a browser: every action in every state leaves a whole screen."""
 
-import re
 from random import Random
 
+import onnx
 import pytest
 
 from explorer import explore
 from explorer.demo import demo_model
 from tests import wrong_rules
 from tests.helpers import NORM, chain, layernorm, model
+from tests.views.user import User
 
-BUTTON = re.compile(r'<button([^>]*data-act="(\w+)"[^>]*)>')
+
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
 
 
-def press(view, act, **fields):
-    view._driver.handle({"act": act, "with": fields})
-    assert "unexpected" not in view._driver.screen.error, (act, fields)
-    return " ".join(re.sub(r"<[^>]*>", " ", " ".join(view._regions.values())).split())
+def test_every_declared_action_is_pressed(monkeypatch):
+    monkeypatch.setattr("explorer.views.tabs.history.PAGE_SIZE", 2)
+    onnx.save(demo_model(), "demo.onnx")
+    user = User(explore("demo.onnx", ["hardswish", "layernorm", "groupnorm", wrong_rules.LooseBound]))
+    # What to press, what to type, and what the screen then says.
+    tour = [
+        ("Help", {}, "Keys and signs"),
+        ("Close", {}, "match 1 of 3"),
+        ("Next", {}, "match 2 of 3"),
+        ("review.go", {}, "match 1 of 3"),
+        ("review.about_rule", {}, "class HardSwish"),
+        ("Close", {}, ""),
+        ("Accept", {}, "1 accepted"),
+        ("Reject", {}, "1 rejected"),
+        ("Undo", {}, "0 rejected"),
+        ("Redo", {}, "1 rejected"),
+        ("Take back", {}, "0 rejected"),
+        ("review.filter", {"text": "nothing"}, "Nothing fits"),
+        ("Clear the filter", {}, "match 1 of"),
+        ("groupnorm", {}, "Upgrade to opset 21"),
+        ("review.upgrade", {}, "Raised the opset to 21"),
+        ("Accept everything", {}, "Accepted"),
+        ("History", {}, "Older"),
+        ("Older", {}, "Newer"),
+        ("history.turn_to", {"page": 0}, ""),
+        ("history.compare", {}, "Differs"),
+        ("Find the rewrite at fault", {}, "first differ after this rewrite"),
+        ("History", {}, ""),
+        ("history.turn_to", {"page": 99}, ""),
+        ("Take back decision 2", {}, "Take back more than one?"),
+        ("taking_back.confirm", {}, "opset 17"),
+        ("Export…", {}, "has not been compared"),
+        ("Run what is missing", {}, "The whole model, on generated inputs"),
+        ("Save the recipe", {"path": "r.json"}, "Wrote"),
+        ("Export…", {}, ""),
+        ("Save the recipe", {}, "r.json exists"),
+        ("Overwrite", {}, "Wrote"),
+        ("Replay a recipe…", {}, ""),
+        ("Replay", {"path": "r.json"}, "Replayed"),
+        ("Open another model", {}, ""),
+        ("Open", {"path": "demo.onnx"}, "on this model earlier"),
+        ("Start afresh", {}, "0 accepted"),
+        ("Why not", {}, ""),
+        ("why.ask", {"rule": "hardswish"}, "the rule needs 6"),
+        ("why.choose", {}, "Site 1 of"),
+        ("Next", {}, "the rule needs 6"),
+        ("Draft a rule…", {}, "class MyRule"),
+        ("Draft again", {}, "class MyRule"),
+        ("Close", {}, ""),
+        ("Save site…", {}, "Save this site"),
+        ("Save the site", {}, "site.onnx."),
+        ("Show in model", {}, "The current model"),
+        ("Original", {}, "The original model"),
+        ("Next", {}, "at /block1/act/Div"),
+        ("Open another model", {}, ""),
+        ("Open", {"path": "demo.onnx"}, ""),
+        ("Resume", {}, "to review"),
+        ("History", {}, ""),
+        ("history.unfold", {}, "at /block1/act/Div"),
+    ]
+    for name, typed, expected in tour:
+        user.press(name, **typed)
+        if name in ("history.compare", "Find the rewrite at fault", "Run what is missing"):
+            user.wait()
+        assert expected in user.text(), name
+    user.send("model.send", key="any")  # No button sends this, but the frame that shows Netron.
+    assert user.pressed == set(user.view._driver.screen.actions.by_name)
 
 
 @pytest.mark.parametrize("proto", [demo_model(), model("y = Relu(x)")], ids=["demo", "no matches"])
-def test_any_button_on_any_screen(proto):
-    view, random, pressed = explore(proto), Random(0), set()
-    for _ in range(400):
-        buttons = [
-            (act, re.search(r' value="([^"]*)"', tag))
-            for tag, act in BUTTON.findall("".join(view._regions.values()))
-            if "disabled" not in tag
-        ]
-        act, value = random.choice([b for b in buttons if b[0] not in pressed] or buttons)
-        pressed.add(act)
-        if random.random() < 0.05:
-            press(
-                view,
-                "filter",
-                text=random.choice(["", "norm"]),
-                show=random.choice(["matches", "blocked", "accepted"]),
-                grouped=random.choice(["", "on"]),
-            )
-        press(view, act, **({"value": value[1]} if value else {}))
-    assert {"tab", "dialog", "why"} <= pressed
+def test_any_button_on_any_screen_also_when_it_is_stale(proto, monkeypatch):
+    monkeypatch.setattr("explorer.views.dialogs.saving.EXPORT_PATIENCE", 0)
+    user, random, seen = User(explore(proto)), Random(0), []
+    slow = ("saving.save", "saving.run_missing", "history.compare")
+    for _ in range(300):
+        controls = [each for each in user.controls() if each.act not in slow]
+        seen += controls
+        fresh = [each for each in controls if each.act not in user.pressed]
+        control = random.choice(seen if random.random() < 0.2 else fresh or controls)
+        if control.act == "review.filter":
+            show = random.choice(["matches", "blocked", "accepted"])
+            user.press(control, text=random.choice(["", "norm"]), show=show, grouped=random.random() < 0.5)
+        else:
+            user.press(control)
+        assert user.text("header")
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ({"act": "review.acept"}, "there is no action 'review.acept'"),
+        ({"act": "review.effects"}, "there is no action 'review.effects'"),
+        ({"act": "review.step", "with": {"by": "far"}}, "review.step got a wrong 'by'"),
+        ({"act": "review.accept"}, "review.accept got a wrong 'match'"),
+    ],
+)
+def test_an_action_that_is_not_declared_so_is_an_error(message, cause):
+    view = explore()
+    view._driver.handle(message)
+    assert cause in User(view).text("banner")
 
 
 def test_a_rule_with_only_blocked_matches():
     view = explore(rules="zero_bias")
     view.session.accept_all()
-    only_blocked = explore(view.session.to_proto())
-    assert "the bias is all zeros" in press(only_blocked, "blocked", value="zero_bias_conv")
+    user = User(explore(view.session.to_proto(), "zero_bias"))
+    assert "the bias is all zeros" in user.press("review.filter", show="blocked")
 
 
 def test_a_rewrite_that_differs_is_remembered_at_export():
-    view = explore(rules=wrong_rules.LooseBound)
-    press(view, "previous")
-    view._driver.evidence.submit(lambda: None).result()
-    assert "Accept anyway" in press(view, "close")
-    press(view, "accept_all")
-    assert "loose_bound at /block3/act/Div is accepted, but it differs" in press(
-        view, "dialog", value="export"
-    )
+    user = User(explore(rules=wrong_rules.LooseBound))
+    user.press("Previous")
+    assert "Accept anyway" in user.wait()
+    user.press("Accept everything")
+    assert "loose_bound at /block3/act/Div is accepted, but it differs" in user.press("Export…")
 
 
 def test_a_group_is_taken_back_whole_and_shown_in_its_successor():
-    view = explore(chain(39), rules="layernorm")
-    press(view, "accept_all")
-    press(view, "filter", text="", show="matches", grouped="on")
-    press(view, "go", value="0:layernorm")
-    assert "at n0_scaled_LayerNormalization" in press(view, "tab", value="model")
-    assert "Take back all 6" in press(view, "take_back")
-    press(view, "take_back", confirmed="yes")
-    assert view.session.decisions == []
+    user = User(explore(chain(39), rules="layernorm"))
+    user.press("Accept everything")
+    user.press("review.filter", grouped="on")
+    user.send("review.open_rule", rule="layernorm")
+    assert "at n0_scaled_LayerNormalization" in user.press("Model")
+    user.press("Review")
+    user.press("Take back")
+    user.press("Take back all 6")
+    assert user.view.session.decisions == []
 
 
 def test_a_site_that_shares_its_nodes_is_the_odd_one():
     body = "".join(layernorm("x", name) for name in "abcy") + "z = Neg(a_norm)"
-    assert "Unlike the others: here some nodes are also used elsewhere" in press(
-        explore(model(body, constants=NORM)), "close"
-    )
+    user = User(explore(model(body, constants=NORM), "layernorm"))
+    assert "Unlike the others: here some nodes are also used elsewhere" in user.text()
 
 
 def test_resuming_is_offered_also_when_the_explorer_opens_with_an_upgrade():
-    first = explore(opset="auto")
-    press(first, "accept")
+    first = User(explore(opset="auto"))
+    first.press("Accept")
     explore(opset="auto")
-    third = explore(opset="auto")
-    assert "You made 2 decisions on this model earlier" in press(third, "close")
-    press(third, "resume")
-    assert third.session.to_proto() == first.session.to_proto()
+    third = User(explore(opset="auto"))
+    assert "You made 2 decisions on this model earlier" in third.text()
+    third.press("Resume")
+    assert third.view.session.to_proto() == first.view.session.to_proto()

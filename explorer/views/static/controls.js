@@ -1,4 +1,4 @@
-// Buttons and forms. Each names the action that it sends in `data-act`.
+// Buttons and forms. Each names the action that it sends in `data-act`, and a button its arguments in `data-with`.
 
 import { around } from "./dom.js";
 
@@ -22,9 +22,7 @@ export function listenToControls(root, send) {
 
   root.addEventListener("click", (event) => {
     const button = around(event, "button[data-act]");
-    if (!button) return;
-    const value = button.getAttribute("value");
-    send(button.dataset.act ?? "", value === null ? {} : { value });
+    if (button) send(button.dataset.act ?? "", JSON.parse(button.dataset.with ?? "{}"));
   });
 
   root.addEventListener("submit", (event) => {

@@ -1,10 +1,7 @@
-// The keyboard.
+// The keyboard. A key presses the button on screen that names it in `aria-keyshortcuts`.
 
-import { around } from "./dom.js";
+import { around, findAll } from "./dom.js";
 
-/** @type {Record<string, string>} */
-const ACTIONS = { j: "next", k: "previous", a: "accept", r: "reject", u: "undo", U: "redo" };
-const DECISIONS = ["accept", "reject"];
 /** @type {Record<string, string>} */
 const ZOOMS = { "+": "in", "=": "in", "-": "out", 0: "fit" };
 /** @type {Record<string, [number, number]>} */
@@ -14,10 +11,9 @@ const TEXT_FIELDS = "input:not([type=checkbox]), textarea, select";
 /**
  * @param {import("./regions.js").Regions} regions
  * @param {import("./panes.js").Panes} panes
- * @param {import("./connection.js").Send} send
  * @param {AbortSignal} signal Ends the listening.
  */
-export function listenToKeys(regions, panes, send, signal) {
+export function listenToKeys(regions, panes, signal) {
   /**
    * @param {KeyboardEvent} event
    * @returns {boolean} Whether the key meant something.
@@ -26,19 +22,18 @@ export function listenToKeys(regions, panes, send, signal) {
     const { key } = event;
     const pane = around(event, ".rx-pane");
     const node = around(event, ".node");
-    if (key === "Escape" && regions.dialog) {
-      send("close");
+    const isTyping = key !== "Escape" && around(event, TEXT_FIELDS);
+    const button = findAll(regions.dialog ?? regions.root, "button[aria-keyshortcuts]").find(
+      (each) => each.getAttribute("aria-keyshortcuts") === key,
+    );
+    if (button && !isTyping) {
+      if (!event.repeat || "repeats" in button.dataset) button.click();
     } else if (key === "Escape") {
       panes.toggleDetails(null);
     } else if (regions.dialog || around(event, TEXT_FIELDS)) {
       return false;
-    } else if (Object.hasOwn(ACTIONS, key)) {
-      const wouldDecideUnseen = event.repeat && DECISIONS.includes(ACTIONS[key]);
-      if (!wouldDecideUnseen) send(ACTIONS[key]);
     } else if (Object.hasOwn(ZOOMS, key)) {
       panes.zoom(ZOOMS[key]);
-    } else if (key === "?") {
-      send("dialog", { value: "help" });
     } else if (pane && Object.hasOwn(PANS, key)) {
       panes.pan(pane, ...PANS[key]);
     } else if (node && (key === "Enter" || key === " ")) {

@@ -60,7 +60,7 @@ export class NetronFrame {
   /** @param {string} key */
   #request(key) {
     this.#wantedKey = key;
-    this.#send("netron", { value: key, needs_program: this.#files ? "" : "yes" });
+    this.#send("model.send", { key, needs_program: !this.#files });
   }
 
   /** @param {() => void | Promise<void>} step Netron can do only one thing at a time. */

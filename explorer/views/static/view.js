@@ -32,7 +32,7 @@ export class View {
     this.#panes = new Panes(regions.get("stage"), signal);
     this.#netron = new NetronFrame(find(regions.root, "iframe"), send, (text) => regions.showError(text));
     listenToControls(regions.root, send);
-    listenToKeys(regions, this.#panes, send, signal);
+    listenToKeys(regions, this.#panes, signal);
     hideStill(regions.root, signal);
     model.on("msg:custom", (message, [data]) => {
       this.#receive(message, /** @type {DataView<ArrayBuffer>} */ (data));
@@ -98,7 +98,7 @@ export class View {
   #send(action, fields = {}) {
     // The next match's diagrams were sent ahead, so a step shows without waiting for the kernel.
     const { ahead } = this.#model.get("_regions");
-    if (action === "next" && ahead && !this.#connection.isWaiting) {
+    if (action === "review.step" && fields.by === 1 && ahead && !this.#connection.isWaiting) {
       this.#regions.put("stage", ahead);
       this.#panes.adopt();
     }

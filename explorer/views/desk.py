@@ -1,0 +1,72 @@
+"""What all parts of the explorer share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from explorer.api.session import Session
+from explorer.evidence.comparison import Comparison, Verdict
+from explorer.graph import protos
+from explorer.graph.provisional import exported_node_count
+from explorer.review.match import Finding, Match
+from explorer.review.review import Review
+from explorer.review.standing import Standing, standing
+from explorer.views.cursor import Cursor
+
+
+class Host(Protocol):
+    """What the widget does for the parts."""
+
+    def transmit(self, message: dict[str, str], data: bytes) -> None: ...
+    def progress(self, text: str) -> None: ...
+    def in_background(self, work: Callable[[], None]) -> None: ...
+    def show(self, session: Session) -> None: ...
+
+
+@dataclass(frozen=True)
+class Dialog:
+    """A macro of a template, which is called with the desk and `about`."""
+
+    template: str
+    macro: str
+    about: object = None
+
+
+class Desk:
+    """The review, where the user is in it, and the messages and the dialog that any part may put up."""
+
+    def __init__(self, review: Review, host: Host) -> None:
+        self.review = review
+        self.host = host
+        self.cursor = Cursor(review)
+        self.tab = "review"  # The name of the open one.
+        self.finding: Finding | None = None  # The match or near miss that the open tab shows.
+        self.dialog: Dialog | None = None
+        self.error = ""
+        self.notice = ""
+        source = review.source.skeleton
+        self.original_size = sum(1 for _ in protos.nodes(source.graph, *source.functions))
+
+    @property
+    def revision(self) -> int:
+        """Changes with every decision. A button that carries an older one was drawn for another state."""
+        return self.review.history.revision
+
+    @property
+    def size(self) -> int:
+        return exported_node_count(self.review.graph)
+
+    @property
+    def standing(self) -> Standing:
+        return standing(self.review)
+
+    def result(self, match: Match) -> Comparison | None:
+        return self.review.evidence.gravest(match.subject)
+
+    def differs(self, match: Match) -> bool:
+        result = self.result(match)
+        return result is not None and result.verdict is Verdict.DIFFERS
+
+    def show_match(self, match: Match) -> None:
+        self.tab = "review"
+        self.cursor.reveal(match)

@@ -1,0 +1,9 @@
+"""The tabs, in the order in which the header lists them."""
+
+from explorer.views.tabs.history import HistoryTab
+from explorer.views.tabs.model import ModelTab
+from explorer.views.tabs.review import ReviewTab
+from explorer.views.tabs.tab import Tab
+from explorer.views.tabs.why import WhyTab
+
+TABS: tuple[type[Tab], ...] = (ReviewTab, WhyTab, HistoryTab, ModelTab)

@@ -1,0 +1,111 @@
+"""The History tab: the decisions so far, undoing them, and the evidence on the whole model."""
+
+from itertools import groupby
+from typing import NamedTuple
+
+from explorer.review.checking import Request, bisect, compare_whole
+from explorer.review.working_model import Decision
+from explorer.views.action import action
+from explorer.views.desk import Desk
+from explorer.views.dialogs.taking_back import take_back_or_ask
+from explorer.views.options import parse_path
+from explorer.views.tabs.tab import Tab
+
+PAGE_SIZE = 100
+
+
+class Run(NamedTuple):
+    """Decisions in a row that one step made with one rule."""
+
+    start: int  # The position of the first among all decisions.
+    decisions: list[Decision]
+
+
+class HistoryTab(Tab):
+    name = "history"
+    title = "History"
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self.page = 0
+        self.unfolded: int | None = None  # The start of the run that is listed decision by decision.
+        self.inputs = ""  # The path that the user last compared on.
+
+    def runs(self) -> list[Run]:
+        """Newest first."""
+        decisions = self.review.model.decisions
+        step_of = {
+            decision: number
+            for number, step in enumerate(self.review.history.done)
+            for decision in step.made
+        }
+
+        def kind(position: int) -> object:
+            decision = decisions[position]
+            return step_of.get(decision), decision.action, decision.match and decision.match.rule
+
+        runs = []
+        for _, group in groupby(range(len(decisions)), kind):
+            positions = list(group)
+            runs.append(Run(positions[0], [decisions[position] for position in positions]))
+        return runs[::-1]
+
+    def page_of(self, runs: list[Run]) -> tuple[int, list[Run], bool]:
+        """The number of the page in view, its runs, and whether older ones follow."""
+        page = max(0, min(self.page, (len(runs) - 1) // PAGE_SIZE))
+        end = (page + 1) * PAGE_SIZE
+        return page, runs[end - PAGE_SIZE : end], end < len(runs)
+
+    @action
+    def turn_to(self, page: int) -> None:
+        self.page = page
+
+    @action
+    def unfold(self, start: int | None = None) -> None:
+        self.unfolded = start
+
+    @action
+    def undo(self, revision: int) -> None:
+        history = self.review.history
+        if revision == history.revision and history.undo():
+            self._point_at(history.undone[-1].made)
+
+    @action
+    def redo(self, revision: int) -> None:
+        history = self.review.history
+        if revision == history.revision and history.redo():
+            self._point_at(history.done[-1].made)
+
+    def _point_at(self, decisions: list[Decision]) -> None:
+        if decisions and decisions[0].match:
+            self.desk.cursor.reveal(decisions[0].match)
+
+    @action
+    def take_back(self, revision: int, start: int, length: int) -> None:
+        if revision == self.desk.revision:
+            take_back_or_ask(self.desk, self.review.model.decisions[start : start + length])
+
+    @action
+    def compare(self, inputs: str = "") -> None:
+        self.inputs = inputs.strip()
+
+        def work() -> None:
+            self.desk.host.progress("Running both models")
+            compare_whole(self.review, self._request())
+
+        self.desk.host.in_background(work)
+
+    @action
+    def find_fault(self) -> None:
+        def work() -> None:
+            self.desk.host.progress("Looking for the first rewrite that changes the outputs")
+            if match := bisect(self.review, self._request()):
+                self.desk.show_match(match)
+                self.desk.notice = "The outputs first differ after this rewrite."
+            else:
+                self.desk.notice = "The outputs agree."
+
+        self.desk.host.in_background(work)
+
+    def _request(self) -> Request:
+        return Request(parse_path(self.inputs) if self.inputs else None)

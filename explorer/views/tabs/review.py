@@ -1,0 +1,130 @@
+"""The Review tab: stepping through the matches, and deciding them."""
+
+from dataclasses import replace
+
+from explorer.errors import count
+from explorer.review import grouping, keeping
+from explorer.review.review import Effects
+from explorer.rulebook.checks import State
+from explorer.views import pictures
+from explorer.views.action import action
+from explorer.views.desk import Desk, Dialog
+from explorer.views.dialogs.taking_back import take_back_or_ask
+from explorer.views.html import render
+from explorer.views.listing import Filter, Row, Show
+from explorer.views.tabs.tab import Tab
+
+_UNDECIDED = (State.READY, State.WAITING)
+
+
+class ReviewTab(Tab):
+    name = "review"
+    title = "Review"
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self.cursor = desk.cursor
+
+    # What the template asks
+
+    def effects(self, row: Row) -> Effects:
+        if row.status not in _UNDECIDED:
+            return Effects([], [])
+        enables, retires = self.review.effects(row.match)
+        return Effects(enables, [other for other in retires if other.id not in self.review.model.rejected])
+
+    def oddity(self, row: Row) -> str:
+        usual = self.cursor.listing.usual(row.match.proposer, row.match)
+        return grouping.oddities(row.match, usual) if usual else ""
+
+    def stage_ahead(self) -> str:
+        rule, index = self.cursor.neighbour(1)
+        matches = self.cursor.listing.matches(rule) if rule else []
+        return render("controls.html", "panes", pictures.of_match(matches[index])) if matches else ""
+
+    # Moving about
+
+    @action
+    def step(self, by: int) -> None:
+        self.cursor.step(by)
+
+    @action
+    def go(self, rule: str, match: str) -> None:
+        proposer = self.review.catalog.by_name.get(rule)
+        for index, listed in enumerate(self.cursor.listing.matches(proposer) if proposer else []):
+            if listed.id == match:
+                self.cursor.go(proposer, index)
+
+    @action
+    def open_rule(self, rule: str, show: Show | None = None) -> None:
+        if proposer := self.review.catalog.by_name.get(rule):
+            if show:
+                self.cursor.filter = replace(self.cursor.filter, show=show)
+            if not self.cursor.listing.has_rows(proposer):
+                self.clear_filter()
+            self.cursor.go(proposer, 0)
+
+    @action
+    def filter(self, text: str, show: Show, grouped: bool = False) -> None:
+        self.cursor.filter = Filter(text.strip(), show, grouped)
+
+    @action
+    def clear_filter(self) -> None:
+        self.cursor.filter = Filter(is_grouped=self.cursor.filter.is_grouped)
+
+    @action
+    def about_rule(self, match: str) -> None:
+        if row := self._row_in_view(match):
+            self.desk.dialog = Dialog("review.html", "about_rule", row.match)
+
+    # Deciding. Each button names what it was drawn for, and does nothing once that is out of view.
+
+    def _row_in_view(self, match: str, *statuses: State) -> Row | None:
+        row = self.cursor.row
+        if row is None or self.desk.tab != self.name or row.match.id != match:
+            return None
+        return row if not statuses or row.status in statuses else None
+
+    @action
+    def accept(self, match: str) -> None:
+        if row := self._row_in_view(match, State.READY):
+            is_spared = self.review.model.overlaps_rejected
+            self.review.accept(each for each in row.group if len(row.group) == 1 or not is_spared(each))
+            self.cursor.seek_undecided()
+
+    @action
+    def reject(self, match: str) -> None:
+        if row := self._row_in_view(match, *_UNDECIDED):
+            self.review.reject(row.group)
+            self.cursor.seek_undecided()
+
+    @action
+    def take_back(self, match: str) -> None:
+        if row := self._row_in_view(match, State.ACCEPTED, State.REJECTED):
+            take_back_or_ask(self.desk, row.group)
+
+    @action
+    def accept_all(self, revision: int, rule: str = "") -> None:
+        if revision == self.desk.revision:
+            self._announce(self.review.accept_all(f"rule:{rule}" if rule else None))
+
+    def _announce(self, accepted: int) -> None:
+        if accepted:
+            sentences = [f"Accepted {count(accepted, 'match', 'matches')}."]
+        else:
+            sentences = ["Nothing was accepted: the rest overlap a rejected match."]
+        standing = self.desk.standing
+        for match, _ in standing.differing[:3]:
+            sentences.append(f"{match.rule} at {match.place} is accepted, but it differs.")
+        self.desk.notice = " ".join([*sentences, *standing.caveats])
+        self.cursor.seek_undecided()
+
+    @action
+    def upgrade(self, opset: int) -> None:
+        size = self.desk.size
+        if opset < self.review.graph.opset or not self.review.upgrade(opset):
+            return
+        self.desk.notice = f"Raised the opset to {opset}."
+        if (added := self.desk.size - size) > 0:
+            self.desk.notice += f" The conversion added {count(added, 'node')}, mostly Constants."
+        self.desk.error = " ".join(keeping.notes_on_loading(self.review, self.review.skeleton()))

@@ -1,0 +1,33 @@
+"""What every tab has."""
+
+from typing import ClassVar
+
+from explorer.review.match import Finding, Match
+from explorer.review.why import NearMiss
+from explorer.views import pictures
+from explorer.views.action import Part
+from explorer.views.diagram import Diagram
+
+
+class Tab(Part):
+    """Its template is `templates/NAME.html`, with a macro for each region that it fills."""
+
+    title: ClassVar[str]
+
+    def enter(self, finding: Finding | None) -> None:
+        """The user comes from another tab, which showed `finding`."""
+
+    @property
+    def finding(self) -> Finding | None:
+        """The site that the tab is about. Saving a site and the next tab start from it."""
+        return self.desk.cursor.match
+
+    def diagrams(self) -> list[Diagram]:
+        finding = self.finding
+        if isinstance(finding, NearMiss):
+            return pictures.of_near_miss(finding)
+        return pictures.of_match(finding) if isinstance(finding, Match) else []
+
+    def stage_ahead(self) -> str:
+        """The stage after the next step, which the browser shows without waiting for the kernel."""
+        return ""

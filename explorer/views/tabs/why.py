@@ -1,0 +1,62 @@
+"""The Why not tab: the sites that a rule nearly matches."""
+
+from explorer.errors import ExplorerError
+from explorer.review.match import Finding
+from explorer.review.why import NearMiss, NearMisses
+from explorer.views.action import action
+from explorer.views.desk import Desk
+from explorer.views.tabs.tab import Tab
+
+
+class WhyTab(Tab):
+    name = "why"
+    title = "Why not"
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self.rule = next((rule.name for rule in self.review.catalog), "")  # Empty for every rule.
+        self.at = ""
+        self.index = 0
+        self._answers: tuple[object, NearMisses] | None = None
+
+    def enter(self, finding: Finding | None) -> None:
+        if finding and not self.at:
+            self.rule = finding.rule
+
+    @property
+    def answers(self) -> NearMisses:
+        question = (self.desk.revision, self.rule, self.at)
+        if self._answers is None or self._answers[0] != question:
+            try:
+                found = self.review.why_not(f"rule:{self.rule}" if self.rule else None, self.at or None)
+            except ExplorerError as error:
+                found = NearMisses([], str(error))
+            ordered = [miss for group in self._sorted_groups(found) for miss in group]
+            self._answers = question, NearMisses(ordered, found.summary)
+            self.index = 0
+        return self._answers[1]
+
+    def _sorted_groups(self, found: NearMisses) -> list[list[NearMiss]]:
+        groups = found.groups()
+        if self.at:
+            return [group for group in groups if len(group[0].node_names) > 1 or group[0].match] or groups[:1]
+        return sorted(groups, key=lambda group: (group[0].match is not None, len(group[0].differences)))
+
+    @property
+    def finding(self) -> NearMiss | None:
+        return self.answers[self.index] if self.answers else None
+
+    @action
+    def ask(self, rule: str = "", at: str = "") -> None:
+        self.desk.tab = self.name
+        self.rule, self.at = rule, at.strip()
+
+    @action
+    def step(self, by: int) -> None:
+        if self.answers:
+            self.index = (self.index + by) % len(self.answers)
+
+    @action
+    def choose(self, index: int) -> None:
+        if 0 <= index < len(self.answers):
+            self.index = index
