@@ -144,7 +144,9 @@ class _Driver:
         except ExplorerError as error:
             self.screen.desk.error = str(error)
         except Exception as error:
-            self.screen.desk.error = f"Something unexpected happened ({type(error).__name__}: {brief(error)})."
+            self.screen.desk.error = (
+                f"Something unexpected happened ({type(error).__name__}: {brief(error)})."
+            )
 
     def refresh(self, answered: str = "") -> None:
         screen = self.screen
@@ -161,7 +163,9 @@ class _Driver:
             try:
                 screen.resuming.autosave.save()
             except (ExplorerError, OSError) as error:
-                screen.desk.error = f"Your decisions cannot be kept for a restart ({brief(error)}); save a recipe."
+                screen.desk.error = (
+                    f"Your decisions cannot be kept for a restart ({brief(error)}); save a recipe."
+                )
                 self.redraw("banner")
 
     def redraw(self, *regions: str) -> None:

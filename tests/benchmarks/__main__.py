@@ -21,6 +21,7 @@ from explorer import Session, explore
 from tests.benchmarks.peers import onnxscript_pass
 from tests.helpers import chain
 from tests.real.models import fetch
+from tests.views.user import User
 
 CHAINS = (1_000, 10_000, 100_000)
 SLIM_SECONDS = 60
@@ -78,11 +79,12 @@ def one_step(path):
     view, times = opened(path), {"accept": [], "undo": [], "next": []}
     for _ in range(25):
         for action, found in times.items():
+            button = User(view).find(action.capitalize())
             start = time.perf_counter()
-            view._driver.handle({"act": action})
+            view._driver.handle({"act": button.act, "with": button.fields})
             found.append(time.perf_counter() - start)
             view._driver.serial += 1
-            assert not view._driver.screen.error
+            assert not view._driver.screen.desk.error
     session, plain = view.session, []
     view.close()
     session._review.history.listeners.clear()

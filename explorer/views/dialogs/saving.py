@@ -96,7 +96,9 @@ class Saving(Part):
         if download:
             self._download(kind, target.name)
         elif is_source and kind != "model":
-            raise ExplorerError(f"{target} belongs to the model that you opened; give the {kind} another name.")
+            raise ExplorerError(
+                f"{target} belongs to the model that you opened; give the {kind} another name."
+            )
         elif target.is_file():
             question = Overwrite(kind, target, is_source, self.desk.dialog)
             self.desk.dialog = Dialog("saving.html", "overwrite", question)

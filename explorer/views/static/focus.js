@@ -21,7 +21,9 @@ export function focusSuccessor(root, removed) {
 
 /** @param {Element} control */
 function identity(control) {
-  const attributes = ["name", "data-act", "aria-keyshortcuts", "aria-label"].map((name) => control.getAttribute(name));
+  const attributes = ["name", "data-act", "aria-keyshortcuts", "aria-label"].map((name) =>
+    control.getAttribute(name),
+  );
   const label = control.hasAttribute("aria-label") ? "" : control.getAttribute("data-with");
   return JSON.stringify([control.tagName, ...attributes, label]);
 }

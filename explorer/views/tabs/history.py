@@ -35,9 +35,7 @@ class HistoryTab(Tab):
         """Newest first."""
         decisions = self.review.model.decisions
         step_of = {
-            decision: number
-            for number, step in enumerate(self.review.history.done)
-            for decision in step.made
+            decision: number for number, step in enumerate(self.review.history.done) for decision in step.made
         }
 
         def kind(position: int) -> object:
