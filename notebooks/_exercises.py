@@ -90,7 +90,11 @@ def groupnorm(answer: list[int], build: Callable[..., Model]) -> str | None:
     truth = {n for n in runnable if Session(build((1, 6, 2, 2), n), opset=21).matches("groupnorm")}
     if extra := set(answer) - truth:
         return f"With {min(extra)} groups the rule finds nothing to fuse."
-    return f"Those fuse, but so do {len(truth) - len(set(answer))} more." if truth - set(answer) else None
+    missing = len(truth - set(answer))
+    if not missing:
+        return None
+    others = "1 other number does" if missing == 1 else f"{missing} other numbers do"
+    return f"Those fuse, but {others} too." if answer else f"There are {missing} numbers that fuse."
 
 
 @_exercise(
@@ -137,6 +141,8 @@ def rule(answer: Any) -> str | None:
         return Session(_small_model(body), rules=[answer], opset="auto")
 
     for session in (review("x", "one, size"), review("x", "size, one")):
+        if not session.matches() and (blocked := session.blocked()):
+            return f"The pattern fits, but the rule cannot rewrite the site. {' '.join(blocked[0].reasons)}"
         if not (matches := session.matches()):
             return f"It does not match x / (1 + |x|). {session.why_not()!r}"
         if (comparison := matches[0].compare()).verdict != "agrees":

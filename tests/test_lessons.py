@@ -34,7 +34,8 @@ WRONG = {
     },
     "04-groupnorm": {
         'check("groupnorm", [1, 2, 3, 4, 6], group_norm)': "With 4 groups",
-        'check("groupnorm", [2, 3], group_norm)': "2 more",
+        'check("groupnorm", [2, 3], group_norm)': "2 other numbers do too",
+        'check("groupnorm", [1, 2, 3], group_norm)': "1 other number does too",
     },
     "05-zero-bias": {
         'check("zero_bias", ["a", "c", "d", "e"], quiz)': "'d' is no node",
@@ -48,6 +49,7 @@ WRONG = {
     "08-writing-a-rule": {
         'check("rule", Leaky)': "does not match",
         'check("rule", "Softsign")': "class itself",
+        SOFTSIGN.format(other="None", pattern="x / (1 + op.Abs(x))", result="Not"): "The pattern fits, but",
         SOFTSIGN.format(other="None", pattern="x / (1 + op.Abs(x))", result="Tanh"): "not the same function",
         SOFTSIGN.format(other="Scalar()", pattern="x / (other + op.Abs(x))", result="Softsign"): "2 + |x|",
         SOFTSIGN.format(other="Tensor()", pattern="x / (1 + op.Abs(other))", result="Softsign"): "1 + |z|",

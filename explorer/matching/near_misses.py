@@ -6,11 +6,11 @@ from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
-from explorer.graph.graph import Node
+from explorer.graph.graph import Node, Value
 from explorer.matching.align import FUEL, TooHard, align
 from explorer.matching.alignment import Alignment
-from explorer.matching.found import constant
-from explorer.matching.goals import Goal, Kind
+from explorer.matching.found import constant, is_weight
+from explorer.matching.goals import Fault, Goal, Kind
 from explorer.matching.literals import holds
 from explorer.matching.pieces import Call, Choice, Hole, Literal, Piece, calls_in, shortest_spelling
 
@@ -19,6 +19,11 @@ _LONG_BUDGET = BUDGET + 2  # For a large pattern, when the user asks at a node a
 _ACCOUNTS = 500  # Alignments that are weighed per site.
 # Every model is full of these, so that they agree says little.
 _COMMON = frozenset({"Add", "Sub", "Mul", "Div", "Reshape", "Transpose", "Shape", "Cast"})
+
+# One of these can stand in a pattern's way without making the site another computation.
+_RESHAPING = frozenset({"Reshape", "Squeeze", "Unsqueeze", "Cast", "CastLike"})
+_ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Clip"})
+_GRAVE = 2  # What a grave fault weighs beyond an ordinary one.
 
 
 class Rank(NamedTuple):
@@ -59,6 +64,28 @@ class Candidate(NamedTuple):
         """Whether more than half agrees. Anything less is noise."""
         return 2 * self.agreement > self.possible
 
+    @property
+    def is_worth_listing(self) -> bool:
+        """Whether someone who has not asked about this site would want to hear of it."""
+        grave = [fault for fault in self.alignment.faults if _is_grave(fault)]
+        return 2 * self.agreement > self.possible + _GRAVE * len(grave)
+
+
+def _is_grave(fault: Fault) -> bool:
+    """Whether it suggests another computation rather than a slip. It takes a large pattern to outweigh that."""
+    kind, node, goal = fault
+    if kind is Kind.SWAPPED:
+        return node.op not in _ARITHMETIC
+    if kind is Kind.EXTRA:
+        inputs = [value for value in node.inputs if value]
+        if node.op in _ARITHMETIC:
+            inputs = [value for value in inputs if not is_weight(value)]
+        return len(inputs) > 1 and node.op not in _RESHAPING
+    if isinstance(goal.piece, Hole) and not goal.piece.is_data:
+        is_computed = isinstance(goal.found, Value) and goal.found.producer and not constant(goal.found)
+        return goal.found is None or bool(is_computed)
+    return False
+
 
 def everywhere(
     pattern: Piece, height: int, nodes: Collection[Node], barred: Container[Node]
@@ -78,7 +105,7 @@ def everywhere(
     candidates: list[Candidate] = []
     for budget in range(1, BUDGET + 1):
         candidates += _best_at_each(pattern, roots[budget], budget, barred)
-    return distinct(c for c in candidates if c.alignment.faults and c.is_similar)
+    return distinct(c for c in candidates if c.alignment.faults and c.is_worth_listing)
 
 
 def _reads_one_of(node: Node, ops: set[str]) -> bool:

@@ -20,6 +20,7 @@ from explorer.review.history import History
 from explorer.review.match import Match
 from explorer.review.match_index import MatchIndex, in_order
 from explorer.review.replay import entry_of, replay
+from explorer.review.search import node_named
 from explorer.review.upgrading import upgraded_for, waiting_matches
 from explorer.review.working_model import Address, Decision, WorkingModel
 from explorer.rulebook.catalog import Catalog
@@ -135,7 +136,7 @@ class Review:
             return why.at(self.graph, self.index, proposers, at)
 
     def draft_rule(self, node_names: Sequence[str], name: str = "MyRule") -> str:
-        return draft([why.resolve(self.graph, node)[0] for node in node_names], name)
+        return draft([node_named(self.graph, node) for node in node_names], name)
 
     # Deciding
 

@@ -5,9 +5,8 @@ from enum import IntEnum
 from operator import attrgetter
 from typing import NamedTuple
 
-from explorer.errors import ExplorerError, count, suggest
+from explorer.errors import count
 from explorer.graph import protos
-from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Node
 from explorer.matching.differences import Difference
 from explorer.matching.near_misses import Candidate
@@ -15,12 +14,12 @@ from explorer.matching.pieces import last_calls, shortest_spelling
 from explorer.matching.site import Site
 from explorer.review.match import Finding, Match
 from explorer.review.match_index import MatchIndex
+from explorer.review.search import nodes_to_ask_at
 from explorer.rulebook.checks import BUILDS, Outcome, Result, State
 from explorer.rulebook.proposer import Proposer
 
 CONDITION = "condition"
 _ANSWERS_AT_A_NODE = 5  # For one rule. Where all are asked, each gives its best.
-_MOST_TARGETS = 20
 
 
 class NearMiss(Finding):
@@ -37,6 +36,7 @@ class NearMiss(Finding):
         super().__init__(proposer, site)
         self.differences = found
         self.match = match
+        self.is_remote = False  # Whether it is given only because every rule answers at a node.
         self._note = note
 
     @property
@@ -95,9 +95,37 @@ def everywhere(
                 (proposer, each) for each in found if not _is_a_siblings_match(index, proposer, each)
             ]
     candidates.sort(key=lambda pair: pair[1].rank)
+    if not are_named:
+        candidates = _one_for_each_site(index, candidates)
     misses = [_from_candidate(proposer, candidate) for proposer, candidate in candidates]
     summary = _summary(index, proposers, len(misses), len(blocked), len(other_cases))
     return NearMisses([*misses, *blocked, *other_cases], summary)
+
+
+def _one_for_each_site(
+    index: MatchIndex, candidates: list[tuple[Proposer, Candidate]]
+) -> list[tuple[Proposer, Candidate]]:
+    """Without those that mostly retell a match or a better near miss. An RMSNorm is no failed LayerNorm."""
+    kept: list[tuple[Proposer, Candidate]] = []
+    told: set[Node] = set()
+    for proposer, candidate in candidates:
+        is_retold = 2 * len(told.intersection(candidate.nodes)) > len(candidate.nodes)
+        if not is_retold and not _is_another_rules_site(index, candidate):
+            kept.append((proposer, candidate))
+            told.update(candidate.nodes)
+    return kept
+
+
+def _is_another_rules_site(index: MatchIndex, candidate: Candidate) -> bool:
+    """Whether one match has most of its nodes, and among them most of those that it finds fault with."""
+    faulty = [fault.node for fault in candidate.alignment.faults]
+    for match in index.at(faulty[0]):
+        nodes = set(match.site.nodes)
+        has_most_nodes = 2 * len(nodes.intersection(candidate.nodes)) > len(candidate.nodes)
+        has_most_faults = 2 * len([node for node in faulty if node in nodes]) > len(faulty)
+        if has_most_nodes and has_most_faults and not match.is_other_case:
+            return True
+    return False
 
 
 def _summary(
@@ -129,9 +157,11 @@ def _summary(
 
 class _Closeness(IntEnum):
     FITS = 0
-    SIMILAR = 1
-    REMOTE = 2
-    NOTHING_ALIKE = 3
+    FITS_JUST_BEFORE = 1
+    SIMILAR = 2
+    OTHER_CASE = 3
+    REMOTE = 4
+    NOTHING_ALIKE = 5
 
 
 class _Answer(NamedTuple):
@@ -141,22 +171,30 @@ class _Answer(NamedTuple):
 
 
 def at(graph: Graph, index: MatchIndex, proposers: Sequence[Proposer], name: str) -> NearMisses:
-    targets = resolve(graph, name)
+    targets = nodes_to_ask_at(graph, name)
     each = _ANSWERS_AT_A_NODE if len(proposers) == 1 else 1
     answers = [answer for proposer in proposers for answer in _answers_at(index, proposer, targets)[:each]]
     answers.sort(key=attrgetter("closeness", "rank"))
+    for answer in answers:
+        answer.miss.is_remote = answer.closeness >= _Closeness.REMOTE
     summary = f"At {name}, best first."
+    before = _matches_just_before(index, targets)
+    if before and answers and answers[0].closeness is not _Closeness.FITS:
+        summary += (
+            f" It reads the result of a match of {before[0].rule}; more may match once that is accepted."
+        )
     if len(proposers) == 1 and not proposers[0].pattern:
         summary += f" {proposers[0].why_no_pattern}"
     return NearMisses([answer.miss for answer in answers], summary)
 
 
 def _answers_at(index: MatchIndex, proposer: Proposer, targets: list[Node]) -> list[_Answer]:
-    answers = []
+    answers: list[_Answer] = []
     for match in dict.fromkeys(m for node in targets for m in index.at(node) if m.proposer is proposer):
         note = "matches, and was rejected," if match in index.by_state(State.REJECTED, proposer) else ""
         rank = (-len(match.site.nodes), match.state is not State.READY)
-        answers.append(_Answer(_Closeness.FITS, rank, _from_match(match, note)))
+        closeness = _Closeness.OTHER_CASE if match.is_other_case else _Closeness.FITS
+        answers.append(_Answer(closeness, rank, _from_match(match, note)))
     pattern = proposer.pattern
     if pattern and not answers:
         barred = _spoken_for(index, proposer)
@@ -170,37 +208,24 @@ def _answers_at(index: MatchIndex, proposer: Proposer, targets: list[Node]) -> l
                 note = f"fits, but gives way to {' or '.join(proposer.about.yields_to)},"
                 miss = _from_match(Match(proposer, assessment), note)
                 answers.append(_Answer(_Closeness.FITS, (-len(candidate.nodes),), miss))
+    if all(answer.closeness is _Closeness.REMOTE for answer in answers):
+        note = f"ends just before {targets[0].label}, and matches"
+        before = [match for match in _matches_just_before(index, targets) if match.proposer is proposer]
+        misses = [NearMiss(proposer, match.site, (), match, note) for match in before]
+        answers = [_Answer(_Closeness.FITS_JUST_BEFORE, (), miss) for miss in misses] or answers
     return answers or [_Answer(_Closeness.NOTHING_ALIKE, (), _nothing_alike(proposer, targets[0]))]
 
 
-def resolve(graph: Graph, name: str) -> list[Node]:
-    """The nodes that a name means: a node, a value's producer, or the readers of an input or a constant."""
-    values = [scope.values[name] for scope in graph.scopes.values() if name in scope.values]
-    nodes = [node for node in graph.nodes() if node.proto.name == name]
-    nodes = nodes or [value.producer for value in values if value.producer and value.producer.live]
-    makers = (node for node in nodes if node.op != "ConstantOfShape")
-    constants = [value for node in makers for value in node.outputs if constant_of(value)]
-    if constants or not nodes:
-        nodes = [user for value in constants or values for user in value.users] or nodes
-    if nodes and name:
-        return sorted(nodes, key=attrgetter("order"))[:_MOST_TARGETS]
-    raise _no_such_node(graph, name)
-
-
-def _no_such_node(graph: Graph, name: str) -> ExplorerError:
-    if name and name in graph.names:
-        return ExplorerError(
-            f"{name!r} is unused or went with an accepted rewrite; undo that, or name another node."
-        )
-    known = {
-        label for node in graph.nodes() for label in (node.label, *(value.name for value in node.outputs))
-    }
-    containing = sorted(label for label in known if name and name.lower() in label.lower())[:3]
-    if containing:
-        hint = f"did you mean {' or '.join(map(repr, containing))}?"
-    else:
-        hint = suggest(name, known, "check the name.")
-    return ExplorerError(f"No node or value is called {name!r}; {hint}")
+def _matches_just_before(index: MatchIndex, targets: list[Node]) -> list[Match]:
+    """Those whose result a target reads, as the Add of a bias reads a LayerNorm's."""
+    makers = dict.fromkeys(value.producer for node in targets for value in node.inputs if value)
+    return [
+        match
+        for maker in makers
+        if maker
+        for match in index.at(maker)
+        if match.site.root is maker and match.state is not State.BLOCKED
+    ]
 
 
 def _is_a_siblings_match(index: MatchIndex, proposer: Proposer, candidate: Candidate) -> bool:

@@ -89,6 +89,14 @@ def test_the_top_near_miss_names_exactly_the_faulty_nodes(rule, seeds):
             assert found and {d.node for d in found[0].differences} == set(faults), (seed, at, faults, found)
 
 
+@pytest.mark.parametrize("rule", ["layernorm", "hardswish", "groupnorm", "fill_scale", "zero_bias_conv"])
+def test_the_list_for_all_rules_loses_no_faulty_site(rule):
+    for seed in range(12):
+        model, faults = with_faults(rule, seed)
+        found = Session(model, CATALOG).why_not()
+        assert {d.node for miss in found for d in miss.differences} & set(faults), (seed, faults, found)
+
+
 def test_the_faults_cover_every_kind_and_number():
     planted = [with_faults(rule, seed)[1] for rule in ("layernorm", "hardswish") for seed in range(40)]
     assert set(Counter(kind for faults in planted for kind in faults.values())) == set(KINDS)

@@ -126,3 +126,43 @@ def test_a_saved_site_runs_and_misses_in_the_same_way(tmp_path, name):
     assert ops(site) == {"Add": 1, "Clip": 1, "Mul": 1, "Div": 1}
     assert runner(site)({"r": noise(3, 4)})[0].shape == (3, 4)
     assert session.why_not("hardswish")[0].differences == miss.differences
+
+
+FILL = "s = Shape(x) f = ConstantOfShape(s)"
+
+
+@pytest.mark.parametrize(
+    ("body", "rule"),
+    [
+        (f"{FILL} r = Relu(x) y = Add(f, r)", "fill_scale"),
+        (f"{FILL} c = Concat<axis = 0>(f, x) y = Reshape(c, last)", "fill_reshape"),
+        ("r = Relu(x) w = Neg(x) y = Conv(r, w)", "zero_bias_conv"),
+    ],
+)
+def test_another_computation_is_not_listed_but_explained_at_its_node(body, rule):
+    session = Session(model(body, constants=NORM))
+    assert session.why_not(rule) == []
+    assert [len(miss.differences) for miss in session.why_not(rule, at="y")] == [1]
+
+
+def test_all_rules_tell_of_each_site_once():
+    session = norm("y_d, two", "y_d, three")
+    assert session.why_not("layernorm_unscaled")
+    assert [miss.rule for miss in session.why_not()] == ["layernorm"]
+
+
+def test_an_operator_is_answered_with_its_nodes():
+    with pytest.raises(
+        ExplorerError, match="'ReduceMean' is the operator of 2 nodes; name one, such as 'y_mean' or 'y_var'"
+    ):
+        norm().why_not(at="ReduceMean")
+
+
+def test_at_the_bias_after_a_match_no_difference_is_invented():
+    (answer,) = norm().why_not("layernorm", at="y")
+    assert str(answer) == "layernorm ends just before y, and matches at y_scaled."
+
+
+def test_a_node_that_computes_a_constant_is_drafted_itself():
+    session = Session(model("r = Reshape(scale, last) y = Add(x, r)", constants=NORM))
+    assert "pattern = op.Reshape(" in session.draft_rule(["r"])
