@@ -73,6 +73,7 @@ def notes_on_what_is_left(review: Review) -> list[str]:
     unasked = {rule for rule in review.catalog if rule.about.only_with_target and rule not in wanted}
     waiting = [match for match in review.in_state(None, State.WAITING) if match.proposer not in unasked]
     blocked = [match for match in review.in_state(None, State.BLOCKED) if match.proposer not in unasked]
+    blocked = [match for match in blocked if not match.is_other_case]
     if review.target:  # What still waits would be blocked after an upgrade.
         waiting, blocked = [], waiting + blocked
     notes = []
