@@ -111,7 +111,7 @@ def _see_through(node: Node, depth: int) -> Constant | None:
             return None
         return Constant(to, source.shape, lambda: cast(source.array, dtype))
     # The rest only rearrange sizes, so work on an array that takes no memory.
-    outline = np.broadcast_to(np.False_, source.shape)
+    hollow = np.broadcast_to(np.False_, source.shape)
     given = argument(node, "shape" if node.op == "Reshape" else "axes", 1, depth // 4)
     if not given or not given.key:
         return None
@@ -122,11 +122,9 @@ def _see_through(node: Node, depth: int) -> Constant | None:
             source.shape[i] if n == 0 and not (allowzero and allowzero.i) else n
             for i, n in enumerate(numbers)
         ]
-        shape = outline.reshape(sizes).shape
+        shape = hollow.reshape(sizes).shape
     else:
-        shape = (
-            np.expand_dims(outline, numbers) if node.op == "Unsqueeze" else outline.squeeze(numbers)
-        ).shape
+        shape = (np.expand_dims(hollow, numbers) if node.op == "Unsqueeze" else hollow.squeeze(numbers)).shape
     return Constant(source.dtype, shape, lambda: source.array.reshape(shape))
 
 

@@ -62,8 +62,10 @@ class Cutter:
                 onnx.helper.make_opsetid(d, versions.get(d, 1)) for d in sorted(domains)
             )
         inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
-        for info, found, value in zip(model.graph.output, inferred, results, strict=True):
-            info.CopyFrom(found if found.type.tensor_type.HasField("shape") else self._declare(value))
+        for info, inferred_info, value in zip(model.graph.output, inferred, results, strict=True):
+            info.CopyFrom(
+                inferred_info if inferred_info.type.tensor_type.HasField("shape") else self._declare(value)
+            )
         return model
 
     def _gather(self, results: Iterable[Value], makers: dict[Value, Node]) -> tuple[list[Node], list[Value]]:

@@ -79,10 +79,10 @@ def export(skeleton: onnx.ModelProto, source: Source, path: PathLike, overwrite_
     with _explaining_failure(path):
         target = _target(path, spare=source.weights.files)
         if not needs_data_file(skeleton, source):
-            with _drafting(target) as draft:
-                write(skeleton, source, draft, "")
-                _flush(draft)
-                _put_in_place(draft, target)
+            with _temporary_path(target) as temporary:
+                write(skeleton, source, temporary, "")
+                _flush(temporary)
+                _put_in_place(temporary, target)
             return Exported([target], notes)
         folder = given.parent.resolve()
         if target.parent != folder:
@@ -109,32 +109,32 @@ def _export_with_data(skeleton: onnx.ModelProto, source: Source, target: Path) -
     to replace the model, which names its data.
     """
     model = protos.copy(skeleton)
-    with _drafting(target) as draft:
-        draft_data = draft.with_name(f"{draft.name}.data")
-        with draft_data.open("wb") as file:
-            source.weights.restore(model, (file, draft_data.name))
-        _flush(draft_data)
-        with _placing_data(draft_data, target) as data:
+    with _temporary_path(target) as temporary:
+        temporary_data = temporary.with_name(f"{temporary.name}.data")
+        with temporary_data.open("wb") as file:
+            source.weights.restore(model, (file, temporary_data.name))
+        _flush(temporary_data)
+        with _placing_data(temporary_data, target) as data:
             for tensor in filter(is_external, protos.tensors(model)):
                 tensor.external_data[0].value = data.name
-            draft.write_bytes(model.SerializeToString())
-            _flush(draft)
-        _put_in_place(draft, target)
+            temporary.write_bytes(model.SerializeToString())
+            _flush(temporary)
+        _put_in_place(temporary, target)
     return data
 
 
 @contextmanager
-def _placing_data(draft: Path, model: Path) -> Iterator[Path]:
+def _placing_data(temporary: Path, model: Path) -> Iterator[Path]:
     """Yield the path that the data has after the block: that of an equal file, or else the first free one."""
     for earlier in _data_files_named_after(model):
         is_plain_file = not earlier.is_symlink() and earlier.is_file() and earlier.stat().st_nlink == 1
-        if is_plain_file and filecmp.cmp(draft, earlier, shallow=False):  # onnx.load refuses any link.
+        if is_plain_file and filecmp.cmp(temporary, earlier, shallow=False):  # onnx.load refuses any link.
             yield earlier
             return
     data = _reserve_data_name(model)
     try:
         yield data
-        draft.replace(data)
+        temporary.replace(data)
     except BaseException:
         data.unlink()
         raise
@@ -196,10 +196,10 @@ def _refuse_ort_suffix(path: Path) -> None:
 def _write_bytes(path: PathLike, data: bytes, spare: Iterable[Path]) -> None:
     with _explaining_failure(path):
         target = _target(path, spare)
-        with _drafting(target) as draft:
-            draft.write_bytes(data)
-            _flush(draft)
-            _put_in_place(draft, target)
+        with _temporary_path(target) as temporary:
+            temporary.write_bytes(data)
+            _flush(temporary)
+            _put_in_place(temporary, target)
 
 
 @contextmanager
@@ -226,19 +226,19 @@ def _target(path: PathLike, spare: Iterable[Path]) -> Path:
 
 
 @contextmanager
-def _drafting(target: Path) -> Iterator[Path]:
+def _temporary_path(target: Path) -> Iterator[Path]:
     """Yield a path in a temporary folder on the target's own disk, from where a file moves in one step."""
     with TemporaryDirectory(prefix=".writing-", dir=target.parent) as folder:
         yield Path(folder, target.name)
 
 
-def _flush(draft: Path) -> None:
+def _flush(temporary: Path) -> None:
     """A full disk may show only now."""
-    with draft.open("rb+") as file:
+    with temporary.open("rb+") as file:
         os.fsync(file.fileno())
 
 
-def _put_in_place(draft: Path, target: Path) -> None:
+def _put_in_place(temporary: Path, target: Path) -> None:
     if target.exists():
-        shutil.copymode(target, draft)
-    draft.replace(target)
+        shutil.copymode(target, temporary)
+    temporary.replace(target)

@@ -95,7 +95,7 @@ class Inferred:
     def _instances(self) -> dict[protos.FunctionKey, list[onnx.GraphProto]]:
         """Each function's body, inferred once for each way in which it is called."""
         functions = protos.functions(self.model)
-        found: dict[protos.FunctionKey, dict[bytes, onnx.GraphProto]] = defaultdict(dict)
+        by_function: dict[protos.FunctionKey, dict[bytes, onnx.GraphProto]] = defaultdict(dict)
         instances = 0
         stack: list[tuple[onnx.GraphProto, ChainMap[str, onnx.TypeProto]]] = [(self.model.graph, ChainMap())]
         while stack:
@@ -105,7 +105,7 @@ class Inferred:
                 stack += [(body, types) for _, body in protos.subgraphs(node)]
                 if function := functions.get(protos.callee(node)):
                     instance = _instantiate(function, node, types)
-                    known = found[protos.callee(node)]
+                    known = by_function[protos.callee(node)]
                     if (key := instance.SerializeToString()) not in known:
                         instances += 1
                         if instances > len(functions) + _INSTANCE_LIMIT:
@@ -114,7 +114,7 @@ class Inferred:
                         # A copy, since a part of a message keeps the whole of it in memory.
                         known[key] = protos.copy(infer(instance).graph)
                         stack.append((known[key], ChainMap()))
-        return {key: list(graphs.values()) for key, graphs in found.items()}
+        return {key: list(graphs.values()) for key, graphs in by_function.items()}
 
 
 def _table(graph: onnx.GraphProto) -> dict[str, onnx.TypeProto]:
@@ -162,9 +162,9 @@ def _instantiate(
 
 def _join(types: list[TensorType]) -> TensorType:
     """What holds for every caller. A size that differs is named after all its values, so equal stays equal."""
-    dtypes = {found.dtype for found in types}
+    dtypes = {each.dtype for each in types}
     dtype = dtypes.pop() if len(dtypes) == 1 else 0
-    shapes = [found.shape for found in types if found.shape is not None]
+    shapes = [each.shape for each in types if each.shape is not None]
     if len(shapes) < len(types) or len(set(map(len, shapes))) != 1:
         return TensorType(dtype)
     return TensorType(dtype, tuple(map(_join_sizes, zip(*shapes, strict=True))))

@@ -105,9 +105,9 @@ def _run_converter(requests: list[Request], opset: int, target: int) -> list[_Fo
         inputs = [f"input {number} {i}" if name else "" for i, name in enumerate(node.input)]
         outputs = [f"output {number} {i}" if name else "" for i, name in enumerate(node.output)]
         graph.node.add(op_type=node.op_type, input=inputs, output=outputs, attribute=node.attribute)
-        for name, found in zip(inputs, types, strict=True):
+        for name, input_type in zip(inputs, types, strict=True):
             if name:
-                graph.input.add(name=name, type=found.to_proto() if found.dtype else None)
+                graph.input.add(name=name, type=input_type.to_proto() if input_type.dtype else None)
         graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs if name)
     imports = [onnx.helper.make_opsetid("", opset)]
     model = onnx.ModelProto(ir_version=onnx.IR_VERSION, opset_import=imports, graph=graph)

@@ -81,14 +81,14 @@ def opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 
 
 def subgraphs(node: onnx.NodeProto) -> list[tuple[str, onnx.GraphProto]]:
-    found = []
+    named = []
     for attribute in node.attribute:
         kind = attribute.type
         if kind == onnx.AttributeProto.GRAPH:
-            found.append((attribute.name, attribute.g))
+            named.append((attribute.name, attribute.g))
         elif kind == onnx.AttributeProto.GRAPHS:
-            found += [(f"{attribute.name}[{i}]", graph) for i, graph in enumerate(attribute.graphs)]
-    return found
+            named += [(f"{attribute.name}[{i}]", graph) for i, graph in enumerate(attribute.graphs)]
+    return named
 
 
 def bodies(*roots: Body) -> Iterator[Body]:
@@ -152,22 +152,22 @@ def schema(op: str, opset: int) -> OpSchema | None:
     """A standard operator's definition at an opset, if it has one there."""
     if not onnx.defs.has(op, opset):
         return None
-    found = onnx.defs.get_schema(op, opset)
-    return None if found.deprecated else found
+    definition = onnx.defs.get_schema(op, opset)
+    return None if definition.deprecated else definition
 
 
 @cache
 def schemas(op: str) -> tuple[OpSchema, ...]:
     """Every version of a standard operator, oldest first."""
     versions = (schema(op, opset) for opset in range(1, onnx.defs.onnx_opset_version() + 1))
-    return tuple({found.since_version: found for found in versions if found}.values())
+    return tuple({definition.since_version: definition for definition in versions if definition}.values())
 
 
 @cache
 def formal_inputs(op: str, opset: int) -> tuple[tuple[str, str], ...]:
     """The name and the type variable of each input."""
-    found = schema(op, opset)
-    return tuple((formal.name, formal.type_str) for formal in found.inputs) if found else ()
+    definition = schema(op, opset)
+    return tuple((formal.name, formal.type_str) for formal in definition.inputs) if definition else ()
 
 
 def input_name(op: str, opset: int, index: int) -> str:

@@ -15,7 +15,7 @@ MADE_BY = "onnx_rewrite_explorer.rule"
 
 
 class Replacement(NamedTuple):
-    """What a rule puts in a site's place: *drafts*, which are nodes in no graph, without names or wiring.
+    """What a rule puts in a site's place: *unplaced* nodes, which are in no graph, and are without names or wiring.
 
     A result that is only passed on, as by `return self.x`, is the output of a provisional Identity. A provisional
     Constant may lack its attribute, and then has its data in its output's `constant`.
@@ -96,7 +96,7 @@ def position(root: Node, replacement: Replacement, results: dict[Value, Value]) 
         return None
     read = {value for node in replacement.nodes for value in node.inputs}
     ready = max((v.producer.order for v in read if v and v.producer and v.producer.live), default=())
-    removed, _ = _unused(set(results.values()), read, root)
+    removed, _ = unused_after(set(results.values()), read, root)
     needed = [user.order for value in results.values() for user in value.users if user not in removed]
     places = sorted((node.order for node in (root, *producers)), reverse=True)
     return next((p for p in places if ready < p and all(p < order for order in needed)), None)
@@ -109,11 +109,11 @@ def plan(root: Node, replacement: Replacement, rule: str, *, keep_identity: bool
     """
     results = _with_other_outputs(root, replacement)
     read = {value for node in replacement.nodes for value in node.inputs}
-    removed, dropped = _unused(set(results.values()), read, root)
+    removed, dropped = unused_after(set(results.values()), read, root)
     placer = _Placer(root, rule, results, position(root, replacement, results) or root.order)
-    for draft in replacement.nodes:
-        original = replacement.copies.get(draft)
-        placer.place(draft, original, inherits_name=original in removed)
+    for unplaced in replacement.nodes:
+        original = replacement.copies.get(unplaced)
+        placer.place(unplaced, original, inherits_name=original in removed)
 
     added: list[Node] = []
     passed_on: dict[Value, Value] = {}
@@ -143,7 +143,7 @@ def plan(root: Node, replacement: Replacement, rule: str, *, keep_identity: bool
 
 
 class _Placer:
-    """Turns drafts into nodes that have names, wiring and a place in the root's scope."""
+    """Turns unplaced nodes into nodes that have names, wiring and a place in the root's scope."""
 
     def __init__(self, root: Node, rule: str, results: dict[Value, Value], order: tuple[int, ...]) -> None:
         self.nodes: list[Node] = []
@@ -153,35 +153,35 @@ class _Placer:
         self._rule = rule
         self._results = results
         self._order = order
-        self._values = dict(results)  # For each output of a draft, the value in the graph.
+        self._values = dict(results)  # For each output of an unplaced node, the value in the graph.
 
-    def place(self, draft: Node, original: Node | None, *, inherits_name: bool) -> None:
-        scope, proto = self._root.scope, protos.copy(draft.proto)
-        inputs = tuple([self._values.get(value, value) if value else None for value in draft.inputs])
-        node = Node(proto, draft.op, inputs, scope, (*self._order, len(self.nodes)))
-        outputs = list(draft.outputs)
+    def place(self, unplaced: Node, original: Node | None, *, inherits_name: bool) -> None:
+        scope, proto = self._root.scope, protos.copy(unplaced.proto)
+        inputs = tuple([self._values.get(value, value) if value else None for value in unplaced.inputs])
+        node = Node(proto, unplaced.op, inputs, scope, (*self._order, len(self.nodes)))
+        outputs = list(unplaced.outputs)
         while original and outputs[-1] not in self._results and _can_omit_output(original, len(outputs) - 1):
             outputs.pop()
         node.outputs = tuple([self._output(value, node) for value in outputs])
         node.generation = self._root.generation + 1
-        node.is_provisional = draft.is_provisional
+        node.is_provisional = unplaced.is_provisional
         proto.name = original.proto.name if original and inherits_name else self._fresh_name(proto.op_type)
         proto.input.extend([value.name if value else "" for value in inputs])
         proto.output.extend([value.name for value in node.outputs])
-        if draft.op == "Constant" and not proto.attribute and (weight := draft.outputs[0].constant):
+        if unplaced.op == "Constant" and not proto.attribute and (weight := unplaced.outputs[0].constant):
             proto.attribute.append(
                 onnx.helper.make_attribute("value", _deferred(weight, scope.graph.weights))
             )
         self._describe(proto, (original or self._root).proto)
         self.nodes.append(node)
 
-    def _output(self, drafted: Value, node: Node) -> Value:
-        if drafted not in self._values:
+    def _output(self, unplaced: Value, node: Node) -> Value:
+        if unplaced not in self._values:
             value = Value(self._fresh_name(f"{node.proto.op_type}_output"), node.scope, node)
-            value.made_type = drafted.made_type
-            self._values[drafted] = value
+            value.made_type = unplaced.made_type
+            self._values[unplaced] = value
             self.made.append(value)
-        return self._values[drafted]
+        return self._values[unplaced]
 
     def _fresh_name(self, suffix: str) -> str:
         name = f"{self._root.outputs[0].name}_{suffix}"
@@ -250,7 +250,7 @@ def _with_other_outputs(root: Node, replacement: Replacement) -> dict[Value, Val
     return results
 
 
-def _unused(
+def unused_after(
     redefined: set[Value], still_read: set[Value | None], root: Node
 ) -> tuple[dict[Node, None], list[Value]]:
     """The replaced nodes, and everything that only they used."""

@@ -66,7 +66,7 @@ def sort(body: protos.Body, outer: frozenset[str] = frozenset()) -> set[str]:
 
 def invalid_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
     """Standard operators that break their schema. No rule or inference may assume what they mean."""
-    found = []
+    invalid = []
     context = onnx.checker.C.CheckerContext()
     context.ir_version = onnx.IR_VERSION
     roots: list[protos.Body] = [model.graph, *model.functions]
@@ -78,5 +78,5 @@ def invalid_nodes(model: onnx.ModelProto) -> list[onnx.NodeProto]:
                 try:
                     onnx.checker.check_node(node, context)
                 except Exception:  # As in `protos.complaint`.
-                    found.append(node)
-    return found
+                    invalid.append(node)
+    return invalid

@@ -71,9 +71,9 @@ class Builder:
 
     def passed_on(self, value: Value) -> Value:
         """A result that is just `value`. The edit will rewire its readers instead of adding this Identity."""
-        draft = self.node("Identity", [value], [])
-        draft.is_provisional = True
-        return draft.outputs[0]
+        node = self.node("Identity", [value], [])
+        node.is_provisional = True
+        return node.outputs[0]
 
     def value(self, piece: Piece, dtype: int = 0) -> Value | None:
         if isinstance(piece, Given):
@@ -112,11 +112,11 @@ class Builder:
             return self._weights[known]
         is_short = known.key and known.dtype != onnx.TensorProto.STRING
         attributes = (_attribute("value", _A.TENSOR, known.array),) if is_short else ()
-        draft = self._add(_draft("Constant", attributes), "Constant", [], [known.type])
-        draft.is_provisional = True
-        draft.outputs[0].constant = known
-        self._weights[known] = draft.outputs[0]
-        return draft.outputs[0]
+        node = self._add(_unwired_proto("Constant", attributes), "Constant", [], [known.type])
+        node.is_provisional = True
+        node.outputs[0].constant = known
+        self._weights[known] = node.outputs[0]
+        return node.outputs[0]
 
     def _node_for(self, call: Call) -> Node:
         if call not in self.made:
@@ -180,7 +180,7 @@ class Builder:
                 self.objection = self.objection or inferred
             else:
                 results = [result.with_sizes_from(filter(None, types)) for result in inferred]
-        return self._add(_draft(op, tuple(attributes)), op, inputs, results)
+        return self._add(_unwired_proto(op, tuple(attributes)), op, inputs, results)
 
     def _add(
         self, proto: onnx.NodeProto, op: str, inputs: list[Value | None], types: list[TensorType]
@@ -229,7 +229,7 @@ def _encode(name: str, kind: int, dtype: np.dtype[Any], shape: tuple[int, ...], 
 
 
 @lru_cache(maxsize=1024)
-def _draft(op: str, attributes: tuple[bytes, ...]) -> onnx.NodeProto:
+def _unwired_proto(op: str, attributes: tuple[bytes, ...]) -> onnx.NodeProto:
     domain, op_type = protos.split_op(op)
     return onnx.NodeProto(op_type=op_type, domain=domain or None, attribute=map(_A.FromString, attributes))
 
@@ -246,7 +246,7 @@ def _infer(
     """The output types, or what the operator's schema holds against the node."""
     if (schema := protos.schema(op, opset)) is None:
         return f"opset {opset} has no {op}"
-    node = protos.copy(_draft(op, attributes))
+    node = protos.copy(_unwired_proto(op, attributes))
     if any(attribute.ref_attr_name for attribute in node.attribute):
         return [UNKNOWN] * outputs
     names = [f"input{i}" if found else "" for i, found in enumerate(types)]

@@ -43,7 +43,7 @@ class Shape(tuple[Any, ...]):
     _confirm: Callable[[], None] | None
 
     def __new__(cls, sizes: Iterable[Any] = (), confirm: Callable[[], None] | None = None) -> Shape:
-        """`confirm` raises Unknown if the numbers are too doubtful to be stored in a model."""
+        """`confirm` raises Unknown if the numbers are too uncertain to be stored in a model."""
         self = tuple.__new__(cls, sizes)
         self._confirm = confirm
         return self

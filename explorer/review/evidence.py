@@ -89,8 +89,8 @@ class Evidence:
 
     def results(self, subject: Hashable) -> list[Result]:
         """Those that differ come first."""
-        found = list(self._results.get(subject, {}).values())
-        return sorted(found, key=lambda each: _GRAVEST_FIRST.index(each.comparison.verdict))
+        results = list(self._results.get(subject, {}).values())
+        return sorted(results, key=lambda each: _GRAVEST_FIRST.index(each.comparison.verdict))
 
     def gravest(self, subject: Hashable) -> Comparison | None:
         return next((each.comparison for each in self.results(subject)), None)

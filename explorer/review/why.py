@@ -29,12 +29,12 @@ class NearMiss(Finding):
         self,
         proposer: Proposer,
         site: Site,
-        found: tuple[Difference, ...],
+        differences: tuple[Difference, ...],
         match: Match | None = None,
         note: str = "",
     ) -> None:
         super().__init__(proposer, site)
-        self.differences = found
+        self.differences = differences
         self.match = match
         self.is_remote = False  # Whether it is given only because every rule answers at a node.
         self._note = note
@@ -55,8 +55,8 @@ class NearMiss(Finding):
 class NearMisses(list[NearMiss]):
     """A list of near misses, best first, that also says what was found when it is empty."""
 
-    def __init__(self, found: Iterable[NearMiss], summary: str) -> None:
-        super().__init__(found)
+    def __init__(self, misses: Iterable[NearMiss], summary: str) -> None:
+        super().__init__(misses)
         self.summary = summary
 
     def groups(self) -> list[list[NearMiss]]:
@@ -90,9 +90,9 @@ def everywhere(
                 other_cases.append(_from_match(match))
         if proposer.pattern:
             with protos.bulk():
-                found = proposer.near_misses(nodes, _spoken_for(index, proposer))
+                own = proposer.near_misses(nodes, _spoken_for(index, proposer))
             candidates += [
-                (proposer, each) for each in found if not _is_a_siblings_match(index, proposer, each)
+                (proposer, each) for each in own if not _is_a_siblings_match(index, proposer, each)
             ]
     candidates.sort(key=lambda pair: pair[1].rank)
     if not are_named:
@@ -257,7 +257,7 @@ def _from_candidate(proposer: Proposer, candidate: Candidate) -> NearMiss:
 
 def _from_match(match: Match, note: str = "") -> NearMiss:
     """Each check that stands in the way is a difference."""
-    site, found = match.site, []
+    site, differences = match.site, []
     results = {
         result.sentence: result for result in match.assessment.results if result.outcome is not Outcome.PASSED
     }
@@ -265,8 +265,8 @@ def _from_match(match: Match, note: str = "") -> NearMiss:
         node = _node_at_fault(site, results.get(check.sentence))
         place = next((call for call, player in site.bindings.played if player is node), None)
         summary = f"{'needs' if check.outcome is Outcome.FAILED else 'unknown'}: {check.sentence}"
-        found.append(Difference(CONDITION, node.label, summary, str(check), node, place))
-    return NearMiss(match.proposer, site, tuple(found), match, note)
+        differences.append(Difference(CONDITION, node.label, summary, str(check), node, place))
+    return NearMiss(match.proposer, site, tuple(differences), match, note)
 
 
 def _node_at_fault(site: Site, result: Result | None) -> Node:

@@ -131,8 +131,8 @@ def _name_values(
 def _further_results(assess: Assess, model: onnx.ModelProto) -> list[str]:
     """Only running the replacement tells which other values it defines anew."""
     root = _main_scope(protos.copy(model)).values["y"].producer
-    found = assess(root) if root else None
-    return [value.name for value in found.further_results] if found else []
+    assessment = assess(root) if root else None
+    return [value.name for value in assessment.further_results] if assessment else []
 
 
 def _add_outputs(model: onnx.ModelProto, names: list[str]) -> None:

@@ -180,12 +180,12 @@ def is_unshared(site: Site, value: Value) -> bool:
 
 def changes_something(subject: Subject) -> None:
     """Without this, a rule for Identity would replace the Identity before an output by another, for ever."""
-    root, drafts = subject.site.root, subject.replacement.nodes
+    root, new_nodes = subject.site.root, subject.replacement.nodes
     if (
         root.op == "Identity"
-        and len(drafts) == 1
-        and drafts[0].is_provisional
-        and drafts[0].inputs == root.inputs
+        and len(new_nodes) == 1
+        and new_nodes[0].is_provisional
+        and new_nodes[0].inputs == root.inputs
     ):
         source, result = root.inputs[0], root.outputs[0]
         if source and result.is_output and not provisional.can_take_name(source, result):
