@@ -21,6 +21,13 @@ if TYPE_CHECKING:
     from explorer.errors import ExplorerError as ExplorerError
     from explorer.errors import Unknown as Unknown
     from explorer.matching.computed import computed as computed
+    from explorer.matching.formulas import mean as mean
+    from explorer.matching.formulas import product_of as product_of
+    from explorer.matching.formulas import rsqrt as rsqrt
+    from explorer.matching.formulas import see_through as see_through
+    from explorer.matching.formulas import square as square
+    from explorer.matching.formulas import sum_of as sum_of
+    from explorer.matching.holes import Axes as Axes
     from explorer.matching.holes import Const as Const
     from explorer.matching.holes import Ints as Ints
     from explorer.matching.holes import Scalar as Scalar
@@ -42,7 +49,10 @@ else:
         **dict.fromkeys(["ExplorerError", "Unknown"], "errors"),
         "Rule": "rulebook.rule",
         "require": "rulebook.conditions",
-        **dict.fromkeys(["Const", "Ints", "Scalar", "Tensor", "Tensors"], "matching.holes"),
+        **dict.fromkeys(["Axes", "Const", "Ints", "Scalar", "Tensor", "Tensors"], "matching.holes"),
+        **dict.fromkeys(
+            ["mean", "product_of", "rsqrt", "see_through", "square", "sum_of"], "matching.formulas"
+        ),
         **dict.fromkeys(["Expr", "Operand", "near", "op", "unshared"], "matching.language"),
     }
     __all__ = sorted(_HOMES)

@@ -23,7 +23,7 @@ def parameters(function):
 def test_names():
     assert (
         " ".join(explorer.__all__)
-        == "Const ExplorerError Expr Ints Operand Rule Scalar Session Tensor Tensors Unknown computed explore near op require unshared"
+        == "Axes Const ExplorerError Expr Ints Operand Rule Scalar Session Tensor Tensors Unknown computed explore mean near op product_of require rsqrt see_through square sum_of unshared"
     )
     assert all(getattr(explorer, name) is not None for name in explorer.__all__)
     assert [rule.name for rule in explorer.Session(demo_model()).rules] == [

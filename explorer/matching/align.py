@@ -13,12 +13,24 @@ from functools import lru_cache
 from typing import Any
 
 from explorer.graph.graph import Node, Value
-from explorer.matching import literals
+from explorer.matching import copies, literals
 from explorer.matching.alignment import Alignment
 from explorer.matching.bindings import Bindings
 from explorer.matching.found import Found, constant, producer
 from explorer.matching.goals import Goal, Pairing, are_equal_constants
-from explorer.matching.pieces import Call, Choice, Hole, Literal, Output, Piece, Unshared, spellings
+from explorer.matching.pieces import (
+    Call,
+    Checked,
+    Choice,
+    Hole,
+    Literal,
+    Output,
+    Piece,
+    SeeThrough,
+    Unshared,
+    calls_that_see_through,
+    spellings,
+)
 from explorer.matching.repairs import Repairs, is_coherent
 
 FUEL = 20_000  # Goals per site. Commutative operators could otherwise take exponential time.
@@ -46,6 +58,7 @@ class _Search:
         self.budget = budget
         self.barred = barred
         self.fuel = fuel
+        self.seeing_through = calls_that_see_through(pattern)
         self.repairs = Repairs(pattern, budget, barred)
         self.waiting: list[list[Alignment]] = [[] for _ in range(budget + 1)]  # By their number of faults.
 
@@ -71,6 +84,11 @@ class _Search:
             if piece.heads:  # It wants an operator.
                 if state.bindings.has_met(piece, goal.found):
                     continue
+                if goal.call in self.seeing_through and (node := copies.copier(goal.found)):
+                    if node.op not in piece.heads:
+                        _see_through(state, goal, node)
+                        continue
+                    _see_through(self._fork(state), goal, node)  # The pattern may also mean this very node.
                 if can_repair:  # Even an operator that fits may be the wrong one to pair with the piece.
                     self._postpone(self.repairs.of_structure(state, goal))
             if not _MATCH[type(piece)](self, state, goal, piece):
@@ -128,7 +146,9 @@ class _Search:
     def match_hole(self, state: Alignment, goal: Goal, hole: Hole) -> bool:
         bindings, found = state.bindings, goal.found
         if hole in bindings.found:
-            return _is_same(hole, bindings.found[hole], found) or bindings.has_met(hole, found)
+            if _is_same(hole, bindings.found[hole], found) or bindings.has_met(hole, found):
+                return True
+            return goal.call in self.seeing_through and _bind_common_original(bindings, hole, found)
         fits = hole.is_optional if found is None else hole.accepts(found)
         if fits:
             bindings.found[hole] = found
@@ -154,6 +174,8 @@ _MATCH: dict[type[Piece], Callable[[_Search, Alignment, Goal, Any], bool]] = {
     Call: _Search.match_call,
     Choice: _Search.match_choice,
     Unshared: _Search.match_choice,
+    SeeThrough: _Search.match_choice,
+    Checked: _Search.match_choice,
     Output: _Search.match_output,
     Hole: _Search.match_hole,
     Literal: _Search.match_literal,
@@ -163,6 +185,23 @@ _MATCH: dict[type[Piece], Callable[[_Search, Alignment, Goal, Any], bool]] = {
 def _take(state: Alignment, goal: Goal, choice: Choice, option: Piece) -> None:
     state.bindings.choose(choice, option)
     state.goals.append(goal.with_pair(option, goal.found))
+
+
+def _see_through(state: Alignment, goal: Goal, copier: Node) -> None:
+    state.bindings.copiers += (copier,)
+    state.bindings.allow(goal.piece, goal.found)
+    state.goals.append(goal.with_pair(goal.piece, copier.inputs[0]))
+
+
+def _bind_common_original(bindings: Bindings, hole: Hole, found: Found) -> bool:
+    """A hole that occurs twice has met two values. If they are copies of one, it stands for that one."""
+    first, before_first = copies.original(bindings.found[hole])
+    second, before_second = copies.original(found)
+    if first is not second:
+        return False
+    bindings.found[hole] = first
+    bindings.copiers += (*before_first, *before_second)
+    return True
 
 
 def _is_same(hole: Hole, first: Found, second: Found) -> bool:
@@ -176,7 +215,8 @@ def _may_match(piece: Piece, found: Found) -> bool:
     """A glance at the operator, which spares a search without repairs most of its forks."""
     if piece.heads is None:
         return True
-    return isinstance(found, Value) and found.producer is not None and found.producer.op in piece.heads
+    node = found.producer if isinstance(found, Value) else None
+    return node is not None and (node.op in piece.heads or node.op in copies.COPYING_OPS)
 
 
 @lru_cache(maxsize=1024)

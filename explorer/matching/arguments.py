@@ -9,6 +9,7 @@ from explorer.graph import protos
 from explorer.graph.constant_data import Constant
 from explorer.graph.constants import from_attribute
 from explorer.graph.graph import Value
+from explorer.matching.copies import COPYING_OPS
 from explorer.matching.pieces import Argument, Call, Hole, Piece
 
 COMMUTATIVE = frozenset(
@@ -54,7 +55,9 @@ class Layout(NamedTuple):
         """A glance at the operators that make the inputs."""
         for position, heads in self.feeders:
             value = inputs[position] if position < len(inputs) else None
-            if value is None or value.producer is None or value.producer.op not in heads:
+            if value is None or value.producer is None:
+                return False
+            if value.producer.op not in heads and value.producer.op not in COPYING_OPS:
                 return False
         return True
 

@@ -14,13 +14,14 @@ _IN_ORDER = attrgetter("order")
 class Bindings:
     """What each piece of a pattern has matched so far, and which spelling each choice took."""
 
-    __slots__ = ("also_found", "chosen", "found", "played")
+    __slots__ = ("also_found", "chosen", "copiers", "found", "played")
 
     def __init__(self) -> None:
         self.found: dict[Piece, Found] = {}
         # The search copies bindings often. So the rest are never changed in place, and copies share them.
         self.chosen: dict[Choice, Piece] = {}
         self.played: tuple[tuple[Call, Node], ...] = ()
+        self.copiers: tuple[Node, ...] = ()  # The nodes that the pattern has seen through.
         # Further values that count as a piece: one that the model computes twice, or that a repair excused.
         self.also_found: tuple[tuple[Piece, Found], ...] = ()
 
@@ -29,6 +30,7 @@ class Bindings:
         twin.found = self.found.copy()
         twin.chosen = self.chosen
         twin.played = self.played
+        twin.copiers = self.copiers
         twin.also_found = self.also_found
         return twin
 
@@ -73,4 +75,4 @@ class Bindings:
 
     def nodes(self) -> tuple[Node, ...]:
         """The matched nodes, in graph order."""
-        return tuple(sorted({node for _, node in self.played}, key=_IN_ORDER))
+        return tuple(sorted({node for _, node in self.played}.union(self.copiers), key=_IN_ORDER))

@@ -9,13 +9,15 @@ from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
 
+from explorer.errors import ExplorerError
 from explorer.graph.constant_data import Constant
-from explorer.graph.graph import Value
+from explorer.graph.graph import Node, Value
 from explorer.graph.types import Array, TensorType, numpy_dtype, onnx_dtype
 from explorer.graph.weights import SMALL
 from explorer.matching import pieces
 from explorer.matching.found import Found, constant
 from explorer.matching.language import Operand, Part, operand
+from explorer.matching.matched_value import MatchedValue
 from explorer.matching.pieces import REQUIRED, Role
 from explorer.matching.site import Site
 
@@ -159,6 +161,44 @@ class Ints(Setting[tuple[int, ...]]):
 
     def _convert(self, array: Array) -> tuple[int, ...]:
         return tuple(array.ravel().tolist())
+
+
+class Axes(Ints):
+    """The axis or axes of an operator. It reads as a sorted tuple that counts from the end, whatever the model writes.
+
+    So `(-1,)` is the last axis. A reduction that names none has them all.
+    """
+
+    _wanted = "constant axes"
+
+    def __init__(self, *, example: Any = None) -> None:
+        super().__init__(default=(), example=example)
+
+    def _reading(self, site: Site, found: Found) -> tuple[int, ...]:
+        nodes = [node for call, node in site.bindings.played if self._piece in call.children]
+        first, *others = [axes_read_by(site, node, found) for node in nodes]
+        if any(other != first for other in others):
+            raise ExplorerError(
+                f"{self._piece.label} means other axes in each place; give each its own hole."
+            )
+        return first
+
+
+def axes_read_by(site: Site, node: Node, found: Found) -> tuple[int, ...]:
+    """The axes that `found` means to a node, counted from the end. The rank is asked for only if it matters."""
+    known = constant(found)
+    axes = known.array.ravel().tolist() if known else []
+    if axes and max(axes) < 0:
+        return tuple(sorted(axes))
+    tensor = node.outputs[0] if node.op in ("Unsqueeze", "OneHot") else node.inputs[0]
+    assert tensor
+    rank = MatchedValue(site, tensor).rank()
+    if not axes and node.op.startswith("Global"):
+        axes = list(range(2, rank))
+    elif not axes and node.op.startswith("Reduce"):
+        does_nothing = node.attribute("noop_with_empty_axes")
+        axes = [] if does_nothing and does_nothing.i else list(range(rank))
+    return tuple(sorted(axis if axis < 0 else axis - rank for axis in axes))
 
 
 def _constant_or_input(example: Any) -> Array | TensorType:

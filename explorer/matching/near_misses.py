@@ -192,7 +192,7 @@ def _weigh(root: Node, alignment: Alignment) -> Candidate:
     for call, node in dict(bindings.played).items():
         agreement += weight(call) if call.op == node.op else _numbers_in_common(call, node)
         possible += weight(call)
-    nodes = {node for _, node in bindings.played}
+    nodes = set(bindings.nodes())
     for kind, node, goal in alignment.faults:
         piece = goal.piece
         if kind in (Kind.MISSING, Kind.OPERATOR) and isinstance(piece, Call):

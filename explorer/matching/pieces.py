@@ -144,6 +144,22 @@ class Unshared(Choice):
         return f"the {' or '.join(sorted(piece.heads))}'s result" if piece.heads else "that value"
 
 
+class SeeThrough(Choice):
+    """A part between whose operators a model may have nodes that only copy a value."""
+
+    def __init__(self, piece: Piece) -> None:
+        super().__init__([piece])
+
+
+class Checked(Choice):
+    """A spelling with a condition of its own, which is asked like a rule's. `test` takes the site."""
+
+    def __init__(self, piece: Piece, sentence: str, test: Callable[[Any], bool]) -> None:
+        super().__init__([piece])
+        self.sentence = sentence
+        self.test = test
+
+
 def walk(*roots: Piece) -> list[Piece]:
     """Every piece of every spelling, once."""
     pieces = list(roots)
@@ -158,6 +174,12 @@ def walk(*roots: Piece) -> list[Piece]:
 
 def calls_in(*roots: Piece) -> list[Call]:
     return [piece for piece in walk(*roots) if isinstance(piece, Call)]
+
+
+@lru_cache(maxsize=1024)
+def calls_that_see_through(pattern: Piece) -> frozenset[Call]:
+    """The operators that may read a copy of what the pattern says."""
+    return frozenset(calls_in(*(piece for piece in walk(pattern) if isinstance(piece, SeeThrough))))
 
 
 def spellings(piece: Piece) -> list[Piece]:

@@ -4,7 +4,17 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 from explorer.graph.graph import Node
-from explorer.matching.pieces import Call, Piece, Unshared, calls_in, last_calls, walk
+from explorer.matching.copies import COPYING_OPS
+from explorer.matching.pieces import (
+    Call,
+    Checked,
+    Piece,
+    Unshared,
+    calls_in,
+    calls_that_see_through,
+    last_calls,
+    walk,
+)
 
 # A node's operator, and a glimpse of each node that feeds it. The furthest nodes are only their operator.
 Glimpse = tuple[str, tuple["Glimpse | str", ...]]
@@ -29,26 +39,33 @@ class Prefilter:
         self.roots = pattern.heads or frozenset()  # The operators in which it can end.
         self.height = _height(pattern, {})  # The most operators on a path through it.
         self.unshared = [piece for piece in walk(pattern) if isinstance(piece, Unshared)]
+        self.checked = [piece for piece in walk(pattern) if isinstance(piece, Checked)]
+        self.seeing_through = calls_that_see_through(pattern)
         self.readers: dict[str, set[str]] = {op: set() for op in self.ops}  # The operators that read each.
         for call in calls:
             for child in call.children:
                 for feeder in last_calls(child):
                     self.readers[feeder.op].add(call.op)
-        self.may_end_in: Callable[[Glimpse], bool] = lru_cache(4096)(partial(_may_be, pattern))
+        self.may_end_in: Callable[[Glimpse], bool] = lru_cache(4096)(partial(self._may_be, pattern))
 
-
-def _may_be(piece: Piece, seen: Glimpse | str) -> bool:
-    if piece.heads is None:
-        return True
-    if isinstance(seen, str):
-        return seen in piece.heads
-    op, feeders = seen
-    if op not in piece.heads:
-        return False
-    if isinstance(piece, Call):
+    def _may_be(self, piece: Piece, seen: Glimpse | str) -> bool:
+        if piece.heads is None:
+            return True
+        if isinstance(seen, str):
+            return seen in piece.heads
+        op, feeders = seen
+        if op not in piece.heads:
+            return False
+        if not isinstance(piece, Call):
+            return any(self._may_be(child, seen) for child in piece.children)
+        if piece in self.seeing_through and any(_op_of(feeder) in COPYING_OPS for feeder in feeders):
+            return True
         operators = [child for child in piece.children if child.heads]
-        return all(any(_may_be(child, feeder) for feeder in feeders) for child in operators)
-    return any(_may_be(child, seen) for child in piece.children)
+        return all(any(self._may_be(child, feeder) for feeder in feeders) for child in operators)
+
+
+def _op_of(seen: Glimpse | str) -> str:
+    return seen if isinstance(seen, str) else seen[0]
 
 
 def _height(piece: Piece, known: dict[Piece, int]) -> int:

@@ -12,9 +12,20 @@ from explorer.graph.graph import Node, Value
 from explorer.matching import arguments
 from explorer.matching.alignment import Alignment
 from explorer.matching.arguments import COMMUTATIVE, Slot
+from explorer.matching.copies import copier
 from explorer.matching.found import constant, is_weight, producer
 from explorer.matching.goals import Fault, Goal, Kind, Pairing
-from explorer.matching.pieces import Call, Hole, Literal, Output, Piece, Role, shortest_spelling, walk
+from explorer.matching.pieces import (
+    Call,
+    Hole,
+    Literal,
+    Output,
+    Piece,
+    Role,
+    calls_that_see_through,
+    shortest_spelling,
+    walk,
+)
 
 Forks = Iterator[Alignment]
 _INPUTS_OF_AN_EXTRA_NODE = 3  # The pattern may go on through any of its first few inputs.
@@ -47,8 +58,12 @@ class Repairs:
                 pairing = Pairing(piece, node)
                 yield from swapped_operands(state, goal, pairing)
                 yield from unmentioned_arguments(state, pairing)
-            elif node.op != piece.op and not is_weight(value):
+            elif node.op != piece.op and not is_weight(value) and not self._is_invisible(piece, value):
                 yield from wrong_operator(state, goal, piece, node)
+
+    def _is_invisible(self, call: Call, value: Value) -> bool:
+        """A node that the pattern would see through is no wrong operator."""
+        return call in calls_that_see_through(self.pattern) and copier(value) is not None
 
     def of_mismatch(self, state: Alignment, goal: Goal) -> Forks:
         """For a goal that could not be met."""

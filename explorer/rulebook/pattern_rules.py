@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
+from operator import attrgetter
 from typing import Any
 
 import onnx
@@ -14,6 +15,7 @@ from explorer.matching import results
 from explorer.matching.align import TooHard, align
 from explorer.matching.alignment import Alignment
 from explorer.matching.build import Builder, lowest_opset, operators
+from explorer.matching.copies import COPYING_OPS, readers_beyond_copies
 from explorer.matching.pieces import Piece
 from explorer.matching.prefilter import Glimpse, Prefilter
 from explorer.matching.site import Site
@@ -45,7 +47,9 @@ class PatternProposer(Proposer):
         self.definition = definition
         self._prefilter = Prefilter(definition.pattern)
         self.root_ops = self._prefilter.roots
-        self.ops = self._prefilter.ops
+        self.ops = (
+            self._prefilter.ops | COPYING_OPS if self._prefilter.seeing_through else self._prefilter.ops
+        )
         self.pattern = Pattern(definition.pattern, self._prefilter.height, self._prefilter.ops)
 
     def may_end_in(self, glimpse: Glimpse) -> bool:
@@ -53,7 +57,13 @@ class PatternProposer(Proposer):
 
     def roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
         prefilter = self._prefilter
+        readers_of = readers_beyond_copies if prefilter.seeing_through else attrgetter("users")
         level = {node: None for node in disturbance.changed if node.op in prefilter.ops}
+        if prefilter.seeing_through:
+            copies = [node.outputs[0] for node in disturbance.changed if node.op in COPYING_OPS]
+            level |= {
+                user: None for value in copies for user in readers_of(value) if user.op in prefilter.ops
+            }
         for _ in range(prefilter.height):
             yield from (node for node in level if node.op in prefilter.roots)
             level = {
@@ -61,7 +71,7 @@ class PatternProposer(Proposer):
                 for node in level
                 if (readers := prefilter.readers[node.op])
                 for value in node.outputs
-                for user in value.users
+                for user in readers_of(value)
                 if user.op in readers
             }
             if not level:
@@ -101,6 +111,9 @@ class PatternProposer(Proposer):
                 assessment.watched_values.append(value)
                 sentence = f"nothing else reads {piece.name}"
                 all_hold &= assessment.run(sentence, partial(guards.is_unshared, site, value))
+        for spelling in self._prefilter.checked:
+            if site.bindings.has(spelling):
+                all_hold &= assessment.run(spelling.sentence, partial(spelling.test, site))
         for condition in self.definition.conditions:
             if condition.when is None or site.bindings.has(condition.when):
                 all_hold &= assessment.run(condition, partial(condition.test, instance))
