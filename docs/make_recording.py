@@ -40,9 +40,8 @@ def main() -> None:
                 tab.rx.locator("iframe[data-loaded]").wait_for()
             tab.rx.get_by_text("Running before and after").wait_for(state="detached")
             tab.page.wait_for_timeout(1200)
-            frames += [(Image.open(BytesIO(tab.rx.screenshot())).convert("RGB"), seconds * 1000)] * bool(
-                seconds
-            )
+            if seconds:
+                frames.append((Image.open(BytesIO(tab.rx.screenshot())).convert("RGB"), seconds * 1000))
     first, *rest = (image for image, _ in frames)
     first.save(
         IMAGES / "tour.gif", save_all=True, append_images=rest, duration=[ms for _, ms in frames], loop=0

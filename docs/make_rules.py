@@ -19,9 +19,12 @@ constants match wherever the opset keeps them. Beside a rule's own conditions, t
 
 
 def section(rule: PatternProposer) -> list[str]:
-    facts = [f"Needs opset {rule.definition.opset}."] * (rule.definition.opset > 1)
+    facts = []
+    if rule.definition.opset > 1:
+        facts.append(f"Needs opset {rule.definition.opset}.")
     facts += [f"Not offered inside a match of `{name}`." for name in rule.about.yields_to]
-    facts += ['"Accept all" takes it only when it is named.'] * rule.about.opt_in
+    if rule.about.opt_in:
+        facts.append('"Accept all" takes it only when it is named.')
     conditions = "\n".join(f"- Needs: {sentence}." for sentence in rule.about.requirements)
     caveats = " ".join(filter(None, [rule.about.caveat, *rule.about.remarks]))
     return [
@@ -35,8 +38,10 @@ def section(rule: PatternProposer) -> list[str]:
 def page() -> str:
     parts, family = [HEAD.rstrip(), "\n".join(f"- {sentence}" for sentence in GUARDS)], ""
     for rule in installed():
-        parts += [f"## Family `{rule.about.family}`"] * (rule.about.family != family) + section(rule)
-        family = rule.about.family
+        if rule.about.family != family:
+            family = rule.about.family
+            parts.append(f"## Family `{family}`")
+        parts += section(rule)
     return "\n\n".join(parts) + "\n"
 
 

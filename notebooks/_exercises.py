@@ -12,6 +12,8 @@ from ._measure import Model, run
 
 
 class Exercise(NamedTuple):
+    """How to judge an answer, and what to say if it is wrong or right."""
+
     judge: Callable[..., str | None]
     hint: str
     praise: str

@@ -57,6 +57,8 @@ def needs_data_file(skeleton: onnx.ModelProto, source: Source) -> bool:
 
 
 class Exported(NamedTuple):
+    """What an export wrote."""
+
     files: list[Path]
     notes: list[str]  # For the user.
 

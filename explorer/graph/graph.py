@@ -170,13 +170,13 @@ class Scope:
 
     def __init__(self, graph: Graph, path: str, place: Place, opset: int, owner: Node | None = None) -> None:
         self.graph = graph
-        self.path = path  # Names the scope in recipes.
+        self.path = path  # Names the scope in recipes. Empty for the main graph.
         self.place = place
         self.opset = opset
-        self.owner = owner
+        self.owner = owner  # The node that holds it, if it is a subgraph.
         self.nodes: dict[Node, None] = {}
         self.values: dict[str, Value] = {}
-        self.gone: set[str] = set()
+        self.gone: set[str] = set()  # The names of values that edits have removed.
         graph.scopes[path] = self
 
     @property
@@ -223,6 +223,10 @@ class Graph:
         self.scopes: dict[str, Scope] = {}
         self.names: set[str] = set()  # Taken by a node or a value, in any scope.
         self.provisional: set[Node] = set()
+
+    @property
+    def main(self) -> Scope:
+        return self.scopes[""]
 
     def nodes(self) -> Iterator[Node]:
         return (node for scope in self.scopes.values() for node in scope.nodes)

@@ -67,7 +67,9 @@ class _Indexer:
         if isinstance(body, onnx.GraphProto):
             self._store_initializers(scope, body)
         for i, proto in enumerate(body.node):
-            inputs = tuple([values.get(n) or _visible(scope, n) if n else None for n in proto.input])
+            inputs = tuple(
+                [(values.get(name) or _visible(scope, name)) if name else None for name in proto.input]
+            )
             node = Node(proto, protos.op_name(proto), inputs, scope, (*order, i))
             if self._invalid and proto.SerializeToString() in self._invalid:
                 node.is_valid = False
@@ -87,9 +89,7 @@ class _Indexer:
         names.update(values)
 
     def _store_initializers(self, scope: Scope, body: onnx.GraphProto) -> None:
-        # Before IR version 4 every initializer had to be listed as an input, yet none could be overridden.
-        is_legacy = self._graph.skeleton.ir_version < 4 and not scope.owner
-        overridable = set() if is_legacy else {info.name for info in body.input}
+        overridable = overridable_names(scope, body)
         for tensor in body.initializer:
             if scope.values[tensor.name].stored is not None:
                 raise _defined_twice(tensor.name)
@@ -106,6 +106,14 @@ class _Indexer:
             place = Place(outer.place.function, (*outer.place.steps, (position, k)))
             node.bodies += (Scope(self._graph, path, place, outer.opset, node),)
             self._fill(node.bodies[-1], subgraph, (*node.order, k))
+
+
+def overridable_names(scope: Scope, body: onnx.GraphProto) -> set[str]:
+    """An initializer with one of these names is only an input's default, and no constant."""
+    # Before IR version 4 every initializer had to be listed as an input, yet none could be overridden.
+    if scope.graph.skeleton.ir_version < 4 and not scope.owner:
+        return set()
+    return {info.name for info in body.input}
 
 
 def _visible(scope: Scope, name: str) -> Value:

@@ -69,16 +69,20 @@ class Inferred:
         return known
 
     def can_learn_from(self, graph: onnx.GraphProto) -> bool:
-        """Declared shapes go stale when someone edits a model's inputs. One stale shape discredits them all."""
-        news = False
+        """Whether the shapes that a graph declares say more than this inference, and none contradicts it.
+
+        They go stale when someone edits a model's inputs, and one stale shape discredits them all.
+        """
+        adds_something = False
         for info in (*graph.value_info, *graph.output):
             declared, known = self._read(info.type), self.lookup(Place(), info.name)
             sizes = zip(declared.shape or (), known.shape or (), strict=False)
             fixes_a_free_size = any(isinstance(a, int) and b in self._input_sizes for a, b in sizes)
             if declared.contradicts(known) or fixes_a_free_size:
                 return False
-            news |= declared != known
-        return news
+            if declared != known:
+                adds_something = True
+        return adds_something
 
     def _read(self, proto: onnx.TypeProto) -> TensorType:
         key = proto.SerializeToString()
@@ -161,7 +165,11 @@ def _instantiate(
 
 
 def _join(types: list[TensorType]) -> TensorType:
-    """What holds for every caller. A size that differs is named after all its values, so equal stays equal."""
+    """What holds for every caller of a function.
+
+    A size that differs between callers gets a name made of all its values. So two sizes that are equal in every
+    call get the same name.
+    """
     dtypes = {each.dtype for each in types}
     dtype = dtypes.pop() if len(dtypes) == 1 else 0
     shapes = [each.shape for each in types if each.shape is not None]

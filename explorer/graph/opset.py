@@ -46,7 +46,7 @@ def _upgraded(graph: Graph, target: int) -> onnx.ModelProto:
             function = scope.place.function
             _replace_nodes(scope, functions[function] if function else model.graph, replacements)
     _declare_opset(model, target)
-    if (fault := protos.new_and_inherited_faults(model, before)[0]) is not None:
+    if (fault := protos.new_and_inherited_faults(model, before).new) is not None:
         raise CannotUpgrade(f"The converted model is invalid ({brief(fault)})")
     return model
 

@@ -96,7 +96,7 @@ class Upgrader:
             raise CannotUpgrade(f"{who} may shrink, which rounds otherwise later")
 
     def _request(self, node: Node) -> Request:
-        """The node, less what would mislead the converter and with what its new form must spell out."""
+        """The node as the converter should see it. Some parts would mislead it, and some defaults it forgets."""
         proto = protos.copy(node.proto)
         if node.op == "MeanVarianceNormalization" and not node.attribute("axes"):
             proto.attribute.append(make_attribute("axes", [0, 2, 3]))  # From opset 13 the checker needs them.
@@ -219,7 +219,12 @@ def _may_drop_pixels(resize: Node) -> bool:
 
 def _dtype(value: Value | None) -> int:
     """0 if it is not known."""
-    return next(filter(None, (value.type(effort).dtype for effort in Effort)), 0) if value else 0
+    if value is None:
+        return 0
+    for effort in Effort:
+        if dtype := value.type(effort).dtype:
+            return dtype
+    return 0
 
 
 def _plain_type(value: Value | None) -> TensorType:

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Callable, Iterable, Iterator, MutableSequence
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import onnx
 from google.protobuf.message import Message
@@ -189,17 +189,24 @@ def complaint(model: onnx.ModelProto, *, full: bool) -> str | None:
     return None
 
 
-def new_and_inherited_faults(
-    model: onnx.ModelProto, original: onnx.ModelProto
-) -> tuple[str | None, str | None]:
-    """Why `model` is less valid than `original`, and else what the checker already held against the original."""
+class Faults(NamedTuple):
+    """What ONNX's checker holds against a changed model. At most one of the two is set."""
+
+    new: str | None = None  # The original passed the same check.
+    inherited: str | None = None  # What it already held against the original.
+
+
+def new_and_inherited_faults(model: onnx.ModelProto, original: onnx.ModelProto) -> Faults:
+    """If the original fails the full check, the model must still pass the basic one wherever the original does."""
     inherited = None
     for full in (True, False):
-        if (fault := complaint(model, full=full)) is None:
+        fault = complaint(model, full=full)
+        if fault is None:
             break
-        if (inherited := complaint(original, full=full)) is None:
-            return fault, None
-    return None, inherited
+        inherited = complaint(original, full=full)
+        if inherited is None:
+            return Faults(new=fault)
+    return Faults(inherited=inherited)
 
 
 @contextmanager

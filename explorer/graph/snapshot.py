@@ -13,10 +13,15 @@ def snapshot(graph: Graph) -> onnx.ModelProto:
     model = protos.copy(graph.skeleton)
     for scope, body in _outermost(graph, model):
         versions = domain_versions(_rebuild(scope, body))
-        for owner in (model, body if isinstance(body, onnx.FunctionProto) else model):
-            for domain in sorted(versions.keys() - protos.opsets(owner).keys()):
-                owner.opset_import.add(domain=domain, version=versions[domain])
+        _import_missing(model, versions)
+        if isinstance(body, onnx.FunctionProto):
+            _import_missing(body, versions)
     return model
+
+
+def _import_missing(owner: onnx.ModelProto | onnx.FunctionProto, versions: dict[str, int]) -> None:
+    for domain in sorted(versions.keys() - protos.opsets(owner).keys()):
+        owner.opset_import.add(domain=domain, version=versions[domain])
 
 
 def finished(graph: Graph) -> onnx.ModelProto:

@@ -29,6 +29,8 @@ UNNAMED = MadeUpSize.of()  # A size that a model leaves blank. Two of them need 
 
 
 class TensorType(NamedTuple):
+    """An element type, or 0 if that is not known, and a shape, or None if not even the rank is."""
+
     dtype: int = onnx.TensorProto.UNDEFINED
     shape: Dims | None = None
 

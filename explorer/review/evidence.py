@@ -47,6 +47,8 @@ class GivenInputs:
 
 
 class Result(NamedTuple):
+    """A comparison, and the inputs that it was made on."""
+
     inputs: str  # Completes "On …".
     comparison: Comparison
 

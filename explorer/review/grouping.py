@@ -8,33 +8,45 @@ import onnx
 from explorer.graph import protos
 from explorer.graph.constant_data import Constant
 from explorer.graph.constants import constant_of, from_attribute
+from explorer.graph.graph import Node, Value
 from explorer.graph.types import TensorType
 from explorer.review.match import Match
 
+_MOST_ODDITIES = 3
+
 
 def traits(match: Match) -> str:
-    """One line per thing that a reviewer would check: all but names, sizes and weights."""
+    """Equal for matches that repeat one another. It is text because a string remembers its hash."""
     if match.traits is None:
-        site, lines = match.site, [match.rule, match.state]
-        for node in site.nodes:
-            lines.append(node.op)
-            lines += [_setting(node.op, a.name, from_attribute(a)) for a in node.proto.attribute]
-            for i, value in enumerate(node.inputs):
-                if value and value.producer not in site.nodes:
-                    name, known = protos.input_name(node.op, node.scope.opset, i), constant_of(value)
-                    if known and known.key and (known.size == 1 or known.dtype == onnx.TensorProto.INT64):
-                        lines.append(_setting(node.op, name, known))
-                    else:
-                        dtype, shape = site.type_of(value)
-                        rank = (
-                            None if shape is None or match.needs_opset else len(shape)
-                        )  # Unknown until then.
-                        lines.append(_kind(node.op, name, dtype, rank))
-        inner = (node.outputs[0] for node in site.nodes if node is not site.root)
-        if any(value.is_output or any(u not in site.nodes for u in value.users) for value in inner):
-            lines.append("some nodes are also used elsewhere")
-        match.traits = "\n".join(lines)
+        match.traits = "\n".join(_phrases(match))
     return match.traits
+
+
+def _phrases(match: Match) -> list[str]:
+    """One for each thing that a reviewer would check: all but names, sizes and weights."""
+    site = match.site
+    phrases = [match.rule, match.state]
+    for node in site.nodes:
+        phrases.append(node.op)
+        phrases += [_setting(node.op, a.name, from_attribute(a)) for a in node.proto.attribute]
+        for position, value in enumerate(node.inputs):
+            if value and value.producer not in site.nodes:
+                phrases.append(_outside_input(match, node, position, value))
+    inner = (node.outputs[0] for node in site.nodes if node is not site.root)
+    if any(value.is_output or site.other_readers(value) for value in inner):
+        phrases.append("some nodes are also used elsewhere")
+    return phrases
+
+
+def _outside_input(match: Match, node: Node, position: int, value: Value) -> str:
+    """A single number or a short list of integers counts by its value, and anything else by its type and rank."""
+    name, known = protos.input_name(node.op, node.scope.opset, position), constant_of(value)
+    if known and known.key and (known.size == 1 or known.dtype == onnx.TensorProto.INT64):
+        return _setting(node.op, name, known)
+    dtype, shape = match.site.type_of(value)
+    if shape is None or match.needs_opset:  # Ranks may become known only with the upgrade.
+        return _kind(node.op, name, dtype, None)
+    return _kind(node.op, name, dtype, len(shape))
 
 
 def _setting(op: str, name: str, known: Constant | None) -> str:
@@ -54,7 +66,13 @@ def grouped(matches: Iterable[Match]) -> list[list[Match]]:
 
 
 def oddities(match: Match, usual: Match) -> str:
-    own, others = traits(match).split("\n"), traits(usual).split("\n")
-    has, lacks = ([line for line in a if line not in b] for a, b in ((own, others), (others, own)))
-    parts = [f"{who} {'; '.join(lines[:3])}" for who, lines in (("here", has), ("elsewhere", lacks)) if lines]
+    """How a match differs from the usual one of its rule, in a few words."""
+    own, others = _phrases(match), _phrases(usual)
+    only_here = [phrase for phrase in own if phrase not in others]
+    only_elsewhere = [phrase for phrase in others if phrase not in own]
+    parts = []
+    if only_here:
+        parts.append(f"here {'; '.join(only_here[:_MOST_ODDITIES])}")
+    if only_elsewhere:
+        parts.append(f"elsewhere {'; '.join(only_elsewhere[:_MOST_ODDITIES])}")
     return ", ".join(parts) or "its operators come in another order"

@@ -30,6 +30,7 @@ class History:
 
     @contextmanager
     def step(self) -> Iterator[None]:
+        """Whatever is decided inside is one step for undo. If that raises, none of it stays."""
         start, length = self.model, len(self.model.decisions)
         with self._all_or_nothing():
             yield
@@ -97,6 +98,7 @@ class History:
 
 
 def _mend(model: WorkingModel, length: int) -> None:
-    model.forget()
+    """Rewind a model that was interrupted in the middle of a change."""
+    model.forget()  # Its index may be half updated, so rewinding must not touch it.
     model.rewind(length)
-    model.forget()
+    model.forget()  # Counts the rejections afresh, since the interrupted one may have been counted in part.

@@ -25,18 +25,19 @@ class MatchIndex:
         self.catalog = catalog
         self.matches: dict[Key, Match] = {}
         self._rejected_ids = rejected_ids
+        # By a rule's name, and under None for all rules together.
         self._by_state: dict[tuple[str | None, State], list[Match]] = defaultdict(list)
         self._states: dict[Key, State] = {}
         # The matches to look at again when a node goes, and when a value gains or loses a reader.
         self._watching_node: dict[Node, dict[Key, None]] = defaultdict(dict)
         self._watching_value: dict[Value | None, dict[Key, None]] = defaultdict(dict)
         self._by_glimpse: dict[Glimpse, list[Proposer]] = {}
-        self._minding_op: dict[str, list[Proposer]] = defaultdict(list)
-        self._minding_any = [proposer for proposer in catalog if proposer.ops is None]
+        self._affected_by_op: dict[str, list[Proposer]] = defaultdict(list)
+        self._affected_by_any_op = [proposer for proposer in catalog if proposer.ops is None]
         self._yielding_to: dict[str, list[Proposer]] = defaultdict(list)
         for proposer in catalog:
             for op in proposer.ops or ():
-                self._minding_op[op].append(proposer)
+                self._affected_by_op[op].append(proposer)
             for name in proposer.about.yields_to:
                 self._yielding_to[name].append(proposer)
         with protos.bulk():
@@ -83,9 +84,9 @@ class MatchIndex:
                 keys.update(self._watching_value.pop(value, ()))
         disturbance = Disturbance(list(dict.fromkeys([*added, *_changed_by(moved)])), moved)
         concerned = dict.fromkeys(
-            p for node in disturbance.changed for p in self._minding_op.get(node.op, ())
+            p for node in disturbance.changed for p in self._affected_by_op.get(node.op, ())
         )
-        for proposer in (*concerned, *self._minding_any):
+        for proposer in (*concerned, *self._affected_by_any_op):
             for root in proposer.roots_near(disturbance):
                 keys[proposer, root] = None
         return self.refresh(
@@ -108,6 +109,7 @@ class MatchIndex:
         return fresh
 
     def _look(self, key: Key, fresh: list[Match], later: dict[Key, None]) -> None:
+        """Replace the match at one place, and add the new one to `fresh`."""
         proposer, root = key
         old, new = self.matches.get(key), None
         if old:
@@ -117,11 +119,18 @@ class MatchIndex:
             new = Match(proposer, assessment)
             fresh.append(new)
             self._add(key, new)
-        for other in self._yielding_to.get(proposer.name, ()):
-            for match in (old, new):
-                for node in match.site.nodes if match and other is not proposer else ():
-                    if node.live and _may_be_root(other, node) and other in self._proposers_at(node):
-                        later[other, node] = None
+        if proposer.name in self._yielding_to:
+            for match in filter(None, (old, new)):
+                self._queue_those_that_yield(match, later)
+
+    def _queue_those_that_yield(self, match: Match, later: dict[Key, None]) -> None:
+        """This match has come or gone, which may hide or uncover those of the rules that give way to it."""
+        for other in self._yielding_to[match.rule]:
+            if other is match.proposer:
+                continue
+            for node in match.site.nodes:
+                if node.live and _may_be_root(other, node) and other in self._proposers_at(node):
+                    later[other, node] = None
 
     def _possible_roots(self, graph: Graph) -> Iterable[Node]:
         if any(proposer.root_ops is None for proposer in self.catalog):

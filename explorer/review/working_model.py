@@ -23,6 +23,8 @@ from explorer.words import Word
 
 
 class Action(Word):
+    """The kinds of decision."""
+
     ACCEPT = "accept"
     REJECT = "reject"
     UPGRADE = "upgrade"

@@ -85,22 +85,37 @@ class Catalog:
         return catalog
 
     def select(self, wanted: str | None, *, prefer_family: bool = False) -> list[Proposer]:
-        """Three families share a name with their main rule. `rule:NAME` and `family:NAME` settle which."""
+        """The rules that a name means; all for None.
+
+        A family may share its name with its main rule. `rule:NAME` and `family:NAME` settle which is meant.
+        """
         if wanted is None:
             return list(self)
-        kind, _, name = wanted.partition(":") if wanted.startswith(("rule:", "family:")) else ("", "", wanted)
-        rules = (
-            [self.by_name[name]]
-            if name in self.by_name
-            else [r for r in self if _plain(r.name) == _plain(name)]
-        )
-        family = [rule for rule in self if _plain(rule.about.family) == _plain(name)]
-        either = family or rules if prefer_family else rules or family
-        if found := {"rule": rules, "family": family, "": either}[kind]:
-            return found
+        if wanted.startswith("rule:"):
+            name = wanted.removeprefix("rule:")
+            chosen = self._rules_called(name)
+        elif wanted.startswith("family:"):
+            name = wanted.removeprefix("family:")
+            chosen = self._family_called(name)
+        elif prefer_family:
+            name = wanted
+            chosen = self._family_called(name) or self._rules_called(name)
+        else:
+            name = wanted
+            chosen = self._rules_called(name) or self._family_called(name)
+        if chosen:
+            return chosen
         families = dict.fromkeys(rule.about.family for rule in self)
         hint = suggest(name, {*self.by_name, *families}, f"choose from {', '.join(families) or 'no rules'}.")
         raise ExplorerError(f"No rule or family is called {name!r}; {hint}")
+
+    def _rules_called(self, name: str) -> list[Proposer]:
+        if name in self.by_name:
+            return [self.by_name[name]]
+        return [rule for rule in self if _plain(rule.name) == _plain(name)]
+
+    def _family_called(self, name: str) -> list[Proposer]:
+        return [rule for rule in self if _plain(rule.about.family) == _plain(name)]
 
 
 def catalog_of(rules: object) -> Catalog:
@@ -132,6 +147,7 @@ def installed() -> Catalog:
 
 
 def _plain(name: str) -> str:
+    """Users may spell a name in any case, and with or without its separators."""
     return name.lower().replace("_", "").replace("-", "")
 
 
@@ -164,7 +180,8 @@ def _defined_in(
     """Rules imported only to be subclassed are left out."""
     own = str(namespace["__name__"])
     rules: list[Proposer] = []
-    for item in {id(item): item for name, item in namespace.items() if not name.startswith("_")}.values():
+    public = {id(item): item for name, item in namespace.items() if not name.startswith("_")}
+    for item in public.values():  # Once each, even if it has two names.
         is_own_class = proposer_of(item) and f"{item.__module__}.".startswith(f"{own}.")
         if is_own_class or bridge.recognises(item):
             rules += _load(item, [*beside, *rules], earlier)

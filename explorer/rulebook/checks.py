@@ -22,9 +22,14 @@ _NOT_REACHED = "not checked, since there is no replacement yet"
 
 
 class Outcome(Word):
+    """Of one condition or guard."""
+
     PASSED = "passed"
     FAILED = "failed"
     UNKNOWN = "unknown"
+
+
+_STARTS = {Outcome.PASSED: "Holds:", Outcome.FAILED: "Needs:", Outcome.UNKNOWN: "Cannot tell whether"}
 
 
 class State(Word):
@@ -48,11 +53,8 @@ class Check:
     remedy: str = ""
 
     def __str__(self) -> str:
-        start = {Outcome.PASSED: "Holds", Outcome.FAILED: "Needs", Outcome.UNKNOWN: "Cannot tell whether"}[
-            self.outcome
-        ]
-        joint = " " if self.outcome is Outcome.UNKNOWN else ": "
-        return f"{start}{joint}{self.sentence}{f' ({self.detail})' if self.detail else ''}."
+        start = _STARTS[self.outcome]
+        return f"{start} {self.sentence} ({self.detail})." if self.detail else f"{start} {self.sentence}."
 
 
 class Result(NamedTuple):
@@ -130,6 +132,7 @@ class Assessment:
     def guard(
         self, builder: Builder, results: dict[Value, Value], *, checks_further_inputs: bool = False
     ) -> None:
+        """Take what was built as the replacement, and record what each guard says of it."""
         self.replacement = replacement = Replacement(builder.nodes, results, builder.copies)
         read = [value for node in builder.nodes for value in node.inputs if value and value.name]
         subject = guards.Subject(self.site, replacement, builder, self.watched, read)
@@ -147,14 +150,14 @@ class Assessment:
                 self.results.append(Result(sentence, Outcome.UNKNOWN, str(unknown)))
 
     def checks(self) -> Iterator[Check]:
+        """The whole checklist. The first line is about the opset."""
         have = self.site.root.scope.opset
-        sentence = f"opset {self.opset}" if self.opset > have else "the model's opset has the replacement"
-        remedy = (
-            f"Upgrade the model: session.upgrade({self.opset}), or --opset auto." if self.opset > have else ""
-        )
-        yield Check(
-            sentence, Outcome.FAILED if remedy else Outcome.PASSED, f"the model is at {have}", remedy=remedy
-        )
+        detail = f"the model is at {have}"
+        if self.opset > have:
+            remedy = f"Upgrade the model: session.upgrade({self.opset}), or --opset auto."
+            yield Check(f"opset {self.opset}", Outcome.FAILED, detail, remedy=remedy)
+        else:
+            yield Check("the model's opset has the replacement", Outcome.PASSED, detail)
         yield from map(self._in_words, self.results)
         if not self.replacement:
             yield from (Check(sentence, Outcome.UNKNOWN, _NOT_REACHED) for sentence in guards.GUARDS)
@@ -199,8 +202,7 @@ def _failure(about: Condition | str, objection: guards.Objection) -> Result:
 
 
 def _ask_for_shapes(graph: Graph) -> str:
-    main = graph.scopes[""]
-    inputs = {info.name: main.values[info.name].type().shape for info in graph.skeleton.graph.input}
+    inputs = {info.name: graph.main.values[info.name].type().shape for info in graph.skeleton.graph.input}
     open_inputs = [
         name for name, dims in inputs.items() if dims is None or any(isinstance(d, str) for d in dims)
     ]

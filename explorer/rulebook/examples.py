@@ -94,7 +94,7 @@ def example(
 
 
 def _main_scope(model: onnx.ModelProto) -> Scope:
-    return build_graph(model, Weights(model, None), {}).scopes[""]
+    return build_graph(model, Weights(model, None), {}).main
 
 
 def _labels(parts: Sequence[Piece], filler: _Filler, builder: Builder) -> dict[Value | Constant | None, str]:

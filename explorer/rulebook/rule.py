@@ -50,6 +50,8 @@ class Redefinitions:
 
 
 class _RuleType(type):
+    """Lets a rule's class itself be shown in a notebook, as a card."""
+
     def _repr_html_(cls) -> str:
         proposer = proposer_of(cls)
         return html_of(proposer) if proposer else ""
