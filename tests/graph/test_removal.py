@@ -9,6 +9,7 @@ import pytest
 from onnxscript.rewriter import pattern
 
 from explorer import ExplorerError, Rule, Session, Tensor, op
+from explorer.api.results import inner_match
 from explorer.views.pictures import of_match
 from tests.editing_rules import NoIdentity, TimesOne
 from tests.helpers import hardswish, model, noise, ops, runner
@@ -64,7 +65,7 @@ def test_only_the_identities_that_keep_a_name_are_left(case, upgrades):
     proto, identities = CASES[case]
     session = Session(proto, [NoIdentity, TimesOne])
     for match in session.matches():
-        assert all(diagram.arrows for diagram in of_match(match))
+        assert all(diagram.arrows for diagram in of_match(inner_match(match)))
     session.accept_all()
     if upgrades:
         session.upgrade(21)
@@ -110,7 +111,10 @@ def test_the_diagrams_show_the_readers_before_and_after_accepting():
     (match,) = session.matches()
 
     def arrows():
-        return [[(d.boxes[a].title, d.boxes[b].title) for a, b, _ in d.arrows] for d in of_match(match)]
+        return [
+            [(d.boxes[a].title, d.boxes[b].title) for a, b, _ in d.arrows]
+            for d in of_match(inner_match(match))
+        ]
 
     expected = [[("Relu", "Mul"), ("Mul", "Neg")], [("Relu", "Neg")]]
     assert arrows() == expected
