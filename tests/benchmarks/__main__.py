@@ -18,6 +18,7 @@ import onnx
 import onnx_ir as ir
 
 from explorer import Session, explore
+from explorer.api.session import review_of
 from tests.benchmarks.peers import onnxscript_pass
 from tests.helpers import chain
 from tests.real.models import fetch
@@ -25,6 +26,7 @@ from tests.views.user import User
 
 CHAINS = (1_000, 10_000, 100_000)
 SLIM_SECONDS = 60
+FAMILIES = ["hardswish", "layernorm", "groupnorm", "zero_bias", "fill"]  # Those that onnxscript has too.
 
 
 def seconds(work, prepare=lambda: None, runs=5):
@@ -49,16 +51,16 @@ def ms(value):
 
 @cache
 def efforts(path):
-    session = Session(path)
+    session = Session(path, FAMILIES)
     session.matches()
-    return sorted(session._review.graph.shapes._inferred)
+    return sorted(review_of(session).graph.shapes._inferred)
 
 
 def loaded_by_us(path):
     """With the shapes that a scan needs inferred, and nothing else of that scan kept."""
-    session = Session(path)
+    session = Session(path, FAMILIES)
     for effort in efforts(path):
-        session._review.graph.shapes.at(effort)
+        review_of(session).graph.shapes.at(effort)
     return session
 
 
@@ -68,7 +70,7 @@ def loaded_by_them(path):
 
 
 def opened(path):
-    view = explore(path)
+    view = explore(path, FAMILIES)
     assert "<svg" in view._regions["stage"]
     view._driver.serial = -1  # No evidence in the background while the next thing is timed.
     return view
@@ -87,16 +89,14 @@ def one_step(path):
             assert not view._driver.screen.desk.error
     session, plain = view.session, []
     view.close()
-    session._review.history.listeners.clear()
+    review_of(session).history.listeners.clear()
     for _ in range(25):
         match = session.matches()[0]
         start = time.perf_counter()
         session.accept(match)
         session.matches()
         plain.append(time.perf_counter() - start)
-    return {action: median(found) for action, found in times.items()} | {
-        "`accept(m); matches()`": median(plain)
-    }
+    return {action: median(each) for action, each in (times | {"`accept(m); matches()`": plain}).items()}
 
 
 def speed(models):
@@ -142,7 +142,7 @@ def process(code, limit=None):
 
 
 def applying(path, out):
-    return f"from explorer import Session; s = Session({str(path)!r}, opset='auto'); s.accept_all(); s.export({out!r})"
+    return f"from explorer import Session; s = Session({str(path)!r}, {FAMILIES}, opset='auto'); s.accept_all(); s.export({out!r})"
 
 
 def slim(models, out):
@@ -208,4 +208,5 @@ def main(parts):
             work[part]()
 
 
-main(sys.argv[1:])
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,12 @@
+"""The benchmark reaches into the widget and is seldom run, so this keeps it runnable. It judges no time."""
+
+import onnx
+
+from tests.benchmarks.__main__ import loaded_by_us, one_step
+from tests.helpers import chain
+
+
+def test_it_can_load_and_step(tmp_path):
+    onnx.save(chain(400), path := tmp_path / "chain.onnx")
+    assert loaded_by_us(path).accept_all() == 90
+    assert list(one_step(path)) == ["accept", "undo", "next", "`accept(m); matches()`"]
