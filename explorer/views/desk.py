@@ -42,6 +42,7 @@ class Desk:
         self.tab = "review"  # The name of the open one.
         self.finding: Finding | None = None  # The match or near miss that the open tab shows.
         self.dialog: Dialog | None = None
+        self.opened_folds: set[str] = set()  # The keys of their boxes.
         self.error = ""
         self.notice = ""
         source = review.source.skeleton

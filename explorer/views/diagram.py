@@ -1,15 +1,13 @@
-"""Boxes and arrows, laid out by Graphviz. Text from a model stays text."""
+"""Boxes and arrows as SVG. Text from a model stays text."""
 
 import html
-import os
+import math
 import re
 from base64 import b64encode
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
-from threading import Lock
+from typing import NamedTuple
 
-import graphviz
-import pygraphviz
+from explorer.views.layout import Direction, Link, Point, Route, Size, lay_out, text_width
 
 # Sign, outline and fill. The sign and the line style tell the roles apart without colour.
 ROLES = {
@@ -20,7 +18,12 @@ ROLES = {
     "marked": ("", "#d98e04", "#fff3d9"),
     "neighbour": ("", "#a9b0ba", "#f6f7f9"),
 }
-_LAYOUT = Lock()  # Graphviz keeps global state.
+_TEXT, _DIM, _ARROW = "#1f2430", "#667080", "#868d99"
+_TITLE_SIZE, _LINE_SIZE = 12.5, 11  # The panes never open a diagram at less than its own size.
+_LINE_HEIGHT = 13
+_PADDING = 6  # Beside a box's widest line.
+_MARGIN = 5  # Around the diagram.
+_MOST_LINES = 5
 
 
 @dataclass
@@ -30,6 +33,28 @@ class Box:
     lines: list[str] = field(default_factory=list)
     marks: list[int] = field(default_factory=list)
     details: list[tuple[str, str]] = field(default_factory=list)
+    stressed: list[str] = field(
+        default_factory=list
+    )  # The first lines, which differ between before and after.
+    note: str = ""  # A dim last line.
+    key: str = ""  # Names what the box stands for, the same in every drawing.
+    holds_sizes: bool = False  # Whether its result is a shape, or a piece of one.
+    folded: int = 0  # How many nodes it stands for, if it is a fold.
+    is_unfolded: bool = False  # Whether it is drawn because the user opened a fold.
+
+    def stress(self, line: str, instead_of: str = "") -> None:
+        self.lines = [other for other in self.lines if other != instead_of]
+        self.lines.insert(len(self.stressed), line)
+        self.stressed.append(line)
+
+    @property
+    def urgency(self) -> int:
+        """A diagram that is too large for its pane opens on the boxes that have the most."""
+        if self.is_unfolded:
+            return 3
+        if self.marks or self.stressed:
+            return 2
+        return 1 if self.role in ("removed", "added") else 0
 
 
 @dataclass
@@ -44,42 +69,100 @@ class Diagram:
 
     @property
     def svg(self) -> str:
-        dot = graphviz.Digraph(
-            graph_attr={"bgcolor": "transparent", "ranksep": "0.16", "nodesep": "0.25", "pad": "0.1"},
-            node_attr={
-                "shape": "box",
-                "fontname": "Arial",
-                "fontsize": "10",
-                "height": "0.3",
-                "margin": "0.12,0.04",
-            },
-            edge_attr={
-                "fontname": "Arial",
-                "fontsize": "9",
-                "arrowsize": "0.6",
-                "color": "#868d99",
-                "fontcolor": "#667080",
-            },
-        )
+        return self.drawn("down")
+
+    def drawn(self, direction: Direction) -> str:
+        labels = [_rows(box) for box in self.boxes]
+        sizes = tuple(map(_size, labels))
+        links = tuple(Link(tail, head, _arrow_label_size(text)) for tail, head, text in self.arrows)
+        layout = lay_out(sizes, links, direction)
+        parts = [
+            _arrow(route, text, is_dotted=self.boxes[tail].folded > 0 and self.boxes[tail].holds_sizes)
+            for route, (tail, _, text) in zip(layout.routes, self.arrows, strict=True)
+        ]
         for i, box in enumerate(self.boxes):
-            sign, outline, fill = ROLES[box.role]
-            title = sign + _label(box.title) + "".join(f" ({mark})" for mark in box.marks)
-            lines = "".join(f"<BR/>{_label(line)}" for line in box.lines[:6]) + "<BR/>…" * (
-                len(box.lines) > 6
-            )
-            is_near = box.role == "neighbour"
-            attributes = {
-                "class": f"{box.role} box-{i}",
-                "style": "rounded,filled" + ",dashed" * is_near,
-                "color": outline,
-                "fillcolor": fill,
-                "fontcolor": "#667080" if is_near else "#1f2430",
-                "penwidth": "2.2" if box.marks else "1.2",
-            }
-            dot.node(f"n{i}", f'<<FONT POINT-SIZE="12"><B>{title}</B></FONT>{lines}>', **attributes)
-        for tail, head, text in self.arrows:
-            dot.edge(f"n{tail}", f"n{head}", f"< {_label(text)} >" if text else None)
-        return _render(dot.source)
+            parts.append(_box(i, box, labels[i], sizes[i], layout.centres[i]))
+        width, height = (length + 2 * _MARGIN for length in layout.size)
+        return (
+            f'<svg width="{width}" height="{height}" viewBox="{-_MARGIN} {-_MARGIN} {width} {height}" '
+            f'xmlns="http://www.w3.org/2000/svg" data-direction="{direction}" text-anchor="middle" '
+            f'font-family="Arial, Helvetica, sans-serif" font-size="{_LINE_SIZE}">{"".join(parts)}</svg>'
+        )
+
+
+class _Row(NamedTuple):
+    """One line of text in a box."""
+
+    text: str
+    size: float = _LINE_SIZE
+    is_bold: bool = False
+    is_dim: bool = False
+
+    @property
+    def width(self) -> float:
+        return text_width(self.text, self.size, self.is_bold)
+
+
+def _rows(box: Box) -> list[_Row]:
+    is_dim = box.role == "neighbour"
+    title = ROLES[box.role][0] + _label(box.title) + "".join(f" ({mark})" for mark in box.marks)
+    lines = box.lines
+    if len(lines) > _MOST_LINES:
+        lines = lines[: max(_MOST_LINES - 1, len(box.stressed))]
+    rows = [_Row(title, _TITLE_SIZE, is_bold=True, is_dim=is_dim)]
+    rows += [_Row(_label(line), is_bold=line in box.stressed, is_dim=is_dim) for line in lines]
+    if len(lines) < len(box.lines):
+        rows.append(_Row(f"and {len(box.lines) - len(lines)} more", is_dim=True))
+    if box.note:
+        rows.append(_Row(_label(box.note), is_dim=True))
+    return rows
+
+
+def _size(rows: list[_Row]) -> Size:
+    widest = max(row.width for row in rows)
+    return Size(math.ceil(widest) + 2 * _PADDING, len(rows) * _LINE_HEIGHT + 9)
+
+
+def _box(number: int, box: Box, rows: list[_Row], size: Size, centre: Point) -> str:
+    _, outline, fill = ROLES[box.role]
+    left, top = centre[0] - size.width / 2, centre[1] - size.height / 2
+    style = f'rx="7" fill="{fill}" stroke="{outline}" stroke-width="{2.2 if box.marks else 1.2}"'
+    if box.role == "neighbour":
+        style += ' stroke-dasharray="4 3"'
+    shifts = (3, 0) if box.folded else (0,)  # A fold looks like a pile.
+    parts = [
+        f'<rect x="{left + shift:.1f}" y="{top + shift:.1f}" width="{size.width}" height="{size.height}" {style}/>'
+        for shift in shifts
+    ]
+    for i, row in enumerate(rows):
+        parts.append(_text_at(row, centre[0], top + 15 + i * _LINE_HEIGHT))
+    return f'<g class="node {box.role} box-{number}" data-urgency="{box.urgency}">{"".join(parts)}</g>'
+
+
+def _text_at(row: _Row, x: float, y: float) -> str:
+    # With its length given, a text stays inside its box in whichever font the browser has.
+    style = f'textLength="{row.width:.1f}" lengthAdjust="spacingAndGlyphs" font-size="{row.size}"'
+    style += f' class="dim" fill="{_DIM}"' if row.is_dim else f' fill="{_TEXT}"'
+    if row.is_bold:
+        style += ' font-weight="bold"'
+    return f'<text x="{x}" y="{y:.1f}" {style}>{html.escape(row.text)}</text>'
+
+
+def _arrow_label_size(text: str) -> Size | None:
+    return Size(math.ceil(_Row(_label(text)).width) + 12, _LINE_HEIGHT + 2) if text else None
+
+
+def _arrow(route: Route, text: str, *, is_dotted: bool) -> str:
+    start, *rest = (f"{x},{y}" for x, y in route.curve)
+    dots = ' stroke-dasharray="2 3"' if is_dotted else ""
+    parts = [f'<path d="M{start}C{" ".join(rest)}" fill="none" stroke="{_ARROW}"{dots}/>']
+    (x, y), (tip_x, tip_y) = route.curve[-1], route.tip
+    across, down = (tip_y - y) * 0.42, (x - tip_x) * 0.42
+    corners = f"{tip_x},{tip_y} {x + across:.1f},{y + down:.1f} {x - across:.1f},{y - down:.1f}"
+    parts.append(f'<polygon points="{corners}" fill="{_ARROW}"/>')
+    if route.label:
+        parts.append(_text_at(_Row(_label(text), is_dim=True), route.label[0], route.label[1] + 4))
+    return f'<g class="edge">{"".join(parts)}</g>'
 
 
 def clean(text: str, limit: int) -> str:
@@ -90,47 +173,24 @@ def clean(text: str, limit: int) -> str:
 
 
 def _label(text: str) -> str:
-    # Graphviz loses a label whose text is blank, and expands backslash sequences even in HTML labels.
-    return html.escape(clean(text, 44) if text.strip() else "(unnamed)").replace("\\", "\\\\")
-
-
-@lru_cache(maxsize=256)
-def _render(source: str) -> str:
-    with _LAYOUT:
-        _warm_up()
-        svg: str = pygraphviz.AGraph(string=source).draw(format="svg", prog="dot").decode()
-    # Generated ids would clash between diagrams, and their titles would show as tooltips.
-    return re.sub(r'<title>[^<]*</title>|<!--[^<]*?-->|(?<=<g) id="\w+"', "", svg[svg.index("<svg") :])
-
-
-@cache
-def _warm_up() -> None:
-    """The bundled Fontconfig warns once about newer system files, which a notebook would show in red."""
-    saved = os.dup(2)
-    try:
-        with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
-            os.dup2(nowhere.fileno(), 2)
-        pygraphviz.AGraph(string="digraph{a}").draw(format="svg", prog="dot")
-    finally:
-        os.dup2(saved, 2)
-        os.close(saved)
+    return clean(text, 44) if text.strip() else "(unnamed)"
 
 
 def side_by_side(diagrams: list[Diagram], heading: str) -> str:
     """One picture that needs no style sheet, for a saved notebook or a document."""
-    parts, left, top, height = [], 10, 50 if heading else 24, 0
+    parts, left, top, height = [], 10, 54 if heading else 28, 0
     for diagram in diagrams:
         svg = diagram.svg
-        size = re.match(r'<svg width="(\d+)pt" height="(\d+)pt"', svg)
+        size = re.match(r'<svg width="(\d+)" height="(\d+)"', svg)
         assert size
         parts.append(
-            f'<text x="{left}" y="{top - 8}" font-weight="bold" font-size="11">{_text(diagram.caption)}</text>'
+            f'<text x="{left}" y="{top - 8}" font-weight="bold" font-size="12">{_text(diagram.caption)}</text>'
         )
-        parts.append(f'<svg x="{left}" y="{top}" width="{size[1]}" height="{size[2]}"{svg[size.end() :]}')
+        parts.append(f'<svg x="{left}" y="{top}"{svg.removeprefix("<svg")}')
         left, height = left + max(int(size[1]), 150) + 30, max(height, int(size[2]))
     width, height = max(left, 7 * min(len(heading), 90) + 20), height + top + 10
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}pt" height="{height}pt" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" '
         f'viewBox="0 0 {width} {height}" font-family="Arial"><rect width="100%" height="100%" fill="white"/>'
         f'<text x="10" y="20" font-size="13">{_text(heading)}</text>{"".join(parts)}</svg>'
     )

@@ -21,6 +21,7 @@ from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
 from explorer.views import pictures, plot
 from explorer.views.diagram import Diagram, clean, data_url, side_by_side
+from explorer.views.folding import folded
 
 STATIC = Path(__file__).parent / "static"
 
@@ -41,7 +42,8 @@ def _environment() -> Environment:
         figures=comparison.figures,
         shapes_tried=comparison.shapes_tried,
         short=lambda text, limit=120: clean(str(text), limit),
-        svg=lambda diagram: Markup(diagram.svg),  # Its text was escaped for Graphviz, which escapes it again.
+        svg=lambda diagram, direction="down": Markup(diagram.drawn(direction)),  # It escapes its own text.
+        folded=folded,
         array=lambda data: (
             f"{list(data.shape)} {show_array(data, 8)}" if isinstance(data, np.ndarray) else "a sequence"
         ),

@@ -13,6 +13,7 @@ from explorer.views.dialogs.opening import Opening
 from explorer.views.dialogs.resuming import Resuming
 from explorer.views.dialogs.saving import Saving
 from explorer.views.dialogs.taking_back import TakingBack
+from explorer.views.folds import Folds
 from explorer.views.html import has_macro, render
 from explorer.views.tabs import TABS
 from explorer.views.tabs.tab import Tab
@@ -30,7 +31,7 @@ class Screen(Part):
         self.tabs = {tab.name: tab(desk) for tab in TABS}
         self.resuming = Resuming(desk)
         dialogs = [self.resuming, Opening(desk), Saving(desk), TakingBack(desk), Drafting(desk)]
-        self.actions = Actions([self, *self.tabs.values(), *dialogs])
+        self.actions = Actions([self, Folds(desk), *self.tabs.values(), *dialogs])
 
     @property
     def tab(self) -> Tab:

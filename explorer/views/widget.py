@@ -69,7 +69,7 @@ class Explorer(anywidget.AnyWidget):
     """`session` is the review on screen. What is decided through it shows at once."""
 
     _esm = _script()
-    _css = _read("cards.css", "widget.css")
+    _css = _read("cards.css", "widget.css", "panes.css")
     _regions = traitlets.Dict().tag(sync=True)
     _busy = traitlets.Unicode().tag(sync=True)
     _id = traitlets.Unicode().tag(sync=True)  # anywidget does not tell a script which widget it serves.

@@ -99,7 +99,7 @@ def test_zoom_pan_details_and_svg(notebook):
     tab = notebook(DEMO)
 
     def scales():
-        return tab.rx.locator(".rx-pane > svg").evaluate_all(
+        return tab.rx.locator(".rx-canvas > svg").evaluate_all(
             "all => all.map(s => s.clientWidth / s.viewBox.baseVal.width)"
         )
 
@@ -113,7 +113,7 @@ def test_zoom_pan_details_and_svg(notebook):
     tab.page.mouse.down()
     tab.page.mouse.move(start["x"] + 49, start["y"] + 29)
     tab.page.mouse.up()
-    assert round(clip.bounding_box()["x"] - start["x"]) == 40
+    assert abs(clip.bounding_box()["x"] - start["x"] - 40) < 2  # Under the pointer its outline is thicker.
     tab.click("Fit")
     assert scales() == fitted
     clip.click()

@@ -10,6 +10,7 @@ import onnxruntime as ort
 import pytest
 
 from explorer import Const, ExplorerError, Rule, Session, Tensor, computed, op
+from explorer.api.results import inner_match
 from explorer.graph import protos
 from explorer.graph.lazy_tensors import point
 from explorer.graph.source import load
@@ -82,7 +83,7 @@ def subtraction(size=2000):
 def test_listing_drawing_and_deciding_compute_nothing():
     calls = []
     session = Session(subtraction(), [subtracting(lambda c: computed(lambda a: calls.append(1) or -a, c))])
-    of_match(session.matches()[0])
+    of_match(inner_match(session.matches()[0]))
     session.accept_all()
     session.upgrade(21)
     session.take_back(session.decisions[-1])

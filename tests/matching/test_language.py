@@ -7,6 +7,7 @@ import pytest
 import explorer
 from explorer import Const, ExplorerError, Rule, Scalar, Session, Tensor, Tensors, op, require, unshared
 from explorer.matching.holes import Setting
+from explorer.rulebook.rule import proposer_of
 from explorer.views import pictures
 from tests.helpers import assert_same_outputs, model, noise, ops
 
@@ -126,7 +127,7 @@ def test_an_example_has_every_result_as_an_output():
     ],
 )
 def test_the_pattern_is_drawn(rule, lines, arrows):
-    diagram = pictures.pattern(rule, "Pattern")
+    diagram = pictures.pattern(proposer_of(rule), "Pattern")
     assert {box.title: box.lines for box in diagram.boxes if box.title in lines} == lines
     assert {text for _, _, text in diagram.arrows if text} == arrows
     assert "<svg" in diagram.svg

@@ -9,6 +9,7 @@ from explorer import explore
 from explorer.demo import demo_model
 from tests import wrong_rules
 from tests.helpers import NORM, chain, layernorm, model
+from tests.large_sites import FixedHeads, attention
 from tests.views.user import User
 
 
@@ -85,7 +86,10 @@ def test_every_declared_action_is_pressed(monkeypatch):
             user.wait()
         assert expected in user.text(), name
     user.send("model.send", key="any")  # No button sends this, but the frame that shows Netron.
-    assert user.pressed == set(user.view._driver.screen.actions.by_name)
+    other = User(explore(attention(), [FixedHeads]))
+    other.press("folds.open")
+    other.press("Fold")
+    assert user.pressed | other.pressed == set(user.view._driver.screen.actions.by_name)
 
 
 @pytest.mark.parametrize("proto", [demo_model(), model("y = Relu(x)")], ids=["demo", "no matches"])

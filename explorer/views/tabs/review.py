@@ -40,7 +40,9 @@ class ReviewTab(Tab):
     def stage_ahead(self) -> str:
         rule, index = self.cursor.neighbour(1)
         matches = self.cursor.listing.matches(rule) if rule else []
-        return render("controls.html", "panes", pictures.of_match(matches[index])) if matches else ""
+        if not matches:
+            return ""
+        return render("panes.html", "panes", pictures.of_match(matches[index]), self.desk.opened_folds)
 
     # Moving about
 

@@ -1,0 +1,118 @@
+"""Drawing nodes of a model among their neighbours."""
+
+from collections.abc import Collection, Iterable, Mapping
+from operator import attrgetter
+
+import onnx
+
+from explorer.graph.constants import constant_of
+from explorer.graph.graph import Node, Value
+from explorer.views import node_text
+from explorer.views.diagram import Box, Diagram, clean
+from explorer.views.node_text import Setting, ShortTypes, TypeOf
+
+_LONGEST_NAME = 18
+
+
+class NodePicture:
+    """A box for each node in `roles`, with its constants inside, and one for each node that they read."""
+
+    def __init__(self, caption: str, roles: Mapping[Node, str], type_of: TypeOf, short: ShortTypes) -> None:
+        self.diagram = Diagram(caption)
+        self.nodes = sorted(roles, key=attrgetter("order"))
+        self._roles = roles
+        self._type_of = type_of
+        self._short = short
+        self._makers = {value: node for node in self.nodes for value in node.outputs}
+        self._numbers: dict[Node | Value, int] = {}
+        for node in self.nodes:
+            for value in node.inputs:
+                if value and (value in self._makers or not constant_of(value)):
+                    self._arrow(value, self._number(node))
+            self._number(node)
+
+    def box(self, node: Node) -> Box:
+        return self.diagram.boxes[self._number(node)]
+
+    def settings(self, node: Node) -> dict[str, Setting]:
+        return node_text.settings(node, self._makers)
+
+    def has_arrow(self, node: Node, name: str) -> bool:
+        """Given that `name` is none of the node's settings, whether it is an input."""
+        return any(value and node_text.input_name(node, i) == name for i, value in enumerate(node.inputs))
+
+    def add_readers(
+        self,
+        hidden: Collection[Node] = (),
+        rewired: Iterable[Node] = (),
+        passed_on: Mapping[Value, Value] | None = None,
+        each: int = 1,
+    ) -> None:
+        """Up to `each` readers of every result.
+
+        `rewired` are readers that an edit replaces, and `passed_on` says what they then read for each result.
+        """
+        for result, value in {**{value: value for value in self._makers}, **(passed_on or {})}.items():
+            users = dict.fromkeys([*result.users, *(node for node in rewired if result in node.inputs)])
+            readers = [user for user in users if user not in self._roles and user not in hidden]
+            readers.sort(key=lambda reader: (reader.op == "Shape", reader.order))
+            for reader in readers[:each]:
+                self._arrow(value, self._number(reader))
+            if len(readers) > each:
+                self.box(readers[each - 1]).lines = [f"and {len(readers) - each:,} more"]
+            if result.is_output:
+                self._arrow(value, self.diagram.add(self._end("Output", result)))
+
+    def _number(self, node: Node) -> int:
+        if node not in self._numbers:
+            self._numbers[node] = self.diagram.add(self._node_box(node))
+        return self._numbers[node]
+
+    def _node_box(self, node: Node) -> Box:
+        role = self._roles.get(node, "neighbour")
+        box = Box(node.op.rpartition(".")[2].rpartition(":")[2], role, key=key_of(node))
+        box.details = node_text.details(node, self._type_of)
+        box.holds_sizes = node.op in ("Shape", "Size") or all(map(self._holds_sizes, node.outputs))
+        if node in self._roles:
+            box.lines = [setting.line for setting in self.settings(node).values() if not setting.is_routine]
+            box.note = "stays: used elsewhere" if role == "kept" else self._new_type(node)
+        return box
+
+    def _new_type(self, node: Node) -> str:
+        """The type of the result, where it is neither that of the first input nor mostly unknown."""
+        if not node.outputs or node.op in ("Constant", "Transpose") or node.op.startswith("Reduce"):
+            return ""
+        result = self._type_of(node.outputs[0])
+        if any(value and self._type_of(value) == result for value in node.inputs):
+            return ""
+        text = self._short(result)
+        return text if result.shape and text.count("?") <= 1 else ""
+
+    def _holds_sizes(self, value: Value) -> bool:
+        """Token ids are integers too, but their number is left open or they have a batch."""
+        dtype, shape = self._type_of(value)
+        if dtype != onnx.TensorProto.INT64 or shape is None or len(shape) > 1:
+            return False
+        return all(isinstance(size, int) and size <= 8 for size in shape)
+
+    def _arrow(self, value: Value, head: int) -> None:
+        maker = self._makers.get(value) or value.producer
+        if maker is None and value not in self._numbers:
+            self._numbers[value] = self.diagram.add(self._end("Input", value))
+        tail = self._number(maker) if maker else self._numbers[value]
+        if maker not in self._roles:
+            self.diagram.boxes[tail].note = self._short(self._type_of(value))
+        has_several = maker is not None and len([v for v in maker.outputs if v.users or v.is_output]) > 1
+        text = f"{maker.outputs.index(value) + 1}" if maker and has_several and maker in self._roles else ""
+        self.diagram.arrows.append((tail, head, text))
+
+    def _end(self, kind: str, value: Value) -> Box:
+        """An input or an output of the graph."""
+        details = [(kind, node_text.about(value, self._type_of))]
+        return Box(clean(value.name, _LONGEST_NAME), "neighbour", [kind.lower()], details=details)
+
+
+def key_of(node: Node) -> str:
+    """Unlike a node's name, this is never shared with another node."""
+    result = next((value.name for value in node.outputs if value.name), node.label)
+    return f"{node.scope.path}:{result}"
