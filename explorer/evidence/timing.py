@@ -30,14 +30,18 @@ class Timing:
     speed: str  # "faster", "slower" or "within noise"
 
     def __str__(self) -> str:
-        ratio = max(self.seconds_before, self.seconds_after) / min(self.seconds_before, self.seconds_after)
-        speed = self.speed if self.speed == "within noise" else f"{ratio:.1f}× {self.speed}"
         before = _show_time(self.seconds_before, self.spread_before)
         after = _show_time(self.seconds_after, self.spread_after)
         return (
-            f"{self.session.capitalize()}: {before} → {after}, {speed}; "
+            f"{self.session.capitalize()}: {before} → {after}, {show_speed(self)}; "
             f"{self.nodes_before:,} → {self.nodes_after:,} nodes executed."
         )
+
+
+def show_speed(timing: Timing) -> str:
+    """As in "1.4× faster"."""
+    shorter, longer = sorted([timing.seconds_before, timing.seconds_after])
+    return timing.speed if timing.speed == "within noise" else f"{longer / shorter:.1f}× {timing.speed}"
 
 
 def race(before: Callable[[], object], after: Callable[[], object]) -> tuple[list[float], list[float]]:

@@ -2,8 +2,10 @@
 
 import time
 from contextlib import suppress
+from datetime import datetime
 from hashlib import blake2b
 from pathlib import Path
+from typing import NamedTuple
 
 from jupyter_core.paths import jupyter_data_dir
 
@@ -14,6 +16,14 @@ from explorer.review.review import Review
 KEPT = 20  # Per model.
 
 
+class Saved(NamedTuple):
+    """An earlier review."""
+
+    name: str
+    time: datetime
+    recipe: recipe.Recipe
+
+
 class Autosave:
     """Each explorer writes a file of its own, so that starting afresh never overwrites earlier work."""
 
@@ -22,10 +32,16 @@ class Autosave:
         self._saved = review.history.revision if not self.has_work else -1
         key = blake2b(review.source.skeleton.SerializeToString(), digest_size=8).hexdigest()
         self.path = Path(jupyter_data_dir(), "rewrite-explorer", key, f"{time.time_ns()}.json")
-        self.offer: tuple[Path, int] | None = None  # The latest earlier recipe, and its number of decisions.
-        with suppress(ExplorerError, OSError):
-            for earlier in [] if self.has_work else self._recipes()[-1:]:
-                self.offer = earlier, len(recipe.load(earlier).decisions)
+
+    def earlier(self) -> list[Saved]:
+        """What other explorers saved for this model, latest first. Resuming makes a copy, which counts once."""
+        by_text: dict[str, Saved] = {}
+        for path in reversed(self._recipes()):
+            with suppress(ExplorerError, OSError):  # A damaged file must not hide the others.
+                saved = Saved(path.stem, datetime.fromtimestamp(path.stat().st_mtime), recipe.load(path))
+                if path != self.path:
+                    by_text.setdefault(saved.recipe.text(), saved)
+        return list(by_text.values())
 
     @property
     def has_work(self) -> bool:

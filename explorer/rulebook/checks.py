@@ -18,6 +18,7 @@ from explorer.rulebook.conditions import Condition
 from explorer.words import Word
 
 BUILDS = "the rule builds a replacement"
+_GIVE_SIZES = "Give the sizes of"
 _NOT_REACHED = "not checked, since there is no replacement yet"
 
 
@@ -201,6 +202,11 @@ def _failure(about: Condition | str, objection: guards.Objection) -> Result:
     return Result(about, Outcome.FAILED, str(objection), node=objection.node, remedy=objection.remedy)
 
 
+def asks_for_shapes(check: Check) -> bool:
+    """Whether its remedy is to give input shapes, for which the explorer has a field of its own."""
+    return check.remedy.startswith(_GIVE_SIZES)
+
+
 def _ask_for_shapes(graph: Graph) -> str:
     inputs = {info.name: graph.main.values[info.name].type().shape for info in graph.skeleton.graph.input}
     open_inputs = [
@@ -209,7 +215,7 @@ def _ask_for_shapes(graph: Graph) -> str:
     if not open_inputs:
         return "The inputs' shapes are all known, so only a value_info in the model can supply this one."
     names = ", ".join(open_inputs[:4])
-    return f"Give the sizes of {names}: --input-shape {open_inputs[0]}=1,…, or Session(input_shapes=)."
+    return f"{_GIVE_SIZES} {names}: --input-shape {open_inputs[0]}=1,…, or Session(input_shapes=)."
 
 
 def _file(filename: str) -> str:

@@ -11,7 +11,9 @@ from explorer.graph.provisional import exported_node_count
 from explorer.review.match import Finding, Match
 from explorer.review.review import Review
 from explorer.review.standing import Standing, standing
+from explorer.rulebook.proposer import Proposer
 from explorer.views.cursor import Cursor
+from explorer.views.summary import Savings, Summary
 
 
 class Host(Protocol):
@@ -39,12 +41,13 @@ class Desk:
         self.review = review
         self.host = host
         self.cursor = Cursor(review)
-        self.tab = "review"  # The name of the open one.
+        self.tab = "review" if self.cursor.match else "overview"  # The name of the open one.
         self.finding: Finding | None = None  # The match or near miss that the open tab shows.
         self.dialog: Dialog | None = None
         self.opened_folds: set[str] = set()  # The keys of their boxes.
         self.error = ""
         self.notice = ""
+        self._savings = Savings()
         source = review.source.skeleton
         self.original_size = sum(1 for _ in protos.nodes(source.graph, *source.functions))
 
@@ -60,6 +63,10 @@ class Desk:
     @property
     def standing(self) -> Standing:
         return standing(self.review)
+
+    def summaries(self) -> dict[Proposer, Summary]:
+        listing = self.cursor.listing
+        return {rule: Summary(rule, listing, self._savings) for rule in listing.rules}
 
     def result(self, match: Match) -> Comparison | None:
         return self.review.evidence.gravest(match.subject)

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from explorer.errors import ExplorerError, count
-from explorer.evidence import comparison
+from explorer.evidence import comparison, timing
 from explorer.evidence.comparison import Comparison
 from explorer.graph.source import load
 from explorer.graph.types import show_array
@@ -17,7 +17,7 @@ from explorer.review.match import Match
 from explorer.review.review import Review
 from explorer.review.why import NearMiss, NearMisses
 from explorer.rulebook.catalog import Catalog
-from explorer.rulebook.checks import State
+from explorer.rulebook.checks import State, asks_for_shapes
 from explorer.rulebook.proposer import Proposer
 from explorer.views import pictures, plot
 from explorer.views.diagram import Diagram, clean, data_url, side_by_side
@@ -38,6 +38,7 @@ def _environment() -> Environment:
     )
     environment.filters.update(
         count=count,
+        speed=timing.show_speed,
         finding=comparison.finding,
         figures=comparison.figures,
         shapes_tried=comparison.shapes_tried,
@@ -52,6 +53,7 @@ def _environment() -> Environment:
         plot=plot.plot,
         worst=plot.rows,
     )
+    environment.tests.update(asking_for_shapes=asks_for_shapes)
     environment.globals.update(
         pictures=pictures, style=lambda name: Markup((STATIC / name).read_text("utf-8"))
     )

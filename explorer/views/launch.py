@@ -123,6 +123,7 @@ def _run_in_new_kernel(server: Server, notebook: Path, source: str) -> list[Any]
         try:
             _wait_until_ready(client, server, kernel["id"])
             client.execute_interactive(source, output_hook=collect, allow_stdin=False)
+            client.execute("view._open_as_launched()", silent=True, reply=True)
         finally:
             client.stop_channels()
     except OSError as error:

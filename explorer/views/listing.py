@@ -5,7 +5,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
-from os.path import commonprefix
 from typing import NamedTuple
 
 from explorer.review import grouping
@@ -14,10 +13,11 @@ from explorer.review.match_index import in_order
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
+from explorer.views.labels import distinct_parts
 
 
 class Show(StrEnum):
-    """Most models have a blocked match at every Conv, whose bias is simply not zero. So those show on request."""
+    """The choices of the filter by state."""
 
     MATCHES = "matches"
     TO_REVIEW = "to review"
@@ -33,7 +33,8 @@ STATES: dict[Show, tuple[State, ...]] = {
     Show.REJECTED: (State.REJECTED,),
     Show.BLOCKED: (State.BLOCKED,),
 }
-WINDOW = 12
+WINDOW = 8  # Rows of the open rule that are listed at a time.
+_MOST_NAMES = 300  # That are compared to find what tells them apart.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class Filter:
     is_grouped: bool = False
 
     choices = tuple(Show)
+
+    @property
+    def hides_some(self) -> bool:
+        return bool(self.text) or self.show is not Show.MATCHES
 
 
 class Row(NamedTuple):
@@ -70,19 +75,28 @@ class Listing:
         for decision in review.model.decisions:
             if decision.edit and decision.match:
                 self._accepted[decision.match.proposer.name].append(decision.match)
+        self._blocked: dict[Proposer, list[Match]] = {}
         self._rows: dict[Proposer, list[Match]] = {}
         self._groups: dict[Proposer, dict[str, list[Match]]] = {}
 
     def shelf(self, rule: Proposer, status: State) -> list[Match]:
-        return (
-            self._accepted[rule.name]
-            if status == State.ACCEPTED
-            else self.review.index.by_state(status, rule)
-        )
+        """Whatever the filters say."""
+        if status == State.ACCEPTED:
+            return self._accepted[rule.name]
+        matches = self.review.index.by_state(status, rule)
+        if status != State.BLOCKED:
+            return matches
+        if rule not in self._blocked:
+            self._blocked[rule] = [match for match in matches if not match.is_other_case]
+        return self._blocked[rule]
 
     def total(self, status: State) -> int:
         """An optional rule's matches are alternatives, and not work that is left."""
-        rules = self.review.wanted() if status in (State.READY, State.WAITING) else self.review.catalog
+        rules = self.rules
+        if status in (State.READY, State.WAITING):
+            rules = [
+                rule for rule in rules if not rule.about.opt_in or rule.name in self.review.catalog.named
+            ]
         return sum(len(self.shelf(rule, status)) for rule in rules)
 
     @cached_property
@@ -95,22 +109,22 @@ class Listing:
         rejected = self.review.model.rejected
         return State.REJECTED if rejected and match.id in rejected else match.state
 
-    def _filtered(self, rule: Proposer, status: State) -> list[Match]:
+    def filtered(self, rule: Proposer, status: State) -> list[Match]:
         shelf = self.shelf(rule, status)
         if not self.text or self.text in rule.name.casefold():
             return shelf
         return [match for match in shelf if any(self.text in name.casefold() for name in match.node_names)]
 
     def shows(self, rule: Proposer, match: Match) -> bool:
-        return any(match in self._filtered(rule, status) for status in self.states)
+        return any(match in self.filtered(rule, status) for status in self.states)
 
     def has_rows(self, rule: Proposer) -> bool:
-        return any(self._filtered(rule, status) for status in self.states)
+        return any(self.filtered(rule, status) for status in self.states)
 
     def matches(self, rule: Proposer) -> list[Match]:
         """One for each row, in graph order."""
         if rule not in self._rows:
-            shelves = [self._filtered(rule, status) for status in self.states]
+            shelves = [self.filtered(rule, status) for status in self.states]
             if self.is_grouped:
                 shelves = [[group[0] for group in grouping.grouped(shelf)] for shelf in shelves]
             first, *rest = [shelf for shelf in shelves if shelf] or [[]]
@@ -139,7 +153,7 @@ class Listing:
         if self.is_grouped:
             group = [
                 other
-                for other in self._filtered(rule, status)
+                for other in self.filtered(rule, status)
                 if grouping.traits(other) == grouping.traits(match)
             ]
         return Row(match, status, group or [match], self.usual(rule, match) is not None)
@@ -158,13 +172,10 @@ class Listing:
         return min(start, len(matches) - 1)
 
     def labels(self, rule: Proposer, window: range) -> list[str]:
-        """Long names without the folders that they all share, so that what differs is in view."""
-        names = [self.matches(rule)[i].place for i in window]
-        if len(set(names)) < 2 or max(map(len, names)) < 28:
-            return names
-        parts = [name.split("/") for name in names]
-        shared = len(commonprefix([part[:0:-1] for part in parts]))  # noqa: RUF071 - These are lists.
-        return ["/".join(part[: len(part) - shared]) + "/…" * bool(shared) for part in parts]
+        matches = self.matches(rule)
+        start = max(0, window.stop - _MOST_NAMES)
+        names = tuple(match.place for match in matches[start : start + _MOST_NAMES])
+        return distinct_parts(names)[window.start - start : window.stop - start]
 
     def window(self, rule: Proposer, index: int) -> range:
         size = len(self.matches(rule))

@@ -3,8 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+import onnx
+
 from explorer.errors import ExplorerError
 from explorer.review.review import Review
+from explorer.rulebook.targets import ONNXRUNTIME
 from explorer.views.action import Actions, Part, action
 from explorer.views.desk import Desk, Dialog, Host
 from explorer.views.diagram import side_by_side
@@ -52,6 +55,16 @@ class Screen(Part):
         if tab != self.desk.tab:
             self.desk.tab = tab
             self.tab.enter(self.desk.finding)
+
+    @property
+    def targets(self) -> dict[str, str]:
+        """The choices of the header's list, each with its title."""
+        opsets = range(self.review.graph.opset, onnx.defs.onnx_opset_version() + 1)
+        return {"": "no target", ONNXRUNTIME: "ONNX Runtime"} | {str(n): f"opset {n}" for n in opsets}
+
+    @action
+    def use_target(self, target: str) -> None:
+        self.review.use_target(target or None)
 
     @action
     def help(self) -> None:

@@ -72,6 +72,7 @@ class Explorer(anywidget.AnyWidget):
     _css = _read("cards.css", "widget.css", "panes.css")
     _regions = traitlets.Dict().tag(sync=True)
     _busy = traitlets.Unicode().tag(sync=True)
+    _fills_window = traitlets.Bool().tag(sync=True)
     _id = traitlets.Unicode().tag(sync=True)  # anywidget does not tell a script which widget it serves.
 
     def __init__(self, session: Session) -> None:
@@ -83,6 +84,11 @@ class Explorer(anywidget.AnyWidget):
     @property
     def session(self) -> Session:
         return self._driver.session
+
+    def _open_as_launched(self) -> None:
+        """On the overview, and in the whole window. The launcher has the kernel call this."""
+        self.set_trait("_fills_window", True)
+        self._driver.handle({"act": "screen.open_tab", "with": {"tab": "overview"}})
 
     def __repr__(self) -> str:
         return f"<Explorer of {self._driver.screen.review.source.name}>"

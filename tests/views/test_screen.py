@@ -26,6 +26,15 @@ def test_every_declared_action_is_pressed(monkeypatch):
     tour = [
         ("Help", {}, "Keys and signs"),
         ("Close", {}, "match 1 of 3"),
+        ("Overview", {}, "What to try next"),
+        ("screen.use_target", {"target": "18"}, "Excluded by the target"),
+        ("screen.use_target", {"target": ""}, "A newer opset is needed"),
+        ("Input shapes of this model", {}, "f32[batch,"),
+        ("Use these shapes", {}, "input shapes"),
+        ("Start reviewing", {}, "match 1 of"),
+        ("hardswish", {}, "match 1 of 3"),
+        ("Details of the evidence", {}, "Cosine similarity"),
+        ("Close", {}, ""),
         ("Next", {}, "match 2 of 3"),
         ("review.go", {}, "match 1 of 3"),
         ("review.about_rule", {}, "class HardSwish"),
@@ -44,6 +53,10 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("Take back decision 2", {}, "Take back more than one?"),
         ("Take back all 2", {}, "1 accepted"),
         ("Review", {}, ""),
+        ("review.filter", {"text": "block2/act"}, ""),
+        ("hardswish", {}, ""),
+        ("review.accept_shown", {}, "Accepted 1 match"),
+        ("review.filter", {"text": ""}, ""),
         ("Accept everything", {}, "Accepted"),
         ("History", {}, "Older"),
         ("Older", {}, "Newer"),
@@ -59,6 +72,8 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("Export…", {}, ""),
         ("Save the recipe", {}, "r.json exists"),
         ("Overwrite", {}, "Wrote"),
+        ("Earlier reviews…", {}, "There is none"),
+        ("Close", {}, ""),
         ("Replay a recipe…", {}, ""),
         ("Replay", {"path": "r.json"}, "Replayed"),
         ("Open another model", {}, ""),
@@ -80,9 +95,10 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("Open", {"path": "demo.onnx"}, ""),
         ("Resume", {}, "to review"),
     ]
+    waits = ("hardswish", "history.compare", "Find the rewrite at fault", "Run what is missing")
     for name, typed, expected in tour:
         user.press(name, **typed)
-        if name in ("history.compare", "Find the rewrite at fault", "Run what is missing"):
+        if name in waits:
             user.wait()
         assert expected in user.text(), name
     user.send("model.send", key="any")  # No button sends this, but the frame that shows Netron.
@@ -123,13 +139,6 @@ def test_an_action_that_is_not_declared_so_is_an_error(message, cause):
     view = explore()
     view._driver.handle(message)
     assert cause in User(view).text("banner")
-
-
-def test_a_rule_with_only_blocked_matches():
-    view = explore(rules="zero_bias")
-    view.session.accept_all()
-    user = User(explore(view.session.to_proto(), "zero_bias"))
-    assert "the bias is all zeros" in user.press("review.filter", show="blocked")
 
 
 def test_a_rewrite_that_differs_is_remembered_at_export():

@@ -1,12 +1,14 @@
-"""Opening another model, or a recipe."""
+"""Opening another model or a recipe, and giving input shapes."""
 
 from pathlib import Path
 
 from explorer.api.session import Session
 from explorer.errors import count
 from explorer.review import keeping
+from explorer.review.redeciding import use_input_shapes
 from explorer.views.action import Part, action
 from explorer.views.desk import Dialog
+from explorer.views.listing import Filter
 from explorer.views.options import parse_path, parse_shapes_field
 
 
@@ -21,6 +23,23 @@ class Opening(Part):
     def open_model(self, path: str, shapes: str = "") -> None:
         session = Session(Path(parse_path(path)), self.review.catalog, None, parse_shapes_field(shapes))
         self.desk.host.show(session)
+
+    @action
+    def ask_for_shapes(self) -> None:
+        source = self.review.source.skeleton.graph
+        weights = {tensor.name for tensor in source.initializer}
+        values = self.review.graph.scopes[""].values
+        inputs = {info.name: values[info.name].type() for info in source.input if info.name not in weights}
+        self.desk.dialog = Dialog("opening.html", "shapes", inputs)
+
+    @action
+    def use_shapes(self, shapes: str) -> None:
+        given, lost = parse_shapes_field(shapes), []
+        if given != {name: list(dims) for name, dims in self.review.model.input_shapes.items()}:
+            lost = use_input_shapes(self.review, given)
+        self.desk.dialog = Dialog("resuming.html", "lost", lost) if lost else None
+        self.desk.cursor.filter = Filter()
+        self.desk.cursor.seek_undecided()
 
     @action
     def ask_for_recipe(self) -> None:

@@ -1,9 +1,10 @@
 """Offering the reviews of this model that were saved earlier."""
 
-from explorer.review import keeping
+from explorer.errors import count
 from explorer.review.autosave import Autosave
+from explorer.review.redeciding import resume
 from explorer.views.action import Part, action
-from explorer.views.desk import Desk
+from explorer.views.desk import Desk, Dialog
 
 
 class Resuming(Part):
@@ -12,14 +13,26 @@ class Resuming(Part):
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
         self.autosave = Autosave(self.review)
+        self.earlier = self.autosave.earlier()
+        self.is_offering = bool(self.earlier) and not self.autosave.has_work
 
     @action
-    def resume(self) -> None:
-        if offer := self.autosave.offer:
-            keeping.replay_recipe(self.review, offer[0])
-            self.dismiss()
-            self.desk.cursor.seek_undecided()
+    def choose(self) -> None:
+        self.earlier = self.autosave.earlier()
+        self.desk.dialog = Dialog("resuming.html", "choice", self.earlier)
+
+    @action
+    def resume(self, name: str = "") -> None:
+        """Without a name, the latest."""
+        saved = next((each for each in self.earlier if name in ("", each.name)), None)
+        if saved is None or not (self.is_offering or self.desk.dialog):
+            return
+        lost = resume(self.review, saved.recipe)
+        self.is_offering = False
+        self.desk.notice = f"Resumed {count(len(self.review.model.decisions), 'decision')}."
+        self.desk.dialog = Dialog("resuming.html", "lost", lost) if lost else None
+        self.desk.cursor.seek_undecided()
 
     @action
     def dismiss(self) -> None:
-        self.autosave.offer = None
+        self.is_offering = False

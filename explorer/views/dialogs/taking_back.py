@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from explorer.errors import count
 from explorer.review.match import Match
 from explorer.review.working_model import Decision
 from explorer.views.action import Part, action
@@ -19,7 +20,12 @@ def take_back_or_ask(desk: Desk, unwanted: Sequence[Decision | Match]) -> None:
     if dependents := desk.review.dependents(unwanted):
         desk.dialog = Dialog("taking_back.html", "question", Question(desk.revision, unwanted, dependents))
     else:
-        desk.review.take_back(unwanted)
+        _take_back(desk, unwanted)
+
+
+def _take_back(desk: Desk, unwanted: Sequence[Decision | Match]) -> None:
+    dependents = desk.review.take_back(unwanted)
+    desk.notice = f"Took back {count(len(unwanted) + len(dependents), 'decision')}."
 
 
 class TakingBack(Part):
@@ -32,6 +38,6 @@ class TakingBack(Part):
             return
         self.desk.dialog = None
         if question.revision == self.desk.revision:
-            self.review.take_back(question.unwanted)
+            _take_back(self.desk, question.unwanted)
         else:
             self.desk.notice = "Nothing was taken back, since the review changed while you were asked."

@@ -21,8 +21,15 @@ export function listenToControls(root, send) {
   }
 
   root.addEventListener("click", (event) => {
-    const button = around(event, "button[data-act]");
-    if (button) send(button.dataset.act ?? "", JSON.parse(button.dataset.with ?? "{}"));
+    const button = around(event, "button:not([data-view])");
+    if (!button) return;
+    if (event.detail > 1 && !("repeats" in button.dataset)) {
+      // By the second click of a double click, another button may lie under the pointer.
+      event.preventDefault();
+      event.stopImmediatePropagation();
+    } else if (button.dataset.act) {
+      send(button.dataset.act, JSON.parse(button.dataset.with ?? "{}"));
+    }
   });
 
   root.addEventListener("submit", (event) => {

@@ -28,7 +28,8 @@ export function findAll(parent, selector) {
  * @returns {HTMLElement | null}
  */
 export function around(event, selector) {
-  return event.target instanceof Element ? event.target.closest(selector) : null;
+  // An element in a frame is no instance of this window's Element.
+  return /** @type {Partial<Element>} */ (event.target).closest?.(selector) ?? null;
 }
 
 /**

@@ -10,6 +10,20 @@ export function focusDialog(dialog) {
 }
 
 /**
+ * Let Tab go round inside a dialog.
+ * @param {Element} dialog
+ * @param {boolean} backwards
+ * @returns {boolean} Whether the focus was moved. Otherwise the browser's own step stays inside.
+ */
+export function keepTabInside(dialog, backwards) {
+  const controls = findAll(dialog, CONTROLS).filter((control) => control.checkVisibility());
+  if (backwards) controls.reverse();
+  if (dialog.contains(document.activeElement) && document.activeElement !== controls.at(-1)) return false;
+  controls[0].focus();
+  return true;
+}
+
+/**
  * Focus the control that took the place of a removed one, or else the explorer itself.
  * @param {HTMLElement} root
  * @param {Element} removed

@@ -1,9 +1,13 @@
 // The explorer's layout: named regions, each filled with HTML from the kernel.
 
 import { find, findAll } from "./dom.js";
+import { replaceKeepingTyped } from "./typed.js";
 
 const LAYOUT = `
   <header data-region="header"></header>
+  <p class="rx-lost" role="alert" hidden>
+    <span></span> <button class="rx-in-window" data-window>Go to the notebook</button>
+  </p>
   <div data-region="banner"></div>
   <div class="rx-body">
     <aside aria-label="Sites"><div data-region="tools"></div><div data-region="side"></div></aside>
@@ -18,7 +22,15 @@ const LAYOUT = `
   <div data-region="dialog"></div>
   <div class="rx-busy" role="status"></div>`;
 
+const WITHOUT_KERNEL = {
+  connected: "",
+  unreachable: "The connection to the kernel is lost. The explorer goes on when it is back.",
+  gone: "The kernel was restarted or stopped. Your decisions are saved: run this cell again, and press Resume.",
+};
+
 export class Regions {
+  /** @type {import("./kernel.js").Link} */
+  #link = "connected";
   root = document.createElement("section");
   /** @type {Map<string, string>} */
   #shown = new Map();
@@ -51,16 +63,39 @@ export class Regions {
     if (this.#shown.get(name) === wanted) return false;
     const region = this.get(name);
     const stageHadFocus = name === "stage" && region.contains(document.activeElement);
-    region.innerHTML = wanted;
+    replaceKeepingTyped(region, wanted);
     this.#shown.set(name, wanted);
     if (stageHadFocus) this.root.focus({ preventScroll: true });
     return true;
   }
 
-  /** Hide the side where a tab has no tools, and put what is behind a dialog out of reach. */
+  /** @param {string} name Of a region whose content the user has changed, so that the next `put` renews it. */
+  forget(name) {
+    this.#shown.set(name, "changed by the user");
+  }
+
+  /** Hide the side where a tab has no tools, and put what cannot be used out of reach. */
   arrange() {
     find(this.root, "aside").hidden = !this.#shown.get("tools");
-    for (const part of findAll(this.root, ":scope > header, .rx-body")) part.inert = this.dialog !== null;
+    const isLost = !this.isConnected;
+    for (const part of findAll(this.root, ":scope > header, .rx-body")) part.inert = isLost || !!this.dialog;
+    this.get("banner").inert = isLost;
+    this.get("dialog").inert = isLost;
+  }
+
+  get isConnected() {
+    return this.#link === "connected";
+  }
+
+  /** @param {import("./kernel.js").Link} link */
+  showLink(link) {
+    if (link === this.#link) return;
+    this.#link = link;
+    const hadFocus = this.root.contains(document.activeElement);
+    find(this.root, ".rx-lost").hidden = this.isConnected;
+    find(this.root, ".rx-lost span").textContent = WITHOUT_KERNEL[link];
+    this.arrange();
+    if (hadFocus) this.root.focus({ preventScroll: true });
   }
 
   /** Scroll the list to its current row. Unlike scrollIntoView, this leaves the notebook where it is. */

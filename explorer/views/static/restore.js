@@ -14,7 +14,7 @@ const PAUSE_MS = 500;
  * The part of JupyterLab's notebook model that is used here.
  * @typedef {{data: Record<string, {model_id?: string}>, setData(options: object): void}} Output
  * @typedef {{outputs?: {length: number, get(index: number): Output}}} Cell
- * @typedef {{context?: {model: {cells: Iterable<Cell>}}}} WidgetManager
+ * @typedef {{context?: {model: {cells: Iterable<Cell>}}, kernel?: import("./kernel.js").Kernel}} WidgetManager
  */
 
 /**

@@ -3,12 +3,14 @@
 import { BusySign } from "./busy.js";
 import { Connection } from "./connection.js";
 import { listenToControls } from "./controls.js";
-import { download, find, findAll } from "./dom.js";
+import { around, download, find, findAll } from "./dom.js";
 import { focusDialog, focusSuccessor } from "./focus.js";
+import { watchKernel } from "./kernel.js";
 import { listenToKeys } from "./keys.js";
 import { NetronFrame } from "./netron.js";
 import { Panes } from "./panes.js";
 import { Regions } from "./regions.js";
+import { WholeWindow } from "./window.js";
 
 export class View {
   #model;
@@ -32,8 +34,16 @@ export class View {
     this.#panes = new Panes(regions.get("stage"), signal);
     this.#netron = new NetronFrame(find(regions.root, "iframe"), send, (text) => regions.showError(text));
     listenToControls(regions.root, send);
+    // A live form may show what the kernel has refused or cleared since, although its HTML is as before.
+    regions.root.addEventListener("input", (event) => {
+      const name = around(event, "[data-live]")?.closest("[data-region]")?.getAttribute("data-region");
+      if (name) regions.forget(name);
+    });
     listenToKeys(regions, this.#panes, signal);
     hideStill(regions.root, signal);
+    new WholeWindow(regions.root, model, signal);
+    const manager = /** @type {import("./restore.js").WidgetManager | undefined} */ (model.widget_manager);
+    watchKernel(manager?.kernel, (link) => this.#showLink(link), signal);
     model.on("msg:custom", (message, [data]) => {
       this.#receive(message, /** @type {DataView<ArrayBuffer>} */ (data));
     });
@@ -48,6 +58,7 @@ export class View {
     const focused = regions.root.contains(document.activeElement) ? document.activeElement : null;
     this.#connection.acknowledge(answered);
 
+    const dialogBefore = regions.dialog?.ariaLabel;
     const changed = new Set();
     for (const [name, html] of Object.entries(htmlByRegion)) {
       if (!this.#isAheadOfKernel(name, focused) && regions.put(name, html)) changed.add(name);
@@ -56,7 +67,8 @@ export class View {
     if (changed.has("side")) regions.revealCurrentRow();
     regions.arrange();
 
-    if (focused && regions.dialog && changed.has("dialog")) {
+    const isNewDialog = regions.dialog?.ariaLabel !== dialogBefore;
+    if (focused && regions.dialog && isNewDialog) {
       focusDialog(regions.dialog);
     } else if (focused && !focused.isConnected) {
       focusSuccessor(regions.root, focused);
@@ -87,8 +99,18 @@ export class View {
     }
   }
 
+  /** @param {import("./kernel.js").Link} link */
+  #showLink(link) {
+    this.#regions.showLink(link);
+    this.#showBusy();
+  }
+
   #showBusy() {
-    this.#busySign.update(this.#connection.isWaiting, this.#model.get("_busy"));
+    const { isConnected } = this.#regions;
+    this.#busySign.update(
+      isConnected && this.#connection.isWaiting,
+      isConnected ? this.#model.get("_busy") : "",
+    );
   }
 
   /**
@@ -96,6 +118,7 @@ export class View {
    * @param {Record<string, unknown>} fields
    */
   #send(action, fields = {}) {
+    if (!this.#regions.isConnected) return;
     // The next match's diagrams were sent ahead, so a step shows without waiting for the kernel.
     const { ahead } = this.#model.get("_regions");
     if (action === "review.step" && fields.by === 1 && ahead && !this.#connection.isWaiting) {

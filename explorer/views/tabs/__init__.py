@@ -2,8 +2,9 @@
 
 from explorer.views.tabs.history import HistoryTab
 from explorer.views.tabs.model import ModelTab
+from explorer.views.tabs.overview import OverviewTab
 from explorer.views.tabs.review import ReviewTab
 from explorer.views.tabs.tab import Tab
 from explorer.views.tabs.why import WhyTab
 
-TABS: tuple[type[Tab], ...] = (ReviewTab, WhyTab, HistoryTab, ModelTab)
+TABS: tuple[type[Tab], ...] = (OverviewTab, ReviewTab, WhyTab, HistoryTab, ModelTab)

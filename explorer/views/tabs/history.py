@@ -3,7 +3,9 @@
 from itertools import groupby
 from typing import NamedTuple
 
+from explorer.errors import count
 from explorer.review.checking import Request, bisect, compare_whole
+from explorer.review.history import Step
 from explorer.review.working_model import Decision
 from explorer.views.action import action
 from explorer.views.desk import Desk
@@ -66,17 +68,26 @@ class HistoryTab(Tab):
     def undo(self, revision: int) -> None:
         history = self.review.history
         if revision == history.revision and history.undo():
-            self._point_at(history.undone[-1].made)
+            self._announce("Undid", history.undone[-1])
 
     @action
     def redo(self, revision: int) -> None:
         history = self.review.history
         if revision == history.revision and history.redo():
-            self._point_at(history.done[-1].made)
+            self._announce("Redid", history.done[-1])
 
-    def _point_at(self, decisions: list[Decision]) -> None:
-        if decisions and decisions[0].match:
-            self.desk.cursor.reveal(decisions[0].match)
+    def _announce(self, verb: str, step: Step) -> None:
+        if step.end.graph.opset != step.start.graph.opset:
+            what = f"the step from opset {step.start.graph.opset} to {step.end.graph.opset}"
+        elif step.end is not step.start:
+            what = "a replay, a take-back or new input shapes"
+        elif len(step.made) == 1:
+            what = str(step.made[0])
+        else:
+            what = count(len(step.made), "decision")
+        self.desk.notice = f"{verb}: {what}."
+        if step.made and step.made[0].match:
+            self.desk.cursor.reveal(step.made[0].match)
 
     @action
     def take_back(self, revision: int, start: int, length: int) -> None:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from explorer.errors import count
 from explorer.review import grouping, keeping
+from explorer.review.match import Match
 from explorer.review.review import Effects
 from explorer.rulebook.checks import State
 from explorer.views import pictures
@@ -12,6 +13,7 @@ from explorer.views.desk import Desk, Dialog
 from explorer.views.dialogs.taking_back import take_back_or_ask
 from explorer.views.html import render
 from explorer.views.listing import Filter, Row, Show
+from explorer.views.summary import Summary
 from explorer.views.tabs.tab import Tab
 
 _UNDECIDED = (State.READY, State.WAITING)
@@ -26,6 +28,38 @@ class ReviewTab(Tab):
         self.cursor = desk.cursor
 
     # What the template asks
+
+    def sorted_out(self) -> tuple[list[Summary], list[Summary], list[Summary]]:
+        """The rules to list, those whose matches the filter hides, and those that found nothing."""
+        listed, hidden, unmatched = [], [], []
+        for rule, summary in self.desk.summaries().items():
+            if self.cursor.listing.has_rows(rule) or (summary.blocked and not self.cursor.filter.hides_some):
+                listed.append(summary)
+            elif summary.found:
+                hidden.append(summary)
+            elif not summary.blocked:
+                unmatched.append(summary)
+        return listed, hidden, unmatched
+
+    def shown_ready(self) -> list[Match]:
+        """The open rule's matches that the filter shows and that "accept all" would take."""
+        rule, listing, model = self.cursor.rule, self.cursor.listing, self.review.model
+        if rule is None or State.READY not in listing.states:
+            return []
+        ready = listing.filtered(rule, State.READY)
+        return [match for match in ready if not model.overlaps_rejected(match)] if model.rejected else ready
+
+    @property
+    def can_accept_everything(self) -> bool:
+        """Not while a filter hides some of what it would take."""
+        listing = self.cursor.listing
+        if listing.text or State.READY not in listing.states:
+            return False
+        states = _UNDECIDED if self.review.target else (State.READY,)
+        return any(listing.shelf(rule, state) for rule in self.review.wanted() for state in states)
+
+    def any_differs(self, row: Row) -> bool:
+        return any(map(self.desk.differs, row.group))
 
     def effects(self, row: Row) -> Effects:
         if row.status not in _UNDECIDED:
@@ -60,11 +94,21 @@ class ReviewTab(Tab):
     @action
     def open_rule(self, rule: str, show: Show | None = None) -> None:
         if proposer := self.review.catalog.by_name.get(rule):
+            self.desk.tab = self.name
             if show:
                 self.cursor.filter = replace(self.cursor.filter, show=show)
             if not self.cursor.listing.has_rows(proposer):
-                self.clear_filter()
+                self.cursor.filter = Filter(
+                    show=show or Show.MATCHES, is_grouped=self.cursor.filter.is_grouped
+                )
             self.cursor.go(proposer, 0)
+
+    @action
+    def start(self, rule: str) -> None:
+        """At the rule's first match that is still to be decided."""
+        self.clear_filter()
+        self.open_rule(rule)
+        self.cursor.seek_undecided()
 
     @action
     def filter(self, text: str, show: Show, grouped: bool = False) -> None:
@@ -78,6 +122,11 @@ class ReviewTab(Tab):
     def about_rule(self, match: str) -> None:
         if row := self._row_in_view(match):
             self.desk.dialog = Dialog("review.html", "about_rule", row.match)
+
+    @action
+    def about_evidence(self, match: str) -> None:
+        if row := self._row_in_view(match):
+            self.desk.dialog = Dialog("review.html", "about_evidence", row.match)
 
     # Deciding. Each button names what it was drawn for, and does nothing once that is out of view.
 
@@ -107,14 +156,31 @@ class ReviewTab(Tab):
 
     @action
     def accept_all(self, revision: int, rule: str = "") -> None:
-        if revision == self.desk.revision:
-            self._announce(self.review.accept_all(f"rule:{rule}" if rule else None))
+        if revision != self.desk.revision:
+            return
+        opset = self.review.graph.opset
+        self._announce(self.review.accept_all(f"rule:{rule}" if rule else None))
+        if self.review.graph.opset != opset:
+            self.desk.notice = f"Raised the opset to {self.review.graph.opset}. {self.desk.notice}"
+
+    @action
+    def accept_shown(self, revision: int, rule: str, text: str) -> None:
+        cursor = self.cursor
+        if cursor.rule and (revision, rule, text) == (
+            self.desk.revision,
+            cursor.rule.name,
+            cursor.filter.text,
+        ):
+            shown = set(self.shown_ready())
+            self._announce(self.review.accept_all(f"rule:{rule}", only=lambda match: match in shown))
 
     def _announce(self, accepted: int) -> None:
         if accepted:
             sentences = [f"Accepted {count(accepted, 'match', 'matches')}."]
         else:
-            sentences = ["Nothing was accepted: the rest overlap a rejected match."]
+            sentences = [
+                "Nothing was accepted: the rest overlap a rejected match, or stay blocked after an upgrade."
+            ]
         standing = self.desk.standing
         for match, _ in standing.differing[:3]:
             sentences.append(f"{match.rule} at {match.place} is accepted, but it differs.")

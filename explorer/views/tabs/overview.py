@@ -1,0 +1,38 @@
+"""The Overview tab: what was found, what it would save, and what to try next."""
+
+from typing import NamedTuple
+
+from explorer.views.summary import Summary
+from explorer.views.tabs.tab import Tab
+
+
+class Advice(NamedTuple):
+    """The figures behind "what to try next"."""
+
+    first: Summary | None  # The rule with the most to gain.
+    ready: int  # That "accept everything" takes.
+    waiting: list[Summary]
+    need_a_target: list[Summary]
+    lack_shapes: list[Summary]
+
+
+class OverviewTab(Tab):
+    name = "overview"
+    title = "Overview"
+
+    def sorted_out(self, summaries: list[Summary]) -> tuple[list[Summary], list[Summary], list[Summary]]:
+        """The rules for the table, those that the target excludes somewhere, and those that found nothing."""
+        listed = [each for each in summaries if each.found or len(each.blocked) > len(each.excluded)]
+        excluded = [each for each in summaries if each.excluded]
+        return listed, excluded, [each for each in summaries if not each.found and not each.blocked]
+
+    def advice(self) -> Advice:
+        summaries, wanted = self.desk.summaries().values(), self.review.wanted()
+        to_review = [each for each in summaries if each.undecided and not each.rule.about.opt_in]
+        return Advice(
+            first=max(to_review, key=lambda each: (each.differing, each.saved), default=None),
+            ready=sum(len(each.ready) for each in summaries if each.rule in wanted),
+            waiting=[each for each in to_review if each.waiting and each.rule in wanted],
+            need_a_target=[each for each in to_review if each.rule not in wanted],
+            lack_shapes=[each for each in summaries if each.lacks_shapes],
+        )

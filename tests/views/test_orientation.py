@@ -1,0 +1,89 @@
+"""The overview and the list say what was found, and no more than is so."""
+
+import pytest
+
+from explorer import Rule, Tensor, explore, op
+from explorer.views.labels import distinct_parts
+from tests.helpers import model
+from tests.views.user import User
+
+
+def test_the_nodes_that_a_rule_would_save_are_those_that_it_saves():
+    user = User(explore(rules="hardswish"))
+    before = len(user.view.session.to_proto().graph.node)
+    assert "Fuse HardSwish 3 9" in user.press("Overview")
+    user.press("Accept everything")
+    assert before - len(user.view.session.to_proto().graph.node) == 9
+    assert "Nothing is left to review" in user.text()
+
+
+def test_a_model_without_a_match_opens_on_what_to_try():
+    user = User(explore(model("y = Relu(x)")))
+    assert "No rule matches this model" in user.text() and "What to try next" in user.text()
+    assert f"{len(user.view.session.rules)} rules without a match" in user.text()
+
+
+def test_an_ordinary_bias_is_not_blocked():
+    view = explore(rules="zero_bias")
+    view.session.accept_all()
+    assert view.session.blocked()
+    user = User(explore(view.session.to_proto(), "zero_bias"))
+    assert "blocked" not in user.text("stage")
+    user.press("Review")
+    assert "blocked" not in user.text("side")
+
+
+def test_a_filter_does_not_say_that_a_family_has_no_matches():
+    user = User(explore(rules=["hardswish", "layernorm"]))
+    user.press("review.filter", text="block1/act")
+    assert "The filter hides 1 rule with matches" in user.text("side")
+    assert "match 1 of 1 · /block1/act/Div" in user.text("intro")
+
+
+def test_a_target_tells_what_it_excludes_and_one_that_is_too_low_is_refused():
+    user = User(explore(rules="groupnorm"))
+    assert "Upgrade to opset 21" in user.press("Overview")
+    text = user.press("screen.use_target", target="18")
+    assert "Excluded by the target" in text and "this needs opset 21, and the target is 18" in text
+    assert "above the target 11" in user.press("screen.use_target", target="11")
+    assert user.find("screen.use_target").fields == {"target": "18"}
+    user.press("screen.use_target", target="21")
+    assert "Raised the opset to 21. Accepted" in user.press("Accept everything")
+
+
+def test_rules_that_wait_for_a_target_say_so():
+    class Twice(Rule):
+        only_with_target = True
+        x = Tensor()
+        pattern = op.Neg(op.Neg(x))
+
+        def replacement(self):
+            return self.x
+
+    view = explore(model("a = Neg(x) b = Neg(a) y = Relu(b)"), ["hardswish"])
+    review = view.session._review
+    review.use_catalog(review.catalog.with_rules(review.catalog.extended(Twice)))  # As an installed rule.
+    user = User(view)
+    assert "Say where the model will run" in user.text()
+    user.press("ONNX Runtime")
+    assert "Accepted 1 match" in user.press("Accept everything")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        {"/stem/act/Div": "/stem/act/Div", "/block1/act/Div": "/block1/act/Div"},
+        {
+            "/embeddings/LayerNorm/Mul": "embeddings",
+            "/encoder/layer.0/attention/output/LayerNorm/Mul": "layer.0 / attention",
+            "/encoder/layer.0/output/LayerNorm/Mul": "layer.0 / output",
+            "/encoder/layer.1/attention/output/LayerNorm/Mul": "layer.1 / attention",
+            "/encoder/layer.1/output/LayerNorm/Mul": "layer.1 / output",
+        },
+        {"/model/layers.0/self_attn/Mul": "Mul", "/model/layers.0/self_attn/Mul_1": "Mul_1"},
+        {"/model/layers.0/self_attn/Softmax": "model / layers.0 / self_attn / Softmax"},
+        {"a_long_name_without_any_folders": "a_long_name_without_any_folders", "/": "/"},
+    ],
+)
+def test_rows_are_named_by_what_tells_them_apart(labels):
+    assert distinct_parts(tuple(labels)) == list(labels.values())
