@@ -72,6 +72,9 @@ class Tab:
             index,
         )
 
+    def restart_kernel(self):
+        self.page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
+
     def settle(self):
         expect(self.rx).to_have_attribute("aria-busy", "false")
 
@@ -82,7 +85,7 @@ class Tab:
     def press(self, *keys):
         for key in keys:
             self.page.keyboard.press(key)
-        self.settle()
+            self.settle()
 
     def fill(self, label, text):
         self.rx.get_by_label(label, exact=True).fill(text)
@@ -95,7 +98,8 @@ class Tab:
 
 
 class Lab:
-    def __init__(self, url, token, root, chromium):
+    def __init__(self, url, token, root, chromium, program):
+        self.program = program
         self.url, self.token, self.root, self.chromium = url, token, root, chromium
         self._numbers = count()
 
@@ -115,7 +119,8 @@ class Lab:
     def visit(self, file, **size):
         tab = Tab(self.chromium, **size)
         tab.file = self.root / file
-        tab.page.goto(f"{self.url}lab/workspaces/w{next(self._numbers)}/tree/{file}?token={self.token}")
+        place = "notebooks" if self.program == "notebook" else f"lab/workspaces/w{next(self._numbers)}/tree"
+        tab.page.goto(f"{self.url}{place}/{file}?token={self.token}")
         tab.page.wait_for_function(IDLE)
         tab.page.locator("#jupyterlab-splash").wait_for(state="detached")
         tab.page.evaluate("() => jupyterapp.shell.collapseLeft()")
@@ -123,7 +128,7 @@ class Lab:
 
 
 @contextmanager
-def lab(folder, chromium):
+def lab(folder, chromium, program="jupyterlab"):
     root, token = folder / "root", secrets.token_hex()
     root.mkdir()
     environment = isolated(folder) | {"JUPYTER_TOKEN": token}
@@ -133,14 +138,15 @@ def lab(folder, chromium):
         "--ip=127.0.0.1",
         "--port=0",
         "--allow-root",
+        "--expose-app-in-browser",
         "--ServerApp.base_url=/user/someone/",
     ]
     with (folder / "server.log").open("w") as log:
         server = subprocess.Popen(
-            [sys.executable, "-m", "jupyterlab", *options], cwd=root, env=environment, stdout=log, stderr=log
+            [sys.executable, "-m", program, *options], cwd=root, env=environment, stdout=log, stderr=log
         )
     try:
-        yield Lab(_wait(Path(environment["JUPYTER_RUNTIME_DIR"]), token), token, root, chromium)
+        yield Lab(_wait(Path(environment["JUPYTER_RUNTIME_DIR"]), token), token, root, chromium, program)
     finally:
         server.terminate()
         server.wait(60)
