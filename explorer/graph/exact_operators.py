@@ -37,6 +37,11 @@ SIZED_BY_NUMBERS = _REDUCTIONS | _names(
 )
 
 
+def needs_a_closer_look(op: str) -> bool:
+    """False for most operators: each of their nodes is exact, and has no sizing inputs."""
+    return op in _ONLY_IF or op not in SIZED_BY_SHAPES
+
+
 def is_exact(node: Node) -> bool:
     """Whether the inferred sizes of the results are right, provided that all that inference reads is."""
     if node.op in _ONLY_IF:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from operator import attrgetter
 from typing import Protocol
 
@@ -149,7 +150,8 @@ class Node:
     def unlink(self) -> None:
         self.live = False
         self.scope.nodes.pop(self, None)
-        self.scope.graph.provisional.discard(self)
+        if self.is_provisional:
+            self.scope.graph.provisional.discard(self)
         for value in self.inputs:
             if value:
                 value.users.pop(self, None)
@@ -229,7 +231,7 @@ class Graph:
         return self.scopes[""]
 
     def nodes(self) -> Iterator[Node]:
-        return (node for scope in self.scopes.values() for node in scope.nodes)
+        return chain.from_iterable(scope.nodes for scope in self.scopes.values())
 
     def __len__(self) -> int:
         return sum(len(scope.nodes) for scope in self.scopes.values())

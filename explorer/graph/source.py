@@ -52,8 +52,9 @@ def load(model: ModelLike) -> Source:
     if (opset := protos.opsets(proto).get("", 0)) not in range(onnx.defs.onnx_opset_version() + 1):
         raise ExplorerError(f"{name!r} uses opset {opset}, which this onnx package lacks; upgrade onnx.")
     structure.check_nesting(proto)
-    _respell_default_domain(proto)
     weights = Weights(proto, folder, path)
+    if b"ai.onnx" in proto.SerializeToString():  # Much quicker than asking each node, now that the weights are out.
+        _respell_default_domain(proto)
     return Source(name, path, proto, weights)
 
 

@@ -17,7 +17,7 @@ import onnx
 
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
-from explorer.graph.exact_operators import is_exact, sizing_inputs
+from explorer.graph.exact_operators import is_exact, needs_a_closer_look, sizing_inputs
 from explorer.graph.graph import Graph, Node, Scope, Value
 
 _FOLLOWED_EXACTLY = frozenset(
@@ -32,15 +32,17 @@ class UncertainSizes:
         # Rewrites change which values are constants, so all that depends on that is settled now.
         self._nodes = list(graph.nodes())
         self._scopes = {scope: list(scope.values.values()) for scope in graph.scopes.values()}
-        self._inexact = [node for node in self._nodes if not is_exact(node)]
+        ops = set(filter(needs_a_closer_look, {node.op for node in self._nodes}))
+        suspects = [node for node in self._nodes if node.op in ops]
+        self._inexact = [node for node in suspects if not is_exact(node)]
         self._slices_at_run_time = {
             node
-            for node in self._nodes
+            for node in suspects
             if node.op == "Slice" and not all(constant_of(bound) for bound in node.inputs[1:] if bound)
         }
         self._computed_numbers = {
             node: computed
-            for node in self._nodes
+            for node in suspects
             if (computed := [value for value in sizing_inputs(node) if value and not _is_spelled_out(value)])
         }
         self._functions = protos.functions(graph.skeleton)

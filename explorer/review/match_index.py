@@ -79,9 +79,10 @@ class MatchIndex:
         moved = [*removed, *added]
         for node in removed:
             keys.update(self._watching_node.pop(node, ()))
-        for node in moved:
-            for value in node.inputs:
-                keys.update(self._watching_value.pop(value, ()))
+        if self._watching_value:  # Few rules watch any.
+            for node in moved:
+                for value in node.inputs:
+                    keys.update(self._watching_value.pop(value, ()))
         disturbance = Disturbance(list(dict.fromkeys([*added, *_changed_by(moved)])), moved)
         concerned = dict.fromkeys(
             p for node in disturbance.changed for p in self._affected_by_op.get(node.op, ())
