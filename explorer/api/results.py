@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import onnx
@@ -18,7 +19,7 @@ from explorer.review import match as inner
 from explorer.review import why, working_model
 from explorer.review.checking import Request, compare_match
 from explorer.review.review import Review
-from explorer.rulebook.checks import Check
+from explorer.rulebook.checks import Check, State
 
 
 class _Finding:
@@ -178,6 +179,15 @@ def face_of(review: Review, match: inner.Match) -> Match:
 def faces_of(review: Review, matches: list[inner.Match]) -> list[Match]:
     """A script may list all matches after each decision, so those that have a face cost no call."""
     return [match.face or face_of(review, match) for match in matches]  # type: ignore[misc]
+
+
+def ready_faces(review: Review, rule: str | None) -> list[Match]:
+    """The index keeps these ready for all rules together and for each alone, but not for a family."""
+    proposers = [] if rule is None else review.catalog.select(rule)
+    if len(proposers) > 1:
+        return faces_of(review, review.in_state(rule, State.READY))
+    with review.lock:
+        return review.index.ordered(State.READY, *proposers).faces(partial(face_of, review))
 
 
 def inner_match(match: object) -> inner.Match | str:

@@ -14,6 +14,7 @@ from explorer.api.results import (
     faces_of,
     inner_decision,
     inner_match,
+    ready_faces,
 )
 from explorer.errors import count
 from explorer.evidence.compare import MODEL_SECONDS
@@ -79,7 +80,7 @@ class Session:
 
     def matches(self, rule: RuleName = None) -> list[Match]:
         """The matches that are ready and undecided, in graph order."""
-        return faces_of(self._inner, self._review.in_state(_name(rule), State.READY))
+        return ready_faces(self._review, _name(rule))
 
     def blocked(self, rule: RuleName = None) -> list[Match]:
         """Sites where the pattern fits but something stands in the way, if only the opset. Each has `.reasons`."""

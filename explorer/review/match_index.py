@@ -1,6 +1,5 @@
 """Every match in a graph, kept up to date by looking again only around each edit."""
 
-from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
 from operator import attrgetter
@@ -9,6 +8,7 @@ from explorer.graph import constants, protos
 from explorer.graph.graph import Graph, Node, Value
 from explorer.matching.prefilter import Glimpse, glimpse
 from explorer.review.match import Match
+from explorer.review.ordered_matches import OrderedMatches
 from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Disturbance, Proposer
@@ -26,7 +26,7 @@ class MatchIndex:
         self.matches: dict[Key, Match] = {}
         self._rejected_ids = rejected_ids
         # By a rule's name, and under None for all rules together.
-        self._by_state: dict[tuple[str | None, State], list[Match]] = defaultdict(list)
+        self._by_state: dict[tuple[str | None, State], OrderedMatches] = defaultdict(OrderedMatches)
         self._states: dict[Key, State] = {}
         # The matches to look at again when a node goes, and when a value gains or loses a reader.
         self._watching_node: dict[Node, dict[Key, None]] = defaultdict(dict)
@@ -49,6 +49,9 @@ class MatchIndex:
 
     def by_state(self, state: State, proposer: Proposer | None = None) -> list[Match]:
         """In graph order. The list is the index's own, and changes with it."""
+        return self.ordered(state, proposer).matches
+
+    def ordered(self, state: State, proposer: Proposer | None = None) -> OrderedMatches:
         return self._by_state[proposer.name if proposer else None, state]
 
     def is_current(self, match: Match) -> bool:
@@ -78,15 +81,14 @@ class MatchIndex:
         keys: dict[Key, None] = {}
         moved = [*removed, *added]
         for node in removed:
-            keys.update(self._watching_node.pop(node, ()))
+            if node in self._watching_node:
+                keys |= self._watching_node.pop(node)
         if self._watching_value:  # Few rules watch any.
             for node in moved:
                 for value in node.inputs:
                     keys.update(self._watching_value.pop(value, ()))
         disturbance = Disturbance(list(dict.fromkeys([*added, *_changed_by(moved)])), moved)
-        concerned = dict.fromkeys(
-            p for node in disturbance.changed for p in self._affected_by_op.get(node.op, ())
-        )
+        concerned = {p: None for node in disturbance.changed for p in self._affected_by_op.get(node.op, ())}
         for proposer in (*concerned, *self._affected_by_any_op):
             for root in proposer.roots_near(disturbance):
                 keys[proposer, root] = None
@@ -101,7 +103,8 @@ class MatchIndex:
         fresh: list[Match] = []
         later: dict[Key, None] = {}  # A rule that yields to others waits until those have been looked at.
         for key in keys:
-            if key[0].about.yields_to:
+            proposer, _ = key
+            if proposer.about.yields_to:
                 later[key] = None
             else:
                 self._look(key, fresh, later)
@@ -159,7 +162,7 @@ class MatchIndex:
         self.matches[key] = match
         self._states[key] = state
         for name in (None, match.rule):
-            insort(self._by_state[name, state], match, key=in_order)
+            self._by_state[name, state].add(match)
         for node in (*match.site.nodes, *match.assessment.watched):
             self._watching_node[node][key] = None
         for value in match.assessment.watched_values:
@@ -169,8 +172,7 @@ class MatchIndex:
         del self.matches[key]
         state = self._states.pop(key)
         for name in (None, match.rule):
-            matches = self._by_state[name, state]
-            del matches[bisect_left(matches, match.sort_key, key=in_order)]
+            self._by_state[name, state].remove(match)
 
 
 def _may_be_root(proposer: Proposer, node: Node) -> bool:
