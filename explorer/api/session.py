@@ -16,6 +16,7 @@ from explorer.api.results import (
     inner_match,
     ready_faces,
 )
+from explorer.changes.optimizers import Optimizer
 from explorer.errors import count
 from explorer.evidence.compare import MODEL_SECONDS
 from explorer.evidence.comparison import Comparison
@@ -24,7 +25,7 @@ from explorer.evidence.tolerance import Tolerance
 from explorer.graph.shapes import InputShapes
 from explorer.graph.source import ModelLike, load
 from explorer.paths import PathLike
-from explorer.review import checking, keeping, working_model
+from explorer.review import checking, keeping, proposing, working_model
 from explorer.review.checking import Request
 from explorer.review.review import Review
 from explorer.rulebook.catalog import catalog_of
@@ -40,6 +41,9 @@ class Session:
     `rules` lists rule classes, names of rules or families, .py files or onnxscript rules; "all", the default,
     stands for every installed rule. `opset` upgrades at once. `input_shapes` gives sizes that the model leaves open.
     `target` is an opset or "onnxruntime", and chooses the rules whose results your runtime can run.
+
+    `proposal` is a second model, and `optimizer` the name of one, or a function, that makes it. Its changes are
+    offered as matches, and then no rule is unless `rules` names it.
     """
 
     def __init__(
@@ -50,11 +54,15 @@ class Session:
         input_shapes: InputShapes | None = None,
         *,
         target: int | str | None = None,
+        proposal: ModelLike | None = None,
+        optimizer: Optimizer | None = None,
     ) -> None:
-        catalog = catalog_of(rules)
+        has_proposal = proposal is not None or optimizer is not None
+        catalog = catalog_of([] if rules is None and has_proposal else rules)
         self._inner = Review(load(model), catalog, {} if input_shapes is None else input_shapes)
         if target is not None:
             self._inner.use_target(target)
+        proposing.use_either(self._inner, proposal, optimizer)
         if opset is not None:
             self._inner.upgrade(opset)
 
@@ -111,6 +119,17 @@ class Session:
     def accept_all(self, rule: RuleName = None) -> int:
         """Accept matches until none is left, as one step. Returns how many. Rejected sites are left alone."""
         return self._review.accept_all(_name(rule))
+
+    def accept_agreeing(
+        self,
+        rule: RuleName = None,
+        inputs: Inputs | None = None,
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+    ) -> int:
+        """Like `accept_all`, but each match is run first, and is left undecided unless it agrees."""
+        return checking.accept_agreeing(self._review, _name(rule), Request(inputs, Tolerance(rtol, atol)))
 
     def upgrade(self, opset: int | Literal["auto"]) -> list[str]:
         """Raise the opset, as a step that can be undone. "auto" is the lowest that serves the waiting matches.

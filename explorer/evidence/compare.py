@@ -17,11 +17,11 @@ from explorer.evidence.recording import Recording
 from explorer.evidence.runtime import ModelFile
 from explorer.evidence.sampler import Trial
 from explorer.evidence.sandbox import MODELS, SITES, NotRun
+from explorer.evidence.schedule import Reach
 from explorer.evidence.taps import Tap
 from explorer.evidence.tolerance import Tolerance
-from explorer.graph import protos
 from explorer.graph.export import write
-from explorer.graph.shapes import InputShapes, pin_inputs
+from explorer.graph.shapes import InputShapes, with_input_shapes
 from explorer.graph.source import Source, load
 from explorer.graph.types import TensorType, onnx_dtype
 
@@ -40,6 +40,7 @@ class SitePair:
     before: onnx.ModelProto
     after: onnx.ModelProto
     border: list[Tap]  # The values of the whole model that these inputs stand for.
+    reach: Reach = Reach.ANY
 
 
 def compare_files(
@@ -51,8 +52,7 @@ def compare_files(
     seconds: float,
 ) -> Comparison:
     before, after = load(first), load(second)
-    pinned = protos.copy(before.skeleton)
-    pin_inputs(pinned, shapes)
+    pinned = with_input_shapes(before.skeleton, shapes)
     given = [] if inputs is None else read(inputs, pinned)
     return compare_models(
         WholeModel(pinned, before), WholeModel(after.skeleton, after), given, tolerance, seconds
@@ -83,18 +83,26 @@ def compare_site(
     recording: Recording | None,
     tolerance: Tolerance,
     seconds: float,
+    *,
+    is_timed: bool,
 ) -> Comparison:
     try:
-        return SITES.run(partial(_compare_site, site, with_neighbours, recording, tolerance), seconds)
+        return SITES.run(
+            partial(_compare_site, site, with_neighbours, recording, tolerance, is_timed), seconds
+        )
     except NotRun as reason:
         return Comparison(Verdict.NOT_RUN, str(reason))
 
 
 def _compare_site(
-    site: SitePair, with_neighbours: SitePair | None, recording: Recording | None, tolerance: Tolerance
+    site: SitePair,
+    with_neighbours: SitePair | None,
+    recording: Recording | None,
+    tolerance: Tolerance,
+    is_timed: bool,
 ) -> Comparison:
     in_place = recording.trials(site.border) if recording else []
-    result = _run(site, in_place, tolerance, only_optimiser=False)
+    result = _run(site, in_place, tolerance, is_timed=is_timed)
     if recording and in_place:
         result = replace(result, notes=(*result.notes, *recording.notes))
     elif recording:
@@ -110,7 +118,14 @@ def _compare_site(
     return result
 
 
-def _run(pair: SitePair, in_place: list[Trial], tolerance: Tolerance, *, only_optimiser: bool) -> Comparison:
+def _run(
+    pair: SitePair,
+    in_place: list[Trial],
+    tolerance: Tolerance,
+    *,
+    only_optimiser: bool = False,
+    is_timed: bool = False,
+) -> Comparison:
     with TemporaryDirectory() as folder:
         files = []
         for i, model in enumerate((pair.before, pair.after)):
@@ -118,7 +133,14 @@ def _run(pair: SitePair, in_place: list[Trial], tolerance: Tolerance, *, only_op
             files.append(ModelFile(Path(folder, f"{i}.onnx"), model))
             files[-1].path.write_bytes(model.SerializeToString())
         return Experiment(
-            files[0], files[1], tolerance, in_place=in_place, is_site=True, only_optimiser=only_optimiser
+            files[0],
+            files[1],
+            tolerance,
+            in_place=in_place,
+            is_site=True,
+            only_optimiser=only_optimiser,
+            reach=pair.reach,
+            is_timed=is_timed,
         ).run()
 
 

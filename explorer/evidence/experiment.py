@@ -14,7 +14,7 @@ from explorer.evidence.remarks import on_agreement, on_rounding
 from explorer.evidence.runtime import ModelFile, Runner
 from explorer.evidence.sampler import Trial
 from explorer.evidence.sandbox import NotRun
-from explorer.evidence.schedule import model_trials, site_trials
+from explorer.evidence.schedule import Reach, model_trials, site_trials, trials_in_place
 from explorer.evidence.tolerance import Tolerance, worst
 from explorer.evidence.trials import Trials
 
@@ -32,6 +32,8 @@ class Experiment:
     in_place: list[Trial] = field(default_factory=list)  # The values that a site gets inside its model.
     is_site: bool = False
     only_optimiser: bool = False  # Asks only whether a default session breaks what is right without it.
+    reach: Reach = Reach.ANY
+    is_timed: bool = True
 
     def run(self) -> Comparison:
         try:
@@ -57,7 +59,7 @@ class _Run:
         self.after = self.load(experiment.after, optimise=False)
 
     def load(self, model: ModelFile, *, optimise: bool) -> Runner:
-        return Runner(model, self.outputs, optimise=optimise, count_nodes=not self.experiment.only_optimiser)
+        return Runner(model, self.outputs, optimise=optimise, count_nodes=self.experiment.is_timed)
 
     def comparison(self) -> Comparison:
         if reason := self.difference_in_interface() or self.difference_in_loading():
@@ -72,7 +74,7 @@ class _Run:
             self.ledger.note(
                 f"ONNX Runtime cannot run the {side} on a CPU, so onnx's reference did, untimed."
             )
-        elif difference is None or difference.largest_error is not None:
+        elif difference is None or (self.experiment.is_timed and difference.largest_error is not None):
             self.time(OPTIMISER_OFF)
             difference = self.in_default_session(difference)
         self.add_remarks(difference)
@@ -95,7 +97,9 @@ class _Run:
 
     def with_optimiser_off(self) -> Comparison | None:
         experiment = self.experiment
-        if experiment.is_site:
+        if experiment.reach is not Reach.ANY:
+            schedule = trials_in_place(self.trials, experiment.in_place, experiment.reach)
+        elif experiment.is_site:
             schedule = site_trials(self.trials, experiment.in_place, vary=not experiment.only_optimiser)
         else:
             schedule = model_trials(self.trials, experiment.given)
@@ -118,7 +122,7 @@ class _Run:
         return difference
 
     def time(self, session: str) -> None:
-        if self.experiment.only_optimiser:
+        if not self.experiment.is_timed:
             return
         feed = self.ledger.counted[0][0].feed
         try:

@@ -9,13 +9,12 @@ from threading import Lock
 
 import onnx
 
-from explorer.errors import brief
 from explorer.evidence.inputs import Feed
 from explorer.evidence.recording import Recording, TooLarge, record
 from explorer.evidence.runtime import ModelFile
 from explorer.evidence.sandbox import SITES, NotRun
+from explorer.evidence.scratch import write_for_sandbox
 from explorer.evidence.taps import Tap
-from explorer.graph import protos
 from explorer.graph.weights import Weights
 
 MAX_WEIGHTS = 8 * 2**30  # Bytes. The sandbox reads a copy of them.
@@ -71,11 +70,4 @@ class Recorder:
     def _write_model(self) -> ModelFile:
         if self._weights.size_of(self._skeleton) > MAX_WEIGHTS:
             raise NotRun(f"the model's weights take more than {MAX_WEIGHTS >> 30} GB")
-        model, path = protos.copy(self._skeleton), Path(self._folder.name, "model.onnx")
-        try:
-            with path.with_name("weights").open("wb") as file:
-                self._weights.restore(model, (file, "weights"))
-            path.write_bytes(model.SerializeToString())
-        except OSError as error:
-            raise NotRun(f"the model cannot be written to a temporary folder ({brief(error)})") from None
-        return ModelFile(path, self._skeleton)
+        return write_for_sandbox(self._skeleton, self._weights, Path(self._folder.name, "model.onnx"))

@@ -85,6 +85,14 @@ class Sampler:
         if data:
             yield from self._exact(feed, data)
 
+    def rescaled(self, feed: Feed) -> Iterator[Trial]:
+        """Wide and narrow floats. Integers, masks and settings stay."""
+        floats = [name for name in feed if name in self._uses and is_float(feed[name].dtype)]
+        data = [name for name in floats if self._uses[name].role is Role.DATA]
+        for scale in _SCALES[:2] if data else ():
+            drawn = {name: self._scaled(name, feed[name].shape, scale) for name in data}
+            yield Trial(feed | drawn, Kind.WIDE if scale > 1 else Kind.ORDINARY, f"inputs of scale {scale:g}")
+
     def not_finite(self, feed: Feed) -> Iterator[Trial]:
         floats = [name for name, array in feed.items() if is_float(array.dtype) and array.size >= 4]
         floats = [name for name in floats if self._uses[name].role is Role.DATA]

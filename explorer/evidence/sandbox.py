@@ -40,15 +40,16 @@ class Sandbox:
             except NotRun:
                 raise
             except Exception as error:
-                self._stop()
+                self.stop()
                 raise NotRun(self._explain(error, seconds)) from None
             except BaseException:  # The user has interrupted.
-                self._stop()
+                self.stop()
                 raise
             return result
 
-    def _stop(self) -> None:
-        self._pool.shutdown(kill_workers=True)
+    def stop(self) -> None:
+        if self._pool:
+            self._pool.shutdown(kill_workers=True)
         self._pool = None
 
     def _explain(self, error: Exception, seconds: float) -> str:

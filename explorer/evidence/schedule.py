@@ -1,11 +1,22 @@
 """Which trials a comparison takes, and in which order. The first is always an ordinary one, or the user's."""
 
 from collections.abc import Collection, Iterator
+from enum import Enum, auto
 
 from explorer.evidence.inputs import Feed
 from explorer.evidence.sampler import Trial
 from explorer.evidence.sandbox import NotRun
 from explorer.evidence.trials import Ran, Trials, elements_in
+
+
+class Reach(Enum):
+    """On which values a site's rewrite is meant to hold."""
+
+    ANY = auto()  # A rule's.
+    SCALED = (
+        auto()
+    )  # Another optimiser's, which may count on the sizes and integers that the site gets in its model.
+    IN_PLACE = auto()  # One that also counts on two values of the model being equal.
 
 
 def model_trials(trials: Trials, given: list[Feed]) -> Iterator[Ran]:
@@ -37,6 +48,18 @@ def site_trials(trials: Trials, in_place: list[Trial], *, vary: bool) -> Iterato
             yield from trials.in_each_size({})
         except NotRun:
             trials.notes["No other sizes were found in which the site runs."] = None
+
+
+def trials_in_place(trials: Trials, in_place: list[Trial], reach: Reach) -> Iterator[Ran]:
+    own = list(trials.that_run(in_place))
+    if not own and reach is Reach.IN_PLACE:
+        raise NotRun("it may hold only in its place, and the model gave it no values there")
+    own = own or list(trials.in_each_size({}))
+    yield from own
+    if reach is Reach.SCALED:
+        yield from trials.that_run(
+            trials.sampler.rescaled(min((trial.feed for trial, _ in own), key=elements_in))
+        )
 
 
 def _other_values(trials: Trials, feed: Feed, fixed: Collection[str]) -> Iterator[Ran]:

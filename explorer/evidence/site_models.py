@@ -1,15 +1,16 @@
 """Cutting a rewrite's site out of its model, before and after, for the sandbox to run."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
 
 from explorer.evidence.compare import SitePair
+from explorer.evidence.schedule import Reach
 from explorer.evidence.taps import Tap
 from explorer.graph.constants import constant_of
-from explorer.graph.cut import Cutter
+from explorer.graph.cut import Cutter, Sides
 from explorer.graph.graph import Node, Value
 from explorer.graph.inferred import Place
 from explorer.graph.types import TensorType, numpy_dtype
@@ -39,6 +40,9 @@ class SiteModels:
     site: SitePair
     wider: SitePair | None  # With the nodes just before and after the site.
     nodes: Sequence[Node]  # Of the site.
+    later_borders: Callable[[], Iterable[Value]] | None = (
+        None  # If it is known what the next sites will need.
+    )
 
     @property
     def first(self) -> Node:
@@ -46,6 +50,12 @@ class SiteModels:
 
     def values_for_other_sites(self) -> Iterator[Tap]:
         """The values of this site's graph, starting with those that the next sites are likely to need."""
+        if self.later_borders:
+            values = dict.fromkeys(self.later_borders())
+            return (_tap(value, value.type().dtype) for value in values if _is_plain(value))
+        return self._values_nearby()
+
+    def _values_nearby(self) -> Iterator[Tap]:
         nodes = sorted(self.first.scope.nodes, key=attrgetter("order"))
         here = bisect_left(nodes, self.first.order, key=attrgetter("order"))
         distances = {node: i - here if i >= here else _BEHIND * (here - i) for i, node in enumerate(nodes)}
@@ -56,8 +66,7 @@ class SiteModels:
         takes_untyped = any(not tap.dtype and tap.place == Place() for tap in self.site.border)
         for value in alike | dict.fromkeys(values):
             dtype = value.type().dtype
-            is_plain = dtype and numpy_dtype(dtype).type.__module__ == "numpy"
-            can_be_kept = is_plain or (not dtype and takes_untyped and value in alike)
+            can_be_kept = _is_plain(value) or (not dtype and takes_untyped and value in alike)
             if can_be_kept and value.name and value.made_type is None and not constant_of(value):
                 yield _tap(value, dtype)
 
@@ -71,6 +80,20 @@ class SiteModels:
             if is_read_alike and maker and not maker.bodies and maker.op not in _CONTAINER_OPERATORS:
                 yield value
                 yield from filter(None, maker.inputs)
+
+
+def _is_plain(value: Value) -> bool:
+    """Whether it is known to be a tensor that numpy can store."""
+    dtype = value.type().dtype
+    return bool(dtype) and numpy_dtype(dtype).type.__module__ == "numpy"
+
+
+def in_place_only(sides: Sides) -> SiteModels:
+    border = [_tap(value, value.type().dtype) for value in sides.border]
+    reach = Reach.SCALED if sides.reads_the_same else Reach.IN_PLACE
+    return SiteModels(
+        SitePair(sides.before, sides.after, border, reach), None, sides.nodes, sides.later_borders
+    )
 
 
 def cut_out(rewrite: Rewrite) -> SiteModels:

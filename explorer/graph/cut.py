@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
+from typing import NamedTuple
 
 import onnx
 
@@ -15,6 +16,17 @@ MAX_ELEMENTS = 2**24
 # Random numbers make no valid shape, so a cut takes along the few nodes that compute one.
 _MAKE_SHAPES = frozenset({"Shape", "Concat", "Gather", "Slice", "Squeeze", "Unsqueeze"})
 _SHAPE_DEPTH = 6
+
+
+class Sides(NamedTuple):
+    """A rewrite that may hold only in its place, as two small models with the same inputs."""
+
+    before: onnx.ModelProto
+    after: onnx.ModelProto
+    border: list[Value]  # What those inputs stand for.
+    nodes: Sequence[Node]  # Of `before`, in the graph whose run gives the border its values.
+    reads_the_same: bool  # Whether both compute from the same data, so that other data can be tried.
+    later_borders: Callable[[], Iterable[Value]]  # What the next sites will need from such a run.
 
 
 class Cutter:

@@ -14,9 +14,10 @@ from typing import NamedTuple
 import onnx
 
 from explorer.errors import ExplorerError, brief
-from explorer.graph import formats, protos
+from explorer.graph import formats, protos, structure
 from explorer.graph.inferred import OPAQUE
 from explorer.graph.lazy_tensors import is_external
+from explorer.graph.borrowed import is_from_a_proposal
 from explorer.graph.source import Source
 from explorer.paths import PathLike, output_path
 
@@ -164,8 +165,12 @@ def _check(skeleton: onnx.ModelProto, original: onnx.ModelProto) -> list[str]:
     fault, inherited = protos.new_and_inherited_faults(skeleton, original)
     if fault is not None:
         hidden = protos.copy(skeleton)
-        if ops := _hide_runtime_operators(hidden):
+        nodes = protos.nodes(hidden.graph, *hidden.functions)
+        if ops := _hide([node for node in nodes if protos.is_runtime_only(protos.op_name(node))], hidden):
             note = f"The export uses {', '.join(ops)}, which ONNX Runtime has but ONNX's checker refuses."
+            return [note, *_check(hidden, original)]
+        if ops := _hide(list(filter(is_from_a_proposal, structure.invalid_nodes(hidden))), hidden):
+            note = f"The export has {', '.join(ops)} as the proposal does, in a form that ONNX's checker refuses."
             return [note, *_check(hidden, original)]
         raise ExplorerError(
             f"Nothing was written, because the result fails ONNX's checker ({brief(fault)}); "
@@ -176,16 +181,14 @@ def _check(skeleton: onnx.ModelProto, original: onnx.ModelProto) -> list[str]:
     return [f"The source already failed ONNX's checker, and so does the export: {brief(inherited)}."]
 
 
-def _hide_runtime_operators(model: onnx.ModelProto) -> list[str]:
-    """Moves them to a domain that the checker does not look into. Returns their names."""
-    ops = set()
-    for node in protos.nodes(model.graph, *model.functions):
-        if protos.is_runtime_only(protos.op_name(node)):
-            ops.add(node.op_type)
-            node.domain = OPAQUE
+def _hide(nodes: list[onnx.NodeProto], model: onnx.ModelProto) -> list[str]:
+    """Moves some of a model's nodes to a domain that the checker does not look into. Returns their operators."""
+    for node in nodes:
+        node.domain = OPAQUE
     for imports in (model.opset_import, *(function.opset_import for function in model.functions)):
-        imports.add(domain=OPAQUE, version=1)
-    return sorted(ops)
+        if nodes and all(entry.domain != OPAQUE for entry in imports):
+            imports.add(domain=OPAQUE, version=1)
+    return sorted({node.op_type for node in nodes})
 
 
 def _refuse_ort_suffix(path: Path) -> None:

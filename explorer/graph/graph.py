@@ -17,6 +17,7 @@ import onnx
 
 from explorer.errors import count
 from explorer.graph import protos
+from explorer.graph.borrowed import Borrowed
 from explorer.graph.constant_data import Constant
 from explorer.graph.effort import Effort
 from explorer.graph.inferred import Place
@@ -132,6 +133,16 @@ class Node:
     def with_nested(self) -> list[Node]:
         return [self, *(n for body in self.bodies for node in body.nodes for n in node.with_nested())]
 
+    def reads(self) -> list[Value]:
+        """Its inputs, and what its subgraphs take from outside. Each comes once."""
+        values = list(self.inputs)
+        if self.bodies:
+            for body, (_, proto) in zip(self.bodies, protos.subgraphs(self.proto), strict=True):
+                inner = [value for node in body.nodes for value in node.reads()]
+                inner += filter(None, map(body.lookup, protos.output_names(proto)))
+                values += [value for value in inner if value.scope is not body]
+        return [value for value in dict.fromkeys(values) if value]
+
     def link(self) -> None:
         """Join the graph. Like `unlink`, this may be repeated or cut short and then reversed."""
         self.live = True
@@ -189,7 +200,8 @@ class Scope:
         return self.owner is not None and (self.owner.scope is outer or self.owner.scope.is_inside(outer))
 
     def in_order(self) -> list[Node]:
-        return sorted(self.nodes, key=attrgetter("order"))
+        nodes = sorted(self.nodes, key=attrgetter("order"))
+        return _makers_first(nodes) if self.graph.may_be_unsorted else nodes
 
     def lookup(self, name: str) -> Value | None:
         return self.values.get(name) or (self.owner.scope.lookup(name) if self.owner else None)
@@ -201,6 +213,21 @@ class Scope:
         if self.place.function:
             return f"function {self.path} ({count(self.graph.callers[self.place.function], 'caller')})"
         return "the main graph"
+
+
+def _makers_first(nodes: list[Node]) -> list[Node]:
+    """A topological order, in which a node moves only to come before one that reads it."""
+    waiting, ordered = set(nodes), dict[Node, None]()
+    stack = nodes[::-1]
+    while stack:
+        node = stack[-1]
+        if node in waiting:
+            waiting.remove(node)
+            makers = (value.producer for value in reversed(node.reads()))
+            stack += [maker for maker in makers if maker and maker in waiting]
+        else:
+            ordered[stack.pop()] = None
+    return list(ordered)
 
 
 class SizeCertainty(Protocol):
@@ -225,6 +252,9 @@ class Graph:
         self.scopes: dict[str, Scope] = {}
         self.names: set[str] = set()  # Taken by a node or a value, in any scope.
         self.provisional: set[Node] = set()
+        # Both come with the changes of another model, whose nodes may read values that this one makes later.
+        self.may_be_unsorted = False
+        self.borrowed: Borrowed | None = None
 
     @property
     def main(self) -> Scope:

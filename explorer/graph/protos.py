@@ -21,6 +21,7 @@ RUNTIME_OPERATORS = frozenset({
     "LayerNormalization", "SimplifiedLayerNormalization", "ThresholdedRelu", "MemcpyFromHost", "MemcpyToHost",
     "DisentangledAttention_TRT", "EfficientNMS_TRT", "MultilevelCropAndResize_TRT", "PyramidROIAlign_TRT",
 })  # fmt: skip
+MADE_BY = "onnx_rewrite_explorer.rule"  # The key in a new node's metadata.
 _PLAIN_ATTRIBUTES = frozenset({onnx.AttributeProto.INT, onnx.AttributeProto.INTS, onnx.AttributeProto.FLOAT})
 
 
@@ -141,6 +142,10 @@ def given_names(body: Body) -> Iterable[str]:
         return body.input
     named: list[onnx.ValueInfoProto | onnx.TensorProto] = [*body.input, *body.initializer]
     return [item.name for item in named] + [sparse.values.name for sparse in body.sparse_initializer]
+
+
+def input_names(body: Body) -> Iterable[str]:
+    return body.input if isinstance(body, onnx.FunctionProto) else [info.name for info in body.input]
 
 
 def output_names(body: Body) -> Iterable[str]:

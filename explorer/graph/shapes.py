@@ -61,6 +61,12 @@ def pin_inputs(model: onnx.ModelProto, input_shapes: InputShapes) -> None:
         inputs[name].type.CopyFrom(TensorType(declared.dtype, tuple(merged)).to_proto())
 
 
+def with_input_shapes(skeleton: onnx.ModelProto, input_shapes: InputShapes) -> onnx.ModelProto:
+    model = protos.copy(skeleton)
+    pin_inputs(model, input_shapes)
+    return model
+
+
 class Shapes:
     def __init__(
         self, skeleton: onnx.ModelProto, input_shapes: InputShapes, is_valid: bool, hints: list[Hint]

@@ -11,8 +11,10 @@ from explorer.graph.graph import Graph, Node, Scope, domain_versions
 def snapshot(graph: Graph) -> onnx.ModelProto:
     """The index node for node, with every value under the name that it has there."""
     model = protos.copy(graph.skeleton)
-    for scope, body in _outermost(graph, model):
-        versions = domain_versions(_rebuild(scope, body))
+    rebuilt = [(body, domain_versions(_rebuild(scope, body))) for scope, body in _outermost(graph, model)]
+    if graph.borrowed:
+        graph.borrowed.add_what_is_used(model)
+    for body, versions in rebuilt:
         _import_missing(model, versions)
         if isinstance(body, onnx.FunctionProto):
             _import_missing(body, versions)

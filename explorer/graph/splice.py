@@ -1,6 +1,6 @@
 """The one module that edits graphs. Planning an edit changes nothing; applying it can be reversed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import onnx
@@ -9,9 +9,9 @@ from explorer.graph import protos
 from explorer.graph.constant_data import Constant
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.lazy_tensors import ComputedTensor
+from explorer.graph.protos import MADE_BY
 from explorer.graph.weights import Weights
 
-MADE_BY = "onnx_rewrite_explorer.rule"
 
 
 class Replacement(NamedTuple):
@@ -26,6 +26,20 @@ class Replacement(NamedTuple):
     copies: dict[Node, Node]  # For each node that is an altered copy, its original.
 
 
+@dataclass
+class Parts:
+    """What an edit brings, with names, wiring and places."""
+
+    definitions: list[Node] = field(default_factory=list)  # The new nodes.
+    made: list[Value] = field(default_factory=list)
+    names: list[str] = field(default_factory=list)
+    restored: list[Node] = field(
+        default_factory=list
+    )  # An earlier edit removed them, and this one needs them.
+    revived: list[Value] = field(default_factory=list)  # Likewise.
+    may_read_later_values: bool = False
+
+
 @dataclass(frozen=True, slots=True)
 class Edit:
     """One rewrite of one graph, as a value that can be drawn, applied and reverted."""
@@ -33,14 +47,15 @@ class Edit:
     graph: Graph
     removed: list[Node]
     added: list[Node]
-    definitions: list[
-        Node
-    ]  # All that defines the results: `added`, and an Identity for each that is passed on.
     passed_on: dict[Value, Value]  # For each such result, the value that its readers read instead.
     rewired: dict[Node, Node]  # For each of those readers, the copy that takes its place.
     dropped: list[Value]
-    made: list[Value]
-    names: list[str]
+    parts: Parts
+
+    @property
+    def definitions(self) -> list[Node]:
+        """All that defines the results: `added`, and an Identity for each that is passed on."""
+        return self.parts.definitions
 
     @property
     def leaving(self) -> list[Node]:
@@ -48,7 +63,7 @@ class Edit:
 
     @property
     def arriving(self) -> list[Node]:
-        return [*self.added, *self.rewired.values()]
+        return [*self.parts.restored, *self.added, *self.rewired.values()]
 
     def runnable_definitions(self) -> list[Node]:
         """`definitions` with the data of every new weight inside its node. This works those weights out."""
@@ -64,20 +79,25 @@ class Edit:
 
     def apply(self) -> None:
         self._swap(self.leaving, self.arriving)
-        self.graph.names.update(self.names)
-        for value in self.made:
+        self.graph.names.update(self.parts.names)
+        self.graph.may_be_unsorted |= self.parts.may_read_later_values
+        for value in self.parts.made:
             value.scope.values[value.name] = value
+        for value in self.parts.revived:
+            value.scope.gone.discard(value.name)
         for value in self.dropped:
             value.scope.gone.add(value.name)
 
     def revert(self) -> None:
         """Also mends an `apply` that was interrupted."""
         self._swap(self.arriving, self.leaving)
-        self.graph.names.difference_update(self.names)
-        for value in self.made:
+        self.graph.names.difference_update(self.parts.names)
+        for value in self.parts.made:
             value.scope.values.pop(value.name, None)
         for value in self.dropped:
             value.scope.gone.discard(value.name)
+        for value in self.parts.revived:
+            value.scope.gone.add(value.name)
 
     @staticmethod
     def _swap(old: list[Node], new: list[Node]) -> None:
@@ -114,12 +134,22 @@ def plan(root: Node, replacement: Replacement, rule: str, *, keep_identity: bool
     for unplaced in replacement.nodes:
         original = replacement.copies.get(unplaced)
         placer.place(unplaced, original, inherits_name=original in removed)
+    for node in placer.nodes if keep_identity else ():
+        if node.op == "Identity":
+            node.is_provisional = False
+    return _edit(root, Parts(placer.nodes, placer.made, placer.names), removed, dropped)
 
+
+def assemble(root: Node, redefined: set[Value], parts: Parts) -> Edit:
+    """Like `plan`, for nodes that are placed already."""
+    read = {value for node in (*parts.restored, *parts.definitions) for value in node.inputs}
+    return _edit(root, parts, *unused_after(redefined, read, root))
+
+
+def _edit(root: Node, parts: Parts, removed: dict[Node, None], dropped: list[Value]) -> Edit:
     added: list[Node] = []
     passed_on: dict[Value, Value] = {}
-    for node in placer.nodes:
-        if keep_identity and node.op == "Identity":
-            node.is_provisional = False
+    for node in parts.definitions:
         if node.is_provisional and node.op == "Identity":
             result, source = node.outputs[0], node.inputs[0]
             assert source
@@ -133,12 +163,10 @@ def plan(root: Node, replacement: Replacement, rule: str, *, keep_identity: bool
         graph=root.scope.graph,
         removed=list(removed),
         added=added,
-        definitions=placer.nodes,
         passed_on=passed_on,
         rewired={reader: _rewired(reader, passed_on) for reader in readers},
         dropped=dropped,
-        made=placer.made,
-        names=placer.names,
+        parts=parts,
     )
 
 
@@ -192,13 +220,17 @@ class _Placer:
 
     def _describe(self, proto: onnx.NodeProto, predecessor: onnx.NodeProto) -> None:
         """A new node keeps its predecessor's doc string and metadata, and records its rule."""
-        metadata = {entry.key: entry.value for entry in predecessor.metadata_props}
-        rules = metadata.get(MADE_BY, "").split()
-        metadata[MADE_BY] = " ".join(rules if self._rule in rules else [*rules, self._rule])
-        for key, text in metadata.items():
-            proto.metadata_props.add(key=key, value=text)
+        proto.metadata_props.extend(predecessor.metadata_props)
+        record_maker(proto, self._rule)
         if predecessor.doc_string:
             proto.doc_string = predecessor.doc_string
+
+
+def record_maker(proto: onnx.NodeProto, rule: str) -> None:
+    entry = next((entry for entry in proto.metadata_props if entry.key == MADE_BY), None)
+    entry = entry or proto.metadata_props.add(key=MADE_BY)
+    if rule not in entry.value.split():
+        entry.value = f"{entry.value} {rule}".strip()
 
 
 def _can_omit_output(node: Node, index: int) -> bool:
@@ -233,7 +265,11 @@ def _rewired(reader: Node, passed_on: dict[Value, Value]) -> Node:
         for value in reader.inputs
     ]
     proto = protos.copy(reader.proto)
-    proto.input[:] = [value.name if value else "" for value in inputs]
+    proto.input[:] = [value.name if value else "" for value in inputs[: len(proto.input)]]
+    if not reader.bodies:  # The subgraphs of a node from another model are not indexed.
+        names = {old.name: new.name for old, new in zip(reader.inputs, inputs, strict=True) if old and new}
+        for inner in protos.nodes(*(body for _, body in protos.subgraphs(proto))):
+            inner.input[:] = [names.get(name, name) for name in inner.input]
     return reader.altered(proto, tuple(inputs))
 
 

@@ -1,5 +1,6 @@
 """Gathering evidence for a review: on one match, on the whole model, and on which rewrite is at fault."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from explorer.errors import ExplorerError
@@ -8,10 +9,13 @@ from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs import Inputs
 from explorer.evidence.sandbox import NotRun
 from explorer.evidence.tolerance import Tolerance
-from explorer.review.evidence import GivenInputs, with_given_shapes
+from explorer.graph.shapes import with_input_shapes
+from explorer.review.evidence import GivenInputs
 from explorer.review.match import Match
+from explorer.review.match_index import in_order
 from explorer.review.review import Review
 from explorer.review.working_model import Action, WorkingModel
+from explorer.rulebook.checks import State
 
 
 class Request(NamedTuple):
@@ -20,6 +24,7 @@ class Request(NamedTuple):
     inputs: Inputs | None = None
     tolerance: Tolerance = Tolerance()
     seconds: float | None = None
+    is_timed: bool = True  # Timing a match takes longer than its verdict does.
 
 
 _USUAL = Request()
@@ -27,12 +32,53 @@ _USUAL = Request()
 
 def compare_match(review: Review, match: Match, request: Request = _USUAL) -> Comparison:
     """The review stays free to change while the sandbox runs."""
-    given = GivenInputs.read(request.inputs, match.site.root.scope.graph)
+    return _compare(review, match, request, GivenInputs.read(request.inputs, match.site.root.scope.graph))
+
+
+def compare_many(
+    review: Review,
+    matches: Sequence[Match],
+    request: Request = _USUAL,
+    progress: Callable[[int], None] = lambda done: None,
+) -> dict[Match, Comparison]:
+    """Verdicts without times. They are made in graph order, so that one run of the model serves many."""
+    given, request = GivenInputs.read(request.inputs, review.graph), request._replace(is_timed=False)
+    results = {}
+    for match in sorted(matches, key=in_order):
+        results[match] = _compare(review, match, request, given)
+        progress(len(results))
+    return results
+
+
+def accept_agreeing(
+    review: Review,
+    rule: str | None = None,
+    request: Request = _USUAL,
+    progress: Callable[[int], None] = lambda done: None,
+) -> int:
+    """`accept_all`, but only the matches that agree. Those that an accepted one enables are run when they appear."""
+    wanted = review.wanted(rule)
+    ready = [match for match in review.in_state(rule, State.READY) if match.proposer in wanted]
+    results = {
+        match.subject: result for match, result in compare_many(review, ready, request, progress).items()
+    }
+
+    def agrees(match: Match) -> bool:
+        if match.subject not in results:
+            results[match.subject] = compare_many(review, [match], request)[match]
+        return results[match.subject].verdict is Verdict.AGREES
+
+    return review.accept_all(rule, only=agrees)
+
+
+def _compare(review: Review, match: Match, request: Request, given: GivenInputs) -> Comparison:
     seconds = SITE_SECONDS if request.seconds is None else request.seconds
     try:
         with review.lock:
             models = match.site_models()
-        comparison = review.evidence.compare_site(models, given, request.tolerance, seconds)
+        comparison = review.evidence.compare_site(
+            models, given, request.tolerance, seconds, is_timed=request.is_timed
+        )
     except NotRun as reason:
         comparison = Comparison(Verdict.NOT_RUN, str(reason))
     return review.evidence.keep(match.subject, given, comparison)
@@ -44,7 +90,7 @@ def compare_whole(review: Review, request: Request = _USUAL, model: WorkingModel
         model = model or review.model
         subject, result = model.subject, WholeModel(model.skeleton(), review.source)
     given = GivenInputs.read(request.inputs, model.graph)
-    original = WholeModel(with_given_shapes(review.source.skeleton, model.graph), review.source)
+    original = WholeModel(with_input_shapes(review.source.skeleton, model.input_shapes), review.source)
     seconds = MODEL_SECONDS if request.seconds is None else request.seconds
     comparison = compare_models(original, result, given.feeds, request.tolerance, seconds)
     return review.evidence.keep(subject, given, comparison)

@@ -21,9 +21,8 @@ from explorer.evidence.recorder import Recorder
 from explorer.evidence.sandbox import NotRun
 from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
-from explorer.graph import protos
 from explorer.graph.graph import Graph
-from explorer.graph.shapes import pin_inputs
+from explorer.graph.shapes import with_input_shapes
 
 _RECORDERS = 2  # Each keeps a copy of the weights on disk.
 _GRAVEST_FIRST = list(Verdict)
@@ -41,7 +40,7 @@ class GivenInputs:
     def read(cls, inputs: Inputs | None, graph: Graph) -> GivenInputs:
         if inputs is None:
             return cls([], "generated inputs", "")
-        feeds = read(inputs, with_given_shapes(graph.skeleton, graph))
+        feeds = read(inputs, _with_given_shapes(graph))
         label = f"the inputs in {Path(inputs).name}" if isinstance(inputs, str | Path) else "your inputs"
         return cls(feeds, label, blake2b(pickle.dumps(feeds)).hexdigest())
 
@@ -72,10 +71,8 @@ class Tally(NamedTuple):
         return ", ".join(filter(None, parts))
 
 
-def with_given_shapes(skeleton: onnx.ModelProto, graph: Graph) -> onnx.ModelProto:
-    model = protos.copy(skeleton)
-    pin_inputs(model, graph.shapes.input_shapes)
-    return model
+def _with_given_shapes(graph: Graph) -> onnx.ModelProto:
+    return with_input_shapes(graph.skeleton, graph.shapes.input_shapes)
 
 
 class Evidence:
@@ -109,7 +106,7 @@ class Evidence:
         return result
 
     def compare_site(
-        self, models: SiteModels, given: GivenInputs, tolerance: Tolerance, seconds: float
+        self, models: SiteModels, given: GivenInputs, tolerance: Tolerance, seconds: float, *, is_timed: bool
     ) -> Comparison:
         recording, notes = None, []
         needed = list(dict.fromkeys([*models.site.border, *(models.wider.border if models.wider else ())]))
@@ -121,7 +118,7 @@ class Evidence:
             if given.feeds:
                 return Comparison(Verdict.NOT_RUN, f"the model did not run on {given.label}: {reason}")
             notes.append(f"Not run in its place, since {reason}.")
-        result = compare_site(models.site, models.wider, recording, tolerance, seconds)
+        result = compare_site(models.site, models.wider, recording, tolerance, seconds, is_timed=is_timed)
         return replace(result, notes=(*result.notes, *notes))
 
     def _recorder(self, graph: Graph, given: GivenInputs) -> Recorder:
@@ -129,7 +126,7 @@ class Evidence:
             key = graph, given.key
             recorder = self._recorders.pop(key, None)
             if recorder is None:
-                recorder = Recorder(with_given_shapes(graph.skeleton, graph), graph.weights, given.feeds)
+                recorder = Recorder(_with_given_shapes(graph), graph.weights, given.feeds)
             self._recorders[key] = recorder
             if len(self._recorders) > _RECORDERS:
                 del self._recorders[next(iter(self._recorders))]

@@ -8,7 +8,7 @@ import onnx
 
 from explorer.errors import ExplorerError, brief
 from explorer.evidence.sandbox import NotRun
-from explorer.evidence.site_models import Rewrite, SiteModels, cut_out
+from explorer.evidence.site_models import Rewrite, SiteModels, cut_out, in_place_only
 from explorer.graph import splice
 from explorer.graph.cut import Cutter
 from explorer.graph.export import write_small_model
@@ -114,12 +114,18 @@ class Match(Finding):
             return self.accepted_edit
         return self.proposer.plan(self.assessment)
 
+    def to_proto(self) -> onnx.ModelProto:
+        sides = self.proposer.sides(self.assessment)
+        return sides.before if sides else super().to_proto()
+
     def site_models(self) -> SiteModels:
         """Before and after, as models that run. Raises `NotRun` if there are none."""
-        edit, site = self.preview(), self.site
-        if edit is None:
-            raise NotRun("the match is blocked, so there is no rewrite to run")
+        site = self.site
         try:
+            if sides := self.proposer.sides(self.assessment):
+                return in_place_only(sides)
+            if (edit := self.preview()) is None:
+                raise NotRun("the match is blocked, so there is no rewrite to run")
             new_nodes = edit.runnable_definitions()
             return cut_out(
                 Rewrite(site.nodes, self.results(), new_nodes, self.assessment.opset, site.type_of)

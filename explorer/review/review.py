@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import onnx
 
+from explorer.changes.proposal import Proposal
 from explorer.errors import ExplorerError, count
 from explorer.graph import protos
 from explorer.graph.graph import Graph
@@ -51,6 +52,7 @@ class Review:
         self.catalog = catalog
         self.history = History(WorkingModel.start(source, input_shapes))
         self.evidence = Evidence()
+        self.proposal: Proposal | None = None  # See proposing.py.
         self.progress: Callable[[int], None] = lambda accepted: None
         self._redefinitions = Redefinitions()
 

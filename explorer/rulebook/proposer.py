@@ -9,6 +9,7 @@ import onnx
 
 from explorer.errors import ExplorerError
 from explorer.graph import splice
+from explorer.graph.cut import Sides
 from explorer.graph.graph import Node
 from explorer.matching import near_misses
 from explorer.matching.alignment import Alignment
@@ -82,6 +83,10 @@ class Proposer(ABC):
         if assessment.replacement is None:
             return None
         return splice.plan(assessment.site.root, assessment.replacement, self.name)
+
+    def sides(self, assessment: Assessment) -> Sides | None:
+        """Before and after as models, if they are not simply the site and the edit's new nodes."""
+        return None
 
     def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> list[Candidate]:
         """The sites among `nodes` that almost fit, best first. None contains a `barred` node."""

@@ -1,0 +1,157 @@
+"""Planning the edit that takes one change into a graph, whichever others were taken before."""
+
+import onnx
+
+from explorer.changes.cutting import Change
+from explorer.changes.translation import Translation
+from explorer.graph import splice
+from explorer.graph.borrowed import MAKER
+from explorer.graph.constant_data import Constant
+from explorer.graph.graph import Node, Scope, Value
+from explorer.graph.types import TensorType
+
+
+
+class Graft:
+    """The new nodes of one change, made for the graph as it is now.
+
+    What an earlier change has brought is read, and not made again. What an earlier change has left unused, and so
+    removed, comes back as the original had it.
+    """
+
+    def __init__(self, change: Change, translation: Translation, root: Node) -> None:
+        self._change = change
+        self._translation = translation
+        self._root = root
+        self._graph = root.scope.graph
+        self._values: dict[Value, Value] = {}  # For each of the proposal's, the one in this graph.
+        self._parts = splice.Parts(may_read_later_values=True)
+        self._redefined: set[Value] = set()
+        self._reserved: dict[Value, Value] = {}  # The results, by the proposal's value.
+
+    def edit(self) -> splice.Edit:
+        pairing, change = self._translation.pairing, self._change
+        results = {own: self._graph.scopes[own.scope.path].values[own.name] for own in change.results}
+        self._redefined.update(results.values())
+        defined_by_nodes = [
+            own for own, other in change.results.items() if pairing.representative.get(other) is own
+        ]
+        self._reserved = {change.results[own]: results[own] for own in defined_by_nodes}
+        for own, other in change.results.items():
+            if own in change.passed_on:
+                self._pass_on(self._value(other), results[own])
+            elif constant := pairing.theirs.constant(other):
+                self._add_constant(constant, results[own])
+            else:
+                self._value(other)
+        return splice.assemble(self._root, self._redefined, self._parts)
+
+    def _value(self, wanted: Value) -> Value:
+        """Make what the value needs first, without recursion, since one change may span a whole model."""
+        stack = [wanted]
+        while stack:
+            other = stack[-1]
+            if other in self._values or self._find(other):
+                stack.pop()
+            elif constant := self._translation.pairing.theirs.constant(other):
+                self._values[other] = self._new_value(other, constant.type)
+                self._add_constant(constant, self._values[other])
+            else:
+                assert other.producer
+                missing = [value for value in other.producer.reads() if value not in self._values]
+                stack += missing
+                if not missing:
+                    self._add_node(other.producer)
+        return self._values[wanted]
+
+    def _find(self, other: Value) -> bool:
+        if other in self._reserved or (
+            other.producer and any(v in self._reserved for v in other.producer.outputs)
+        ):
+            return False
+        own = self._translation.stands_for(other)
+        candidates = [self._graph.scopes[own.scope.path].values.get(own.name)] if own else []
+        candidates.append(self._home(other).values.get(self._translation.new_name(other.name)))
+        for value in candidates:
+            if value and self._bring_back(value):
+                self._values[other] = value
+                return True
+        return False
+
+    def _bring_back(self, wanted: Value) -> bool:
+        """Returns whether the value is there, or will be. A removed node's subgraphs are gone for good."""
+        nodes: dict[Node, None] = {}
+        values: dict[Value, None] = {}
+        stack = [wanted]
+        while stack:
+            value = stack.pop()
+            if value in values or value in self._parts.revived or value.name not in value.scope.gone:
+                continue
+            values[value] = None
+            if maker := value.producer:
+                if maker.bodies or any(output.name not in output.scope.gone for output in maker.outputs):
+                    return False
+                nodes[maker] = None
+                stack += [*maker.reads(), *maker.outputs]
+        self._parts.restored += nodes
+        self._parts.revived += values
+        return True
+
+    def _home(self, other: Value) -> Scope:
+        return self._graph.scopes[self._translation.pairing.scopes[other.scope].path]
+
+    def _new_value(self, other: Value, made_type: TensorType) -> Value:
+        scope, name = self._home(other), self._translation.new_name(other.name)
+        value = scope.values.get(name)
+        if value is None:
+            value = Value(name, scope)
+            value.made_type = made_type
+            if name:
+                self._parts.made.append(value)
+                self._parts.names.append(name)
+        elif name in scope.gone:
+            self._parts.revived.append(value)
+        else:  # Another change has brought this node for its other outputs.
+            self._redefined.add(value)
+        return value
+
+    def _add_node(self, other: Node) -> None:
+        reads = other.reads()
+        outputs = [
+            self._reserved.get(value) or self._new_value(value, value.type()) for value in other.outputs
+        ]
+        names = {value.name: self._values[value].name for value in reads}
+        names |= {
+            theirs.name: ours.name for theirs, ours in zip(other.outputs, outputs, strict=True) if ours.name
+        }
+        proto = self._translation.node(other, names)
+        if proto.name != self._root.proto.name:
+            proto.name = self._translation.new_name(proto.name)
+        # The insides of its subgraphs are not indexed, so what they read from outside counts as further inputs.
+        inputs = [self._values[value] if value else None for value in other.inputs]
+        inputs += [self._values[value] for value in reads if value not in other.inputs]
+        node = self._place(proto, other.op, inputs, outputs)
+        node.is_valid = other.is_valid
+        splice.record_maker(proto, MAKER)
+        self._values.update(zip(other.outputs, outputs, strict=True))
+
+    def _add_constant(self, constant: Constant, value: Value) -> None:
+        proto = onnx.helper.make_node("Constant", [], [value.name], value=self._translation.tensor(constant))
+        self._place(proto, "Constant", [], [value]).is_provisional = True
+
+    def _pass_on(self, source: Value, result: Value) -> None:
+        proto = onnx.helper.make_node("Identity", [source.name], [result.name])
+        splice.record_maker(proto, MAKER)
+        self._place(proto, "Identity", [source], [result]).is_provisional = True
+
+    def _place(
+        self, proto: onnx.NodeProto, op: str, inputs: list[Value | None], outputs: list[Value]
+    ) -> Node:
+        order = (*self._root.order, len(self._parts.definitions))
+        node = Node(proto, op, tuple(inputs), outputs[0].scope, order)
+        node.outputs = tuple(outputs)
+        node.generation = self._root.generation + 1
+        for value in outputs:
+            value.producer = value.producer or node
+        self._parts.definitions.append(node)
+        return node

@@ -1,0 +1,143 @@
+"""What two models have, or lack, in common outside their nodes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import onnx
+
+from explorer.changes.pairing import Hints, Pairing
+from explorer.changes.sameness import Stored, are_equal
+from explorer.errors import ExplorerError, count
+from explorer.graph import protos
+from explorer.graph.graph import Graph
+from explorer.graph.types import TensorType, read_type
+
+_HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
+_SMALL_MODEL = 40  # Nodes. Such a model may well be rewritten from end to end.
+_LISTED = 5
+
+
+def paired_ends(original: Graph, proposed: Graph, name: str) -> Hints:
+    """Inputs and outputs pair by name. Those that are left pair in order, if they are as many and as typed."""
+    if _share_of_halves(proposed) > 0.8 and _share_of_halves(original) < 0.2:
+        raise ExplorerError(
+            f"{name} computes in 16-bit floats throughout, so it has no value in common with the original and "
+            "cannot be cut into changes; judge it as a whole, with `rewrite-explorer compare`."
+        )
+    inputs = _pair(_inputs(original), _inputs(proposed))
+    outputs = _pair(original.skeleton.graph.output, proposed.skeleton.graph.output)
+    main = proposed.main
+    unknown = [
+        info.name
+        for info in _inputs(proposed)
+        if info.name not in inputs.values() and main.values[info.name].users
+    ]
+    if unknown:
+        raise unrelated(name, f"it reads the input {unknown[0]!r}, which the original lacks")
+    for own, other in inputs.items():
+        first, second = original.main.values[own].type(), main.values[other].type()
+        if first.contradicts(second):
+            raise unrelated(name, f"its input {other!r} is {second}, and the original's is {first}")
+    if not outputs:
+        raise unrelated(name, "they have no output in common")
+    sparse = {tensor.values.name: tensor for tensor in original.skeleton.graph.sparse_initializer}
+    for tensor in proposed.skeleton.graph.sparse_initializer:
+        if sparse.get(tensor.values.name) != tensor:
+            raise ExplorerError(
+                f"{name} has a new sparse initializer, which no change can hold; make it dense."
+            )
+        inputs[tensor.values.name] = tensor.values.name
+    return Hints(inputs, outputs)
+
+
+def unrelated(name: str, cause: str) -> ExplorerError:
+    return ExplorerError(
+        f"{name} is not a version of this model: {cause}; name what an optimiser made of this one."
+    )
+
+
+def refuse_unrelated(original: Graph, pairing: Pairing, name: str) -> None:
+    inner = (value for value in pairing.counterpart if value.producer and not value.is_output)
+    if len(original) > _SMALL_MODEL and not any(inner):
+        raise unrelated(name, "they have no inner value in common")
+
+
+def notes(original: Graph, proposed: Graph, hints: Hints) -> Iterator[str]:
+    """No change carries these over: an export keeps the original's inputs, outputs and metadata."""
+    ours, theirs = original.skeleton, proposed.skeleton
+    yield from _notes_on_ends("input", _inputs(original), _inputs(proposed), hints.inputs)
+    yield from _notes_on_ends("output", ours.graph.output, theirs.graph.output, hints.outputs)
+    their_inputs = {info.name for info in theirs.graph.input}
+    weights = {tensor.name for tensor in ours.graph.initializer}
+    if fixed := [info.name for info in ours.graph.input if info.name in weights - their_inputs]:
+        yield f"The proposal no longer lists {count(len(fixed), 'weight')} as inputs: {_listed(fixed)}."
+    stored, other_stored = Stored(original), Stored(proposed)
+    for name, other_name in hints.outputs.items():
+        own, other = original.main.values[name], proposed.main.values[other_name]
+        if own.producer is None and (constant := stored.constant(own)):
+            other_constant = other_stored.constant(other)
+            if not (other_constant and are_equal(constant, other_constant)):
+                yield f"The output {name} is a stored constant, and the proposal gives another."
+    for field in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
+        if getattr(ours, field) != getattr(theirs, field):
+            yield f"The proposal has another {field}."
+    old, new = ({entry.key: entry.value for entry in model.metadata_props} for model in (ours, theirs))
+    if keys := [key for key in old | new if old.get(key) != new.get(key)]:
+        yield f"The proposal has other metadata: {_listed(keys)}."
+
+
+def _notes_on_ends(
+    kind: str,
+    ours: Sequence[onnx.ValueInfoProto],
+    theirs: Sequence[onnx.ValueInfoProto],
+    pairs: Mapping[str, str],
+) -> Iterator[str]:
+    types = {info.name: read_type(info.type) for info in theirs}
+    for info in ours:
+        own = read_type(info.type)
+        if info.name not in pairs:
+            yield f"The proposal drops the {kind} {info.name}."
+        elif pairs[info.name] != info.name:
+            yield f"The proposal renames the {kind} {info.name} to {pairs[info.name]}."
+        elif _fixed_sizes(own) != _fixed_sizes(types[info.name]):
+            yield f"The proposal declares the {kind} {info.name} as {types[info.name]} instead of {own}."
+    for name in types:
+        if name not in pairs.values():
+            yield f"The proposal adds the {kind} {name}."
+
+
+def _fixed_sizes(declared: TensorType) -> list[int | None]:
+    return [size if isinstance(size, int) else None for size in declared.shape or ()]
+
+
+def _inputs(graph: Graph) -> list[onnx.ValueInfoProto]:
+    """Without the weights that some exporters list as inputs."""
+    defaults = {tensor.name for tensor in graph.skeleton.graph.initializer}
+    return [info for info in graph.skeleton.graph.input if info.name not in defaults]
+
+
+def _pair(ours: Sequence[onnx.ValueInfoProto], theirs: Sequence[onnx.ValueInfoProto]) -> dict[str, str]:
+    def fit(own: onnx.ValueInfoProto, other: onnx.ValueInfoProto) -> bool:
+        return not read_type(own.type).contradicts(read_type(other.type))
+
+    by_name = {info.name: info for info in theirs}
+    pairs = {info.name: info.name for info in ours if info.name in by_name}
+    left, other_left = ([info for info in infos if info.name not in pairs] for infos in (ours, theirs))
+    if len(left) == len(other_left) and all(map(fit, left, other_left)):
+        pairs |= {own.name: other.name for own, other in zip(left, other_left, strict=True)}
+    return pairs
+
+
+def _share_of_halves(graph: Graph) -> float:
+    """Among the values that are floats."""
+    casts = (node.attribute("to") for node in graph.nodes() if node.op == "Cast")
+    stored = (tensor.data_type for tensor in protos.tensors(graph.skeleton))
+    given = (read_type(info.type).dtype for info in graph.skeleton.graph.input)
+    if not any(dtype in _HALVES for dtype in (*stored, *given, *(to.i for to in casts if to))):
+        return 0
+    dtypes = [value.type().dtype for node in graph.nodes() if node.op != "Cast" for value in node.outputs]
+    halves = sum(dtype in _HALVES for dtype in dtypes)
+    return halves / max(halves + dtypes.count(onnx.TensorProto.FLOAT), 1)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:_LISTED]) + (", …" if len(names) > _LISTED else "")

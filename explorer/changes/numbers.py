@@ -1,0 +1,109 @@
+"""Asking a run of both models which values are equal, where names cannot tell."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from explorer.changes.cutting import Change
+from explorer.changes.pairing import Hints, Pairing
+from explorer.evidence import tracing
+from explorer.evidence.sandbox import MODELS, NotRun
+from explorer.evidence.scratch import write_for_sandbox
+from explorer.graph.constants import constant_of
+from explorer.graph.graph import Graph, Value
+from explorer.graph.shapes import with_input_shapes
+
+_SECONDS = 300
+_FEW_NAMES = 0.3  # Of the proposal's values that have a namesake.
+_MOST_FOR_PAIRING = 2**31  # Bytes of weights.
+_MOST_FOR_REUSE = 2**27  # Less, since every opening of such a proposal has to wait for the run.
+_APART, _TOGETHER = 1e-2, 1e-4  # Relative distances.
+
+
+def names_are_gone(original: Graph, proposed: Graph) -> bool:
+    ours = original.main.values
+    inner = [value for value in _computed(proposed) if not value.is_output]
+    return bool(inner) and sum(value.name in ours for value in inner) < _FEW_NAMES * len(inner)
+
+
+def equal_values(original: Graph, proposed: Graph, hints: Hints) -> dict[str, str]:
+    """For values of the original, the value of the proposal that holds the same numbers. Empty if they do not run."""
+    try:
+        with _models(original, proposed, hints, _MOST_FOR_PAIRING) as models:
+            equal = MODELS.run(partial(tracing.equal_values, models), _SECONDS)
+    except NotRun:
+        return {}
+    ours, theirs = original.main.values, proposed.main.values
+    classes: dict[tuple[str, ...], list[str]] = defaultdict(list)
+    for name, own_names in equal.items():
+        classes[tuple(own_names)].append(name)
+    pairs: dict[str, str] = {}
+    for candidates, names in classes.items():
+        # A no-op, or a Relu on positive numbers, makes several values equal. Their readers tell them apart.
+        free = [ours[name] for name in candidates]
+        for name in reversed(names):
+            alike = [own for own in free if _reader_ops(own) == _reader_ops(theirs[name])]
+            if alike or free:
+                own = (alike or free)[-1]
+                pairs[own.name] = name
+                free = free[: free.index(own)]
+    return pairs
+
+
+def reused_names(
+    original: Graph, proposed: Graph, hints: Hints, pairing: Pairing, changes: list[Change]
+) -> frozenset[str]:
+    """Values between changes that differ, although all that follows agrees: their names mean something else now."""
+    followers: dict[Value, list[Value]] = defaultdict(list)
+    for change in changes:
+        for value in change.before.border:
+            followers[value] += change.results
+
+    def is_between_changes(value: Value) -> bool:
+        is_read_by_a_twin = any(reader in pairing.twins for reader in value.users)
+        return (
+            value.scope.is_main and not value.is_output and bool(followers[value]) and not is_read_by_a_twin
+        )
+
+    results = [value for change in changes for value in change.results if value.scope.is_main]
+    between = [value for value in results if is_between_changes(value)]
+    if not between:
+        return frozenset()
+    pairs = {value.name: pairing.counterpart[value].name for value in results}
+    try:
+        with _models(original, proposed, hints, _MOST_FOR_REUSE) as models:
+            distances = MODELS.run(partial(tracing.distances, models, pairs), _SECONDS)
+    except NotRun:
+        return frozenset()
+    reused: set[str] = set()
+    for value in reversed(between):
+        is_made_good = all(v.name in reused or distances.get(v.name, 1) < _TOGETHER for v in followers[value])
+        if distances.get(value.name, 0) > _APART and is_made_good:
+            reused.add(value.name)
+    return frozenset(reused)
+
+
+@contextmanager
+def _models(original: Graph, proposed: Graph, hints: Hints, most_bytes: int) -> Iterator[tracing.Models]:
+    if original.weights.size_of(original.skeleton) > most_bytes:
+        raise NotRun("the model is too large")
+    with TemporaryDirectory() as folder:
+        pinned = with_input_shapes(original.skeleton, original.shapes.input_shapes)
+        ours = write_for_sandbox(pinned, original.weights, Path(folder, "original.onnx"))
+        theirs = write_for_sandbox(proposed.skeleton, proposed.weights, Path(folder, "proposed.onnx"))
+        our_names, their_names = (
+            [value.name for value in _computed(graph)] for graph in (original, proposed)
+        )
+        yield tracing.Models(ours, theirs, our_names, their_names, dict(hints.inputs), dict(hints.outputs))
+
+
+def _computed(graph: Graph) -> list[Value]:
+    nodes = graph.main.in_order()
+    return [value for node in nodes for value in node.outputs if value.name and not constant_of(value)]
+
+
+def _reader_ops(value: Value) -> set[str]:
+    return {reader.op for reader in value.users}

@@ -1,0 +1,247 @@
+"""Telling which value of the proposal stands for which value of the original.
+
+Inputs and outputs pair by name. So do the outputs of *twins*: nodes with the same operator and attributes on paired
+inputs. Where a node has no twin, a *hint* may still pair its result: its name, or else numbers from a run.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from typing import NamedTuple
+
+from explorer.changes.no_ops import passed_on_by
+from explorer.changes.sameness import Stored, are_equal, outline, signature, without_trailing_gaps
+from explorer.graph import protos
+from explorer.graph.constant_data import Constant
+from explorer.graph.constants import constant_of
+from explorer.graph.graph import Graph, Node, Scope, Value
+
+_RANDOM = ("Random", "Bernoulli", "Multinomial")
+
+
+class Hints(NamedTuple):
+    """By the names of the original's values in the main graph."""
+
+    inputs: Mapping[str, str]
+    outputs: Mapping[str, str]
+    equal: Mapping[str, str] | None = None  # If given, these stand in for names, which are then not trusted.
+    reused: frozenset[str] = frozenset()  # Names that mean something else in the proposal.
+
+
+class _Reading(NamedTuple):
+    """What an input of the original's node would be in its twin."""
+
+    value: Value | None = None  # Of the proposal.
+    constant: Constant | None = None
+
+
+class Pairing:
+    """The pairs of two graphs. Several of the original's values may pair with one of the proposal's."""
+
+    def __init__(self, original: Graph, proposed: Graph, hints: Hints) -> None:
+        self.counterpart: dict[Value, Value] = {}  # In the proposal.
+        self.representative: dict[
+            Value, Value
+        ] = {}  # The original's value that stays for one of the proposal's.
+        self.twins: dict[Node, Node] = {}  # The original's nodes that stay as they are.
+        self.scopes: dict[Scope, Scope] = {}  # For each of the proposal's, the original's.
+        self.ours, self.theirs = Stored(original), Stored(proposed)
+        self._hints = hints
+        self._forced: dict[Value, Value] = {}
+        ours, theirs = original.main, proposed.main
+        self._pair_scopes(
+            ours,
+            theirs,
+            [(ours.values[a], theirs.values[b]) for a, b in hints.inputs.items()],
+            [(ours.values[a], theirs.values[b]) for a, b in hints.outputs.items()],
+        )
+        their_functions = protos.functions(proposed.skeleton)
+        for key, function in protos.functions(original.skeleton).items():
+            other = their_functions.get(key)
+            if other and (len(other.input), len(other.output)) == (len(function.input), len(function.output)):
+                ours, theirs = (_function_scope(graph, key) for graph in (original, proposed))
+                self._pair_scopes(ours, theirs, *_ends(ours, function, theirs, other))
+
+    def is_changed(self, value: Value) -> bool:
+        """Whether a value of the original is paired, and the proposal gets it in another way."""
+        return value in self.counterpart and value.producer is not None and value.producer not in self.twins
+
+    def _pair_scopes(
+        self,
+        ours: Scope,
+        theirs: Scope,
+        inputs: Iterable[tuple[Value, Value]],
+        outputs: Iterable[tuple[Value, Value]],
+    ) -> None:
+        self.scopes[theirs] = ours
+        for own, other in inputs:
+            self._pair(own, other)
+        self._forced.update(outputs)
+        candidates: dict[Hashable, list[Node]] = defaultdict(list)
+        for node in theirs.in_order():
+            if node.op != "Constant":
+                readings = [self._their_reading(value) for value in node.inputs]
+                candidates[_key(node, readings)].append(node)
+        for node in ours.in_order():
+            if not (node.outputs and self.ours.constant(node.outputs[0])):
+                self._pair_node(node, theirs, candidates)
+            elif (given := self._forced.get(node.outputs[0])) and not self._holds(given, node.outputs[0]):
+                self._pair(node.outputs[0], given)
+
+    def _pair_node(self, node: Node, theirs: Scope, candidates: dict[Hashable, list[Node]]) -> None:
+        hinted = {value: hint for value in node.outputs if (hint := self._hint(value, theirs))}
+        twin = self._twin(node, hinted, candidates)
+        if twin is None:
+            for value, hint in hinted.items():
+                if value in self._forced or self._may_be_the_same(value, hint):
+                    self._pair(value, hint)
+            return
+        for own, other in zip(node.inputs, twin.inputs, strict=False):
+            if own and other and own not in self.counterpart and not self.ours.constant(own):
+                self._pair(own, other)  # It was passed on by no-ops, or is folded into a constant.
+        if not self._is_claimed(twin):  # Otherwise this node is a duplicate that the proposal does without.
+            self.twins[node] = twin
+        for own, other in zip(node.outputs, twin.outputs, strict=False):
+            if own.name and other.name:
+                self._pair(own, other)
+        if node in self.twins:
+            for (inner, body), (other_inner, other_body) in zip(_bodies(node), _bodies(twin), strict=True):
+                self._pair_scopes(inner, other_inner, *_ends(inner, body, other_inner, other_body))
+
+    def _may_be_the_same(self, own: Value, other: Value) -> bool:
+        """A Reshape reads 0 and -1 as other sizes, so a shape that may hold them changes together with its reader."""
+        if own.type().contradicts(other.type()):
+            return False
+        if not any(reader.op == "Reshape" and own in reader.inputs[1:] for reader in own.users):
+            return True
+        constant = self.theirs.constant(other)
+        return constant is not None and bool((constant.array > 0).all())
+
+    def _pair(self, own: Value, other: Value) -> None:
+        self.counterpart[own] = other
+        if not self.theirs.constant(other):
+            self.representative.setdefault(other, own)
+
+    def _hint(self, value: Value, theirs: Scope) -> Value | None:
+        if value in self._forced:
+            return self._forced[value]
+        if self._hints.equal is not None:
+            return theirs.values.get(self._hints.equal.get(value.name, "")) if theirs.is_main else None
+        if not value.name or (theirs.is_main and value.name in self._hints.reused):
+            return None
+        return theirs.values.get(value.name)
+
+    def _twin(
+        self, node: Node, hinted: dict[Value, Value], candidates: dict[Hashable, list[Node]]
+    ) -> Node | None:
+        readings = [self._reading(value) for value in node.inputs]
+        if None in readings:
+            return None
+        known = [reading for reading in readings if reading is not None]
+        alike = candidates.get(_key(node, known), [])
+        preferred = [
+            other for other in dict.fromkeys(hint.producer for hint in hinted.values()) if other in alike
+        ]
+        is_bound = self._hints.equal is None or any(value in self._forced for value in hinted)
+        if not (hinted and is_bound):
+            unclaimed = [other for other in alike if not self._is_claimed(other)]
+            preferred += sorted(unclaimed, key=lambda other: _reader_ops(other) != _reader_ops(node))
+            if not node.op.startswith(_RANDOM):
+                preferred += alike
+        for other in preferred:
+            if other and self._is_twin(node, known, other, hinted if is_bound else {}):
+                return other
+        return None
+
+    def _is_twin(self, node: Node, readings: list[_Reading], other: Node, hinted: dict[Value, Value]) -> bool:
+        """What the key leaves open: large constants, the order of outputs, and what subgraphs give back."""
+        if any(
+            hinted.get(own, theirs) is not theirs
+            for own, theirs in zip(node.outputs, other.outputs, strict=False)
+        ):
+            return False
+        for reading, value in zip(readings, other.inputs, strict=False):
+            if reading.constant and reading.value is not value and value:
+                constant = self.theirs.constant(value)
+                if not (constant and are_equal(reading.constant, constant)):
+                    return False
+        return all(
+            self._give_back_alike(*ours, *theirs)
+            for ours, theirs in zip(_bodies(node), _bodies(other), strict=True)
+        )
+
+    def _give_back_alike(
+        self, ours: Scope, body: protos.Body, theirs: Scope, other_body: protos.Body
+    ) -> bool:
+        """An output that no node of a subgraph makes cannot be changed inside it."""
+        inputs, outputs = _ends(ours, body, theirs, other_body)
+        given = dict(inputs)
+        return all(
+            (own.producer and own.scope is ours)
+            or (given.get(own) or self.counterpart.get(own)) is other
+            or self._holds(other, own)
+            for own, other in outputs
+        )
+
+    def _holds(self, other: Value, own: Value) -> bool:
+        """Whether both are stored constants with the same content."""
+        first, second = self.ours.constant(own), self.theirs.constant(other)
+        return first is not None and second is not None and are_equal(first, second)
+
+    def _reading(self, value: Value | None) -> _Reading | None:
+        """None if no node of the proposal can read the same."""
+        if value is None:
+            return _Reading()
+        start = value
+        while True:
+            if constant := self.ours.constant(value):
+                return _Reading(constant=constant)
+            if value in self.counterpart:
+                return self._their_reading(self.counterpart[value])
+            maker = value.producer
+            source = passed_on_by(maker) if maker and maker.outputs[0] is value else None
+            if source is None:
+                folded = constant_of(start)
+                return _Reading(constant=folded) if folded else None
+            value = source
+
+    def _their_reading(self, value: Value | None) -> _Reading:
+        return _Reading(value, self.theirs.constant(value) if value else None)
+
+    def _is_claimed(self, other: Node) -> bool:
+        return any(value in self.representative for value in other.outputs)
+
+
+def _key(node: Node, readings: list[_Reading]) -> Hashable:
+    inputs = [outline(reading.constant) if reading.constant else reading.value for reading in readings]
+    return signature(node), *without_trailing_gaps(inputs)
+
+
+def _reader_ops(node: Node) -> list[str]:
+    return sorted(reader.op for value in node.outputs for reader in value.users)
+
+
+def _bodies(node: Node) -> list[tuple[Scope, protos.Body]]:
+    """By the attribute's name, since two models may list their attributes in another order."""
+    if not node.bodies:
+        return []
+    named = sorted(zip(protos.subgraphs(node.proto), node.bodies, strict=True), key=lambda pair: pair[0][0])
+    return [(scope, body) for (_, body), scope in named]
+
+
+def _ends(
+    ours: Scope, body: protos.Body, theirs: Scope, other_body: protos.Body
+) -> tuple[list[tuple[Value, Value]], list[tuple[Value, Value]]]:
+    """The inputs and the outputs of a subgraph or a function pair by their position."""
+
+    def paired(names: Iterable[str], other_names: Iterable[str]) -> list[tuple[Value, Value]]:
+        values = zip(map(ours.lookup, names), map(theirs.lookup, other_names), strict=True)
+        return [(own, other) for own, other in values if own and other]
+
+    return (
+        paired(protos.input_names(body), protos.input_names(other_body)),
+        paired(protos.output_names(body), protos.output_names(other_body)),
+    )
+
+
+def _function_scope(graph: Graph, key: protos.FunctionKey) -> Scope:
+    return next(scope for scope in graph.scopes.values() if scope.place.function == key and not scope.owner)

@@ -1,0 +1,74 @@
+"""A second model, cut into changes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+
+from explorer.changes import interface, numbers
+from explorer.changes.cutting import Change, cut
+from explorer.changes.kinds import by_kind
+from explorer.changes.pairing import Pairing
+from explorer.changes.proposer import ChangeProposer
+from explorer.changes.translation import Translation
+from explorer.graph import protos
+from explorer.graph.borrowed import Borrowed
+from explorer.graph.graph import Graph
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a proposal came from."""
+
+    name: str  # Of its file, its graph or its optimiser.
+    path: Path | None = None
+    optimizer: str = ""  # If it is one that is known by name.
+    folder: object = None  # A temporary one, which has to live as long as its weights are read.
+
+
+@dataclass(frozen=True)
+class Proposal:
+    origin: Origin
+    skeleton: onnx.ModelProto
+    opset: int  # At which it was cut.
+    changes: list[Change]
+    kinds: list[ChangeProposer]
+    notes: list[str]  # On what differs outside the nodes.
+
+    @property
+    def name(self) -> str:
+        return self.origin.name
+
+
+def cut_proposal(original: Graph, proposed: Graph, origin: Origin, notes: list[str]) -> Proposal:
+    """Both graphs are at one opset, and without edits."""
+    with protos.bulk():
+        hints = interface.paired_ends(original, proposed, origin.name)
+        pairing = Pairing(original, proposed, hints)
+        changes = cut(pairing)
+        if changes and numbers.names_are_gone(original, proposed):
+            hints = hints._replace(equal=numbers.equal_values(original, proposed, hints))
+        else:
+            hints = hints._replace(reused=numbers.reused_names(original, proposed, hints, pairing, changes))
+        if hints.equal is not None or hints.reused:
+            pairing = Pairing(original, proposed, hints)
+            changes = cut(pairing)
+        interface.refuse_unrelated(original, pairing, origin.name)
+        translation = Translation(original, proposed, pairing, changes)
+        library = onnx.ModelProto(
+            functions=proposed.skeleton.functions, opset_import=proposed.skeleton.opset_import
+        )
+        translation.adopt_weights(library)
+        borrowed = Borrowed.of(library)
+        kinds = [
+            ChangeProposer(name, origin.name, group, changes, translation, borrowed)
+            for name, group in by_kind(changes).items()
+        ]
+    return Proposal(
+        origin,
+        proposed.skeleton,
+        original.opset,
+        changes,
+        kinds,
+        [*notes, *interface.notes(original, proposed, hints)],
+    )

@@ -1,0 +1,94 @@
+"""When two nodes, or two constants, of different models are the same."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import onnx
+
+from explorer.graph import protos
+from explorer.graph.constant_data import Constant
+from explorer.graph.constants import constant_of, from_attribute
+from explorer.graph.graph import Graph, Node, Value
+from explorer.graph.types import Array
+
+# What these attributes mean when they are left out, which no schema states.
+_IMPLIED = {"pads": 0, "strides": 1, "dilations": 1, "output_padding": 0}
+_GRAPHS = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
+
+
+class Stored:
+    """The constants that a model stores, as against those that its nodes compute.
+
+    An input's default counts too, since optimisers take it for a weight.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        main = graph.main
+        tensors = graph.skeleton.graph.initializer
+        self._defaults = {main.values[t.name]: t for t in tensors if main.values[t.name].stored is None}
+
+    def constant(self, value: Value) -> Constant | None:
+        if value.producer:
+            return constant_of(value) if value.producer.op == "Constant" else None
+        if tensor := self._defaults.get(value):
+            return from_attribute(onnx.helper.make_attribute("value", tensor), self._graph.weights)
+        return constant_of(value)
+
+
+def outline(constant: Constant) -> Hashable:
+    """Equal for equal constants. It reads no large one, so those have to be compared as well."""
+    return (
+        constant.key
+        if constant.key and constant.dtype != onnx.TensorProto.STRING
+        else (constant.dtype, constant.shape)
+    )
+
+
+def are_equal(first: Constant, second: Constant) -> bool:
+    """Bit for bit, so that a NaN equals itself."""
+    if (first.dtype, first.shape) != (second.dtype, second.shape):
+        return False
+    if first.dtype == onnx.TensorProto.STRING:
+        return bool(np.array_equal(first.array, second.array))
+    if first.key:
+        return first.key == second.key
+    return bool(np.array_equal(_bits(first), _bits(second)))
+
+
+def _bits(constant: Constant) -> Array:
+    flat = np.ascontiguousarray(constant.array).ravel()
+    return flat.view(f"u{min(flat.itemsize, 8)}")
+
+
+def signature(node: Node) -> Hashable:
+    """A node's operator and attributes, without those at their default, and without the insides of subgraphs."""
+    outputs = len(without_trailing_gaps([value.name for value in node.outputs]))
+    schema = protos.schema(node.op, node.scope.opset) if node.proto.attribute else None
+    attributes = []
+    for attribute in node.proto.attribute:
+        content = _content(attribute, node)
+        formal = schema.attributes.get(attribute.name) if schema else None
+        is_default = formal and formal.default_value.name and content == _content(formal.default_value, node)
+        is_implied = schema and attribute.ints and set(attribute.ints) == {_IMPLIED.get(attribute.name)}
+        if not (is_default or is_implied):
+            attributes.append((attribute.name, content))
+    return node.op, node.proto.overload, outputs, frozenset(attributes)
+
+
+def without_trailing_gaps(items: list[Hashable]) -> list[Hashable]:
+    """Optional inputs and outputs at the end may be left out, or be there without a name."""
+    while items and not items[-1]:
+        items.pop()
+    return items
+
+
+def _content(attribute: onnx.AttributeProto, node: Node) -> Hashable:
+    if attribute.ref_attr_name:
+        return attribute.ref_attr_name
+    if attribute.type in _GRAPHS:
+        return tuple((len(graph.input), len(graph.output)) for graph in (attribute.g, *attribute.graphs))
+    if known := from_attribute(attribute, node.scope.graph.weights):
+        array = known.array
+        return known.dtype, known.shape, str(array.tolist()) if array.dtype.kind in "OSU" else array.tobytes()
+    return attribute.SerializeToString()

@@ -1,0 +1,95 @@
+"""One change as two small models that run: its nodes in the original, and in the proposal."""
+
+from collections.abc import Callable, Iterable
+
+import onnx
+
+from explorer.changes.cutting import Change, Cone
+from explorer.changes.translation import Translation
+from explorer.errors import ExplorerError
+from explorer.graph.borrowed import Borrowed
+from explorer.graph.cut import Sides
+from explorer.graph.graph import Value
+from explorer.graph.types import MadeUpSize, is_float, numpy_dtype
+
+_MAX_BYTES = 2**30  # Of the weights on one side.
+
+
+def sides_of(
+    change: Change, translation: Translation, borrowed: Borrowed, later_borders: Callable[[], Iterable[Value]]
+) -> Sides:
+    """Both have the same inputs: all that either reads."""
+    representative = translation.pairing.representative
+    their_border = [representative[value] for value in change.after.border]
+    border = list(dict.fromkeys([*change.before.border, *their_border]))
+    results = list(change.results) or [change.root.outputs[0]]
+
+    before = _model(change, border, results)
+    before.graph.node.extend(node.proto for node in change.before.nodes)
+    _add_constants(before, change.before, {})
+
+    after = _model(change, border, results)
+    names = {other.name: representative[other].name for other in change.after.border}
+    defined = {other: own for own, other in change.results.items() if representative.get(other) is own}
+    names |= {other.name: own.name for other, own in defined.items()}
+    after.graph.node.extend(translation.node(node, names) for node in change.after.nodes)
+    _add_constants(
+        after, change.after, {value: translation.new_name(value.name) for value in change.after.constants}
+    )
+    for own, other in change.results.items():
+        if other not in defined or own in change.passed_on:
+            source = names.get(other.name) or translation.new_name(other.name)
+            after.graph.node.append(onnx.helper.make_node("Identity", [source], [own.name]))
+
+    if not change.results:  # Nothing reads these nodes, so there is nothing to differ.
+        after.CopyFrom(before)
+
+    graph = change.root.scope.graph
+    for model in (before, after):
+        # Where both models have a function of one name, its own changes are reviewed apart.
+        Borrowed.of(graph.skeleton).add_what_is_used(model)
+        borrowed.add_what_is_used(model)
+        graph.weights.restore(model)
+    return Sides(
+        before, after, border, change.before.nodes, _reads_the_same(change, their_border), later_borders
+    )
+
+
+def _model(change: Change, border: list[Value], results: list[Value]) -> onnx.ModelProto:
+    scope = change.root.scope
+    model = onnx.ModelProto(ir_version=max(scope.graph.skeleton.ir_version, 8))
+    model.opset_import.append(onnx.helper.make_opsetid("", scope.opset))
+    model.graph.name = "change"
+    model.graph.input.extend(map(_declared, border))
+    model.graph.output.extend(onnx.ValueInfoProto(name=value.name) for value in results)
+    return model
+
+
+def _declared(value: Value) -> onnx.ValueInfoProto:
+    """Where the type is unknown a guess stands in, which the values from a run correct."""
+    dtype, shape = value.type()
+    dims = (
+        [None if isinstance(dim, MadeUpSize) else dim for dim in shape] if shape is not None else [None] * 3
+    )
+    return onnx.helper.make_tensor_value_info(value.name, dtype or onnx.TensorProto.FLOAT, dims)
+
+
+def _add_constants(model: onnx.ModelProto, cone: Cone, names: dict[Value, str]) -> None:
+    if sum(known.size * numpy_dtype(known.dtype).itemsize for known in cone.constants.values()) > _MAX_BYTES:
+        raise ExplorerError(f"its weights take more than {_MAX_BYTES >> 30} GB")
+    for value, known in cone.constants.items():
+        model.graph.initializer.append(
+            onnx.numpy_helper.from_array(known.array, names.get(value, value.name))
+        )
+
+
+def _reads_the_same(change: Change, their_border: list[Value]) -> bool:
+    """Whether the change rests on no equality between values outside it, so that other data can be tried."""
+
+    def is_data(value: Value) -> bool:
+        dtype = value.type().dtype
+        readers = [node for node in change.before.nodes if value in node.reads()]
+        is_only_measured = bool(readers) and all(node.op in ("Shape", "Size") for node in readers)
+        return not is_only_measured and (not dtype or is_float(numpy_dtype(dtype)))
+
+    return not any(map(is_data, set(change.before.border).symmetric_difference(their_border)))

@@ -1,0 +1,77 @@
+"""The proposal's nodes and weights, as they are called and held inside the original."""
+
+from collections.abc import Iterator, Mapping
+
+import onnx
+
+from explorer.changes.cutting import Change
+from explorer.changes.pairing import Pairing
+from explorer.changes.sameness import are_equal
+from explorer.graph import protos
+from explorer.graph.constant_data import Constant
+from explorer.graph.graph import Graph, Node, Value
+from explorer.graph.lazy_tensors import ComputedTensor, is_external
+
+
+class Translation:
+    """Names are settled once, so that a node that several changes need is the same whichever brings it."""
+
+    def __init__(self, original: Graph, proposed: Graph, pairing: Pairing, changes: list[Change]) -> None:
+        self.pairing = pairing
+        self._ours, self._theirs = original.weights, proposed.weights
+        self._taken = frozenset(original.names)
+        self._their_names = proposed.names
+        self._equal_constants: dict[Value, Value] = {}
+        for change in changes:
+            self._equal_constants.update(self._constants_that_stay(change))
+
+    def stands_for(self, value: Value) -> Value | None:
+        """The original's value that serves for one of the proposal's, if there is one."""
+        return self.pairing.representative.get(value) or self._equal_constants.get(value)
+
+    def new_name(self, name: str) -> str:
+        """For a value or a node of the proposal: its own name, unless the original has given that away."""
+        new = name
+        while new and (new in self._taken or (new != name and new in self._their_names)):
+            new += "_proposed"
+        return new
+
+    def node(self, node: Node, names: Mapping[str, str]) -> onnx.NodeProto:
+        """A copy, in which values are called as `names` says, and the rest by their new names."""
+        proto = protos.copy(node.proto)
+        bodies = [body for _, body in protos.subgraphs(proto)]
+
+        def renamed(name: str) -> str:
+            return names.get(name) or self.new_name(name)
+
+        for each in (proto, *protos.nodes(*bodies)):
+            each.input[:] = list(map(renamed, each.input))
+            each.output[:] = list(map(renamed, each.output))
+        for body in protos.bodies(*bodies):
+            assert isinstance(body, onnx.GraphProto)
+            for info in (*body.input, *body.output, *body.value_info):
+                info.name = renamed(info.name)
+            for tensor in body.initializer:
+                tensor.name = renamed(tensor.name)
+        if proto.attribute:
+            holder = onnx.ModelProto(graph=onnx.GraphProto(node=[proto]))
+            self.adopt_weights(holder)
+            proto = holder.graph.node[0]
+        return proto
+
+    def adopt_weights(self, model: onnx.ModelProto) -> None:
+        """Make the stand-ins in a part of the proposal stand-ins of the original's."""
+        for tensor in filter(is_external, protos.tensors(model)):
+            tensor.CopyFrom(self._ours.hold(tensor.name, self._theirs.lazy(tensor)))
+
+    def tensor(self, constant: Constant) -> onnx.TensorProto:
+        return self._ours.hold("", ComputedTensor(constant.dtype, constant.shape, lambda: constant.array))
+
+    def _constants_that_stay(self, change: Change) -> Iterator[tuple[Value, Value]]:
+        for other, constant in change.after.constants.items():
+            if other not in self._equal_constants:
+                alike = (own for own, known in change.before.constants.items() if are_equal(known, constant))
+                # One in a subgraph is not seen from everywhere that the proposal may read its own.
+                home = self.pairing.scopes.get(other.scope)
+                if own := next((own for own in alike if own.scope is home), None):
+                    yield other, own
