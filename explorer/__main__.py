@@ -4,6 +4,7 @@ import json
 import sys
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ import click
 
 from explorer.errors import ExplorerError, suggest
 from explorer.paths import user_path
-from explorer.views.opening import Command, Names, Opening, input_shape, only, opening_options
+from explorer.views.opening import Command, Names, Opening, input_shape, only, opening_options, optimizer
 from explorer.views.options import parse_shapes
 
 
@@ -75,6 +76,7 @@ def _print_json(data: object) -> None:
         "scan model.onnx",
         "apply model.onnx -o out.onnx --opset auto",
         "why model.onnx layernorm",
+        "diff model.onnx --optimizer onnxruntime",
     )
     + "\n\nThe exit status is 1 when outputs differ or a gate fails, 2 for bad input, and otherwise 0.",
 )
@@ -94,10 +96,13 @@ def open_(model: str | None, opening: Opening, port: int | None, no_browser: boo
     """Start JupyterLab with the explorer showing (the default)."""
     from explorer.views.launch import cell_source, launch
 
+    # Bad input is refused here, not in a browser ten seconds later.
+    if opening.optimizer is not None and opening.proposal is None:
+        from explorer.changes.optimizers import job_for
+
+        job_for(opening.optimizer)
     if model:
-        replace(opening, opset=None).review(
-            model
-        )  # Bad input is refused here, not in a browser ten seconds later.
+        replace(opening, opset=None, optimizer=opening.proposal and opening.optimizer).review(model)
     click.echo("Starting JupyterLab…")
     launch(
         cell_source(model, **opening.arguments()),
@@ -132,6 +137,7 @@ def scan(model: str, opening: Opening, as_json: bool) -> None:
         "apply model.onnx -o out.onnx --target 24",
         "apply model.onnx -o out.onnx --rule layernorm --rule fill",
         "apply model.onnx -o out.onnx --opset auto --verify --inputs tokens.npz --json",
+        "apply model.onnx -o out.onnx --proposal int8.onnx --agreeing --atol 0.05",
         "apply retrained.onnx -o out.onnx --recipe review.json",
     )
 )
@@ -144,6 +150,7 @@ def scan(model: str, opening: Opening, as_json: bool) -> None:
 @click.option(
     "--verify", is_flag=True, help="Compare first. Unless it agrees, write nothing and exit with 1."
 )
+@click.option("--agreeing", is_flag=True, help="Run each match first, and accept only those that agree.")
 @_evidence_options
 @_json
 def apply(
@@ -153,6 +160,7 @@ def apply(
     recipe: str | None,
     overwrite_source: bool,
     verify: bool,
+    agreeing: bool,
     inputs: str | None,
     rtol: float | None,
     atol: float | None,
@@ -162,17 +170,20 @@ def apply(
     """Accept every match, or replay a recipe, and write the result."""
     from explorer.evidence.tolerance import Tolerance
     from explorer.graph.protos import count_nodes
-    from explorer.review.checking import Request, compare_whole
+    from explorer.review.checking import Request, accept_agreeing, compare_whole
     from explorer.review.keeping import export_model
     from explorer.review.standing import standing
     from explorer.views.applying import Applied, Size, notes_on_what_is_left, size_of
     from explorer.views.terminal import say
 
-    if not verify and (inputs, rtol, atol) != (None, None, None):
-        raise ExplorerError("--inputs, --rtol and --atol serve the comparison; add --verify.")
-    review = opening.decided(model, recipe)
+    if not (verify or agreeing) and (inputs, rtol, atol) != (None, None, None):
+        raise ExplorerError("--inputs, --rtol and --atol serve the comparison; add --verify or --agreeing.")
+    if agreeing and recipe:
+        raise ExplorerError("A recipe holds its own decisions; leave out --agreeing.")
+    request = Request(inputs, Tolerance(rtol, atol), timeout)
+    review = opening.decided(model, recipe, partial(accept_agreeing, request=request) if agreeing else None)
     before, size, notes = size_of(review.source), None, list[str]()
-    comparison = compare_whole(review, Request(inputs, Tolerance(rtol, atol), timeout)) if verify else None
+    comparison = compare_whole(review, request) if verify else None
     if comparison is None or comparison.verdict == "agrees":
         written, notes = export_model(review, output, overwrite_source=overwrite_source)
         size = sum(file.stat().st_size for file in written)
@@ -248,6 +259,47 @@ def compare(
         terminal.say(result)
     has_failed = result.verdict is Verdict.DIFFERS or (strict and result.verdict is Verdict.NOT_RUN)
     sys.exit(1 if has_failed else 0)
+
+
+@main.command(
+    epilog=_examples(
+        "diff model.onnx slim.onnx",
+        "diff model.onnx --optimizer onnxruntime",
+        "diff model.onnx int8.onnx --inputs tokens.npz --atol 0.05 --json",
+    )
+)
+@click.argument("a")
+@click.argument("b", required=False)
+@optimizer
+@_evidence_options
+@_json
+@input_shape
+def diff(
+    a: str,
+    b: str | None,
+    optimizer: str | None,
+    inputs: str | None,
+    rtol: float | None,
+    atol: float | None,
+    timeout: float,
+    as_json: bool,
+    shapes: Names,
+) -> None:
+    """List the changes that lead from A to B, and run each. Exits with 1 if one differs."""
+    from explorer.evidence.tolerance import Tolerance
+    from explorer.review.checking import Request
+    from explorer.views.diffing import Diff
+    from explorer.views.terminal import say
+
+    if (b is None) == (optimizer is None):
+        raise ExplorerError("diff needs either a second model or --optimizer; give one of them.")
+    request = Request(inputs, Tolerance(rtol, atol), timeout)
+    found = Diff.of(Opening(shapes=shapes, proposal=b, optimizer=optimizer).review(a), request)
+    if as_json:
+        _print_json(found.to_json())
+    else:
+        say(found)
+    sys.exit(1 if found.differing else 0)
 
 
 @main.command(

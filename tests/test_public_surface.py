@@ -41,7 +41,7 @@ def test_the_session():
     assert {name: parameters(item) if callable(item) else None for name, item in methods.items()} == {
         "rules": None, "opset": None, "decisions": None,
         "matches": "rule", "blocked": "rule", "effects": "match", "why_not": "rule at", "draft_rule": "nodes name",
-        "accept": "matches", "reject": "matches", "accept_all": "rule", "upgrade": "opset", "undo": "", "redo": "",
+        "accept": "matches", "reject": "matches", "accept_all": "rule", "accept_agreeing": "rule inputs rtol atol", "upgrade": "opset", "undo": "", "redo": "",
         "dependents": "decisions", "take_back": "decisions", "add_rules": "rules",
         "compare": "inputs rtol atol timeout", "bisect": "inputs rtol atol timeout",
         "to_proto": "", "export": "path overwrite_source", "save_recipe": "path", "replay": "path",
@@ -49,7 +49,7 @@ def test_the_session():
     assert (
         parameters(explorer.Session)
         == parameters(explorer.explore)
-        == "model rules opset input_shapes target"
+        == "model rules opset input_shapes target proposal optimizer"
     )
 
 
@@ -88,15 +88,16 @@ def test_the_rule_language():
 
 
 def test_commands_and_their_json(tmp_path):
-    shared = "--rules --opset --input-shape --target"
+    shared = "--rules --opset --input-shape --target --proposal --optimizer"
     assert {
         name: " ".join(p.opts[-1] for p in command.params) for name, command in main.commands.items()
     } == {
         "open": f"model {shared} --port --no-browser",
         "scan": f"model --rule {shared} --json",
-        "apply": f"model --output --rule {shared} --recipe --overwrite-source --verify --inputs --rtol --atol --timeout --json",
+        "apply": f"model --output --rule {shared} --recipe --overwrite-source --verify --agreeing --inputs --rtol --atol --timeout --json",
         "why": f"model rule --at {shared} --json",
         "compare": "a b --inputs --rtol --atol --timeout --json --input-shape --strict",
+        "diff": "a b --optimizer --inputs --rtol --atol --timeout --json --input-shape",
         "report": f"model --output --rule {shared} --recipe --inputs",
         "lessons": "folder",
     }

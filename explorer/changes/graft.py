@@ -11,7 +11,6 @@ from explorer.graph.graph import Node, Scope, Value
 from explorer.graph.types import TensorType
 
 
-
 class Graft:
     """The new nodes of one change, made for the graph as it is now.
 

@@ -7,6 +7,7 @@ _ALWAYS = frozenset({"Identity", "Dropout"})
 _IF_ALONE = frozenset({"Concat", "Sum", "Max", "Min", "Mean"})
 _IF_SAME_SHAPE = frozenset({"Reshape", "Expand", "Flatten", "Tile", "Slice", "Pad", "Transpose"})
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1, "Pow": 1}
+_NEAR = 1e-4  # Some optimisers take a small epsilon for zero.
 
 
 def passed_on_by(node: Node) -> Value | None:
@@ -30,4 +31,4 @@ def passed_on_by(node: Node) -> Value | None:
 
 def _is_only(value: Value | None, number: int) -> bool:
     known = constant_of(value)
-    return known is not None and known.size == 1 and known.array.item() == number
+    return known is not None and known.size == 1 and abs(float(known.array.item()) - number) < _NEAR

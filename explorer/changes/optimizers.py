@@ -59,7 +59,7 @@ def name_of(optimizer: Optimizer) -> str:
 
 def optimise(optimizer: Optimizer, skeleton: onnx.ModelProto, weights: Weights, folder: Path) -> Path:
     """Returns the file, in `folder`, that the optimiser has made of this model."""
-    job, sandbox = _job(optimizer), Sandbox("the optimiser")
+    job, sandbox = job_for(optimizer), Sandbox("the optimiser")
     try:
         source = write_for_sandbox(skeleton, weights, folder / "original.onnx").path
         sandbox.run(partial(job, source, folder / "proposal.onnx"), _allowed_seconds(skeleton, weights))
@@ -78,7 +78,8 @@ def _allowed_seconds(skeleton: onnx.ModelProto, weights: Weights) -> int:
     return _LEAST_SECONDS + (weights.size_of(skeleton) >> 20) + protos.count_nodes(skeleton) // 20
 
 
-def _job(optimizer: Optimizer) -> Callable[[Path, Path], None]:
+def job_for(optimizer: Optimizer) -> Callable[[Path, Path], None]:
+    """Refuses a name that is unknown, or not installed."""
     if callable(optimizer):
         return partial(_with_function, optimizer)
     if not isinstance(optimizer, str) or optimizer not in KNOWN:

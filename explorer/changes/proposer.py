@@ -50,6 +50,13 @@ class ChangeProposer(Proposer):
             None if self._cyclic else frozenset(n.op for change in changes for n in change.before.nodes)
         )
 
+    @property
+    def nodes_saved(self) -> int:
+        """By all changes of this kind together. Constant nodes do not count."""
+        before = {node for change in self.changes for node in change.before.nodes}
+        after = {node for change in self.changes for node in change.after.nodes}
+        return len(before) - len(after)
+
     def change_at(self, root: Node) -> Change:
         return self._by_root[_address(root)]
 

@@ -8,12 +8,13 @@ import onnx
 
 from explorer.graph import protos
 
-
 MAKER = "proposal"  # What such a node's metadata names as its rule.
 
 
 def is_from_a_proposal(node: onnx.NodeProto) -> bool:
-    return any(entry.key == protos.MADE_BY and entry.value.split()[-1:] == [MAKER] for entry in node.metadata_props)
+    return any(
+        entry.key == protos.MADE_BY and entry.value.split()[-1:] == [MAKER] for entry in node.metadata_props
+    )
 
 
 class Borrowed(NamedTuple):

@@ -15,9 +15,9 @@ import onnx
 
 from explorer.errors import ExplorerError, brief
 from explorer.graph import formats, protos, structure
+from explorer.graph.borrowed import is_from_a_proposal
 from explorer.graph.inferred import OPAQUE
 from explorer.graph.lazy_tensors import is_external
-from explorer.graph.borrowed import is_from_a_proposal
 from explorer.graph.source import Source
 from explorer.paths import PathLike, output_path
 

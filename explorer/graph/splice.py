@@ -13,7 +13,6 @@ from explorer.graph.protos import MADE_BY
 from explorer.graph.weights import Weights
 
 
-
 class Replacement(NamedTuple):
     """What a rule puts in a site's place: *unplaced* nodes, which are in no graph, and are without names or wiring.
 

@@ -9,8 +9,8 @@ from explorer.evidence.load_check import loading_notes
 from explorer.graph import export
 from explorer.graph.export import Exported
 from explorer.graph.types import show_dims
-from explorer.paths import PathLike
-from explorer.review import recipe
+from explorer.paths import PathLike, user_path
+from explorer.review import proposing, recipe
 from explorer.review.replay import entry_of, replay
 from explorer.review.review import Review
 
@@ -41,7 +41,12 @@ def notes_on_loading(review: Review, skeleton: onnx.ModelProto) -> list[str]:
 def save_recipe(review: Review, path: PathLike) -> None:
     shapes = {name: list(dims) for name, dims in review.model.input_shapes.items()}
     entries = list(map(entry_of, review.model.decisions))
-    text = recipe.Recipe(model=review.source.name, input_shapes=shapes, decisions=entries).text()
+    proposal = None
+    if review.proposal and any(review.is_on_a_change(decision) for decision in review.model.decisions):
+        proposal = proposing.entry_of(review.proposal, user_path(path))
+    text = recipe.Recipe(
+        model=review.source.name, proposal=proposal, input_shapes=shapes, decisions=entries
+    ).text()
     export.write_text(path, text, review.source)
 
 
@@ -53,11 +58,16 @@ def replay_recipe(review: Review, path: PathLike) -> None:
             raise ExplorerError(
                 f"The recipe was made for {name} of shape {dims}; leave out your input shape."
             )
-    model, skipped = replay(review.source, {**given, **loaded.input_shapes}, loaded.decisions, review.catalog)
+    shapes, proposal, catalog = {**given, **loaded.input_shapes}, review.proposal, review.catalog
+    if loaded.proposal and proposal is None:
+        proposal = proposing.proposal_of(loaded.proposal, user_path(path), review.source, shapes)
+        catalog = proposing.catalog_with(proposal, review)
+    model, skipped = replay(review.source, shapes, loaded.decisions, catalog)
     if skipped:
         first = min(skipped)
         raise ExplorerError(
             f"Decision {first + 1} of the recipe, {loaded.decisions[first]}, does not apply: {skipped[first]}"
         )
     with review.history.step():
+        review.proposal, review.catalog = proposal, catalog
         review.history.model = model

@@ -1,9 +1,10 @@
 """Giving a review a proposal: a second model, or what an optimiser makes of the first."""
 
+import os
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from explorer.changes import optimizers
 from explorer.changes.optimizers import Optimizer
@@ -11,10 +12,12 @@ from explorer.changes.proposal import Origin, Proposal, cut_proposal
 from explorer.errors import ExplorerError
 from explorer.graph import opset
 from explorer.graph.indexing import build_graph
-from explorer.graph.shapes import with_input_shapes
+from explorer.graph.shapes import InputShapes, with_input_shapes
 from explorer.graph.source import ModelLike, Source, load
+from explorer.review.recipe import ProposalEntry
 from explorer.review.review import Review
 from explorer.review.working_model import WorkingModel
+from explorer.rulebook.catalog import Catalog
 
 Progress = Callable[[str], None]
 
@@ -26,22 +29,20 @@ def _silently(text: str) -> None:
 def use_proposal(review: Review, model: ModelLike, progress: Progress = _silently) -> None:
     """Offer the changes that lead from the review's source to `model`, each kind as one rule of its catalog.
 
-    They take the place of an earlier proposal's. A failure is an ExplorerError and changes nothing. The slow part
-    does not hold the review's lock.
+    They take the place of an earlier proposal's. A failure is an ExplorerError and changes nothing.
     """
-    source = load(model)
-    _adopt(review, source, Origin(source.name, source.path), progress)
+    _refuse_to_lose_decisions(review)
+    _adopt(review, _read(model), progress)
 
 
 def use_optimizer(review: Review, optimizer: Optimizer, progress: Progress = _silently) -> None:
-    """As `use_proposal`, with what an optimiser makes of the source. `optimizers.KNOWN` has the names."""
+    """As `use_proposal`, with what an optimiser makes of the source. `optimizers.KNOWN` has the names.
+
+    The optimiser runs without the review's lock.
+    """
     _refuse_to_lose_decisions(review)
-    name, folder = optimizers.name_of(optimizer), TemporaryDirectory(prefix="rewrite-explorer-")
-    progress(f"Running {name}")
-    skeleton = with_input_shapes(review.source.skeleton, review.model.input_shapes)
-    path = optimizers.optimise(optimizer, skeleton, review.source.weights, Path(folder.name))
-    origin = Origin(name, optimizer=optimizer if isinstance(optimizer, str) else "", folder=folder)
-    _adopt(review, replace(load(path), name=name), origin, progress)
+    progress(f"Running {optimizers.name_of(optimizer)}")
+    _adopt(review, _optimised(review.source, review.model.input_shapes, optimizer), progress)
 
 
 def use_either(
@@ -56,25 +57,78 @@ def use_either(
         use_optimizer(review, optimizer, progress)
 
 
-def _adopt(review: Review, source: Source, origin: Origin, progress: Progress) -> None:
-    _refuse_to_lose_decisions(review)
+def entry_of(proposal: Proposal, recipe: Path) -> ProposalEntry:
+    origin = proposal.origin
+    if origin.path is None:
+        return ProposalEntry(name=origin.name, optimizer=origin.optimizer)
+    return ProposalEntry(
+        name=origin.name, model=Path(os.path.relpath(origin.path, recipe.resolve().parent)).as_posix()
+    )
+
+
+def proposal_of(entry: ProposalEntry, recipe: Path, source: Source, input_shapes: InputShapes) -> Proposal:
+    """Make the proposal that a recipe names again."""
+    if entry.optimizer:
+        second = _optimised(source, input_shapes, entry.optimizer)
+    elif entry.model and (path := Path(os.path.normpath(recipe.resolve().parent / entry.model))).is_file():
+        second = _read(path)
+    else:
+        where = f"is not at {entry.model!r}" if entry.model else "was no file"
+        raise ExplorerError(
+            f"The recipe reviews {entry.name!r}, which {where}; give it with --proposal, proposal= or optimizer=."
+        )
+    return _cut(WorkingModel.start(source, input_shapes), second)[0]
+
+
+def catalog_with(proposal: Proposal, review: Review) -> Catalog:
+    """The review's, with the kinds of this proposal in place of an earlier one's."""
+    earlier = review.proposal.kinds if review.proposal else []
+    others = [proposer for proposer in review.catalog if proposer not in earlier]
+    return review.catalog.with_rules([*proposal.kinds, *others])
+
+
+class _SecondModel(NamedTuple):
+    source: Source
+    origin: Origin
+
+
+def _read(model: ModelLike) -> _SecondModel:
+    source = load(model)
+    return _SecondModel(source, Origin(source.name, source.path))
+
+
+def _optimised(source: Source, input_shapes: InputShapes, optimizer: Optimizer) -> _SecondModel:
+    folder = TemporaryDirectory(prefix="rewrite-explorer-")
+    skeleton = with_input_shapes(source.skeleton, input_shapes)
+    path = optimizers.optimise(optimizer, skeleton, source.weights, Path(folder.name))
+    known_name = optimizer if isinstance(optimizer, str) else ""
+    return _SecondModel(
+        load(path), Origin(optimizers.name_of(optimizer), optimizer=known_name, folder=folder)
+    )
+
+
+def _adopt(review: Review, second: _SecondModel, progress: Progress) -> None:
     progress("Cutting the proposal into changes")
     with review.lock:
-        # The cut has to see the graph without edits, and nothing may edit it meanwhile.
-        if not review.model.decisions:
-            _offer(review, *_cut(review.model, source, origin))
-            return
-    proposal, _ = _cut(WorkingModel.start(review.source, review.model.input_shapes), source, origin)
-    with review.lock:
-        needed = proposal.opset
-        _offer(
-            review, proposal, review.model.upgraded(needed) if needed > review.graph.opset else review.model
-        )
+        _refuse_to_lose_decisions(review)
+        if review.model.decisions:  # The cut has to see a graph without edits.
+            proposal, _ = _cut(WorkingModel.start(review.source, review.model.input_shapes), second)
+            model = (
+                review.model.upgraded(proposal.opset) if proposal.opset > review.graph.opset else review.model
+            )
+        else:
+            proposal, model = _cut(review.model, second)
+        if review.target:
+            review.target.refuse_opset(review.graph, model.graph.opset)
+        review.catalog, review.proposal = catalog_with(proposal, review), proposal
+        with review.history.step():
+            review.history.model = model
+        review.history.changed()
 
 
-def _cut(model: WorkingModel, source: Source, origin: Origin) -> tuple[Proposal, WorkingModel]:
+def _cut(model: WorkingModel, second: _SecondModel) -> tuple[Proposal, WorkingModel]:
     """Also returns the model at the opset of the cut."""
-    proposed, notes = build_graph(source.skeleton, source.weights, {}), []
+    proposed, notes = build_graph(second.source.skeleton, second.source.weights, {}), []
     if proposed.opset > model.graph.opset:
         notes.append(
             f"The proposal is at opset {proposed.opset}, so the model is first upgraded from {model.graph.opset}."
@@ -85,28 +139,11 @@ def _cut(model: WorkingModel, source: Source, origin: Origin) -> tuple[Proposal,
             f"The proposal is at opset {proposed.opset}, and is read as upgraded to {model.graph.opset}."
         )
         proposed = opset.upgrade(proposed, model.graph.opset)
-    return cut_proposal(model.graph, proposed, origin, notes), model
-
-
-def _offer(review: Review, proposal: Proposal, model: WorkingModel) -> None:
-    if review.target:
-        review.target.refuse_opset(review.graph, model.graph.opset)
-    earlier = review.proposal.kinds if review.proposal else []
-    others = [proposer for proposer in review.catalog if proposer not in earlier]
-    review.proposal = proposal
-    review.catalog = review.catalog.with_rules([*proposal.kinds, *others])
-    with review.history.step():
-        review.history.model = model
-    review.history.changed()
+    return cut_proposal(model.graph, proposed, second.origin, notes), model
 
 
 def _refuse_to_lose_decisions(review: Review) -> None:
-    if review.proposal is None:
-        return
-    if any(
-        decision.match and decision.match.proposer in review.proposal.kinds
-        for decision in review.model.decisions
-    ):
+    if review.proposal and any(map(review.is_on_a_change, review.model.decisions)):
         raise ExplorerError(
             f"You have decided on changes of {review.proposal.name}, and a review has one proposal; "
             "take those decisions back, or export the model and open that."

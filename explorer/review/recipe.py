@@ -9,7 +9,7 @@ from explorer.errors import ExplorerError, brief
 from explorer.paths import PathLike, user_path
 
 FORMAT = "onnx-rewrite-explorer recipe"
-VERSION = 1
+VERSION = 2  # It adds `proposal`. A recipe without one is written as version 1, which every release opens.
 MAX_BYTES = 64 * 2**20
 
 
@@ -40,16 +40,28 @@ class MatchEntry(_Strict):
 Entry = UpgradeEntry | MatchEntry
 
 
+class ProposalEntry(_Strict):
+    """With neither a `model` nor an `optimizer`, the user has to give the proposal again."""
+
+    name: str = ""
+    model: str = ""  # A path, from the recipe's folder.
+    optimizer: str = ""
+
+
 class Recipe(_Strict):
     format: str = FORMAT
-    version: int = VERSION
+    version: int = 1
     model: str = ""
+    proposal: ProposalEntry | None = None
     input_shapes: dict[str, list[int | str]] = {}
     decisions: list[Annotated[Entry, Field(discriminator="action")]]
 
     def text(self) -> str:
         """One decision to a line, so that a diff of two recipes reads well."""
-        head = [f"  {_json(key)}: {_json(value)}," for key, value in self if key != "decisions"]
+        fields = self.model_dump(exclude={"decisions", "proposal"})
+        if self.proposal:
+            fields |= {"version": VERSION, "proposal": self.proposal.model_dump(exclude_defaults=True)}
+        head = [f"  {_json(key)}: {_json(value)}," for key, value in fields.items()]
         lines = ",\n".join(f"    {_json(_fields(entry))}" for entry in self.decisions)
         return "\n".join(["{", *head, '  "decisions": [', *filter(None, [lines]), "  ]", "}", ""])
 
@@ -90,11 +102,11 @@ def load(path: PathLike) -> Recipe:
         raise ExplorerError(f"{name} is not valid JSON ({brief(error)}); mend it or save it again.") from None
     if not isinstance(fields, dict) or fields.get("format") != FORMAT:
         raise ExplorerError(f'{name} lacks "format": "{FORMAT}"; name a file that save_recipe wrote.')
-    if (version := fields.get("version")) != VERSION:
+    if (version := fields.get("version")) not in range(1, VERSION + 1):
         advice = (
             "upgrade onnx-rewrite-explorer" if isinstance(version, int) and version > VERSION else "mend it"
         )
-        raise ExplorerError(f"{name} has version {brief(repr(version), 20)}, not {VERSION}; {advice}.")
+        raise ExplorerError(f"{name} has version {brief(repr(version), 20)}, not 1 to {VERSION}; {advice}.")
     try:
         return Recipe.model_validate(fields)
     except ValidationError as error:

@@ -86,6 +86,8 @@ def _follow(model: WorkingModel, entry: MatchEntry, catalog: Catalog) -> None:
 
 def _find(model: WorkingModel, entry: MatchEntry, catalog: Catalog) -> Match:
     proposer = catalog.by_name.get(entry.rule)
+    if proposer is None and "→" in entry.rule:
+        raise ExplorerError("the proposal makes no change of that kind; is it the one that was reviewed?")
     if proposer is None:
         raise ExplorerError(f"there is no rule {entry.rule!r}; add it with --rules or rules=.")
     root = model.node_at(Address(entry.graph, entry.root))

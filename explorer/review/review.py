@@ -95,6 +95,10 @@ class Review:
     def wanted(self, rule: str | None = None) -> list[Proposer]:
         return self.catalog.wanted(rule)
 
+    def is_on_a_change(self, decision: Decision) -> bool:
+        """Whether it accepts or rejects one of the proposal's changes."""
+        return bool(self.proposal and decision.match and decision.match.proposer in self.proposal.kinds)
+
     def current(self, match: Match | str) -> Match:
         """The match as it stands now, which an upgrade or an undo may have made anew."""
         candidates: Iterable[Match]

@@ -84,6 +84,10 @@ def notes_on_what_is_left(review: Review) -> list[str]:
         )
     if blocked:
         notes.append(f"Left {count(len(blocked), 'blocked match', 'blocked matches')}; scan says why.")
+    undecided = [match for match in review.in_state(None, State.READY) if match.proposer in wanted]
+    if tally := str(review.evidence.tally(match.subject for match in undecided)):
+        notes.append(f"Left {count(len(undecided), 'ready match', 'ready matches')}: {tally}.")
+    notes += review.proposal.notes if review.proposal else []
     more = [match for match in review.in_state(None, State.READY, State.WAITING) if match.proposer in unasked]
     return notes + _what_a_target_would_add(review, more)
 

@@ -26,24 +26,43 @@ class Opening:
     opset: Opset = None
     shapes: Names = ()
     target: str | None = None
+    proposal: str | None = None
+    optimizer: str | None = None
+
+    @property
+    def has_proposal(self) -> bool:
+        return self.proposal is not None or self.optimizer is not None
 
     def review(self, model: str) -> "Review":
+        from rich.console import Console
+        from rich.text import Text
+
         from explorer.graph.source import load
+        from explorer.review.proposing import use_either
         from explorer.review.review import Review
         from explorer.rulebook.catalog import INSTALLED, Catalog
 
         catalog = Catalog().extended([INSTALLED, *map(Path, self.files)])
-        if self.only:
-            catalog = Catalog().extended(self.only, known=catalog)
+        if self.has_proposal and not self.only:
+            catalog = Catalog().extended(list(map(Path, self.files)))
         review = Review(load(Path(model)), catalog, parse_shapes(self.shapes))
         if self.target is not None:
             review.use_target(self.target)
+        if self.has_proposal:
+            with Console(stderr=True).status("Reading the proposal") as status:
+                second = None if self.proposal is None else Path(self.proposal)
+                use_either(review, second, self.optimizer, lambda text: status.update(Text(text)))
+        if self.only:
+            chosen = review.catalog.with_rules([]).extended(self.only, known=review.catalog)
+            review.use_catalog(chosen)
         if self.opset is not None:
             review.upgrade(self.opset)
         return review
 
-    def decided(self, model: str, recipe: str | None) -> "Review":
-        """With the recipe's decisions, or else with every match accepted."""
+    def decided(
+        self, model: str, recipe: str | None, accept: "Callable[[Review], int] | None" = None
+    ) -> "Review":
+        """With the recipe's decisions, or else with every match accepted, or those that `accept` takes."""
         from explorer.review.keeping import replay_recipe
 
         if recipe and (self.only or self.opset or self.target):
@@ -54,17 +73,19 @@ class Opening:
         if recipe:
             replay_recipe(review, recipe)
             return review
-        while review.accept_all() and self.opset == "auto":
+        while (accept(review) if accept else review.accept_all()) and self.opset == "auto":
             review.upgrade("auto")  # An accepted match may enable one that waits.
         return review
 
     def arguments(self) -> dict[str, object]:
         """The same choices, for `explore`."""
         return {
-            "rules": ["all", *self.files] if self.files else None,
+            "rules": [*([] if self.has_proposal else ["all"]), *self.files] if self.files else None,
             "opset": self.opset,
             "input_shapes": parse_shapes(self.shapes),
             "target": self.target,
+            "proposal": self.proposal,
+            "optimizer": self.optimizer,
         }
 
 
@@ -84,6 +105,9 @@ input_shape = click.option(
 only = click.option(
     "--rule", "only", multiple=True, metavar="NAME", help="Use only this family or rule. May be repeated."
 )
+optimizer = click.option(
+    "--optimizer", metavar="NAME", help="Review the changes that onnxruntime, onnxslim or onnxscript makes."
+)
 _OPTIONS = [
     click.option("--rules", "files", multiple=True, metavar="FILE.py", help="Add the rules in this file."),
     click.option(
@@ -96,6 +120,8 @@ _OPTIONS = [
     click.option(
         "--target", metavar="N|onnxruntime", help="Take every rule whose result this runtime can run."
     ),
+    click.option("--proposal", metavar="B.onnx", help="Review the changes that lead to this model."),
+    optimizer,
 ]
 
 

@@ -66,6 +66,7 @@ def report(
     context = {
         "name": review.source.name,
         "opsets": (protos.opsets(review.source.skeleton).get("", 0), review.graph.opset),
+        "proposal": review.proposal,
         "decisions": decisions,
         "standing": standing(review),
         "sections": sections,

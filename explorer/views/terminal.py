@@ -97,20 +97,20 @@ def comparison_json(result: Comparison) -> dict[str, Any]:
     return {
         "verdict": result.verdict,
         "reason": result.reason,
-        "largest_error": _finite(result.largest_error),
+        "largest_error": finite(result.largest_error),
         "trials": result.trials,
         "seconds_before": result.seconds_before,
         "seconds_after": result.seconds_after,
         "notes": result.notes,
         "output": result.output,
         "cosine": result.cosine,
-        "snr_db": _finite(result.snr_db),
+        "snr_db": finite(result.snr_db),
         "shapes": result.shapes,
         "dropped": result.dropped,
         "timings": list(map(asdict, result.timings)),
     }
 
 
-def _finite(number: float | None) -> float | None:
+def finite(number: float | None) -> float | None:
     """JSON has no infinity."""
     return number if number is not None and math.isfinite(number) else None

@@ -16,6 +16,7 @@ from IPython.core.getipython import get_ipython
 from IPython.display import display, update_display
 
 from explorer.api.session import Session, review_of
+from explorer.changes.optimizers import Optimizer
 from explorer.demo import demo_model
 from explorer.errors import ExplorerError, brief
 from explorer.graph.shapes import InputShapes
@@ -36,15 +37,18 @@ def explore(
     input_shapes: InputShapes | None = None,
     *,
     target: int | str | None = None,
+    proposal: ModelLike | None = None,
+    optimizer: Optimizer | None = None,
 ) -> "Explorer":
     """Review a model's rewrites in a notebook. Without a model, a demo. The arguments are those of `Session`."""
     if not isinstance(model, Session):
+        model = demo_model() if model is None else model
         return Explorer(
-            Session(demo_model() if model is None else model, rules, opset, input_shapes, target=target)
+            Session(model, rules, opset, input_shapes, target=target, proposal=proposal, optimizer=optimizer)
         )
-    if any(given is not None for given in (rules, opset, input_shapes, target)):
+    if any(given is not None for given in (rules, opset, input_shapes, target, proposal, optimizer)):
         raise ExplorerError(
-            "A Session has its own rules, opset, shapes and target; pass them to Session() instead."
+            "A Session has its own rules, opset, shapes, target and proposal; pass them to Session() instead."
         )
     return Explorer(model)
 
