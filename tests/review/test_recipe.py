@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -34,9 +35,11 @@ def test_a_recipe_of_each_version_opens_whole(version):
     assert {"LayerNormalization", "GroupNormalization", "Clip"} < set(ops(session.to_proto()))
 
 
-def test_todays_format_is_the_newest_kept_one(tmp_path):
-    replayed(newest := FOLDER / f"version{VERSION}.json").save_recipe(tmp_path / "again.json")
-    assert (tmp_path / "again.json").read_text("utf-8") == newest.read_text("utf-8")
+@pytest.mark.parametrize("version", [1, VERSION])
+def test_a_recipe_is_written_in_the_oldest_version_that_holds_it(tmp_path, version):
+    folder = Path(shutil.copytree(FOLDER, tmp_path / "moved"))
+    replayed(kept := folder / f"version{version}.json").save_recipe(folder / "again.json")
+    assert (folder / "again.json").read_text("utf-8") == kept.read_text("utf-8")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -82,7 +85,7 @@ def test_replay_is_strict_and_names_the_decision():
         (TEXT[:200], "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),
         ("[]", 'lacks "format"'),
-        (TEXT.replace('"version": 1', '"version": 2'), "upgrade onnx-rewrite-explorer"),
+        (TEXT.replace('"version": 1', '"version": 3'), "upgrade onnx-rewrite-explorer"),
         (TEXT.replace('"opset": 21', '"opset": 21, "opset": 22'), "'opset' stands twice"),
         (TEXT.replace('"opset": 21', '"opset": "new"'), "wrong at decisions 3 upgrade opset"),
         (TEXT.replace('"root"', '"rooot"', 1), "wrong at decisions 1 accept root"),
