@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from explorer.matching.language import Operand as Operand
     from explorer.matching.language import near as near
     from explorer.matching.language import op as op
+    from explorer.matching.language import shared as shared
     from explorer.matching.language import unshared as unshared
     from explorer.rulebook.conditions import require as require
     from explorer.rulebook.rule import Rule as Rule
@@ -53,7 +54,7 @@ else:
         **dict.fromkeys(
             ["mean", "product_of", "rsqrt", "see_through", "square", "sum_of"], "matching.formulas"
         ),
-        **dict.fromkeys(["Expr", "Operand", "near", "op", "unshared"], "matching.language"),
+        **dict.fromkeys(["Expr", "Operand", "near", "op", "shared", "unshared"], "matching.language"),
     }
     __all__ = sorted(_HOMES)
 

@@ -79,7 +79,7 @@ def test_why(demo):
         ("scna", "There is no file or command 'scna'; did you mean 'scan'?"),
         ("scan empty.onnx", "is empty"),
         ("apply demo.onnx -o out.onnx --rule hardswsh", "did you mean 'hardswish'"),
-        ("why demo.onnx gelu", "choose from hardswish, layernorm, groupnorm, zero_bias, fill."),
+        ("why demo.onnx lstm", "choose from hardswish, layernorm, groupnorm, zero_bias, fill"),
         ("apply demo.onnx -o demo.onnx", "--overwrite-source"),
         ("report demo.onnx -o demo.onnx", "is a file of the source model"),
         ("apply demo.onnx -o none/out.onnx", "cannot be written"),

@@ -23,7 +23,7 @@ def parameters(function):
 def test_names():
     assert (
         " ".join(explorer.__all__)
-        == "Axes Const ExplorerError Expr Ints Operand Rule Scalar Session Tensor Tensors Unknown computed explore mean near op product_of require rsqrt see_through square sum_of unshared"
+        == "Axes Const ExplorerError Expr Ints Operand Rule Scalar Session Tensor Tensors Unknown computed explore mean near op product_of require rsqrt see_through shared square sum_of unshared"
     )
     assert all(getattr(explorer, name) is not None for name in explorer.__all__)
     assert [rule.name for rule in explorer.Session(demo_model()).rules] == [
@@ -32,6 +32,8 @@ def test_names():
         "groupnorm", "groupnorm_silu", "groupnorm_ort",
         "zero_bias_conv", "zero_bias_conv_transpose", "zero_bias_qlinear_conv", "zero_bias_gemm",
         "fill_reshape", "fill_scale", "fill_cast", "fill_expand", "fill_slice", "fill_unary",
+        "rotary", "rotary_stored", "rotary_interleaved", "rotary_partial",
+        "attention", "attention_grouped_heads", "attention_merged_heads", "attention_scale",
     ]  # fmt: skip
     assert len(rules.__all__) == len(explorer.Session(demo_model()).rules)
 
@@ -78,7 +80,7 @@ def test_the_rule_language():
     )
     assert (
         public(explorer.Operand)
-        == "array as_shape dtype inputs is_constant name op rank replace same_as shape stored"
+        == "array as_shape dtype inputs is_constant measure name op rank replace same_as shape stored traced_shape traced_values"
     )
     assert [parameters(item) for item in (explorer.Tensor, explorer.near, explorer.require)] == [
         "default example",

@@ -53,7 +53,9 @@ def load(model: ModelLike) -> Source:
         raise ExplorerError(f"{name!r} uses opset {opset}, which this onnx package lacks; upgrade onnx.")
     structure.check_nesting(proto)
     weights = Weights(proto, folder, path)
-    if b"ai.onnx" in proto.SerializeToString():  # Much quicker than asking each node, now that the weights are out.
+    if (
+        b"ai.onnx" in proto.SerializeToString()
+    ):  # Much quicker than asking each node, now that the weights are out.
         _respell_default_domain(proto)
     return Source(name, path, proto, weights)
 

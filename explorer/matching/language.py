@@ -17,6 +17,7 @@ from explorer.graph import protos
 from explorer.graph.constant_data import Constant
 from explorer.graph.graph import Value
 from explorer.graph.types import Array
+from explorer.matching import traced
 from explorer.matching.found import Found
 from explorer.matching.matched_value import MatchedValue
 from explorer.matching.pieces import (
@@ -27,6 +28,7 @@ from explorer.matching.pieces import (
     Literal,
     Output,
     Piece,
+    Shared,
     Unshared,
 )
 from explorer.matching.shape import Shape
@@ -123,6 +125,11 @@ def unshared(part: Expr) -> Part[Operand]:
     return Part(Unshared(piece))
 
 
+def shared(part: Expr) -> Part[Operand]:
+    """`part`, which all layers of a model may read. The inputs of a site may then be computed from it."""
+    return Part(Shared(_single(part)))
+
+
 class Part(Expr, Generic[T]):
     """On a rule's class it is a part of the pattern; on an instance it is what that part matched."""
 
@@ -189,6 +196,20 @@ class Operand(Expr):
     def as_shape(self) -> Shape:
         """The sizes that this list of integers holds."""
         return self._piece.as_shape()
+
+    @property
+    def traced_shape(self) -> Shape:
+        """The shape that follows from the model's inputs, through the arithmetic that it does on sizes."""
+        return traced.shape(self._piece)
+
+    @property
+    def traced_values(self) -> tuple[Any, ...]:
+        """The numbers in a short list or a scalar that is constant, or is computed from known sizes."""
+        return traced.values(self._piece)
+
+    def measure(self, axis: int) -> Expr:
+        """For a replacement: the size of this axis as a list of one, read as early in the model as possible."""
+        return Expr(traced.measure(self._piece, axis))
 
     def same_as(self, other: Operand) -> bool:
         """Whether both are one value, or the Shape of one value."""

@@ -19,6 +19,9 @@ _LONG_BUDGET = BUDGET + 2  # For a large pattern, when the user asks at a node a
 _ACCOUNTS = 500  # Alignments that are weighed per site.
 # Every model is full of these, so that they agree says little.
 _COMMON = frozenset({"Add", "Sub", "Mul", "Div", "Reshape", "Transpose", "Shape", "Cast"})
+_EVERYDAY = _COMMON | {"Concat", "Expand", "Gather", "MatMul", "Slice", "Sqrt", "Unsqueeze", "Where"}
+_MANY_CALLS = 15  # In all spellings of a pattern together.
+_WHOLE_LAYERS = frozenset({"Attention", "RotaryEmbedding"})  # No slip puts another operator in their place.
 
 # One of these can stand in a pattern's way without making the site another computation.
 _RESHAPING = frozenset({"Reshape", "Squeeze", "Unsqueeze", "Cast", "CastLike"})
@@ -99,13 +102,37 @@ def everywhere(
             above.setdefault(node, set()).add(op)
 
     roots: dict[int, list[Node]] = {budget: [] for budget in range(BUDGET + 1)}
-    for node in nodes:
+    for node in _near_telltales(pattern, nodes, barred):
         if node in above and (node.op in ops or _reads_one_of(node, ops)):
             roots[_affordable_faults(pattern, frozenset(above[node]))].append(node)
     candidates: list[Candidate] = []
     for budget in range(1, BUDGET + 1):
         candidates += _best_at_each(pattern, roots[budget], budget, barred)
     return distinct(c for c in candidates if c.alignment.faults and c.is_worth_listing)
+
+
+def _near_telltales(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> Collection[Node]:
+    """A pattern with many spellings takes long to try, and nearly fits anywhere if only everyday operators count."""
+    calls = calls_in(pattern)
+    telltales = {call.op for call in calls} - _EVERYDAY
+    if not telltales or (len(calls) <= _MANY_CALLS and telltales.isdisjoint(_WHOLE_LAYERS)):
+        return nodes
+    near: set[Node] = set()
+    for op in telltales:
+        starts = [node for node in nodes if node.op == op and node not in barred]
+        near.update(below(starts, (_depth_of(op, pattern) or 0) + BUDGET, barred))
+    return [node for node in nodes if node in near]
+
+
+@lru_cache(maxsize=4096)
+def _depth_of(op: str, piece: Piece) -> int | None:
+    """The most operators that can follow `op` in a piece, or None if it has no such operator."""
+    depths = [depth for child in piece.children if (depth := _depth_of(op, child)) is not None]
+    if not isinstance(piece, Call):
+        return max(depths, default=None)
+    if depths:
+        return max(depths) + 1
+    return 0 if piece.op == op else None
 
 
 def _reads_one_of(node: Node, ops: set[str]) -> bool:

@@ -11,6 +11,7 @@ from explorer.matching.arguments import BROADCASTING
 from explorer.matching.build import Builder
 from explorer.matching.goals import Pairing
 from explorer.matching.matched_value import MatchedValue
+from explorer.matching.pieces import Shared
 from explorer.matching.shape import Shape
 from explorer.matching.site import Site
 
@@ -71,8 +72,12 @@ def has_no_cycle(subject: Subject) -> None:
     site = subject.site
     replaced = subject.replacement.results.values()
     # A fill inside a site simply stays if an input is computed from it. One fill may feed every layer of a model,
-    # and searching back to it from each would take time that grows with the square of their number.
-    inside = [node for node in site.nodes if node.op != "ConstantOfShape" or node.outputs[0] in replaced]
+    # and searching back to it from each would take time that grows with the square of their number. The same goes
+    # for a part that the pattern marks `shared`.
+    parts = [piece for piece in site.bindings.chosen if isinstance(piece, Shared)]
+    staying = _feeding(site, [value for part in parts for value in site.bindings.values(part)])
+    staying.update(node for node in site.nodes if node.op == "ConstantOfShape")
+    inside = [node for node in site.nodes if node not in staying or node.outputs[0] in replaced]
     first = inside[0].order
     taken_over = [value for node in subject.replacement.copies.values() for value in node.outputs[1:]]
     seen: set[Node] = set()

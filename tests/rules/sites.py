@@ -47,6 +47,7 @@ class Site:
         self.opset, self.dtype = 18, np.float32
         self.draw = {}  # For an input that needs special data: a function of the generator and the shape.
         self.takes_neighbours_before = True
+        self.keeps_nan = True  # False where the rule's caveat says that a NaN may come or go.
         # What test_planted_faults.py may plant.
         self.numbers, self.needed_constants = set(), set()
         self.spared_faults, self.extra_op = set(), "Softplus"

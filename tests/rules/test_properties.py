@@ -37,6 +37,10 @@ def outputs_of(site, model):
         for feed in sites.feeds(site):
             with suppress(Exception):
                 trials.append((feed, run(feed)))
+    if not site.keeps_nan:
+        if any(np.isnan(array).any() for array in site.constants.values()):
+            return []
+        return [(feed, outputs) for feed, outputs in trials if not any(np.isnan(y).any() for y in outputs)]
     return trials
 
 
@@ -54,6 +58,8 @@ def assert_gives(run, trials, story):
     for feed, expected in trials:
         for want, got in zip(expected, run(feed), strict=True):
             tolerance = TOLERANCE.get("float16" if is_half and want.dtype.kind == "f" else want.dtype.name, 0)
+            if want.dtype == np.float64 and "to: int = 1>" in story:  # It was cast from float and back.
+                tolerance = max(tolerance, TOLERANCE["float32"])
             if "com.microsoft" in story:
                 got = got.reshape(want.shape)  # The reference's Loop misstacks.
             slack = tolerance * np.abs(want[np.isfinite(want)].astype(float)).max(initial=0)
@@ -62,10 +68,12 @@ def assert_gives(run, trials, story):
 
 def assert_keeps(model, result, trials, seed):
     """With the optimiser off, and in a default session if the original is right there."""
+    if result == model:  # Nothing to compare, and a spoilt model need not give the same twice.
+        return
     story = f"seed {seed}\n{onnx.printer.to_text(model)}\n{onnx.printer.to_text(result)}"
     assert protos.complaint(model, full=True) or protos.complaint(result, full=True) is None, story
     assert_gives(judge.runner(result), trials, story)
-    if "com.microsoft" in story or result == model:  # That GroupNorm has no kernel for a CPU.
+    if "com.microsoft" in story:  # That GroupNorm has no kernel for a CPU.
         return
     try:
         assert_gives(default_session(result), trials, story)

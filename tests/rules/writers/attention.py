@@ -1,0 +1,118 @@
+import numpy as np
+
+HEADS_FIRST = [0, 2, 1, 3]
+WIDTH = 4
+TOO_SMALL_TO_MISS = ("attention_scale", "attention_grouped_heads")
+
+
+def write(s):
+    s.opset, s.dtype = s.pick(23, 24), s.pick(np.float32, np.float32, np.float16)
+    sizes = s.pick(2, "A"), s.pick(3, "B"), s.pick(5, "C")
+    writers = {
+        "attention": spelled_out,
+        "attention_grouped_heads": grouped,
+        "attention_merged_heads": merged,
+        "attention_scale": scaled,
+    }
+    writers[s.rule](s, *sizes)
+
+
+def small(s, shape):
+    """Large scores would magnify float16's rounding."""
+    name = s.input(shape)
+    s.draw[name] = lambda rng, sizes: rng.uniform(-1, 1, sizes)
+    return name
+
+
+def padding(s, shape, hidden):
+    """A mask in which some rows hide every key."""
+    name = s.input(shape)
+
+    def draw(rng, sizes):
+        mask = rng.choice([0, hidden], sizes)
+        if mask.ndim > 1:
+            mask[..., 0, :] = hidden
+        return mask
+
+    s.draw[name] = draw
+    return name
+
+
+def transposed_keys(s, batch, heads, keys):
+    spelling = s.pick("plain", "with the split", "stacked")
+    if spelling == "with the split":
+        return s("Transpose", small(s, [batch, keys, heads, WIDTH]), perm=[0, 2, 3, 1])
+    k = small(s, [batch, heads, keys, WIDTH])
+    if spelling == "plain" or not isinstance(keys, int):
+        return s("Transpose", k, perm=[0, 1, 3, 2])
+    stacked = s("Reshape", k, s.ints([-1, keys, WIDTH]))
+    return s("Reshape", s("Transpose", stacked, perm=[0, 2, 1]), s.ints([-1, heads, WIDTH, keys]))
+
+
+def spelled_out(s, batch, queries, keys):
+    q, key_heads = small(s, [batch, 2, queries, WIDTH]), s.pick(2, 2, 1)
+    k = transposed_keys(s, s.pick(batch, batch, 1), key_heads, keys)
+    scale = s.pick("none", "both", "Mul", "Div")
+    if scale == "both":
+        q, k = (s("Mul", operand, s.scalar(0.7, 4)) for operand in (q, k))
+    scores = s("MatMul", q, k)
+    if scale in ("Mul", "Div"):
+        scores = s(scale, scores, s.scalar(1.5, 4))
+
+    s.keeps_nan = False
+    has_guard, lowest = s.pick(True, False), np.finfo(s.dtype).min
+    shape = s.pick(
+        [batch, 1, 1, keys], [batch, 1, queries, keys], [1, 2, queries, keys], [queries, 1], [keys], None
+    )
+    if shape and s.pick(0, 1):
+        scores = s("Add", scores, padding(s, shape, lowest))
+    elif shape:
+        keep = s.input(shape, np.bool_)
+        s.draw[keep] = lambda rng, sizes: rng.random(sizes) < 0.4
+        hidden = s.pick(lowest, -np.inf) if has_guard else lowest
+        scores = s("Add", scores, s("Where", keep, s.constant(0), s.constant(hidden)))
+    weights = s("Softmax", scores, axis=s.pick(3, -1))
+    if has_guard:
+        weights = s("Where", s("IsNaN", weights), s.number(0), weights)
+    s("MatMul", weights, small(s, [s.pick(batch, batch, 1), key_heads, keys, 3]))
+
+
+def mask_for(s, batch, queries, keys):
+    return [small(s, [batch, 1, queries, keys])] if s.pick(0, 1) else []
+
+
+def grouped(s, batch, queries, keys):
+    heads, times = s.pick(1, 2), s.pick(2, 3)
+    q = small(s, [batch, heads * times, queries, WIDTH])
+
+    def repeated():
+        widened = s("Unsqueeze", small(s, [batch, heads, keys, WIDTH]), s.ints([s.pick(2, -3)]))
+        copies = s("Expand", widened, s.ints([1, 1, times, 1, 1]))
+        return s("Reshape", copies, s.ints([0, heads * times, -1, WIDTH]))
+
+    s("Attention", q, repeated(), repeated(), *mask_for(s, batch, queries, keys), scale=0.4)
+
+
+def merged(s, batch, queries, keys):
+    def split(tokens, heads, may_rotate):
+        x = s("Reshape", small(s, [batch, tokens, heads * WIDTH]), s.ints([0, 0, -1, WIDTH]))
+        x = s("Transpose", x, perm=HEADS_FIRST)
+        if may_rotate and s.pick(0, 1):
+            return s("RotaryEmbedding", x, *(small(s, [batch, tokens, WIDTH // 2]) for _ in range(2)))
+        return x
+
+    key_heads = s.pick(4, 2, 1)
+    q, k, v = split(queries, 4, True), split(keys, key_heads, True), split(keys, key_heads, False)
+    if s.pick(0, 0, 1):
+        k, v = (s("Concat", small(s, [batch, key_heads, "D", WIDTH]), new, axis=-2) for new in (k, v))
+        mask = []
+    else:
+        mask = mask_for(s, batch, queries, keys)
+    y = s("Transpose", s("Attention", q, k, v, *mask, **s.pick({}, {"scale": 0.4})), perm=HEADS_FIRST)
+    s("Reshape", y, s.ints(s.pick([0, 0, -1], [-1, 4 * WIDTH])))
+
+
+def scaled(s, batch, queries, keys):
+    q = s("Mul", small(s, [batch, 2, queries, WIDTH]), s.scalar(0.7, 4))
+    k, v = (small(s, [batch, 2, keys, WIDTH]) for _ in range(2))
+    s("Attention", q, k, v, *mask_for(s, batch, queries, keys), scale=0.4)
