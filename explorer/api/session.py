@@ -103,8 +103,8 @@ class Session:
         """Near misses, best first, then blocked matches. With `at`, the answer for that node or value."""
         return NearMisses(self._inner, self._review.why_not(_name(rule), at))
 
-    def draft_rule(self, nodes: Sequence[str], name: str = "MyRule") -> str:
-        """The source of a rule that matches these nodes, to start from."""
+    def draft_rule(self, nodes: Sequence[str], name: str | None = None) -> str:
+        """The source of a rule that matches these nodes. It is called MyRule, with a number if that is taken."""
         return self._review.draft_rule([nodes] if isinstance(nodes, str) else nodes, name)
 
     # Deciding

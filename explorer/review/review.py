@@ -15,6 +15,7 @@ from explorer.graph.graph import Graph
 from explorer.graph.shapes import InputShapes
 from explorer.graph.source import Source
 from explorer.review import why
+from explorer.review.drafts import free_name
 from explorer.review.evidence import Evidence
 from explorer.review.fixpoint import accept_until_done
 from explorer.review.history import History
@@ -141,8 +142,9 @@ class Review:
                 return why.everywhere(self.graph, self.index, proposers, are_named=rule is not None)
             return why.at(self.graph, self.index, proposers, at)
 
-    def draft_rule(self, node_names: Sequence[str], name: str = "MyRule") -> str:
-        return draft([node_named(self.graph, node) for node in node_names], name)
+    def draft_rule(self, node_names: Sequence[str], name: str | None = None) -> str:
+        nodes = [node_named(self.graph, node) for node in node_names]
+        return draft(nodes, free_name("MyRule", self.catalog) if name is None else name)
 
     # Deciding
 

@@ -25,6 +25,7 @@ from explorer.matching.pieces import MOST_VARIADIC, Literal
 _INFIX = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "MatMul": "@"}
 # If one of these had another reader, it would stay beside the fused form, and the work would be done twice.
 _COSTLY = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
+_IMPORTED = frozenset({"Const", "Expr", "Operand", "Rule", "Tensor", "Tensors", "op", "unshared"})
 
 
 class _Text(NamedTuple):
@@ -36,7 +37,7 @@ class _Text(NamedTuple):
 
 
 def draft(chosen: list[Node], name: str) -> str:
-    if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_"):
+    if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_") or name in _IMPORTED:
         raise ExplorerError(f"{name!r} cannot name a rule's class; choose a name such as MyRule.")
     nodes = sorted(set(chosen), key=attrgetter("order"))
     _check(nodes)

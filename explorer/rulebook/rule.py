@@ -104,13 +104,17 @@ class Rule(metaclass=_RuleType):
             return
         members = {name: item for base in reversed(cls.__mro__) for name, item in vars(base).items()}
         _check(cls, members)
-        cls.name = vars(cls).get("name") or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.__name__).lower()
+        cls.name = vars(cls).get("name") or default_name(cls.__name__)
         cls.title = vars(cls).get("title") or cls.__name__
         cls.family = getattr(cls, "family", cls.name)
         cls._proposer = _make_proposer(cls, members)
         if cls.__module__ == "__main__" and cls.__qualname__ == cls.__name__:
             for listener in Redefinitions.listening:
                 listener.waiting[cls.name] = cls._proposer
+
+
+def default_name(class_name: str) -> str:
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", class_name).lower()
 
 
 def proposer_of(item: object) -> Proposer | None:

@@ -40,7 +40,7 @@ class Box:
     key: str = ""  # Names what the box stands for, the same in every drawing.
     holds_sizes: bool = False  # Whether its result is a shape, or a piece of one.
     folded: int = 0  # How many nodes it stands for, if it is a fold.
-    is_unfolded: bool = False  # Whether it is drawn because the user opened a fold.
+    is_new: bool = False  # Whether the user has brought it into view, by opening a fold or by picking it.
 
     def stress(self, line: str, instead_of: str = "") -> None:
         self.lines = [other for other in self.lines if other != instead_of]
@@ -50,7 +50,7 @@ class Box:
     @property
     def urgency(self) -> int:
         """A diagram that is too large for its pane opens on the boxes that have the most."""
-        if self.is_unfolded:
+        if self.is_new:
             return 3
         if self.marks or self.stressed:
             return 2
@@ -62,6 +62,7 @@ class Diagram:
     caption: str
     boxes: list[Box] = field(default_factory=list)
     arrows: list[tuple[int, int, str]] = field(default_factory=list)
+    has_open_folds: bool = False
 
     def add(self, box: Box) -> int:
         self.boxes.append(box)

@@ -123,7 +123,7 @@ def _redrawn(diagram: Diagram, folds: list[tuple[list[int], Box]], opened: Conta
     for group, fold in folds:
         if fold.key in opened:
             for i in group:
-                boxes[i] = replace(boxes[i], is_unfolded=True)
+                boxes[i] = replace(boxes[i], is_new=True)
         else:
             boxes[group[-1]] = fold
             for i in group:
@@ -141,6 +141,7 @@ def _redrawn(diagram: Diagram, folds: list[tuple[list[int], Box]], opened: Conta
 
     linked = {i for tail, head, _ in arrows for i in (tail, head)}
     result, numbers = Diagram(diagram.caption), {}
+    result.has_open_folds = any(fold.key in opened for _, fold in folds)
     for i, box in enumerate(boxes):
         if stand_in[i] == i and (i in linked or box.role != "neighbour"):
             numbers[i] = result.add(box)

@@ -22,6 +22,8 @@ from explorer.rulebook.proposer import Proposer
 from explorer.views import pictures, plot
 from explorer.views.diagram import Diagram, clean, data_url, side_by_side
 from explorer.views.folding import folded
+from explorer.views.labels import distinct_parts
+from explorer.views.node_picture import key_of
 
 STATIC = Path(__file__).parent / "static"
 
@@ -55,7 +57,10 @@ def _environment() -> Environment:
     )
     environment.tests.update(asking_for_shapes=asks_for_shapes)
     environment.globals.update(
-        pictures=pictures, style=lambda name: Markup((STATIC / name).read_text("utf-8"))
+        pictures=pictures,
+        key_of=key_of,
+        distinct_parts=lambda names: distinct_parts(tuple(names)),
+        style=lambda name: Markup((STATIC / name).read_text("utf-8")),
     )
     return environment
 

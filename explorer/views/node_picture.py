@@ -6,7 +6,7 @@ from operator import attrgetter
 import onnx
 
 from explorer.graph.constants import constant_of
-from explorer.graph.graph import Node, Value
+from explorer.graph.graph import Graph, Node, Value
 from explorer.views import node_text
 from explorer.views.diagram import Box, Diagram, clean
 from explorer.views.node_text import Setting, ShortTypes, TypeOf
@@ -31,11 +31,18 @@ class NodePicture:
                     self._arrow(value, self._number(node))
             self._number(node)
 
+    @property
+    def neighbours(self) -> list[Node]:
+        return [item for item in self._numbers if isinstance(item, Node) and item not in self._roles]
+
     def box(self, node: Node) -> Box:
         return self.diagram.boxes[self._number(node)]
 
     def settings(self, node: Node) -> dict[str, Setting]:
         return node_text.settings(node, self._makers)
+
+    def lines(self, node: Node) -> list[str]:
+        return [setting.line for setting in self.settings(node).values() if not setting.is_routine]
 
     def has_arrow(self, node: Node, name: str) -> bool:
         """Given that `name` is none of the node's settings, whether it is an input."""
@@ -74,7 +81,7 @@ class NodePicture:
         box.details = node_text.details(node, self._type_of)
         box.holds_sizes = node.op in ("Shape", "Size") or all(map(self._holds_sizes, node.outputs))
         if node in self._roles:
-            box.lines = [setting.line for setting in self.settings(node).values() if not setting.is_routine]
+            box.lines = self.lines(node)
             box.note = "stays: used elsewhere" if role == "kept" else self._new_type(node)
         return box
 
@@ -116,3 +123,14 @@ def key_of(node: Node) -> str:
     """Unlike a node's name, this is never shared with another node."""
     result = next((value.name for value in node.outputs if value.name), node.label)
     return f"{node.scope.path}:{result}"
+
+
+def nodes_by_key(graph: Graph, keys: Iterable[str]) -> list[Node]:
+    """Those that the graph still has."""
+    nodes = []
+    for key in keys:
+        for path, scope in graph.scopes.items():
+            value = scope.values.get(key[len(path) + 1 :]) if key.startswith(f"{path}:") else None
+            if value and value.producer and value.producer.live and key_of(value.producer) == key:
+                nodes.append(value.producer)
+    return nodes

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from explorer.errors import count
 from explorer.graph.constants import constant_of
-from explorer.graph.graph import Node
+from explorer.graph.graph import Node, Value
 from explorer.matching.bindings import Bindings
 from explorer.matching.differences import marked_by
 from explorer.matching.site import Site
@@ -17,6 +17,7 @@ from explorer.views.node_picture import NodePicture
 from explorer.views.node_text import ShortTypes
 from explorer.views.pattern_picture import PatternPicture
 
+_READERS_TO_PICK = 6
 _MOST_UNUSED = 200  # Nodes outside the site that go with it. The caption counts them all.
 
 
@@ -99,6 +100,17 @@ def _of_site(site: Site, marks: dict[object, list[int]]) -> Diagram:
     picture.add_readers()
     for node in site.nodes:
         picture.box(node).marks = marks.get(node, [])
+    return picture.diagram
+
+
+def of_picked(nodes: list[Node]) -> Diagram:
+    """With enough neighbours to go on from. It opens on the last of `nodes`."""
+    roles = dict.fromkeys(nodes, "plain")
+    picture = NodePicture(f"Picked · {count(len(nodes), 'node')}", roles, Value.type, ShortTypes())
+    picture.add_readers(each=_READERS_TO_PICK)
+    for node in picture.neighbours:
+        picture.box(node).lines[:0] = picture.lines(node)[:2]
+    picture.box(nodes[-1]).is_new = True
     return picture.diagram
 
 

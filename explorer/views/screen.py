@@ -11,7 +11,6 @@ from explorer.rulebook.targets import ONNXRUNTIME
 from explorer.views.action import Actions, Part, action
 from explorer.views.desk import Desk, Dialog, Host
 from explorer.views.diagram import side_by_side
-from explorer.views.dialogs.drafting import Drafting
 from explorer.views.dialogs.opening import Opening
 from explorer.views.dialogs.resuming import Resuming
 from explorer.views.dialogs.saving import Saving
@@ -33,7 +32,7 @@ class Screen(Part):
         super().__init__(desk)
         self.tabs = {tab.name: tab(desk) for tab in TABS}
         self.resuming = Resuming(desk)
-        dialogs = [self.resuming, Opening(desk), Saving(desk), TakingBack(desk), Drafting(desk)]
+        dialogs = [self.resuming, Opening(desk), Saving(desk), TakingBack(desk)]
         self.actions = Actions([self, Folds(desk), *self.tabs.values(), *dialogs])
 
     @property

@@ -28,8 +28,9 @@ MEASURE = """stage => [...stage.querySelectorAll(".rx-pane")].map(pane => {
 })"""
 
 
-def fill_the_window(tab):
-    tab.rx.evaluate("e => { e.style.height = '100vh'; e.style.width = '100vw'; }")
+def review_in_the_whole_window(tab):
+    tab.click("Whole window")
+    tab.click("Review")
 
 
 def measure(tab):
@@ -51,8 +52,7 @@ def assert_readable(tab):
 @pytest.mark.parametrize(("width", "height"), [(1366, 650), (800, 600)])
 def test_every_match_of_the_demo_opens_at_11_px_on_what_changes(notebook, width, height):
     tab = notebook("from explorer import explore\nexplore()", width=width, height=height)
-    fill_the_window(tab)
-    tab.rx.focus()
+    review_in_the_whole_window(tab)
     headings = set()
     while (heading := tab.region("intro").inner_text()) not in headings:
         headings.add(heading)
@@ -70,7 +70,8 @@ def test_attention_is_one_picture_whose_fold_opens_on_a_click(notebook, lab):
     onnx.save(attention(), lab.root / "attention.onnx")
     rules = f"import sys; sys.path.append({ROOT!r})\nfrom tests.large_sites import FixedHeads"
     cell = f"{rules}\nfrom explorer import explore\nexplore('attention.onnx', [FixedHeads])"
-    tab = notebook(cell, width=1366, height=800)
+    tab = notebook(cell, width=1366, height=650)
+    review_in_the_whole_window(tab)
     before, _ = assert_readable(tab)
     assert before["inView"] == before["changed"] == 10
     tab.click("Open 21 nodes: shape arithmetic")

@@ -30,7 +30,7 @@ def test_why_not(notebook, lab):
     assert len(onnx.load(lab.root / "site.onnx").graph.node) == 4
     tab.click("Draft a rule…")
     expect(tab.rx.get_by_label("The drafted rule")).to_contain_text("op.Clip(add_out, 0.0, 5.0)")
-    tab.press("Escape")
+    tab.click("Why not")
     tab.rx.get_by_label("At node or value").fill("/block3/act/Clap")
     tab.press("Enter")
     expect(tab.region("stage")).to_contain_text("did you mean '/block3/act/Clip'")
@@ -107,7 +107,7 @@ def test_names_stay_text_in_every_view(notebook, lab):
         "History",
         "Why not",
         "Draft a rule…",
-        "Close",
+        "Why not",
         "Save site…",
         "Close",
         "Model",

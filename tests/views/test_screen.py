@@ -20,6 +20,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 def test_every_declared_action_is_pressed(monkeypatch):
     monkeypatch.setattr("explorer.views.tabs.history.PAGE_SIZE", 2)
+    monkeypatch.setattr("explorer.views.netron.FEW_NODES", 20)
     onnx.save(demo_model(), "demo.onnx")
     user = User(explore("demo.onnx", ["hardswish", "layernorm", "groupnorm", wrong_rules.LooseBound]))
     # What to press, what to type, and what the screen then says.
@@ -83,14 +84,27 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("why.ask", {"rule": "hardswish"}, "the rule needs 6"),
         ("why.choose", {}, "Site 1 of"),
         ("Next", {}, "the rule needs 6"),
-        ("Draft a rule…", {}, "class MyRule"),
-        ("Draft again", {}, "class MyRule"),
-        ("Close", {}, ""),
+        ("Draft a rule…", {}, "class FuseAddClipMul"),
+        ("drafting.drop", {}, "class FuseClipMulDiv"),
+        ("drafting.type", {"text": "Sqrt"}, "2 nodes"),
+        ("drafting.pick", {}, "does not lead to"),
+        ("Start again", {}, "Start from any node"),
+        ("drafting.pick", {}, "class FuseSqrt"),
+        ("Copy the rule", {}, "Copied FuseSqrt"),
+        ("Why not", {}, "the rule needs 6"),
+        ("why.ask", {"at": "Clip"}, "Which node?"),
+        ("why.ask_at", {}, "hardswish matches"),
         ("Save site…", {}, "Save this site"),
         ("Save the site", {}, "site.onnx."),
         ("Show in model", {}, "The current model"),
+        ("Back to why not", {}, "hardswish matches"),
+        ("Review", {}, ""),
+        ("Show in model", {}, ""),
         ("Original", {}, "The original model"),
         ("Next", {}, "at /block1/act/Div"),
+        ("model.find", {"text": "block3 clip"}, "1 node"),
+        ("model.visit", {}, "at /block3/act/Clip"),
+        ("Draw more nodes", {}, "Draw fewer nodes"),
         ("Open another model", {}, ""),
         ("Open", {"path": "demo.onnx"}, ""),
         ("Resume", {}, "to review"),

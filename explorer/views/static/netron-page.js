@@ -1,5 +1,7 @@
 // Netron's own page, started inside a frame whose policy forbids every network request.
-// Only this module touches Netron's internals, which have no published types.
+// Only this module and netron-layout.js touch Netron's internals, which have no published types.
+
+import { LayoutWorker } from "./netron-layout.js";
 
 /** @typedef {Record<string, string>} Files Netron's files, by name. */
 /** @typedef {typeof globalThis & {load: (module: string) => Promise<any>}} FrameWindow */
@@ -13,6 +15,8 @@ export class NetronPage {
   #host;
   #view;
   #darkRules;
+  /** @readonly */
+  layout;
 
   /**
    * @param {HTMLIFrameElement} frame
@@ -30,7 +34,8 @@ export class NetronPage {
     keepFromTakingFocus(inner);
     const host = offlineHost(Host, inner, files, onError);
     const view = new View(host);
-    const page = new NetronPage(inner, host, view);
+    const page = new NetronPage(inner, host, view, new LayoutWorker(files["dagre.js"]));
+    passKeysOn(inner, frame);
     await view.start();
     return page;
   }
@@ -39,12 +44,15 @@ export class NetronPage {
    * @param {FrameWindow} inner
    * @param {any} host
    * @param {any} view
+   * @param {LayoutWorker} layout
    */
-  constructor(inner, host, view) {
+  constructor(inner, host, view, layout) {
     this.#window = inner;
     this.#document = inner.document;
     this.#host = host;
     this.#view = view;
+    this.layout = layout;
+    view._worker = layout;
     this.#darkRules = [...inner.document.styleSheets]
       .flatMap((sheet) => /** @type {CSSMediaRule[]} */ ([...sheet.cssRules]))
       .filter((rule) => rule.conditionText?.includes("prefers-color-scheme: dark"));
@@ -72,7 +80,8 @@ export class NetronPage {
     /** @type {{name: string}[]} */
     const nodes = this.#view.activeTarget?.nodes ?? [];
     const node = nodes.find((candidate) => candidate.name === name);
-    if (node) this.#view.target.scrollTo(this.#view.target.select([node]));
+    const selected = this.#view.target?.select(node ? [node] : []);
+    if (node && selected) this.#view.target.scrollTo(selected, "instant");
   }
 }
 
@@ -92,6 +101,19 @@ function pageHtml(files) {
   return files["index.html"]
     .replace(/<(link|script|meta http-equiv)[^\n]*\n/g, "")
     .replace("<title>", () => `${head}<title>`);
+}
+
+/**
+ * A frame keeps its keys to itself, so the explorer's would be dead after a click in Netron.
+ * @param {FrameWindow} inner
+ * @param {HTMLIFrameElement} frame
+ */
+function passKeysOn(inner, frame) {
+  inner.addEventListener("keydown", ({ key, repeat, ctrlKey, metaKey, altKey, target }) => {
+    const isTyping = target instanceof inner.HTMLElement && target.matches("input, textarea, select");
+    if (isTyping || ctrlKey || metaKey || altKey || !/^[a-z?]$/i.test(key)) return;
+    frame.dispatchEvent(new KeyboardEvent("keydown", { key, repeat, bubbles: true, cancelable: true }));
+  });
 }
 
 /** @param {FrameWindow} inner Netron would take the keyboard at every load. */
@@ -123,7 +145,7 @@ function offlineHost(Host, inner, files, onError) {
       onError(error);
     }
 
-    /** @param {string} name "serial" lays the graph out without a worker. */
+    /** @param {string} name With "serial", Netron starts no worker of its own, which would need a server. */
     environment(name) {
       return name === "serial" || super.environment(name);
     }

@@ -20,11 +20,18 @@ export class NetronFrame {
    * @param {HTMLIFrameElement} frame
    * @param {import("./connection.js").Send} send
    * @param {(text: string) => void} showError
+   * @param {AbortSignal} signal Aborted when the view is removed.
    */
-  constructor(frame, send, showError) {
+  constructor(frame, send, showError, signal) {
     this.#frame = frame;
     this.#send = send;
     this.#onError = (/** @type {Error} */ error) => showError(`Netron failed: ${error.message}`);
+    const themes = new MutationObserver(() => this.#page?.followJupyterTheme());
+    themes.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
+    signal.addEventListener("abort", () => {
+      themes.disconnect();
+      this.#page?.layout.close();
+    });
   }
 
   /**
@@ -43,6 +50,7 @@ export class NetronFrame {
 
   hide() {
     this.#frame.hidden = true;
+    if (this.#frame.dataset.loaded !== this.#wantedKey) this.#want(null);
   }
 
   /**
@@ -57,9 +65,16 @@ export class NetronFrame {
     }
   }
 
+  /** @param {string | null} key Any layout that is still running is for another model. */
+  #want(key) {
+    this.#wantedKey = key;
+    this.#page?.layout.abandon();
+    delete this.#frame.dataset.loaded;
+  }
+
   /** @param {string} key */
   #request(key) {
-    this.#wantedKey = key;
+    this.#want(key);
     this.#send("model.send", { key, needs_program: !this.#files });
   }
 
@@ -73,6 +88,7 @@ export class NetronFrame {
    * @param {DataView<ArrayBuffer>} model
    */
   async #open(key, model) {
+    if (key !== this.#wantedKey) return;
     // In a hidden frame the layout would be garbled, so the model is asked for again when it shows.
     if (!this.#frame.offsetWidth) {
       this.#wantedKey = null;
@@ -80,18 +96,20 @@ export class NetronFrame {
     }
     if (!this.#page?.livesIn(this.#frame)) {
       if (!this.#files) throw new Error("its files have not arrived");
+      this.#page?.layout.close();
       this.#page = await NetronPage.start(this.#frame, this.#files, this.#onError);
       this.#frame.onload = () => {
         if (this.#wantedKey) this.#request(this.#wantedKey);
       };
     }
+    this.#page.followJupyterTheme();
     await this.#page.open(model);
+    if (key !== this.#wantedKey) return;
     this.#frame.dataset.loaded = key;
     this.#mark();
   }
 
   #mark() {
-    this.#page?.followJupyterTheme();
     this.#page?.selectNode(this.#nodeName);
   }
 }

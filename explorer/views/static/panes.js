@@ -213,7 +213,10 @@ export class Panes {
     };
     canvas.onlostpointercapture = () => {
       canvas.onpointermove = null;
-      if (!isDragging) this.toggleDetails(node);
+    };
+    // The first click of a double click may have brought another box under the pointer.
+    canvas.onclick = (event) => {
+      if (!isDragging && event.detail < 2) this.toggleDetails(node);
     };
   }
 }

@@ -3,6 +3,7 @@
 import { BusySign } from "./busy.js";
 import { Connection } from "./connection.js";
 import { listenToControls } from "./controls.js";
+import { listenForCopying } from "./copying.js";
 import { around, download, find, findAll } from "./dom.js";
 import { focusDialog, focusSuccessor } from "./focus.js";
 import { watchKernel } from "./kernel.js";
@@ -32,13 +33,19 @@ export class View {
     this.#model = model;
     this.#connection = new Connection(model);
     this.#panes = new Panes(regions.get("stage"), signal);
-    this.#netron = new NetronFrame(find(regions.root, "iframe"), send, (text) => regions.showError(text));
+    this.#netron = new NetronFrame(
+      find(regions.root, "iframe"),
+      send,
+      (text) => regions.showError(text),
+      signal,
+    );
     listenToControls(regions.root, send);
     // A live form may show what the kernel has refused or cleared since, although its HTML is as before.
     regions.root.addEventListener("input", (event) => {
       const name = around(event, "[data-live]")?.closest("[data-region]")?.getAttribute("data-region");
       if (name) regions.forget(name);
     });
+    listenForCopying(regions.root);
     listenToKeys(regions, this.#panes, signal);
     hideStill(regions.root, signal);
     new WholeWindow(regions.root, model, signal);

@@ -1,10 +1,13 @@
 """The Why not tab: the sites that a rule nearly matches."""
 
 from explorer.errors import ExplorerError
-from explorer.review.match import Finding
+from explorer.graph.graph import Node
+from explorer.review.match import Finding, Match
+from explorer.review.search import search
 from explorer.review.why import NearMiss, NearMisses
 from explorer.views.action import action
 from explorer.views.desk import Desk
+from explorer.views.node_picture import nodes_by_key
 from explorer.views.tabs.tab import Tab
 
 
@@ -17,20 +20,23 @@ class WhyTab(Tab):
         self.rule = next((rule.name for rule in self.review.catalog), "")  # Empty for every rule.
         self.at = ""
         self.index = 0
+        self.choices: list[Node] = []  # What `at` may mean, if it names no node.
         self._answers: tuple[object, NearMisses] | None = None
 
     def enter(self, finding: Finding | None) -> None:
-        if finding and not self.at:
+        if isinstance(finding, Match) and not self.at:
             self.rule = finding.rule
 
     @property
     def answers(self) -> NearMisses:
         question = (self.desk.revision, self.rule, self.at)
         if self._answers is None or self._answers[0] != question:
+            self.choices = []
             try:
                 found = self.review.why_not(f"rule:{self.rule}" if self.rule else None, self.at or None)
             except ExplorerError as error:
                 found = NearMisses([], str(error))
+                self.choices = search(self.review.graph, self.at) if self.at else []
             ordered = [miss for group in self._sorted_groups(found) for miss in group]
             self._answers = question, NearMisses(ordered, found.summary)
             self.index = 0
@@ -39,7 +45,7 @@ class WhyTab(Tab):
     def _sorted_groups(self, found: NearMisses) -> list[list[NearMiss]]:
         groups = found.groups()
         if self.at:
-            return [group for group in groups if len(group[0].node_names) > 1 or group[0].match] or groups[:1]
+            return [group for group in groups if not group[0].is_remote] or groups[:1]
         return sorted(groups, key=lambda group: (group[0].match is not None, len(group[0].differences)))
 
     @property
@@ -50,6 +56,11 @@ class WhyTab(Tab):
     def ask(self, rule: str = "", at: str = "") -> None:
         self.desk.tab = self.name
         self.rule, self.at = rule, at.strip()
+
+    @action
+    def ask_at(self, key: str) -> None:
+        for node in nodes_by_key(self.review.graph, [key]):
+            self.at = node.label
 
     @action
     def step(self, by: int) -> None:

@@ -1,0 +1,116 @@
+"""Asking why not, drafting a rule and looking at the model, without a browser."""
+
+import onnx
+import pytest
+
+from explorer import Session, explore
+from explorer.demo import demo_model
+from explorer.views import netron
+from tests.helpers import chain, hardswish, model
+from tests.views.user import User
+
+
+def opened(tab, *arguments, **options):
+    user = User(explore(*arguments, **options))
+    user.press(tab)
+    return user
+
+
+def sent_to_netron(user, monkeypatch):
+    sent = []
+    monkeypatch.setattr(user.view, "send", lambda message, buffers: sent.extend(buffers))
+    user.send("model.send", key="any")
+    return onnx.load_from_string(sent[-1])
+
+
+def test_an_operator_offers_its_nodes():
+    user = opened("Why not")
+    user.press("why.ask", rule="hardswish", at="clip")
+    assert "4 nodes" in user.text("side")
+    assert "The max of /block3/act/Clip is 5" in user.press("Clip /block3/act/Clip")
+
+
+def test_asking_every_rule_at_a_conv_tells_of_its_missing_bias():
+    user = opened("Why not", model("w = Neg(x) c = Conv(x, w) y = Add(c, two)"))
+    user.press("why.ask", rule="", at="c")
+    assert "Conv has no bias" in user.text("side")
+    assert "layernorm" not in user.text("side")
+
+
+def test_the_model_marks_the_node_at_fault_and_leads_back_to_the_site():
+    body = hardswish("x", "a", "two") + hardswish("a", "y", "three")
+    user = opened("Why not", model(body))
+    user.press("why.ask", rule="")
+    user.press("Next")
+    before = user.text("intro")
+    assert "Almost hardswish at y" in user.press("Show in model")
+    assert "at y_gate" in user.text("intro")
+    user.press("Back to why not")
+    assert user.text("intro") == before
+
+
+def test_the_mark_follows_an_undo():
+    user = opened("Review")
+    user.press("Accept")
+    user.press("Previous")
+    user.press("Show in model")
+    assert "HardSwish" in user.text("intro")
+    user.view.session.undo()
+    assert "at /stem/act/Div" in user.text("intro")
+
+
+def test_a_site_in_a_function_is_shown_in_that_function(monkeypatch):
+    function = f"""
+        <domain: "local", opset_import: ["" : 18]>
+        act (x) => (y) {{
+            zero = Constant<value = float {{0}}>() three = Constant<value = float {{3}}>()
+            six = Constant<value = float {{6}}>() {hardswish()}
+        }}"""
+    user = opened("Review", model("y = local.act(x)", functions=function))
+    assert "In function local.act" in user.press("Show in model")
+    operators = [node.op_type for node in sent_to_netron(user, monkeypatch).graph.node]
+    assert [op for op in operators if op != "Constant"] == ["Add", "Clip", "Mul", "Div"]
+
+
+def test_netron_gets_only_a_part_of_a_large_model(monkeypatch):
+    user = opened("Review", chain(2000), rules="layernorm")
+    user.press("Previous")
+    user.press("Show in model")
+    mark = user.view._driver.screen.tab.view.mark.label
+    for size in (netron.FEW_NODES, netron.MOST_NODES):
+        names = [node.name for node in sent_to_netron(user, monkeypatch).graph.node]
+        assert len(names) == size
+        assert mark in names
+        user.press("model.show_more")
+
+
+def drafted_class(source):
+    namespace = {"__name__": "cell"}
+    exec(source, namespace)
+    return list(namespace.values())[-1]
+
+
+def test_a_second_draft_gets_another_name():
+    session = Session(demo_model(), "zero_bias")
+    session.add_rules(drafted_class(session.draft_rule(["/stem/act/Clip"])))
+    assert "class MyRule2(Rule)" in session.draft_rule(["/stem/act/Div"])
+
+
+def test_the_tab_suggests_no_name_twice_and_warns_of_one_that_is_taken():
+    user = opened("New rule")
+    for node, name in (("/stem/act/Clip", "FuseClip"), ("/block3/act/Clip", "FuseClip2")):
+        user.press("drafting.type", text="Clip")
+        user.press(f"Clip {node}")
+        assert f"Copied {name}." in user.press("Copy the rule")
+        user.press("Start again")
+    user.press("Clip /stem/act/Clip")
+    assert "FuseClip fits at 3 sites" in user.text("intro")
+    assert "replaces hardswish" in user.press("drafting.type", rule_name="Hardswish")
+
+
+@pytest.mark.parametrize("name", ["my rule", "class", "Rule", "op"])
+def test_a_name_that_cannot_be_a_class_loses_no_pick(name):
+    user = opened("New rule")
+    user.press("drafting.type", text="Clip", rule_name=name)
+    assert "cannot name a rule's class" in user.press("drafting.pick")
+    assert "class Mine(Rule)" in user.press("drafting.type", rule_name="Mine")
