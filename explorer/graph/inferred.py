@@ -5,6 +5,7 @@ from collections import ChainMap, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import onnx
@@ -45,7 +46,7 @@ class Inferred:
     def __init__(self, model: onnx.ModelProto, effort: Effort) -> None:
         self.model = model
         self._effort = effort
-        self._tables: dict[Place, list[dict[str, onnx.TypeProto]]] = {}
+        self._tables: dict[Place, list[dict[str, onnx.ValueInfoProto]]] = {}
         self._known: dict[tuple[Place, str], TensorType] = {}
         self._parsed: dict[bytes, TensorType] = {}
         sizes = (dim for info in model.graph.input for dim in self._read(info.type).shape or ())
@@ -57,7 +58,9 @@ class Inferred:
             if place not in self._tables:
                 graphs = self._instances.get(place.function, []) if place.function else [self.model.graph]
                 self._tables[place] = [_table(place.within(graph)) for graph in graphs]
-            types = [self._read(table[name]) if name in table else UNKNOWN for table in self._tables[place]]
+            types = [
+                self._read(table[name].type) if name in table else UNKNOWN for table in self._tables[place]
+            ]
             known = types[0] if len(types) == 1 else _join(types)
             if known.shape and UNNAMED in known.shape:
                 dims = (
@@ -101,7 +104,9 @@ class Inferred:
         functions = protos.functions(self.model)
         by_function: dict[protos.FunctionKey, dict[bytes, onnx.GraphProto]] = defaultdict(dict)
         instances = 0
-        stack: list[tuple[onnx.GraphProto, ChainMap[str, onnx.TypeProto]]] = [(self.model.graph, ChainMap())]
+        stack: list[tuple[onnx.GraphProto, ChainMap[str, onnx.ValueInfoProto]]] = [
+            (self.model.graph, ChainMap())
+        ]
         while stack:
             graph, outer = stack.pop()
             types = outer.new_child(_table(graph))
@@ -121,13 +126,14 @@ class Inferred:
         return {key: list(graphs.values()) for key, graphs in by_function.items()}
 
 
-def _table(graph: onnx.GraphProto) -> dict[str, onnx.TypeProto]:
-    stored = (tensor for tensor in graph.initializer if tensor.data_type in DTYPES)
-    table = {t.name: onnx.helper.make_tensor_type_proto(t.data_type, t.dims) for t in stored}
-    for infos in (graph.output, graph.value_info):
-        table.update((info.name, info.type) for info in infos if info.name not in table)
-    table.update((info.name, info.type) for info in graph.input)
-    return table
+def _table(graph: onnx.GraphProto) -> dict[str, onnx.ValueInfoProto]:
+    """Where a name has several entries, an input's counts most, then an initializer's, then an output's."""
+    stored = [
+        onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        for tensor in graph.initializer
+        if tensor.data_type in DTYPES
+    ]
+    return {info.name: info for info in chain(reversed(graph.value_info), graph.output, stored, graph.input)}
 
 
 def _called_from(
@@ -145,13 +151,14 @@ def _called_from(
 
 
 def _instantiate(
-    function: onnx.FunctionProto, call: onnx.NodeProto, types: Mapping[str, onnx.TypeProto]
+    function: onnx.FunctionProto, call: onnx.NodeProto, types: Mapping[str, onnx.ValueInfoProto]
 ) -> onnx.ModelProto:
     """A function's body as a model, with one caller's input types and attributes."""
     graph = onnx.GraphProto(name="instance", node=function.node)
     arguments = dict(zip(function.input, call.input, strict=False))
     for name in function.input:
-        graph.input.add(name=name, type=types.get(arguments.get(name, "")))
+        info = types.get(arguments.get(name, ""))
+        graph.input.add(name=name, type=info.type if info else None)
     given = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
     for node in protos.nodes(graph):
         for attribute in node.attribute:

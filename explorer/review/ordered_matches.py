@@ -23,7 +23,11 @@ class OrderedMatches:
         self._face_of: Callable[[Match], Any] | None = None
 
     def add(self, match: Match) -> None:
-        position = bisect_left(self.matches, match.sort_key, key=_SORT_KEY)
+        position = len(self.matches)
+        if (
+            self.matches and match.sort_key < self.matches[-1].sort_key
+        ):  # The first scan mostly goes in order.
+            position = bisect_left(self.matches, match.sort_key, key=_SORT_KEY)
         self.matches.insert(position, match)
         if self._face_of:
             self._faces.insert(position, self._face_of(match))
