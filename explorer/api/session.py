@@ -103,8 +103,13 @@ class Session:
         """Near misses, best first, then blocked matches. With `at`, the answer for that node or value."""
         return NearMisses(self._inner, self._review.why_not(_name(rule), at))
 
-    def draft_rule(self, nodes: Sequence[str], name: str | None = None) -> str:
-        """The source of a rule that matches these nodes. It is called MyRule, with a number if that is taken."""
+    def draft_rule(self, nodes: Sequence[str] | Match, name: str | None = None) -> str:
+        """The source of a rule that matches these nodes, or that does what a change and others of its kind do.
+
+        It is called MyRule, with a number if that is taken.
+        """
+        if isinstance(nodes, Match):
+            return self._review.draft_from_kind(nodes.rule, name)
         return self._review.draft_rule([nodes] if isinstance(nodes, str) else nodes, name)
 
     # Deciding

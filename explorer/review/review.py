@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import onnx
 
+from explorer.changes.drafting import draft_from
 from explorer.changes.proposal import Proposal
 from explorer.errors import ExplorerError, count
 from explorer.graph import protos
@@ -145,6 +146,14 @@ class Review:
     def draft_rule(self, node_names: Sequence[str], name: str | None = None) -> str:
         nodes = [node_named(self.graph, node) for node in node_names]
         return draft(nodes, free_name("MyRule", self.catalog) if name is None else name)
+
+    def draft_from_kind(self, kind: str, name: str | None = None) -> str:
+        """The source of a rule that does what one kind of the proposal's changes does."""
+        kinds = {proposer.name: proposer for proposer in self.proposal.kinds} if self.proposal else {}
+        if kind not in kinds:
+            raise ExplorerError(f"{kind!r} is no kind of change; give a change of a proposal, or node names.")
+        with self.lock:
+            return draft_from(kinds[kind], free_name("MyRule", self.catalog) if name is None else name)
 
     # Deciding
 

@@ -3,42 +3,26 @@
 Whatever comes from the model is written through `repr`, so it stays data.
 """
 
-import keyword
 from collections import Counter
-from collections.abc import Callable
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple
 
 from onnx.defs import OpSchema
 
 from explorer.errors import ExplorerError
 from explorer.graph import protos
-from explorer.graph.constant_data import Constant
 from explorer.graph.constants import constant_of, from_attribute
 from explorer.graph.graph import Node, Value
-from explorer.graph.types import is_float, numpy_dtype
-from explorer.matching import literals
 from explorer.matching.arguments import OUTPUT_COUNTS
-from explorer.matching.pieces import MOST_VARIADIC, Literal
+from explorer.matching.pieces import MOST_VARIADIC
+from explorer.rulebook.rule_text import Names, Text, call, check_class_name, example_shape, literal
 
-_INFIX = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "MatMul": "@"}
 # If one of these had another reader, it would stay beside the fused form, and the work would be done twice.
 _COSTLY = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
-_IMPORTED = frozenset({"Const", "Expr", "Operand", "Rule", "Tensor", "Tensors", "op", "unshared"})
-
-
-class _Text(NamedTuple):
-    """An argument, as the pattern writes it and as the replacement does."""
-
-    in_pattern: str
-    in_replacement: str
-    is_literal: bool = False
 
 
 def draft(chosen: list[Node], name: str) -> str:
-    if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_") or name in _IMPORTED:
-        raise ExplorerError(f"{name!r} cannot name a rule's class; choose a name such as MyRule.")
+    check_class_name(name)
     nodes = sorted(set(chosen), key=attrgetter("order"))
     _check(nodes)
     writer = _Writer(nodes)
@@ -80,15 +64,15 @@ class _Writer:
         self.replacement: list[str] = []
         self.imports = {"Expr", "Rule", "op"}
         self.return_type = "Expr"
-        self._texts: dict[Value, _Text] = {}
-        self._taken: Counter[str] = Counter()
+        self._texts: dict[Value, Text] = {}
+        self._names = Names()
         self._reads = Counter(value for node in nodes for value in node.inputs)
         self._results = self._find_results()
 
     def add(self, node: Node) -> None:
         inputs, attributes = self._inputs(node), self._attributes(node)
-        in_pattern = _call(node, inputs, attributes, attrgetter("in_pattern"))
-        in_replacement = _call(node, inputs, attributes, attrgetter("in_replacement"))
+        in_pattern = call(node, inputs, attributes, attrgetter("in_pattern"))
+        in_replacement = call(node, inputs, attributes, attrgetter("in_replacement"))
         outputs = node.outputs[:1]
         if node.op in OUTPUT_COUNTS or any(value.users or value.is_output for value in node.outputs[1:]):
             outputs = node.outputs
@@ -134,21 +118,20 @@ class _Writer:
         return f"return {{{', '.join(f'self.{name}: {name}' for name in names)}}}"
 
     def _name_output(self, node: Node, value: Value) -> str:
-        stem = node.proto.op_type.lower() if _is_name(node.proto.op_type.lower()) else "step"
-        name = "pattern" if value is self._results[0] else self._fresh(f"{stem}_out")
-        self._texts[value] = _Text(name, name)
+        name = "pattern" if value is self._results[0] else self._names.for_output(node)
+        self._texts[value] = Text(name, name)
         return name
 
-    def _inputs(self, node: Node) -> list[_Text]:
+    def _inputs(self, node: Node) -> list[Text]:
         if node.op != "Concat":
             return [self._input(value, _is_optional(node, i)) for i, value in enumerate(node.inputs)]
-        texts, variadic = list[_Text](), 0
+        texts, variadic = list[Text](), 0
         for is_free, group in groupby(node.inputs, self._is_free):
             values = list(group)
             if is_free and len(values) > 1 and variadic < MOST_VARIADIC:
                 variadic += 1
-                hole = self._hole("Tensors", "parts", [f"example={[_example_shape(v) for v in values if v]}"])
-                texts.append(_Text(f"*{hole.in_pattern}", f"*{hole.in_replacement}"))
+                hole = self._hole("Tensors", "parts", [f"example={[example_shape(v) for v in values if v]}"])
+                texts.append(Text(f"*{hole.in_pattern}", f"*{hole.in_replacement}"))
             else:
                 texts += [self._input(value, is_optional=False) for value in values]
         return texts
@@ -159,22 +142,22 @@ class _Writer:
             return False
         return self._reads[value] == 1 and not constant_of(value)
 
-    def _input(self, value: Value | None, is_optional: bool) -> _Text:
+    def _input(self, value: Value | None, is_optional: bool) -> Text:
         if value is None:
-            return _Text("None", "None", is_literal=True)
+            return Text("None", "None", is_literal=True)
         if value not in self._texts:
             known = constant_of(value)
-            if known and (text := _literal(known)):
-                return _Text(text, text, is_literal=True)
+            if known and (text := literal(known)):
+                return Text(text, text, is_literal=True)
             options = ["default=None"] if is_optional and self._reads[value] == 1 else []
-            if shape := _example_shape(value):
+            if shape := example_shape(value):
                 options.append(f"example={shape}")
             self._texts[value] = (
                 self._hole("Const", "weight", options) if known else self._hole("Tensor", "x", options)
             )
         return self._texts[value]
 
-    def _attributes(self, node: Node) -> dict[str, _Text]:
+    def _attributes(self, node: Node) -> dict[str, Text]:
         texts = {}
         for attribute in node.proto.attribute:
             if attribute.name == OUTPUT_COUNTS.get(node.op):  # `.outputs()` says it, for every opset.
@@ -184,25 +167,17 @@ class _Writer:
                 raise ExplorerError(
                     f"The {attribute.name!r} of {node.label!r} is no constant; leave that node out."
                 )
-            text = _literal(known)
+            text = literal(known)
             texts[attribute.name] = (
-                _Text(text, text, is_literal=True) if text else self._hole("Const", "weight", [])
+                Text(text, text, is_literal=True) if text else self._hole("Const", "weight", [])
             )
         return texts
 
-    def _hole(self, kind: str, stem: str, options: list[str]) -> _Text:
-        name = self._fresh(stem)
+    def _hole(self, kind: str, stem: str, options: list[str]) -> Text:
+        name = self._names.fresh(stem)
         self.imports.add(kind)
         self.holes.append(f"{name} = {kind}({', '.join(options)})")
-        return _Text(name, f"self.{name}")
-
-    def _fresh(self, stem: str) -> str:
-        self._taken[stem] += 1
-        return stem if self._taken[stem] == 1 else f"{stem}_{self._taken[stem]}"
-
-
-def _example_shape(value: Value) -> tuple[int, ...]:
-    return tuple(dim if isinstance(dim, int) else 2 for dim in value.type().shape or ())
+        return Text(name, f"self.{name}")
 
 
 def _is_optional(node: Node, position: int) -> bool:
@@ -210,43 +185,3 @@ def _is_optional(node: Node, position: int) -> bool:
     if schema is None or position >= len(schema.inputs):
         return False
     return schema.inputs[position].option == OpSchema.FormalParameterOption.Optional
-
-
-def _literal(known: Constant) -> str | None:
-    """The shortest text that matches a small constant."""
-    if not known.key or (len(known.shape) > 1 and known.size != 1) or known.size == 0:
-        return None
-    array = known.array.reshape(()) if len(known.shape) > 1 else known.array
-    if array.dtype.kind == "U":
-        return repr(array.tolist())
-    if array.dtype.kind not in "biuf" or (is_float(numpy_dtype(known.dtype)) and known.size > 1):
-        return None
-    items = [float(str(item)) if array.dtype.kind == "f" else item.item() for item in array.flat]
-    written = items if array.ndim else items[0]
-    is_finite = "inf" not in repr(written) and "nan" not in repr(written)
-    return repr(written) if is_finite and literals.holds(Literal(written), known) else None
-
-
-def _is_name(text: str) -> bool:
-    return text.isidentifier() and text.isascii() and not keyword.iskeyword(text) and not text.startswith("_")
-
-
-def _call(node: Node, inputs: list[_Text], attributes: dict[str, _Text], side: Callable[[_Text], str]) -> str:
-    """`side` picks the pattern's text or the replacement's."""
-    arguments = [side(text) for text in inputs]
-    keywords = {name: side(text) for name, text in attributes.items()}
-    if node.op in _INFIX and not keywords and not all(text.is_literal for text in inputs):
-        return f" {_INFIX[node.op]} ".join(arguments)
-    if schema := protos.schema(node.op, node.scope.opset):
-        # A position means what it does in the newest opset, so name the inputs that have moved since.
-        newest = [formal.name for formal in protos.schemas(node.op)[-1].inputs]
-        own = [formal.name for formal in schema.inputs]
-        moved = [i for i, name in enumerate(own) if name in newest and newest.index(name) != i]
-        if moved:
-            keywords = dict(zip(own[moved[0] :], arguments[moved[0] :], strict=False)) | keywords
-            arguments = arguments[: moved[0]]
-    domain = "op" if node.is_standard else f"op[{node.proto.domain!r}]"
-    op_type = node.proto.op_type
-    function = f"{domain}.{op_type}" if _is_name(op_type) else f"getattr({domain}, {op_type!r})"
-    pairs = [f"{key}={text}" if _is_name(key) else f"**{{{key!r}: {text}}}" for key, text in keywords.items()]
-    return f"{function}({', '.join([*arguments, *pairs])})"
