@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from explorer.api.session import Session as Session
     from explorer.errors import ExplorerError as ExplorerError
     from explorer.errors import Unknown as Unknown
+    from explorer.matching.any_node import AnyNode as AnyNode
     from explorer.matching.computed import computed as computed
     from explorer.matching.formulas import mean as mean
     from explorer.matching.formulas import product_of as product_of
@@ -46,6 +47,7 @@ else:
     _HOMES = {
         "explore": "views.widget",
         "Session": "api.session",
+        "AnyNode": "matching.any_node",
         "computed": "matching.computed",
         **dict.fromkeys(["ExplorerError", "Unknown"], "errors"),
         "Rule": "rulebook.rule",

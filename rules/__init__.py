@@ -7,8 +7,13 @@ from .zero_bias import ZeroBiasConv, ZeroBiasConvTranspose, ZeroBiasQLinearConv,
 from .constant_fill import FillReshape, FillScale, FillCast, FillExpand, FillSlice, FillUnary  # isort: skip
 from .rotary import Rotary, RotaryStored, RotaryInterleaved, RotaryPartial  # isort: skip
 from .attention import Attention, AttentionGroupedHeads, AttentionMergedHeads, AttentionScale  # isort: skip
+from .fold import FoldBatchNorm, FoldConvMul, FoldConvAdd, FoldPad, FoldGemm  # isort: skip
+from .cleanup import NoOpIdentity, NoOpDropout, NoOpCast, NoOpArithmetic, NoOpTranspose  # isort: skip
+from .cleanup import TransposePair, Duplicate, ConstantResult  # isort: skip
+from .cleanup_shapes import NoOpReshape, ReshapeChain, UnsqueezeChain, ReshapeTarget  # isort: skip
+from .cleanup_shapes import KnownSizes, DuplicateSizes  # isort: skip
 
-__all__ = [
+__all__ = [  # noqa: RUF022 - One line for each family.
     "Attention", "AttentionGroupedHeads", "AttentionMergedHeads", "AttentionScale",
     "FillCast", "FillExpand", "FillReshape", "FillScale", "FillSlice", "FillUnary",
     "GroupNorm", "GroupNormOrt", "GroupNormSilu",
@@ -16,4 +21,8 @@ __all__ = [
     "LayerNorm", "LayerNormBias", "LayerNormUnscaled",
     "Rotary", "RotaryInterleaved", "RotaryPartial", "RotaryStored",
     "ZeroBiasConv", "ZeroBiasConvTranspose", "ZeroBiasGemm", "ZeroBiasQLinearConv",
+    "FoldBatchNorm", "FoldConvAdd", "FoldConvMul", "FoldGemm", "FoldPad",
+    "NoOpArithmetic", "NoOpCast", "NoOpDropout", "NoOpIdentity", "NoOpReshape", "NoOpTranspose",
+    "ConstantResult", "Duplicate", "TransposePair",
+    "DuplicateSizes", "KnownSizes", "ReshapeChain", "ReshapeTarget", "UnsqueezeChain",
 ]  # fmt: skip

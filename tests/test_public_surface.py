@@ -23,7 +23,7 @@ def parameters(function):
 def test_names():
     assert (
         " ".join(explorer.__all__)
-        == "Axes Const ExplorerError Expr Ints Operand Rule Scalar Session Tensor Tensors Unknown computed explore mean near op product_of require rsqrt see_through shared square sum_of unshared"
+        == "AnyNode Axes Const ExplorerError Expr Ints Operand Rule Scalar Session Tensor Tensors Unknown computed explore mean near op product_of require rsqrt see_through shared square sum_of unshared"
     )
     assert all(getattr(explorer, name) is not None for name in explorer.__all__)
     assert [rule.name for rule in explorer.Session(demo_model()).rules] == [
@@ -34,6 +34,8 @@ def test_names():
         "fill_reshape", "fill_scale", "fill_cast", "fill_expand", "fill_slice", "fill_unary",
         "rotary", "rotary_stored", "rotary_interleaved", "rotary_partial",
         "attention", "attention_grouped_heads", "attention_merged_heads", "attention_scale",
+        "fold_batch_norm", "fold_conv_mul", "fold_conv_add", "fold_pad", "fold_gemm",
+        "no_op_identity", "no_op_dropout", "no_op_cast", "no_op_arithmetic", "no_op_transpose", "transpose_pair", "duplicate", "constant_result", "no_op_reshape", "reshape_chain", "unsqueeze_chain", "reshape_target", "known_sizes", "duplicate_sizes",
     ]  # fmt: skip
     assert len(rules.__all__) == len(explorer.Session(demo_model()).rules)
 
@@ -76,11 +78,12 @@ def test_results():
 
 def test_the_rule_language():
     assert (
-        public(explorer.Rule) == "caveat example only_with_target opset opt_in replacement spelled yields_to"
+        public(explorer.Rule)
+        == "caveat example infers_symbolically only_with_target opset opt_in replacement spelled yields_to"
     )
     assert (
         public(explorer.Operand)
-        == "array as_shape dtype inputs is_constant measure name op rank replace same_as shape stored traced_shape traced_values"
+        == "array as_shape certain_numbers certain_shape dtype evaluated inputs is_constant measure name op own_bytes rank replace same_as shape stored traced_shape traced_values twins"
     )
     assert [parameters(item) for item in (explorer.Tensor, explorer.near, explorer.require)] == [
         "default example",

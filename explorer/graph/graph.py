@@ -7,11 +7,11 @@ An edit swaps whole nodes, and a result keeps its `Value` and its name, so undoi
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 import onnx
 
@@ -26,6 +26,8 @@ from explorer.graph.size_terms import Trace
 from explorer.graph.types import TensorType
 from explorer.graph.weights import Weights
 
+T = TypeVar("T")
+
 
 class Value:
     """One named tensor of one scope, with the node that produces it and the nodes that read it."""
@@ -33,6 +35,7 @@ class Value:
     __slots__ = (
         "_type",
         "constant",
+        "first_producer",
         "has_default",
         "is_output",
         "made_type",
@@ -47,6 +50,7 @@ class Value:
         self.name = name
         self.scope = scope
         self.producer = producer
+        self.first_producer = producer  # A rewrite may give it another `producer`.
         self.users: dict[Node, None] = {}
         self.is_output = False
         self.stored: onnx.TensorProto | None = None  # An initializer that no caller can override.
@@ -258,6 +262,16 @@ class Graph:
         self.borrowed: Borrowed | None = None
         self.first_nodes: list[Node] = []  # The nodes before any edit.
         self.traces: dict[Value, Trace] = {}  # Remembered by `tracing.trace`.
+        # Each is told which nodes an edit is about to add or remove.
+        self.edit_listeners: list[Callable[[Sequence[Node]], None]] = []
+        self._tables: dict[Callable[[Graph], Any], Any] = {}
+
+    def table(self, make: Callable[[Graph], T]) -> T:
+        """Knowledge that only some rules need. It is made on first use, and lives as long as the graph."""
+        if make not in self._tables:
+            self._tables[make] = make(self)
+        table: T = self._tables[make]
+        return table
 
     @property
     def main(self) -> Scope:

@@ -98,8 +98,9 @@ class Edit:
         for value in self.parts.revived:
             value.scope.gone.add(value.name)
 
-    @staticmethod
-    def _swap(old: list[Node], new: list[Node]) -> None:
+    def _swap(self, old: list[Node], new: list[Node]) -> None:
+        for listener in self.graph.edit_listeners:
+            listener([*old, *new])
         for node in old:
             node.unlink()
         for node in new:

@@ -16,9 +16,9 @@ from explorer.graph.types import Array, TensorType, numpy_dtype, onnx_dtype
 from explorer.graph.weights import SMALL
 from explorer.matching import pieces
 from explorer.matching.found import Found, constant
-from explorer.matching.language import Operand, Part, operand
+from explorer.matching.language import Expr, Operand, Part, operand, piece_of
 from explorer.matching.matched_value import MatchedValue
-from explorer.matching.pieces import REQUIRED, Role
+from explorer.matching.pieces import REQUIRED, Example, Role
 from explorer.matching.site import Site
 
 T = TypeVar("T")
@@ -45,7 +45,7 @@ class Hole(Part[T]):
         """What a rule's methods get for something that this hole accepted."""
         return operand(site, found)
 
-    def _examples(self) -> list[Array | TensorType]:
+    def _examples(self) -> list[Example]:
         """For each input that this fills in an example model: a constant's data, or a graph input's type."""
         raise NotImplementedError
 
@@ -63,7 +63,7 @@ class Tensor(Hole[Operand]):
     def _accepts(self, found: Found) -> bool:
         return isinstance(found, (Value, Constant))
 
-    def _examples(self) -> list[Array | TensorType]:
+    def _examples(self) -> list[Example]:
         return [_constant_or_input(self._example)]
 
 
@@ -88,7 +88,7 @@ class Tensors(Hole[tuple[Operand, ...]]):
         assert isinstance(found, list)
         return tuple(operand(site, value) for value in found)
 
-    def _examples(self) -> list[Array | TensorType]:
+    def _examples(self) -> list[Example]:
         return [_constant_or_input(example) for example in self._example]
 
 
@@ -102,7 +102,7 @@ class Const(Hole[Operand]):
     def _accepts(self, found: Found) -> bool:
         return constant(found) is not None
 
-    def _examples(self) -> list[Array | TensorType]:
+    def _examples(self) -> list[Example]:
         if isinstance(self._example, np.ndarray | np.generic):
             return [np.asarray(self._example)]
         random = np.random.default_rng(list(self._piece.label.encode()))
@@ -131,7 +131,7 @@ class Setting(Hole[T]):
         assert known
         return self._convert(known.array)
 
-    def _examples(self) -> list[Array | TensorType]:
+    def _examples(self) -> list[Example]:
         array = np.asarray(self._example)
         is_numpy = isinstance(self._example, np.ndarray | np.generic)
         return [array.astype(np.float32) if array.dtype == np.float64 and not is_numpy else array]
@@ -201,8 +201,10 @@ def axes_read_by(site: Site, node: Node, found: Found) -> tuple[int, ...]:
     return tuple(sorted(axis if axis < 0 else axis - rank for axis in axes))
 
 
-def _constant_or_input(example: Any) -> Array | TensorType:
+def _constant_or_input(example: Any) -> Example:
     """An array is a constant. A shape is a float input, and a numpy scalar an input of its type."""
+    if isinstance(example, Expr):
+        return piece_of(example)
     if isinstance(example, np.ndarray):
         return example
     if isinstance(example, np.generic):

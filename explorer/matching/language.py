@@ -211,6 +211,35 @@ class Operand(Expr):
         """For a replacement: the size of this axis as a list of one, read as early in the model as possible."""
         return Expr(traced.measure(self._piece, axis))
 
+    @property
+    def certain_shape(self) -> tuple[Any, ...] | None:
+        """The shape in every run; None if not even the rank is certain. It never raises `Unknown`.
+
+        A size is an integer, or an object that equals only the sizes that are sure to be the same.
+        """
+        return self._piece.fact().shape
+
+    @property
+    def certain_numbers(self) -> tuple[Any, ...] | None:
+        """What a short list of integers holds in every run, as sizes like those of `certain_shape`; or None."""
+        content = self._piece.fact().content
+        return None if content is None else tuple(content.ravel().tolist())
+
+    @property
+    def evaluated(self) -> Operand:
+        """A part's result as a constant. If it cannot be worked out, an ExplorerError says why."""
+        return Operand(self._piece.evaluated())
+
+    @property
+    def twins(self) -> dict[Operand, Operand]:
+        """For a pattern that is a repeated node: each of its outputs, with the earlier node's."""
+        return {Operand(later): Operand(earlier) for later, earlier in self._piece.twins()}
+
+    @property
+    def own_bytes(self) -> int:
+        """The size of the stored data behind a constant, or 0 if something outside the match needs that too."""
+        return self._piece.own_bytes()
+
     def same_as(self, other: Operand) -> bool:
         """Whether both are one value, or the Shape of one value."""
         return self._piece.same_as(other._piece)

@@ -9,7 +9,10 @@ import numpy as np
 from explorer.errors import ExplorerError, Unknown
 from explorer.graph.constant_data import Constant
 from explorer.graph.constants import origin
+from explorer.graph.facts import Fact
+from explorer.graph.folding import folded
 from explorer.graph.graph import Node, Value
+from explorer.graph.known_sizes import fact_of
 from explorer.graph.types import Array, MadeUpSize, numpy_dtype
 from explorer.matching.found import constant
 from explorer.matching.pieces import Given
@@ -92,6 +95,43 @@ class MatchedValue(Given):
 
     def _unknown_sizes(self) -> Unknown:
         return self.site.doubt(f"the sizes in {self.name} are known only at run time")
+
+    def fact(self) -> Fact:
+        if isinstance(self.found, Value):
+            return fact_of(self.found)
+        return Fact(self.found.shape, self.found.array if self.found.key else None)
+
+    def evaluated(self) -> MatchedValue:
+        return MatchedValue(self.site, folded(self.node()))
+
+    def twins(self) -> list[tuple[MatchedValue, MatchedValue]]:
+        site = self.site
+        if len(site.nodes) != 2 or site.bindings.played:
+            raise ExplorerError(f"{self.name} has no twins; make the pattern AnyNode.repeated().")
+        pairs = zip(site.root.outputs, site.nodes[0].outputs, strict=True)
+        return [
+            (MatchedValue(site, later), MatchedValue(site, first)) for later, first in pairs if later.name
+        ]
+
+    def own_bytes(self) -> int:
+        if not isinstance(self.found, Value):
+            return 0
+        value, stored, readers = self.found, origin(self.found), self.site.nodes
+        while True:
+            # One other reader is enough to watch, where a weight may have thousands.
+            other = next((user for user in value.users if user not in readers), None)
+            self.site.sharers += (other or value,)
+            if other or value.is_output:
+                return 0
+            if value is stored:
+                break
+            maker = value.producer
+            assert maker and maker.inputs[0]
+            value, readers = maker.inputs[0], (maker,)
+        known = constant(stored)
+        if known is None or (stored.producer and stored.producer.op != "Constant"):
+            return 0
+        return known.size * numpy_dtype(known.dtype).itemsize
 
     def shape_node(self) -> Node | None:
         """The Shape operator that makes this value, if one does."""

@@ -28,6 +28,9 @@ class Piece:
     is_variadic = False  # Whether it stands for any number of inputs.
 
 
+Example = Array | TensorType | Piece
+
+
 class Literal(Piece):
     """A number, list, string or array. None stands for an input that is left out."""
 
@@ -53,8 +56,8 @@ class Hole(Piece):
     role: Role
     wanted: str  # Ends the sentence "the rule needs …".
     accepts: Callable[[Found], bool]
-    # For each input that it fills in an example model: a constant's data, or the type of a graph input.
-    examples: Callable[[], list[Array | TensorType]]
+    # For each input that it fills in an example model: a constant's data, the type of a graph input, or a formula.
+    examples: Callable[[], list[Example]]
     default: Any
 
     def __post_init__(self) -> None:

@@ -21,7 +21,18 @@ from explorer.matching.pieces import Hole, Piece
 class Site:
     """The nodes that a pattern covers in a model, what each piece found there, and what a rule has read of it."""
 
-    __slots__ = ("_readings", "bindings", "doubted", "effort", "examined", "nodes", "reads", "root")
+    __slots__ = (
+        "_readings",
+        "bindings",
+        "doubted",
+        "effort",
+        "examined",
+        "is_computed_as_is",
+        "nodes",
+        "reads",
+        "root",
+        "sharers",
+    )
 
     def __init__(
         self,
@@ -38,6 +49,10 @@ class Site:
         self.reads: list[Piece] = []
         # The nodes whose inputs the rule has asked for, and the constants whose data it has.
         self.examined: tuple[Node | Found, ...] = ()
+        # The values that the rule took to have no other reader, and for one that has, such a reader.
+        self.sharers: tuple[Value | Node, ...] = ()
+        # Whether the result is the root's own, worked out or taken from a twin, with all its broadcasting.
+        self.is_computed_as_is = False
         self._readings: dict[Piece, Any] = {}
 
     def read(self, piece: Piece, convert: Callable[[Site, Found], Any]) -> Any:

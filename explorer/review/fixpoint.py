@@ -1,6 +1,8 @@
 """Accepting matches until none is left, or until it is clear that this would never end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from heapq import heappop, heappush
+from itertools import count
 
 from explorer.errors import ExplorerError
 from explorer.review.match import Match
@@ -18,25 +20,47 @@ def accept_until_done(
     progress: Callable[[int], None],
 ) -> int:
     """Returns how many were accepted."""
-    todo, accepted = list(index.by_state(State.READY)), 0
+    queue, accepted = _Queue(is_wanted, has_rounds=index.catalog.target is None), 0
+    queue.add(index.by_state(State.READY))
     limit = 10 * len(model.graph) + 100  # Stops rules that double their matches long before generation 50.
-    while todo:
-        batch, todo = sorted(todo, key=_larger_first), []
-        for match in batch:
-            is_open = match.state is State.READY and index.is_current(match)
-            if not is_open or model.overlaps_rejected(match) or not is_wanted(match):
-                continue
-            if match.site.root.generation >= MAX_GENERATIONS or accepted >= limit:
-                raise _endless(model.decisions[-MAX_GENERATIONS:], match)
-            todo += model.accept(match)
-            accepted += 1
-            progress(accepted)
+    while match := queue.take():
+        if not index.is_current(match) or model.overlaps_rejected(match):
+            continue
+        if match.site.root.generation >= MAX_GENERATIONS or accepted >= limit:
+            raise _endless(model.decisions[-MAX_GENERATIONS:], match)
+        queue.add(model.accept(match))
+        accepted += 1
+        progress(accepted)
     return accepted
 
 
-def _larger_first(match: Match) -> tuple[int, object]:
-    """Of two matches that overlap, the larger one should win."""
-    return -len(match.site.nodes), match.sort_key
+class _Queue:
+    """The matches to accept, larger ones first, since of two that overlap the larger should win.
+
+    With `has_rounds`, a new match waits until all older ones are taken. A script without a target relies on that
+    order. Otherwise it takes its place at once, so that no cleanup spoils a fusion that an edit has just uncovered.
+    """
+
+    def __init__(self, is_wanted: Callable[[Match], bool], *, has_rounds: bool) -> None:
+        self._is_wanted = is_wanted
+        self._has_rounds = has_rounds
+        self._round = 0
+        self._arrivals = count()
+        self._heap: list[tuple[int, int, object, int, Match]] = []
+
+    def add(self, matches: Iterable[Match]) -> None:
+        turn = self._round + 1 if self._has_rounds else 0
+        for match in matches:
+            if match.state is State.READY and self._is_wanted(match):
+                heappush(
+                    self._heap, (turn, -len(match.site.nodes), match.sort_key, next(self._arrivals), match)
+                )
+
+    def take(self) -> Match | None:
+        if not self._heap:
+            return None
+        self._round, *_, match = heappop(self._heap)
+        return match
 
 
 def _endless(recent: list[Decision], match: Match) -> ExplorerError:

@@ -88,7 +88,7 @@ def everywhere(
                 blocked.append(_from_match(match))
             elif are_named:
                 other_cases.append(_from_match(match))
-        if proposer.pattern:
+        if proposer.pattern and (are_named or not _is_everyday(proposer)):
             with protos.bulk():
                 own = proposer.near_misses(nodes, _spoken_for(index, proposer))
             candidates += [
@@ -100,6 +100,12 @@ def everywhere(
     misses = [_from_candidate(proposer, candidate) for proposer, candidate in candidates]
     summary = _summary(index, proposers, len(misses), len(blocked), len(other_cases))
     return NearMisses([*misses, *blocked, *other_cases], summary)
+
+
+def _is_everyday(proposer: Proposer) -> bool:
+    """Half of a model is almost a fold or a cleanup of one or two nodes, and that is no news."""
+    assert proposer.pattern
+    return proposer.about.only_with_target and len(shortest_spelling(proposer.pattern.piece)) <= 2
 
 
 def _one_for_each_site(
@@ -138,7 +144,7 @@ def _summary(
         word: sum(len(index.by_state(state, each)) for each in proposers) for state, word in words.items()
     }
     matches = [f"{total:,} {word}" for word, total in totals.items() if total]
-    sentences = list(dict.fromkeys(proposer.why_no_pattern for proposer in proposers if not proposer.pattern))
+    sentences = list(dict.fromkeys(each.why_no_pattern for each in proposers if each.why_no_pattern))
     counts = [count(misses, "near miss", "near misses")] if misses else []
     if blocked:
         counts.append(count(blocked, "blocked match", "blocked matches"))
@@ -150,6 +156,8 @@ def _summary(
         sentences.append(
             f"{'Nothing else' if matches else 'Nothing'} in this model resembles {name or 'any rule'}."
         )
+    if len(proposers) == 1 and proposers[0].needs:
+        sentences.append(proposers[0].needs)
     if matches:
         sentences.append(f"Matches: {', '.join(matches)}.")
     return " ".join(sentences)
@@ -184,7 +192,7 @@ def at(graph: Graph, index: MatchIndex, proposers: Sequence[Proposer], name: str
             f" It reads the result of a match of {before[0].rule}; more may match once that is accepted."
         )
     if len(proposers) == 1 and not proposers[0].pattern:
-        summary += f" {proposers[0].why_no_pattern}"
+        summary += f" {proposers[0].why_no_pattern or proposers[0].needs}"
     return NearMisses([answer.miss for answer in answers], summary)
 
 

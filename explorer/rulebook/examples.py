@@ -34,7 +34,10 @@ class _Filler:
 
     def _fill(self, piece: Piece) -> list[Piece]:
         if isinstance(piece, Hole):
-            return [Given(self._stand_in(example)) for example in piece.examples()]
+            return [
+                self.fill(example)[0] if isinstance(example, Piece) else Given(self._stand_in(example))
+                for example in piece.examples()
+            ]
         if isinstance(piece, Choice):
             return self.fill(piece.options[0])
         if isinstance(piece, Output):

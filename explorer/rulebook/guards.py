@@ -54,7 +54,7 @@ def constants_fit(subject: Subject) -> None:
     """`x + 3` has x's shape only if the 3 has no more dimensions than x. What is passed on still broadcasts."""
     site = subject.site
     for node in site.nodes:
-        if node.op not in BROADCASTING:
+        if node.op not in BROADCASTING or site.is_computed_as_is:
             continue
         for value in filter(None, node.inputs):
             known = constant_of(value)

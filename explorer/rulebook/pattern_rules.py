@@ -37,6 +37,7 @@ class Definition:
     conditions: Sequence[Condition]
     opset: int
     instance_at: Callable[[Site], Any]  # The `self` of the conditions and of `replacement`.
+    most_effort: Effort = Effort.SYMBOLIC
 
 
 class PatternProposer(Proposer):
@@ -99,7 +100,7 @@ class PatternProposer(Proposer):
         nodes = alignment.bindings.nodes()
         for effort in Effort:
             assessment = self._judge(Site(root, nodes, alignment.bindings, effort))
-            if not _more_effort_may_tell(assessment):
+            if not self._more_effort_may_tell(assessment):
                 break
         return assessment
 
@@ -118,12 +119,17 @@ class PatternProposer(Proposer):
             if condition.when is None or site.bindings.has(condition.when):
                 all_hold &= assessment.run(condition, partial(condition.test, instance))
         # A site with an undecided condition is built too, for its preview.
-        if all_hold or not (assessment.failed or _more_effort_may_tell(assessment)):
+        if all_hold or not (assessment.failed or self._more_effort_may_tell(assessment)):
             is_built = assessment.run(BUILDS, partial(self._build, assessment, instance))
             # Failing to build is a finding only if every condition holds. Otherwise the rule may just have
             # tripped over what the undecided condition would rule out.
             if is_built or not all_hold:
                 assessment.results.pop()
+        for item in site.sharers:
+            if isinstance(item, Value):
+                assessment.watched_values.append(item)
+            else:
+                assessment.watched.append(item)
         return assessment
 
     def _build(self, assessment: Assessment, instance: Any) -> bool:
@@ -142,11 +148,10 @@ class PatternProposer(Proposer):
         assessment.guard(builder, builder.results(formulas), checks_further_inputs=True)
         return True
 
-
-def _more_effort_may_tell(assessment: Assessment) -> bool:
-    site = assessment.site
-    can_try_harder = site.doubted and site.effort != Effort.SYMBOLIC
-    return can_try_harder and assessment.opset == site.root.scope.opset and not assessment.failed
+    def _more_effort_may_tell(self, assessment: Assessment) -> bool:
+        site = assessment.site
+        can_try_harder = site.doubted and site.effort < self.definition.most_effort
+        return can_try_harder and assessment.opset == site.root.scope.opset and not assessment.failed
 
 
 def _given_up(root: Node) -> Assessment:

@@ -60,6 +60,7 @@ class Proposer(ABC):
     ops: frozenset[str] | None = None  # Whose coming or going can change its sites; None for any.
     pattern: Pattern | None = None
     why_no_pattern = ""  # A sentence, where `pattern` is None.
+    needs = ""  # In its place, for a site of one node of any operator: a sentence on what that node must be.
     face: type | None = None  # The Rule class that stands for it in the public interface.
 
     @property

@@ -15,12 +15,15 @@ import onnx
 
 from explorer.display import html_of
 from explorer.errors import ExplorerError
+from explorer.graph.effort import Effort
+from explorer.matching.any_node import NodeWith
 from explorer.matching.holes import Hole
 from explorer.matching.language import Expr, Operand, Part, piece_of
 from explorer.matching.pieces import calls_in, walk
 from explorer.matching.site import Site
 from explorer.rulebook.conditions import condition_of
-from explorer.rulebook.pattern_rules import Definition, PatternProposer
+from explorer.rulebook.node_rules import proposer_for
+from explorer.rulebook.pattern_rules import Definition
 from explorer.rulebook.proposer import About, Proposer
 
 MAX_OPERATORS = 200
@@ -76,6 +79,7 @@ class Rule(metaclass=_RuleType):
     caveat: ClassVar[str] = ""
     opt_in: ClassVar[bool] = False  # `accept_all` takes its matches only when the rule is named.
     only_with_target: ClassVar[bool] = False  # Or when it or its family is named.
+    infers_symbolically: ClassVar[bool] = True  # Where onnx leaves a shape unknown. It takes seconds.
     yields_to: ClassVar[tuple[str, ...]] = ()  # It is not offered inside a match of these rules.
 
     _source: ClassVar[str]
@@ -160,7 +164,9 @@ def _make_proposer(rule: type[Rule], members: dict[str, Any]) -> Proposer:
         yields_to=tuple(rule.yields_to),
     )
     parts = [piece_of(member) for member in vars(rule).values() if isinstance(member, Expr)]
-    proposer = PatternProposer(about, Definition(piece_of(rule.pattern), parts, conditions, rule.opset, rule))
+    effort = Effort.SYMBOLIC if rule.infers_symbolically else Effort.WITH_DECLARED
+    definition = Definition(piece_of(rule.pattern), parts, conditions, rule.opset, rule, effort)
+    proposer = proposer_for(about, definition)
     proposer.face = rule
     return proposer
 
@@ -175,6 +181,8 @@ def _check(rule: type[Rule], members: dict[str, Any]) -> None:
     if rule.replacement is Rule.replacement:
         raise fault("has no replacement; add a method replacement(self) that returns an expression")
     used = set(walk(piece_of(pattern)))
+    if any(isinstance(piece, NodeWith) for piece in used - {piece_of(pattern)}):
+        raise fault("has an AnyNode inside its pattern; make it the whole pattern")
     for name, member in members.items():
         if isinstance(member, Expr) and name != "pattern" and name in {*vars(Rule), *Rule.__annotations__}:
             raise fault(f"uses {name!r}, which every rule has, as a name in its pattern; choose another")

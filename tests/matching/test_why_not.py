@@ -78,7 +78,7 @@ def test_a_model_with_nothing_similar_says_so():
     session = Session(model(GELU))
     for rule in session.rules:
         assert (found := session.why_not(rule)) == []
-        assert str(found) == f"Nothing in this model resembles {rule.name}."
+        assert str(found).startswith(f"Nothing in this model resembles {rule.name}.")
 
 
 def test_at_always_answers():

@@ -41,6 +41,19 @@ MODELS += [
     onnx.load(Path(__file__).parents[1] / "cases/structure" / f"{name}.onnxtxt")
     for name in ("all_families", "function_called_twice")
 ]
+UNTIDY = """
+    s = Shape(x)  n = Gather(s, i0)  un = Unsqueeze(n, at0)  r = Relu(x)  again = Relu(x)  third = Relu(x)
+    t = Shape(r)  m = Gather(t, i0)  um = Unsqueeze(m, at0)  width = Gather(t, at1)  half = Div(width, i2)
+    to = Concat<axis = 0>(um, half, half)  cut = Reshape(again, to)  back = Reshape(cut, s)
+    wide = Concat<axis = 0>(un, width)  same = Reshape(third, wide)
+    product = Mul(two, three)  a = Add(r, product)  b = Add(again, six)  c = Add(third, product)
+    p, q = Split<axis = 1, num_outputs = 2>(a)  u, v = Split<axis = 1, num_outputs = 2>(c)  z = Concat<axis = 1>(q, u)
+    big = Transpose(large)  also = Transpose(large)  inner = MatMul(b, big)  twice = MatMul(b, also)
+    both = Add(inner, twice)  total = ReduceSum(both, at1)  y = Sum(back, same, z, total)
+"""
+LISTS = "int64 i0 = {0}, int64 i2 = {2}, int64[1] at0 = {0}, int64[1] at1 = {1}"
+LARGE = f"float[300,4] large = {{{', '.join(['1'] * 1200)}}}"
+MODELS += [model(UNTIDY, "float[N,4] x", "float[N,4] y", f"{LISTS}, {LARGE}")] * 3
 index = st.integers(0, 50)
 
 
@@ -62,7 +75,11 @@ class Review(RuleBasedStateMachine):
         matches = self.session.matches()
         getattr(self.session, action)(matches[i % len(matches)])
 
-    @rule(name=st.sampled_from([None, "fill", "layernorm", "hardsigmoid", "groupnorm_ort", NoIdentity]))
+    @rule(
+        name=st.sampled_from(
+            [None, "fill", "layernorm", "hardsigmoid", "groupnorm_ort", "duplicate", NoIdentity]
+        )
+    )
     def accept_all(self, name):
         self.session.accept_all(name)
 

@@ -48,6 +48,7 @@ class Site:
         self.draw = {}  # For an input that needs special data: a function of the generator and the shape.
         self.takes_neighbours_before = True
         self.keeps_nan = True  # False where the rule's caveat says that a NaN may come or go.
+        self.takes_other_readers = True  # Of its inner values.
         # What test_planted_faults.py may plant.
         self.numbers, self.needed_constants = set(), set()
         self.spared_faults, self.extra_op = set(), "Softplus"
@@ -177,13 +178,14 @@ def to_model(s, *, plain=False):
             nodes.append(helper.make_node(form, [f"{name}_raw", *shape], [name], **to))
     for step in s.steps:
         attributes = {
-            k: numpy_helper.from_array(v) if k == "value" else v for k, v in step.attributes.items()
+            k: numpy_helper.from_array(v) if isinstance(v, np.ndarray) else v
+            for k, v in step.attributes.items()
         }
         nodes.append(
             helper.make_node(step.op, step.inputs, [step.output], f"{step.output}_node", **attributes)
         )
     outputs = [s.steps[-1].output]
-    if not plain and len(s.steps) > 1 and s.random.random() < 0.3:
+    if not plain and len(s.steps) > 1 and s.random.random() < 0.3 and s.takes_other_readers:
         nodes.append(helper.make_node("Identity", [s.pick(*s.steps[:-1]).output], ["extra"]))
         outputs.append("extra")
     inputs = {**s.inputs, **{n: (s.constants[n].shape, s.constants[n].dtype) for n in sorted(s.overridable)}}

@@ -25,7 +25,8 @@ def rewritten(model, rule):
     ):  # A spoilt node may be one that ONNX Runtime runs and the converter refuses.
         session.upgrade("auto")
     offered = session.accept_all(f"rule:{rule}")
-    session.accept_all()
+    for family in (None, "fold", "cleanup"):
+        session.accept_all(family)
     return session.to_proto(), offered
 
 

@@ -1,0 +1,90 @@
+"""Finding the nodes that compute the same thing, in time that does not grow with a value's readers."""
+
+from bisect import bisect_left, insort
+from collections.abc import Hashable, Iterable, Sequence
+from operator import attrgetter
+
+from explorer.graph import evaluation
+from explorer.graph.constants import constant_of
+from explorer.graph.graph import Graph, Node, Value
+from explorer.graph.known_sizes import fact_of, is_plain_node
+
+_IN_ORDER = attrgetter("order")
+_RANDOM = frozenset(
+    {"Bernoulli", "Dropout", "Multinomial"}
+    | {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+)
+# Quantisers repeat their nodes on purpose, so that a runtime can merge each into its neighbour.
+_LEFT_ALONE = _RANDOM | {
+    "Constant",
+    "Identity",
+    "QuantizeLinear",
+    "DequantizeLinear",
+    "DynamicQuantizeLinear",
+}
+
+
+class Twins:
+    """The nodes of a graph in groups that have the same results. It follows the graph's edits."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._groups: dict[Hashable, list[Node]] = {}  # Each in graph order.
+        self._group_of: dict[Node, list[Node]] = {}
+        self._unsettled = dict.fromkeys(graph.nodes())
+        graph.edit_listeners.append(self._note)
+
+    def group(self, node: Node) -> Sequence[Node]:
+        """The node and its twins in graph order, or nothing if it cannot have any."""
+        if self._unsettled:
+            for unsettled in self._unsettled:
+                self._settle(unsettled)
+            self._unsettled = {}
+        return self._group_of.get(node, ())
+
+    def key(self, node: Node) -> Hashable:
+        """Equal for twins, and None for a node that cannot have any."""
+        raise NotImplementedError
+
+    def _note(self, moved: Iterable[Node]) -> None:
+        for node in moved:
+            self._unsettled[node] = None
+            if node.op == "Constant":
+                self._unsettled.update(dict.fromkeys(node.outputs[0].users))
+
+    def _settle(self, node: Node) -> None:
+        if old := self._group_of.pop(node, None):
+            del old[old.index(node, bisect_left(old, node.order, key=_IN_ORDER))]
+        is_eligible = node.live and not node.is_provisional and node.outputs and node.outputs[0].name
+        if is_eligible and node.op not in _LEFT_ALONE and (key := self.key(node)):
+            group = self._group_of[node] = self._groups.setdefault(key, [])
+            insort(group, node, key=_IN_ORDER)
+
+
+class SameOperation(Twins):
+    """The same operator with the same attributes on the same inputs. Equal short constants count as the same."""
+
+    def key(self, node: Node) -> Hashable:
+        if not is_plain_node(node):
+            return None
+        attributes = frozenset([attribute.SerializeToString() for attribute in node.proto.attribute])
+        outputs = tuple([bool(value.name) for value in node.outputs])
+        return node.scope, node.op, tuple(map(_identity, node.inputs)), attributes, outputs
+
+
+def _identity(value: Value | None) -> Hashable:
+    is_stored = value is not None and (value.producer is None or value.producer.op == "Constant")
+    known = constant_of(value) if is_stored else None
+    # The bytes of an array of strings are addresses.
+    return known.key if known and known.key and known.array.dtype.kind not in "OSU" else value
+
+
+class SameSizes(Twins):
+    """The same sizes, some of which are known only at run time, however they are computed."""
+
+    def key(self, node: Node) -> Hashable:
+        if node.op not in evaluation.OPERATORS:
+            return None
+        shape, content, dtype = fact_of(node.outputs[0])
+        if content is None or content.dtype != object:
+            return None
+        return node.scope, dtype, shape, tuple(content.ravel().tolist())

@@ -1,0 +1,87 @@
+"""Proposing rewrites by a rule whose pattern is an `AnyNode`."""
+
+from collections.abc import Iterator
+
+from explorer.graph import folding
+from explorer.graph.graph import Node
+from explorer.graph.twins import SameOperation, SameSizes, Twins
+from explorer.matching.any_node import NodeWith, Quality
+from explorer.matching.bindings import Bindings
+from explorer.matching.prefilter import Glimpse
+from explorer.matching.site import Site
+from explorer.rulebook.checks import Assessment
+from explorer.rulebook.pattern_rules import Definition, PatternProposer
+from explorer.rulebook.proposer import About, Disturbance
+
+_NEEDS = {
+    Quality.ON_CONSTANTS: "arithmetic, a Cast or a rearrangement whose inputs are all constants",
+    Quality.KNOWN_SIZES: "a step in a computation on shapes whose result is certain to be the same in every run",
+    Quality.REPEATED: "a standard operator, neither random nor for quantising, with the attributes and inputs "
+    "of an earlier one in the same graph",
+    Quality.REPEATED_SIZES: "a step in a computation on shapes whose result is certain to equal an earlier one's",
+}
+
+
+def proposer_for(about: About, definition: Definition) -> PatternProposer:
+    pattern = definition.pattern
+    if not isinstance(pattern, NodeWith):
+        return PatternProposer(about, definition)
+    is_twin = pattern.quality in (Quality.REPEATED, Quality.REPEATED_SIZES)
+    return (_TwinProposer if is_twin else _FoldProposer)(about, definition, pattern.quality)
+
+
+class _NodeProposer(PatternProposer):
+    """It finds its sites without a search, and judges them as any rule does."""
+
+    def __init__(self, about: About, definition: Definition, quality: Quality) -> None:
+        super().__init__(about, definition)
+        self.quality = quality
+        self.root_ops = self.ops = None if quality is Quality.REPEATED else folding.OPERATORS
+        self.pattern = None
+        self.needs = f"The rule needs {_NEEDS[quality]}."
+
+    def may_end_in(self, glimpse: Glimpse) -> bool:
+        return True
+
+    def _judge_nodes(self, *nodes: Node) -> Assessment:
+        """The pattern ends in the last of them."""
+        bindings = Bindings()
+        bindings.bind(self.definition.pattern, nodes[-1].outputs[0])
+        site = Site(nodes[-1], nodes, bindings)
+        site.is_computed_as_is = True
+        return self._judge(site)
+
+
+class _FoldProposer(_NodeProposer):
+    def roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
+        return iter(disturbance.changed)
+
+    def assess(self, root: Node) -> Assessment | None:
+        has_quality = (
+            folding.is_on_constants if self.quality is Quality.ON_CONSTANTS else folding.has_known_sizes
+        )
+        return self._judge_nodes(root) if has_quality(root) else None
+
+
+class _TwinProposer(_NodeProposer):
+    """A site is the first node of a group of twins and one of the others."""
+
+    def _twins(self, node: Node) -> Twins:
+        graph = node.scope.graph
+        return graph.table(SameOperation) if self.quality is Quality.REPEATED else graph.table(SameSizes)
+
+    def roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
+        for node in disturbance.changed:
+            group = self._twins(node).group(node)
+            yield from group if group and group[0] is node else [node]
+
+    def assess(self, root: Node) -> Assessment | None:
+        group = self._twins(root).group(root)
+        if not group or group[0] is root:
+            return None
+        first = group[0]
+        assessment = self._judge_nodes(first, root)
+        if self.quality is Quality.REPEATED:  # The first leaves the group if one of these is undone.
+            makers = (value.producer for value in first.inputs if value)
+            assessment.watched += [maker for maker in makers if maker and maker.op == "Constant"]
+        return assessment

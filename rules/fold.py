@@ -1,0 +1,210 @@
+"""Steps that a convolution or a matrix product can take over at no cost, mostly by a change to its weights."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from explorer import Const, Expr, Ints, Rule, Scalar, Tensor, computed, op, require, unshared
+
+from .cleanup import SMALL, is_affordable
+
+Array = NDArray[Any]
+FLOATS = ("float16", "float32", "float64")
+
+
+def scaled(weight: Array, factor: Array, groups: int, is_transposed: bool) -> Array:
+    """The weight with each output channel times its factor.
+
+    A Conv's weight is [outputs, inputs / groups, ...], and a ConvTranspose's [inputs, outputs / groups, ...].
+    """
+    factor = factor.astype(np.promote_types(weight.dtype, np.float32))
+    grouped = weight.reshape(groups, weight.shape[0] // groups, weight.shape[1], -1)
+    factors = factor.reshape(groups, 1, -1, 1) if is_transposed else factor.reshape(groups, -1, 1, 1)
+    return np.reshape(grouped * factors, weight.shape)
+
+
+class _Fold(Rule):
+    family = "fold"
+    only_with_target = True
+    infers_symbolically = False
+    opset = 7  # Broadcasting and BatchNormalization had other rules before.
+
+
+class _IntoConv(_Fold):
+    """conv(x) * factor + offset, with one factor and one offset for each channel."""
+
+    x = Tensor(example=(1, 2, 4, 4))
+    weight = Const(example=(2, 2, 3, 3))
+    bias = Const(default=None, example=(2,))
+    groups = Scalar(example=1)
+    conv = unshared((op.Conv | op.ConvTranspose)(x, weight, bias, ..., group=groups))
+
+    def factor_and_offset(self) -> tuple[Array, Array] | None:
+        """As doubles. None if the constants are not one for each channel."""
+        raise NotImplementedError
+
+    @property
+    def is_transposed(self) -> bool:
+        return self.conv.op == "ConvTranspose"
+
+    @property
+    def channels(self) -> int:
+        return int(self.weight.shape[1] * self.groups if self.is_transposed else self.weight.shape[0])
+
+    def new_bias(self, factor: Array, offset: Array) -> Array:
+        return offset if self.bias is None else self.bias.array.astype(float) * factor + offset
+
+    @require("the constants hold one number for each channel", defining=True)
+    def is_per_channel(self) -> bool:
+        return self.factor_and_offset() is not None
+
+    @require("the new weight and bias are finite, and a float16 weight keeps its precision")
+    def stays_in_range(self) -> bool:
+        if (step := self.factor_and_offset()) is None:
+            return True
+        factor, dtype = step[0], self.weight.dtype
+        with np.errstate(all="ignore"):
+            if not np.isfinite(self.new_bias(*step).astype(dtype)).all():
+                return False
+            if dtype != "float16" or (factor == 1).all():
+                return bool(np.isfinite(factor.astype(dtype)).all())
+            exact = scaled(self.weight.array, factor, int(self.groups), self.is_transposed)
+            # A channel's rounding errors count in proportion to its largest weights.
+            error = np.abs(exact.astype(dtype) - exact)
+            others = tuple(axis for axis in range(exact.ndim) if axis != int(self.is_transposed))
+            return bool((error.max(others) <= 1e-3 * np.abs(exact).max(others)).all())
+
+    def replacement(self) -> Expr:
+        step = self.factor_and_offset()
+        assert step is not None
+        factor, offset = step
+        changes: dict[str, object] = {}
+        if self.pattern.op != "Add":
+            changes["W"] = computed(scaled, self.weight, factor, int(self.groups), self.is_transposed)
+        if self.pattern.op != "Mul" or self.bias is not None:
+            changes["B"] = self.new_bias(factor, offset).astype(self.weight.dtype)
+        return self.conv.replace(**changes)
+
+
+class _ScalesWeight(_IntoConv):
+    @require(
+        f"the weight has at most {SMALL:,} elements, or its new copy makes the model no larger",
+        remedy="Something else reads this weight too, or it is stored in a smaller type.",
+    )
+    def makes_no_copy(self) -> bool:
+        return is_affordable(self.weight, self.weight)
+
+
+class FoldBatchNorm(_ScalesWeight):
+    """A BatchNormalization scales and shifts each channel, which the convolution's weight and bias can do."""
+
+    title = "Fold a BatchNormalization into a convolution"
+
+    scale, shift, mean, variance = (Const(example=(2,)) for _ in range(4))
+    epsilon, momentum = Scalar(example=1e-5), Scalar(example=0.9)
+    # One that trains has more outputs.
+    (pattern,) = op.BatchNormalization(
+        _IntoConv.conv, scale, shift, mean, variance, epsilon=epsilon, momentum=momentum
+    ).outputs(1)
+
+    def factor_and_offset(self) -> tuple[Array, Array] | None:
+        constants = (self.scale, self.shift, self.mean, self.variance)
+        if any(constant.shape != (self.channels,) for constant in constants):
+            return None
+        scale, shift, mean, variance = (constant.array.astype(float) for constant in constants)
+        with np.errstate(all="ignore"):
+            factor = scale / np.sqrt(variance + self.epsilon)
+            return factor, shift - mean * factor
+
+
+class _OneConstant(_IntoConv):
+    constant = Const(example=(2, 1, 1))
+
+    def per_channel(self) -> Array | None:
+        if not self.constant.shape.fits_in((1, self.channels, *[1] * (self.weight.rank - 2))):
+            return None
+        return np.broadcast_to(self.constant.array.astype(float).ravel(), self.channels)
+
+
+class FoldConvMul(_OneConstant, _ScalesWeight):
+    """Multiplying each channel of a convolution's result is multiplying its weight and bias."""
+
+    title = "Fold a Mul into a convolution"
+    pattern = _IntoConv.conv * _OneConstant.constant
+
+    def factor_and_offset(self) -> tuple[Array, Array] | None:
+        factor = self.per_channel()
+        return None if factor is None else (factor, np.zeros(self.channels))
+
+
+class FoldConvAdd(_OneConstant):
+    """Adding a number to each channel of a convolution's result is what its bias does."""
+
+    title = "Fold an Add into a convolution"
+    yields_to = ("hardswish", "hardsigmoid")
+    pattern = _IntoConv.conv + _OneConstant.constant
+
+    def factor_and_offset(self) -> tuple[Array, Array] | None:
+        offset = self.per_channel()
+        return None if offset is None else (np.ones(self.channels), offset)
+
+
+class FoldPad(_Fold):
+    """A Conv can pad its input with zeros by itself."""
+
+    title = "Fold a Pad into a Conv"
+
+    x = Tensor(example=(1, 2, 4, 4))
+    weight = Tensor(example=np.linspace(-1, 1, 36, dtype=np.float32).reshape(2, 2, 3, 3))
+    bias = Tensor(default=None, example=np.ones(2, np.float32))
+    pads = Ints(example=[0, 0, 1, 1, 0, 0, 1, 1])
+    filler = Scalar(default=0, example=0.0)
+    own_pads = Ints(default=(), example=[0, 0, 0, 0])
+    auto_pad = Scalar(example="NOTSET")
+    padded = unshared(op.Pad(x, pads, filler))
+    pattern = op.Conv(padded, weight, bias, ..., pads=own_pads, auto_pad=auto_pad)
+
+    def starts_and_ends(self) -> Array:
+        return np.reshape(self.pads, (2, -1))
+
+    @require("the padding is zeros", defining=True)
+    def pads_with_zeros(self) -> bool:
+        return bool(self.filler == 0)
+
+    @require("the Pad only adds, and not to the batch or the channels", defining=True)
+    def pads_the_image(self) -> bool:
+        return min(self.pads) >= 0 and not self.starts_and_ends()[:, :2].any()
+
+    @require("the Conv does not choose its own padding")
+    def has_explicit_pads(self) -> bool:
+        return self.auto_pad == "NOTSET" or (self.auto_pad == "VALID" and not any(self.own_pads))
+
+    def replacement(self) -> Expr:
+        pads = self.starts_and_ends()[:, 2:].ravel() + (self.own_pads or 0)
+        return self.pattern.replace(X=self.x, pads=pads, auto_pad=None)
+
+
+class FoldGemm(_Fold):
+    """On matrices, x @ weight + bias is a Gemm."""
+
+    title = "Fuse MatMul and Add into Gemm"
+
+    x = Tensor(example=(3, 4))
+    weight, bias = Const(example=(4, 2)), Const(example=(2,))
+    pattern = unshared(x @ weight) + bias
+
+    @require("x and the weight are certain to be matrices", defining=True)
+    def has_matrices(self) -> bool:
+        return len(self.x.certain_shape or ()) == self.weight.rank == 2
+
+    @require("they hold floats, since ONNX Runtime has no Gemm for integers", defining=True)
+    def has_floats(self) -> bool:
+        return self.weight.dtype in FLOATS
+
+    @require("the bias is one row or one number", defining=True)
+    def has_row_bias(self) -> bool:
+        return self.bias.shape.fits_in((1, *self.weight.shape[-1:]))
+
+    def replacement(self) -> Expr:
+        return op.Gemm(self.x, self.weight, self.bias)
