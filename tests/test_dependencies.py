@@ -24,9 +24,8 @@ def imported_packages(file):
 
 
 def test_every_imported_package_is_declared():
-    declared = set(
-        map(distribution, PROJECT["dependencies"] + PROJECT["optional-dependencies"]["onnxscript"])
-    )
+    extras = PROJECT["optional-dependencies"]
+    declared = set(map(distribution, PROJECT["dependencies"] + extras["onnxscript"] + extras["onnxslim"]))
     providers = packages_distributions()
     undeclared = {
         package: str(file.relative_to(ROOT))

@@ -60,6 +60,14 @@ class Pairing:
             if other and (len(other.input), len(other.output)) == (len(function.input), len(function.output)):
                 ours, theirs = (_function_scope(graph, key) for graph in (original, proposed))
                 self._pair_scopes(ours, theirs, *_ends(ours, function, theirs, other))
+        for value in list(filter(self._goes_with_its_readers, self.counterpart)):
+            del self.counterpart[value]
+
+    def _goes_with_its_readers(self, value: Value) -> bool:
+        """A duplicate or a folded value that only replaced nodes read is no change of its own, but part of theirs."""
+        if not self.is_changed(value) or self.representative.get(self.counterpart[value]) is value:
+            return False
+        return not (value.is_output or any(reader in self.twins for reader in value.users))
 
     def is_changed(self, value: Value) -> bool:
         """Whether a value of the original is paired, and the proposal gets it in another way."""

@@ -19,6 +19,7 @@ class Translation:
     def __init__(self, original: Graph, proposed: Graph, pairing: Pairing, changes: list[Change]) -> None:
         self.pairing = pairing
         self._ours, self._theirs = original.weights, proposed.weights
+        self._ours.borrowed_files |= self._theirs.source_files - self._ours.source_files
         self._taken = frozenset(original.names)
         self._their_names = proposed.names
         self._equal_constants: dict[Value, Value] = {}

@@ -29,7 +29,7 @@ def is_among(path: Path, files: Iterable[Path]) -> bool:
 
 
 def write_text(path: PathLike, text: str, source: Source) -> None:
-    _write_bytes(path, text.encode(), source.weights.source_files)
+    _write_bytes(path, text.encode(), source.weights.source_files | source.weights.borrowed_files)
 
 
 def write_small_model(path: PathLike, model: onnx.ModelProto, spare: Iterable[Path]) -> None:
@@ -79,8 +79,9 @@ def export(skeleton: onnx.ModelProto, source: Source, path: PathLike, overwrite_
             "or ask for that with --overwrite-source (overwrite_source=True)."
         )
     notes = _check(skeleton, source.skeleton)
+    in_use = source.weights.files | source.weights.borrowed_files
     with _explaining_failure(path):
-        target = _target(path, spare=source.weights.files)
+        target = _target(path, spare=in_use)
         if not needs_data_file(skeleton, source):
             with _temporary_path(target) as temporary:
                 write(skeleton, source, temporary, "")
@@ -98,7 +99,7 @@ def export(skeleton: onnx.ModelProto, source: Source, path: PathLike, overwrite_
         data = _export_with_data(skeleton, source, target)
         notes.append(f"The weights are in {data.name}; keep it beside the model.")
         others = [file for file in _data_files_named_after(target) if file != data]
-    if unused := [file.name for file in others if not is_among(file, source.weights.files)]:
+    if unused := [file.name for file in others if not is_among(file, in_use)]:
         notes.append(
             f"This export does not use {', '.join(unused)}; delete what no copy of an earlier export needs."
         )
@@ -224,7 +225,9 @@ def _target(path: PathLike, spare: Iterable[Path]) -> Path:
     if target.is_symlink():
         raise ExplorerError(f"{os.fspath(path)!r} is a link that leads in a circle; choose another name.")
     if is_among(target, spare):
-        raise ExplorerError(f"{os.fspath(path)!r} is a file of the source model; choose another name.")
+        raise ExplorerError(
+            f"{os.fspath(path)!r} is a file of the source model or of its proposal; choose another name."
+        )
     if target.exists() and not target.is_file():
         raise ExplorerError(f"{os.fspath(path)!r} is a folder or a device; give the name of a file.")
     return target

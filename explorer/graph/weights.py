@@ -38,6 +38,7 @@ class Weights:
     """
 
     def __init__(self, model: onnx.ModelProto, folder: Path | None, path: Path | None = None) -> None:
+        self.borrowed_files: set[Path] = set()  # A proposal's, which nothing may overwrite.
         self._path = path
         self._data_files = DataFiles(folder, path)
         self._tensors: dict[int, LazyTensor] = {}

@@ -54,7 +54,8 @@ class Finding:
         return onnx.printer.to_text(self.to_proto())
 
     def save(self, path: PathLike) -> None:
-        write_small_model(path, self.to_proto(), spare=self.site.root.scope.graph.weights.source_files)
+        weights = self.site.root.scope.graph.weights
+        write_small_model(path, self.to_proto(), spare=weights.source_files | weights.borrowed_files)
 
 
 class Match(Finding):
