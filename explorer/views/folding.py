@@ -1,4 +1,4 @@
-"""Making a large diagram one picture: shape arithmetic and side chains each become a box that can be opened."""
+"""Making a large diagram one picture: shape arithmetic, side chains and what stays become boxes that open."""
 
 from collections import Counter
 from collections.abc import Container
@@ -8,7 +8,7 @@ from graphlib import TopologicalSorter
 from explorer.errors import count
 from explorer.views.diagram import Box, Diagram
 
-_FEW = 12  # With no more nodes than this, all are drawn.
+_FEW = 12  # With no more changes than this, all are drawn.
 _MANY = 18  # With more than this beside the shape arithmetic, side chains fold too.
 _SHORTEST_CHAIN = 3
 # The work of a model. These are never folded, and the main path runs through as many as it can.
@@ -18,10 +18,14 @@ _HEAVY = ("MatMul", "Gemm", "Conv", "Softmax", "Attention", "Einsum")
 def folded(diagram: Diagram, opened: Container[str] = ()) -> Diagram:
     """`opened` has the keys of the folds whose nodes are drawn all the same."""
     wiring = _Wiring(diagram)
-    if len(wiring.nodes) <= _FEW:
-        return diagram
-    arithmetic = wiring.shape_arithmetic()
-    chains = wiring.side_chains(without={i for group in arithmetic for i in group})
+    kept = [i for i in wiring.in_order if diagram.boxes[i].role == "kept" and not wiring.must_show(i)]
+    if len(kept) < _SHORTEST_CHAIN:
+        kept = []
+    chains = [kept] if kept else []
+    arithmetic = []
+    if len(wiring.nodes) - len(kept) > _FEW:
+        arithmetic = wiring.shape_arithmetic(without=set(kept))
+        chains += wiring.side_chains(without=set(kept).union(*arithmetic))
     folds = [(group, _fold(diagram, group, holds_sizes=True)) for group in arithmetic]
     folds += [(group, _fold(diagram, group, holds_sizes=False)) for group in chains]
     return _redrawn(diagram, folds, opened)
@@ -43,18 +47,22 @@ class _Wiring:
         inner = {i: self.nodes.intersection(sources) for i, sources in self.sources.items()}
         self.in_order = list(TopologicalSorter(inner).static_order())
 
-    def can_fold(self, i: int) -> bool:
+    def must_show(self, i: int) -> bool:
         box = self.boxes[i]
-        return bool(self.readers[i]) and not (box.marks or box.stressed or _is_heavy(box))
+        return bool(box.marks or box.stressed) or _is_heavy(box)
 
-    def shape_arithmetic(self) -> list[list[int]]:
+    def can_fold(self, i: int) -> bool:
+        """The nodes in which a site ends stay too."""
+        return bool(self.readers[i]) and not self.must_show(i)
+
+    def shape_arithmetic(self, without: set[int]) -> list[list[int]]:
         """All that is computed from shapes alone, as one group for each role."""
         sizes = {i for i, box in enumerate(self.boxes) if box.holds_sizes}
         groups: dict[str, list[int]] = {}
         for i in self.in_order:
             if self.sources[i] and sizes.issuperset(self.sources[i]):
                 sizes.add(i)
-            if i in sizes and self.can_fold(i):
+            if i in sizes and i not in without and self.can_fold(i):
                 groups.setdefault(self.boxes[i].role, []).append(i)
         return [group for group in groups.values() if len(group) > 1]
 
@@ -133,10 +141,9 @@ def _redrawn(diagram: Diagram, folds: list[tuple[list[int], Box]], opened: Conta
     for tail, head, text in diagram.arrows:
         tail, head = stand_in[tail], stand_in[head]
         # Shapes are read all over a site. Those arrows would hide the flow of the data.
-        is_about_shapes = (boxes[head].folded and boxes[head].holds_sizes) or (
-            boxes[tail].folded and boxes[tail].holds_sizes and boxes[head].role == "neighbour"
-        )
-        if tail != head and not is_about_shapes:
+        reads_shapes = boxes[head].folded and boxes[head].holds_sizes
+        leaves_the_site = boxes[tail].folded and boxes[head].role == "neighbour"
+        if tail != head and not reads_shapes and not leaves_the_site:
             arrows[tail, head, text] = None
 
     linked = {i for tail, head, _ in arrows for i in (tail, head)}

@@ -26,9 +26,12 @@ class NodePicture:
         self._makers = {value: node for node in self.nodes for value in node.outputs}
         self._numbers: dict[Node | Value, int] = {}
         for node in self.nodes:
-            for value in node.inputs:
-                if value and (value in self._makers or not constant_of(value)):
-                    self._arrow(value, self._number(node))
+            drawn = {
+                i: v for i, v in enumerate(node.inputs) if v and (v in self._makers or not constant_of(v))
+            }
+            needs_names = roles[node] == "added" and len(drawn) > 2 and node.op not in ("Concat", "Where")
+            for i, value in drawn.items():
+                self._arrow(value, self._number(node), node_text.input_name(node, i) if needs_names else "")
             self._number(node)
 
     @property
@@ -82,7 +85,7 @@ class NodePicture:
         box.holds_sizes = node.op in ("Shape", "Size") or all(map(self._holds_sizes, node.outputs))
         if node in self._roles:
             box.lines = self.lines(node)
-            box.note = "stays: used elsewhere" if role == "kept" else self._new_type(node)
+            box.note = "used elsewhere" if role == "kept" else self._new_type(node)
         return box
 
     def _new_type(self, node: Node) -> str:
@@ -102,15 +105,16 @@ class NodePicture:
             return False
         return all(isinstance(size, int) and size <= 8 for size in shape)
 
-    def _arrow(self, value: Value, head: int) -> None:
+    def _arrow(self, value: Value, head: int, text: str = "") -> None:
         maker = self._makers.get(value) or value.producer
         if maker is None and value not in self._numbers:
             self._numbers[value] = self.diagram.add(self._end("Input", value))
         tail = self._number(maker) if maker else self._numbers[value]
-        if maker not in self._roles:
+        if maker not in self._roles and self._type_of(value).shape is not None:
             self.diagram.boxes[tail].note = self._short(self._type_of(value))
         has_several = maker is not None and len([v for v in maker.outputs if v.users or v.is_output]) > 1
-        text = f"{maker.outputs.index(value) + 1}" if maker and has_several and maker in self._roles else ""
+        if maker and has_several and maker in self._roles and not text:
+            text = f"output {maker.outputs.index(value) + 1}"
         self.diagram.arrows.append((tail, head, text))
 
     def _end(self, kind: str, value: Value) -> Box:

@@ -11,8 +11,10 @@ from explorer.graph import protos
 from explorer.graph.constant_data import Constant
 from explorer.graph.constants import constant_of, from_attribute, origin
 from explorer.graph.graph import Node, Value
-from explorer.graph.types import TensorType, show_array, show_dims
+from explorer.graph.types import DTYPES, TensorType, show_array, show_dims
 from explorer.graph.weights import SMALL
+
+_LONGEST_NUMBERS = 26  # In characters. The details have them all.
 
 TypeOf = Callable[[Value], TensorType]
 
@@ -51,10 +53,13 @@ def settings(node: Node, drawn: Container[Value]) -> dict[str, Setting]:
     for i, value in enumerate(node.inputs):
         if value and value not in drawn and (known := constant_of(value)):
             name = input_name(node, i)
-            text = _compact(known) if known.key else _weight(value, known)
+            is_short = known.key and len(_compact(known)) <= _LONGEST_NUMBERS
+            text = _compact(known) if is_short else _weight(value, known)
             found[name] = Setting(f"{name} = {text}", known.key or (origin(value), known.type))
     for attribute, (name, known) in zip(node.proto.attribute, _attributes(node), strict=True):
         text = _compact(known) if known else "not constant"
+        if (node.op, name) == ("Cast", "to") and attribute.i in DTYPES:
+            text = str(TensorType(attribute.i))
         content = known.key if known and known.key else attribute
         found[name] = Setting(f"{name} = {text}", content, _is_routine(node, attribute))
     return found
@@ -73,14 +78,14 @@ def _is_routine(node: Node, attribute: onnx.AttributeProto) -> bool:
 
 
 def _compact(known: Constant) -> str:
-    return str(known).replace(", ", ",")
+    return str(known).replace(", ", ",").replace(str(2**63 - 1), "max")
 
 
 def _weight(value: Value, known: Constant) -> str:
     """`bias[384]`, if its name ends in a word, or else `f32[384]`."""
     stored = origin(value)
     word = re.search(r"(?:^|[./_])([a-z]{1,10})$", stored.name)
-    return word[1] + show_dims(known.shape) if word and not stored.producer else str(known)
+    return word[1] + show_dims(known.shape) if word and not stored.producer else str(known.type)
 
 
 def input_name(node: Node, index: int) -> str:

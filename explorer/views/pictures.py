@@ -56,12 +56,12 @@ def of_match(match: Match) -> list[Diagram]:
 
 
 def _successors(removed: list[Node], added: list[Node]) -> Iterator[tuple[Node, Node]]:
-    """Each node that comes back altered: one with the same result, or the only one of its operator."""
+    """Each node that comes back altered. It has the same result, or is alone of its kind and has the same input."""
     for new in added:
         alike = [old for old in removed if old.op == new.op]
         is_only_one = len(alike) == 1 and [node.op for node in added].count(new.op) == 1
         for old in alike:
-            if is_only_one or old.outputs[:1] == new.outputs[:1]:
+            if (is_only_one and old.inputs[:1] == new.inputs[:1]) or old.outputs[:1] == new.outputs[:1]:
                 yield old, new
 
 

@@ -3,7 +3,7 @@
 /** @typedef {{width: number, height: number}} Size */
 /** @typedef {Size & {x: number, y: number}} Rectangle */
 /** @typedef {"across" | "down"} Direction */
-/** @typedef {{direction: Direction, isStacked: boolean}} Form Stacked panes lie above each other. */
+/** @typedef {{directions: Direction[], isStacked: boolean}} Form Stacked panes lie above each other. */
 /**
  * @typedef {object} Fit
  * @property {number} scale The largest at which all diagrams show whole.
@@ -15,9 +15,10 @@
 
 /** @type {Form[]} The first that fits is taken. */
 export const FORMS = [
-  { direction: "across", isStacked: true },
-  { direction: "down", isStacked: false },
-  { direction: "across", isStacked: false },
+  { directions: ["across", "across"], isStacked: true },
+  { directions: ["down", "down"], isStacked: false },
+  { directions: ["across", "down"], isStacked: true }, // A fused node with many inputs is lower that way.
+  { directions: ["across", "across"], isStacked: false },
 ];
 
 // These follow panes.css.

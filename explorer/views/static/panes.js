@@ -122,18 +122,18 @@ export class Panes {
   }
 
   /** @param {Form} form */
-  #turnTo({ direction, isStacked }) {
+  #turnTo({ directions, isStacked }) {
     const container = find(this.#stage, ".rx-panes");
     container.classList.toggle("rx-stacked", isStacked);
-    if (container.dataset.direction === direction) return;
-    container.dataset.direction = direction;
+    if (container.dataset.directions === directions.join()) return;
+    container.dataset.directions = directions.join();
     this.toggleDetails(null);
-    for (const pane of this.#panes) show(pane, direction);
+    for (const [i, pane] of this.#panes.entries()) show(pane, directions[i]);
   }
 
   /** @param {Form} form */
   #arranged(form) {
-    const sizes = this.#panes.map((pane) => sizeOf(drawingOf(pane, form.direction)));
+    const sizes = this.#panes.map((pane, i) => sizeOf(drawingOf(pane, form.directions[i])));
     return arrange(this.#size, sizes, form);
   }
 
