@@ -164,7 +164,9 @@ def around(
     pattern: Piece, height: int, targets: Collection[Node], barred: Container[Node]
 ) -> list[Candidate]:
     """The best accounts that involve one of `targets`: a short one however poor, or else a long but good one."""
-    roots = list(islice(below(targets, height + BUDGET - 1, barred), 100))
+    everything = list(next(iter(targets)).scope.graph.nodes()) if targets else []
+    possible = set(_near_telltales(pattern, everything, barred))
+    roots = [node for node in islice(below(targets, height + BUDGET - 1, barred), 100) if node in possible]
     short = [c for c in _best_at_each(pattern, roots, BUDGET, barred, targets) if c.agreement]
     if any(candidate.is_similar for candidate in short) or len(shortest_spelling(pattern)) <= BUDGET:
         return distinct(short)
