@@ -23,9 +23,9 @@ lint: .venv/installed node_modules/installed
 bench: .venv/installed
 	$(BIN)/python -m tests.benchmarks $(ARGS)
 
-real-models: .venv/installed  ## Also the three models that PyTorch has to export. Installs several GB.
-	$(BIN)/pip install --quiet torch torchvision diffusers
-	$(BIN)/pytest tests/real tests/real/exported_models.py
+real-models: .venv/installed  ## Also the models that PyTorch has to export. Installs several GB.
+	$(BIN)/pip install --quiet torch torchvision diffusers transformers onnxscript
+	$(BIN)/pytest tests/real tests/real/exported_models.py tests/real/exported_transformers.py
 
 mutants: .venv/installed  ## Remove each guard and condition in turn, and see a test fail.
 	$(BIN)/python -m tests.mutants

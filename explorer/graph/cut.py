@@ -10,6 +10,7 @@ from explorer.errors import ExplorerError
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node, Value, domain_versions
+from explorer.graph.tracing import trace
 from explorer.graph.types import MadeUpSize, TensorType
 
 MAX_ELEMENTS = 2**24
@@ -103,7 +104,15 @@ class Cutter:
     def _is_taken_along(self, value: Value, depth: int) -> bool:
         if self._reach_original and value.made_type is not None:
             return True
-        return depth < _SHAPE_DEPTH and self._is_shape(value)
+        return (depth < _SHAPE_DEPTH and self._is_shape(value)) or self._is_computed_from_sizes(value)
+
+    def _is_computed_from_sizes(self, value: Value) -> bool:
+        """Such as half the width of a head. A rule may rely on that, so no random number can stand in."""
+        shape = self._type_of(value).shape
+        if value.producer is None or shape is None or len(shape) > 1:
+            return False
+        elements = trace(value).elements
+        return elements is not None and all(element is not None for element in elements)
 
     def _is_shape(self, value: Value) -> bool:
         if not (value.producer and value.producer.op in _MAKE_SHAPES):

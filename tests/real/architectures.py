@@ -97,11 +97,11 @@ class Architecture:
         inputs["attention_mask"] = torch.ones(2, 12, dtype=torch.long)
         inputs["position_ids"] = torch.arange(5, 12).repeat(2, 1)
         free |= {"attention_mask": {0: "batch", 1: "total"}, "position_ids": {0: "batch", 1: "length"}}
-        past = ["key_0", "value_0", "key_1", "value_1"]
+        past = ["past_key_0", "past_value_0", "past_key_1", "past_value_1"]
         for name in past:
             inputs[name] = torch.randn(2, 2, 5, 16, dtype=self.dtype)
             free[name] = {0: "batch", 2: "past"}
-        return Cached(), inputs, free, ["y", *(f"present_{name}" for name in past)]
+        return Cached(), inputs, free, ["y", *(name.replace("past", "present") for name in past)]
 
     def export(self, path, dynamo):
         model = self.model()

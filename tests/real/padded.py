@@ -27,7 +27,7 @@ def default_session(model):
 def feed_for(model, batch, length, past, side):
     """Every text but the first is shorter than the one before, and is padded on that side."""
     types = {info.name: read_type(info.type) for info in model.graph.input}
-    total = length + past if "key_0" in types else length
+    total = length + past if "position_ids" in types else length
     mask = np.array([np.arange(total) < total - 3 * row for row in range(batch)], np.int64)
     if side == "left":
         mask = mask[:, ::-1]

@@ -189,5 +189,6 @@ def test_the_roots_that_pytorch_computes_from_a_shape_become_the_scale():
     roots = """sizes = Shape(q)  width = Slice(sizes, last, end)  f = Cast<to = 1>(width)  root = Sqrt(f)
                c = Div(half, root)  cq = Sqrt(c)  ck = Sqrt(c)  qc = Mul(q, cq)  tc = Mul(t, ck)  d = MatMul(qc, tc)"""
     session = Session(attention("s = MatMul(q, t)  d = Mul(s, half)", roots), [rules.Attention])
+    assert session.matches()[0].compare().verdict == "agrees"
     assert session.accept_all("attention") == 1
     assert [a.f for a in session.to_proto().graph.node[-1].attribute] == [0.25]

@@ -1,0 +1,28 @@
+"""Architectures from `transformers`, written by both of PyTorch's exporters. `make real-models` runs these."""
+
+import onnx
+import pytest
+
+from tests.helpers import cli
+from tests.real import architectures
+from tests.real.models import CACHE
+from tests.real.padded import assert_agrees, operators
+
+WITH_ROTARY = ("llama", "qwen2", "mistral", "gemma", "gpt_neox", "gptj", "phi")
+
+
+@pytest.mark.parametrize("target", ["24", "onnxruntime"])
+@pytest.mark.parametrize("name", architectures.NAMES)
+def test_every_site_is_fused_and_padded_batches_agree(tmp_path, name, target):
+    source = architectures.export(name, CACHE / "transformers")
+    result = cli("apply", source, "-o", out := tmp_path / "out.onnx", "--target", target)
+    assert result.exit_code == 0, result.output
+    before, after = onnx.load(source), onnx.load(out)
+    assert_agrees(before, after)
+
+    layers, left = operators(before)["Softmax"], operators(after)
+    has_rotary = architectures.ARCHITECTURES[name.removesuffix("_dynamo")].kind in WITH_ROTARY
+    assert layers >= 2
+    assert (left["Attention"], left["RotaryEmbedding"]) == (layers, 2 * layers if has_rotary else 0)
+    assert left["Softmax"] == left["Neg"] == left["IsNaN"] == 0
+    assert left["Cos"] <= 1  # All layers share one table of angles.
