@@ -1,6 +1,6 @@
 """Speed and memory as ratios beside peers, in one run. docs/performance.md has the method and the figures.
 
-python -m tests.benchmarks [speed] [slim] [memory] [browser]
+python -m tests.benchmarks [speed] [slim] [memory] [browser] [runtime]
 """
 
 import gc
@@ -19,6 +19,7 @@ import onnx_ir as ir
 
 from explorer import Session, explore
 from explorer.api.session import review_of
+from tests.benchmarks import runtime
 from tests.benchmarks.peers import onnxscript_pass
 from tests.helpers import chain
 from tests.real.models import fetch
@@ -203,6 +204,7 @@ def main(parts):
             "slim": lambda: slim(models, str(folder / "out.onnx")),
             "memory": lambda: memory(models["Kokoro"], str(folder / "out.onnx")),
             "browser": lambda: key_to_paint(models["Kokoro"], folder),
+            "runtime": runtime.main,
         }
         for part in parts or work:
             work[part]()

@@ -2,6 +2,8 @@
 
 import onnx
 
+from rules import Attention
+from tests.benchmarks import runtime
 from tests.benchmarks.__main__ import loaded_by_us, one_step
 from tests.helpers import chain
 
@@ -10,3 +12,10 @@ def test_it_can_load_and_step(tmp_path):
     onnx.save(chain(400), path := tmp_path / "chain.onnx")
     assert loaded_by_us(path).accept_all() == 90
     assert list(one_step(path)) == ["accept", "undo", "next", "`accept(m); matches()`"]
+
+
+def test_it_counts_the_nodes_that_a_default_session_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr(runtime, "SECONDS_PER_SESSION", 0)
+    onnx.save(Attention.example(), path := tmp_path / "attention.onnx")
+    nodes = {variant: int(count) for _, variant, count, _ in runtime.measure("attention", path)}
+    assert nodes["original"] > nodes["all"] == nodes["attention"] == 1
