@@ -1,10 +1,14 @@
 """The built-in rules. They use only what a user's own rule file can."""
 
 from .hardswish import HardSwish, HardSigmoid, HardSwishFromHardSigmoid  # isort: skip
-from .layer_norm import LayerNorm, LayerNormUnscaled, LayerNormBias  # isort: skip
+from .layer_norm import LayerNorm, LayerNormUnscaled, LayerNormBias, LayerNormFromBatchNorm  # isort: skip
 from .group_norm import GroupNorm, GroupNormSilu, GroupNormOrt  # isort: skip
 from .zero_bias import ZeroBiasConv, ZeroBiasConvTranspose, ZeroBiasQLinearConv, ZeroBiasGemm  # isort: skip
 from .constant_fill import FillReshape, FillScale, FillCast, FillExpand, FillSlice, FillUnary  # isort: skip
+from .gelu import GeluErf, GeluTanh  # isort: skip
+from .swish import Swish  # isort: skip
+from .rms_norm import RmsNorm, RmsNormUnscaled  # isort: skip
+from .onnx_runtime import SkipLayerNorm, SkipRmsNorm, BiasGelu, QuickGelu  # isort: skip
 from .rotary import Rotary, RotaryStored, RotaryInterleaved, RotaryPartial  # isort: skip
 from .attention import Attention, AttentionGroupedHeads, AttentionMergedHeads, AttentionScale  # isort: skip
 from .fold import FoldBatchNorm, FoldConvMul, FoldConvAdd, FoldPad, FoldGemm  # isort: skip
@@ -16,9 +20,13 @@ from .cleanup_shapes import KnownSizes, DuplicateSizes  # isort: skip
 __all__ = [  # noqa: RUF022 - One line for each family.
     "Attention", "AttentionGroupedHeads", "AttentionMergedHeads", "AttentionScale",
     "FillCast", "FillExpand", "FillReshape", "FillScale", "FillSlice", "FillUnary",
+    "GeluErf", "GeluTanh",
     "GroupNorm", "GroupNormOrt", "GroupNormSilu",
     "HardSigmoid", "HardSwish", "HardSwishFromHardSigmoid",
-    "LayerNorm", "LayerNormBias", "LayerNormUnscaled",
+    "LayerNorm", "LayerNormBias", "LayerNormFromBatchNorm", "LayerNormUnscaled",
+    "RmsNorm", "RmsNormUnscaled",
+    "BiasGelu", "QuickGelu", "SkipLayerNorm", "SkipRmsNorm",
+    "Swish",
     "Rotary", "RotaryInterleaved", "RotaryPartial", "RotaryStored",
     "ZeroBiasConv", "ZeroBiasConvTranspose", "ZeroBiasGemm", "ZeroBiasQLinearConv",
     "FoldBatchNorm", "FoldConvAdd", "FoldConvMul", "FoldGemm", "FoldPad",

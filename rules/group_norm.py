@@ -25,6 +25,7 @@ class _Grouped(Rule):
     grouping = Tensor(example=np.array([0, 2, -1]))
     ones = Const(example=np.ones(2, np.float32))
     zeros = Const(example=np.zeros(2, np.float32))
+    ones_size, zeros_size = Tensor(), Tensor()
     epsilon = Scalar(example=1e-5)
     size = Tensor()
     weight = Tensor(example=np.array([0.5, 1, 1.5, 2], np.float32).reshape(4, 1, 1))
@@ -32,14 +33,15 @@ class _Grouped(Rule):
 
     grouped = op.Reshape(x, grouping, ...)
     measured = op.Shape(x)
-    restored = op.Reshape(
-        op.InstanceNormalization(grouped, ones, zeros, epsilon=epsilon), measured | size, ...
-    )
+    inner_scale = ones | op.Expand(ones, ones_size)  # PyTorch's dynamo exporter expands one number.
+    inner_bias = zeros | op.Expand(zeros, zeros_size)
+    normalized = op.InstanceNormalization(grouped, inner_scale, inner_bias, epsilon=epsilon)
+    restored = op.Reshape(normalized, measured | size, ...)
     affine = restored * weight + bias
 
     @property
     def groups(self) -> int:
-        return int(self.ones.shape[0])
+        return self.inner_scale.shape.sizes[0]
 
     def per_channel(self, weights: Operand) -> bool:
         channel_first = (*self.x.shape[1:2], *[1] * (self.x.rank - 2))

@@ -1,11 +1,13 @@
 """HardSwish and HardSigmoid, the piecewise linear activations of mobile networks."""
 
-from explorer import Expr, Rule, Tensor, near, op, require
+from explorer import Expr, Rule, Tensor, near, op, product_of, require, see_through
 
 
 class _Activation(Rule):
     family = "hardswish"
     x = Tensor()
+    shifted = x + 3
+    gate = op.Clip(shifted, 0, 6) | op.Min(op.Relu(shifted), 6)
 
     @require("x is float or float16, the types for which ONNX Runtime has a kernel")
     def has_kernel(self) -> bool:
@@ -22,14 +24,7 @@ class HardSwish(_Activation):
     title = "Fuse HardSwish"
     opset = 14
 
-    x = _Activation.x
-    gate = op.Clip(x + 3, 0, 6)
-    pattern = (
-        (gate * x) / 6
-        | (gate * x) * near(1 / 6)
-        | (gate / 6 | gate * near(1 / 6)) * x
-        | gate * (x / 6 | x * near(1 / 6))
-    )
+    pattern = see_through(product_of(_Activation.gate, _Activation.x, over=6))
 
     def replacement(self) -> Expr:
         return op.HardSwish(self.x)
@@ -42,8 +37,7 @@ class HardSigmoid(_Activation):
     title = "Fuse HardSigmoid"
     opset = 6
 
-    gate = op.Clip(_Activation.x + 3, 0, 6)
-    pattern = gate / 6 | gate * near(1 / 6)
+    pattern = see_through(product_of(_Activation.gate, over=6))
 
     def replacement(self) -> Expr:
         return op.HardSigmoid(self.x, alpha=1 / 6, beta=0.5)
@@ -57,7 +51,7 @@ class HardSwishFromHardSigmoid(_Activation):
     opset = 14
 
     x = _Activation.x
-    pattern = op.HardSigmoid(x, alpha=near(1 / 6), beta=0.5) * x
+    pattern = see_through(op.HardSigmoid(x, alpha=near(1 / 6), beta=0.5) * x)
 
     def replacement(self) -> Expr:
         return op.HardSwish(self.x)

@@ -3,7 +3,29 @@
 import numpy as np
 from onnx import TensorProto
 
-from explorer import Expr, Ints, Operand, Rule, Scalar, Tensor, Unknown, op, require
+from explorer import (
+    Axes,
+    Const,
+    Expr,
+    Ints,
+    Operand,
+    Rule,
+    Scalar,
+    Tensor,
+    Unknown,
+    mean,
+    op,
+    product_of,
+    require,
+    rsqrt,
+    see_through,
+    square,
+)
+
+from .normalization import EXAMPLE_SCALE, _AlongLastAxes, fits, stash_type
+
+EXAMPLE_BIAS = np.array([-1, 0, 1, 2], np.float32)
+ALL_BUT_CHANNELS = [0, 2, 3]
 
 
 def reshaped(weights: Operand, sizes: tuple[int, ...]) -> object:
@@ -31,46 +53,28 @@ def is_one_for_all(weights: Operand, x: Operand) -> bool:
         return True
 
 
-class _Normalization(Rule):
+def as_weights(weights: Operand, x: Operand) -> object:
+    return reshaped(weights, ()) if is_one_for_all(weights, x) else weights
+
+
+class _Normalization(_AlongLastAxes):
     family = "layernorm"
     opset = 17
 
-    x = Tensor()
-    mean_axes = Ints(default=())
-    variance_axes = Ints(default=())
-    epsilon = Scalar(example=1e-5)
+    x, axes, epsilon = _AlongLastAxes.x, _AlongLastAxes.axes, _AlongLastAxes.epsilon
+    variance_axes = Axes()
 
-    deviation = x - op.ReduceMean(x, axes=mean_axes, keepdims=1)
-    variance = op.ReduceMean(deviation**2 | deviation * deviation, axes=variance_axes, keepdims=1)
-    std = op.Sqrt(variance + epsilon)
-    normalized = deviation / std | deviation * (op.Reciprocal(std) | 1 / std)
-
-    def from_the_end(self, axes: tuple[int, ...]) -> list[int]:
-        """No axes at all means every axis."""
-        return sorted(axis if axis < 0 else axis - self.x.rank for axis in axes or range(self.x.rank))
+    centre = mean(x, axes)
+    deviation = x - centre
+    # Flax takes the mean of the squares less the square of the mean, which rounding can make negative.
+    excess = mean(square(x), variance_axes) - square(centre)
+    variance = mean(square(deviation), variance_axes) | op.Max(0, excess)
+    inverse_std = rsqrt(variance + epsilon)
+    normalized = see_through(product_of(deviation, inverse_std))
 
     @require("the mean and the variance reduce the same axes")
     def same_axes(self) -> bool:
-        return self.from_the_end(self.mean_axes) == self.from_the_end(self.variance_axes)
-
-    @require(
-        "the reduced axes are the last ones",
-        remedy="LayerNormalization has no other form. A rule of your own could transpose these axes to the end.",
-    )
-    def trailing_axes(self) -> bool:
-        axes = self.from_the_end(self.mean_axes)
-        return bool(axes) and axes == list(range(-len(axes), 0))
-
-    @require("epsilon survives as a float attribute")
-    def epsilon_fits(self) -> bool:
-        with np.errstate(all="ignore"):
-            error = abs(float(np.float32(self.epsilon)) - float(self.epsilon))
-        return error <= min(1e-10, 1e-7 * abs(float(self.epsilon)))
-
-    def fused(self, scale: object) -> Expr:
-        stash_type = TensorProto.DOUBLE if self.x.dtype == "float64" else None
-        axis = self.from_the_end(self.mean_axes)[0]
-        return op.LayerNormalization(self.x, scale, axis=axis, epsilon=self.epsilon, stash_type=stash_type)
+        return self.axes == self.variance_axes
 
 
 class LayerNorm(_Normalization):
@@ -85,19 +89,29 @@ class LayerNorm(_Normalization):
     name = "layernorm"
     title = "Fuse LayerNorm"
 
-    scale = Tensor(example=np.array([0.5, 1, 1.5, 2], np.float32))
-    pattern = _Normalization.normalized * scale
+    x, centre, deviation = _Normalization.x, _Normalization.centre, _Normalization.deviation
+    inverse_std = _Normalization.inverse_std
+    scale, bias = Tensor(example=EXAMPLE_SCALE), Tensor()
+
+    gain = product_of(scale, inverse_std)
+    scaled_first = deviation * gain | product_of(deviation * scale, inverse_std)
+    multiplied_out = x * gain + (bias - centre * gain | bias + -centre * gain)  # As TensorFlow writes it.
+    pattern = _Normalization.normalized * scale | see_through(scaled_first | multiplied_out)
 
     @require("scale does not enlarge x")
     def scale_fits(self) -> bool:
-        return self.scale.shape == () or self.scale.shape.fits_in(self.x.shape)
+        return fits(self.scale, self.x)
+
+    @require("bias does not enlarge x", when=bias)
+    def bias_fits(self) -> bool:
+        return fits(self.bias, self.x)
 
     def replacement(self) -> Expr:
-        if is_one_for_all(self.scale, self.x):
-            return self.fused(reshaped(self.scale, ()))
-        if self.scale.rank == 1 and len(self.from_the_end(self.mean_axes)) > 1:
-            return self.fused(reshaped(self.scale, (1, -1)))
-        return self.fused(self.scale)
+        scale = as_weights(self.scale, self.x)
+        if self.scale.rank == 1 and len(self.axes) > 1 and not is_one_for_all(self.scale, self.x):
+            scale = reshaped(self.scale, (1, -1))
+        bias = as_weights(self.bias, self.x) if self.spelled(LayerNorm.bias) else None
+        return op.LayerNormalization(self.x, scale, bias, **self.attributes())
 
 
 class LayerNormUnscaled(_Normalization):
@@ -110,12 +124,7 @@ class LayerNormUnscaled(_Normalization):
     pattern = _Normalization.normalized
 
     def replacement(self) -> Expr:
-        try:
-            sizes = self.x.shape[self.from_the_end(self.mean_axes)[0] :].sizes
-        except Unknown:
-            sizes = ()
-        # A scalar 1 broadcasts, and serves where the sizes are unknown or huge.
-        return self.fused(np.ones(sizes if np.prod(sizes, dtype=float) <= 2**16 else (), self.x.dtype))
+        return op.LayerNormalization(self.x, self.ones(), **self.attributes())
 
 
 class LayerNormBias(Rule):
@@ -127,16 +136,71 @@ class LayerNormBias(Rule):
     opset = 17
 
     x = Tensor()
-    scale = Tensor(example=np.array([0.5, 1, 1.5, 2], np.float32))
-    bias = Tensor(example=np.array([-1, 0, 1, 2], np.float32))
+    scale = Tensor(example=EXAMPLE_SCALE)
+    bias = Tensor(example=EXAMPLE_BIAS)
     norm = op.LayerNormalization(x, scale, None, ...)
     pattern = norm + bias
 
     @require("bias does not enlarge x")
     def bias_fits(self) -> bool:
-        return self.bias.shape == () or self.bias.shape.fits_in(self.x.shape)
+        return fits(self.bias, self.x)
 
     def replacement(self) -> Expr:
-        if is_one_for_all(self.bias, self.x):
-            return self.norm.replace(B=reshaped(self.bias, ()))
-        return self.norm.replace(B=self.bias)
+        return self.norm.replace(B=as_weights(self.bias, self.x))
+
+
+class LayerNormFromBatchNorm(Rule):
+    """Keras 2 makes each row a channel, and normalises it by a BatchNormalization that is given its statistics."""
+
+    name = "layernorm_from_batchnorm"
+    family = "layernorm"
+    title = "Fuse LayerNorm as Keras 2 writes it"
+    opset = 17
+
+    x = Tensor(example=(2, 4))
+    scale = Tensor(example=EXAMPLE_SCALE)
+    layout = Ints(example=[1, -1, 4, 1])
+    ones, zeros = Const(example=np.ones(2, np.float32)), Const(example=np.zeros(2, np.float32))
+    ones_size, zeros_size, size = Tensor(), Tensor(), Tensor()
+    count, count_type, epsilon = Scalar(example=4.0), Scalar(), Scalar(example=1e-3)
+
+    rows = op.Reshape(x, layout)
+    centre = op.ReduceMean(rows, axes=ALL_BUT_CHANNELS)
+    row_sizes = op.Gather(op.Shape(rows), ALL_BUT_CHANNELS)
+    counted = op.Cast(op.ReduceProd(row_sizes, axes=[0], keepdims=0), to=count_type)
+    variance = op.ReduceSumSquare(rows - centre, axes=ALL_BUT_CHANNELS, keepdims=0) / (count | counted)
+    normalized = op.BatchNormalization(
+        rows,
+        ones | op.Expand(ones, ones_size),
+        zeros | op.Expand(zeros, zeros_size),
+        op.Squeeze(centre, axes=ALL_BUT_CHANNELS),
+        variance,
+        epsilon=epsilon,
+    )
+    measured = op.Shape(x)
+    as_int32 = op.Cast(op.Cast(measured, to=TensorProto.INT32), to=TensorProto.INT64)
+    restored = op.Reshape(normalized, measured | as_int32 | size)
+    pattern = see_through(restored * scale)
+
+    @require("each channel holds one run of the last axis of x")
+    def channels_are_rows(self) -> bool:
+        return self.layout[:1] + self.layout[2:] == (1, self.x.shape[-1], 1)
+
+    @require("the sum of squares is divided by the length of a row", when=count)
+    def divides_by_length(self) -> bool:
+        return bool(self.x.shape[-1] == float(self.count))
+
+    @require("the BatchNormalization's own scale is all ones and its bias all zeros")
+    def inner_is_plain(self) -> bool:
+        return bool((self.ones.array == 1).all() and (self.zeros.array == 0).all())
+
+    @require("the last Reshape restores the shape of x", when=size)
+    def restores_shape(self) -> bool:
+        return self.restored.shape == self.x.shape
+
+    @require("scale is a vector as long as a row")
+    def scale_fits(self) -> bool:
+        return self.scale.shape == self.x.shape[-1:]
+
+    def replacement(self) -> Expr:
+        return op.LayerNormalization(self.x, self.scale, epsilon=self.epsilon, stash_type=stash_type(self.x))

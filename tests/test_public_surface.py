@@ -28,10 +28,14 @@ def test_names():
     assert all(getattr(explorer, name) is not None for name in explorer.__all__)
     assert [rule.name for rule in explorer.Session(demo_model()).rules] == [
         "hardswish", "hardsigmoid", "hardswish_from_hardsigmoid",
-        "layernorm", "layernorm_unscaled", "layernorm_bias",
+        "layernorm", "layernorm_unscaled", "layernorm_bias", "layernorm_from_batchnorm",
         "groupnorm", "groupnorm_silu", "groupnorm_ort",
         "zero_bias_conv", "zero_bias_conv_transpose", "zero_bias_qlinear_conv", "zero_bias_gemm",
         "fill_reshape", "fill_scale", "fill_cast", "fill_expand", "fill_slice", "fill_unary",
+        "gelu_erf", "gelu_tanh",
+        "swish",
+        "rmsnorm", "rmsnorm_unscaled",
+        "skip_layernorm", "skip_rmsnorm", "bias_gelu", "quick_gelu",
         "rotary", "rotary_stored", "rotary_interleaved", "rotary_partial",
         "attention", "attention_grouped_heads", "attention_merged_heads", "attention_scale",
         "fold_batch_norm", "fold_conv_mul", "fold_conv_add", "fold_pad", "fold_gemm",

@@ -8,7 +8,7 @@ This file only matches exactly. Given a budget, the search also asks `repairs.py
 Each repair is a fork with a fault on record, and ends as a near miss.
 """
 
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -24,6 +24,7 @@ from explorer.matching.pieces import (
     Choice,
     Hole,
     Literal,
+    Numerator,
     Output,
     Piece,
     SeeThrough,
@@ -32,9 +33,10 @@ from explorer.matching.pieces import (
     calls_that_see_through,
     spellings,
 )
-from explorer.matching.repairs import Repairs, is_coherent
+from explorer.matching.repairs import Repairs, is_coherent, spellings_worth_repairing
 
 FUEL = 20_000  # Goals per site. Commutative operators could otherwise take exponential time.
+_ONE = Literal(1)
 
 
 class TooHard(Exception):
@@ -110,7 +112,7 @@ class _Search:
         pairing = Pairing(call, node)
         if pairing.unmentioned():
             return False
-        ways = pairing.ways(likely_only=not self.budget)
+        ways = pairing.ways(likely_only=self._must_fit(state, call.children))
         if not ways:
             return False
         state.bindings.play(call, node)
@@ -122,10 +124,10 @@ class _Search:
     def match_choice(self, state: Alignment, goal: Goal, choice: Choice) -> bool:
         if choice in state.bindings.chosen:  # A part that occurs twice has the same spelling both times.
             options = [state.bindings.chosen[choice]]
-        elif self.budget:
-            options = choice.options
-        else:
+        elif self._must_fit(state, choice.options):
             options = [option for option in choice.options if _may_match(option, goal.found)]
+        else:
+            options = spellings_worth_repairing(choice, goal.found)
         if not options:
             return False
         state.bindings.bind(choice, goal.found)
@@ -133,6 +135,10 @@ class _Search:
             _take(self._fork(state), goal, choice, option)
         _take(state, goal, choice, options[0])
         return True
+
+    def match_numerator(self, state: Alignment, goal: Goal, numerator: Numerator) -> bool:
+        known = constant(goal.found)
+        return not (known and literals.holds(_ONE, known)) and self.match_choice(state, goal, numerator)
 
     def match_output(self, state: Alignment, goal: Goal, output: Output) -> bool:
         value = goal.found
@@ -163,6 +169,13 @@ class _Search:
         exactly = goal.call is not None and goal.call.op == "Pow"
         return known is not None and literals.holds(literal, known, exactly=exactly)
 
+    def _must_fit(self, state: Alignment, pieces: Sequence[Piece]) -> bool:
+        """Whether these pieces need the right operators: no fault is left to spend, and none has excused them."""
+        if not self.budget:
+            return True
+        is_spent = len(state.faults) == self.budget
+        return is_spent and not any(piece.heads and state.bindings.has_seen(piece) for piece in pieces)
+
     def _fork(self, state: Alignment) -> Alignment:
         """Another exact way to go on. The latest fork is taken up first."""
         fork = state.fork()
@@ -178,6 +191,7 @@ _MATCH: dict[type[Piece], Callable[[_Search, Alignment, Goal, Any], bool]] = {
     Shared: _Search.match_choice,
     SeeThrough: _Search.match_choice,
     Checked: _Search.match_choice,
+    Numerator: _Search.match_numerator,
     Output: _Search.match_output,
     Hole: _Search.match_hole,
     Literal: _Search.match_literal,

@@ -58,6 +58,12 @@ class Bindings:
             return True
         return (piece, found) in self.also_found if self.also_found else False
 
+    def has_seen(self, piece: Piece) -> bool:
+        """Whether anything counts as `piece` yet."""
+        if piece in self.found:
+            return True
+        return any(other is piece for other, _ in self.also_found) if self.also_found else False
+
     def has(self, piece: Piece) -> bool:
         """Whether the spelling that matched contains `piece`. It contains every output of its operators."""
         return piece in self.found or (isinstance(piece, Output) and piece.call in self.found)

@@ -12,7 +12,17 @@ from explorer.matching.found import constant, producer
 from explorer.matching.holes import Axes, Scalar, axes_read_by
 from explorer.matching.language import Expr, Operand, Operator, Part, near, op, piece_of
 from explorer.matching.matched_value import MatchedValue
-from explorer.matching.pieces import Argument, Call, Checked, Choice, Literal, Piece, SeeThrough
+from explorer.matching.pieces import (
+    Argument,
+    Call,
+    Checked,
+    Choice,
+    Hole,
+    Literal,
+    Numerator,
+    Piece,
+    SeeThrough,
+)
 from explorer.matching.site import Site
 
 _MOST_TERMS = 5  # Five have 105 bracketings, and six have 945.
@@ -165,7 +175,10 @@ def _joined(
     for rest, (place, *others) in ((left, right), (right, left)):
         term = terms[place]
         if term.divisor and not others:
-            spellings.insert(0 if term.usually_divides else len(spellings), combine(rest) / term.divisor)
+            numerator = piece_of(combine(rest))
+            if isinstance(numerator, Hole) and piece_of(term.divisor).is_data:
+                numerator = Numerator(numerator)
+            spellings.insert(0 if term.usually_divides else len(spellings), Expr(numerator) / term.divisor)
     return spellings
 
 

@@ -37,6 +37,7 @@ class Rank(NamedTuple):
     arbitrary_operators: int  # Just before a missing node, any node at all would pass for a wrong operator.
     missing_nodes: int
     wrong_operators_and_values: int
+    unusual_spellings: int
 
 
 class Candidate(NamedTuple):
@@ -54,12 +55,14 @@ class Candidate(NamedTuple):
         gaps = [fault.goal.found for fault in faults if fault.kind is Kind.MISSING]
         wrong_operators = [fault.goal.found for fault in faults if fault.kind is Kind.OPERATOR]
         wrong_values = [fault for fault in faults if fault.kind in (Kind.VALUE, Kind.OUTPUT)]
+        chosen = self.alignment.bindings.chosen.items()
         return Rank(
             faults_less_agreement=len(faults) - self.agreement,
             negated_agreement=-self.agreement,
             arbitrary_operators=len([value for value in wrong_operators if value in gaps]),
             missing_nodes=len(gaps),
             wrong_operators_and_values=len(wrong_operators) + len(wrong_values),
+            unusual_spellings=len([choice for choice, option in chosen if option is not choice.options[0]]),
         )
 
     @property

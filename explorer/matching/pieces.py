@@ -161,6 +161,14 @@ class SeeThrough(Choice):
         super().__init__([piece])
 
 
+class Numerator(Choice):
+    """A factor that is divided by something. It is not the number 1, since `1 / c` is how models spell a reciprocal."""
+
+    def __init__(self, piece: Piece) -> None:
+        super().__init__([piece])
+        self.is_data = piece.is_data
+
+
 class Checked(Choice):
     """A spelling with a condition of its own, which is asked like a rule's. `test` takes the site."""
 

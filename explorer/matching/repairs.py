@@ -4,25 +4,28 @@ Each repair looks at one goal, and yields forks of the alignment that go on as i
 record. It never changes the alignment that it is given.
 """
 
-from collections import Counter
 from collections.abc import Container, Iterator
 from functools import lru_cache
+from itertools import combinations
 
 from explorer.graph.graph import Node, Value
 from explorer.matching import arguments
 from explorer.matching.alignment import Alignment
 from explorer.matching.arguments import COMMUTATIVE, Slot
-from explorer.matching.copies import copier
-from explorer.matching.found import constant, is_weight, producer
+from explorer.matching.copies import copier, original
+from explorer.matching.found import Found, constant, is_weight, producer
 from explorer.matching.goals import Fault, Goal, Kind, Pairing
 from explorer.matching.pieces import (
     Call,
+    Choice,
     Hole,
     Literal,
     Output,
     Piece,
     Role,
+    calls_in,
     calls_that_see_through,
+    last_calls,
     shortest_spelling,
     walk,
 )
@@ -74,6 +77,28 @@ class Repairs:
             yield from extra_node_at_hole(state, goal) or wrong_repeat(state, goal, piece)
         elif isinstance(piece, Hole | Literal):
             yield from wrong_argument(state, goal)
+
+
+def spellings_worth_repairing(choice: Choice, found: Found) -> list[Piece]:
+    """The first spelling, and those of which the model shows a trace here. Trying all would take far too long."""
+    node = producer(found)
+    if len(choice.options) == 1:
+        return choice.options
+    feeders = [producer(original(value)[0]) for value in node.inputs] if node else []
+    feeding = frozenset(feeder.op for feeder in feeders if feeder)
+    return _traceable_spellings(choice, node.op if node else "", feeding)
+
+
+@lru_cache(maxsize=16384)
+def _traceable_spellings(choice: Choice, op: str, feeding: frozenset[str]) -> list[Piece]:
+    def has_trace(call: Call) -> bool:
+        operands = [child.heads for child in call.children if child.heads]
+        has_its_operands = all(heads & feeding for heads in operands)
+        follows_an_extra_node = call.op in feeding
+        return call.op == op or has_its_operands or follows_an_extra_node
+
+    first, *others = choice.options
+    return [first, *(other for other in others if not other.heads or any(map(has_trace, last_calls(other))))]
 
 
 def other_value(state: Alignment, goal: Goal) -> Forks:
@@ -226,5 +251,17 @@ def _could_be_met(goal: Goal) -> bool:
 
 @lru_cache(maxsize=256)
 def _repeated_pieces(pattern: Piece) -> frozenset[Piece]:
-    uses = Counter(child for piece in walk(pattern) for child in piece.children)
-    return frozenset(piece for piece, times in uses.items() if times > 1)
+    """Those that one spelling may use in two places, which lie under two arguments of one operator."""
+    repeated: set[Piece] = set()
+    for call in calls_in(pattern):
+        places = [{(call, i, child), *_places_in(child)} for i, child in enumerate(call.children)]
+        for some, others in combinations(places, 2):
+            pieces = {piece for _, _, piece in some}
+            repeated.update(piece for _, _, piece in others - some if piece in pieces)
+            pieces = {piece for _, _, piece in others}
+            repeated.update(piece for _, _, piece in some - others if piece in pieces)
+    return frozenset(repeated)
+
+
+def _places_in(piece: Piece) -> list[tuple[Piece, int, Piece]]:
+    return [(parent, i, child) for parent in walk(piece) for i, child in enumerate(parent.children)]

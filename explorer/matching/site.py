@@ -73,6 +73,10 @@ class Site:
         if isinstance(found, list):
             types = ", ".join(str(self.type_of(value)) for value in found if value)
             return f"{label} is ({types})"
+        if isinstance(reading := self._readings.get(piece), tuple):  # Axes do not read as they are stored.
+            stored = constant(found)
+            if stored and stored.array.ravel().tolist() != list(reading):
+                return f"{label} = {stored}, which is {list(reading)} from the end"
         if (known := constant(found)) and isinstance(piece, Hole):
             return f"{label} = {known}"
         return f"{label} is {self.type_of(found)}" if isinstance(found, Value) else f"{label} is left out"

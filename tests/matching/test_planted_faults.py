@@ -61,7 +61,7 @@ def plant(s, step, kind):
 
 def with_faults(rule, seed):
     """Faults sit at nodes that do not touch, since two at one edge have more than one true account."""
-    s = sites.Site(rule, Random(seed))
+    s = sites.Site(rule, Random(seed), is_plain=True)
     wanted, faults, near = s.pick(1, 2, 3), {}, set()
     spots = [(step, kind) for step in s.steps for kind in KINDS]
     for step, kind in s.random.sample(spots, len(spots)):

@@ -57,12 +57,12 @@ def test_what_comes_before_an_rms_norm_is_not_blamed():
 def test_channels_first_is_blocked_by_its_axes_with_the_whole_checklist():
     (miss,) = norm("last", "first", constants=f"{NORM}, int64[1] first = {{0}}").why_not("layernorm")
     assert [(d.node, str(d)) for d in miss.differences] == [
-        ("y_mean", "Needs: the reduced axes are the last ones (mean_axes = [0], x is f32[2,4]).")
+        ("y_mean", "Needs: the reduced axes are the last ones (axes = [0], which is [-2] from the end).")
     ]
     outcomes = [check.outcome for check in miss.match.checks]
-    assert outcomes == ["passed", "passed", "failed", "passed", "passed", *["unknown"] * len(GUARDS)]
-    assert miss.match.checks[2].source.startswith("layer_norm.py:")
-    assert "transpose" in miss.match.checks[2].remedy
+    assert outcomes == ["passed", "failed", "passed", "passed", "passed", *["unknown"] * len(GUARDS)]
+    assert miss.match.checks[1].source.startswith("normalization.py:")
+    assert "transpose" in miss.match.checks[1].remedy
 
 
 def test_the_variance_of_keras_is_a_near_miss():
@@ -75,7 +75,7 @@ GELU = "a = Div(x, two) b = Erf(a) c = Add(b, three) d = Mul(x, c) y = Mul(d, si
 
 
 def test_a_model_with_nothing_similar_says_so():
-    session = Session(model(GELU))
+    session = Session(model("a = Sin(x) b = Sub(a, x) y = Floor(b)"))
     for rule in session.rules:
         assert (found := session.why_not(rule)) == []
         assert str(found).startswith(f"Nothing in this model resembles {rule.name}.")

@@ -40,12 +40,14 @@ class Step:
 
 
 class Site:
-    def __init__(self, rule, random):
+    def __init__(self, rule, random, *, is_plain=False):
+        self.is_plain = is_plain  # For planted faults: no spelling in which a fault has two true accounts.
         self.rule, self.random = rule, random
         self.rng = np.random.default_rng(random.getrandbits(32))
         self.steps, self.constants, self.inputs, self.overridable = [], {}, {}, set()
         self.opset, self.dtype = 18, np.float32
         self.draw = {}  # For an input that needs special data: a function of the generator and the shape.
+        self.declares_types = False  # For the outputs of subgraphs. onnx cannot infer them for other domains.
         self.takes_neighbours_before = True
         self.keeps_nan = True  # False where the rule's caveat says that a NaN may come or go.
         self.takes_other_readers = True  # Of its inner values.
@@ -198,11 +200,17 @@ def to_model(s, *, plain=False):
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", s.opset)], ir_version=10)
     for _ in range(0 if plain or s.opset < 11 else s.pick(0, 0, 1, 2)):
+        if s.declares_types:
+            _declare_outputs(model)
         s.pick(_in_if, _in_loop, _in_scan, _in_function)(model)
+    _declare_outputs(model)
+    return model
+
+
+def _declare_outputs(model):
     inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
     for info, found in zip(model.graph.output, inferred, strict=True):
         info.type.CopyFrom(found.type)
-    return model
 
 
 def _nest(model, make):
@@ -212,6 +220,7 @@ def _nest(model, make):
     tag = "".join(node.op_type[0] for node in graph.node[-1:]) + str(len(graph.output[0].name))
     for info in graph.output:
         info.name += "_"
+        info.ClearField("type")
     del graph.node[:]
     graph.node.extend(make(body, [info.name for info in graph.output], tag))
 

@@ -11,7 +11,7 @@ TARGET_CASES = sorted((Path(__file__).parents[1] / "target-cases").glob("*/*.onn
 
 
 def test_no_case_is_lost():
-    assert len(CASES) >= 103
+    assert len(CASES) >= 109
 
 
 @pytest.mark.parametrize("case", CASES + TARGET_CASES, ids=lambda path: f"{path.parent.name}/{path.stem}")
@@ -24,7 +24,9 @@ def test_case_through_the_command_line(case, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "case", [c for c in CASES if c.parent.name == "groupnorm"], ids=lambda path: path.stem
+    "case",
+    [c for c in CASES if c.parent.name == "groupnorm" and c.stem != "expanded_ones"],
+    ids=lambda path: path.stem,
 )
 def test_groupnorm_case_with_the_runtimes_own_operator(case, tmp_path):
     rules = ["--rule", "groupnorm_silu", "--rule", "groupnorm_ort"]

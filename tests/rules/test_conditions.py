@@ -53,8 +53,8 @@ EIGHT_GROUPS = {
 GEMM = "float[4,4] w = {1,2,3,4,1,2,3,4,1,2,3,4,1,2,3,4}, float[4] b = {0, 0, 0, %s}"
 LOOK_ALIKES = [
     ("hardswish", doubles(model(hardswish())), "x is float or float16, the types for which ONNX Runtime has a kernel (x is f64[2,4])"),
-    ("layernorm", norm("y_square, last", "y_square, first", "int64[1] first = {0}"), "the mean and the variance reduce the same axes (mean_axes = [-1], variance_axes = [0], x is f32[2,4])"),
-    ("layernorm", norm("last", "first", "int64[1] first = {0}"), "the reduced axes are the last ones (mean_axes = [0], x is f32[2,4])"),
+    ("layernorm", norm("y_square, last", "y_square, first", "int64[1] first = {0}"), "the mean and the variance reduce the same axes (axes = [-1], variance_axes = [0], which is [-2] from the end)"),
+    ("layernorm", norm("last", "first", "int64[1] first = {0}"), "the reduced axes are the last ones (axes = [0], which is [-2] from the end)"),
     ("layernorm", doubles(norm("eps", "tiny", "double tiny = {1e-60}")), "epsilon survives as a float attribute (epsilon = 1e-60)"),
     ("layernorm", norm(inputs="float[2,1] x"), "scale does not enlarge x (scale = [0.5, 1, 1.5, 2], x is f32[2,1])"),
     ("layernorm_bias", model("n = LayerNormalization(x, scale) y = Add(n, z)", "float[1,4] x, float[2,4] z", constants=NORM), "bias does not enlarge x (bias is f32[2,4], x is f32[1,4])"),

@@ -19,7 +19,10 @@ TOLERANCE = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-8}
 
 
 def rewritten(model, rule):
-    session = Session(model, CATALOG.extended(f"rule:{rule}", CATALOG))
+    """A neighbour may hand the site to a sibling, so those are named too."""
+    family = CATALOG.by_name[rule].about.family
+    siblings = [each.name for each in CATALOG if each.about.family == family and each.about.only_with_target]
+    session = Session(model, CATALOG.extended([f"rule:{name}" for name in (*siblings, rule)], CATALOG))
     with suppress(
         ExplorerError
     ):  # A spoilt node may be one that ONNX Runtime runs and the converter refuses.
@@ -61,7 +64,7 @@ def assert_gives(run, trials, story):
             tolerance = TOLERANCE.get("float16" if is_half and want.dtype.kind == "f" else want.dtype.name, 0)
             if want.dtype == np.float64 and "to: int = 1>" in story:  # It was cast from float and back.
                 tolerance = max(tolerance, TOLERANCE["float32"])
-            if "com.microsoft" in story:
+            if "com.microsoft.GroupNorm" in story:
                 got = got.reshape(want.shape)  # The reference's Loop misstacks.
             slack = tolerance * np.abs(want[np.isfinite(want)].astype(float)).max(initial=0)
             np.testing.assert_allclose(got, want, tolerance, slack, err_msg=story, strict=True)
@@ -74,7 +77,7 @@ def assert_keeps(model, result, trials, seed):
     story = f"seed {seed}\n{onnx.printer.to_text(model)}\n{onnx.printer.to_text(result)}"
     assert protos.complaint(model, full=True) or protos.complaint(result, full=True) is None, story
     assert_gives(judge.runner(result), trials, story)
-    if "com.microsoft" in story:  # That GroupNorm has no kernel for a CPU.
+    if "com.microsoft.GroupNorm" in story:  # That has no kernel for a CPU.
         return
     try:
         assert_gives(default_session(result), trials, story)

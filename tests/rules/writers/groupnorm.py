@@ -9,6 +9,8 @@ def write(s):
     x, is_static = s.input(shape), all(isinstance(size, int) for size in shape)
     grouping = [2, groups, np.prod(shape[1:]) // groups] if is_static and s.pick(0, 1) else [0, groups, -1]
     plain = s.must_be_constant(s.constant(np.ones(groups))), s.constant(np.zeros(groups))
+    if not s.is_plain and s.pick(0, 0, 1):
+        plain = [s("Expand", s.constant(number), s.ints([groups])) for number in (1, 0)]
     normed = s("InstanceNormalization", s("Reshape", x, s.ints(grouping)), *plain, epsilon=s.pick(1e-5, 0.1))
     restored = s("Reshape", normed, s.ints(shape) if is_static and s.pick(0, 1) else s("Shape", x))
     per_channel = [*[1] * s.pick(0, 1), channels, *[1] * (rank - 2)]

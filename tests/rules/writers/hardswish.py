@@ -1,5 +1,7 @@
 import numpy as np
 
+from tests.rules.spellings import perhaps_copied
+
 
 def write(s):
     s.opset, s.dtype = s.pick(7, 10, 11, 13, 14, 18, 22), s.pick(np.float32, np.float32, np.float16)
@@ -14,6 +16,11 @@ def write(s):
         if s.opset < 11
         else s("Clip", shifted, s.constant(0), s.number(6))
     )
+
+    if not s.is_plain and s.pick(0, 0, 1):
+        s.steps.pop()
+        gate = s("Min", s("Relu", shifted), s.constant(6))
+    gate = perhaps_copied(s, gate)
 
     def sixth(value):
         return s("Div", value, s.number(6, rank)) if s.pick(0, 1) else s("Mul", value, s.number(1 / 6, rank))

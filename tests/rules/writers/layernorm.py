@@ -1,41 +1,69 @@
 import numpy as np
 
+from tests.rules import spellings
 from tests.rules.sites import FLOATS
 
 
 def write(s):
-    s.opset, s.dtype = (
-        s.pick(17, 18, 21) if "bias" in s.rule else s.pick(9, 11, 13, 17, 18, 21),
-        s.pick(*FLOATS),
-    )
+    s.opset = s.pick(17, 18, 21) if "bias" in s.rule else s.pick(9, 11, 13, 17, 18, 21)
+    s.dtype = s.pick(*FLOATS)
+    if s.rule == "layernorm_from_batchnorm":
+        write_as_keras(s)
+        return
     rank = s.pick(1, 2, 3, 3, 3, 4)  # ONNX Runtime's optimiser looks for the rank of a transformer.
     count = s.random.randint(1, min(rank, 2))
     tail = [s.pick(4, 5) for _ in range(count)]
-    x = s.input([*s.sizes(rank - count), *tail])
     if s.rule == "layernorm_unscaled" and s.pick(0, 1):
-        s.inputs[x][0][-1] = "W"
+        tail[-1] = "W"
+    x = s.input([*s.sizes(rank - count), *tail])
     epsilon = s.pick(1e-5, 1e-3, 1e-6) if s.dtype == np.float64 else s.pick(1e-3, 1e-2)
     if s.rule == "layernorm_bias":
         norm = s("LayerNormalization", x, s.weight(tail), axis=s.pick(-count, rank - count), epsilon=epsilon)
         s("Add", norm, s.weight(s.pick(tail, tail[-1:], [1])))
         return
 
-    def mean(value):
-        axes = (
-            [s.pick(axis, axis + rank) for axis in range(-count, 0)]
-            if s.opset >= 11
-            else list(range(rank - count, rank))
-        )
-        keep = s.pick({}, {"keepdims": 1})
-        return (
-            s("ReduceMean", value, axes=axes, **keep)
-            if s.opset < 18
-            else s("ReduceMean", value, s.ints(axes), **keep)
-        )
+    def mean_square(value):
+        return spellings.mean(s, spellings.square(s, value, rank), rank, tail)
 
-    d = s("Sub", x, mean(x))
-    square = s("Mul", d, d) if s.pick(0, 1) else s("Pow", d, s.number(2, rank))
-    std = s("Sqrt", s("Add", mean(square), s.scalar(epsilon, rank)))
-    normalized = s("Div", d, std) if s.pick(0, 1) else s("Mul", d, s("Reciprocal", std))
-    if s.rule == "layernorm":
-        s("Mul", normalized, s.weight(s.pick(tail, tail[-1:], [1] * rank, [1], [])))
+    centre = spellings.mean(s, x, rank, tail)
+    is_flax = not s.is_plain and s.rule == "layernorm" and s.dtype != np.float16 and s.pick(0, 0, 1)
+    deviation = s("Sub", x, centre)
+    if is_flax:
+        variance = s("Max", s.constant(0), s("Sub", mean_square(x), spellings.square(s, centre, rank)))
+    else:
+        variance = mean_square(spellings.perhaps_copied(s, deviation))
+    padded = s("Add", variance, s.scalar(epsilon, rank))
+    if s.rule == "layernorm_unscaled":
+        spellings.over_root(s, deviation, padded)
+    elif s.pick(0, 0, 1):
+        gain = spellings.over_root(s, s.weight(tail), padded)
+        shift = s("Sub", s.weight(s.pick(tail, tail[-1:])), s("Mul", centre, gain))
+        s("Add", s("Mul", x, gain), shift)
+    elif s.pick(0, 1):
+        scale = s.weight(s.pick(tail, tail[-1:], [1] * rank, [1], []))
+        s("Mul", spellings.over_root(s, deviation, padded), scale)
+    elif s.pick(0, 1):
+        s("Mul", deviation, spellings.over_root(s, s.weight(tail), padded))
+    else:
+        spellings.over_root(s, s("Mul", deviation, s.weight(tail)), padded)
+
+
+def write_as_keras(s):
+    s.opset, s.dtype = s.pick(11, 13, 15, 18), np.float32
+    length, others = s.pick(4, 5), [0, 2, 3]
+    shape = [*(s.pick(2, 3) for _ in range(s.pick(1, 2))), length]
+    x, channels = s.input(shape), np.prod(shape[:-1])
+    rows = s("Reshape", x, s.ints([1, s.pick(-1, channels), length, 1]))
+    centre = spellings.reduce(s, "ReduceMean", rows, others)
+    squares = spellings.reduce(s, "ReduceSumSquare", s("Sub", rows, centre), others, keepdims=0)
+    if s.is_plain or s.pick(0, 1):
+        count, back = s.constant(length), s.ints(shape)
+        ones, zeros = s.constant(np.ones(channels)), s.constant(np.zeros(channels))
+    else:
+        sizes = s("Gather", s("Shape", rows), s.ints(others))
+        count = spellings.cast(s, spellings.reduce(s, "ReduceProd", sizes, [0], keepdims=0), s.dtype)
+        back = spellings.cast(s, spellings.cast(s, s("Shape", x), np.int32), np.int64)
+        ones, zeros = (s("Expand", s.constant(number), s.ints([channels])) for number in (1, 0))
+    flat = s("Squeeze", centre, axes=others) if s.opset < 13 else s("Squeeze", centre, s.ints(others))
+    normalized = s("BatchNormalization", rows, ones, zeros, flat, s("Div", squares, count), epsilon=1e-3)
+    s("Mul", s("Reshape", normalized, back), s.weight([length]))
