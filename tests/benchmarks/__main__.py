@@ -1,6 +1,6 @@
 """Speed and memory as ratios beside peers, in one run. docs/performance.md has the method and the figures.
 
-python -m tests.benchmarks [speed] [slim] [memory] [browser] [runtime]
+python -m tests.benchmarks [speed] [slim] [memory] [proposal] [browser] [runtime]
 """
 
 import gc
@@ -20,6 +20,7 @@ import onnx_ir as ir
 from explorer import Session, explore
 from explorer.api.session import review_of
 from tests.benchmarks import runtime
+from explorer.review.checking import compare_many
 from tests.benchmarks.peers import onnxscript_pass
 from tests.helpers import chain
 from tests.real.models import fetch
@@ -70,8 +71,8 @@ def loaded_by_them(path):
     return ir.from_proto(onnx.shape_inference.infer_shapes(model, data_prop=True))
 
 
-def opened(path):
-    view = explore(path, FAMILIES)
+def opened(path, rules=FAMILIES, **options):
+    view = explore(path, rules, **options)
     assert "<svg" in view._regions["stage"]
     view._driver.serial = -1  # No evidence in the background while the next thing is timed.
     return view
@@ -164,6 +165,22 @@ def memory(path, out):
     print(f"\nPeak memory on Kokoro: {ours >> 20} MB, {ours / theirs:.2f}× onnx-ir's {theirs >> 20} MB.")
 
 
+def proposal(path, out):
+    slimming = f"import onnxslim, time; t = time.perf_counter(); onnxslim.slim({str(path)!r}, {out!r}); print(time.perf_counter() - t)"
+    done = subprocess.run([sys.executable, "-c", slimming], capture_output=True, check=True, timeout=600)
+    theirs = float(done.stdout.split()[-1])
+    load = seconds(lambda _: (ir.load(path), ir.load(out)))
+    first = seconds(lambda _: opened(path, None, proposal=out).close())
+    session = Session(path, proposal=out)
+    review = review_of(session)
+    verdicts = seconds(lambda _: compare_many(review, review.in_state(None, "ready")), runs=1)
+    print(
+        f"\nKokoro against onnxslim, {len(session.matches())} changes: the first is drawn after {ms(first)}, "
+        f"{first / load:.1f}× the {ms(load)} in which onnx-ir loads both. All verdicts take {verdicts:.1f} s, "
+        f"{verdicts / theirs:.2f}× onnxslim's {theirs:.1f} s."
+    )
+
+
 def key_to_paint(path, folder):
     from tests.browser.jupyter import browser, lab
 
@@ -203,6 +220,7 @@ def main(parts):
             "speed": lambda: speed(models),
             "slim": lambda: slim(models, str(folder / "out.onnx")),
             "memory": lambda: memory(models["Kokoro"], str(folder / "out.onnx")),
+            "proposal": lambda: proposal(models["Kokoro"], str(folder / "out.onnx")),
             "browser": lambda: key_to_paint(models["Kokoro"], folder),
             "runtime": runtime.main,
         }

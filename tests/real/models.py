@@ -14,7 +14,6 @@ CACHE = Path(os.environ.get("EXPLORER_TEST_MODELS") or Path.home() / ".cache" / 
 ON_HUB = {
     "minilm": ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
     "minilm_int8": ("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx"),
-    "minilm_fp16": ("Xenova/all-MiniLM-L6-v2", "onnx/model_fp16.onnx"),
     "kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
     "piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }

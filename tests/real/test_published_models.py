@@ -56,11 +56,19 @@ def test_pipers_randomness_is_not_blamed_on_the_rewrites():
     assert session.compare({"scales": [0, 1, 0]}).verdict == "agrees"
 
 
+def minilm_in_float16():
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    return convert_float_to_float16(onnx.load(fetch("minilm")), keep_io_types=True)
+
+
 @pytest.mark.parametrize(
-    ("name", "cosine", "cause"), [("minilm_int8", 0.99, "quantised"), ("minilm_fp16", 0.99999, "16-bit")]
+    ("coarse", "cosine", "cause"),
+    [(lambda: fetch("minilm_int8"), 0.99, "quantised"), (minilm_in_float16, 0.99999, "16-bit")],
+    ids=["int8", "float16"],
 )
-def test_rounding_in_a_coarse_model_comes_with_figures(name, cosine, cause):
-    session = Session(fetch(name), opset="auto")
+def test_rounding_in_a_coarse_model_comes_with_figures(coarse, cosine, cause):
+    session = Session(coarse(), opset="auto")
     assert session.accept_all() == 26
     result = session.compare()
     assert result.verdict == "differs" and cosine < result.cosine < 1 and cause in result.notes[-1]
