@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from pathlib import Path
@@ -23,6 +23,7 @@ from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.graph import Graph
 from explorer.graph.shapes import with_input_shapes
+from explorer.rulebook.proposer import Proposer
 
 _RECORDERS = 2  # Each keeps a copy of the weights on disk.
 _GRAVEST_FIRST = list(Verdict)
@@ -104,6 +105,12 @@ class Evidence:
         if result.verdict is not Verdict.NOT_RUN or given.key not in results:  # A timeout refutes nothing.
             results[given.key] = Result(given.label, result)
         return result
+
+    def forget_generated(self, is_meant: Callable[[Proposer], bool]) -> None:
+        """Drop what some proposers' matches gave on generated inputs. A match's subject starts with its proposer."""
+        for subject, results in list(self._results.items()):
+            if isinstance(subject, tuple) and isinstance(subject[0], Proposer) and is_meant(subject[0]):
+                results.pop("", None)
 
     def compare_site(
         self, models: SiteModels, given: GivenInputs, tolerance: Tolerance, seconds: float, *, is_timed: bool

@@ -187,6 +187,12 @@ class Review:
                 if not (accepted and self.target):  # An accepted match may have enabled one that waits.
                     return total
 
+    def accept_these(self, matches: Iterable[Match]) -> int:
+        """As `accept_all`, but only among these, whatever their rules. Of two that overlap, one is taken."""
+        chosen = set(matches)
+        with self.history.step(), protos.bulk():
+            return accept_until_done(self.model, self.index, chosen.__contains__, self.progress)
+
     def upgrade(self, opset: Opset) -> bool:
         """Returns whether the model changed."""
         if opset == "auto":

@@ -22,6 +22,10 @@ class Cursor:
             self._listing = Listing(self.review, self.filter)
         return self._listing
 
+    def take_up_evidence(self) -> None:
+        """The order of the rows may depend on it."""
+        self._listing = Listing(self.review, self.filter)
+
     @property
     def index(self) -> int:
         return self.listing.index(self.rule, self.match) if self.rule else 0
@@ -42,7 +46,7 @@ class Cursor:
         """Go to a match, and drop the filters if they hide it."""
         rule = self.review.catalog.by_name.get(match.rule)
         if rule and not self.listing.shows(rule, match):
-            self.filter = Filter(is_grouped=self.filter.is_grouped)
+            self.filter = self.filter.cleared()
         self.rule, self.match = rule, match
 
     def settle(self) -> None:

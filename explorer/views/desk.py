@@ -14,6 +14,7 @@ from explorer.review.standing import Standing, standing
 from explorer.rulebook.proposer import Proposer
 from explorer.views.cursor import Cursor
 from explorer.views.summary import Savings, Summary
+from explorer.views.survey import Survey
 
 
 class Host(Protocol):
@@ -41,6 +42,7 @@ class Desk:
         self.review = review
         self.host = host
         self.cursor = Cursor(review)
+        self.survey = Survey(review)
         self.tab = "review" if self.cursor.match else "overview"  # The name of the open one.
         self.finding: Finding | None = None  # The match or near miss that the open tab shows.
         self.dialog: Dialog | None = None
@@ -67,6 +69,10 @@ class Desk:
     def summaries(self) -> dict[Proposer, Summary]:
         listing = self.cursor.listing
         return {rule: Summary(rule, listing, self._savings) for rule in listing.rules}
+
+    def is_unmatched(self, summary: Summary) -> bool:
+        """Whether one could ask why the rule has found nothing."""
+        return not (summary.found or summary.blocked or self.survey.is_change(summary.rule))
 
     def result(self, match: Match) -> Comparison | None:
         return self.review.evidence.gravest(match.subject)

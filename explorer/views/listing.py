@@ -1,12 +1,14 @@
 """The list of matches beside the diagrams: filtered, grouped, and with a place in it."""
 
+import math
 from bisect import bisect_left
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import NamedTuple
 
+from explorer.evidence.comparison import Verdict
 from explorer.review import grouping
 from explorer.review.match import Match
 from explorer.review.match_index import in_order
@@ -42,8 +44,13 @@ class Filter:
     text: str = ""
     show: Show = Show.MATCHES
     is_grouped: bool = False
+    by_error: bool = False
 
     choices = tuple(Show)
+
+    def cleared(self, show: Show = Show.MATCHES) -> "Filter":
+        """With the same grouping and order."""
+        return replace(self, text="", show=show)
 
     @property
     def hides_some(self) -> bool:
@@ -58,7 +65,7 @@ class Row(NamedTuple):
 
 
 class Listing:
-    """Holds for one revision of the session and one setting of the filters."""
+    """Holds for one revision of the review and one setting of the filters, until more evidence is in."""
 
     def __init__(self, review: Review, filter: Filter) -> None:
         self.review = review
@@ -67,10 +74,7 @@ class Listing:
         self.text = filter.text.casefold()
         self.states = STATES[filter.show]
         self.is_grouped = filter.is_grouped
-        self.families: dict[str, list[Proposer]] = {}
-        for rule in review.catalog:
-            self.families.setdefault(rule.about.family, []).append(rule)
-        self.rules = [rule for family in self.families.values() for rule in family]
+        self._kinds: list[Proposer] = list(review.proposal.kinds) if review.proposal else []
         self._accepted: dict[str, list[Match]] = defaultdict(list)
         for decision in review.model.decisions:
             if decision.edit and decision.match:
@@ -78,6 +82,33 @@ class Listing:
         self._blocked: dict[Proposer, list[Match]] = {}
         self._rows: dict[Proposer, list[Match]] = {}
         self._groups: dict[Proposer, dict[str, list[Match]]] = {}
+
+    @cached_property
+    def rules(self) -> list[Proposer]:
+        """A proposal's kinds of change, those that differ first. Then the rules, family by family."""
+        families: dict[str, list[Proposer]] = defaultdict(list)
+        for rule in self.review.catalog:
+            if rule not in self._kinds:
+                families[rule.about.family].append(rule)
+        kinds = sorted(self._kinds, key=self._gravity_of_kind)
+        return [*kinds, *(rule for family in families.values() for rule in family)]
+
+    def _gravity(self, match: Match) -> tuple[bool, float]:
+        """Sorts what differs first, and then, if the user wants, the largest error."""
+        result = self.review.evidence.gravest(match.subject)
+        if result is None:
+            return True, 0.0
+        differs, error = result.verdict is Verdict.DIFFERS, result.largest_error
+        if error is None or math.isnan(error):
+            error = math.inf if differs else 0.0
+        return not differs, -error if self.filter.by_error else 0.0
+
+    def _gravity_of_kind(self, kind: Proposer) -> tuple[bool, float]:
+        matches = (match for status in STATES[Show.MATCHES] for match in self.shelf(kind, status))
+        return min(map(self._gravity, matches), default=(True, 0.0))
+
+    def _is_in_graph_order(self, rule: Proposer) -> bool:
+        return not self.filter.by_error and rule not in self._kinds
 
     def shelf(self, rule: Proposer, status: State) -> list[Match]:
         """Whatever the filters say."""
@@ -122,7 +153,7 @@ class Listing:
         return any(self.filtered(rule, status) for status in self.states)
 
     def matches(self, rule: Proposer) -> list[Match]:
-        """One for each row, in graph order."""
+        """One for each row."""
         if rule not in self._rows:
             shelves = [self.filtered(rule, status) for status in self.states]
             if self.is_grouped:
@@ -132,6 +163,8 @@ class Listing:
             self._rows[rule] = (
                 list(first) if is_sorted else sorted([m for s in shelves for m in s], key=in_order)
             )
+            if not self._is_in_graph_order(rule):
+                self._rows[rule].sort(key=self._gravity)
         return self._rows[rule]
 
     def groups(self, rule: Proposer) -> dict[str, list[Match]]:
@@ -163,6 +196,8 @@ class Listing:
         matches = self.matches(rule)
         if match is None or not matches:
             return 0
+        if not self._is_in_graph_order(rule):
+            return matches.index(match) if match in matches else 0
         start: int = bisect_left(matches, match.sort_key, key=in_order)
         for i in range(start, min(start + 3, len(matches))):  # A site can be decided more than once.
             if matches[i].id == match.id:

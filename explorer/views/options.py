@@ -54,3 +54,11 @@ def parse_path(text: str) -> str:
     if not (name := text.strip().strip('"')):
         raise ExplorerError("The path is empty; type the name of a file.")
     return name
+
+
+def parse_number(text: str) -> float | None:
+    """None for an empty field."""
+    try:
+        return float(text) if text.strip() else None
+    except ValueError:
+        raise ExplorerError(f"{text!r} is no number; write it as 0.05 or 1e-4.") from None

@@ -12,6 +12,7 @@ from explorer.views.action import Actions, Part, action
 from explorer.views.desk import Desk, Dialog, Host
 from explorer.views.diagram import side_by_side
 from explorer.views.dialogs.opening import Opening
+from explorer.views.dialogs.proposing import Proposing
 from explorer.views.dialogs.resuming import Resuming
 from explorer.views.dialogs.saving import Saving
 from explorer.views.dialogs.taking_back import TakingBack
@@ -32,7 +33,7 @@ class Screen(Part):
         super().__init__(desk)
         self.tabs = {tab.name: tab(desk) for tab in TABS}
         self.resuming = Resuming(desk)
-        dialogs = [self.resuming, Opening(desk), Saving(desk), TakingBack(desk)]
+        dialogs = [self.resuming, Opening(desk), Proposing(desk), Saving(desk), TakingBack(desk)]
         self.actions = Actions([self, Folds(desk), *self.tabs.values(), *dialogs])
 
     @property

@@ -110,6 +110,7 @@ class Lab:
         notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
         nbformat.write(notebook, self.root / f"{name}.ipynb")
         tab = self.visit(f"{name}.ipynb", **size)
+        tab.problems_before_running = list(tab.problems)
         for index in range(run):
             tab.run(index)
         tab.settle()

@@ -55,5 +55,5 @@ def test_in_notebook_7(chromium, tmp_path):
         expect(tab.page.locator(".jp-CodeCell")).to_have_count(1)
         tab.restart_kernel()
         expect(tab.rx.get_by_role("alert")).to_contain_text("The kernel was restarted")
-        assert tab.problems == []
+        assert tab.problems == tab.problems_before_running  # Notebook logs an error of its own as it loads.
         tab.close()

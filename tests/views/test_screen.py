@@ -32,6 +32,9 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("screen.use_target", {"target": ""}, "A newer opset is needed"),
         ("Input shapes of this model", {}, "f32[batch,"),
         ("Use these shapes", {}, "input shapes"),
+        ("Run every match", {}, "that agree"),
+        ("Accept all that agree", {}, "Accepted"),
+        ("Undo", {}, "0 accepted"),
         ("Start reviewing", {}, "match 1 of"),
         ("hardswish", {}, "match 1 of 3"),
         ("Details of the evidence", {}, "Cosine similarity"),
@@ -58,6 +61,7 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("hardswish", {}, ""),
         ("review.accept_shown", {}, "Accepted 1 match"),
         ("review.filter", {"text": ""}, ""),
+        ("Overview", {}, ""),
         ("Accept everything", {}, "Accepted"),
         ("History", {}, "Older"),
         ("Older", {}, "Newer"),
@@ -108,8 +112,13 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("Open another model", {}, ""),
         ("Open", {"path": "demo.onnx"}, ""),
         ("Resume", {}, "to review"),
+        ("Choose a proposal", {}, ""),
+        ("Compare", {"path": "missing.onnx"}, "missing.onnx"),
+        ("Run onnxruntime", {}, "onnxruntime makes"),
+        ("proposing.use_tolerance", {"atol": "0.1"}, ""),
     ]
     waits = ("hardswish", "history.compare", "Find the rewrite at fault", "Run what is missing")
+    waits += ("Run every match", "Compare", "Run onnxruntime")
     for name, typed, expected in tour:
         user.press(name, **typed)
         if name in waits:
@@ -126,7 +135,13 @@ def test_every_declared_action_is_pressed(monkeypatch):
 def test_any_button_on_any_screen_also_when_it_is_stale(proto, monkeypatch):
     monkeypatch.setattr("explorer.views.dialogs.saving.EXPORT_PATIENCE", 0)
     user, random, seen = User(explore(proto)), Random(0), []
-    slow = ("saving.save", "saving.run_missing", "history.compare")
+    slow = (
+        "saving.save",
+        "saving.run_missing",
+        "history.compare",
+        "proposing.run_optimizer",
+        "overview.run_every_match",
+    )
     for _ in range(300):
         controls = [each for each in user.controls() if each.act not in slow]
         seen += controls

@@ -6,6 +6,7 @@ from explorer.api.session import Session
 from explorer.errors import count
 from explorer.review import keeping
 from explorer.review.redeciding import use_input_shapes
+from explorer.rulebook.catalog import installed
 from explorer.views.action import Part, action
 from explorer.views.desk import Dialog
 from explorer.views.listing import Filter
@@ -21,7 +22,10 @@ class Opening(Part):
 
     @action
     def open_model(self, path: str, shapes: str = "") -> None:
-        session = Session(Path(parse_path(path)), self.review.catalog, None, parse_shapes_field(shapes))
+        # A proposal's changes belong to this model. Where they are all there is, the next gets the installed rules.
+        catalog = self.review.catalog
+        rules = [rule for rule in catalog if not self.desk.survey.is_change(rule)] or installed()
+        session = Session(Path(parse_path(path)), catalog.with_rules(rules), None, parse_shapes_field(shapes))
         self.desk.host.show(session)
 
     @action

@@ -84,7 +84,7 @@ class Saving(Part):
         for number, match in enumerate(unchecked, 1):
             if time.monotonic() < end and not self.desk.result(match):
                 self.desk.host.progress(f"Running rewrite {number} of {len(unchecked)}")
-                compare_match(self.review, match)
+                compare_match(self.review, match, self.desk.survey.request_for(match))
 
     @action
     def save(self, kind: Kind, path: str, download: bool = False) -> None:

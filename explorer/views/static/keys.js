@@ -23,6 +23,7 @@ export function listenToKeys(regions, panes, signal) {
     if (event.key !== "Escape" && around(event, TEXT_FIELDS)) return false;
     const buttons = findAll(regions.dialog ?? regions.root, "button[aria-keyshortcuts]");
     const button = buttons.find((each) => each.getAttribute("aria-keyshortcuts") === event.key);
+    if (button && around(event, "nav")) regions.root.focus(); // Its ring would look like the open tab.
     if (button && (!event.repeat || "repeats" in button.dataset)) button.click();
     return button !== undefined;
   }

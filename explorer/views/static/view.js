@@ -20,6 +20,7 @@ export class View {
   #busySign = new BusySign(this.#regions.root);
   #panes;
   #netron;
+  #isClicking = false;
 
   /**
    * @param {import("./connection.js").Model} model
@@ -47,6 +48,7 @@ export class View {
     });
     listenForCopying(regions.root);
     listenToKeys(regions, this.#panes, signal);
+    this.#holdUpdatesDuringClicks(signal);
     hideStill(regions.root, signal);
     new WholeWindow(regions.root, model, signal);
     const manager = /** @type {import("./restore.js").WidgetManager | undefined} */ (model.widget_manager);
@@ -58,8 +60,22 @@ export class View {
     model.on("change:_busy", () => this.#showBusy());
   }
 
+  /** A button that is replaced between the press and the release would get no click. */
+  #holdUpdatesDuringClicks(/** @type {AbortSignal} */ signal) {
+    this.#regions.root.addEventListener("pointerdown", (event) => {
+      this.#isClicking = event.button === 0 && around(event, "button, summary") !== null;
+    });
+    const release = () => {
+      if (!this.#isClicking) return;
+      this.#isClicking = false;
+      setTimeout(() => this.update());
+    };
+    for (const type of ["pointerup", "pointercancel"]) window.addEventListener(type, release, { signal });
+  }
+
   /** Show what the kernel last sent. */
   update() {
+    if (this.#isClicking) return;
     const regions = this.#regions;
     const { answered = "", ahead: _, ...htmlByRegion } = this.#model.get("_regions");
     const focused = regions.root.contains(document.activeElement) ? document.activeElement : null;

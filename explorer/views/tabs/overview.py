@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from explorer.views.action import action
 from explorer.views.summary import Summary
 from explorer.views.tabs.tab import Tab
 
@@ -24,13 +25,18 @@ class OverviewTab(Tab):
         """The rules for the table, those that the target excludes somewhere, and those that found nothing."""
         listed = [each for each in summaries if each.found or len(each.blocked) > len(each.excluded)]
         excluded = [each for each in summaries if each.excluded]
-        return listed, excluded, [each for each in summaries if not each.found and not each.blocked]
+        return listed, excluded, [each for each in summaries if self.desk.is_unmatched(each)]
+
+    @action
+    def run_every_match(self) -> None:
+        self.desk.survey.covers_rules = True
 
     def advice(self) -> Advice:
         summaries, wanted = self.desk.summaries().values(), self.review.wanted()
         to_review = [each for each in summaries if each.undecided and not each.rule.about.opt_in]
+        changes = [each for each in to_review if self.desk.survey.is_change(each.rule)]
         return Advice(
-            first=max(to_review, key=lambda each: (each.differing, each.saved), default=None),
+            first=max(changes or to_review, key=lambda each: (each.differing, each.saved), default=None),
             ready=sum(len(each.ready) for each in summaries if each.rule in wanted),
             waiting=[each for each in to_review if each.waiting and each.rule in wanted],
             need_a_target=[each for each in to_review if each.rule not in wanted],

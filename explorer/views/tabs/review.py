@@ -37,7 +37,7 @@ class ReviewTab(Tab):
                 listed.append(summary)
             elif summary.found:
                 hidden.append(summary)
-            elif not summary.blocked:
+            elif self.desk.is_unmatched(summary):
                 unmatched.append(summary)
         return listed, hidden, unmatched
 
@@ -50,11 +50,13 @@ class ReviewTab(Tab):
         return [match for match in ready if not model.overlaps_rejected(match)] if model.rejected else ready
 
     @property
-    def can_accept_everything(self) -> bool:
-        """Not while a filter hides some of what it would take."""
+    def shows_all_ready(self) -> bool:
+        """Accepting across rules is offered only while no filter hides some of what it would take."""
+        return not self.cursor.listing.text and State.READY in self.cursor.listing.states
+
+    @property
+    def has_anything_to_accept(self) -> bool:
         listing = self.cursor.listing
-        if listing.text or State.READY not in listing.states:
-            return False
         states = _UNDECIDED if self.review.target else (State.READY,)
         return any(listing.shelf(rule, state) for rule in self.review.wanted() for state in states)
 
@@ -98,9 +100,7 @@ class ReviewTab(Tab):
             if show:
                 self.cursor.filter = replace(self.cursor.filter, show=show)
             if not self.cursor.listing.has_rows(proposer):
-                self.cursor.filter = Filter(
-                    show=show or Show.MATCHES, is_grouped=self.cursor.filter.is_grouped
-                )
+                self.cursor.filter = self.cursor.filter.cleared(show or Show.MATCHES)
             self.cursor.go(proposer, 0)
 
     @action
@@ -111,12 +111,15 @@ class ReviewTab(Tab):
         self.cursor.seek_undecided()
 
     @action
-    def filter(self, text: str, show: Show, grouped: bool = False) -> None:
-        self.cursor.filter = Filter(text.strip(), show, grouped)
+    def filter(self, text: str, show: Show, grouped: bool = False, by_error: bool = False) -> None:
+        is_sorted_anew = by_error and not self.cursor.filter.by_error
+        self.cursor.filter = Filter(text.strip(), show, grouped, by_error)
+        if is_sorted_anew:  # The worst is what the user is after.
+            self.cursor.go(next(filter(self.cursor.listing.has_rows, self.cursor.listing.rules), None), 0)
 
     @action
     def clear_filter(self) -> None:
-        self.cursor.filter = Filter(is_grouped=self.cursor.filter.is_grouped)
+        self.cursor.filter = self.cursor.filter.cleared()
 
     @action
     def about_rule(self, match: str) -> None:
@@ -171,8 +174,12 @@ class ReviewTab(Tab):
             cursor.rule.name,
             cursor.filter.text,
         ):
-            shown = set(self.shown_ready())
-            self._announce(self.review.accept_all(f"rule:{rule}", only=lambda match: match in shown))
+            self._announce(self.review.accept_these(self.shown_ready()))
+
+    @action
+    def accept_agreeing(self, revision: int) -> None:
+        if revision == self.desk.revision:
+            self._announce(self.review.accept_these(self.desk.survey.agreeing()))
 
     def _announce(self, accepted: int) -> None:
         if accepted:

@@ -1,0 +1,59 @@
+"""Choosing a proposal to review, and the tolerance by which its changes are judged."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from explorer.changes.optimizers import KNOWN
+from explorer.errors import count
+from explorer.evidence.tolerance import Tolerance
+from explorer.review.proposing import use_optimizer, use_proposal
+from explorer.views.action import Part, action
+from explorer.views.desk import Dialog
+from explorer.views.listing import Filter
+from explorer.views.options import parse_number, parse_path
+
+
+class Proposing(Part):
+    name = "proposing"
+    optimizers = tuple(KNOWN)
+    is_working = False
+
+    @action
+    def ask(self) -> None:
+        self.desk.dialog = Dialog("proposing.html", "choice", self)
+
+    @action
+    def run_optimizer(self, optimizer: str) -> None:
+        self._adopt(lambda: use_optimizer(self.review, optimizer, self.desk.host.progress))
+
+    @action
+    def open_file(self, path: str) -> None:
+        file = Path(parse_path(path))
+        self._adopt(lambda: use_proposal(self.review, file, self.desk.host.progress))
+
+    def _adopt(self, propose: Callable[[], None]) -> None:
+        def work() -> None:
+            try:
+                propose()
+            finally:
+                self.is_working = False
+            with self.review.lock:
+                self._show_changes()
+
+        if not self.is_working:
+            self.is_working = True
+            self.desk.host.in_background(work)
+
+    def _show_changes(self) -> None:
+        desk, proposal = self.desk, self.review.proposal
+        assert proposal
+        desk.notice = f"{proposal.name} makes {count(len(proposal.changes), 'change')}."
+        # Someone who has closed the dialog and gone on reviewing must not find another match under their keys.
+        if desk.dialog and desk.dialog.about is self:
+            desk.dialog, desk.tab = None, "overview"
+            desk.cursor.filter = Filter()
+            desk.cursor.go(next(iter(proposal.kinds), None), 0)
+
+    @action
+    def use_tolerance(self, rtol: str = "", atol: str = "") -> None:
+        self.desk.survey.use_tolerance(Tolerance(parse_number(rtol), parse_number(atol)))

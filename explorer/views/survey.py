@@ -1,0 +1,81 @@
+"""Running many matches in the background, a few at a time, so that the match in view never waits long."""
+
+from explorer.evidence.comparison import Verdict
+from explorer.evidence.tolerance import Tolerance
+from explorer.review.checking import Request, compare_many
+from explorer.review.match import Match
+from explorer.review.match_index import in_order
+from explorer.review.review import Review
+from explorer.rulebook.checks import State
+from explorer.rulebook.proposer import Proposer
+
+_BATCH = 4
+
+
+class Survey:
+    """It covers a proposal's changes, and the rules' matches once the user asks for that."""
+
+    def __init__(self, review: Review) -> None:
+        self.review = review
+        self.covers_rules = False
+        self.tolerance = Tolerance()  # For the changes.
+
+    def is_change(self, rule: Proposer | None) -> bool:
+        return self.review.proposal is not None and rule in self.review.proposal.kinds
+
+    def covers(self, rule: Proposer | None) -> bool:
+        return self.covers_rules or self.is_change(rule)
+
+    def request_for(self, match: Match) -> Request:
+        return Request(tolerance=self.tolerance) if self.is_change(match.proposer) else Request()
+
+    def _ready(self) -> list[Match]:
+        if not (self.covers_rules or self.review.proposal):
+            return []
+        rules = [rule for rule in self.review.catalog if self.covers(rule) and not rule.about.opt_in]
+        return [match for rule in rules for match in self.review.index.by_state(State.READY, rule)]
+
+    def _covered(self) -> list[Match]:
+        if not (self.covers_rules or self.review.proposal):
+            return []
+        return [
+            *self._ready(),
+            *(match for match in self.review.model.accepted if self.covers(match.proposer)),
+        ]
+
+    def pending(self) -> list[Match]:
+        return [match for match in self._covered() if not self.review.evidence.results(match.subject)]
+
+    def agreeing(self) -> list[Match]:
+        """The undecided matches that are known to agree, and that rewrite no rejected site."""
+        found = []
+        for match in self._ready():
+            result = self.review.evidence.gravest(match.subject)
+            if result and result.verdict is Verdict.AGREES and not self.review.model.overlaps_rejected(match):
+                found.append(match)
+        return found
+
+    def run_some(self) -> bool:
+        """Returns whether there was anything to run."""
+        with self.review.lock:
+            pending = sorted(self.pending(), key=in_order)
+            changes = [match for match in pending if self.is_change(match.proposer)]
+            batch = (changes or pending)[:_BATCH]
+            if not batch:
+                return False
+            request = self.request_for(batch[0])
+        compare_many(self.review, batch, request)
+        self.drop_if_outdated(batch, request)
+        return True
+
+    def use_tolerance(self, tolerance: Tolerance) -> None:
+        """The changes' verdicts go, and are made again."""
+        if tolerance != self.tolerance:
+            self.tolerance = tolerance
+            self.review.evidence.forget_generated(self.is_change)
+
+    def drop_if_outdated(self, matches: list[Match], request: Request) -> None:
+        """The user may have set another tolerance while these ran."""
+        with self.review.lock:
+            if request != self.request_for(matches[0]):
+                self.review.evidence.forget_generated(self.is_change)

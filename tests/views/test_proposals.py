@@ -1,0 +1,78 @@
+"""Reviewing a second model in the explorer."""
+
+import onnx
+import pytest
+
+from explorer import explore
+from tests.helpers import model
+from tests.views.user import User
+
+BODY = "a = {} b = Sin(a) c = {} d = Sin(c) e = {} y = Sin(e)"
+
+
+def shifted(*shifts):
+    """The model, with each doubling spelt as a product, which may be a little wrong."""
+    products = [
+        f"Constant<value_float = {2 + shift}>() {result} = Mul({source}, k{result})"
+        for shift, source, result in zip(shifts, "xbd", "ace", strict=True)
+    ]
+    return model("ka = {} b = Sin(a) kc = {} d = Sin(c) ke = {} y = Sin(e)".format(*products))
+
+
+@pytest.fixture
+def user(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return User(explore(model(BODY.format("Add(x, x)", "Add(b, b)", "Add(d, d)")), "hardswish"))
+
+
+def propose(user, proposal):
+    onnx.save(proposal, "second.onnx")
+    user.press("Choose a proposal")
+    user.press("Compare", path="second.onnx")
+    return user.wait()
+
+
+def rows(user):
+    return [each.text for each in user.controls() if each.act == "review.go"]
+
+
+def test_what_differs_comes_first_and_is_not_accepted_with_the_rest(user):
+    text = propose(user, shifted(0.0, 0.0, 0.5))
+    assert "second.onnx makes 3 changes of 1 kind" in text and "1 differs" in text
+    assert "Accept anyway" in user.press("Start reviewing")
+    assert rows(user) == ["○ e differs", "○ a", "○ c"]
+    assert "Accept all 2 that agree" in user.text()
+    user.press("Accept all that agree")
+    assert rows(user) == ["○ e differs", "✓ a", "✓ c"]
+    assert "0 accepted" in user.press("Undo")
+
+
+def test_sorting_by_error_and_a_tolerance(user):
+    assert "2 differ" in propose(user, shifted(0.0, 0.01, 0.5))
+    user.press("Start reviewing")
+    user.press("review.filter", by_error="on")
+    assert [row.split()[1] for row in rows(user)] == ["e", "c", "a"]
+    assert "is no number" in user.press("proposing.use_tolerance", atol="5%")
+    user.press("proposing.use_tolerance", rtol="0.02")
+    assert "Accept all 2 that agree" in user.wait()
+    assert "that agree" not in user.press("proposing.use_tolerance", rtol="")
+    assert "Accept all 1 that agree" in user.wait()
+
+
+def test_a_bad_proposal_gets_a_sentence_and_loses_nothing(user):
+    propose(user, shifted(0.0, 0.0, 0.0))
+    user.press("Choose a proposal")
+    user.press("Compare", path="missing.onnx")
+    user.wait()
+    assert "missing.onnx" in user.text("banner")
+    user.press("Close")
+    user.press("Accept all that agree")
+    assert "You have decided on changes of second.onnx" in propose(user, shifted(0.0, 0.0, 0.5))
+    assert "against second.onnx" in user.text() and "3 accepted" in user.text()
+
+
+def test_another_model_does_not_inherit_the_changes(user):
+    propose(user, shifted(0.0, 0.0, 0.0))
+    user.press("Open another model")
+    user.press("Open", path="second.onnx")
+    assert {rule.family for rule in user.view.session.rules} == {"hardswish"}
