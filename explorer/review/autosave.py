@@ -19,7 +19,7 @@ KEPT = 20  # Per model.
 class Saved(NamedTuple):
     """An earlier review."""
 
-    name: str
+    path: Path
     time: datetime
     recipe: recipe.Recipe
 
@@ -38,7 +38,7 @@ class Autosave:
         by_text: dict[str, Saved] = {}
         for path in reversed(self._recipes()):
             with suppress(ExplorerError, OSError):  # A damaged file must not hide the others.
-                saved = Saved(path.stem, datetime.fromtimestamp(path.stat().st_mtime), recipe.load(path))
+                saved = Saved(path, datetime.fromtimestamp(path.stat().st_mtime), recipe.load(path))
                 if path != self.path:
                     by_text.setdefault(saved.recipe.text(), saved)
         return list(by_text.values())

@@ -34,3 +34,18 @@ def _without_needless_starts(labels: list[Folders]) -> list[Folders]:
         if not is_common or not all(shorter) or len(set(shorter)) < len(set(labels)):
             return labels
         labels = shorter
+
+
+def shortened_kind(name: str) -> str:
+    """A kind of change is named `A, B, C → D`. Each side keeps as many operators as fit a narrow list."""
+    return " → ".join(map(_first_operators, name.split(" → ")))
+
+
+def _first_operators(side: str) -> str:
+    operators = side.split(", ")
+    kept = operators[:1]
+    for operator in operators[1:]:
+        if len(", ".join([*kept, operator])) > _FITS:
+            return ", ".join([*kept, "…"])
+        kept.append(operator)
+    return side

@@ -55,6 +55,14 @@ class Survey:
                 found.append(match)
         return found
 
+    @property
+    def needs_tolerance(self) -> bool:
+        """Whether a change differs, or would without the user's tolerance."""
+        changes = (match.subject for match in self._covered() if self.is_change(match.proposer))
+        return (
+            self.tolerance != Tolerance() or self.review.evidence.tally(changes).verdicts[Verdict.DIFFERS] > 0
+        )
+
     def run_some(self) -> bool:
         """Returns whether there was anything to run."""
         with self.review.lock:

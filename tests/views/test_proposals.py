@@ -7,7 +7,7 @@ from explorer import explore
 from tests.helpers import model
 from tests.views.user import User
 
-BODY = "a = {} b = Sin(a) c = {} d = Sin(c) e = {} y = Sin(e)"
+ORIGINAL = model("a = Add(x, x) b = Sin(a) c = Add(b, b) d = Sin(c) e = Add(d, d) y = Sin(e)")
 
 
 def shifted(*shifts):
@@ -22,7 +22,7 @@ def shifted(*shifts):
 @pytest.fixture
 def user(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    return User(explore(model(BODY.format("Add(x, x)", "Add(b, b)", "Add(d, d)")), "hardswish"))
+    return User(explore(ORIGINAL, "hardswish"))
 
 
 def propose(user, proposal):
@@ -76,3 +76,14 @@ def test_another_model_does_not_inherit_the_changes(user):
     user.press("Open another model")
     user.press("Open", path="second.onnx")
     assert {rule.family for rule in user.view.session.rules} == {"hardswish"}
+
+
+def test_resuming_brings_the_proposal_back_and_never_takes_another_for_it(user):
+    propose(user, shifted(0.0, 0.0, 0.5))
+    user.press("Accept all that agree")
+    again = User(explore(ORIGINAL))
+    text = again.press("Resume")
+    assert "against second.onnx" in text and "2 accepted" in text
+    other = User(explore(ORIGINAL, proposal=shifted(0.5, 0.5, 0.5)))
+    assert "it was a change of second.onnx" in other.press("Resume")
+    assert other.view.session.decisions == []

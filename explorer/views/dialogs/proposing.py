@@ -47,12 +47,13 @@ class Proposing(Part):
     def _show_changes(self) -> None:
         desk, proposal = self.desk, self.review.proposal
         assert proposal
-        desk.notice = f"{proposal.name} makes {count(len(proposal.changes), 'change')}."
         # Someone who has closed the dialog and gone on reviewing must not find another match under their keys.
         if desk.dialog and desk.dialog.about is self:
             desk.dialog, desk.tab = None, "overview"
             desk.cursor.filter = Filter()
             desk.cursor.go(next(iter(proposal.kinds), None), 0)
+        else:
+            desk.notice = f"{proposal.name} makes {count(len(proposal.changes), 'change')}; see the overview."
 
     @action
     def use_tolerance(self, rtol: str = "", atol: str = "") -> None:

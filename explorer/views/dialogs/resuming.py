@@ -24,10 +24,10 @@ class Resuming(Part):
     @action
     def resume(self, name: str = "") -> None:
         """Without a name, the latest."""
-        saved = next((each for each in self.earlier if name in ("", each.name)), None)
+        saved = next((each for each in self.earlier if name in ("", each.path.stem)), None)
         if saved is None or not (self.is_offering or self.desk.dialog):
             return
-        lost = resume(self.review, saved.recipe)
+        lost = resume(self.review, saved)
         self.is_offering = False
         self.desk.notice = f"Resumed {count(len(self.review.model.decisions), 'decision')}."
         self.desk.dialog = Dialog("resuming.html", "lost", lost) if lost else None
