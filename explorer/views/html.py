@@ -22,9 +22,8 @@ from explorer.rulebook.proposer import Proposer
 from explorer.views import pictures, plot
 from explorer.views.diagram import Diagram, clean, data_url, side_by_side
 from explorer.views.folding import folded
-from explorer.views.labels import distinct_parts
+from explorer.views.labels import distinct_parts, shortened_kind
 from explorer.views.node_picture import key_of
-from explorer.views.labels import shortened_kind
 
 STATIC = Path(__file__).parent / "static"
 

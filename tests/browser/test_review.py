@@ -165,3 +165,18 @@ def test_history_and_resuming_after_a_restart(notebook, lab):
     expect(tab.region("banner")).to_contain_text("You made 4 decisions on this model earlier")
     tab.click("Resume")
     expect(tab.region("header")).to_contain_text("4 accepted")
+
+
+def test_an_optimiser_is_chosen_in_the_header_and_what_agrees_is_exported(notebook, lab):
+    tab = notebook(opening(fetch("ppocr_cls")))
+    tab.click("Choose a proposal")
+    tab.fill("Path of the proposal", "missing.onnx")
+    tab.click("Compare")
+    expect(tab.rx.get_by_role("alert")).to_contain_text("missing.onnx")
+    expect(tab.rx.get_by_label("Path of the proposal")).to_have_value("missing.onnx")
+    tab.click("Run onnxruntime")
+    expect(tab.region("intro")).to_contain_text(re.compile(r"onnxruntime makes \d+ changes"))
+    expect(tab.rx.locator(".rx-running")).to_have_count(0, timeout=300_000)
+    tab.click("Accept all that agree")
+    export(tab, "classifier.onnx")
+    assert ops(onnx.load(lab.root / "classifier.onnx"))["BatchNormalization"] == 0

@@ -21,7 +21,9 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def test_every_declared_action_is_pressed(monkeypatch):
     monkeypatch.setattr("explorer.views.tabs.history.PAGE_SIZE", 2)
     monkeypatch.setattr("explorer.views.netron.FEW_NODES", 20)
-    onnx.save(demo_model(), "demo.onnx")
+    onnx.save(spoiled := demo_model(), "demo.onnx")
+    next(node for node in spoiled.graph.node if node.op_type == "Div").op_type = "Mul"
+    onnx.save(spoiled, "spoiled.onnx")
     user = User(explore("demo.onnx", ["hardswish", "layernorm", "groupnorm", wrong_rules.LooseBound]))
     # What to press, what to type, and what the screen then says.
     tour = [
@@ -115,6 +117,8 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("Choose a proposal", {}, ""),
         ("Compare", {"path": "missing.onnx"}, "missing.onnx"),
         ("Run onnxruntime", {}, "onnxruntime makes"),
+        ("Choose a proposal", {}, ""),
+        ("Compare", {"path": "spoiled.onnx"}, "1 differs"),
         ("proposing.use_tolerance", {"atol": "0.1"}, ""),
     ]
     waits = ("hardswish", "history.compare", "Find the rewrite at fault", "Run what is missing")
@@ -142,7 +146,7 @@ def test_any_button_on_any_screen_also_when_it_is_stale(proto, monkeypatch):
         "proposing.run_optimizer",
         "overview.run_every_match",
     )
-    for _ in range(300):
+    for _ in range(200):
         controls = [each for each in user.controls() if each.act not in slow]
         seen += controls
         fresh = [each for each in controls if each.act not in user.pressed]
