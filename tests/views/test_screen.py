@@ -22,7 +22,7 @@ def test_every_declared_action_is_pressed(monkeypatch):
     monkeypatch.setattr("explorer.views.tabs.history.PAGE_SIZE", 2)
     monkeypatch.setattr("explorer.views.netron.FEW_NODES", 20)
     onnx.save(spoiled := demo_model(), "demo.onnx")
-    next(node for node in spoiled.graph.node if node.op_type == "Div").op_type = "Mul"
+    next(node for node in spoiled.graph.node if node.op_type == "Sqrt").op_type = "Abs"
     onnx.save(spoiled, "spoiled.onnx")
     user = User(explore("demo.onnx", ["hardswish", "layernorm", "groupnorm", wrong_rules.LooseBound]))
     # What to press, what to type, and what the screen then says.
