@@ -125,7 +125,8 @@ class _Search:
         if choice in state.bindings.chosen:  # A part that occurs twice has the same spelling both times.
             options = [state.bindings.chosen[choice]]
         elif self._must_fit(state, choice.options):
-            options = [option for option in choice.options if _may_match(option, goal.found)]
+            maker = goal.found.producer if isinstance(goal.found, Value) else None
+            options = _spellings_ending_in(choice, maker.op if maker else "")
         else:
             options = spellings_worth_repairing(choice, goal.found)
         if not options:
@@ -227,12 +228,12 @@ def _is_same(hole: Hole, first: Found, second: Found) -> bool:
     return not hole.is_data and are_equal_constants(constant(first), constant(second))
 
 
-def _may_match(piece: Piece, found: Found) -> bool:
+@lru_cache(maxsize=16384)
+def _spellings_ending_in(choice: Choice, op: str) -> list[Piece]:
     """A glance at the operator, which spares a search without repairs most of its forks."""
-    if piece.heads is None:
-        return True
-    node = found.producer if isinstance(found, Value) else None
-    return node is not None and (node.op in piece.heads or node.op in copies.COPYING_OPS)
+    if op in copies.COPYING_OPS:  # Any spelling may lie behind it.
+        return choice.options
+    return [option for option in choice.options if option.heads is None or op in option.heads]
 
 
 @lru_cache(maxsize=1024)
