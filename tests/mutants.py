@@ -13,13 +13,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, contextmanager
 from functools import cache, partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 from unittest.mock import patch
 
 import pytest
 
 from explorer.graph import constants, indexing, protos, splice
-from explorer.matching import goals, literals
+from explorer.matching import copies, formulas, goals, literals
 from explorer.rulebook import guards
 from explorer.rulebook.catalog import installed
 
@@ -27,6 +28,7 @@ PROPERTIES = "tests/rules/test_properties.py"
 EXAMPLES = [
     "tests/rulebook/test_guards.py",
     "tests/matching/test_language.py",
+    "tests/matching/test_formulas.py",
     "tests/rules/test_cases.py",
     *sorted(str(path) for path in Path("tests/rules").glob("test_conditions*.py")),
     "tests/graph/test_removal.py",
@@ -71,6 +73,11 @@ def ignoring_references(node, careful=goals.attributes_of):
     return attributes
 
 
+def taking_any_cast_for_a_copy(found):
+    node = copies.producer(found)
+    return node if node and node.op in copies.COPYING_OPS else None
+
+
 ENGINE = {
     **{sentence: without_guard(table, sentence) for table in (guards.GUARDS, guards.FURTHER_INPUT_GUARDS) for sentence in table},
     "nothing else reads an unshared part": replacing(guards, "is_unshared", lambda *_: True),
@@ -79,6 +86,8 @@ ENGINE = {
     "a default that can be overridden is no constant": replacing(indexing, "overridable_names", lambda *_: set()),
     "a function's attribute reference is no constant": replacing(goals, "attributes_of", ignoring_references),
     "another domain is another operator": replacing(protos, "op_name", lambda node: node.op_type),
+    "a sum is a mean only with the right count": replacing(formulas, "literals", SimpleNamespace(holds=lambda *_: True)),
+    "a Cast to another type is no copy": replacing(copies, "copier", taking_any_cast_for_a_copy),
     "a node that others read stays": replacing(splice, "unused_after", removing_what_others_read),
 }  # fmt: skip
 CONDITIONS = {

@@ -1,7 +1,5 @@
 import numpy as np
 
-TOO_SMALL_TO_MISS = {"quick_gelu"}  # With a fault in x * sigmoid(alpha * x), x * sigmoid(y) is as near.
-
 
 def write(s):
     s.declares_types = True
@@ -34,7 +32,12 @@ def write_bias_gelu(s):
 
 
 def write_quick_gelu(s):
+    s.spared_faults = {"wrong operator"}  # Without its Sigmoid, nothing is left to recognise.
     s.opset = s.pick(11, 13, 18, 22)
     x = s.input(s.sizes(rank := s.random.randint(1, 4)))
-    scaled = s("Mul", x, s.scalar(s.pick(1.702, -0.5), rank)) if s.pick(0, 1) else x
+    scaled = (
+        s("Mul", x, s.must_be_constant(s.scalar(s.pick(1.702, -0.5), rank)))
+        if s.is_plain or s.pick(0, 1)
+        else x
+    )
     s("Mul", x, s("Sigmoid", scaled))

@@ -5,6 +5,7 @@ from tests.rules.spellings import perhaps_copied
 
 
 def write(s):
+    s.spared_faults = {"wrong operator"}  # Without its Sigmoid, nothing is left to recognise.
     s.opset, s.dtype = s.pick(9, 13, 18, 22, 24), s.pick(*FLOATS)
     x = s.input(s.sizes(rank := s.random.randint(1, 4)))
     scaled = x
