@@ -111,8 +111,7 @@ class Cutter:
         shape = self._type_of(value).shape
         if value.producer is None or shape is None or len(shape) > 1:
             return False
-        elements = trace(value).elements
-        return elements is not None and all(element is not None for element in elements)
+        return trace(value).content is not None
 
     def _is_shape(self, value: Value) -> bool:
         if not (value.producer and value.producer.op in _MAKE_SHAPES):

@@ -22,7 +22,6 @@ from explorer.graph.constant_data import Constant
 from explorer.graph.effort import Effort
 from explorer.graph.inferred import Place
 from explorer.graph.shapes import Shapes
-from explorer.graph.size_terms import Trace
 from explorer.graph.types import TensorType
 from explorer.graph.weights import Weights
 
@@ -260,8 +259,6 @@ class Graph:
         # Both come with the changes of another model, whose nodes may read values that this one makes later.
         self.may_be_unsorted = False
         self.borrowed: Borrowed | None = None
-        self.first_nodes: list[Node] = []  # The nodes before any edit.
-        self.traces: dict[Value, Trace] = {}  # Remembered by `tracing.trace`.
         # Each is told which nodes an edit is about to add or remove.
         self.edit_listeners: list[Callable[[Sequence[Node]], None]] = []
         self._tables: dict[Callable[[Graph], Any], Any] = {}
@@ -282,11 +279,6 @@ class Graph:
 
     def __len__(self) -> int:
         return sum(len(scope.nodes) for scope in self.scopes.values())
-
-    @cached_property
-    def first_producers(self) -> dict[Value, Node]:
-        """The node that made each value before any edit."""
-        return {value: node for node in self.first_nodes for value in node.outputs}
 
     @cached_property
     def callers(self) -> Counter[protos.FunctionKey]:

@@ -40,7 +40,6 @@ def build_graph(skeleton: onnx.ModelProto, weights: Weights, input_shapes: Input
             for value in scope.values.values():
                 value.forget_type()
     graph.uncertain_sizes = UncertainSizes(graph)
-    graph.first_nodes = list(graph.nodes())
     return graph
 
 

@@ -25,7 +25,6 @@ from explorer.graph.types import numpy_dtype
 
 _LONGEST = 32  # The numbers in a longer list are not followed.
 _INTEGERS = (onnx.TensorProto.INT64, onnx.TensorProto.INT32)
-_FOLLOWED = (*_INTEGERS, onnx.TensorProto.BOOL)
 
 
 def fact_of(value: Value) -> Fact:
@@ -43,9 +42,14 @@ def is_plain_node(node: Node) -> bool:
 class KnownSizes:
     """The facts of one graph, each worked out when it is first needed."""
 
-    def __init__(self, graph: Graph) -> None:
+    followed: tuple[int, ...] = (
+        *_INTEGERS,
+        onnx.TensorProto.BOOL,
+    )  # The types of the lists that are followed.
+
+    def __init__(self, graph: Graph, symbols: Symbols | None = None) -> None:
         self._graph = graph
-        self._symbols = Symbols()
+        self._symbols = symbols or Symbols()
         self._facts: dict[Value, Fact] = {}
 
     def fact(self, value: Value) -> Fact:
@@ -70,7 +74,7 @@ class KnownSizes:
             known = (
                 from_attribute(node.proto.attribute[0], self._graph.weights) if node else constant_of(value)
             )
-            if known and known.dtype in _FOLLOWED and known.size <= _LONGEST:
+            if known and known.dtype in self.followed and known.size <= _LONGEST:
                 return Fact(known.shape, known.array, known.dtype)
         if known:
             return Fact(known.shape)
@@ -101,7 +105,7 @@ class KnownSizes:
         if given.node.op == "Concat":
             given.facts = self._with_placeholders(given.node, given.facts)
         dtype = evaluation.result_dtype(given)
-        if dtype not in _FOLLOWED:
+        if dtype not in self.followed:
             return Fact(shape)
         content = evaluation.evaluate(given, shape)
         if all(isinstance(item, int) for item in content.ravel().tolist()):

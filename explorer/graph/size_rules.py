@@ -167,7 +167,12 @@ def _slice_length(symbols: Symbols, size: Size, start: Size, end: Size, step: in
         return None if runtimes_disagree else len(range(size)[start:end:step])
     if start == 0 and step == 1 and (end == size or is_at_least(end, _TO_THE_END)):
         return size
-    return symbols.named("slice", size, start, end, step)
+    return symbols.sliced(size, start, end, step)
+
+
+def _tile(given: Arguments) -> Sizes:
+    pairs = zip(given.shape(), given.sizes("repeats", 1), strict=True)
+    return tuple([size * times for size, times in pairs])
 
 
 def _gather(given: Arguments) -> Sizes:
@@ -218,6 +223,7 @@ _RULES: dict[str, Callable[[Arguments], PartlyKnown]] = {
     "Expand": lambda given: _broadcast(given.symbols, given.shape(), given.sizes("shape", 1)),
     "Flatten": _flatten,
     "Gather": _gather,
+    "GatherElements": lambda given: given.shape(1),
     "GatherND": _gather_nd,
     "Gemm": _gemm,
     "MatMul": _matmul,
@@ -227,6 +233,7 @@ _RULES: dict[str, Callable[[Arguments], PartlyKnown]] = {
     "Size": lambda given: [],
     "Slice": _slice,
     "Squeeze": _squeeze,
+    "Tile": _tile,
     "Transpose": lambda given: [given.shape()[axis] for axis in permutation(given)],
     "Unsqueeze": _unsqueeze,
 }

@@ -153,6 +153,10 @@ class Symbols:
         remembered = needed if len(needed) <= _MOST_TERMS else frozenset()
         return self.named("broadcast", needed, broadcast_of=remembered)
 
+    def sliced(self, size: Size, start: Size, end: Size, step: int) -> Size:
+        """What a Slice leaves of an axis, where that depends on the run."""
+        return self.named("slice", size, start, end, step)
+
     def unless_zero(self, size: Size, fallback: Size) -> Size:
         """`size`, or `fallback` in a run where `size` is 0. This is how Reshape reads its target."""
         if size == 0 or _usually(fallback) == size:

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from explorer.errors import Unknown
-from explorer.graph import size_terms
+from explorer.graph.facts import Sizes
 from explorer.graph.graph import Value
-from explorer.graph.size_terms import Named, Symbol, Terms
-from explorer.graph.tracing import trace
+from explorer.graph.tracing import TracedSizes, trace
 from explorer.graph.types import show_dims
 from explorer.matching.matched_value import MatchedValue
 from explorer.matching.pieces import Argument, Call, Given, Literal, Piece
@@ -16,7 +15,7 @@ from explorer.matching.shape import Shape, Size
 
 
 def shape(matched: MatchedValue) -> Shape:
-    dims = tuple(term if isinstance(term, int) else size_terms.name_of(term) for term in _terms(matched))
+    dims = tuple(size if isinstance(size, int) else _table(matched).name_of(size) for size in _sizes(matched))
 
     def doubt() -> Unknown:
         return Unknown(f"the shape of {matched.name} is only known as {show_dims(dims)}")
@@ -25,34 +24,34 @@ def shape(matched: MatchedValue) -> Shape:
 
 
 def values(matched: MatchedValue) -> tuple[Any, ...]:
-    if matched.is_constant():
-        array = matched.array().ravel()
-        return tuple(array.tolist() if array.dtype.kind in "biu" else array)
-    assert isinstance(matched.found, Value)
-    elements = trace(matched.found).elements
-    if elements is None or any(element is None or isinstance(element, Symbol) for element in elements):
+    if isinstance(matched.found, Value) and not matched.is_constant():
+        content = trace(matched.found).content
+    else:
+        content = matched.array()
+    if content is None or content.dtype == object:
         raise Unknown(f"the numbers in {matched.name} are known only at run time")
-    return elements
+    return tuple(content.ravel().tolist())
 
 
 def measure(matched: MatchedValue, axis: int) -> Piece:
     """Layers that read a size from one input make equal nodes, which can then be merged."""
-    terms = _terms(matched)
-    size, source, axis = terms[axis], matched.found, axis % len(terms)
+    sizes = _sizes(matched)
+    size, source, axis = sizes[axis], matched.found, axis % len(sizes)
     if isinstance(size, int):
         return Literal(np.array([size], np.int64))
-    assert isinstance(source, Value)
-    if isinstance(size, Named) and size.origin and matched.site.root.scope.is_main:
-        name, axis = size.origin
-        source = matched.site.root.scope.values[name]
+    origins = _table(matched).origins
+    if size in origins and matched.site.root.scope.is_main:
+        source, axis = origins[size]
     bounds = [Argument(Literal(axis), None, "start"), Argument(Literal(axis + 1), None, "end")]
     return Call("Shape", [Argument(Given(source), 0), *bounds])
 
 
-def _terms(matched: MatchedValue) -> Terms:
-    if not isinstance(matched.found, Value):
-        return matched.found.shape
-    terms = trace(matched.found).shape
-    if terms is None:
+def _table(matched: MatchedValue) -> TracedSizes:
+    return matched.site.root.scope.graph.table(TracedSizes)
+
+
+def _sizes(matched: MatchedValue) -> Sizes:
+    sizes = trace(matched.found).shape if isinstance(matched.found, Value) else matched.found.shape
+    if sizes is None:
         raise Unknown(f"the shape of {matched.name} is not known")
-    return terms
+    return sizes
