@@ -129,11 +129,12 @@ class TransposePair(_Cleanup):
 
     title = "Merge two Transposes"
 
-    first, second = Ints(example=[1, 0, 2]), Ints(example=[0, 2, 1])
+    first, second = Ints(default=(), example=[1, 0, 2]), Ints(default=(), example=[0, 2, 1])
     pattern = op.Transpose(op.Transpose(_Cleanup.x, perm=first), perm=second)
 
     def replacement(self) -> Expr:
-        order = [self.first[axis] for axis in self.second]
+        reverse = range(len(self.first or self.second))[::-1]  # What a Transpose without perm does.
+        order = [(self.first or reverse)[axis] for axis in self.second or reverse]
         return self.x if order == sorted(order) else op.Transpose(self.x, perm=order)
 
 

@@ -10,6 +10,7 @@ from explorer.errors import ExplorerError
 from explorer.graph import protos
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node, Value, domain_versions
+from explorer.graph.known_sizes import fact_of
 from explorer.graph.tracing import trace
 from explorer.graph.types import MadeUpSize, TensorType
 
@@ -108,6 +109,8 @@ class Cutter:
 
     def _is_computed_from_sizes(self, value: Value) -> bool:
         """Such as half the width of a head. A rule may rely on that, so no random number can stand in."""
+        if value.producer and fact_of(value).content is not None:
+            return True
         shape = self._type_of(value).shape
         if value.producer is None or shape is None or len(shape) > 1:
             return False

@@ -63,7 +63,7 @@ def no_op_transpose(s, x, shape):
 
 def transpose_pair(s, x, shape):
     for _ in range(2):
-        x = s("Transpose", x, perm=s.random.sample(range(len(shape)), len(shape)))
+        x = s("Transpose", x, **s.pick({}, *[{"perm": s.random.sample(range(len(shape)), len(shape))}] * 3))
 
 
 def duplicate(s, x, shape):
