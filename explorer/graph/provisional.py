@@ -37,7 +37,20 @@ def left_out(graph: Graph) -> set[Node]:
     for node in sorted(candidates, key=lambda node: node.order):
         if (source := node.inputs[0]) and can_take_name(source, node.outputs[0]):
             identities.setdefault(source, node)  # A value can take only one name.
-    return constants | set(identities.values())
+    # A subgraph need not declare the type of an output, and onnx infers none from an initializer.
+    inner_outputs = {
+        node
+        for node in constants
+        if (node.outputs[0].is_output or node.outputs[0] in identities) and _has_untyped_output(node.scope)
+    }
+    return (constants - inner_outputs) | set(identities.values())
+
+
+def _has_untyped_output(scope: Scope) -> bool:
+    if scope.owner is None:
+        return False
+    _, subgraph = protos.subgraphs(scope.owner.proto)[scope.owner.bodies.index(scope)]
+    return any(not info.type.WhichOneof("value") for info in subgraph.output)
 
 
 def exported_node_count(graph: Graph) -> int:
