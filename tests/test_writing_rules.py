@@ -75,7 +75,9 @@ def test_the_condition_blocks_double(page):
 
 def test_the_first_block_is_a_rule_file(tmp_path):
     (file := tmp_path / "gelu.py").write_text(BLOCKS[0])
-    assert [match.rule for match in Session(gelu(), rules=["all", str(file)]).matches()] == ["gelu"]
+    session = Session(gelu(), rules=["all", str(file)])
+    assert session.accept_all() == 1
+    assert [decision.match.rule for decision in session.decisions] == ["gelu"]
 
 
 def test_the_draft_matches_the_nodes_that_it_came_from(page):
