@@ -299,7 +299,7 @@ def diff(
         _print_json(found.to_json())
     else:
         say(found)
-    sys.exit(1 if found.differing else 0)
+    sys.exit(1 if found.has_a_difference else 0)
 
 
 @main.command(

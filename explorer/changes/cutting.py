@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from operator import attrgetter
 
+from explorer.changes.containers import is_container
 from explorer.changes.pairing import Pairing
 from explorer.graph.constant_data import Constant
 from explorer.graph.graph import Node, Value
@@ -33,6 +34,8 @@ class Change:
     after: Cone
     passed_on: set[Value]  # The results that are just another value of the original.
     is_duplicate: bool = False
+    reads_a_given_container: bool = False  # An input that is a sequence, for one.
+    lead_in: Cone = field(default_factory=Cone)  # The original's nodes that make the sequences that it reads.
     may_make_a_cycle: bool = False
 
     @property
@@ -49,8 +52,10 @@ def cut(pairing: Pairing) -> list[Change]:
         is_unused = not any(
             value.users or value.is_output or value in pairing.counterpart for value in node.outputs
         )
-        if is_unused and node.op != "Constant" and node.outputs and node.outputs[0].name:
+        if is_unused and node.op != "Constant" and node.first_output_name:
             changes.append(Change({}, _before([node], pairing), Cone(), set()))
+    for change in changes:
+        _add_lead_in(change, pairing)
     _mark_possible_cycles(changes, nodes, pairing)
     return sorted(changes, key=lambda change: change.root.order)
 
@@ -73,6 +78,15 @@ def _change(values: list[Value], pairing: Pairing) -> Change:
 
 def _before(makers: list[Node], pairing: Pairing) -> Cone:
     return _cone(makers, pairing.ours.constant, pairing.counterpart.__contains__)
+
+
+def _add_lead_in(change: Change, pairing: Pairing) -> None:
+    """Only tensors can be recorded, so both sides are run from the tensors that a sequence is made of."""
+    border = [*change.before.border, *(pairing.representative[value] for value in change.after.border)]
+    makers = [value.producer for value in border if value.producer and is_container(value)]
+    change.lead_in = _cone(makers, pairing.ours.constant, lambda value: not is_container(value))
+    given = (value for value in (*border, *change.lead_in.border) if value.producer is None)
+    change.reads_a_given_container = any(map(is_container, given))
 
 
 def _cone(

@@ -8,6 +8,7 @@ from explorer.changes.pairing import Hints, Pairing
 from explorer.changes.sameness import Stored, are_equal
 from explorer.errors import ExplorerError, count
 from explorer.graph import protos
+from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph
 from explorer.graph.types import TensorType, read_type
 
@@ -70,19 +71,48 @@ def notes(original: Graph, proposed: Graph, hints: Hints) -> Iterator[str]:
     weights = {tensor.name for tensor in ours.graph.initializer}
     if fixed := [info.name for info in ours.graph.input if info.name in weights - their_inputs]:
         yield f"The proposal no longer lists {count(len(fixed), 'weight')} as inputs: {_listed(fixed)}."
-    stored, other_stored = Stored(original), Stored(proposed)
-    for name, other_name in hints.outputs.items():
-        own, other = original.main.values[name], proposed.main.values[other_name]
-        if own.producer is None and (constant := stored.constant(own)):
-            other_constant = other_stored.constant(other)
-            if not (other_constant and are_equal(constant, other_constant)):
-                yield f"The output {name} is a stored constant, and the proposal gives another."
+    yield from _notes_on_defaults(original, proposed)
+    yield from other_outputs(original, proposed, hints)
     for field in ("producer_name", "producer_version", "domain", "model_version", "doc_string"):
         if getattr(ours, field) != getattr(theirs, field):
             yield f"The proposal has another {field}."
     old, new = ({entry.key: entry.value for entry in model.metadata_props} for model in (ours, theirs))
     if keys := [key for key in old | new if old.get(key) != new.get(key)]:
         yield f"The proposal has other metadata: {_listed(keys)}."
+
+
+def other_outputs(original: Graph, proposed: Graph, hints: Hints) -> Iterator[str]:
+    """The outputs that differ although no node of the original makes them, so that no change can show it."""
+    stored, other_stored = Stored(original), Stored(proposed)
+    for name, other_name in hints.outputs.items():
+        own, other = original.main.values[name], proposed.main.values[other_name]
+        if own.producer:
+            continue
+        while other.producer and other.producer.op == "Identity" and (source := other.producer.inputs[0]):
+            other = source
+        if constant := stored.constant(own):
+            other_constant = other_stored.constant(other) or constant_of(other)
+            if not (other_constant and are_equal(constant, other_constant)):
+                yield f"The output {name} is a stored constant, and the proposal gives another."
+        elif hints.inputs.get(name) != other.name:
+            yield f"The output {name} is an input, and the proposal gives something else."
+
+
+def _notes_on_defaults(original: Graph, proposed: Graph) -> Iterator[str]:
+    if original.skeleton.ir_version < 4:  # There every weight is an input, and none can be given.
+        return
+    stored, other_stored = Stored(original), Stored(proposed)
+    their_inputs = set(protos.input_names(proposed.skeleton.graph))
+    changed = []
+    for name in filter(their_inputs.__contains__, protos.input_names(original.skeleton.graph)):
+        own, other = (
+            stored.constant(original.main.values[name]),
+            other_stored.constant(proposed.main.values[name]),
+        )
+        if own and other and not are_equal(own, other):
+            changed.append(name)
+    if changed:
+        yield f"The proposal has other defaults for {_listed(changed)}. An accepted change reads them as constants."
 
 
 def _notes_on_ends(
@@ -100,6 +130,9 @@ def _notes_on_ends(
             yield f"The proposal renames the {kind} {info.name} to {pairs[info.name]}."
         elif _fixed_sizes(own) != _fixed_sizes(types[info.name]):
             yield f"The proposal declares the {kind} {info.name} as {types[info.name]} instead of {own}."
+    in_our_order = [pairs[info.name] for info in ours if info.name in pairs]
+    if in_our_order != [name for name in types if name in pairs.values()]:
+        yield f"The proposal lists the {kind}s in another order."
     for name in types:
         if name not in pairs.values():
             yield f"The proposal adds the {kind} {name}."

@@ -9,13 +9,11 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from explorer.changes.no_ops import passed_on_by
-from explorer.changes.sameness import Stored, are_equal, outline, signature, without_trailing_gaps
+from explorer.changes.sameness import Stored, are_equal, is_random, outline, signature, without_trailing_gaps
 from explorer.graph import protos
 from explorer.graph.constant_data import Constant
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Node, Scope, Value
-
-_RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 class Hints(NamedTuple):
@@ -153,7 +151,7 @@ class Pairing:
         if not (hinted and is_bound):
             unclaimed = [other for other in alike if not self._is_claimed(other)]
             preferred += sorted(unclaimed, key=lambda other: _reader_ops(other) != _reader_ops(node))
-            if not node.op.startswith(_RANDOM):
+            if not is_random(node):
                 preferred += alike
         for other in preferred:
             if other and self._is_twin(node, known, other, hinted if is_bound else {}):

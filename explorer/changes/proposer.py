@@ -24,6 +24,7 @@ class ChangeProposer(Proposer):
     """Offers each change of one kind wherever the original's nodes are still there."""
 
     why_no_pattern = "A kind of change has no pattern, and so no near misses."
+    needs_first_output = False
 
     def __init__(
         self,
@@ -122,6 +123,11 @@ class ChangeProposer(Proposer):
             yield Result(
                 "every output of the model survives", Outcome.FAILED, f"the proposal drops {lost.name}"
             )
+        for own, other in change.results.items():
+            old, new = own.type(), other.type()
+            if own.is_output and old.dtype and new.dtype and old.dtype != new.dtype:
+                detail = f"the proposal makes {own.name} {new} instead of {old}"
+                yield Result("every output keeps its type", Outcome.FAILED, detail)
         if change.may_make_a_cycle and (needed := self._change_that_must_go_first(change, root.scope.graph)):
             yield Result(
                 "the model stays free of cycles",
@@ -151,7 +157,7 @@ class ChangeProposer(Proposer):
 
 
 def _address(node: Node) -> _Address:
-    return node.scope.path, node.outputs[0].name if node.outputs else ""
+    return node.scope.path, node.first_output_name
 
 
 def _value_in(graph: Graph, own: Value) -> Value:
@@ -161,8 +167,7 @@ def _value_in(graph: Graph, own: Value) -> Value:
 def _still_there(original: Node, graph: Graph) -> Node | None:
     """The graph's node in that place, unless a rewrite has made it. Every rewrite signs its nodes' metadata."""
     scope = graph.scopes.get(original.scope.path)
-    name = next(value.name for value in original.outputs if value.name)
-    value = scope.values.get(name) if scope else None
+    value = scope.values.get(original.first_output_name) if scope else None
     node = value.producer if value else None
     if node is None or not node.live or node.op != original.op or node.generation:
         return None

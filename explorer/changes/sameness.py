@@ -76,6 +76,10 @@ def signature(node: Node) -> Hashable:
     return node.op, node.proto.overload, outputs, frozenset(attributes)
 
 
+def is_random(node: Node) -> bool:
+    return node.op.startswith(("Random", "Bernoulli", "Multinomial"))
+
+
 def without_trailing_gaps(items: list[Hashable]) -> list[Hashable]:
     """Optional inputs and outputs at the end may be left out, or be there without a name."""
     while items and not items[-1]:

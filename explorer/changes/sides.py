@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 import onnx
 
 from explorer.changes.cutting import Change, Cone
+from explorer.changes.sameness import is_random
 from explorer.changes.translation import Translation
 from explorer.errors import ExplorerError
 from explorer.graph.borrowed import Borrowed
@@ -21,8 +22,11 @@ def sides_of(
     """Both have the same inputs: all that either reads."""
     representative = translation.pairing.representative
     their_border = [representative[value] for value in change.after.border]
-    border = list(dict.fromkeys([*change.before.border, *their_border]))
-    results = list(change.results) or [change.root.outputs[0]]
+    _refuse_what_a_run_cannot_judge(change)
+    led_in = {value for node in change.lead_in.nodes for value in node.outputs}
+    read = dict.fromkeys([*change.before.border, *their_border, *change.lead_in.border])
+    border = [value for value in read if value not in led_in]
+    results = list(change.results) or [value for value in change.root.outputs if value.name]
 
     before = _model(change, border, results)
     before.graph.node.extend(node.proto for node in change.before.nodes)
@@ -46,6 +50,7 @@ def sides_of(
 
     graph = change.root.scope.graph
     for model in (before, after):
+        _put_in_front(model, change.lead_in)
         # Where both models have a function of one name, its own changes are reviewed apart.
         Borrowed.of(graph.skeleton).add_what_is_used(model)
         borrowed.add_what_is_used(model)
@@ -53,6 +58,24 @@ def sides_of(
     return Sides(
         before, after, border, change.before.nodes, _reads_the_same(change, their_border), later_borders
     )
+
+
+def _refuse_what_a_run_cannot_judge(change: Change) -> None:
+    if change.reads_a_given_container:
+        raise ExplorerError("it reads an input that is no tensor; compare the whole model")
+    old, new = (sum(map(is_random, cone.nodes)) for cone in (change.before, change.after))
+    if change.results and old != new:
+        raise ExplorerError("it changes how often random numbers are drawn")
+
+
+def _put_in_front(model: onnx.ModelProto, cone: Cone) -> None:
+    if not cone.nodes:
+        return
+    for position, node in enumerate(cone.nodes):
+        model.graph.node.insert(position, node.proto)
+    stored = {tensor.name for tensor in model.graph.initializer}
+    lacking = {value: known for value, known in cone.constants.items() if value.name not in stored}
+    _add_constants(model, Cone(constants=lacking), {})
 
 
 def _model(change: Change, border: list[Value], results: list[Value]) -> onnx.ModelProto:

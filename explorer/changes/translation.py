@@ -71,8 +71,19 @@ class Translation:
     def _constants_that_stay(self, change: Change) -> Iterator[tuple[Value, Value]]:
         for other, constant in change.after.constants.items():
             if other not in self._equal_constants:
-                alike = (own for own, known in change.before.constants.items() if are_equal(known, constant))
                 # One in a subgraph is not seen from everywhere that the proposal may read its own.
                 home = self.pairing.scopes.get(other.scope)
-                if own := next((own for own in alike if own.scope is home), None):
-                    yield other, own
+                namesake = home.values.get(other.name) if home else None
+                # A caller may give another value for an input with a default, so it serves only for itself.
+                candidates = [own for own in change.before.constants if not _is_input(own)]
+                if namesake and (_is_input(namesake) or namesake in candidates):
+                    candidates.insert(0, namesake)
+                for own in candidates:
+                    known = self.pairing.ours.constant(own)
+                    if own.scope is home and known and are_equal(known, constant):
+                        yield other, own
+                        break
+
+
+def _is_input(value: Value) -> bool:
+    return value.producer is None and value.stored is None

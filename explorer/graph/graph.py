@@ -128,6 +128,11 @@ class Node:
     def label(self) -> str:
         return protos.label(self.proto)
 
+    @property
+    def first_output_name(self) -> str:
+        """Of those that it has. An LSTM, for one, may leave out its first output."""
+        return next((value.name for value in self.outputs if value.name), "")
+
     def attribute(self, name: str) -> onnx.AttributeProto | None:
         for attribute in self.proto.attribute:
             if attribute.name == name:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import onnx
 
 from explorer.graph import protos, provisional
+from explorer.graph.borrowed import drop_functions_no_longer_called
 from explorer.graph.graph import Graph, Node, Scope, domain_versions
 
 
@@ -33,6 +34,8 @@ def finished(graph: Graph) -> onnx.ModelProto:
         dropped = provisional.left_out(graph)
         for scope, body in _outermost(graph, model):
             provisional.settle(scope, body, dropped)
+    if graph.borrowed and model.functions:
+        drop_functions_no_longer_called(model, graph.skeleton)
     return model
 
 

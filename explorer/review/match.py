@@ -85,7 +85,7 @@ class Match(Finding):
     def id(self) -> str:
         """The same after other decisions, an upgrade, a restart and retraining."""
         root = self.site.root
-        return f"{self.rule}:{root.scope.path}:{root.outputs[0].name}:{self.fingerprint}"
+        return f"{self.rule}:{root.scope.path}:{root.first_output_name}:{self.fingerprint}"
 
     @cached_property
     def fingerprint(self) -> str:

@@ -145,7 +145,8 @@ class MatchIndex:
     def _proposers_at(self, node: Node) -> list[Proposer]:
         """Those whose sites may end in this node."""
         if not (node.outputs and node.outputs[0].name):
-            return []
+            lenient = (proposer for proposer in self.catalog if not proposer.needs_first_output)
+            return [proposer for proposer in lenient if _may_be_root(proposer, node)]
         seen = glimpse(node)
         if seen not in self._by_glimpse:
             candidates = (proposer for proposer in self.catalog if _may_be_root(proposer, node))

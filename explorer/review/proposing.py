@@ -7,6 +7,7 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from explorer.changes import optimizers
+from explorer.changes.functions import with_other_functions_renamed
 from explorer.changes.optimizers import Optimizer
 from explorer.changes.proposal import Origin, Proposal, cut_proposal
 from explorer.errors import ExplorerError
@@ -68,9 +69,10 @@ def entry_of(proposal: Proposal, recipe: Path) -> ProposalEntry:
 
 def proposal_of(entry: ProposalEntry, recipe: Path, source: Source, input_shapes: InputShapes) -> Proposal:
     """Make the proposal that a recipe names again."""
+    path = Path(os.path.normpath(recipe.resolve().parent / entry.model))
     if entry.optimizer:
         second = _optimised(source, input_shapes, entry.optimizer)
-    elif entry.model and (path := Path(os.path.normpath(recipe.resolve().parent / entry.model))).is_file():
+    elif entry.model and os.path.isfile(path):  # noqa: PTH113  Path.is_file raises on a name that is too long.
         second = _read(path)
     else:
         where = f"is not at {entry.model!r}" if entry.model else "was no file"
@@ -128,7 +130,8 @@ def _adopt(review: Review, second: _SecondModel, progress: Progress) -> None:
 
 def _cut(model: WorkingModel, second: _SecondModel) -> tuple[Proposal, WorkingModel]:
     """Also returns the model at the opset of the cut."""
-    proposed, notes = build_graph(second.source.skeleton, second.source.weights, {}), []
+    skeleton = with_other_functions_renamed(model.graph.skeleton, second.source.skeleton)
+    proposed, notes = build_graph(skeleton, second.source.weights, {}), []
     if proposed.opset > model.graph.opset:
         notes.append(
             f"The proposal is at opset {proposed.opset}, so the model is first upgraded from {model.graph.opset}."

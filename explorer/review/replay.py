@@ -91,7 +91,7 @@ def _find(model: WorkingModel, entry: MatchEntry, catalog: Catalog) -> Match:
     if proposer is None:
         raise ExplorerError(f"there is no rule {entry.rule!r}; add it with --rules or rules=.")
     root = model.node_at(Address(entry.graph, entry.root))
-    if root is None or root.outputs[0].name != entry.root:
+    if root is None or root.first_output_name != entry.root:
         raise ExplorerError("the model has no such value; is this the right model?")
     assessment = proposer.assess(root)
     match = Match(proposer, assessment) if assessment else None

@@ -54,7 +54,7 @@ class Address(NamedTuple):
 
     @classmethod
     def of(cls, node: Node) -> Address:
-        return cls(node.scope.path, node.outputs[0].name)
+        return cls(node.scope.path, node.first_output_name)
 
 
 class WorkingModel:

@@ -58,6 +58,7 @@ class Proposer(ABC):
     about: About
     root_ops: frozenset[str] | None = None  # In which its sites end; None for any.
     ops: frozenset[str] | None = None  # Whose coming or going can change its sites; None for any.
+    needs_first_output = True  # Of the node in which a site ends.
     pattern: Pattern | None = None
     why_no_pattern = ""  # A sentence, where `pattern` is None.
     needs = ""  # In its place, for a site of one node of any operator: a sentence on what that node must be.

@@ -50,6 +50,10 @@ class Diff:
 
         return sorted(self._with(Verdict.DIFFERS), key=error, reverse=True)
 
+    @property
+    def has_a_difference(self) -> bool:
+        return bool(self.differing) or self.proposal.has_other_outputs
+
     def __str__(self) -> str:
         source, proposal = self.review.source, self.proposal
         nodes = f"{count_nodes(source.skeleton):,} → {count_nodes(proposal.skeleton):,} nodes"

@@ -1,0 +1,145 @@
+"""Differences that lie in functions, sequences, left-out outputs and a model's ends."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from explorer import ExplorerError, Session
+from tests.helpers import assert_same_outputs, cli, model, noise, ops, runner
+
+X = {"x": noise(2, 4)}
+
+
+def calling(call, function):
+    return model(call, functions=f'<domain: "local", opset_import: ["" : 18]> F {function}')
+
+
+def verdicts(before, after):
+    return [match.compare().verdict for match in Session(before, proposal=after).matches()]
+
+
+FUNCTIONS = {
+    "another default": (
+        ("y = local.F(x)", "<a: float = 1.0> (p) => (q) { q = Elu<alpha: float = @a>(p) }"),
+        ("y = local.F(x)", "<a: float = 2.0> (p) => (q) { q = Elu<alpha: float = @a>(p) }"),
+        "differs",
+    ),
+    "another attribute read": (
+        ("y = local.F<a = 2.0, b = 3.0>(x)", "<a, b> (p) => (q) { c = Constant<value_float: float = @a>() q = Mul(p, c) }"),
+        ("y = local.F<a = 2.0, b = 3.0>(x)", "<a, b> (p) => (q) { c = Constant<value_float: float = @b>() q = Mul(p, c) }"),
+        "differs",
+    ),
+    "fewer inputs": (
+        ("y = local.F(x, two)", "(p, r) => (q) { q = Mul(p, r) }"),
+        ("y = local.F(x)", "(p) => (q) { q = Add(p, p) }"),
+        "agrees",
+    ),
+    "inputs in another order": (
+        ("y = local.F(x, two)", "(p, r) => (q) { q = Sub(p, r) }"),
+        ("y = local.F(two, x)", "(r, p) => (q) { q = Sub(p, r) }"),
+        "agrees",
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", FUNCTIONS)
+def test_another_function_of_the_same_name_comes_with_its_call(case):
+    ours, theirs, verdict = FUNCTIONS[case]
+    session = Session(calling(*ours), proposal=(after := calling(*theirs)))
+    (change,) = session.matches()
+    assert (change.rule, change.compare().verdict) == ("F → F_proposed", verdict)
+    session.accept(change)
+    assert_same_outputs(after, session.to_proto(), X)
+
+
+def test_an_inlined_function_goes_with_its_last_call():
+    before = calling("a = local.F(x) y = local.F(a)", "(p) => (q) { q = Neg(p) }")
+    session = Session(before, proposal=model("a = Neg(x) y = Neg(a)"))
+    session.accept(session.matches()[0])
+    assert_same_outputs(before, session.to_proto(), X)
+    session.accept_all()
+    assert ops(session.to_proto()) == {"Neg": 2}
+
+
+def test_a_node_without_its_first_output_can_be_changed(tmp_path):
+    before, after = (
+        model(
+            '"", y = RNN<hidden_size = 1>(x, w, r)',
+            "float[2,1,1] x",
+            "float[1,1,1] y",
+            f"float[1,1,1] w = {{{weight}}}, float[1,1,1] r = {{1}}",
+        )
+        for weight in (0.1, 0.2)
+    )
+    assert verdicts(before, after) == ["differs"]
+    session = Session(before, proposal=after)
+    session.accept_all()
+    session.save_recipe(recipe := tmp_path / "review.json")
+    (again := Session(before, proposal=after)).replay(recipe)
+    assert_same_outputs(after, again.to_proto(), {"x": noise(2, 1, 1)})
+
+
+@pytest.mark.parametrize(("index", "verdict"), [(1, "agrees"), (2, "differs")])
+def test_a_change_that_reads_a_sequence_gets_the_real_one(index, verdict):
+    body = "n = Neg(x) s = SequenceConstruct(x, x, n) y = SequenceAt(s, i)"
+    before, after = (model(body, constants=f"int64 i = {{{i}}}") for i in (0, index))
+    assert verdicts(before, after) == [verdict]
+
+
+def test_merging_two_random_draws_does_not_agree():
+    before = model("a = RandomUniformLike(x) b = RandomUniformLike(x) y = Sub(a, b)")
+    assert verdicts(before, model("a = RandomUniformLike(x) y = Sub(a, a)")) == ["not run"]
+
+
+def test_a_change_of_an_outputs_element_type_is_blocked():
+    after = model("a = Relu(x) y = Cast<to = 11>(a)", outputs="double[2,4] y")
+    (blocked,) = Session(model("y = Relu(x)"), proposal=after).blocked()
+    assert "f64[2,4] instead of f32[2,4]" in blocked.reasons[0]
+
+
+def test_an_input_with_a_default_does_not_serve_for_another():
+    ends = {"inputs": "float[2,4] x, float a, float b", "constants": "float a = {1}, float b = {1}"}
+    before = model("n = Neg(a) s = Add(x, n) y = Mul(s, b)", **ends)
+    session = Session(before, proposal=model("s = Sub(x, a) y = Mul(b, s)", **ends))
+    other = Session(
+        model("s = Sub(x, a) y = Mul(s, b)", **ends),
+        proposal=model("t = Neg(a) u = Add(t, x) y = Mul(b, u)", **ends),
+    )
+    feed = X | {"a": np.array(3, "f"), "b": np.array(5, "f")}
+    for review in (session, other):
+        assert review.accept_all()
+        np.testing.assert_allclose(runner(review.to_proto())(feed), runner(before)(feed), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        [
+            model("y = Relu(x)", outputs="float[2,4] y, float w", constants=f"float w = {{{w}}}")
+            for w in (1, 2)
+        ],
+        [
+            model("y = Neg(x)", outputs="float[2,4] y, float[2,4] x"),
+            model("y = Neg(x) z = Relu(x)", outputs="float[2,4] y, float[2,4] z"),
+        ],
+    ],
+    ids=["a constant", "an input"],
+)
+def test_diff_fails_on_an_output_that_no_node_makes(before, after, tmp_path):
+    onnx.save(before, a := tmp_path / "a.onnx")
+    onnx.save(after, b := tmp_path / "b.onnx")
+    result = cli("diff", a, b)
+    assert result.exit_code == 1 and "and the proposal gives" in result.output
+    assert cli("diff", a, a).exit_code == 0
+
+
+def test_a_recipe_with_an_impossible_path_gets_one_sentence(tmp_path):
+    session = Session(before := model("y = Relu(x)"), proposal=model("y = Abs(x)"))
+    session.accept_all()
+    session.save_recipe(recipe := tmp_path / "review.json")
+    content = json.loads(recipe.read_text("utf-8")) | {"proposal": {"name": "b", "model": "b" * 5000}}
+    recipe.write_text(json.dumps(content), "utf-8")
+    with pytest.raises(ExplorerError, match="give it with --proposal"):
+        Session(before).replay(recipe)
