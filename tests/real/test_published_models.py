@@ -90,3 +90,8 @@ def test_a_gelu_is_no_layernorm():
     assert session.why_not("layernorm") == session.why_not("hardswish") == session.why_not("groupnorm") == []
     (answer,) = session.why_not("layernorm", at="/encoder/layer.0/intermediate/intermediate_act_fn/Erf")
     assert "resembles this rule, which is made of" in str(answer)
+
+
+def test_why_not_lists_few_sites_of_piper():
+    near_misses = [miss for miss in Session(fetch("piper")).why_not() if miss.match is None]
+    assert len(near_misses) <= 40
