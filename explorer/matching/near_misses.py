@@ -73,8 +73,18 @@ class Candidate(NamedTuple):
     @property
     def is_worth_listing(self) -> bool:
         """Whether someone who has not asked about this site would want to hear of it."""
+        if len(self.nodes) <= 2 and any(map(_is_of_another_sort, self.alignment.faults)):
+            return False
         grave = [fault for fault in self.alignment.faults if _is_grave(fault)]
         return 2 * self.agreement > self.possible + _GRAVE * len(grave)
+
+
+def _is_of_another_sort(fault: Fault) -> bool:
+    """Such as a Gather for a Reshape, or a Slice for an Add."""
+    wanted = fault.goal.piece
+    if fault.kind is not Kind.OPERATOR or not isinstance(wanted, Call):
+        return False
+    return any(wanted.op in sort and fault.node.op not in sort for sort in (_RESHAPING, _ARITHMETIC))
 
 
 def _is_grave(fault: Fault) -> bool:
@@ -82,6 +92,8 @@ def _is_grave(fault: Fault) -> bool:
     kind, node, goal = fault
     if kind is Kind.SWAPPED:
         return node.op not in _ARITHMETIC
+    if kind is Kind.VALUE and node.op == "Concat":
+        return True
     if kind is Kind.EXTRA:
         inputs = [value for value in node.inputs if value]
         if node.op in _ARITHMETIC:
