@@ -68,6 +68,11 @@ class SkipLayerNorm(_SkipNorm):
     name = "skip_layernorm"
     title = "Fuse a residual Add and LayerNorm for ONNX Runtime"
     yields_to = ("layernorm_bias",)
+    opt_in = True
+    caveat = (
+        f"{_Contrib.caveat} On a CPU this one is slower than the two nodes that it replaces, "
+        "so it is taken only by name."
+    )
 
     bias = Tensor(default=None, example=EXAMPLE_SCALE - 1)
     pattern = see_through(

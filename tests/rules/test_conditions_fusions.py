@@ -104,10 +104,13 @@ def test_the_one_of_a_reciprocal_is_no_scale():
 def test_a_spelled_out_norm_takes_its_own_bias_first_and_still_gives_the_sum(name, inputs):
     body = f"a = Add(x, {name}) s = Add(a, r) {layernorm('s')} z = Neg(s)"
     shape = "float[2,3,4]"
-    result = accepted(
-        model(body, f"{shape} x, {shape} r", f"{shape} y, {shape} z", f"{NORM}, {ONE}"), "onnxruntime"
-    )
-    (fused,) = [node for node in result.graph.node if node.op_type == "SkipLayerNormalization"]
+    proto = model(body, f"{shape} x, {shape} r", f"{shape} y, {shape} z", f"{NORM}, {ONE}")
+    session = Session(proto, target="onnxruntime")
+    session.accept_all()
+    assert not any(node.domain for node in session.to_proto().graph.node)  # Its CPU kernel is slow.
+    assert session.accept_all("skip_layernorm") == 1
+    assert session.compare().verdict == "agrees"
+    (fused,) = [node for node in session.to_proto().graph.node if node.op_type == "SkipLayerNormalization"]
     assert (len(fused.input), fused.output[0], fused.output[3]) == (inputs, "y", "s")
 
 
