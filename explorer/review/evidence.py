@@ -86,6 +86,7 @@ class Evidence:
         self._results: dict[Hashable, dict[str, Result]] = {}
         self._recorders: dict[tuple[Graph, str], Recorder] = {}
         self._lock = Lock()
+        self.has_differences = False  # Until then, nobody need look through thousands of matches for one.
 
     def results(self, subject: Hashable) -> list[Result]:
         """Those that differ come first."""
@@ -102,6 +103,7 @@ class Evidence:
 
     def keep(self, subject: Hashable, given: GivenInputs, result: Comparison) -> Comparison:
         results = self._results.setdefault(subject, {})
+        self.has_differences |= result.verdict is Verdict.DIFFERS
         if result.verdict is not Verdict.NOT_RUN or given.key not in results:  # A timeout refutes nothing.
             results[given.key] = Result(given.label, result)
         return result

@@ -77,6 +77,11 @@ class Cursor:
                     self.go(rule, index)
                     return
 
+    def seek_undecided_in(self, rule: Proposer) -> None:
+        self.go(rule, 0)
+        indices = (self._next_index(rule, status) for status in (State.READY, State.WAITING))
+        self.go(rule, next((index for index in indices if index is not None), 0))
+
     def _next_index(self, rule: Proposer, status: State) -> int | None:
         if not self.listing.shelf(rule, status):
             return None

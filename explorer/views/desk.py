@@ -13,6 +13,7 @@ from explorer.review.review import Review
 from explorer.review.standing import Standing, standing
 from explorer.rulebook.proposer import Proposer
 from explorer.views.cursor import Cursor
+from explorer.views.listing import Listing
 from explorer.views.summary import Savings, Summary
 from explorer.views.survey import Survey
 
@@ -50,6 +51,7 @@ class Desk:
         self.error = ""
         self.notice = ""
         self._savings = Savings()
+        self._summaries: tuple[Listing, dict[Proposer, Summary]] | None = None
         source = review.source.skeleton
         self.original_size = sum(1 for _ in protos.nodes(source.graph, *source.functions))
 
@@ -67,8 +69,11 @@ class Desk:
         return standing(self.review)
 
     def summaries(self) -> dict[Proposer, Summary]:
+        """Kept as long as the listing, which a decision or new evidence renews."""
         listing = self.cursor.listing
-        return {rule: Summary(rule, listing, self._savings) for rule in listing.rules}
+        if self._summaries is None or self._summaries[0] is not listing:
+            self._summaries = listing, {rule: Summary(rule, listing, self._savings) for rule in listing.rules}
+        return self._summaries[1]
 
     def is_unmatched(self, summary: Summary) -> bool:
         """Whether one could ask why the rule has found nothing."""

@@ -2,10 +2,12 @@
 
 from collections.abc import Hashable
 from functools import cached_property
+from typing import NamedTuple
 
 from explorer.evidence.comparison import Verdict
 from explorer.review.evidence import Tally
 from explorer.review.match import Match
+from explorer.review.working_model import Address
 from explorer.rulebook.checks import Outcome, State, asks_for_shapes
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.targets import ALLOWS
@@ -15,26 +17,43 @@ _SAMPLE = 200  # Matches of one rule whose edits are planned. The rest are taken
 _MOST_TALLIED = 2000  # Beyond that, counting verdicts would slow every step.
 
 
+class _Effect(NamedTuple):
+    """What accepting one match would do to the number of nodes."""
+
+    root: Address
+    leaving: frozenset[Address]
+    arriving: int
+
+
 class Savings:
-    """How many nodes each match would save. It is worked out once, since a step must not plan every edit."""
+    """How many nodes matches would save. Each edit is planned once, since a step must not plan them all."""
 
     def __init__(self) -> None:
-        self._known: dict[Hashable, int] = {}
+        self._effects: dict[Hashable, _Effect] = {}
 
     def of(self, matches: list[Match]) -> int:
+        """A node goes only once, and a match whose root has gone with another saves nothing."""
         sample = matches[:_SAMPLE]
-        return round(sum(map(self._of_one, sample)) * len(matches) / len(sample)) if sample else 0
+        gone: set[Address] = set()
+        arriving = 0
+        for match in reversed(sample):  # A later match may contain an earlier one.
+            effect = self._effect(match)
+            if effect.root not in gone:
+                gone |= effect.leaving
+                arriving += effect.arriving
+        return round((len(gone) - arriving) * len(matches) / len(sample)) if sample else 0
 
-    def _of_one(self, match: Match) -> int:
+    def _effect(self, match: Match) -> _Effect:
         subject = match.subject
-        if subject not in self._known:
+        if subject not in self._effects:
             if edit := match.preview():
+                leaving = [node for node in edit.removed if not node.is_provisional]
                 arriving = sum(not node.is_provisional for node in edit.added)
-                leaving = sum(not node.is_provisional for node in edit.removed)
-                self._known[subject] = leaving - arriving
             else:  # It waits for an opset, at which it becomes one operator.
-                self._known[subject] = len(match.site.nodes) - 1
-        return self._known[subject]
+                leaving, arriving = list(match.site.nodes), 1
+            root = Address.of(match.site.root)
+            self._effects[subject] = _Effect(root, frozenset(map(Address.of, leaving)), arriving)
+        return self._effects[subject]
 
 
 class Summary:
@@ -53,7 +72,7 @@ class Summary:
         self._evidence = listing.review.evidence
         self._savings = savings
 
-    @property
+    @cached_property
     def saved(self) -> int:
         """Nodes fewer, if all but the rejected matches are accepted."""
         return sum(map(self._savings.of, (self.accepted, self.ready, self.waiting)))
@@ -63,7 +82,7 @@ class Summary:
         """The one that its waiting matches need."""
         return self.waiting[0].assessment.opset
 
-    @cached_property
+    @property
     def tally(self) -> Tally:
         matches = [*self.accepted, *self.ready, *self.waiting] if self.found <= _MOST_TALLIED else []
         return self._evidence.tally(match.subject for match in matches)
@@ -71,11 +90,6 @@ class Summary:
     @property
     def differing(self) -> int:
         return self.tally.verdicts[Verdict.DIFFERS]
-
-    @property
-    def all_agree(self) -> bool:
-        verdicts, pending = self.tally
-        return not pending and set(verdicts) == {Verdict.AGREES}
 
     @cached_property
     def excluded(self) -> list[str]:

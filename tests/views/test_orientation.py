@@ -51,6 +51,13 @@ def test_a_target_tells_what_it_excludes_and_one_that_is_too_low_is_refused():
     assert "Raised the opset to 21. Accepted" in user.press("Accept everything")
 
 
+def test_reviewing_starts_at_the_largest_rewrite_even_if_it_waits_for_an_opset():
+    user = User(explore(rules=["zero_bias", "groupnorm"]))
+    user.press("Overview")
+    user.press("Start reviewing")
+    assert "Fuse GroupNorm waiting" in user.text("intro")
+
+
 def test_rules_that_wait_for_a_target_say_so():
     class Twice(Rule):
         only_with_target = True

@@ -1,4 +1,4 @@
-"""Choosing a proposal to review, and the tolerance by which its changes are judged."""
+"""Choosing a proposal and a tolerance for its changes, and making a rule of one kind of them."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -54,6 +54,15 @@ class Proposing(Part):
             desk.cursor.go(next(iter(proposal.kinds), None), 0)
         else:
             desk.notice = f"{proposal.name} makes {count(len(proposal.changes), 'change')}; see the overview."
+
+    @action
+    def make_a_rule(self, kind: str) -> None:
+        self.desk.dialog = Dialog("proposing.html", "drafted", self.review.draft_from_kind(kind))
+
+    @action
+    def copied(self) -> None:
+        """The browser has put the drafted rule on the clipboard."""
+        self.desk.notice = "Copied the rule. Paste it into a cell or a .py file."
 
     @action
     def use_tolerance(self, rtol: str = "", atol: str = "") -> None:

@@ -17,7 +17,7 @@ PAGE_SIZE = 100
 
 
 class Run(NamedTuple):
-    """Decisions in a row that one step made with one rule."""
+    """Decisions in a row that one step made."""
 
     start: int  # The position of the first among all decisions.
     decisions: list[Decision]
@@ -42,7 +42,7 @@ class HistoryTab(Tab):
 
         def kind(position: int) -> object:
             decision = decisions[position]
-            return step_of.get(decision), decision.action, decision.match and decision.match.rule
+            return step_of.get(decision), decision.action
 
         runs = []
         for _, group in groupby(range(len(decisions)), kind):

@@ -10,11 +10,16 @@ from explorer.views.tabs.tab import Tab
 class Advice(NamedTuple):
     """The figures behind "what to try next"."""
 
-    first: Summary | None  # The rule with the most to gain.
+    first: Summary | None  # Where to start.
     ready: int  # That "accept everything" takes.
     waiting: list[Summary]
     need_a_target: list[Summary]
     lack_shapes: list[Summary]
+
+
+def _interest(summary: Summary) -> tuple[int, float]:
+    """What differs matters most, and a large fusion more than many small removals."""
+    return summary.differing, summary.saved / summary.found
 
 
 class OverviewTab(Tab):
@@ -36,7 +41,7 @@ class OverviewTab(Tab):
         to_review = [each for each in summaries if each.undecided and not each.rule.about.opt_in]
         changes = [each for each in to_review if self.desk.survey.is_change(each.rule)]
         return Advice(
-            first=max(changes or to_review, key=lambda each: (each.differing, each.saved), default=None),
+            first=max(changes or to_review, key=_interest, default=None),
             ready=sum(len(each.ready) for each in summaries if each.rule in wanted),
             waiting=[each for each in to_review if each.waiting and each.rule in wanted],
             need_a_target=[each for each in to_review if each.rule not in wanted],

@@ -60,8 +60,8 @@ class ReviewTab(Tab):
         states = _UNDECIDED if self.review.target else (State.READY,)
         return any(listing.shelf(rule, state) for rule in self.review.wanted() for state in states)
 
-    def any_differs(self, row: Row) -> bool:
-        return any(map(self.desk.differs, row.group))
+    def any_differs(self, matches: list[Match]) -> bool:
+        return self.review.evidence.has_differences and any(map(self.desk.differs, matches))
 
     def effects(self, row: Row) -> Effects:
         if row.status not in _UNDECIDED:
@@ -106,9 +106,10 @@ class ReviewTab(Tab):
     @action
     def start(self, rule: str) -> None:
         """At the rule's first match that is still to be decided."""
-        self.clear_filter()
-        self.open_rule(rule)
-        self.cursor.seek_undecided()
+        if proposer := self.review.catalog.by_name.get(rule):
+            self.desk.tab = self.name
+            self.clear_filter()
+            self.cursor.seek_undecided_in(proposer)
 
     @action
     def filter(self, text: str, show: Show, grouped: bool = False, by_error: bool = False) -> None:
@@ -165,6 +166,12 @@ class ReviewTab(Tab):
         self._announce(self.review.accept_all(f"rule:{rule}" if rule else None))
         if self.review.graph.opset != opset:
             self.desk.notice = f"Raised the opset to {self.review.graph.opset}. {self.desk.notice}"
+        if not rule and not self.review.target and (left := self._left_without_a_target()):
+            self.desk.notice += f" Choose a target, or go rule by rule, to take {left:,} more."
+
+    def _left_without_a_target(self) -> int:
+        summaries = self.desk.summaries().values()
+        return sum(each.undecided for each in summaries if each.rule.about.only_with_target)
 
     @action
     def accept_shown(self, revision: int, rule: str, text: str) -> None:
