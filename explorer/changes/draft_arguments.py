@@ -42,6 +42,7 @@ class Arguments:
     def __init__(self, names: Names) -> None:
         self.holes: list[Hole] = []
         self._names = names
+        self._literals: list[Column] = []  # Those among the pattern's inputs.
 
     def tensor(self, values: list[Value]) -> Hole:
         shape = example_shape(values[0])
@@ -53,6 +54,7 @@ class Arguments:
         if any(value.producer is None and value.stored is None for value in values):
             kind = "Tensor"  # An input's default is a weight to optimisers, but no constant to a pattern.
         elif _is_fixed(column) and (text := literal(first)):
+            self._literals.append(column)
             return text
         else:
             kind = "Const"
@@ -92,7 +94,8 @@ class Arguments:
             return None
         # It may be computed from a weight, which the sites would show only if their weights differed.
         has_one_weight = any(hole.values and _is_fixed(hole.column) for hole in self.holes)
-        if has_one_weight and first.dtype not in (onnx.TensorProto.INT64, onnx.TensorProto.BOOL):
+        is_new = not any(_are_equal(column, other) for other in self._literals)
+        if is_new and has_one_weight and first.dtype not in (onnx.TensorProto.INT64, onnx.TensorProto.BOOL):
             return None
         bare = _bare(first) if may_be_bare and first.dtype in _PLAIN else None
         return bare or _array(first)

@@ -4,13 +4,12 @@ Whatever comes from a model is written through `repr`, so it stays data.
 """
 
 import textwrap
-from collections.abc import Callable
 from operator import attrgetter
 
 import onnx
 
 from explorer.changes.cutting import Change
-from explorer.changes.draft_arguments import Arguments, Column
+from explorer.changes.draft_arguments import Arguments, Column, Hole
 from explorer.changes.draft_conditions import Conditions
 from explorer.changes.proposer import ChangeProposer
 from explorer.changes.wiring import Side, Wiring, by_wiring, outputs_of
@@ -94,7 +93,8 @@ class _Writer:
         self._first = sites[0]
         self._names = Names()
         self._arguments = Arguments(self._names)
-        self._readers: dict[Value, Callable[[], str]] = {}  # How the replacement reads a value.
+        self._holes: dict[Value, Hole] = {}
+        self._variables: dict[Value, str] = {}  # What the replacement calls the values that it makes.
         self._parts: dict[Value, str] = {}  # What the pattern calls a value.
         self._pattern: list[str] = []
         self._replacement: list[str] = []
@@ -133,9 +133,8 @@ class _Writer:
         for value in outputs:
             is_end = value is self._first.results[0]
             self._parts[value] = "pattern" if is_end else self._names.for_output(node)
-        constants = [value is None or value in sides[0].constants for value in sides[0].inputs[index]]
         names = [self._parts[value] for value in outputs]
-        self._pattern.append(_assignment(names, node, inputs, constants, attributes))
+        self._pattern.append(_assignment(names, sides[0], index, inputs, attributes))
 
     def _pattern_input(self, values: list[Value], sides: list[Side]) -> str:
         if not values:
@@ -144,7 +143,7 @@ class _Writer:
             return self._arguments.pattern_input(values, _constants(values, sides))
         if values[0] not in self._parts:
             hole = self._arguments.tensor(values)
-            self._parts[values[0]], self._readers[values[0]] = hole.name, hole.read
+            self._parts[values[0]], self._holes[values[0]] = hole.name, hole
         return self._parts[values[0]]
 
     # The replacement
@@ -155,7 +154,8 @@ class _Writer:
         inputs = []
         for position, values in enumerate(_inputs(sides, index)):
             role = f"input {position + 1} of the new {node.op!r}"
-            inputs.append(self._new_input(values, role, may_be_bare=_types_bare_numbers(node)))
+            # A bare exponent would take the type of its base, which may be an integer.
+            inputs.append(self._new_input(values, role, may_be_bare=node.op != "Pow"))
         attributes = {}
         for name, column in _attributes(sides, index).items():
             spelled = [found for side in sides if (found := side.nodes[index].attribute(name))]
@@ -167,9 +167,8 @@ class _Writer:
                 text = self._gap(name, f"the {name!r} of the new {node.op!r}", column)
             attributes[name] = text
         names = [self._names.fresh("new_" + Names.stem_of(node)) for _ in outputs_of(node)]
-        self._readers.update({value: name.__str__ for value, name in zip(node.outputs, names, strict=False)})
-        constants = [value is None or value in sides[0].constants for value in sides[0].inputs[index]]
-        self._replacement.append(_assignment(names, node, inputs, constants, attributes))
+        self._variables.update(zip(node.outputs, names, strict=False))
+        self._replacement.append(_assignment(names, sides[0], index, inputs, attributes))
 
     def _new_input(self, values: list[Value], role: str, may_be_bare: bool) -> str:
         sides = [site.after for site in self._sites]
@@ -179,15 +178,17 @@ class _Writer:
             column = _constants(values, sides)
             return self._arguments.new_input(column, may_be_bare) or self._gap("constant", role, column)
         value = self._first.original(values[0])
-        if value in self._readers:
-            return self._readers[value]()
+        if value in self._variables:
+            return self._variables[value]
+        if value in self._holes:
+            return self._holes[value].read()
         if value in self._parts:
             return f"self.{self._parts[value]}"
         name = self._names.fresh("outside")
         self._leave_open(
             name, f"{role}, a value that the pattern does not reach ({value.name!r} at one site)"
         )
-        self._readers[value] = name.__str__
+        self._variables[value] = name
         return name
 
     def _gap(self, stem: str, role: str, column: Column) -> str:
@@ -219,14 +220,9 @@ class _Writer:
     # The conditions
 
     def _conditions(self) -> list[str]:
-        ops = {node.op for side in (self._first.before, self._first.after) for node in side.nodes}
-        found = Conditions(self._arguments.holes, [site.results[0] for site in self._sites], ops)
+        found = Conditions(self._arguments.holes, self._sites)
         to_do = [f"Fill in {', '.join(self._missing)} in the replacement."] if self._missing else []
-        if found.unread:
-            to_do.append(
-                f"Use {', '.join(found.unread)} in the replacement, or require what must hold there."
-            )
-        to_do += found.gaps
+        to_do += found.to_do
         lines = []
         if to_do:
             remedy = " ".join([*to_do, "Then delete the condition is_finished."])
@@ -238,7 +234,11 @@ class _Writer:
         if found.on_types:
             sentence = "types and shapes are as at the drafted sites"
             remedy = "Loosen has_usual_types to what the rewrite needs."
-            lines += _condition("has_usual_types", sentence, remedy, found.on_types)
+            tests = []
+            for group in found.on_types:
+                line = " and ".join(group)
+                tests += [line] if len(line) <= _WIDTH else group
+            lines += _condition("has_usual_types", sentence, remedy, tests)
         if lines:
             self.imports.add("require")
         return lines
@@ -270,15 +270,14 @@ def _attributes(sides: list[Side], index: int) -> dict[str, Column]:
     }
 
 
-def _types_bare_numbers(node: Node) -> bool:
-    """A bare exponent takes the type of its base, which may be an integer."""
-    return node.op != "Pow"
-
-
 def _assignment(
-    names: list[str], node: Node, inputs: list[str], constants: list[bool], attributes: dict[str, str]
+    names: list[str], side: Side, index: int, inputs: list[str], attributes: dict[str, str]
 ) -> str:
-    arguments = [Text(text, text, is_constant) for text, is_constant in zip(inputs, constants, strict=True)]
+    node = side.nodes[index]
+    arguments = [
+        Text(text, text, is_literal=value in side.constants)
+        for text, value in zip(inputs, side.inputs[index], strict=True)
+    ]
     keywords = {name: Text(text, text) for name, text in attributes.items()}
     formula = call(node, arguments, keywords, _IN_PATTERN)
     if len(names) == 1 and node.op not in OUTPUT_COUNTS:
@@ -288,17 +287,16 @@ def _assignment(
 
 
 def _condition(method: str, sentence: str, remedy: str, tests: list[str]) -> list[str]:
-    mark = (
-        ["@require(", f"    {sentence!r},", f"    remedy={remedy!r},", ")"]
-        if remedy
-        else [f"@require({sentence!r})"]
-    )
+    mark = [f"@require({sentence!r})"]
+    if remedy:
+        pieces = list(map(repr, textwrap.wrap(remedy, _WIDTH, drop_whitespace=False)))
+        pieces[0] = f"remedy={pieces[0]}"
+        pieces[-1] += ","
+        mark = ["@require(", *_indented([f"{sentence!r},", *pieces]), ")"]
     first, *others = tests
-    body = (
-        ["return (", f"    {first}", *(f"    and {test}" for test in others), ")"]
-        if others
-        else [f"return {first}"]
-    )
+    body = [f"return {first}"]
+    if others:
+        body = ["return (", *_indented([first, *(f"and {test}" for test in others)]), ")"]
     return [*mark, f"def {method}(self) -> bool:", *_indented(body), ""]
 
 

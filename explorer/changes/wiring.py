@@ -20,9 +20,6 @@ class Side:
         for value in ends:
             self._visit(value)
 
-    def makes(self, value: Value) -> bool:
-        return value in self._makers
-
     def _visit(self, value: Value | None) -> None:
         node = self._makers.get(value) if value else None
         if node is None or node in self.nodes:
