@@ -16,7 +16,7 @@ from explorer.changes.wiring import Side, Wiring, by_wiring, outputs_of
 from explorer.errors import ExplorerError, count
 from explorer.graph import protos
 from explorer.graph.constants import from_attribute
-from explorer.graph.graph import Node, Value
+from explorer.graph.graph import Value
 from explorer.matching.arguments import OUTPUT_COUNTS, default
 from explorer.rulebook.rule import MAX_OPERATORS
 from explorer.rulebook.rule_text import Names, Text, call, check_class_name
@@ -74,14 +74,19 @@ def _why_no_rule(change: Change) -> str:
             return f"a rule cannot bring the function {proto.op_type!r}"
         if any(from_attribute(attribute, graph.weights) is None for attribute in proto.attribute):
             return f"its {node.op!r} has a subgraph, or another attribute that is no constant"
-        if protos.is_standard(node.op) and not (protos.schemas(node.op) and _has_known_attributes(node)):
-            return f"its {node.op!r} is not as ONNX defines it"
+        # A new node may be of a later opset, for which the rule then waits.
+        if not _is_defined(proto) or (not node.is_valid and node in change.before.nodes):
+            return f"its {proto.op_type!r} is not as ONNX defines it"
     return ""
 
 
-def _has_known_attributes(node: Node) -> bool:
-    known = {name for schema in protos.schemas(node.op) for name in schema.attributes}
-    return all(attribute.name in known for attribute in node.proto.attribute)
+def _is_defined(node: onnx.NodeProto) -> bool:
+    """Whether it is of another domain, or some opset has the operator and its attributes."""
+    op = protos.op_name(node)
+    if not protos.is_standard(op):
+        return True
+    known = {name for schema in protos.schemas(op) for name in schema.attributes}
+    return bool(protos.schemas(op)) and all(attribute.name in known for attribute in node.attribute)
 
 
 class _Writer:

@@ -1,11 +1,10 @@
 """A rule that is drafted from a kind of change does that change, and nothing wrong elsewhere."""
 
-import numpy as np
 import onnx
 import pytest
 
 from explorer import ExplorerError, Rule, Session
-from tests.helpers import model, ops, runner
+from tests.helpers import NORM, assert_same_outputs, layernorm, model, noise, ops
 
 WEIGHTS = "float[4] a = {1, 2, 3, 4}, float[4] b = {5, 6, 7, 8}, float[4] ab = {6, 8, 10, 12}"
 
@@ -26,13 +25,10 @@ def applied(source, original):
     session = Session(original, rules_in(source))
     session.accept_all()
     result = session.to_proto()
-    random = np.random.default_rng(0)
-    feeds = {
-        info.name: random.normal(size=[dim.dim_value for dim in info.type.tensor_type.shape.dim]).astype("f")
-        for info in original.graph.input
+    shapes = {
+        info.name: [dim.dim_value for dim in info.type.tensor_type.shape.dim] for info in original.graph.input
     }
-    for got, wanted in zip(runner(result).run(None, feeds), runner(original).run(None, feeds), strict=True):
-        np.testing.assert_allclose(got, wanted, rtol=1e-4, atol=1e-6)
+    assert_same_outputs(original, result, {name: noise(*shape) for name, shape in shapes.items()}, 1e-4)
     return ops(result)
 
 
@@ -81,11 +77,10 @@ def test_dropped_zeros_are_required_to_be_zeros():
 
 
 def test_casts_of_several_types_are_removed_only_where_they_change_nothing():
-    rounding = "i = Cast<to = 7>(x) {} y = Cast<to = 1>(n)"
     original = model(
         "f = Cast<to = 1>(x) i = Cast<to = 7>(f) j = Cast<to = 7>(i) n = Neg(j) y = Cast<to = 1>(n)"
     )
-    source = draft(original, model(rounding.format("n = Neg(i)")))
+    source = draft(original, model("i = Cast<to = 7>(x) n = Neg(i) y = Cast<to = 1>(n)"))
     assert "return self.x" in source
     assert applied(source, original) == {"Cast": 2, "Neg": 1}
 
@@ -111,9 +106,9 @@ def test_a_folded_weight_blocks_the_draft_until_it_is_filled_in():
 
 
 def test_a_number_from_the_only_weight_is_not_taken_for_a_fixed_one():
-    constants = f"{WEIGHTS}, float ten = {{10}}"
-    original = model("r = Sub(x, a) s = ReduceSum<keepdims = 0>(a) y = Mul(r, s)", constants=constants)
-    proposal = model("t = Neg(a) u = Add(x, t) y = Mul(ten, u)", constants=constants)
+    ends = {"outputs": "float[2] y", "constants": f"{WEIGHTS}, float twenty = {{20}}"}
+    original = model("t = Add(x, two) y = MatMul(t, a)", **ends)
+    proposal = model("u = MatMul(x, a) y = Add(u, twenty)", **ends)
     assert "Fill in new_constant" in reasons(draft(original, proposal), original)
 
 
@@ -124,9 +119,9 @@ def test_equal_weights_must_be_equal_elsewhere_too():
     def sized(body, second="1"):
         return model(body, "float[9] x", "float[9] y", weights(second))
 
-    original = "m = Mul(x, p) y = Add(m, q)"
-    source = draft(sized(original), sized("n = Mul(p, x) y = Sum(q, n)"))
-    assert applied(source, sized(original)) == {"Mul": 1, "Sum": 1}
+    original = "m = Add(x, p) y = Add(m, q)"
+    source = draft(sized(original), sized("y = Sum(x, p, q)"))
+    assert applied(source, sized(original)) == {"Sum": 1}
     assert "weights that are dropped" in reasons(source, sized(original, "2"))
 
 
@@ -144,6 +139,17 @@ def test_a_change_that_may_rest_on_what_a_list_of_sizes_holds_is_blocked():
     original = model("s = Shape(x) y = Abs(s)", outputs="int64[2] y")
     proposal = model("s = Shape(x) y = Relu(s)", outputs="int64[2] y")
     assert "may have known its elements" in reasons(draft(original, proposal), original)
+
+
+def test_an_operator_of_a_later_opset_waits_for_it():
+    original = model(layernorm(), constants=NORM)
+    original.opset_import[0].version = 16
+    for node in original.graph.node:
+        if node.op_type == "ReduceMean":
+            del node.input[1]
+            node.attribute.append(onnx.helper.make_attribute("axes", [-1]))
+    source = draft(original, model("y = LayerNormalization(x, scale, bias)", constants=NORM, opset=16))
+    assert "opset 17" in reasons(source, original)
 
 
 def test_a_value_outside_the_pattern_is_left_to_fill_in():
