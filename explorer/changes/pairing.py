@@ -134,7 +134,10 @@ class Pairing:
             return theirs.values.get(self._hints.equal.get(value.name, "")) if theirs.is_main else None
         if not value.name or (theirs.is_main and value.name in self._hints.reused):
             return None
-        return theirs.values.get(value.name)
+        namesake = theirs.values.get(value.name)
+        if namesake and not any(reader.op == "QuantizeLinear" for reader in value.users):
+            return _after_rounding(namesake)
+        return namesake
 
     def _twin(
         self, node: Node, hinted: dict[Value, Value], candidates: dict[Hashable, list[Node]]
@@ -220,6 +223,19 @@ class Pairing:
 def _key(node: Node, readings: list[_Reading]) -> Hashable:
     inputs = [outline(reading.constant) if reading.constant else reading.value for reading in readings]
     return signature(node), *without_trailing_gaps(inputs)
+
+
+def _after_rounding(value: Value) -> Value:
+    """What comes out, if a value is only quantised and dequantised. That pair may also do the work of a Relu."""
+    result = value
+    for op in ("QuantizeLinear", "DequantizeLinear"):
+        readers = list(result.users)
+        if result.is_output or [reader.op for reader in readers] != [op]:
+            return value
+        if readers[0].scope is not value.scope or readers[0].inputs[0] is not result:
+            return value
+        result = readers[0].outputs[0]
+    return value if result.is_output else result
 
 
 def _reader_ops(node: Node) -> list[str]:

@@ -108,6 +108,9 @@ def _add_constants(model: onnx.ModelProto, cone: Cone, names: dict[Value, str]) 
 
 def _reads_the_same(change: Change, their_border: list[Value]) -> bool:
     """Whether the change rests on no equality between values outside it, so that other data can be tried."""
+    old, new = ({node.op for node in cone.nodes} for cone in (change.before, change.after))
+    if "QuantizeLinear" in new - old:  # It rests on the range of the data that it was calibrated with.
+        return False
 
     def is_data(value: Value) -> bool:
         dtype = value.type().dtype

@@ -143,3 +143,15 @@ def test_a_recipe_with_an_impossible_path_gets_one_sentence(tmp_path):
     recipe.write_text(json.dumps(content), "utf-8")
     with pytest.raises(ExplorerError, match="give it with --proposal"):
         Session(before).replay(recipe)
+
+
+def test_a_relu_that_a_quantiser_leaves_to_its_range_goes_with_that_rounding():
+    before = model("a = Sin(x) b = Relu(a) c = Neg(b) y = Cos(c)")
+    rounding = "q = QuantizeLinear(b, step, start) d = DequantizeLinear(q, step, start)"
+    constants = "float step = {0.004}, uint8 start = {0}"
+    after = model(f"b = Sin(x) {rounding} c = Neg(d) y = Cos(c)", constants=constants)
+    session = Session(before, proposal=after)
+    assert [match.nodes[-1] for match in session.matches()] == ["b"]
+    assert session.matches()[0].compare(atol=0.01).verdict == "agrees"
+    session.accept_all()
+    assert_same_outputs(before, session.to_proto(), X, tolerance=0.01)
