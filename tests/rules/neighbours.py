@@ -32,7 +32,9 @@ def scaled(s, value, shape):
 
 
 def activation(s, value, shape):
-    return s(s.pick("Relu", "LeakyRelu", "Softsign"), value)
+    op = s.pick("Relu", "LeakyRelu", "Softsign")
+    # ONNX Runtime runs the other two on doubles only up to opset 18, so not after an upgrade.
+    return s("Relu" if s.dtype == np.float64 else op, value)
 
 
 def cast_and_back(s, value, shape):
