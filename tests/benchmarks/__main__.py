@@ -1,6 +1,6 @@
 """Speed and memory as ratios beside peers, in one run. docs/performance.md has the method and the figures.
 
-python -m tests.benchmarks [speed] [slim] [memory] [proposal] [browser] [runtime]
+python -m tests.benchmarks [speed] [growth] [slim] [memory] [proposal] [browser] [runtime]
 """
 
 import gc
@@ -9,6 +9,7 @@ import platform
 import subprocess
 import sys
 import time
+import tracemalloc
 from functools import cache
 from pathlib import Path
 from statistics import median
@@ -21,6 +22,7 @@ from explorer import Session, explore
 from explorer.api.session import review_of
 from tests.benchmarks import runtime
 from explorer.review.checking import compare_many
+from tests.benchmarks.growing import WAYS
 from tests.benchmarks.peers import onnxscript_pass
 from tests.helpers import chain
 from tests.real.models import fetch
@@ -114,9 +116,9 @@ def speed(models):
         rows.append([*row, ms(load), f"{first / load:.1f}×"])
     head = ["Model", "onnxscript's pass", "Finding is faster by", "Finding and accepting, by"]
     table([*head, "`onnx_ir.load`", "First diagram takes"], *rows)
-    growth = [totals[f"{large:,}"] / totals[f"{large // 10:,}"] for large in CHAINS[1:]]
+    factors = [totals[f"{large:,}"] / totals[f"{large // 10:,}"] for large in CHAINS[1:]]
     print(
-        f"\nTen times the nodes take {growth[0]:.1f} and then {growth[1]:.1f} times as long to find and accept."
+        f"\nTen times the nodes take {factors[0]:.1f} and then {factors[1]:.1f} times as long to find and accept."
     )
     small, large = one_step(models["1,000"]), one_step(models["100,000"])
     steps = (
@@ -131,6 +133,23 @@ def speed(models):
     print(
         f"\n`why_not` on Kokoro: {ms(times['layernorm'])} for layernorm; {ms(times[slowest])} for the slowest, {slowest}."
     )
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    work()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
+
+
+def growth():
+    rows = []
+    for name, prepare in WAYS.items():
+        small, large = prepare(100), prepare(1_000)
+        times = [seconds(lambda _, work=work: work(), runs=3) for work in (small, large)]
+        rows.append([name, f"{times[1] / times[0]:.1f}×", f"{peak_bytes(large) / peak_bytes(small):.1f}×"])
+    table(["Ten times the", "Time", "Python's peak memory"], *rows)
 
 
 def process(code, limit=None):
@@ -218,6 +237,7 @@ def main(parts):
             onnx.save(chain(size), models[f"{size:,}"])
         work = {
             "speed": lambda: speed(models),
+            "growth": growth,
             "slim": lambda: slim(models, str(folder / "out.onnx")),
             "memory": lambda: memory(models["Kokoro"], str(folder / "out.onnx")),
             "proposal": lambda: proposal(models["Kokoro"], str(folder / "out.onnx")),

@@ -1,0 +1,54 @@
+"""Models that grow in one way each, and the work whose cost must grow no faster."""
+
+from explorer import Session
+from tests.helpers import NORM, chain, hardswish, layernorm, model
+
+ENDS = "float[N,4] x", "float[N,4] y"
+
+
+def _names(number):
+    return ["x", *(f"v{i}" for i in range(1, number)), "y"]
+
+
+def nodes(number):
+    original = chain(13 * number)
+    return lambda: Session(original).accept_all()
+
+
+def functions(number):
+    names = _names(number)
+    header = '<domain: "local", opset_import: ["" : 18]>'
+    constants = "".join(
+        f"{name} = Constant<value = float {{{n}}}>() " for name, n in (("zero", 0), ("three", 3), ("six", 6))
+    )
+    definitions = "".join(f"{header} F{i} (x) => (y) {{ {constants} {hardswish()} }}" for i in range(number))
+    calls = " ".join(f"{names[i + 1]} = local.F{i}({names[i]})" for i in range(number))
+    original = model(calls, *ENDS, functions=definitions)
+    return lambda: Session(original).accept_all()
+
+
+def readers(number):
+    """One fill, which every layer expands."""
+    names = _names(number)
+    layers = " ".join(
+        f"e{i} = Expand(fill, wide) {names[i + 1]} = Max({names[i]}, e{i})" for i in range(number)
+    )
+    body = f"fill = ConstantOfShape<value = float[1] {{0.5}}>(narrow) {layers}"
+    original = model(body, constants="int64[2] narrow = {1, 4}, int64[2] wide = {2, 4}")
+    return lambda: Session(original, "fill").accept_all()
+
+
+def changes(number):
+    names = _names(number)
+
+    def blocks(activation):
+        body = "".join(
+            layernorm(names[i], f"n{i}") + activation(f"n{i}", names[i + 1]) for i in range(number)
+        )
+        return model(body, *ENDS, NORM)
+
+    original, proposal = blocks(hardswish), blocks(lambda x, y: f"{y} = HardSwish({x})")
+    return lambda: Session(original, proposal=proposal).accept_all()
+
+
+WAYS = {"Nodes": nodes, "Functions": functions, "Readers of one value": readers, "Changes": changes}
