@@ -20,8 +20,8 @@ import onnx_ir as ir
 
 from explorer import Session, explore
 from explorer.api.session import review_of
-from tests.benchmarks import runtime
 from explorer.review.checking import compare_many
+from tests.benchmarks import runtime
 from tests.benchmarks.growing import WAYS
 from tests.benchmarks.peers import onnxscript_pass
 from tests.helpers import chain
