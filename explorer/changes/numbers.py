@@ -17,16 +17,17 @@ from explorer.graph.graph import Graph, Value
 from explorer.graph.shapes import with_input_shapes
 
 _SECONDS = 300
-_FEW_NAMES = 0.3  # Of the proposal's values that have a namesake.
+_FEW_NAMES = 0.3  # Values that have a namesake, as a share of those of the smaller model.
 _MOST_FOR_PAIRING = 2**31  # Bytes of weights.
 _MOST_FOR_REUSE = 2**27  # Less, since every opening of such a proposal has to wait for the run.
-_APART, _TOGETHER = 1e-2, 1e-4  # Relative distances.
+_APART, _TOGETHER = 0.1, 1e-4  # Relative distances.
 
 
 def names_are_gone(original: Graph, proposed: Graph) -> bool:
     ours = original.main.values
     inner = [value for value in _computed(proposed) if not value.is_output]
-    return bool(inner) and sum(value.name in ours for value in inner) < _FEW_NAMES * len(inner)
+    most = min(len(inner), sum(not value.is_output for value in _computed(original)))
+    return sum(value.name in ours for value in inner) < _FEW_NAMES * most
 
 
 def equal_values(original: Graph, proposed: Graph, hints: Hints) -> dict[str, str]:

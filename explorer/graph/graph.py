@@ -205,6 +205,13 @@ class Scope:
     def is_main(self) -> bool:
         return self.owner is None and self.place.function is None
 
+    @property
+    def may_run_often(self) -> bool:
+        """In one run of the model."""
+        if self.owner:
+            return self.owner.op != "If" or self.owner.scope.may_run_often
+        return not self.is_main
+
     def is_inside(self, outer: Scope) -> bool:
         return self.owner is not None and (self.owner.scope is outer or self.owner.scope.is_inside(outer))
 

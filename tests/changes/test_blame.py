@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from explorer import Session
-from tests.helpers import chain, cli, model, ops, renamed
+from tests.helpers import chain, cli, model, noise, ops, renamed
 
 ORIGINAL = chain(39)
 CASES = Path(__file__).parents[1] / "cases"
@@ -115,3 +115,30 @@ def test_onnx_runtimes_own_faults_show(case):
         change for change in json.loads(result.output)["changes"] if change["verdict"] == "differs"
     )
     assert result.exit_code == 1 and differing["rule"].endswith("LayerNormalization")
+
+
+def test_a_change_that_is_right_only_in_the_last_turn_of_a_loop_differs():
+    def counting(step):
+        body = f"step (int64 i, bool go, int64 s) => (bool on, int64 t) {{ on = Identity(go) {step} t = Add(s, n) }}"
+        constants = "int64 turns = {3}, int64 least = {2}, bool yes = {1}"
+        return model(f"y = Loop<body = {body}>(turns, yes, x)", "int64 x", "int64 y", constants)
+
+    (change,) = Session(counting("n = Abs(i)"), proposal=counting("n = Max(i, least)")).matches()
+    assert change.compare().verdict == "differs"
+
+
+def test_a_statically_quantised_model_is_cut_at_each_layer(tmp_path):
+    from onnxruntime.quantization import CalibrationDataReader, quantize_static
+
+    class Samples(CalibrationDataReader):
+        feeds = iter([{"x": noise(2, 4)}])
+
+        def get_next(self):
+            return next(self.feeds, None)
+
+    original = model("a = MatMul(x, w) b = Sigmoid(a) c = MatMul(b, w) d = Sigmoid(c) y = MatMul(d, w)")
+    original.graph.initializer.append(onnx.numpy_helper.from_array(noise(4, 4) / 8, "w"))
+    onnx.save(original, tmp_path / "float.onnx")
+    quantize_static(tmp_path / "float.onnx", tmp_path / "int8.onnx", Samples())
+    session = Session(original, proposal=tmp_path / "int8.onnx")
+    assert [match.nodes for match in session.matches()] == [("a",), ("b",), ("c",), ("d",), ("y",)]
