@@ -155,9 +155,8 @@ def spoil(s):
         with np.errstate(all="ignore"):
             s.constants = {key: a.astype(new) if a.dtype == old else a for key, a in s.constants.items()}
         s.inputs = {key: (shape, new if dtype == old else dtype) for key, (shape, dtype) in s.inputs.items()}
-    elif kind == "size" and s.inputs:
-        if shape := s.inputs[s.pick(*s.inputs)][0]:
-            shape[s.random.randrange(len(shape))] = s.pick(1, 1, "Z")
+    elif kind == "size" and s.inputs and (shape := s.inputs[s.pick(*s.inputs)][0]):
+        shape[s.random.randrange(len(shape))] = s.pick(1, 1, "Z")
 
 
 def to_model(s, *, plain=False):
