@@ -1,5 +1,7 @@
 """The user's place among the matches, and the filters on them."""
 
+from itertools import product
+
 from explorer.review.match import Match
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
@@ -66,14 +68,12 @@ class Cursor:
         return rule, 0 if step > 0 else -1
 
     def seek_undecided(self) -> None:
-        """Go on to the next match that is ready, or else to one that waits for an opset."""
+        """Go on to the rule's next undecided match. After its last, ready ones come before waiting ones."""
         self.settle()
-        for status in (State.READY, State.WAITING):
-            for rule in self._rules_from_here():
-                if rule.about.opt_in and rule is not self.rule:
-                    continue
-                index = self._next_index(rule, status)
-                if index is not None:
+        others = [rule for rule in self._rules_from_here() if not rule.about.opt_in]
+        for rules in ([self.rule] if self.rule else [], others):
+            for status, rule in product((State.READY, State.WAITING), rules):
+                if (index := self._next_index(rule, status)) is not None:
                     self.go(rule, index)
                     return
 

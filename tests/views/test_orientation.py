@@ -58,6 +58,10 @@ def test_reviewing_starts_at_the_largest_rewrite_even_if_it_waits_for_an_opset()
     assert "Fuse GroupNorm waiting" in user.text("intro")
 
 
+def test_a_cell_opens_at_the_first_rule_of_the_list_even_if_it_waits():
+    assert "Fuse GroupNorm waiting" in User(explore(rules=["groupnorm", "zero_bias"])).text("intro")
+
+
 def test_rules_that_wait_for_a_target_say_so():
     class Twice(Rule):
         only_with_target = True
