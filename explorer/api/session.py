@@ -87,12 +87,17 @@ class Session:
         return self._decisions(self._review.model.decisions)
 
     def matches(self, rule: RuleName = None) -> list[Match]:
-        """The matches that are ready and undecided, in graph order."""
+        """The matches that are ready and undecided, in graph order.
+
+        A family that needs a target is left out, unless there is one, or the family is named here or in `rules`.
+        """
         return ready_faces(self._review, _name(rule))
 
     def blocked(self, rule: RuleName = None) -> list[Match]:
         """Sites where the pattern fits but something stands in the way, if only the opset. Each has `.reasons`."""
-        return faces_of(self._inner, self._review.in_state(_name(rule), State.WAITING, State.BLOCKED))
+        review = self._review
+        matches = review.in_state(_name(rule), State.WAITING, State.BLOCKED)
+        return faces_of(review, [m for m in matches if rule or not review.catalog.holds_back(m.proposer)])
 
     def effects(self, match: Match | str) -> Effects:
         """The matches that accepting this one would enable, and those that it would retire."""

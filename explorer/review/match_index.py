@@ -27,6 +27,7 @@ class MatchIndex:
         self._rejected_ids = rejected_ids
         # By a rule's name, and under None for all rules together.
         self._by_state: dict[tuple[str | None, State], OrderedMatches] = defaultdict(OrderedMatches)
+        self.offered = OrderedMatches()  # The ready ones, without those of rules that the catalog holds back.
         self._states: dict[Key, State] = {}
         # The matches to look at again when a node goes, and when a value gains or loses a reader.
         self._watching_node: dict[Node, dict[Key, None]] = defaultdict(dict)
@@ -162,8 +163,8 @@ class MatchIndex:
         state = State.REJECTED if is_rejected else match.state
         self.matches[key] = match
         self._states[key] = state
-        for name in (None, match.rule):
-            self._by_state[name, state].add(match)
+        for matches in self._lists_for(match, state):
+            matches.add(match)
         for node in (*match.site.nodes, *match.assessment.watched):
             self._watching_node[node][key] = None
         for value in match.assessment.watched_values:
@@ -172,8 +173,14 @@ class MatchIndex:
     def _drop(self, key: Key, match: Match) -> None:
         del self.matches[key]
         state = self._states.pop(key)
-        for name in (None, match.rule):
-            self._by_state[name, state].remove(match)
+        for matches in self._lists_for(match, state):
+            matches.remove(match)
+
+    def _lists_for(self, match: Match, state: State) -> list[OrderedMatches]:
+        lists = [self._by_state[None, state], self._by_state[match.rule, state]]
+        if state is State.READY and not self.catalog.holds_back(match.proposer):
+            lists.append(self.offered)
+        return lists
 
 
 def _may_be_root(proposer: Proposer, node: Node) -> bool:

@@ -24,9 +24,8 @@ class OrderedMatches:
 
     def add(self, match: Match) -> None:
         position = len(self.matches)
-        if (
-            self.matches and match.sort_key < self.matches[-1].sort_key
-        ):  # The first scan mostly goes in order.
+        # The first scan mostly goes in order.
+        if self.matches and match.sort_key < self.matches[-1].sort_key:
             position = bisect_left(self.matches, match.sort_key, key=_SORT_KEY)
         self.matches.insert(position, match)
         if self._face_of:

@@ -56,9 +56,11 @@ class Catalog:
         if name is not None and len(rules) == 1:
             return rules
         rules = [rule for rule in rules if not rule.about.opt_in or rule.name in self.named]
-        if name is not None or self.target:
-            return rules
-        return [rule for rule in rules if not rule.about.only_with_target or rule.name in self.asked_for]
+        return [rule for rule in rules if name is not None or not self.holds_back(rule)]
+
+    def holds_back(self, rule: Proposer) -> bool:
+        """Whether a rule waits for a target or for being named, so that a script's results stay as they were."""
+        return rule.about.only_with_target and not self.target and rule.name not in self.asked_for
 
     def __iter__(self) -> Iterator[Proposer]:
         return iter(self.by_name.values())

@@ -70,7 +70,7 @@ class Applied:
 
 def notes_on_what_is_left(review: Review) -> list[str]:
     wanted = set(review.wanted())
-    unasked = {rule for rule in review.catalog if rule.about.only_with_target and rule not in wanted}
+    unasked = {rule for rule in review.catalog if review.catalog.holds_back(rule)}
     waiting = [match for match in review.in_state(None, State.WAITING) if match.proposer not in unasked]
     blocked = [match for match in review.in_state(None, State.BLOCKED) if match.proposer not in unasked]
     blocked = [match for match in blocked if not match.is_other_case]

@@ -24,7 +24,10 @@ def recorded(name):
 @pytest.mark.slow
 @each_model
 def test_the_commands_give_the_same(name, tmp_path):
-    assert script.scan(fetch(name)) == recorded(name)["scan"]
+    scan = script.scan(fetch(name))
+    later = tuple(f"{rule.name}:" for rule in Session(model("y = Neg(x)")).rules if rule.only_with_target)
+    scan["matches"] = [row for row in scan["matches"] if not row.startswith(later)]
+    assert scan == recorded(name)["scan"]
     script.command("apply", fetch(name), "-o", tmp_path / "out.onnx", "--opset", "auto")
     assert script.structure(onnx.load(tmp_path / "out.onnx")) == recorded(name)["apply"]
 

@@ -36,7 +36,8 @@ def opened(proto, *rules, **options):
 
 def test_without_a_target_a_later_family_is_listed_and_taken_only_by_name():
     session = opened(model(BODY, opset=13), Mish)
-    assert {match.rule: match.needs_opset for match in session.blocked()} == {"mish": 18, "hardswish": 14}
+    assert [(match.rule, match.needs_opset) for match in session.blocked()] == [("hardswish", 14)]
+    assert [(match.rule, match.needs_opset) for match in session.blocked("later")] == [("mish", 18)]
     session.upgrade("auto")
     assert (session.opset, session.accept_all()) == (14, 1)
     session.upgrade(18)
@@ -106,3 +107,14 @@ def test_apply_says_what_a_target_would_add(tmp_path):
     assert "With --target 18, 1 more match would be taken: 1 later." in cli(*command).output
     assert "at opset 18, with 2 rewrites" in cli(*command, "--target", "24").output
     assert "at opset 18, with 1 rewrite" in cli(*command, "--rule", "later", "--opset", "auto").output
+
+
+def test_a_script_that_walks_through_the_matches_meets_no_family_that_needs_a_target():
+    proto = model("a = Identity(x)" + hardswish("a"))
+    session = Session(proto)
+    assert [match.rule for match in session.matches()] == ["hardswish"]
+    session.accept(*session.matches())
+    assert session.matches() == session.blocked() == []
+    session.accept(*session.matches("cleanup"))
+    assert ops(session.to_proto()) == {"HardSwish": 1}
+    assert len(Session(proto, target=18).matches()) == len(Session(proto, ["all", "cleanup"]).matches()) == 2
