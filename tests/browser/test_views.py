@@ -103,8 +103,11 @@ def test_names_stay_text_in_every_view(notebook, lab):
     seen = ""
     for step in [
         *"jjjjjjjjjj",
+        "Input shapes of this model",
+        "Close",
         "Accept everything, of every rule",
         "History",
+        re.compile("sites ▾"),
         "Why not",
         "Draft a rule…",
         "Why not",
@@ -120,10 +123,8 @@ def test_names_stay_text_in_every_view(notebook, lab):
         expect(tab.rx.locator("script, img[src=x], .rx-error")).to_have_count(0)
         assert tab.rx.evaluate("e => e.scrollWidth <= e.clientWidth")
     expect(tab.rx.frame_locator("iframe").locator(".graph-node.select")).to_have_count(1)
-    assert all(
-        name in seen
-        for name in ("<b>names.onnx", "<img src=x", "归一化", "back\\slash \\N", 'say "hi"', "&amp; &#60;")
-    )
+    names = ("<b>names.onnx", "<img src=x", "归一化", "back\\slash \\N", 'say "hi"', "&amp; &#60;")
+    assert [name for name in names if name not in seen] == []
 
 
 def test_a_saved_notebook_shows_its_diagrams_without_a_kernel(notebook, lab):
