@@ -64,4 +64,4 @@ def trials_in_place(trials: Trials, in_place: list[Trial], reach: Reach) -> Iter
 
 def _other_values(trials: Trials, feed: Feed, fixed: Collection[str]) -> Iterator[Ran]:
     yield from trials.varied(feed, fixed)
-    yield from trials.that_run(trials.sampler.not_finite(feed))
+    yield from trials.not_finite(feed)

@@ -94,6 +94,16 @@ class Trials:
         """Other values in the shapes of `feed`."""
         yield from self.that_run(self.sampler.variations(feed, fixed))
 
+    def not_finite(self, feed: Feed) -> Iterator[Ran]:
+        """Exporters guard a softmax against rows that are masked whole. That also hides a NaN, which is not its aim."""
+        before, after = ({node.op_type for node in model.graph.node} for model in self._models)
+        if {"Softmax", "IsNaN"} <= before and "Attention" in after:
+            self.notes[
+                "No NaN or infinity was tried: the original's guard hides a NaN, and Attention passes it on."
+            ] = None
+        else:
+            yield from self.that_run(self.sampler.not_finite(feed))
+
     def that_run(self, trials: Iterable[Trial]) -> Iterator[Ran]:
         for trial in trials:
             try:

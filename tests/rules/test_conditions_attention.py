@@ -192,3 +192,15 @@ def test_the_roots_that_pytorch_computes_from_a_shape_become_the_scale():
     assert session.matches()[0].compare().verdict == "agrees"
     assert session.accept_all("attention") == 1
     assert [a.f for a in session.to_proto().graph.node[-1].attribute] == [0.25]
+
+
+@pytest.mark.parametrize(
+    ("guard", "has_note"), [("n = IsNaN(p) w = Where(n, none, p)", True), ("w = Softmax(s)", False)]
+)
+def test_a_guard_against_nan_agrees_and_says_what_was_not_tried(guard, has_note):
+    inputs = "float[1,2,3,4] q, float[1,2,3,4] k, float[1,2,3,4] v"
+    scores = "none = Constant<value = float {0}>() t = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, t)"
+    proto = text(inputs, f"{scores} {'p = Softmax(s)' if has_note else ''} {guard} y = MatMul(w, v)")()
+    result = Session(proto).matches("rule:attention")[0].compare()
+    assert result.verdict == "agrees"
+    assert any(note.startswith("No NaN or infinity was tried") for note in result.notes) == has_note

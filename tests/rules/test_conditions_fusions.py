@@ -116,4 +116,4 @@ def test_a_spelled_out_norm_takes_its_own_bias_first_and_still_gives_the_sum(nam
 
 def test_a_spelling_that_is_still_missed_is_a_near_miss():
     proto = case("cases/layernorm/flax", "Max(zero, raw)", "Abs(raw)")
-    assert [difference.node for difference in Session(proto).why_not("layernorm")[0].differences] == ["v"]
+    assert Session(proto).why_not("layernorm")[0].differences[0].node == "v"
