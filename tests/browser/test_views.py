@@ -119,6 +119,9 @@ def test_names_stay_text_in_every_view(notebook, lab):
         if step == "Why not":
             tab.rx.get_by_label("Rule", exact=True).select_option("hardswish")
             tab.settle()
+        if step == "Draft a rule…":
+            tab.fill("Find nodes", "e")
+            expect(tab.rx.locator(".rx-node-row").first).to_be_visible()
         seen += tab.rx.inner_text()
         expect(tab.rx.locator("script, img[src=x], .rx-error")).to_have_count(0)
         assert tab.rx.evaluate("e => e.scrollWidth <= e.clientWidth")
