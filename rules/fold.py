@@ -21,8 +21,8 @@ def scaled(weight: Array, factor: Array, groups: int, is_transposed: bool) -> Ar
     factor = factor.astype(np.promote_types(weight.dtype, np.float32))
     grouped = weight.reshape(groups, weight.shape[0] // groups, weight.shape[1], -1)
     factors = factor.reshape(groups, 1, -1, 1) if is_transposed else factor.reshape(groups, -1, 1, 1)
-    result: Array = grouped * factors
-    return result.reshape(weight.shape)
+    result: Array = (grouped * factors).reshape(weight.shape)
+    return result
 
 
 class _Fold(Rule):
