@@ -54,7 +54,8 @@ class _IntoConv(_Fold):
         return int(self.weight.shape[1] * self.groups if self.is_transposed else self.weight.shape[0])
 
     def new_bias(self, factor: Array, offset: Array) -> Array:
-        return offset if self.bias is None else self.bias.array.astype(float) * factor + offset
+        bias: Array = offset if self.bias is None else self.bias.array.astype(float) * factor + offset
+        return bias
 
     @require("the constants hold one number for each channel", defining=True)
     def is_per_channel(self) -> bool:
