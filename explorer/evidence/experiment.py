@@ -98,7 +98,8 @@ class _Run:
     def with_optimiser_off(self) -> Comparison | None:
         experiment = self.experiment
         if experiment.reach is not Reach.ANY:
-            schedule = trials_in_place(self.trials, experiment.in_place, experiment.reach)
+            rescale = experiment.tolerance.atol is None  # The user's is meant for values of the real size.
+            schedule = trials_in_place(self.trials, experiment.in_place, experiment.reach, rescale=rescale)
         elif experiment.is_site:
             schedule = site_trials(self.trials, experiment.in_place, vary=not experiment.only_optimiser)
         else:

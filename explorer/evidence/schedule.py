@@ -50,13 +50,13 @@ def site_trials(trials: Trials, in_place: list[Trial], *, vary: bool) -> Iterato
             trials.notes["No other sizes were found in which the site runs."] = None
 
 
-def trials_in_place(trials: Trials, in_place: list[Trial], reach: Reach) -> Iterator[Ran]:
+def trials_in_place(trials: Trials, in_place: list[Trial], reach: Reach, *, rescale: bool) -> Iterator[Ran]:
     own = list(trials.that_run(in_place))
     if not own and reach is Reach.IN_PLACE:
         raise NotRun("it may hold only in its place, and the model gave it no values there")
     own = own or list(trials.in_each_size({}))
     yield from own
-    if reach is Reach.SCALED:
+    if reach is Reach.SCALED and rescale:
         yield from trials.that_run(
             trials.sampler.rescaled(min((trial.feed for trial, _ in own), key=elements_in))
         )

@@ -74,7 +74,8 @@ class _Indexer:
             if self._invalid and proto.SerializeToString() in self._invalid:
                 node.is_valid = False
                 if not protos.is_runtime_only(node.op):
-                    node.op += " (invalid)"  # So that no pattern or table takes it for the real operator.
+                    # So that no pattern or table takes it for the real operator.
+                    node.op = f"{node.op} (invalid)"
             node.outputs = tuple([Value(name, scope, node) for name in proto.output])
             if proto.attribute:
                 self._fill_bodies(node, i)
@@ -82,7 +83,7 @@ class _Indexer:
                 if value.name and values.setdefault(value.name, value) is not value:
                     raise _defined_twice(value.name)
             names.add(proto.name)
-            names.add(node.op)
+            names.add(proto.op_type)
             node.link()
         for name in protos.output_names(body):
             _visible(scope, name).is_output = True

@@ -142,3 +142,11 @@ def test_a_statically_quantised_model_is_cut_at_each_layer(tmp_path):
     quantize_static(tmp_path / "float.onnx", tmp_path / "int8.onnx", Samples())
     session = Session(original, proposal=tmp_path / "int8.onnx")
     assert [match.nodes for match in session.matches()] == [("a",), ("b",), ("c",), ("d",), ("y",)]
+
+
+def test_a_tolerance_above_the_error_that_was_shown_lets_the_change_agree():
+    session = Session(
+        model("y = Mul(x, two)"), proposal=model("y = Mul(x, near)", constants="float near = {2.01}")
+    )
+    (change,) = session.matches()
+    assert change.compare(atol=2 * change.compare().largest_error).verdict == "agrees"

@@ -210,4 +210,4 @@ def test_what_no_pattern_can_say_gets_one_sentence(original, proposal, cause):
 def test_a_match_of_a_rule_is_no_change():
     session = Session(model("i = Identity(x) y = Relu(i)"))
     with pytest.raises(ExplorerError, match="no kind of change"):
-        session.draft_rule(session.matches()[0])
+        session.draft_rule(session.matches("cleanup")[0])

@@ -20,6 +20,10 @@ KINDS = [
     "extra node",
     "missing node",
 ]
+FEED_HOLES = (
+    "Shape",
+    "Where",
+)  # A node after these changes only what a hole finds, such as attention's mask.
 
 
 def readers(s, step):
@@ -44,7 +48,9 @@ def plant(s, step, kind):
         step.attributes |= {"keepdims": 0} if step.op == "ReduceMean" else {"alpha": 0.25}
     elif kind == "swapped pair" and step.op in ("Sub", "Div"):
         step.inputs.reverse()
-    elif kind == "extra node" and (inner := [n for n in step.inputs if n in made and made[n].op != "Shape"]):
+    elif kind == "extra node" and (
+        inner := [n for n in step.inputs if n in made and made[n].op not in FEED_HOLES]
+    ):
         extra = sites.Step(s.extra_op, inner[:1], f"before_{step.output}", {})
         step.inputs[step.inputs.index(inner[0])] = extra.output
         s.steps.insert(s.steps.index(step), extra)

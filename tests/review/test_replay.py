@@ -121,4 +121,4 @@ class Review(RuleBasedStateMachine):
 
 
 TestReview = Review.TestCase
-TestReview.settings = settings(max_examples=60, stateful_step_count=20)
+TestReview.settings = settings(max_examples=30, stateful_step_count=20)

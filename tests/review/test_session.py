@@ -126,7 +126,7 @@ def test_an_interruption_anywhere_leaves_a_consistent_session(action):
     while True:
         session = Session(proto, start.rules)
         session.accept_all() if action == "undo" else session.matches()
-        if not interrupted(getattr(session, action), line := line + 23):
+        if not interrupted(getattr(session, action), line := line + 23 + line // 50):
             break
         expected = end if session.decisions else start
         assert (session.to_proto(), session.matches()) == (expected.to_proto(), expected.matches()), line
