@@ -151,3 +151,8 @@ def test_nodes_of_the_domain_ai_onnx_are_standard_nodes(tmp_path, imports):
 def test_input_shapes_without_names_get_one_sentence(shapes):
     with pytest.raises(ExplorerError, match="give each with its input's name"):
         Session(DEMO, input_shapes=shapes)
+
+
+def test_an_operator_whose_name_is_not_text_is_refused():
+    with pytest.raises(ExplorerError, match="not UTF-8"):
+        Session(DEMO.replace(b"\x22\x03Erf", b"\x22\x03E\xfff"))
