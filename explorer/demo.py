@@ -1,4 +1,8 @@
-"""A small model that holds all five families, and one look-alike."""
+"""A small model with something for each part of the explorer.
+
+It holds the five families that need no target, and one look-alike. Its Gelu is fused only for a target, and
+ONNX Runtime's optimiser changes the Gelu and both LayerNorms.
+"""
 
 import numpy as np
 import onnx
@@ -26,6 +30,7 @@ _MODEL = f"""
 demo (float[batch, 3, 8, 8] image) => (float[batch, 64, 16] features)
 <
     float zero = {{0}}, float two = {{2}}, float three = {{3}}, float five = {{5}}, float six = {{6}},
+    float half = {{0.5}}, float one = {{1}}, float root_two = {{1.4142135}},
     float epsilon = {{1e-5}}, float[4] ones = {{1, 1, 1, 1}}, float[4] zeros = {{0, 0, 0, 0}},
     int64[3] grouping = {{0, 4, -1}}, int64[3] flat = {{0, 16, 64}}
 >
@@ -44,7 +49,12 @@ demo (float[batch, 3, 8, 8] image) => (float[batch, 64, 16] features)
     ["/tokens/Transpose"] tokens = Transpose <perm = [0, 2, 1]> (channels)
     {_NORM.format("norm1", "tokens")}
     ["/head/MatMul"] mixed = MatMul(norm1, head_weight)
-    {_NORM.format("norm2", "mixed")}
+    ["/head/act/Div"] head_narrowed = Div(mixed, root_two)
+    ["/head/act/Erf"] head_erf = Erf(head_narrowed)
+    ["/head/act/Add"] head_gate = Add(head_erf, one)
+    ["/head/act/Mul"] head_gated = Mul(mixed, head_gate)
+    ["/head/act/Mul_1"] head = Mul(head_gated, half)
+    {_NORM.format("norm2", "head")}
     ["/floor/Shape"] extent = Shape(norm2)
     ["/floor/ConstantOfShape"] fill = ConstantOfShape <value = float[1] {{1}}> (extent)
     ["/floor/Mul"] doubled = Mul(fill, two)

@@ -1,6 +1,7 @@
 """The exercises' judges. Each works the truth out, and returns what is wrong with an answer, or None."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import onnx
 
 from explorer import ExplorerError, Rule, Session
 
-from ._measure import Model, run
+from ._measure import Inputs, Model, named_output, run
 
 
 class Exercise(NamedTuple):
@@ -169,6 +170,64 @@ def published(answer: Session) -> str | None:
         return f"{len(left)} LayerNorms are still spelled out, and only one should be."
     unbiased = sum(node.op_type == "LayerNormalization" and len(node.input) < 3 for node in nodes)
     return f"{unbiased} fused nodes have not taken in their bias." if unbiased else None
+
+
+@_exercise(
+    'Compare each change of Session(quiz, optimizer="onnxruntime"), and read the reason of the one that differs.',
+    "Its epsilon has four axes, so the sum has four too. The fused node keeps only the number, and gives three.",
+)
+def optimiser(answer: tuple[str, str], model: Model) -> str | None:
+    name, fault = answer
+    session = Session(model, optimizer="onnxruntime")
+    changes = {change.nodes[-1]: change for change in session.matches()}
+    if name not in changes:
+        return f"ONNX Runtime makes no change at {name!r}."
+    if (verdict := changes[name].compare().verdict) != "differs":
+        return f"The verdict on the change at {name} is {verdict!r}."
+    session.accept(changes[name])
+    inputs = {"x": np.zeros((2, 3, 4), np.float32)}
+    before, after = (named_output(each, name, inputs) for each in (model, session.to_proto()))
+    truth = "shape" if before.shape != after.shape else "type" if before.dtype != after.dtype else "values"
+    return None if fault == truth else f"That change is the wrong one, but the fault is not in its {fault}."
+
+
+@_exercise(
+    "Each match that waits says which opset it needs, and its picture says how many nodes go and come.",
+    "The GELU is fused. The RMSNorms and the attention stay spelled out, since their operators came later.",
+)
+def transformer(answer: int, model: Model) -> str | None:
+    session = Session(model, target=21)
+    session.accept_all()
+    left = len(_operators(session.to_proto()))
+    if answer == left:
+        return None
+    return f"{'More' if left > answer else 'Fewer'} nodes than that are left."
+
+
+@_exercise(
+    "Accept one layer at a time, the least noisy first. Compare the whole after each, and undo if it is too low.",
+    "Each layer but one is good enough alone. It is the sum of their errors that sets the limit.",
+)
+def quantise(answer: list[str], model: Model, quantised: Model, inputs: Inputs) -> str | None:
+    needed_db = 30
+    session = Session(model, proposal=quantised)
+    changes = {change.nodes[-1]: change for change in session.matches()}
+    expected = run(model, **inputs)
+
+    def signal_to_noise(layers: Iterable[str]) -> float:
+        session.accept(*(changes[layer] for layer in layers))
+        noise = run(session.to_proto(), **inputs) - expected
+        session.undo()
+        return float(20 * np.log10(np.linalg.norm(expected) / np.linalg.norm(noise)))
+
+    chosen = set(answer)
+    if unknown := chosen - set(changes):
+        return f"There is no layer called {min(unknown)!r}."
+    if chosen and (reached := signal_to_noise(chosen)) < needed_db:
+        return f"With those layers the whole model has only {reached:.1f} dB."
+    if any(signal_to_noise(layers) >= needed_db for layers in combinations(changes, len(chosen) + 1)):
+        return "That is precise enough, but more layers can be quantised."
+    return None
 
 
 def _operators(model: onnx.ModelProto) -> list[str]:

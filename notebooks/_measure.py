@@ -42,6 +42,10 @@ def run(model: Model, **inputs: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(_load(model).run(None, inputs)[0])
 
 
+def named_output(model: Model, name: str, inputs: Inputs) -> NDArray[Any]:
+    return np.asarray(_load(model).run([name], inputs)[0])
+
+
 def race(before: Model, after: Model, **inputs: NDArray[Any]) -> None:
     """Print how long both models take in ONNX Runtime, with its optimiser off and then on."""
     print(f"{'optimiser':<10}{'before':>12}{'after':>12}{'after / before':>17}")

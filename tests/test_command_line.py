@@ -49,7 +49,7 @@ def test_apply_takes_a_family_and_says_what_waits(demo):
         "Wrote out.onnx at opset 17, with 4 rewrites:",
         "      2  layernorm",
         "      2  layernorm_bias",
-        f"Nodes: 52 → 36. Bytes: {Path(demo).stat().st_size:,} → {Path('out.onnx').stat().st_size:,}.",
+        f"Nodes: 57 → 41. Bytes: {Path(demo).stat().st_size:,} → {Path('out.onnx').stat().st_size:,}.",
         "Left 1 match waiting for opset 21; add --opset auto.",
     ]
     assert set(ops(onnx.load("out.onnx")) - ops(demo_model())) == {"LayerNormalization"}

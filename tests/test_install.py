@@ -49,7 +49,7 @@ def test_install(tmp_path, route):
     assert "12 rewrites" in run(
         site / "bin/rewrite-explorer", "apply", "demo.onnx", "-o", "out.onnx", "--opset", "auto", **elsewhere
     )
-    assert run(site / "bin/rewrite-explorer", "lessons", **elsewhere).count("Copied") == 9
+    assert run(site / "bin/rewrite-explorer", "lessons", **elsewhere).count("Copied") == 12
 
 
 COMPILE_TEMPLATES = """

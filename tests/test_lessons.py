@@ -58,10 +58,26 @@ WRONG = {
         'check("published", session)': "should stay",
         'check("published", Session(path))': "13 LayerNorms",
     },
+    "10-what-an-optimiser-did": {
+        'check("optimiser", ("a", "shape"), quiz)': "is 'agrees'",
+        'check("optimiser", ("b", "values"), quiz)': "not in its values",
+        'check("optimiser", ("x", "shape"), quiz)': "no change at 'x'",
+    },
+    "11-the-transformer-block": {
+        'check("transformer", 12, model)': "More nodes",
+        'check("transformer", 37, model)': "Fewer nodes",
+        'check("transformer", "Gelu", model)': "cannot be used",
+    },
+    "12-which-layers-to-quantise": {
+        'check("quantise", ["layer3"], model, quantised, inputs)': "has only",
+        'check("quantise", ["layer1", "layer2", "layer4", "layer5"], model, quantised, inputs)': "has only",
+        'check("quantise", ["layer5"], model, quantised, inputs)': "more layers can",
+        'check("quantise", ["w1"], model, quantised, inputs)': "no layer called 'w1'",
+    },
 }
 # What the prose relies on. Timings are left out, since the prose must hold whatever they are.
 SHOWN = {
-    "01-tour": ["Agrees on", "The replay gives the same model: True"],
+    "01-tour": ["Agrees on", "the same model: True", "added: ['Gelu', 'GroupNormalization']", "→ Gelu"],
     "02-hardswish": ["Needs: opset 14", "Agrees on", "is 7; the rule needs 6"],
     "03-layernorm": ["enables: layernorm_bias", "['LayerNormalization']", "Agrees on", "Almost layernorm"],
     "04-groupnorm": ["retires: groupnorm_ort", "Agrees on", "Needs: no group spans two samples"],
@@ -70,6 +86,21 @@ SHOWN = {
     "07-debugging-a-match": ["extra node", "Needs: the reduced axes", "Cannot tell whether", "ready."],
     "08-writing-a-rule": ["first to blame: ('large', 'second')", "Needs: the slope", "LeakyRelu refuses"],
     "09-a-published-model": ["'agrees': 13", "'layernorm_bias': 13", "the exported model: True"],
+    "10-what-an-optimiser-did": [
+        "first   agrees",
+        "second  differs",
+        "FusedGemm",
+        "The keepdims of second_mean is 0",
+        "the whole model agrees",
+        "a default session changes the outputs of the original too",
+    ],
+    "11-the-transformer-block": [
+        "accepted without a target: 0",
+        "12 nodes: RMSNormalization MatMul MatMul MatMul Attention MatMul Add RMSNormalization MatMul Gelu",
+        "The whole block agrees",
+        "SkipSimplifiedLayerNormalization",
+    ],
+    "12-which-layers-to-quantise": ["MatMulInteger", "accepted: 4", "in float: ['layer3']"],
 }
 
 
