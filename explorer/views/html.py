@@ -24,6 +24,7 @@ from explorer.views.diagram import Diagram, clean, data_url, side_by_side
 from explorer.views.folding import folded
 from explorer.views.labels import distinct_parts, shortened_kind
 from explorer.views.node_picture import key_of
+from explorer.views.summary import named_caveats
 
 STATIC = Path(__file__).parent / "static"
 
@@ -40,6 +41,7 @@ def _environment() -> Environment:
     )
     environment.filters.update(
         count=count,
+        named_caveats=named_caveats,
         shortened_kind=shortened_kind,
         speed=timing.show_speed,
         finding=comparison.finding,

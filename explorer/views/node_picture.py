@@ -80,12 +80,19 @@ class NodePicture:
 
     def _node_box(self, node: Node) -> Box:
         role = self._roles.get(node, "neighbour")
-        box = Box(node.op.rpartition(".")[2].rpartition(":")[2], role, key=key_of(node))
+        is_ahead = node_text.is_ahead_of_its_opset(node)
+        op = node.proto.op_type if is_ahead else node.op
+        box = Box(op.rpartition(".")[2].rpartition(":")[2], role, key=key_of(node))
         box.details = node_text.details(node, self._type_of)
         box.holds_sizes = node.op in ("Shape", "Size") or all(map(self._holds_sizes, node.outputs))
         if node in self._roles:
             box.lines = self.lines(node)
-            box.note = "used elsewhere" if role == "kept" else self._new_type(node)
+            if role == "kept":
+                box.note = "used elsewhere"
+            elif is_ahead:
+                box.note = f"not standard at opset {node.scope.opset}"
+            else:
+                box.note = self._new_type(node)
         return box
 
     def _new_type(self, node: Node) -> str:

@@ -69,7 +69,7 @@ def _is_routine(node: Node, attribute: onnx.AttributeProto) -> bool:
     """Whether this is a switch at its default. An axis or an epsilon is worth seeing even then."""
     if attribute.name in ("dilations", "strides"):
         return set(attribute.ints) == {1}
-    schema = protos.schema(node.op, node.scope.opset)
+    schema = protos.schema(*_definition(node))
     if schema is None or attribute.name not in schema.attributes or attribute.name == "axis":
         return False
     default = schema.attributes[attribute.name].default_value
@@ -89,9 +89,19 @@ def _weight(value: Value, known: Constant) -> str:
 
 
 def input_name(node: Node, index: int) -> str:
-    """An operator that waits for an upgrade has no schema in the model's opset."""
-    opset = node.scope.opset if protos.formal_inputs(node.op, node.scope.opset) else protos.NEWEST_OPSET
-    return protos.input_name(node.op, opset, index)
+    return protos.input_name(*_definition(node), index)
+
+
+def _definition(node: Node) -> tuple[str, int]:
+    """The operator and an opset that defines it. One that waits for an upgrade has no schema in the model's."""
+    op = protos.op_name(node.proto)
+    return op, node.scope.opset if protos.schema(op, node.scope.opset) else protos.NEWEST_OPSET
+
+
+def is_ahead_of_its_opset(node: Node) -> bool:
+    """ONNX Runtime's optimiser writes LayerNormalization at any opset, and runs it."""
+    versions = protos.schemas(protos.op_name(node.proto))
+    return not node.is_valid and bool(versions) and versions[0].since_version > node.scope.opset
 
 
 def _attributes(node: Node) -> list[tuple[str, Constant | None]]:

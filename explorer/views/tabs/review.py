@@ -13,7 +13,7 @@ from explorer.views.desk import Desk, Dialog
 from explorer.views.dialogs.taking_back import take_back_or_ask
 from explorer.views.html import render
 from explorer.views.listing import Filter, Row, Show
-from explorer.views.summary import Summary
+from explorer.views.summary import Summary, named_caveats
 from explorer.views.tabs.tab import Tab
 
 _UNDECIDED = (State.READY, State.WAITING)
@@ -198,7 +198,7 @@ class ReviewTab(Tab):
         standing = self.desk.standing
         for match, _ in standing.differing[:3]:
             sentences.append(f"{match.rule} at {match.place} is accepted, but it differs.")
-        self.desk.notice = " ".join([*sentences, *standing.caveats])
+        self.desk.notice = " ".join([*sentences, *named_caveats(standing.accepted)])
         self.cursor.seek_undecided()
 
     @action
