@@ -15,7 +15,9 @@ LONGEST_WAIT_MS = 600_000
 
 
 def open_minilm(server: Lab, options: str = "") -> Tab:
-    tab = server.open(f"from explorer import explore\nexplore('minilm.onnx', {options})", width=1366, height=680)
+    tab = server.open(
+        f"from explorer import explore\nexplore('minilm.onnx', {options})", width=1366, height=680
+    )
     tab.page.set_default_timeout(LONGEST_WAIT_MS)
     tab.click("Whole window")
     tab.click("Overview")

@@ -139,3 +139,21 @@ def test_cancelling_an_overwrite_keeps_the_path_and_the_source_is_refused_at_onc
     assert other.read_text() == "mine"
     text = user.press("Save the recipe", path=str(source))
     assert "give the recipe another name" in text and "Overwrite" not in text
+
+
+def test_a_caveat_names_its_rule():
+    class Doubling(Rule):
+        caveat = "It may be slower."
+        x = Tensor()
+        pattern = op.Add(x, x)
+
+        def replacement(self):
+            return self.x * 2
+
+    user = User(explore(model("a = Add(x, x) y = Add(a, a)"), Doubling))
+    user.press("Accept all of this rule")
+    assert "doubling: It may be slower." in user.text("banner")
+    user.press("History")
+    assert user.text("evidence").count("doubling: It may be slower.") == 1
+    user.press("Export…")
+    assert "doubling: It may be slower." in user.text("dialog")

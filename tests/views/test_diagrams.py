@@ -89,3 +89,12 @@ def test_folding_loses_no_node_and_hides_nothing_that_is_marked(seed):
     assert "<svg" in shown.drawn("across")
     reopened = folded(whole, {box.key for box in shown.boxes})
     assert (len(reopened.boxes), reopened.arrows) == (len(whole.boxes), whole.arrows)
+
+
+def test_an_operator_ahead_of_its_opset_keeps_its_names():
+    """ONNX Runtime's optimiser writes this."""
+    original = model("y = Mul(x, scale)", constants=NORM, opset=13)
+    proposal = model("y = LayerNormalization<stash_type = 1>(x, scale)", constants=NORM, opset=13)
+    text = User(explore(original, proposal=proposal)).press("Review")
+    assert "+ LayerNormalization Scale = " in text and "not standard at opset 13" in text
+    assert "stash_type = 1" not in text
