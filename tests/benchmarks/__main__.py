@@ -188,8 +188,9 @@ def proposal(path, out):
     slimming = f"import onnxslim, time; t = time.perf_counter(); onnxslim.slim({str(path)!r}, {out!r}); print(time.perf_counter() - t)"
     done = subprocess.run([sys.executable, "-c", slimming], capture_output=True, check=True, timeout=600)
     theirs = float(done.stdout.split()[-1])
-    load = seconds(lambda _: (ir.load(path), ir.load(out)))
-    first = seconds(lambda _: opened(path, None, proposal=out).close())
+    works = (lambda _: (ir.load(path), ir.load(out)), lambda _: opened(path, None, proposal=out).close())
+    turns = [[seconds(work, runs=1) for work in works] for _ in range(5)]
+    load, first = map(median, zip(*turns, strict=True))
     session = Session(path, proposal=out)
     review = review_of(session)
     verdicts = seconds(lambda _: compare_many(review, review.in_state(None, "ready")), runs=1)
