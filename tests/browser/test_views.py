@@ -138,7 +138,7 @@ def test_a_saved_notebook_shows_its_diagrams_without_a_kernel(notebook, lab):
     expect(still).not_to_have_attribute("src", first)
     tab.page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
     saved = nbformat.read(tab.file, as_version=4)
-    assert "ConstantOfShape" in saved.cells[0].outputs[1].data["image/svg+xml"]
+    assert "Gelu" in saved.cells[0].outputs[1].data["image/svg+xml"]
     saved.metadata.note = "From someone else, and so not trusted."
     nbformat.write(saved, lab.root / "received.ipynb")
     other = lab.visit("received.ipynb")
