@@ -25,7 +25,7 @@ def section(rule: PatternProposer) -> list[str]:
     facts += [f"Not offered inside a match of `{name}`." for name in rule.about.yields_to]
     if rule.about.opt_in:
         facts.append('"Accept all" takes it only when it is named.')
-    if rule.about.only_with_target:
+    elif rule.about.only_with_target:
         facts.append('"Accept all" takes it only with a target, or when it or its family is named.')
     conditions = "\n".join(f"- Needs: {sentence}." for sentence in rule.about.requirements)
     caveats = " ".join(filter(None, [rule.about.caveat, *rule.about.remarks]))

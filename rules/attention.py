@@ -53,8 +53,8 @@ class Attention(_Attention):
     title = "Fuse attention"
     caveat = (
         "A row that is masked wholly by -inf gives zeros, also where the model gave NaN. "
-        "Where the model turns NaN weights into 0, a NaN in the queries or keys is no longer hidden, "
-        "and the evidence shows that as a difference. ONNX Runtime refuses an empty batch or sequence."
+        "Where the model turns NaN weights into 0, a NaN in the queries or keys is no longer hidden. "
+        "ONNX Runtime refuses an empty batch or sequence."
     )
 
     q, k, v = Tensor(example=(2, 2, 3, 4)), Tensor(example=(2, 2, 5, 4)), Tensor(example=(2, 2, 5, 4))

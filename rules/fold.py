@@ -178,9 +178,9 @@ class FoldPad(_Fold):
     def pads_the_image(self) -> bool:
         return min(self.pads) >= 0 and not self.starts_and_ends()[:, :2].any()
 
-    @require("a constant weight is finite, since runtimes skip a Conv's own padding")
+    @require("the weight is constant and finite, since runtimes skip a Conv's own padding")
     def has_finite_weight(self) -> bool:
-        return not self.weight.is_constant or bool(np.isfinite(self.weight.array).all())
+        return self.weight.is_constant and bool(np.isfinite(self.weight.array).all())
 
     @require("the Conv does not choose its own padding")
     def has_explicit_pads(self) -> bool:

@@ -11,6 +11,7 @@ from explorer.graph.source import Source
 from explorer.review.match import Match
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
+from explorer.rulebook.targets import ALLOWS
 from explorer.views.terminal import comparison_json
 
 
@@ -75,7 +76,7 @@ def notes_on_what_is_left(review: Review) -> list[str]:
     blocked = [match for match in review.in_state(None, State.BLOCKED) if match.proposer not in unasked]
     blocked = [match for match in blocked if not match.is_other_case]
     if review.target:  # What still waits would be blocked after an upgrade.
-        waiting, blocked = [], waiting + blocked
+        waiting, blocked = [], waiting + [match for match in blocked if not _is_beyond_the_target(match)]
     notes = []
     if waiting:
         opset = max(match.assessment.opset for match in waiting)
@@ -83,13 +84,19 @@ def notes_on_what_is_left(review: Review) -> list[str]:
             f"Left {count(len(waiting), 'match', 'matches')} waiting for opset {opset}; add --opset auto."
         )
     if blocked:
-        notes.append(f"Left {count(len(blocked), 'blocked match', 'blocked matches')}; scan says why.")
+        notes.append(
+            f"Left {count(len(blocked), 'blocked match', 'blocked matches')}; a scan of the result says why."
+        )
     undecided = [match for match in review.in_state(None, State.READY) if match.proposer in wanted]
     if tally := str(review.evidence.tally(match.subject for match in undecided)):
         notes.append(f"Left {count(len(undecided), 'ready match', 'ready matches')}: {tally}.")
     notes += review.proposal.notes if review.proposal else []
     more = [match for match in review.in_state(None, State.READY, State.WAITING) if match.proposer in unasked]
     return notes + _what_a_target_would_add(review, more)
+
+
+def _is_beyond_the_target(match: Match) -> bool:
+    return any(check.sentence == ALLOWS for check in match.assessment.reasons())
 
 
 def _what_a_target_would_add(review: Review, matches: list[Match]) -> list[str]:
@@ -108,5 +115,5 @@ def _what_a_target_would_add(review: Review, matches: list[Match]) -> list[str]:
     families = Counter(match.proposer.about.family for match in standard)
     listed = ", ".join(f"{number:,} {family}" for family, number in families.most_common())
     return [
-        f"With --target {target}, {count(len(standard), 'more match', 'more matches')} would be taken: {listed}."
+        f"With --target {target}, {count(len(standard), 'more match', 'more matches')} could apply: {listed}."
     ]

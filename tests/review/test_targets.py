@@ -104,7 +104,7 @@ def test_a_target_that_cannot_be_met_gets_one_sentence(options, message):
 def test_apply_says_what_a_target_would_add(tmp_path):
     onnx.save(model(BODY, opset=13), source := tmp_path / "in.onnx")
     command = ["apply", source, "-o", tmp_path / "out.onnx", "--rules", __file__]
-    assert "With --target 18, 1 more match would be taken: 1 later." in cli(*command).output
+    assert "With --target 18, 1 more match could apply: 1 later." in cli(*command).output
     assert "at opset 18, with 2 rewrites" in cli(*command, "--target", "24").output
     assert "at opset 18, with 1 rewrite" in cli(*command, "--rule", "later", "--opset", "auto").output
 
@@ -118,3 +118,9 @@ def test_a_script_that_walks_through_the_matches_meets_no_family_that_needs_a_ta
     session.accept(*session.matches("cleanup"))
     assert ops(session.to_proto()) == {"HardSwish": 1}
     assert len(Session(proto, target=18).matches()) == len(Session(proto, ["all", "cleanup"]).matches()) == 2
+
+
+def test_scan_says_which_families_need_a_target(tmp_path):
+    onnx.save(model("a = Identity(x)" + hardswish("a")), path := tmp_path / "model.onnx")
+    assert "apply takes cleanup only with a --target" in cli("scan", path).output
+    assert "--target" not in cli("scan", path, "--target", 18).output

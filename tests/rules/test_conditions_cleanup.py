@@ -56,7 +56,7 @@ LOOK_ALIKES = [
     ("fold_pad", padded("1,0,0,0,0,0,0,0"), "not to the batch or the channels"),
     ("fold_pad", padded("0,0,-1,0,0,0,0,0"), "the Pad only adds"),
     ("fold_pad", padded(options='<auto_pad = "SAME_UPPER">'), "does not choose its own padding"),
-    ("fold_pad", with_weights(image("p = Pad(x, pads)  y = Conv(p, w)", "int64[8] pads = {0,0,1,1,0,0,1,1}"), w=np.full((2, 2, 1, 1), np.inf, np.float32)), "a constant weight is finite"),
+    ("fold_pad", with_weights(image("p = Pad(x, pads)  y = Conv(p, w)", "int64[8] pads = {0,0,1,1,0,0,1,1}"), w=np.full((2, 2, 1, 1), np.inf, np.float32)), "is constant and finite"),
     ("fold_gemm", linear("float[3,2,2]"), "certain to be matrices"),
     ("fold_gemm", linear("int32[2,2]"), "they hold floats"),
     ("fold_gemm", linear("float[N,2]", "[2,2] b = {1, 2, 3, 4}"), "one row or one number"),
