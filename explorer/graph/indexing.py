@@ -72,8 +72,6 @@ class _Indexer:
             )
             node = Node(proto, protos.op_name(proto), inputs, scope, (*order, i))
             if self._invalid and proto.SerializeToString() in self._invalid:
-                if not isinstance(node.op, str):
-                    raise structure.not_text()
                 node.is_valid = False
                 if not protos.is_runtime_only(node.op):
                     # So that no pattern or table takes it for the real operator.
