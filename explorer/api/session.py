@@ -26,6 +26,7 @@ from explorer.graph.shapes import InputShapes
 from explorer.graph.source import ModelLike, load
 from explorer.paths import PathLike
 from explorer.review import checking, keeping, proposing, working_model
+from explorer.review import match as inner
 from explorer.review.checking import Request
 from explorer.review.review import Review
 from explorer.rulebook.catalog import catalog_of
@@ -97,12 +98,12 @@ class Session:
         """Sites where the pattern fits but something stands in the way, if only the opset. Each has `.reasons`."""
         review = self._review
         matches = review.in_state(_name(rule), State.WAITING, State.BLOCKED)
-        return faces_of(review, [m for m in matches if rule or not review.catalog.holds_back(m.proposer)])
+        return faces_of(review, matches if rule else self._offered(matches))
 
     def effects(self, match: Match | str) -> Effects:
         """The matches that accepting this one would enable, and those that it would retire."""
         enables, retires = self._review.effects(inner_match(match))
-        return Effects(faces_of(self._inner, enables), faces_of(self._inner, retires))
+        return Effects(*(faces_of(self._inner, self._offered(matches)) for matches in (enables, retires)))
 
     def why_not(self, rule: RuleName = None, at: str | None = None) -> NearMisses:
         """Near misses, best first, then blocked matches. With `at`, the answer for that node or value."""
@@ -214,9 +215,14 @@ class Session:
     def __repr__(self) -> str:
         review = self._review
         states = (State.READY, State.WAITING, State.BLOCKED)
-        totals = ", ".join(f"{len(review.index.by_state(state)):,} {state}" for state in states)
+        totals = ", ".join(
+            f"{len(self._offered(review.index.by_state(state))):,} {state}" for state in states
+        )
         decisions = count(len(review.model.decisions), "decision")
         return f"<Session {review.source.name}: opset {review.graph.opset}, {decisions}, {totals}>"
+
+    def _offered(self, matches: list[inner.Match]) -> list[inner.Match]:
+        return [match for match in matches if not self._inner.catalog.holds_back(match.proposer)]
 
     def _decisions(self, decisions: list[working_model.Decision]) -> list[Decision]:
         return [Decision(self._inner, decision) for decision in decisions]

@@ -113,9 +113,10 @@ def speed(models):
         load = seconds(lambda _, path=path: ir.load(path), runs=runs)
         first = seconds(lambda _, path=path: opened(path).close(), runs=runs)
         row = [name, ms(theirs), f"{theirs / find:.1f}×", f"{theirs / both:.1f}×" if name[0] == "1" else ""]
-        rows.append([*row, ms(load), f"{first / load:.1f}×"])
+        every = seconds(lambda _, path=path: opened(path, None).close(), runs=runs)
+        rows.append([*row, ms(load), f"{first / load:.1f}×", f"{every / load:.1f}×"])
     head = ["Model", "onnxscript's pass", "Finding is faster by", "Finding and accepting, by"]
-    table([*head, "`onnx_ir.load`", "First diagram takes"], *rows)
+    table([*head, "`onnx_ir.load`", "First diagram takes", "With every rule"], *rows)
     factors = [totals[f"{large:,}"] / totals[f"{large // 10:,}"] for large in CHAINS[1:]]
     print(
         f"\nTen times the nodes take {factors[0]:.1f} and then {factors[1]:.1f} times as long to find and accept."
@@ -128,7 +129,7 @@ def speed(models):
     table(["One step", "1,000 nodes", "100,000 nodes", "Ratio"], *steps)
     session = Session(models["Kokoro"])
     session.matches()
-    times = {rule.name: seconds(lambda _, rule=rule: session.why_not(rule), runs=3) for rule in session.rules}
+    times = {rule.name: seconds(lambda _, rule=rule: session.why_not(rule), runs=1) for rule in session.rules}
     slowest = max(times, key=times.get)
     print(
         f"\n`why_not` on Kokoro: {ms(times['layernorm'])} for layernorm; {ms(times[slowest])} for the slowest, {slowest}."

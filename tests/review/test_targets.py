@@ -113,6 +113,7 @@ def test_a_script_that_walks_through_the_matches_meets_no_family_that_needs_a_ta
     proto = model("a = Identity(x)" + hardswish("a"))
     session = Session(proto)
     assert [match.rule for match in session.matches()] == ["hardswish"]
+    assert "1 ready, 0 waiting, 0 blocked" in repr(session)
     session.accept(*session.matches())
     assert session.matches() == session.blocked() == []
     session.accept(*session.matches("cleanup"))
