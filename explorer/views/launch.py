@@ -17,6 +17,7 @@ import nbformat
 from jupyter_client.blocking.client import BlockingKernelClient
 
 from explorer.errors import ExplorerError, brief
+from explorer.views.html import STATIC
 from explorer.views.jupyter_server import KERNEL_NAME, STARTUP_SECONDS, Server, running_server
 
 _v4: Any = nbformat.v4
@@ -34,7 +35,7 @@ def launch(source: str, port: int | None, open_browser: bool, say: Callable[[str
     _interrupt_on_signals()
     with suppress(KeyboardInterrupt), _scratch_notebook(source) as notebook, running_server(port) as server:
         outputs = _run_in_new_kernel(server, notebook, source)
-        _save(server, notebook, _notebook_content(source, outputs))
+        _save(server, notebook, _notebook_content(source, [*outputs, _guard_against_early_keys()]))
         address = f"{server.url}doc/tree/{quote(notebook.name)}?token={server.token}"
         say(f"The explorer is at {address}\nPress Ctrl-C to stop.")
         if open_browser:
@@ -93,6 +94,11 @@ def _notebook_content(source: str, outputs: list[Any]) -> Any:
     cell = _v4.new_code_cell(source, execution_count=1, outputs=outputs, metadata={"trusted": True})
     kernelspec = {"name": KERNEL_NAME, "display_name": "Python 3", "language": "python"}
     return _v4.new_notebook(cells=[cell], metadata={"kernelspec": kernelspec})
+
+
+def _guard_against_early_keys() -> Any:
+    script = (STATIC / "early-keys.js").read_text("utf-8")
+    return _v4.new_output("display_data", {"application/javascript": script})
 
 
 def _save(server: Server, notebook: Path, content: Any) -> None:

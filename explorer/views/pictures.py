@@ -41,8 +41,10 @@ def of_match(match: Match) -> list[Diagram]:
         site.type_of,
         short,
     )
+    is_only_constants = weights and not kept and not added
+    size = count(len(weights), "constant") if is_only_constants else count(len(kept) + len(added), "node")
     after = NodePicture(
-        f"After · {count(len(kept) + len(added), 'node')}",
+        f"After · {size}",
         kept | dict.fromkeys([*added, *weights], "added"),
         site.type_of,
         short,

@@ -64,3 +64,30 @@ def test_the_first_page_shows_the_explorer_after_jupyterlab_gave_up_on_it(chromi
         (problem,) = tab.problems
         assert "widget model not found" in problem
         tab.close()
+
+
+# This keeps the explorer's script from arriving until the test lets it, as a busy machine does for a while.
+HELD_KERNEL = """
+const sendAtOnce = WebSocket.prototype.send;
+const released = new Promise((resolve) => { window.release = resolve; });
+WebSocket.prototype.send = function (data) { released.then(() => sendAtOnce.call(this, data)); };
+"""
+
+
+def test_keys_pressed_before_the_explorer_appears_leave_the_notebook_alone(chromium, tmp_path):
+    (work := tmp_path / "work").mkdir()
+    with launched(work, isolated(tmp_path)) as launcher:
+        tab = Tab(chromium)
+        tab.page.add_init_script(HELD_KERNEL)
+        tab.page.goto(address_of(launcher))
+        expect(tab.page.locator(".rx-still")).to_be_attached()
+        tab.page.locator("#jupyterlab-splash").wait_for(state="detached")
+        expect(tab.rx).to_have_count(0)
+        for key in "raadd":
+            tab.page.keyboard.press(key)
+        tab.page.evaluate("release()")
+        expect(tab.page.locator(".jp-Cell")).to_have_count(1)
+        expect(tab.page.locator(".rx:popover-open")).to_contain_text("What to try next")
+        tab.press("j", "a")
+        expect(tab.region("header")).to_contain_text("1 accepted")
+        tab.close()

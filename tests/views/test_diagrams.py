@@ -98,3 +98,8 @@ def test_an_operator_ahead_of_its_opset_keeps_its_names():
     text = User(explore(original, proposal=proposal)).press("Review")
     assert "+ LayerNormalization Scale = " in text and "not standard at opset 13" in text
     assert "stash_type = 1" not in text
+
+
+def test_a_result_that_is_only_stored_is_counted_as_a_constant():
+    proto = model("sizes = Shape(x) y = Expand(x, sizes)")
+    assert diagrams(proto, "known_sizes")[1].caption == "After · 1 constant"

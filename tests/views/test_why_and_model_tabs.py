@@ -114,3 +114,9 @@ def test_a_name_that_cannot_be_a_class_loses_no_pick(name):
     user.press("drafting.type", text="Clip", rule_name=name)
     assert "cannot name a rule's class" in user.press("drafting.pick")
     assert "class Mine(Rule)" in user.press("drafting.type", rule_name="Mine")
+
+
+def test_a_rule_without_near_misses_offers_to_ask_about_every_rule():
+    user = User(explore(model(hardswish(top="three")), ["layernorm", "hardswish"]))
+    assert "No near miss" in user.send("why.ask", rule="layernorm")
+    assert "Almost hardswish" in user.press("Ask about every rule")
