@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Container, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from operator import attrgetter
 
 from explorer.graph import constants, protos
@@ -18,6 +20,16 @@ in_order = attrgetter("sort_key")
 _CONSTANT_OPS = constants.SEEN_THROUGH | {"Constant"}
 
 
+@dataclass
+class _PutOff:
+    """Some proposers, and what they have missed."""
+
+    proposers: set[Proposer]
+    keys: dict[Key, None] = field(default_factory=dict)
+    changed: dict[Node, None] = field(default_factory=dict)
+    moved: dict[Node, None] = field(default_factory=dict)
+
+
 class MatchIndex:
     """The matches of a catalog's proposers in one graph, by state and by node."""
 
@@ -28,6 +40,7 @@ class MatchIndex:
         # By a rule's name, and under None for all rules together.
         self._by_state: dict[tuple[str | None, State], OrderedMatches] = defaultdict(OrderedMatches)
         self.offered = OrderedMatches()  # The ready ones, without those of rules that the catalog holds back.
+        self._put_off: _PutOff | None = None
         self._states: dict[Key, State] = {}
         # The matches to look at again when a node goes, and when a value gains or loses a reader.
         self._watching_node: dict[Node, dict[Key, None]] = defaultdict(dict)
@@ -89,8 +102,38 @@ class MatchIndex:
                 for value in node.inputs:
                     keys.update(self._watching_value.pop(value, ()))
         disturbance = Disturbance(list(dict.fromkeys([*added, *_changed_by(moved)])), moved)
-        concerned = {p: None for node in disturbance.changed for p in self._affected_by_op.get(node.op, ())}
-        for proposer in (*concerned, *self._affected_by_any_op):
+        concerned = self._concerned_by(disturbance)
+        if late := self._put_off:
+            late.keys |= {key: None for key in keys if key[0] in late.proposers}
+            late.changed |= dict.fromkeys(disturbance.changed)
+            late.moved |= dict.fromkeys(moved)
+            keys = {key: None for key in keys if key[0] not in late.proposers}
+            concerned = [proposer for proposer in concerned if proposer not in late.proposers]
+        return self._follow(disturbance, concerned, keys)
+
+    @contextmanager
+    def putting_off(self, proposers: Iterable[Proposer]) -> Iterator[None]:
+        """These follow all edits inside at once, at the end. Until then their matches may be stale."""
+        self._put_off = late = _PutOff(set(proposers))
+        try:
+            yield
+        finally:
+            self._put_off = None
+        if late.moved:
+            disturbance = Disturbance([node for node in late.changed if node.live], list(late.moved))
+            concerned = [
+                proposer for proposer in self._concerned_by(disturbance) if proposer in late.proposers
+            ]
+            self._follow(disturbance, concerned, late.keys)
+
+    def _concerned_by(self, disturbance: Disturbance) -> list[Proposer]:
+        by_op = {p: None for node in disturbance.changed for p in self._affected_by_op.get(node.op, ())}
+        return [*by_op, *self._affected_by_any_op]
+
+    def _follow(
+        self, disturbance: Disturbance, proposers: list[Proposer], keys: dict[Key, None]
+    ) -> list[Match]:
+        for proposer in proposers:
             for root in proposer.roots_near(disturbance):
                 keys[proposer, root] = None
         return self.refresh(

@@ -176,13 +176,20 @@ class Review:
         def is_wanted(match: Match) -> bool:
             return match.proposer in wanted and only(match)
 
+        awaited = {name for proposer in wanted for name in proposer.about.yields_to}
+        idle = [
+            p
+            for p in self.catalog
+            if self.catalog.holds_back(p) and p not in wanted and p.name not in awaited
+        ]
         total = 0
         with self.history.step(), protos.bulk():
             while True:
                 if self.target:
                     waiting = waiting_matches(self.model, self.catalog, is_wanted)
                     self.history.model = upgraded_for(waiting, self.model, self.catalog)
-                accepted = accept_until_done(self.model, self.index, is_wanted, self.progress)
+                with self.index.putting_off(idle):
+                    accepted = accept_until_done(self.model, self.index, is_wanted, self.progress)
                 total += accepted
                 if not (accepted and self.target):  # An accepted match may have enabled one that waits.
                     return total

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -154,15 +155,18 @@ class WorkingModel:
 
     def rewind(self, length: int) -> None:
         """Take back all but the first `length` decisions."""
-        while len(self.decisions) > length:
-            decision = self.decisions[-1]
-            if decision.edit is None:
-                self._remove_rejection(decision)
-            else:
-                decision.edit.revert()
-                if self._index:
-                    self._index.update(decision.edit.arriving, decision.edit.leaving)
-            self.decisions.pop()
+        with self._index.putting_off(self._index.catalog) if self._index else nullcontext():
+            while len(self.decisions) > length:
+                self._revert(self.decisions[-1])
+                self.decisions.pop()
+
+    def _revert(self, decision: Decision) -> None:
+        if decision.edit is None:
+            self._remove_rejection(decision)
+            return
+        decision.edit.revert()
+        if self._index:
+            self._index.update(decision.edit.arriving, decision.edit.leaving)
 
     def upgraded(self, target: int) -> WorkingModel:
         """Another working model, since an upgrade makes every node anew."""

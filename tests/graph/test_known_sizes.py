@@ -117,6 +117,12 @@ def runs(run):
             yield given, run(given)
 
 
+def breaks_the_standard(nodes, arrays):
+    """With allowzero, a target may not hold both 0 and -1. ONNX Runtime then makes up a size."""
+    literal = (node for node in nodes if any(a.name == "allowzero" and a.i for a in node.attribute))
+    return any({0, -1} <= set(arrays[node.input[1]].tolist()) for node in literal if node.input[1] in arrays)
+
+
 @seeds(quick=12, full=300)
 def test_sizes_that_are_claimed_equal_are_equal(seeds):
     for seed in seeds:
@@ -125,6 +131,8 @@ def test_sizes_that_are_claimed_equal_are_equal(seeds):
         proto = program.model(names)
         values = review_of(Session(proto)).graph.scopes[""].values
         for _, arrays in list(runs(runner(proto))):
+            if breaks_the_standard(program.nodes, dict(zip(names, arrays, strict=True))):
+                continue
             found = {}
             for name, array in zip(names, arrays, strict=True):
                 shape, content, _ = fact_of(values[name])
@@ -144,13 +152,22 @@ def test_a_cleaned_program_runs_wherever_the_original_does(seeds):
         session.accept_all()
         result = session.to_proto()
         story = f"seed {seed}\n{onnx.printer.to_text(proto)}\n{onnx.printer.to_text(result)}"
-        trials = list(runs(runner(proto)))
+        names = [node.output[0] for node in program.nodes]
+        seen = [
+            (given, dict(zip(names, arrays, strict=True)))
+            for given, arrays in runs(runner(program.model(names)))
+        ]
+        trials = [
+            (given, [arrays[info.name] for info in proto.graph.output])
+            for given, arrays in seen
+            if not breaks_the_standard(program.nodes, arrays)
+        ]
         assert trials
         for open_session in (runner, default_session):
             before, after = open_session(proto), open_session(result)
             for given, expected in trials:
                 # ONNX Runtime's optimiser puts a -1 beside a 0 in a target, which fails for an empty tensor.
-                is_fair = open_session is runner or all(array.size for array in expected)
+                is_fair = open_session is runner or all(array.size for array in (*given.values(), *expected))
                 if is_fair and gives(before, given, expected):
                     assert gives(after, given, expected), (story, [a.shape for a in given.values()])
 

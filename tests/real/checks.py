@@ -10,7 +10,7 @@ from explorer.graph import protos
 from tests.helpers import cli, runner
 
 
-def check(source, out, sites, inputs, steady=lambda model, feed: model, whole="agrees"):
+def check(source, out, sites, inputs, steady=lambda model, feed: model, compare_whole=True):
     """`apply --opset auto` fuses every site, and the export loads, is no less valid, and agrees."""
     result = cli("apply", source, "-o", out, "--opset", "auto")
     assert result.exit_code == 0, result.output
@@ -38,5 +38,6 @@ def check(source, out, sites, inputs, steady=lambda model, feed: model, whole="a
     session.accept_all()
     matches = [decision.match for decision in session.decisions if decision.match] + alternatives
     assert Counter(match.compare().verdict for match in matches) == {"agrees": len(matches)}
-    assert session.compare(inputs).verdict == whole
+    if compare_whole:
+        assert session.compare(inputs).verdict == "agrees"
     return session

@@ -36,7 +36,7 @@ def with_a_given_pitch(model, feed):
 
 @pytest.mark.parametrize("name", SITES)
 def test_every_site_is_fused_and_the_outputs_stay(name, tmp_path):
-    unsteady = {"steady": with_a_given_pitch, "whole": "not run"} if name == "kokoro" else {}
+    unsteady = {"steady": with_a_given_pitch, "compare_whole": False} if name == "kokoro" else {}
     session = check(fetch(name), tmp_path / "out.onnx", SITES[name], INPUTS[name], **unsteady)
     assert ops(session.to_proto())["ReduceMean"] == 0
     assert all(match.rule.startswith("zero_bias") for match in session.blocked())
