@@ -71,9 +71,7 @@ class Sampler:
         free = [name for name in feed if name in self._uses and name not in fixed]
         data = [name for name in free if self._uses[name].role is Role.DATA and feed[name].dtype.kind != "O"]
         redrawn = [name for name in free if self._uses[name].role is not Role.SIZE]
-        for scale in _SCALES if redrawn else ():
-            drawn = {name: self._scaled(name, feed[name].shape, scale) for name in redrawn}
-            yield Trial(feed | drawn, Kind.WIDE if scale > 1 else Kind.ORDINARY, f"inputs of scale {scale:g}")
+        yield from self._at_scales(feed, redrawn, _SCALES)
         if sizes := [name for name in free if self._uses[name].role is Role.SIZE]:
             drawn = {
                 name: self._rng.integers(0, 5, feed[name].shape).astype(feed[name].dtype) for name in sizes
@@ -89,8 +87,11 @@ class Sampler:
         """Wide and narrow floats. Integers, masks and settings stay."""
         floats = [name for name in feed if name in self._uses and is_float(feed[name].dtype)]
         data = [name for name in floats if self._uses[name].role is Role.DATA]
-        for scale in _SCALES[:2] if data else ():
-            drawn = {name: self._scaled(name, feed[name].shape, scale) for name in data}
+        yield from self._at_scales(feed, data, _SCALES[:2])
+
+    def _at_scales(self, feed: Feed, names: list[str], scales: Sequence[float]) -> Iterator[Trial]:
+        for scale in scales if names else ():
+            drawn = {name: self._scaled(name, feed[name].shape, scale) for name in names}
             yield Trial(feed | drawn, Kind.WIDE if scale > 1 else Kind.ORDINARY, f"inputs of scale {scale:g}")
 
     def not_finite(self, feed: Feed) -> Iterator[Trial]:

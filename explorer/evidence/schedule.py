@@ -13,9 +13,7 @@ class Reach(Enum):
     """On which values a site's rewrite is meant to hold."""
 
     ANY = auto()  # A rule's.
-    SCALED = (
-        auto()
-    )  # Another optimiser's, which may count on the sizes and integers that the site gets in its model.
+    SCALED = auto()  # Another optimiser's, which may count on the sizes and integers of its place.
     IN_PLACE = auto()  # One that also counts on two values of the model being equal.
 
 

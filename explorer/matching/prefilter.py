@@ -33,7 +33,6 @@ class Prefilter:
     """Facts about a pattern that rule out most nodes before any search."""
 
     def __init__(self, pattern: Piece) -> None:
-        self.limit = ""  # For an onnxscript rule: why the pattern is only a stand-in for its own.
         calls = calls_in(pattern)
         self.ops = frozenset(call.op for call in calls)
         self.roots = pattern.heads or frozenset()  # The operators in which it can end.
