@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from explorer.api.session import Session as Session
     from explorer.errors import ExplorerError as ExplorerError
     from explorer.errors import Unknown as Unknown
-    from explorer.matching.any_node import AnyNode as AnyNode
     from explorer.matching.computed import computed as computed
     from explorer.matching.formulas import mean as mean
     from explorer.matching.formulas import product_of as product_of
@@ -38,7 +37,6 @@ if TYPE_CHECKING:
     from explorer.matching.language import Operand as Operand
     from explorer.matching.language import near as near
     from explorer.matching.language import op as op
-    from explorer.matching.language import shared as shared
     from explorer.matching.language import unshared as unshared
     from explorer.rulebook.conditions import require as require
     from explorer.rulebook.rule import Rule as Rule
@@ -47,7 +45,6 @@ else:
     _HOMES = {
         "explore": "views.widget",
         "Session": "api.session",
-        "AnyNode": "matching.any_node",
         "computed": "matching.computed",
         **dict.fromkeys(["ExplorerError", "Unknown"], "errors"),
         "Rule": "rulebook.rule",
@@ -56,7 +53,7 @@ else:
         **dict.fromkeys(
             ["mean", "product_of", "rsqrt", "see_through", "square", "sum_of"], "matching.formulas"
         ),
-        **dict.fromkeys(["Expr", "Operand", "near", "op", "shared", "unshared"], "matching.language"),
+        **dict.fromkeys(["Expr", "Operand", "near", "op", "unshared"], "matching.language"),
     }
     __all__ = sorted(_HOMES)
 

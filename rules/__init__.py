@@ -1,4 +1,7 @@
-"""The built-in rules. They use only what a user's own rule file can."""
+"""The built-in rules. They use only what a user's own rule file can.
+
+Their files import each other by full name, so that a copy of one loads from anywhere.
+"""
 
 from .hardswish import HardSwish, HardSigmoid, HardSwishFromHardSigmoid  # isort: skip
 from .layer_norm import LayerNorm, LayerNormUnscaled, LayerNormBias, LayerNormFromBatchNorm  # isort: skip

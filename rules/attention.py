@@ -9,9 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 from onnx import TensorProto, helper
 
-from explorer import Expr, Ints, Operand, Rule, Scalar, Tensor, op, require, see_through, shared, unshared
-
-from ._traced import integers, is_known_to_be
+from explorer import Expr, Ints, Operand, Rule, Scalar, Tensor, op, require, see_through, unshared
+from explorer.rules._traced import integers, is_known_to_be
+from explorer.unstable import measure, shared, traced_shape, traced_values
 
 HEADS_FIRST = [0, 2, 1, 3]  # Between [batch, tokens, heads, width] and [batch, heads, tokens, width].
 
@@ -89,16 +89,16 @@ class Attention(_Attention):
 
     @require("q, k and v have the axes batch, heads, tokens and width")
     def has_four_axes(self) -> bool:
-        return all(len(part.traced_shape) == 4 for part in (self.q, self.keys, self.v, self.pattern))
+        return all(len(traced_shape(part)) == 4 for part in (self.q, self.keys, self.v, self.pattern))
 
     @require("the softmax runs over the keys")
     def normalises_keys(self) -> bool:
-        return self.axis in (-1, len(self.softmax.traced_shape) - 1)
+        return self.axis in (-1, len(traced_shape(self.softmax)) - 1)
 
     @require("the Reshapes around the Transpose only merge and restore the batch and heads", when=unstacked)
     def transposes_keys(self) -> bool:
-        k, keys = self.k.traced_shape, self.keys.traced_shape
-        return self.stacked.traced_shape[1:] == k[-2:] and keys == (*k[:-2], k[-1], k[-2])
+        k, keys = traced_shape(self.k), traced_shape(self.keys)
+        return traced_shape(self.stacked)[1:] == k[-2:] and keys == (*k[:-2], k[-1], k[-2])
 
     @require("the scale is one positive number")
     def has_one_scale(self) -> bool:
@@ -106,13 +106,13 @@ class Attention(_Attention):
 
     @require("neither the keys, the values nor the mask enlarges the queries' batch, heads or tokens")
     def keeps_queries(self) -> bool:
-        return self.pattern.traced_shape[-4:-1] == self.q.traced_shape[-4:-1]
+        return traced_shape(self.pattern)[-4:-1] == traced_shape(self.q)[-4:-1]
 
     @require("the keys and the values have the same heads and tokens")
     def keys_suit_values(self) -> bool:
-        keys, v = self.keys.traced_shape, self.v.traced_shape
+        keys, v = traced_shape(self.keys), traced_shape(self.v)
         # The product with v fixes the number of scores in a row, so only the mask could make up for fewer keys.
-        has_all_keys = is_known_to_be(keys[-1], self.softmax.traced_shape[-1]) or keys[-1] == v[-2]
+        has_all_keys = is_known_to_be(keys[-1], traced_shape(self.softmax)[-1]) or keys[-1] == v[-2]
         return has_all_keys and keys[-3:-2] == v[-3:-2]
 
     def scale(self) -> float:
@@ -123,7 +123,7 @@ class Attention(_Attention):
         """One of the factors and divisors. It is 1 in a spelling that lacks it."""
         if not self.spelled(getattr(Attention, name)):
             return 1.0
-        (value,) = getattr(self, name).traced_values
+        (value,) = traced_values(getattr(self, name))
         return float(value)
 
     def untransposed_keys(self) -> Expr:
@@ -135,9 +135,9 @@ class Attention(_Attention):
 
     def with_batch(self, formula: Expr, part: Operand) -> Expr:
         """ONNX Runtime does not broadcast keys or values over the batch."""
-        if is_known_to_be(part.traced_shape[0], self.q.traced_shape[0]):
+        if is_known_to_be(traced_shape(part)[0], traced_shape(self.q)[0]):
             return formula
-        return op.Expand(formula, op.Concat(self.q.measure(0), [1, 1, 1], axis=0))
+        return op.Expand(formula, op.Concat(measure(self.q, 0), [1, 1, 1], axis=0))
 
     def safe_mask(self) -> Expr:
         """The mask, such that a row which hides every key gives what it gave."""
@@ -154,7 +154,7 @@ class Attention(_Attention):
             return mask - op.Max(largest, lowest)
         if is_two_numbers and self.hidden != lowest:
             return mask
-        if is_two_numbers and len(self.keep.traced_shape) >= 2:
+        if is_two_numbers and len(traced_shape(self.keep)) >= 2:
             return self.chosen.replace(Y=just_above_lowest(dtype))
         if self.mask.is_constant and not has_bias and lowest not in self.mask.array:
             return mask
@@ -162,22 +162,22 @@ class Attention(_Attention):
 
     def mask_shape(self) -> tuple[Any, ...]:
         """Or that of the bias, if that has more axes. Their sum is at least as large as either."""
-        shapes = [self.mask.traced_shape]
+        shapes = [traced_shape(self.mask)]
         if self.spelled(Attention.bias):
-            shapes.append(self.bias.traced_shape)
+            shapes.append(traced_shape(self.bias))
         return max(shapes, key=len)
 
     def full_mask(self) -> Expr:
         """The mask with a row for each query and a column for each key."""
         shape = self.mask_shape()
-        has_rows = is_known_to_be(shape[-2:-1], self.q.traced_shape[2:3])
-        has_columns = is_known_to_be(shape[-1:], self.keys.traced_shape[3:]) or is_known_to_be(
-            shape[-1:], self.v.traced_shape[2:3]
+        has_rows = is_known_to_be(shape[-2:-1], traced_shape(self.q)[2:3])
+        has_columns = is_known_to_be(shape[-1:], traced_shape(self.keys)[3:]) or is_known_to_be(
+            shape[-1:], traced_shape(self.v)[2:3]
         )
         if has_rows and has_columns:
             return self.safe_mask()
-        rows = [1] if has_rows else self.q.measure(2)
-        columns = [1] if has_columns else self.v.measure(2)
+        rows = [1] if has_rows else measure(self.q, 2)
+        columns = [1] if has_columns else measure(self.v, 2)
         return op.Expand(self.safe_mask(), op.Concat(rows, columns, axis=0))
 
     def replacement(self) -> Expr:
@@ -228,7 +228,7 @@ class AttentionGroupedHeads(_AroundAttention):
         return (
             repeats_each_head(*k)
             and repeats_each_head(*v)
-            and self.k.traced_shape[1] == self.v.traced_shape[1]
+            and traced_shape(self.k)[1] == traced_shape(self.v)[1]
         )
 
     def replacement(self) -> Expr:
@@ -238,14 +238,14 @@ class AttentionGroupedHeads(_AroundAttention):
 
 
 def repeats_each_head(x: Operand, widened: Operand, copies: Operand, result: Operand) -> bool:
-    if len(x.traced_shape) != 4 or len(copies.traced_shape) != 5:
+    if len(traced_shape(x)) != 4 or len(traced_shape(copies)) != 5:
         return False
-    batch, heads, tokens, width = x.traced_shape
-    times = copies.traced_shape[2]
+    batch, heads, tokens, width = traced_shape(x)
+    times = traced_shape(copies)[2]
     return (
-        widened.traced_shape == (batch, heads, 1, tokens, width)
-        and copies.traced_shape == (batch, heads, times, tokens, width)
-        and result.traced_shape == (batch, heads * times, tokens, width)
+        traced_shape(widened) == (batch, heads, 1, tokens, width)
+        and traced_shape(copies) == (batch, heads, times, tokens, width)
+        and traced_shape(result) == (batch, heads * times, tokens, width)
     )
 
 
@@ -263,7 +263,7 @@ def before_split(part: Operand, x: Operand) -> Expr:
     source = part.inputs[0]
     assert source
     if part.op == "RotaryEmbedding":
-        return part.replace(X=before_split(source, x), num_heads=part.traced_shape[1])
+        return part.replace(X=before_split(source, x), num_heads=traced_shape(part)[1])
     return part.replace(input=before_split(source, x))
 
 
@@ -288,17 +288,17 @@ class AttentionMergedHeads(_AroundAttention):
     @require("the first Reshapes split only the last axis, into a known number of heads")
     def splits_heads(self) -> bool:
         for whole, split in ((self.q, self.q_heads), (self.k, self.k_heads), (self.v, self.v_heads)):
-            batch, heads, tokens, width = split.traced_shape
-            if whole.traced_shape != (batch, tokens, heads * width):
+            batch, heads, tokens, width = traced_shape(split)
+            if traced_shape(whole) != (batch, tokens, heads * width):
                 return False
         return True
 
     @require("the last Reshape merges the heads")
     def merges_heads(self) -> bool:
-        batch, heads, tokens, width = self.attended.traced_shape
-        merged = self.pattern.traced_shape
+        batch, heads, tokens, width = traced_shape(self.attended)
+        merged = traced_shape(self.pattern)
         return (
-            self.restated.traced_shape == self.attended.traced_shape
+            traced_shape(self.restated) == traced_shape(self.attended)
             and merged[-1:] == (heads * width,)
             and (len(merged) == 2 or merged[:-1] == (batch, tokens))
         )
@@ -309,7 +309,7 @@ class AttentionMergedHeads(_AroundAttention):
 
     @require("the cache has as many keys as values", when=cached)
     def has_even_cache(self) -> bool:
-        return self.k.traced_shape[:2] == self.v.traced_shape[:2]
+        return traced_shape(self.k)[:2] == traced_shape(self.v)[:2]
 
     def replacement(self) -> Mapping[Operand, Expr]:
         has_cache = self.spelled(AttentionMergedHeads.cached)
@@ -319,8 +319,8 @@ class AttentionMergedHeads(_AroundAttention):
             before_split(self.v_heads, self.v),
             self.mask,
             *((self.past_k, self.past_v) if has_cache else ()),
-            q_num_heads=self.q_heads.traced_shape[1],
-            kv_num_heads=self.k_heads.traced_shape[1],
+            q_num_heads=traced_shape(self.q_heads)[1],
+            kv_num_heads=traced_shape(self.k_heads)[1],
             scale=self.scale,
             softmax_precision=self.precision,
         )
@@ -332,7 +332,7 @@ class AttentionMergedHeads(_AroundAttention):
     def finished(self, y: Expr) -> Expr:
         """GPT-2 merges the batch with the tokens as well."""
         y = converted(y, self.attended.dtype, self.pattern.dtype)
-        shape = self.pattern.traced_shape
+        shape = traced_shape(self.pattern)
         return op.Reshape(y, [-1, shape[-1]]) if len(shape) == 2 else y
 
 

@@ -7,22 +7,9 @@ from contextlib import suppress
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from explorer import (
-    AnyNode,
-    Const,
-    ExplorerError,
-    Expr,
-    Ints,
-    Operand,
-    Rule,
-    Scalar,
-    Tensor,
-    Unknown,
-    op,
-    require,
-)
-
-from .constant_fill import is_ordinary
+from explorer import Const, ExplorerError, Expr, Ints, Operand, Rule, Scalar, Tensor, Unknown, op, require
+from explorer.rules.constant_fill import is_ordinary
+from explorer.unstable import AnyNode, WithoutSymbolicInference, evaluated, own_bytes, twins
 
 SMALL = 1024  # A new constant of up to this many elements is always affordable.
 
@@ -32,14 +19,13 @@ def is_affordable(new: Operand, *sources: Operand | None) -> bool:
     elements = math.prod(new.shape)
     if elements <= SMALL:
         return True
-    freed = {source.stored: source.own_bytes for source in sources if source is not None}
+    freed = {source.stored: own_bytes(source) for source in sources if source is not None}
     return bool(elements * new.dtype.itemsize <= sum(freed.values()))
 
 
-class _Cleanup(Rule):
+class _Cleanup(Rule, WithoutSymbolicInference):
     family = "cleanup"
     only_with_target = True
-    infers_symbolically = False
 
     x = Tensor()
 
@@ -149,7 +135,7 @@ class Duplicate(_Cleanup):
     pattern = AnyNode.repeated(example=op.Relu(_Cleanup.x) + op.Relu(_Cleanup.x))
 
     def replacement(self) -> Mapping[Operand, Expr]:
-        return self.pattern.twins
+        return twins(self.pattern)
 
 
 class ConstantResult(_Cleanup):
@@ -165,13 +151,13 @@ class ConstantResult(_Cleanup):
 
     @require("every runtime gives the same result")
     def is_defined(self) -> bool:
-        return self.pattern.evaluated.is_constant
+        return evaluated(self.pattern).is_constant
 
     @require(f"the result has at most {SMALL:,} elements, or makes the model no larger", defining=True)
     def is_small(self) -> bool:
         with suppress(ExplorerError):
-            return is_affordable(self.pattern.evaluated, *self.pattern.inputs)
+            return is_affordable(evaluated(self.pattern), *self.pattern.inputs)
         return True
 
     def replacement(self) -> Expr:
-        return self.pattern.evaluated
+        return evaluated(self.pattern)

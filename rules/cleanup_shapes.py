@@ -4,21 +4,23 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from explorer import AnyNode, Expr, Ints, Operand, Tensor, op, require
-
-from .cleanup import _Cleanup, _NoOp
+from explorer import Expr, Ints, Operand, Tensor, op, require
+from explorer.rules.cleanup import _Cleanup, _NoOp
+from explorer.unstable import AnyNode, certain_numbers, certain_shape, evaluated, twins
 
 
 def have_one_shape(a: Operand, b: Operand) -> bool:
-    return a.certain_shape is not None and a.certain_shape == b.certain_shape
+    shape = certain_shape(a)
+    return shape is not None and shape == certain_shape(b)
 
 
 def constant_target(x: Operand, result: Operand, old_target: Operand | None) -> list[int] | None:
     """A target that reshapes x like `result` in every run: a 0 copies a size of x, and a -1 takes what is left."""
-    if result.certain_shape is None:
+    wanted = certain_shape(result)
+    if wanted is None:
         return None
-    sizes_of_x, target = x.certain_shape or (), []
-    for axis, size in enumerate(result.certain_shape):
+    sizes_of_x, target = certain_shape(x) or (), []
+    for axis, size in enumerate(wanted):
         if isinstance(size, int) and size > 0:
             target.append(size)
         else:
@@ -27,7 +29,7 @@ def constant_target(x: Operand, result: Operand, old_target: Operand | None) -> 
         return None
     if -1 in target and 0 in target:
         # A copied size may be 0 at run time, and then nothing tells what is left. That risk must not be new.
-        old_numbers = old_target.certain_numbers if old_target is not None else None
+        old_numbers = certain_numbers(old_target) if old_target is not None else None
         return target if old_numbers and old_numbers[target.index(-1)] == -1 else None
     return target
 
@@ -85,10 +87,10 @@ class UnsqueezeChain(_Cleanup):
 
     @require("the rank of x is certain, or no axis counts from the back", defining=True)
     def can_count_axes(self) -> bool:
-        return min(*self.first, *self.second, 0) == 0 or self.x.certain_shape is not None
+        return min(*self.first, *self.second, 0) == 0 or certain_shape(self.x) is not None
 
     def replacement(self) -> Expr:
-        rank, inserted = len(self.x.certain_shape or ()), list[int]()
+        rank, inserted = len(certain_shape(self.x) or ()), list[int]()
         for axes in (self.first, self.second):
             rank += len(axes)
             for new in sorted(axis + rank if axis < 0 else axis for axis in axes):
@@ -126,7 +128,7 @@ class KnownSizes(_Cleanup):
     pattern = AnyNode.with_known_sizes(example=op.Shape(_Cleanup.x))
 
     def replacement(self) -> Expr:
-        return self.pattern.evaluated
+        return evaluated(self.pattern)
 
 
 class DuplicateSizes(_Cleanup):
@@ -138,4 +140,4 @@ class DuplicateSizes(_Cleanup):
     pattern = AnyNode.with_repeated_sizes(example=op.Shape(x) + op.Shape(op.Relu(x)))
 
     def replacement(self) -> Mapping[Operand, Expr]:
-        return self.pattern.twins
+        return twins(self.pattern)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from explorer import Const, Expr, Ints, Rule, Scalar, Tensor, computed, op, require, unshared
-
-from .cleanup import SMALL, is_affordable
+from explorer.rules.cleanup import SMALL, is_affordable
+from explorer.unstable import WithoutSymbolicInference, certain_shape
 
 Array = NDArray[Any]
 FLOATS = ("float16", "float32", "float64")
@@ -25,10 +25,9 @@ def scaled(weight: Array, factor: Array, groups: int, is_transposed: bool) -> Ar
     return result
 
 
-class _Fold(Rule):
+class _Fold(Rule, WithoutSymbolicInference):
     family = "fold"
     only_with_target = True
-    infers_symbolically = False
     opset = 7  # Broadcasting and BatchNormalization had other rules before.
 
 
@@ -202,7 +201,7 @@ class FoldGemm(_Fold):
 
     @require("x and the weight are certain to be matrices", defining=True)
     def has_matrices(self) -> bool:
-        return len(self.x.certain_shape or ()) == self.weight.rank == 2
+        return len(certain_shape(self.x) or ()) == self.weight.rank == 2
 
     @require("they hold floats, since ONNX Runtime has no Gemm for integers", defining=True)
     def has_floats(self) -> bool:

@@ -21,8 +21,7 @@ from explorer import (
     see_through,
     square,
 )
-
-from .normalization import EXAMPLE_SCALE, _AlongLastAxes, fits, stash_type
+from explorer.rules.normalization import EXAMPLE_SCALE, _AlongLastAxes, fits, stash_type
 
 EXAMPLE_BIAS = np.array([-1, 0, 1, 2], np.float32)
 ALL_BUT_CHANNELS = [0, 2, 3]

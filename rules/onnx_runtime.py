@@ -1,8 +1,7 @@
 """Operators of ONNX Runtime's own domain, in the forms that its CPU kernels run."""
 
 from explorer import Axes, Const, Expr, Operand, Rule, Scalar, Tensor, op, require, see_through, unshared
-
-from .normalization import EXAMPLE_SCALE
+from explorer.rules.normalization import EXAMPLE_SCALE
 
 microsoft = op["com.microsoft"]
 

@@ -3,8 +3,7 @@
 from onnx import TensorProto
 
 from explorer import Expr, Scalar, Tensor, mean, op, product_of, require, rsqrt, see_through, square
-
-from .normalization import EXAMPLE_SCALE, _AlongLastAxes, fits
+from explorer.rules.normalization import EXAMPLE_SCALE, _AlongLastAxes, fits
 
 LAYER_NORMS = ("layernorm", "layernorm_unscaled")  # They subtract the mean, and then do just this.
 

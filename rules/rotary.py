@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from explorer import Const, Expr, Operand, Rule, Scalar, Tensor, op, require, see_through, shared
-
-from ._traced import integers, is_known_to_be
+from explorer import Const, Expr, Operand, Rule, Scalar, Tensor, op, require, see_through
+from explorer.rules._traced import integers, is_known_to_be
+from explorer.unstable import measure, shared, traced_shape, traced_values
 
 END = 2**63 - 1
 
@@ -25,11 +25,11 @@ def features(part: Operand) -> range | None:
     """The places along the last axis that a Slice takes. None if it cuts another axis, or runs backwards."""
     x, starts, ends, axes, steps = (*part.inputs, None, None)[:5]
     assert x and starts and ends
-    shape = x.traced_shape
-    if axes is None or axes.traced_values not in ((-1,), (len(shape) - 1,)):
+    shape = traced_shape(x)
+    if axes is None or traced_values(axes) not in ((-1,), (len(shape) - 1,)):
         return None
-    (start,), (end,) = starts.traced_values, ends.traced_values
-    (step,) = steps.traced_values if steps else (1,)
+    (start,), (end,) = traced_values(starts), traced_values(ends)
+    (step,) = traced_values(steps) if steps else (1,)
     return range(shape[-1])[start:end:step] if step > 0 else None
 
 
@@ -54,20 +54,20 @@ class _Rotation(Rule):
 
     @require("x has four axes, and its heads share one angle for each token and feature")
     def heads_share_angles(self) -> bool:
-        x, angles = self.x.traced_shape, self.cos.traced_shape
-        if len(x) != 4 or angles != self.sin.traced_shape or angles[-1:] != x[-1:]:
+        x, angles = traced_shape(self.x), traced_shape(self.cos)
+        if len(x) != 4 or angles != traced_shape(self.sin) or angles[-1:] != x[-1:]:
             return False
         return self.heads_axis() is not None
 
     @require("the angles do not enlarge x")
     def angles_fit(self) -> bool:
-        return self.pattern.traced_shape == self.x.traced_shape
+        return traced_shape(self.pattern) == traced_shape(self.x)
 
     def width(self) -> int:
-        return int(self.x.traced_shape[-1])
+        return int(traced_shape(self.x)[-1])
 
     def angles_shape(self) -> tuple[Any, ...]:
-        shape = self.cos.traced_shape
+        shape = traced_shape(self.cos)
         return (1,) * (4 - len(shape)) + tuple(shape)
 
     def heads_axis(self) -> int | None:
@@ -83,19 +83,21 @@ class _Rotation(Rule):
         batch, tokens = self.angles_shape()[0], self.angles_shape()[tokens_axis]
         if not is_known_to_be(rows, (batch, tokens)):
             rest = [-1, self.width() // 2]
-            sizes = [batch, *rest] if isinstance(batch, int) else op.Concat(self.cos.measure(0), rest, axis=0)
+            sizes = (
+                [batch, *rest] if isinstance(batch, int) else op.Concat(measure(self.cos, 0), rest, axis=0)
+            )
             table = op.Reshape(table, sizes)
-        has_batch = is_known_to_be(batch, self.x.traced_shape[0])
-        has_tokens = is_known_to_be(tokens, self.x.traced_shape[tokens_axis])
+        has_batch = is_known_to_be(batch, traced_shape(self.x)[0])
+        has_tokens = is_known_to_be(tokens, traced_shape(self.x)[tokens_axis])
         if has_batch and has_tokens:
             return table
-        wanted_tokens = [1] if has_tokens else self.x.measure(tokens_axis)
-        return op.Expand(table, op.Concat(self.x.measure(0), wanted_tokens, [1], axis=0))
+        wanted_tokens = [1] if has_tokens else measure(self.x, tokens_axis)
+        return op.Expand(table, op.Concat(measure(self.x, 0), wanted_tokens, [1], axis=0))
 
     def fused(self, cos: Expr, sin: Expr, interleaved: int | None = None) -> Expr:
         if self.heads_axis() == 1:
             return op.RotaryEmbedding(self.x, cos, sin, interleaved=interleaved)
-        heads = int(self.x.traced_shape[2])
+        heads = int(traced_shape(self.x)[2])
         merged = op.Reshape(self.x, [0, 0, heads * self.width()])
         rotated = op.RotaryEmbedding(merged, cos, sin, interleaved=interleaved, num_heads=heads)
         return op.Reshape(rotated, [0, 0, heads, self.width()])
@@ -111,11 +113,11 @@ class _Halves(_Rotation):
 
     @require("the two halves of the last axis change places")
     def swaps_halves(self) -> bool:
-        x, half = self.x.traced_shape, self.width() // 2
-        if self.width() % 2 or self.turned.traced_shape != x:
+        x, half = traced_shape(self.x), self.width() // 2
+        if self.width() % 2 or traced_shape(self.turned) != x:
             return False
         if not self.spelled(_Halves.by_slices):
-            return self.front.traced_shape[-1:] == (half,)
+            return traced_shape(self.front)[-1:] == (half,)
         return features(self.first) == range(half) and features(self.second) == range(half, 2 * half)
 
 
@@ -141,14 +143,16 @@ class Rotary(_Halves):
 
     @require("both halves have the same angles")
     def angles_repeat(self) -> bool:
-        return int(self.angle.traced_shape[-1]) * 2 == int(self.both_halves.traced_shape[-1]) == self.width()
+        return (
+            int(traced_shape(self.angle)[-1]) * 2 == int(traced_shape(self.both_halves)[-1]) == self.width()
+        )
 
     def table(self, half: Expr, scaled: Expr) -> Expr:
         if self.spelled(scaled) and self.factor != 1:
             half = half * self.factor
         if self.angle.dtype != self.x.dtype:
             half = op.Cast(half, to=self.to)
-        return self.per_token(half, self.angle.traced_shape[:-1])
+        return self.per_token(half, traced_shape(self.angle)[:-1])
 
     def replacement(self) -> Expr:
         cos = self.table(op.Cos(self.angle), Rotary.scaled_cos)
@@ -183,7 +187,7 @@ class RotaryStored(_Halves):
         )
 
     def table(self, rows: Operand) -> Expr:
-        return self.per_token(op.Slice(rows, [0], [self.width() // 2], [-1]), rows.traced_shape[:-1])
+        return self.per_token(op.Slice(rows, [0], [self.width() // 2], [-1]), traced_shape(rows)[:-1])
 
     def replacement(self) -> Expr:
         return self.fused(self.table(self.cos_rows), self.table(self.sin_rows))
@@ -217,19 +221,19 @@ class RotaryInterleaved(_Rotation):
 
     @require("each even feature changes places with the odd one after it")
     def swaps_neighbours(self) -> bool:
-        x, width = self.x.traced_shape, self.width()
+        x, width = traced_shape(self.x), self.width()
         return (
             features(self.even) == range(0, width, 2)
             and features(self.odd) == range(1, width, 2)
-            and self.odd_column.traced_shape[-1] == 1
-            and self.pairs.traced_shape[-1] == 2
-            and self.turned.traced_shape == x
+            and traced_shape(self.odd_column)[-1] == 1
+            and traced_shape(self.pairs)[-1] == 2
+            and traced_shape(self.turned) == x
         )
 
     @require("both features of a pair have the same angle")
     def angles_repeat(self) -> bool:
         return all(
-            column.traced_shape[-1] == 1 and pairs.traced_shape == (*column.traced_shape[:-1], 2)
+            traced_shape(column)[-1] == 1 and traced_shape(pairs) == (*traced_shape(column)[:-1], 2)
             for column, pairs in ((self.cosines, self.cos_pairs), (self.sines, self.sin_pairs))
         )
 
@@ -258,31 +262,31 @@ class RotaryPartial(Rule):
 
     @require("the first features of each head are turned, and the others follow them")
     def keeps_order(self) -> bool:
-        x, turned = self.x.traced_shape, int(self.part.traced_shape[-1])
+        x, turned = traced_shape(self.x), int(traced_shape(self.part)[-1])
         return (
             len(x) == 4
             and features(self.part) == range(turned)
             and features(self.rest) == range(turned, x[-1])
-            and self.pattern.traced_shape == x
+            and traced_shape(self.pattern) == x
         )
 
     @require("the Reshapes merge the heads and split them again", when=tokens_first)
     def keeps_heads(self) -> bool:
-        part = self.part.traced_shape
+        part = traced_shape(self.part)
         return (
             part[2] == int(self.heads)
-            and self.merged.traced_shape == (*part[:2], part[2] * part[3])
-            and self.rotated.traced_shape == part
+            and traced_shape(self.merged) == (*part[:2], part[2] * part[3])
+            and traced_shape(self.rotated) == part
         )
 
     def replacement(self) -> Expr:
         settings = {
             "interleaved": self.interleaved or None,
-            "rotary_embedding_dim": self.part.traced_shape[-1],
+            "rotary_embedding_dim": traced_shape(self.part)[-1],
         }
         if self.spelled(RotaryPartial.heads_first):
             return op.RotaryEmbedding(self.x, self.cos, self.sin, **settings)
-        heads, width = self.x.traced_shape[2:].sizes
+        heads, width = traced_shape(self.x)[2:].sizes
         merged = op.Reshape(self.x, [0, 0, heads * width])
         rotated = op.RotaryEmbedding(merged, self.cos, self.sin, num_heads=heads, **settings)
         return op.Reshape(rotated, [0, 0, heads, width])

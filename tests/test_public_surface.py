@@ -23,7 +23,7 @@ def parameters(function):
 def test_names():
     assert (
         " ".join(explorer.__all__)
-        == "AnyNode Axes Const ExplorerError Expr Ints Operand Rule Scalar Session Tensor Tensors Unknown computed explore mean near op product_of require rsqrt see_through shared square sum_of unshared"
+        == "Axes Const ExplorerError Expr Ints Operand Rule Scalar Session Tensor Tensors Unknown computed explore mean near op product_of require rsqrt see_through square sum_of unshared"
     )
     assert all(getattr(explorer, name) is not None for name in explorer.__all__)
     assert [rule.name for rule in explorer.Session(demo_model()).rules] == [
@@ -82,12 +82,11 @@ def test_results():
 
 def test_the_rule_language():
     assert (
-        public(explorer.Rule)
-        == "caveat example infers_symbolically only_with_target opset opt_in replacement spelled yields_to"
+        public(explorer.Rule) == "caveat example only_with_target opset opt_in replacement spelled yields_to"
     )
     assert (
         public(explorer.Operand)
-        == "array as_shape certain_numbers certain_shape dtype evaluated inputs is_constant measure name op own_bytes rank replace same_as shape stored traced_shape traced_values twins"
+        == "array as_shape dtype inputs is_constant name op rank replace same_as shape stored"
     )
     assert [parameters(item) for item in (explorer.Tensor, explorer.near, explorer.require)] == [
         "default example",

@@ -1,12 +1,14 @@
 """The code in docs/writing-rules.md runs, and does what the page says."""
 
 import re
+import shutil
+import sys
 from pathlib import Path
 
 import pytest
 from onnx.numpy_helper import to_array
 
-from explorer import Operand, Rule, Session
+from explorer import Operand, Rule, Session, rules
 
 PAGE = (Path(__file__).parents[1] / "docs" / "writing-rules.md").read_text("utf-8")
 BLOCKS = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
@@ -112,3 +114,14 @@ def test_the_rules_for_the_further_forms_rewrite_their_examples(page, name, afte
     assert session.accept_all() == 1
     assert [node.op_type for node in session.to_proto().graph.node if node.input] == after
     assert session.compare().verdict == "agrees"
+
+
+@pytest.mark.parametrize("module", sorted({getattr(rules, name).__module__ for name in rules.__all__}))
+def test_a_copy_of_a_built_in_file_loads_and_replaces_its_rules(module, tmp_path):
+    copy = shutil.copy(sys.modules[module].__file__, tmp_path / "mine.py")
+    built_in = Session(gelu()).rules
+    with_copy = Session(gelu(), rules=["all", copy]).rules
+    assert [rule.name for rule in with_copy] == [rule.name for rule in built_in]
+    assert {rule.name for rule in with_copy if rule not in built_in} == {
+        rule.name for rule in built_in if rule.__module__ == module
+    }

@@ -22,24 +22,28 @@ class NodeWith(Choice):
 
 
 class AnyNode:
-    """Each method gives a whole pattern. `example` is a formula that holds such a node, for the example model."""
+    """Each method gives a whole pattern. `example` is a formula that holds such a node, for the example model.
+
+    Random operators, those for quantising, other domains and nodes with subgraphs never match. A rule with such a
+    pattern has no near misses.
+    """
 
     @staticmethod
     def on_constants(*, example: Expr) -> Part[Operand]:
-        """Arithmetic, a Cast or a rearrangement, all of whose inputs are constants. See `Operand.evaluated`."""
+        """Arithmetic, a Cast or a rearrangement, all of whose inputs are constants. See `unstable.evaluated`."""
         return Part(NodeWith(Quality.ON_CONSTANTS, piece_of(example)))
 
     @staticmethod
     def with_known_sizes(*, example: Expr) -> Part[Operand]:
-        """A step in a computation on shapes whose result is the same in every run. See `Operand.evaluated`."""
+        """A step in a computation on shapes whose result is the same in every run. See `unstable.evaluated`."""
         return Part(NodeWith(Quality.KNOWN_SIZES, piece_of(example)))
 
     @staticmethod
     def repeated(*, example: Expr) -> Part[Operand]:
-        """A node with the operator, attributes and inputs of an earlier one. See `Operand.twins`."""
+        """A node with the operator, attributes and inputs of an earlier one. See `unstable.twins`."""
         return Part(NodeWith(Quality.REPEATED, piece_of(example)))
 
     @staticmethod
     def with_repeated_sizes(*, example: Expr) -> Part[Operand]:
-        """A step in a computation on shapes whose result an earlier node has too. See `Operand.twins`."""
+        """A step in a computation on shapes whose result an earlier node has too. See `unstable.twins`."""
         return Part(NodeWith(Quality.REPEATED_SIZES, piece_of(example)))

@@ -17,7 +17,6 @@ from explorer.graph import protos
 from explorer.graph.constant_data import Constant
 from explorer.graph.graph import Value
 from explorer.graph.types import Array
-from explorer.matching import traced
 from explorer.matching.found import Found
 from explorer.matching.matched_value import MatchedValue
 from explorer.matching.pieces import (
@@ -126,7 +125,10 @@ def unshared(part: Expr) -> Part[Operand]:
 
 
 def shared(part: Expr) -> Part[Operand]:
-    """`part`, which all layers of a model may read. The inputs of a site may then be computed from it."""
+    """`part`, which all layers of a model may read, such as the nodes that build a mask.
+
+    A guard blocks a site whose input is computed from the site's own nodes. This exempts the part from that guard.
+    """
     return Part(Shared(_single(part)))
 
 
@@ -197,49 +199,6 @@ class Operand(Expr):
         """The sizes that this list of integers holds."""
         return self._piece.as_shape()
 
-    @property
-    def traced_shape(self) -> Shape:
-        """The shape that follows from the model's inputs, through the arithmetic that it does on sizes."""
-        return traced.shape(self._piece)
-
-    @property
-    def traced_values(self) -> tuple[Any, ...]:
-        """The numbers in a short list or a scalar that is constant, or is computed from known sizes."""
-        return traced.values(self._piece)
-
-    def measure(self, axis: int) -> Expr:
-        """For a replacement: the size of this axis as a list of one, read as early in the model as possible."""
-        return Expr(traced.measure(self._piece, axis))
-
-    @property
-    def certain_shape(self) -> tuple[Any, ...] | None:
-        """The shape in every run; None if not even the rank is certain. It never raises `Unknown`.
-
-        A size is an integer, or an object that equals only the sizes that are sure to be the same.
-        """
-        return self._piece.fact().shape
-
-    @property
-    def certain_numbers(self) -> tuple[Any, ...] | None:
-        """What a short list of integers holds in every run, as sizes like those of `certain_shape`; or None."""
-        content = self._piece.fact().content
-        return None if content is None else tuple(content.ravel().tolist())
-
-    @property
-    def evaluated(self) -> Operand:
-        """A part's result as a constant. If it cannot be worked out, an ExplorerError says why."""
-        return Operand(self._piece.evaluated())
-
-    @property
-    def twins(self) -> dict[Operand, Operand]:
-        """For a pattern that is a repeated node: each of its outputs, with the earlier node's."""
-        return {Operand(later): Operand(earlier) for later, earlier in self._piece.twins()}
-
-    @property
-    def own_bytes(self) -> int:
-        """The size of the stored data behind a constant, or 0 if something outside the match needs that too."""
-        return self._piece.own_bytes()
-
     def same_as(self, other: Operand) -> bool:
         """Whether both are one value, or the Shape of one value."""
         return self._piece.same_as(other._piece)
@@ -261,6 +220,10 @@ class Operand(Expr):
             raise ExplorerError(f"{self.name} is not a first output; call replace() on the first.")
         _check_call(node.op, 0, tuple(changes), is_open=True)
         return Expr(Call(node.op, _keyword_arguments(changes), original=node))
+
+
+def matched_value(operand: Operand) -> MatchedValue:
+    return operand._piece
 
 
 def operand(site: Site, found: Found) -> Operand | None:

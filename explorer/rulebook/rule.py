@@ -79,7 +79,6 @@ class Rule(metaclass=_RuleType):
     caveat: ClassVar[str] = ""
     opt_in: ClassVar[bool] = False  # `accept_all` takes its matches only when the rule is named.
     only_with_target: ClassVar[bool] = False  # Or when it or its family is named.
-    infers_symbolically: ClassVar[bool] = True  # Where onnx leaves a shape unknown. It takes seconds.
     yields_to: ClassVar[tuple[str, ...]] = ()  # It is not offered inside a match of these rules.
 
     _source: ClassVar[str]
@@ -115,6 +114,10 @@ class Rule(metaclass=_RuleType):
         if cls.__module__ == "__main__" and cls.__qualname__ == cls.__name__:
             for listener in Redefinitions.listening:
                 listener.waiting[cls.name] = cls._proposer
+
+
+class WithoutSymbolicInference:
+    """A further base for a rule that is not worth the seconds which symbolic inference of a shape takes."""
 
 
 def default_name(class_name: str) -> str:
@@ -164,7 +167,7 @@ def _make_proposer(rule: type[Rule], members: dict[str, Any]) -> Proposer:
         yields_to=tuple(rule.yields_to),
     )
     parts = [piece_of(member) for member in vars(rule).values() if isinstance(member, Expr)]
-    effort = Effort.SYMBOLIC if rule.infers_symbolically else Effort.WITH_DECLARED
+    effort = Effort.WITH_DECLARED if issubclass(rule, WithoutSymbolicInference) else Effort.SYMBOLIC
     definition = Definition(piece_of(rule.pattern), parts, conditions, rule.opset, rule, effort)
     proposer = proposer_for(about, definition)
     proposer.face = rule
