@@ -37,3 +37,24 @@ class FixedHeads(Rule):
         q, k, v = (op.Reshape(each, [0, 0, 2, 1]) for each in (self.q, self.k, self.v))
         weights = op.Softmax(op.Einsum(q, k, equation="bqhd,bkhd->bhqk"), axis=-1)
         return op.Einsum(weights, v, equation="bhqk,bkhd->bhqd")
+
+
+def exported_attention():
+    """As PyTorch's newer exporter spells one layer of a Llama. The other layers read the mask too."""
+    body = """
+        query = Neg(x) key = Sin(x) value = Cos(x)
+        keep = And(given, given) mask = Where(keep, zero, lowest) other = Add(mask, two)
+        sizes = Shape(key)
+        tokens = Slice(sizes, third, fourth) width = Slice(sizes, fourth, end) front = Slice(sizes, first, third)
+        flat = Concat<axis = 0>(rest, tokens, width) back = Concat<axis = 0>(front, width, tokens)
+        stacked = Reshape(key, flat) turned = Transpose<perm = [0, 2, 1]>(stacked) keys = Reshape(turned, back)
+        q = Mul(query, half) k = Mul(keys, half) scores = MatMul(q, k) masked = Add(scores, mask)
+        softmax = Softmax<axis = -1>(masked) is_nan = IsNaN(softmax) weights = Where(is_nan, zero, softmax)
+        heads = MatMul(weights, value) y = Transpose<perm = [0, 2, 1, 3]>(heads)
+    """
+    constants = (
+        "float half = {0.5}, float lowest = {-3.4028234e38}, int64[1] rest = {-1}, int64[1] first = {0}, "
+        "int64[1] third = {2}, int64[1] fourth = {3}, int64[1] end = {4}"
+    )
+    inputs = "float[batch,4,length,16] x, bool[batch,1,length,length] given"
+    return model(body, inputs, "float[batch,length,4,16] y, float[batch,1,length,length] other", constants)

@@ -4,7 +4,7 @@ import html
 import math
 import re
 from base64 import b64encode
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from explorer.views.layout import Direction, Link, Point, Route, Size, lay_out, text_width
@@ -56,6 +56,10 @@ class Box:
             return 2
         return 1 if self.role in ("removed", "added") else 0
 
+    def abridged(self) -> "Box":
+        """Without its note, and without its settings unless it goes, comes or is marked."""
+        return replace(self, note="", lines=self.lines if self.urgency or self.folded else [])
+
 
 @dataclass
 class Diagram:
@@ -72,11 +76,11 @@ class Diagram:
     def svg(self) -> str:
         return self.drawn("down")
 
-    def drawn(self, direction: Direction) -> str:
-        labels = [_rows(box) for box in self.boxes]
+    def drawn(self, direction: Direction, *, abridged: bool = False) -> str:
+        labels = [_rows(box.abridged() if abridged else box) for box in self.boxes]
         sizes = tuple(map(_size, labels))
         links = tuple(Link(tail, head, _arrow_label_size(text)) for tail, head, text in self.arrows)
-        layout = lay_out(sizes, links, direction)
+        layout = lay_out(sizes, links, direction, is_tight=abridged)
         parts = [
             _arrow(route, text, is_dotted=self.boxes[tail].folded > 0 and self.boxes[tail].holds_sizes)
             for route, (tail, _, text) in zip(layout.routes, self.arrows, strict=True)
@@ -84,9 +88,10 @@ class Diagram:
         for i, box in enumerate(self.boxes):
             parts.append(_box(i, box, labels[i], sizes[i], layout.centres[i]))
         width, height = (length + 2 * _MARGIN for length in layout.size)
+        flag = ' data-abridged=""' if abridged else ""
         return (
             f'<svg width="{width}" height="{height}" viewBox="{-_MARGIN} {-_MARGIN} {width} {height}" '
-            f'xmlns="http://www.w3.org/2000/svg" data-direction="{direction}" text-anchor="middle" '
+            f'xmlns="http://www.w3.org/2000/svg" data-direction="{direction}"{flag} text-anchor="middle" '
             f'font-family="Arial, Helvetica, sans-serif" font-size="{_LINE_SIZE}">{"".join(parts)}</svg>'
         )
 

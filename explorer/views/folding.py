@@ -8,9 +8,10 @@ from graphlib import TopologicalSorter
 from explorer.errors import count
 from explorer.views.diagram import Box, Diagram
 
-_FEW = 12  # With no more changes than this, all are drawn.
+_FEW = 12  # With no more changes than this, and no heavy operator among them, all are drawn.
 _MANY = 18  # With more than this beside the shape arithmetic, side chains fold too.
 _SHORTEST_CHAIN = 3
+_CROWDED = range(11, 60)  # Boxes on the stage. Fewer fit as they are, and more fit in no way.
 # The work of a model. These are never folded, and the main path runs through as many as it can.
 _HEAVY = ("MatMul", "Gemm", "Conv", "Softmax", "Attention", "Einsum")
 
@@ -23,12 +24,18 @@ def folded(diagram: Diagram, opened: Container[str] = ()) -> Diagram:
         kept = []
     chains = [kept] if kept else []
     arithmetic = []
-    if len(wiring.nodes) - len(kept) > _FEW:
+    is_about_heavy_work = any(_is_heavy(diagram.boxes[i]) for i in wiring.nodes)
+    if len(wiring.nodes) - len(kept) > _FEW or is_about_heavy_work:
         arithmetic = wiring.shape_arithmetic(without=set(kept))
         chains += wiring.side_chains(without=set(kept).union(*arithmetic))
     folds = [(group, _fold(diagram, group, holds_sizes=True)) for group in arithmetic]
     folds += [(group, _fold(diagram, group, holds_sizes=False)) for group in chains]
     return _redrawn(diagram, folds, opened)
+
+
+def are_crowded(diagrams: list[Diagram]) -> bool:
+    """Whether abridging their boxes may be what makes them fit."""
+    return sum(len(diagram.boxes) for diagram in diagrams) in _CROWDED
 
 
 class _Wiring:
@@ -64,7 +71,7 @@ class _Wiring:
                 sizes.add(i)
             if i in sizes and i not in without and self.can_fold(i):
                 groups.setdefault(self.boxes[i].role, []).append(i)
-        return [group for group in groups.values() if len(group) > 1]
+        return [group for group in groups.values() if len(group) >= _SHORTEST_CHAIN]
 
     def side_chains(self, without: set[int]) -> list[list[int]]:
         """The longest chains beside the main path, until few enough boxes are left."""

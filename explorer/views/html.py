@@ -21,7 +21,7 @@ from explorer.rulebook.checks import State, asks_for_shapes
 from explorer.rulebook.proposer import Proposer
 from explorer.views import pictures, plot
 from explorer.views.diagram import Diagram, clean, data_url, side_by_side
-from explorer.views.folding import folded
+from explorer.views.folding import are_crowded, folded
 from explorer.views.labels import distinct_parts, shortened_kind
 from explorer.views.node_picture import key_of
 from explorer.views.summary import named_caveats
@@ -48,7 +48,7 @@ def _environment() -> Environment:
         figures=comparison.figures,
         shapes_tried=comparison.shapes_tried,
         short=lambda text, limit=120: clean(str(text), limit),
-        svg=lambda diagram, direction="down": Markup(diagram.drawn(direction)),  # It escapes its own text.
+        svg=lambda diagram, *way, **how: Markup(diagram.drawn(*way, **how)),  # It escapes its own text.
         folded=folded,
         array=lambda data: (
             f"{list(data.shape)} {show_array(data, 8)}" if isinstance(data, np.ndarray) else "a sequence"
@@ -58,7 +58,7 @@ def _environment() -> Environment:
         plot=plot.plot,
         worst=plot.rows,
     )
-    environment.tests.update(asking_for_shapes=asks_for_shapes)
+    environment.tests.update(asking_for_shapes=asks_for_shapes, crowded=are_crowded)
     environment.globals.update(
         pictures=pictures,
         key_of=key_of,

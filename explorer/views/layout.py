@@ -13,10 +13,9 @@ Direction = Literal["across", "down"]
 Point = tuple[float, float]
 
 _PER_INCH = 72
-_GRAPH = {
-    "across": "rankdir=LR ranksep=0.19 nodesep=0.14",
-    "down": "rankdir=TB ranksep=0.19 nodesep=0.2",
-}
+_RANKDIR = {"across": "LR", "down": "TB"}
+_GAPS = {"across": 0.14, "down": 0.2}  # Between the boxes of one rank, in inches.
+_TIGHT_GAP = 0.06
 _GRAPHVIZ = Lock()  # It keeps global state.
 
 # The widths of Arial's characters, in thousandths of the font size. Most of the others have a digit's.
@@ -68,10 +67,10 @@ def text_width(text: str, font_size: float, is_bold: bool) -> float:
 
 
 @lru_cache(maxsize=256)
-def lay_out(boxes: tuple[Size, ...], links: tuple[Link, ...], direction: Direction) -> Layout:
+def lay_out(boxes: tuple[Size, ...], links: tuple[Link, ...], direction: Direction, is_tight: bool) -> Layout:
     """In pixels, from the top left."""
     with _GRAPHVIZ:
-        graph = pygraphviz.AGraph(string=_dot_source(boxes, links, direction))
+        graph = pygraphviz.AGraph(string=_dot_source(boxes, links, direction, is_tight))
         placed = json.loads(graph.draw(format="json0", prog="dot"))
     _, _, width, height = map(float, placed["bb"].split(","))
 
@@ -87,8 +86,15 @@ def lay_out(boxes: tuple[Size, ...], links: tuple[Link, ...], direction: Directi
     return Layout(Size(ceil(width), ceil(height)), centres, routes)
 
 
-def _dot_source(boxes: tuple[Size, ...], links: tuple[Link, ...], direction: Direction) -> str:
-    lines = [_GRAPH[direction], 'node [shape=box fixedsize=true label=""]', "edge [arrowsize=0.55]"]
+def _dot_source(
+    boxes: tuple[Size, ...], links: tuple[Link, ...], direction: Direction, is_tight: bool
+) -> str:
+    gap = _TIGHT_GAP if is_tight else _GAPS[direction]
+    lines = [
+        f"rankdir={_RANKDIR[direction]} ranksep=0.19 nodesep={gap}",
+        'node [shape=box fixedsize=true label=""]',
+        "edge [arrowsize=0.55]",
+    ]
     for i, (width, height) in enumerate(boxes):
         lines.append(f"n{i} [width={width / _PER_INCH:.3f} height={height / _PER_INCH:.3f}]")
     for i, (tail, head, label) in enumerate(links):

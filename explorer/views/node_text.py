@@ -78,7 +78,7 @@ def _is_routine(node: Node, attribute: onnx.AttributeProto) -> bool:
 
 
 def _compact(known: Constant) -> str:
-    return str(known).replace(", ", ",").replace(str(2**63 - 1), "max")
+    return str(known).replace(", ", ",").replace(str(2**63 - 1), "max").replace(str(-(2**63)), "min")
 
 
 def _weight(value: Value, known: Constant) -> str:

@@ -6,7 +6,8 @@ import onnx
 import pytest
 from playwright.sync_api import expect
 
-from tests.large_sites import attention
+from tests.large_sites import attention, exported_attention
+from tests.real.models import fetch
 
 ROOT = str(Path(__file__).parents[2])
 MEASURE = """stage => [...stage.querySelectorAll(".rx-pane")].map(pane => {
@@ -22,6 +23,7 @@ MEASURE = """stage => [...stage.querySelectorAll(".rx-pane")].map(pane => {
       .map(text => text.textContent),
     changed: changed.length,
     inView: changed.filter(node => holds(canvas, rectangle(node))).length,
+    isWhole: [...pane.querySelectorAll(".node")].every(node => holds(canvas, rectangle(node))),
     direction: pane.querySelector("svg").dataset.direction,
     isCaptionFree: rectangle(pane.querySelector(".rx-caption")).right <= rectangle(pane.querySelector(".rx-zoom")).left,
   };
@@ -64,6 +66,23 @@ def test_every_match_of_the_demo_opens_at_11_px_on_what_changes(notebook, width,
 
     tab.page.add_style_tag(content=".rx text { font-family: monospace }")
     assert_readable(tab)
+
+
+@pytest.mark.parametrize("name", ["llama", "minilm"])
+def test_a_transformers_attention_shows_whole_on_a_laptop(notebook, lab, name):
+    onnx.save(exported_attention(), lab.root / "llama.onnx")
+    path = "llama.onnx" if name == "llama" else str(fetch(name))
+    cell = f"from explorer import explore\nexplore({path!r}, 'attention', target=24)"
+    tab = notebook(cell, width=1366, height=650)
+    review_in_the_whole_window(tab)
+    tab.press("g")  # Its notice takes a line from the diagrams, as the evidence does.
+    expect(tab.region("banner")).to_contain_text("Raised the opset")
+    expect(tab.region("evidence")).to_contain_text("Agrees")
+    expect(tab.rx.locator(".node.added", has_text="Attention")).to_contain_text("scale = ")
+    assert [pane["isWhole"] for pane in assert_readable(tab)] == [True, True]
+
+    tab.page.set_viewport_size({"width": 1920, "height": 1080})  # With room for them, the types are back.
+    expect(tab.rx.locator(".node.neighbour", has_text="f32[").first).to_be_visible()
 
 
 def test_attention_is_one_picture_whose_fold_opens_on_a_click(notebook, lab):

@@ -3,7 +3,12 @@
 /** @typedef {{width: number, height: number}} Size */
 /** @typedef {Size & {x: number, y: number}} Rectangle */
 /** @typedef {"across" | "down"} Direction */
-/** @typedef {{directions: Direction[], isStacked: boolean}} Form Stacked panes lie above each other. */
+/**
+ * @typedef {object} Form
+ * @property {Direction[]} directions
+ * @property {boolean} isStacked Stacked panes lie above each other.
+ * @property {boolean} isAbridged Abridged boxes leave their types, and the settings of what stays, to their details.
+ */
 /**
  * @typedef {object} Fit
  * @property {number} scale The largest at which all diagrams show whole.
@@ -13,13 +18,20 @@
  */
 /** @typedef {Form & Fit} Arrangement */
 
-/** @type {Form[]} The first that fits is taken. */
-export const FORMS = [
+/** @type {Omit<Form, "isAbridged">[]} */
+const PLACINGS = [
   { directions: ["across", "across"], isStacked: true },
   { directions: ["down", "down"], isStacked: false },
   { directions: ["across", "down"], isStacked: true }, // A fused node with many inputs is lower that way.
   { directions: ["across", "across"], isStacked: false },
+  { directions: ["down", "across"], isStacked: false },
+  { directions: ["across", "down"], isStacked: false },
 ];
+
+/** @type {Form[]} The first that fits is taken. */
+export const FORMS = [false, true].flatMap((isAbridged) =>
+  PLACINGS.map((placing) => ({ ...placing, isAbridged })),
+);
 
 // These follow panes.css.
 const GAP = 8;

@@ -3,7 +3,6 @@
 import { around, download, find, findAll } from "./dom.js";
 import { arrange, clamp, FORMS, openingCentre } from "./fitting.js";
 
-/** @typedef {import("./fitting.js").Direction} Direction */
 /** @typedef {import("./fitting.js").Form} Form */
 
 // At a scale of 1, the smallest text has 11 px.
@@ -109,7 +108,8 @@ export class Panes {
     if (this.#isMoved) {
       this.#arrangement = this.#arranged(this.#arrangement);
     } else {
-      const options = FORMS.map((form) => this.#arranged(form));
+      const forms = FORMS.filter((form) => !form.isAbridged || "crowded" in panes[0].dataset);
+      const options = forms.map((form) => this.#arranged(form));
       this.#arrangement = options.reduce((best, other) => (other.shown > best.shown ? other : best));
       this.#turnTo(this.#arrangement);
       this.#scale = clamp(this.#arrangement.scale, OPENING_SCALE.least, OPENING_SCALE.most);
@@ -122,18 +122,19 @@ export class Panes {
   }
 
   /** @param {Form} form */
-  #turnTo({ directions, isStacked }) {
+  #turnTo(form) {
     const container = find(this.#stage, ".rx-panes");
-    container.classList.toggle("rx-stacked", isStacked);
-    if (container.dataset.directions === directions.join()) return;
-    container.dataset.directions = directions.join();
+    container.classList.toggle("rx-stacked", form.isStacked);
+    const drawings = [...form.directions, form.isAbridged].join();
+    if (container.dataset.drawings === drawings) return;
+    container.dataset.drawings = drawings;
     this.toggleDetails(null);
-    for (const [i, pane] of this.#panes.entries()) show(pane, directions[i]);
+    for (const [i, pane] of this.#panes.entries()) show(pane, drawingOf(pane, form, i));
   }
 
   /** @param {Form} form */
   #arranged(form) {
-    const sizes = this.#panes.map((pane, i) => sizeOf(drawingOf(pane, form.directions[i])));
+    const sizes = this.#panes.map((pane, i) => sizeOf(drawingOf(pane, form, i)));
     return arrange(this.#size, sizes, form);
   }
 
@@ -228,12 +229,14 @@ function paneOf(element) {
 
 /**
  * @param {Element} pane
- * @param {Direction} direction
+ * @param {Form} form
+ * @param {number} i The pane's number.
  * @returns {SVGSVGElement} The drawing as it came, which is not on the page.
  */
-function drawingOf(pane, direction) {
+function drawingOf(pane, { directions, isAbridged }, i) {
   const template = /** @type {HTMLTemplateElement} */ (find(pane, "template"));
-  return find(template.content, `svg[data-direction="${direction}"]`);
+  const flag = isAbridged ? "[data-abridged]" : ":not([data-abridged])";
+  return find(template.content, `svg[data-direction="${directions[i]}"]${flag}`);
 }
 
 /**
@@ -247,10 +250,10 @@ function diagramOf(pane) {
 /**
  * Put a drawing on the page. A box with a companion, which is a button or its details, can be pressed.
  * @param {Element} pane
- * @param {Direction} direction
+ * @param {SVGSVGElement} drawing
  */
-function show(pane, direction) {
-  const svg = document.importNode(drawingOf(pane, direction), true);
+function show(pane, drawing) {
+  const svg = document.importNode(drawing, true);
   for (const companion of findAll(pane, "[data-box]")) {
     const { name, box } = companion.dataset;
     const node = find(svg, `.${box}`);
