@@ -78,28 +78,25 @@ class Tolerance:
             return Distance(math.inf, mismatch=Mismatch(f"is {found} instead of {wanted}"))
         if before.dtype.kind in "OSU":
             is_wrong = (before != after).ravel()
-            return Distance(
-                float(is_wrong.any()), mismatch=_mismatch(before, after, is_wrong * 1.0, is_wrong)
-            )
+            errors = is_wrong.astype(float)
+            return Distance(float(is_wrong.any()), mismatch=_mismatch(before, after, errors, is_wrong))
         if np.array_equal(before, after):
             return Distance(0.0, 1.0, math.inf)
         return self._measure_numbers(before, after, nodes, usual_size)
 
     def _measure_numbers(self, before: Array, after: Array, nodes: int, usual_size: float) -> Distance:
-        is_whole = not is_float(before.dtype) and before.dtype.kind != "c"
         wide = complex if before.dtype.kind == "c" else float
         a, b = before.ravel().astype(wide), after.ravel().astype(wide)
         with np.errstate(all="ignore"):
-            is_same = (before == after).ravel() | (np.isnan(a) & np.isnan(b))
-            errors = np.abs(a - b)
-            errors[np.isnan(errors)] = np.inf
-            errors[is_same] = 0
-            if is_whole:
-                is_wrong = ~is_same & (errors >= (self.atol or 0))
+            if is_float(before.dtype) or before.dtype.kind == "c":
+                errors = np.abs(a - b)
+                errors[np.isnan(errors)] = np.inf
+                errors[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
+                allowed = self._allowed(a, before.dtype.name, nodes, usual_size)
+                is_wrong = np.isinf(errors) | (errors > allowed)
             else:
-                is_wrong = np.isinf(errors) | (
-                    errors > self._allowed(a, before.dtype.name, nodes, usual_size)
-                )
+                errors = _integer_errors(before.ravel(), after.ravel())
+                is_wrong = errors > (self.atol or 0)
             cosine, snr_db = _likeness(a, b, errors)
         return Distance(float(errors.max()), cosine, snr_db, _mismatch(before, after, errors, is_wrong))
 
@@ -113,6 +110,14 @@ class Tolerance:
         # 2 * sigmoid(2x) - 1 is tiny for a tiny x, yet carries the rounding of a number near 1.
         cancelled = min(4 * _ROUNDING_STEP.get(dtype, 0), rtol) * usual_size
         return (rtol + drift) * sizes + drift * typical_size(expected) + cancelled
+
+
+def _integer_errors(before: Array, after: Array) -> Array:
+    """Subtracted as integers, since two large ones can round to the same float. Wrapping around keeps that exact."""
+    wide = np.uint64 if before.dtype.kind == "u" else np.int64
+    a, b = before.astype(wide), after.astype(wide)
+    errors: Array = np.maximum(a, b).astype(np.uint64) - np.minimum(a, b).astype(np.uint64)
+    return errors.astype(float)
 
 
 def typical_size(output: Any) -> float:

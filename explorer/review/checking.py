@@ -42,12 +42,7 @@ def compare_many(
     progress: Callable[[int], None] = lambda done: None,
 ) -> dict[Match, Comparison]:
     """Verdicts without times. They are made in graph order, so that one run of the model serves many."""
-    given, request = GivenInputs.read(request.inputs, review.graph), request._replace(is_timed=False)
-    results = {}
-    for match in sorted(matches, key=in_order):
-        results[match] = _compare(review, match, request, given)
-        progress(len(results))
-    return results
+    return _compare_many(review, matches, request, GivenInputs.read(request.inputs, review.graph), progress)
 
 
 def accept_agreeing(
@@ -59,16 +54,30 @@ def accept_agreeing(
     """`accept_all`, but only the matches that agree. Those that an accepted one enables are run when they appear."""
     wanted = review.wanted(rule)
     ready = [match for match in review.in_state(rule, State.READY) if match.proposer in wanted]
-    results = {
-        match.subject: result for match, result in compare_many(review, ready, request, progress).items()
-    }
+    given = GivenInputs.read(request.inputs, review.graph)
+    at_first = _compare_many(review, ready, request, given, progress)
+    results = {match.subject: result for match, result in at_first.items()}
 
     def agrees(match: Match) -> bool:
         if match.subject not in results:
-            results[match.subject] = compare_many(review, [match], request)[match]
+            results[match.subject] = _compare(review, match, request._replace(is_timed=False), given)
         return results[match.subject].verdict is Verdict.AGREES
 
     return review.accept_all(rule, only=agrees)
+
+
+def _compare_many(
+    review: Review,
+    matches: Sequence[Match],
+    request: Request,
+    given: GivenInputs,
+    progress: Callable[[int], None],
+) -> dict[Match, Comparison]:
+    results = {}
+    for match in sorted(matches, key=in_order):
+        results[match] = _compare(review, match, request._replace(is_timed=False), given)
+        progress(len(results))
+    return results
 
 
 def _compare(review: Review, match: Match, request: Request, given: GivenInputs) -> Comparison:

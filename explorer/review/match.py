@@ -92,10 +92,16 @@ class Match(Finding):
         structure = sorted((node.op, node.outputs[0].name) for node in self.site.nodes)
         return blake2b(ascii(structure).encode(), digest_size=4).hexdigest()
 
-    @property
+    @cached_property
     def subject(self) -> Hashable:
-        """Under which its evidence is kept."""
-        return self.proposer, self.id, self.site.root.scope.opset
+        """Under which its evidence is kept.
+
+        The id is not enough. A rewrite may put a node of the same operator and name into the site, and a rule
+        may build something else for other input shapes.
+        """
+        scope = self.site.root.scope
+        new_nodes = tuple(node.proto.SerializeToString() for node in self.site.nodes if node.generation)
+        return self.proposer, self.id, scope.opset, new_nodes, str(scope.graph.shapes.input_shapes)
 
     @property
     def checks(self) -> tuple[Check, ...]:

@@ -6,9 +6,10 @@ import numpy as np
 import onnx
 import pytest
 
-from explorer import ExplorerError, Session
+from explorer import ExplorerError, Rule, Scalar, Session, Tensor
 from explorer.evidence.sandbox import NotRun, Sandbox
 from explorer.evidence.tolerance import Tolerance
+from explorer.review import evidence
 from tests import wrong_rules
 from tests.helpers import NORM, cli, hardswish, layernorm, model, noise
 
@@ -76,6 +77,47 @@ def test_nan_and_infinity_are_compared():
 )
 def test_the_tolerance_suits_the_type(dtype, differs):
     assert bool(Tolerance().measure(np.array([1000], dtype), np.array([1001], dtype)).mismatch) == differs
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "dtype", "atol", "differs"),
+    [
+        (7, 8, np.uint8, 1, False),
+        (9, 7, np.uint8, 1, True),
+        (2**60, 2**60 + 50, np.int64, 0.5, True),
+        (-(2**63), 2**63 - 1, np.int64, 1e18, True),
+        (2**64 - 1, 2**64 - 3, np.uint64, 2, False),
+        (False, True, bool, None, True),
+    ],
+)
+def test_integers_may_be_as_far_apart_as_atol(before, after, dtype, atol, differs):
+    distance = Tolerance(atol=atol).measure(np.array([before], dtype), np.array([after], dtype))
+    assert (bool(distance.mismatch), distance.largest_error) == (differs, float(abs(after - before)))
+
+
+class AddsFactors(Rule):
+    """Right for 2 and 2 alone."""
+
+    x, first, second = Tensor(), Scalar(), Scalar()
+    pattern = x * first * second
+
+    def replacement(self):
+        return self.x * (self.first + self.second)
+
+
+def test_a_verdict_does_not_outlive_a_rewrite_inside_its_site():
+    session = Session(model("a = Mul(x, two) b = Mul(a, two) y = Mul(b, two)"), [AddsFactors])
+    last = session.matches()[-1]
+    assert session.accept_agreeing() == 1
+    assert session.matches() == [last] and session.compare().verdict == "agrees"
+
+
+def test_accepting_what_agrees_reads_the_inputs_once(monkeypatch):
+    readings, read = [], evidence.read
+    monkeypatch.setattr(evidence, "read", lambda *given: readings.append(given) or read(*given))
+    session = Session(model(layernorm(), constants=NORM))
+    assert session.accept_agreeing(inputs={"x": noise(2, 4)}) == 2
+    assert len(readings) == 1
 
 
 def test_the_tolerance_can_be_set():
