@@ -166,9 +166,10 @@ class _Writer:
             spelled = [found for side in sides if (found := side.nodes[index].attribute(name))]
             is_tensor = spelled[0].type == onnx.AttributeProto.TENSOR
             text = self._arguments.new_attribute(name, column, is_tensor)
-            if text is None or (
-                is_tensor and not protos.is_standard(node.op)
-            ):  # Without a schema it would become a list.
+            would_become_a_list = is_tensor and not protos.is_standard(
+                node.op
+            )  # There is no schema to go by.
+            if text is None or would_become_a_list:
                 text = self._gap(name, f"the {name!r} of the new {node.op!r}", column)
             attributes[name] = text
         names = [self._names.fresh("new_" + Names.stem_of(node)) for _ in outputs_of(node)]

@@ -13,15 +13,14 @@ def with_other_functions_renamed(original: onnx.ModelProto, proposed: onnx.Model
     Each call of such a function is then a change, and brings the function along.
     """
     ours = protos.functions(original)
-    while others := [
-        key
-        for key, function in protos.functions(proposed).items()
-        if key in ours and _is_another(ours[key], function)
-    ]:  # A new name changes the bodies of the callers, so those are looked at again.
+    while True:  # A new name changes the bodies of the callers, so those are looked at again.
+        theirs = protos.functions(proposed)
+        others = [key for key in theirs if key in ours and _is_another(ours[key], theirs[key])]
+        if not others:
+            return proposed
         proposed = protos.copy(proposed)
         for key in others:
             _rename(proposed, key, taken={function.name for function in original.functions})
-    return proposed
 
 
 def _is_another(ours: onnx.FunctionProto, theirs: onnx.FunctionProto) -> bool:

@@ -36,15 +36,13 @@ class Pairing:
     """The pairs of two graphs. Several of the original's values may pair with one of the proposal's."""
 
     def __init__(self, original: Graph, proposed: Graph, hints: Hints) -> None:
-        self.counterpart: dict[Value, Value] = {}  # In the proposal.
-        self.representative: dict[
-            Value, Value
-        ] = {}  # The original's value that stays for one of the proposal's.
+        self.counterpart: dict[Value, Value] = {}  # For a value of the original, the proposal's.
+        self.representative: dict[Value, Value] = {}  # The way back: of several, the one that stays.
         self.twins: dict[Node, Node] = {}  # The original's nodes that stay as they are.
         self.scopes: dict[Scope, Scope] = {}  # For each of the proposal's, the original's.
         self.ours, self.theirs = Stored(original), Stored(proposed)
         self._hints = hints
-        self._forced: dict[Value, Value] = {}
+        self._forced: dict[Value, Value] = {}  # Outputs, which pair whatever their nodes are.
         ours, theirs = original.main, proposed.main
         self._pair_scopes(
             ours,
@@ -142,6 +140,7 @@ class Pairing:
     def _twin(
         self, node: Node, hinted: dict[Value, Value], candidates: dict[Hashable, list[Node]]
     ) -> Node | None:
+        """The proposal's node that does the same on paired inputs, if there is one."""
         readings = [self._reading(value) for value in node.inputs]
         if None in readings:
             return None
@@ -150,6 +149,7 @@ class Pairing:
         preferred = [
             other for other in dict.fromkeys(hint.producer for hint in hinted.values()) if other in alike
         ]
+        # A name or an output has to be followed. Equal numbers only say where to look first.
         is_bound = self._hints.equal is None or any(value in self._forced for value in hinted)
         if not (hinted and is_bound):
             unclaimed = [other for other in alike if not self._is_claimed(other)]

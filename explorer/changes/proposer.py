@@ -47,9 +47,8 @@ class ChangeProposer(Proposer):
                 self._by_node[_address(node)].append(change)
         self._cyclic = [change for change in changes if change.may_make_a_cycle]
         self.root_ops = frozenset(change.root.op for change in changes)
-        self.ops = (
-            None if self._cyclic else frozenset(n.op for change in changes for n in change.before.nodes)
-        )
+        ops = frozenset(node.op for change in changes for node in change.before.nodes)
+        self.ops = None if self._cyclic else ops  # An edit to any operator may open or close a cycle.
 
     @property
     def nodes_saved(self) -> int:

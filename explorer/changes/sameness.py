@@ -38,11 +38,9 @@ class Stored:
 
 def outline(constant: Constant) -> Hashable:
     """Equal for equal constants. It reads no large one, so those have to be compared as well."""
-    return (
-        constant.key
-        if constant.key and constant.dtype != onnx.TensorProto.STRING
-        else (constant.dtype, constant.shape)
-    )
+    if constant.key and constant.dtype != onnx.TensorProto.STRING:
+        return constant.key
+    return constant.dtype, constant.shape
 
 
 def are_equal(first: Constant, second: Constant) -> bool:

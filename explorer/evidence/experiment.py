@@ -1,6 +1,5 @@
 """One comparison, from loading the models to the verdict. This is what the sandbox process runs."""
 
-import re
 from dataclasses import dataclass, field
 
 from explorer.evidence import timing
@@ -15,12 +14,11 @@ from explorer.evidence.runtime import ModelFile, Runner
 from explorer.evidence.sampler import Trial
 from explorer.evidence.sandbox import NotRun
 from explorer.evidence.schedule import Reach, model_trials, site_trials, trials_in_place
+from explorer.evidence.special_cases import is_about_a_gpu_operator
 from explorer.evidence.tolerance import Tolerance, worst
 from explorer.evidence.trials import Trials
 
 OPTIMISER_OFF, DEFAULT_SESSION = "optimiser off", "default session"
-# Made for GPUs. The runtime's refusal names it with or without its domain.
-_GPU_ONLY = re.compile(r"com\.microsoft\.GroupNorm\b|implementation for GroupNorm\(")
 
 
 @dataclass(frozen=True)
@@ -91,7 +89,7 @@ class _Run:
 
     def difference_in_loading(self) -> str:
         refusal = self.after.refusal
-        if not refusal or self.before.refusal or _GPU_ONLY.search(refusal):
+        if not refusal or self.before.refusal or is_about_a_gpu_operator(refusal):
             return ""
         return f"ONNX Runtime loads the original but not the rewritten model ({refusal})"
 

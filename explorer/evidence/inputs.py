@@ -54,11 +54,12 @@ def _read_folders(path: Path, names: list[str]) -> list[Mapping[str, Any]]:
     for folder in sorted(path.glob("test_data_set*")) or [path]:
         files = sorted(folder.glob("input_*.pb"), key=lambda file: (len(file.name), file.name))
         tensors = list(map(onnx.load_tensor, files))
-        if tensors:
-            named = zip(tensors, names + [""] * len(tensors), strict=False)
-            feeds.append(
-                {t.name if t.name in names else n or t.name: onnx.numpy_helper.to_array(t) for t, n in named}
-            )
+        feed = {}
+        for position, tensor in enumerate(tensors):
+            goes_by_position = tensor.name not in names and position < len(names)
+            feed[names[position] if goes_by_position else tensor.name] = onnx.numpy_helper.to_array(tensor)
+        if feed:
+            feeds.append(feed)
     return feeds
 
 

@@ -12,6 +12,8 @@ from explorer.evidence.trials import Ran, Trials, shapes_of
 
 
 class Ledger:
+    """The trials that have counted, how far the outputs were apart on each, and what else there is to tell."""
+
     def __init__(self, trials: Trials) -> None:
         self.trials = trials
         self.counted: list[Ran] = []

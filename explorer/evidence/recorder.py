@@ -42,8 +42,8 @@ class Recorder:
             for recording in self._recordings:
                 if recording.taps.issuperset(needed):
                     return recording.only(needed)
-            # What fails for one site, such as a hang, would fail for all those beside it.
-            # A value of unknown type may itself be the cause, as a sequence is.
+            # A failure such as a hang would recur for every site in the same graph, so it is remembered by graph.
+            # A value of unknown type may itself be the cause, as a sequence is, and is remembered by itself.
             places = frozenset(tap.place if tap.dtype else tap for tap in needed)
             allowed, reason = self._failures.get(places, (0, ""))
             if seconds <= allowed:

@@ -88,7 +88,7 @@ def record(
         if size <= room:
             kept.append(tap)
             room -= size
-    notes = list(trials.notes)
+    notes = list(dict.fromkeys(trials.notes))
     feeds = [trial for trial, _ in runs]
     del trials, runs
     run, takes = _tapped(model, kept, stem, shape_only=False), []

@@ -44,7 +44,7 @@ def _is_constant(values: list[Any]) -> bool:
     if sum(array.size for array in arrays) < 2:
         return False
     first = arrays[0].flat[0]
-    if first != first:
+    if first != first:  # It is NaN.
         return all(np.isnan(array).all() for array in arrays)
     return all((array == first).all() for array in arrays)
 

@@ -7,12 +7,12 @@ import numpy as np
 import onnx
 import onnx.inliner
 from onnx.reference import ReferenceEvaluator
-from onnx.reference.op_run import OpRun
 
 from explorer.evidence.inputs import Feed
 from explorer.evidence.loading import in_brief, open_session
 from explorer.evidence.sandbox import NotRun
-from explorer.graph.types import Array, numpy_dtype, read_type
+from explorer.evidence.special_cases import REFERENCE_OPERATORS
+from explorer.graph.types import numpy_dtype, read_type
 
 
 class ModelFile(NamedTuple):
@@ -50,14 +50,12 @@ class Runner:
         """Take onnx's reference if ONNX Runtime has refused, or cannot pass the model's types to numpy."""
         graph = self.model.skeleton.graph
         dtypes = {read_type(info.type).dtype for info in (*graph.input, *graph.output)}
-        if not self.refusal and all(
-            numpy_dtype(dtype).type.__module__ == "numpy" for dtype in dtypes if dtype
-        ):
+        if not self.refusal and all(is_native(dtype) for dtype in dtypes if dtype):
             return
         self._is_profiling = False
         try:
             model = onnx.inliner.inline_local_functions(onnx.load(self.model.path))
-            self._engine = ReferenceEvaluator(model, new_ops=[GroupNorm])
+            self._engine = ReferenceEvaluator(model, new_ops=REFERENCE_OPERATORS)
         except Exception as error:
             raise NotRun(f"no runtime here can load the {side} ({self.refusal or in_brief(error)})") from None
 
@@ -72,6 +70,11 @@ class Runner:
         return outputs
 
 
+def is_native(dtype: int) -> bool:
+    """Whether numpy itself has this element type. ONNX Runtime cannot hand over any other, such as bfloat16."""
+    return numpy_dtype(dtype).type.__module__ == "numpy"
+
+
 def _count_kernels(profile: Path) -> int:
     """A node in a loop counts once. The text is searched, since the runtime does not escape names in its JSON."""
     lines = profile.read_bytes().splitlines()
@@ -83,22 +86,3 @@ def _count_kernels(profile: Path) -> int:
             if b"_kernel_time" in line
         }
     )
-
-
-class GroupNorm(OpRun):
-    """com.microsoft.GroupNorm, which is made for GPUs: neither runtime can run it on a CPU."""
-
-    op_domain = "com.microsoft"
-
-    def _run(
-        self, x: Array, gamma: Array, beta: Array, *, groups: int, activation: int, **others: Any
-    ) -> tuple[Array]:
-        channels_last = others.get("channels_last", 1)
-        data = (np.moveaxis(x, -1, 1) if channels_last else x).astype(np.float64)
-        grouped = data.reshape(len(data), groups, -1)
-        spread = np.sqrt(grouped.var(-1, keepdims=True) + others.get("epsilon", 1e-5))
-        y = ((grouped - grouped.mean(-1, keepdims=True)) / spread).reshape(data.shape)
-        y = y * gamma[:, None, None] + beta[:, None, None]
-        if activation:
-            y = y / (1 + np.exp(-y))
-        return ((np.moveaxis(y, 1, -1) if channels_last else y).astype(x.dtype),)

@@ -45,7 +45,7 @@ def site_trials(trials: Trials, in_place: list[Trial], *, vary: bool) -> Iterato
         try:
             yield from trials.in_each_size({})
         except NotRun:
-            trials.notes["No other sizes were found in which the site runs."] = None
+            trials.notes.append("No other sizes were found in which the site runs.")
 
 
 def trials_in_place(trials: Trials, in_place: list[Trial], reach: Reach, *, rescale: bool) -> Iterator[Ran]:
@@ -55,9 +55,8 @@ def trials_in_place(trials: Trials, in_place: list[Trial], reach: Reach, *, resc
     own = own or list(trials.in_each_size({}))
     yield from own
     if reach is Reach.SCALED and rescale:
-        yield from trials.that_run(
-            trials.sampler.rescaled(min((trial.feed for trial, _ in own), key=elements_in))
-        )
+        smallest = min((trial.feed for trial, _ in own), key=elements_in)
+        yield from trials.that_run(trials.sampler.rescaled(smallest))
 
 
 def _other_values(trials: Trials, feed: Feed, fixed: Collection[str]) -> Iterator[Ran]:

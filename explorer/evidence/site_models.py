@@ -7,13 +7,14 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from explorer.evidence.compare import SitePair
+from explorer.evidence.runtime import is_native
 from explorer.evidence.schedule import Reach
 from explorer.evidence.taps import Tap
 from explorer.graph.constants import constant_of
 from explorer.graph.cut import Cutter, Sides
 from explorer.graph.graph import Node, Value
 from explorer.graph.inferred import Place
-from explorer.graph.types import TensorType, numpy_dtype
+from explorer.graph.types import TensorType
 
 _BEHIND = 4  # A review moves forwards, so a node behind a site counts as this many times as far away.
 _READERS = 2  # Of each result, among the neighbours.
@@ -40,9 +41,8 @@ class SiteModels:
     site: SitePair
     wider: SitePair | None  # With the nodes just before and after the site.
     nodes: Sequence[Node]  # Of the site.
-    later_borders: Callable[[], Iterable[Value]] | None = (
-        None  # If it is known what the next sites will need.
-    )
+    # The values that the next sites will need, if those are known.
+    later_borders: Callable[[], Iterable[Value]] | None = None
 
     @property
     def first(self) -> Node:
@@ -85,10 +85,11 @@ class SiteModels:
 def _is_plain(value: Value) -> bool:
     """Whether it is known to be a tensor that numpy can store."""
     dtype = value.type().dtype
-    return bool(dtype) and numpy_dtype(dtype).type.__module__ == "numpy"
+    return bool(dtype) and is_native(dtype)
 
 
 def in_place_only(sides: Sides) -> SiteModels:
+    """For another optimiser's change, which has to hold only where it is."""
     border = [_tap(value, value.type().dtype) for value in sides.border]
     reach = Reach.SCALED if sides.reads_the_same else Reach.IN_PLACE
     if sides.reads_the_same and sides.nodes[0].scope.may_run_often:
@@ -99,13 +100,13 @@ def in_place_only(sides: Sides) -> SiteModels:
 
 
 def cut_out(rewrite: Rewrite) -> SiteModels:
+    """For a rule's match, which has to hold on any input."""
     above, below = _neighbours(rewrite)
     wider = None
     if above or below:
         read = {value for node in below for value in node.inputs}
-        results = [value for value in rewrite.results if value not in read] + [
-            node.outputs[0] for node in below
-        ]
+        results = [value for value in rewrite.results if value not in read]
+        results += [node.outputs[0] for node in below]
         wider = _pair(rewrite._replace(nodes=[*above, *rewrite.nodes, *below], results=results))
     return SiteModels(_pair(rewrite), wider, rewrite.nodes)
 

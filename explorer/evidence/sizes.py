@@ -24,18 +24,15 @@ class FreeSizes:
     def __init__(self, models: Sequence[onnx.ModelProto], given: Feed, *, is_site: bool) -> None:
         self._same_as: dict[str, int | str] = {}
         self._dims: dict[str, list[int | str]] = {}
+        inputs = required(models[0])
         for number, model in enumerate(models):
             for name, declared in required(model).items():
-                if (
-                    declared.dtype
-                    and declared.shape is not None
-                    and (number == 0 or name in required(models[0]))
-                ):
+                if name in inputs and declared.dtype and declared.shape is not None:
                     dims = [_name(dim, number, f"{name}[{axis}]") for axis, dim in enumerate(declared.shape)]
                     self._unify(name, dims)
         for name, value in given.items():
             self._unify(name, list(getattr(value, "shape", ())))
-        self._missing = [name for name in required(models[0]) if name not in given]
+        self._missing = [name for name in inputs if name not in given]
         self.names: list[str] = []
         self._batches: set[str] = set()
         self._image_sides: set[str] = set()  # A network shrinks them, so they must not start small.

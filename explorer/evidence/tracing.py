@@ -9,7 +9,7 @@ import onnx
 from explorer.evidence.inputs import Feed
 from explorer.evidence.runtime import ModelFile, Runner
 from explorer.evidence.sandbox import NotRun
-from explorer.evidence.trials import Trials
+from explorer.evidence.trials import Trials, shapes_of
 from explorer.graph import protos
 from explorer.graph.types import Array, onnx_dtype
 
@@ -21,6 +21,8 @@ _OUR_SUSPECTS, _THEIR_SUSPECTS = 6, 10
 
 
 class Models(NamedTuple):
+    """An original ("ours") and a proposal ("theirs"), as the sandbox gets them."""
+
     original: ModelFile
     proposed: ModelFile
     our_names: list[str]  # The values to look at, in graph order.
@@ -72,6 +74,7 @@ def _find_repair(
     equal: dict[str, list[str]],
     forced: dict[str, str],
 ) -> tuple[dict[str, str], Values, dict[str, list[str]]] | None:
+    """Try putting a value of the original where the proposal loses track. Returns the new state if that helps."""
     our_lost = _lost(models.original.skeleton, ours, {name for names in equal.values() for name in names})
     for other in _lost(models.proposed.skeleton, theirs, set(equal))[:_THEIR_SUSPECTS]:
         suspects = [own for own in our_lost if _form(ours[own]) == _form(theirs[other])][:_OUR_SUSPECTS]
@@ -149,17 +152,14 @@ class _Index:
 
 
 def _run_original(models: Models) -> tuple[Feed, Values]:
-    """The last of the usual trials is a padded one where the model has a mask, which then makes a difference."""
+    """Where the model has a mask, the second trial is a padded one. It is preferred, so that the mask has an effect."""
     runner = _runner(models.original, [info.name for info in models.original.skeleton.graph.output])
     trials = Trials([models.original.skeleton], runner, is_site=False).in_each_size({})
     feeds = [trial.feed for trial, _ in trials]
-    feed = next((feed for feed in feeds[1:2] if _shapes(feed) == _shapes(feeds[0])), feeds[0])
+    is_second_padded = len(feeds) > 1 and shapes_of(feeds[1]) == shapes_of(feeds[0])
+    feed = feeds[1] if is_second_padded else feeds[0]
     values = _run(models.original, models.our_names, feed)
     return {models.inputs[name]: value for name, value in feed.items() if name in models.inputs}, values
-
-
-def _shapes(feed: Feed) -> list[object]:
-    return [np.shape(value) for value in feed.values()]
 
 
 def _run(model: ModelFile, names: list[str], feed: Feed) -> Values:
@@ -222,4 +222,6 @@ def _distance(first: Array, second: Array) -> float:
             np.where(first == second, 0, first.astype(float) - second.astype(float)).ravel()
         )
         size = np.linalg.norm(np.nan_to_num(first.astype(float), posinf=0, neginf=0).ravel())
-    return 0.0 if apart == 0 else float(np.nan_to_num(apart / size, nan=np.inf)) if size else np.inf
+    if apart == 0:
+        return 0.0
+    return float(np.nan_to_num(apart / size, nan=np.inf)) if size else np.inf

@@ -13,6 +13,7 @@ from explorer.evidence.loading import in_brief
 from explorer.evidence.sampler import Kind, Sampler, Trial
 from explorer.evidence.sandbox import NotRun
 from explorer.evidence.sizes import FreeSizes, Shapes, Sizes, refuse_huge
+from explorer.evidence.special_cases import note_on_skipping_nan
 
 MAX_SITE_ELEMENTS, MAX_MODEL_ELEMENTS = 2**24, 2**28
 _VARIED_ALONE = 8  # Dimensions, where they cannot all change at once.
@@ -46,7 +47,7 @@ class Trials:
     ) -> None:
         self.sampler = Sampler(models)
         self.dropped: list[str] = []  # The reason for each trial that could not be judged.
-        self.notes: dict[str, None] = {}
+        self.notes: list[str] = []
         self._models = models
         self._run = run
         self._is_site = is_site
@@ -63,16 +64,16 @@ class Trials:
         groups = [free.names]
         if len(free.names) > 1:
             groups += [[name] for name in free.names[:_VARIED_ALONE]]
-        for group in groups:
-            if any(name in unvaried for name in group) and (
-                other := self._first_of(free.other_tries(first, group), free, given, gently)
-            ):
+        for group in groups:  # All at once, and then singly those that have not yet changed.
+            if set(group).isdisjoint(unvaried):
+                continue
+            if other := self._first_of(free.other_tries(first, group), free, given, gently):
                 unvaried = [name for name in unvaried if name not in group]
                 yield other
                 yield from self.that_run(self.sampler.padded(other[0].feed, given))
         if unvaried:
             sizes = ", ".join(f"{name} = {first[name]}" for name in unvaried)
-            self.notes[f"The original ran in one size only of {sizes}."] = None
+            self.notes.append(f"The original ran in one size only of {sizes}.")
         flexible = [name for name in free.names if name not in unvaried]
         self._sizing = _Sizing(free, first, flexible, given, gently)
         single = free.with_batch_of_one(first, flexible)
@@ -95,12 +96,8 @@ class Trials:
         yield from self.that_run(self.sampler.variations(feed, fixed))
 
     def not_finite(self, feed: Feed) -> Iterator[Ran]:
-        """Exporters guard a softmax against rows that are masked whole. That also hides a NaN, which is not its aim."""
-        before, after = ({node.op_type for node in model.graph.node} for model in self._models)
-        if {"Softmax", "IsNaN"} <= before and "Attention" in after:
-            self.notes[
-                "No NaN or infinity was tried: the original's guard hides a NaN, and Attention passes it on."
-            ] = None
+        if note := note_on_skipping_nan(*self._models):
+            self.notes.append(note)
         else:
             yield from self.that_run(self.sampler.not_finite(feed))
 

@@ -29,7 +29,7 @@ class Autosave:
 
     def __init__(self, review: Review) -> None:
         self._review = review
-        self._saved = review.history.revision if not self.has_work else -1
+        self._saved = None if self.has_work else review.history.revision  # The revision that needs no saving.
         key = blake2b(review.source.skeleton.SerializeToString(), digest_size=8).hexdigest()
         self.path = Path(jupyter_data_dir(), "rewrite-explorer", key, f"{time.time_ns()}.json")
 

@@ -27,6 +27,7 @@ from explorer.rulebook.proposer import Proposer
 
 _RECORDERS = 2  # Each keeps a copy of the weights on disk.
 _GRAVEST_FIRST = list(Verdict)
+_GENERATED = ""  # The key of inputs that the user did not give.
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class GivenInputs:
     @classmethod
     def read(cls, inputs: Inputs | None, graph: Graph) -> GivenInputs:
         if inputs is None:
-            return cls([], "generated inputs", "")
+            return cls([], "generated inputs", _GENERATED)
         feeds = read(inputs, _with_given_shapes(graph))
         label = f"the inputs in {Path(inputs).name}" if isinstance(inputs, str | Path) else "your inputs"
         return cls(feeds, label, blake2b(pickle.dumps(feeds)).hexdigest())
@@ -103,7 +104,8 @@ class Evidence:
 
     def keep(self, subject: Hashable, given: GivenInputs, result: Comparison) -> Comparison:
         results = self._results.setdefault(subject, {})
-        self.has_differences |= result.verdict is Verdict.DIFFERS
+        if result.verdict is Verdict.DIFFERS:
+            self.has_differences = True
         if result.verdict is not Verdict.NOT_RUN or given.key not in results:  # A timeout refutes nothing.
             results[given.key] = Result(given.label, result)
         return result
@@ -112,7 +114,7 @@ class Evidence:
         """Drop what some proposers' matches gave on generated inputs. A match's subject starts with its proposer."""
         for subject, results in list(self._results.items()):
             if isinstance(subject, tuple) and isinstance(subject[0], Proposer) and is_meant(subject[0]):
-                results.pop("", None)
+                results.pop(_GENERATED, None)
 
     def compare_site(
         self, models: SiteModels, given: GivenInputs, tolerance: Tolerance, seconds: float, *, is_timed: bool

@@ -9,7 +9,7 @@ from explorer.errors import ExplorerError, brief
 from explorer.paths import PathLike, user_path
 
 FORMAT = "onnx-rewrite-explorer recipe"
-VERSION = 2  # It adds `proposal`. A recipe without one is written as version 1, which every release opens.
+VERSION = 2  # It adds `proposal`. A recipe without one is still written as version 1.
 MAX_BYTES = 64 * 2**20
 
 
