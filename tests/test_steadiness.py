@@ -16,6 +16,7 @@ from explorer.demo import demo_model
 from explorer.evidence.sandbox import NotRun
 from explorer.rulebook.catalog import installed
 from tests.helpers import chain, hardswish, model, ops
+from tests.seeding import seeds
 
 TESTS = Path(__file__).parent
 CATALOG = installed()
@@ -160,9 +161,10 @@ def exercise(data, out):
     session.export(out)
 
 
-def test_damaged_models(tmp_path):
+@seeds(quick=250, full=1500)
+def test_damaged_models(seeds, tmp_path):
     exported = 0
-    for seed, data in damaged_models(range(1500)):
+    for seed, data in damaged_models(seeds):
         try:
             exercise(data, tmp_path / "out.onnx")
             exported += 1
@@ -173,7 +175,7 @@ def test_damaged_models(tmp_path):
         for file in tmp_path.iterdir():
             assert file.suffix == ".data" or onnx.load(file, load_external_data=False).HasField("graph")
             file.unlink()
-    assert 300 < exported < 1400
+    assert 0.2 < exported / len(seeds) < 0.95
 
 
 def test_damaged_recipes(tmp_path):

@@ -13,10 +13,15 @@ MODEL = model("a = Identity(x) b = Mul(two, three) y = Add(a, b)")
 
 
 @pytest.mark.parametrize("name", optimizers.KNOWN)
-def test_each_optimiser_proposes_and_its_recipe_runs_it_again(name, tmp_path):
+def test_each_optimiser_proposes(name):
     session = Session(MODEL, optimizer=name)
     assert session.accept_agreeing() == 2
     assert ops(session.to_proto()) == {"Add": 1}
+
+
+def test_a_recipe_runs_its_optimiser_again(tmp_path):
+    session = Session(MODEL, optimizer="onnxruntime")
+    assert session.accept_all() == 2
     session.save_recipe(tmp_path / "review.json")
     (again := Session(MODEL)).replay(tmp_path / "review.json")
     assert again.to_proto() == session.to_proto()

@@ -12,8 +12,8 @@ from explorer import Session
 from explorer.api.session import review_of
 from explorer.graph.known_sizes import fact_of
 from tests.helpers import model, noise, runner
-from tests.rules.sites import seeds
 from tests.rules.test_properties import default_session
+from tests.seeding import seeds
 
 INPUTS = {"x": ["A", "B", 4], "z": ["A", "C", 4], "m": ["B"]}
 USUAL = {"A": 2, "B": 3, "C": 3}

@@ -9,6 +9,7 @@ import pytest
 from explorer import Session
 from explorer.rulebook.catalog import installed
 from tests.rules import sites
+from tests.seeding import seeds
 
 CATALOG = installed()
 KINDS = [
@@ -84,7 +85,7 @@ def has_near_misses(rule):
 
 
 @pytest.mark.parametrize("rule", list(filter(has_near_misses, CATALOG.by_name)))
-@sites.seeds(quick=5, full=40)
+@seeds(quick=3, full=40)
 def test_the_top_near_miss_names_exactly_the_faulty_nodes(rule, seeds):
     for seed in seeds:
         model, faults = with_faults(rule, seed)

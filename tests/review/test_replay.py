@@ -4,9 +4,17 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import onnx
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from explorer import Session
 from explorer.api.session import review_of
@@ -120,5 +128,6 @@ class Review(RuleBasedStateMachine):
             assert self.session.to_proto().SerializeToString() == self.original
 
 
-TestReview = Review.TestCase
-TestReview.settings = settings(max_examples=30, stateful_step_count=20)
+@pytest.mark.parametrize("reviews", [12, pytest.param(100, marks=pytest.mark.slow)])
+def test_any_sequence_of_steps(reviews):
+    run_state_machine_as_test(Review, settings=settings(max_examples=reviews, stateful_step_count=20))

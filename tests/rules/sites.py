@@ -8,7 +8,6 @@ from importlib import import_module
 
 import numpy as np
 import onnx
-import pytest
 from onnx import helper, numpy_helper
 
 from explorer.graph import protos
@@ -20,15 +19,6 @@ CATALOG = installed()
 
 def writer_of(rule):
     return import_module(f"tests.rules.writers.{CATALOG.by_name[rule].about.family}")
-
-
-def seeds(quick, full):
-    """Gives a test `seeds`: a few in the quick suite, and all of them as a slow test."""
-    counts = [
-        pytest.param(range(quick), id="quick"),
-        pytest.param(range(full), id="full", marks=pytest.mark.slow),
-    ]
-    return pytest.mark.parametrize("seeds", counts)
 
 
 @dataclass
@@ -114,7 +104,8 @@ def spoil(s):
             if array.dtype.kind != "f"
             else []
         )
-        array.flat[i] = s.pick(*odd or [array.flat[i] * 1.03 + 0.01, 0, np.nan, 0.3])
+        with np.errstate(over="ignore"):
+            array.flat[i] = s.pick(*odd or [array.flat[i] * 1.03 + 0.01, 0, np.nan, 0.3])
     elif kind == "shape" and name:
         array, extra = s.constants[name], [1] * s.pick(1, 2, 5)
         s.constants[name] = s.pick(

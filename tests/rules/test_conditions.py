@@ -5,6 +5,7 @@ import pytest
 
 from explorer import Session
 from tests.helpers import NORM, assert_same_outputs, hardswish, layernorm, model, noise, ops
+from tests.rules.look_alikes import assert_blocked_for_one_reason
 
 IMAGE = "float[2,4,2,2]"
 
@@ -83,11 +84,7 @@ LOOK_ALIKES = [
     ("rule", "proto", "sentence"), LOOK_ALIKES, ids=[f"{r}-{s[:30]}" for r, _, s in LOOK_ALIKES]
 )
 def test_look_alike_is_blocked_for_its_one_reason(rule, proto, sentence):
-    session = Session(proto)
-    assert session.matches(rule) == []
-    (match,) = session.blocked(rule)
-    (reason,) = match.reasons
-    assert sentence in reason
+    assert_blocked_for_one_reason(proto, rule, sentence)
 
 
 def test_unscaled_is_offered_only_where_layernorm_is_neither_ready_nor_waiting():

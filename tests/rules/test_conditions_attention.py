@@ -7,6 +7,7 @@ import pytest
 import rules
 from explorer import Session
 from tests.helpers import noise, ops
+from tests.rules.look_alikes import assert_blocked_for_one_reason
 from tests.rules.test_properties import default_session
 
 LISTS = {
@@ -139,11 +140,7 @@ def test_the_model_that_the_look_alikes_start_from_is_fused(rule):
 
 @pytest.mark.parametrize(("rule", "changes", "sentence"), LOOK_ALIKES, ids=[s[:40] for *_, s in LOOK_ALIKES])
 def test_look_alike_is_blocked_for_its_one_reason(rule, changes, sentence):
-    session = Session(MODELS[rule](*changes))
-    assert session.matches(f"rule:{rule}") == []
-    (match,) = session.blocked(f"rule:{rule}")
-    (reason,) = match.reasons
-    assert sentence in reason
+    assert_blocked_for_one_reason(MODELS[rule](*changes), rule, sentence)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])

@@ -10,6 +10,7 @@ from explorer.graph import shapes
 from explorer.graph.weights import Weights
 from explorer.rulebook.pattern_rules import PatternProposer
 from tests.helpers import assert_same_outputs, hardswish, model, noise, ops
+from tests.rules.look_alikes import assert_blocked_for_one_reason
 
 W = "float[2,2,1,1] w = {1, 2, 3, 4}"
 HALF = "float16[2,2,1,1] w = {%s, 15360, 15360, 15360}, float16[1] k = {%s}"  # As bits: 15360 is 1.
@@ -86,11 +87,7 @@ LOOK_ALIKES = [
     ("rule", "proto", "sentence"), LOOK_ALIKES, ids=[f"{r}-{s[:30]}" for r, _, s in LOOK_ALIKES]
 )
 def test_look_alike_is_blocked_for_its_one_reason(rule, proto, sentence):
-    session = Session(proto)
-    assert session.matches(rule) == []
-    (match,) = session.blocked(rule)
-    (reason,) = match.reasons
-    assert sentence in reason
+    assert_blocked_for_one_reason(proto, rule, sentence)
 
 
 def cleaned(proto):

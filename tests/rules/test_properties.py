@@ -13,6 +13,7 @@ from explorer.graph import protos
 from explorer.rulebook.catalog import installed
 from tests.helpers import runner
 from tests.rules import judge, neighbours, sites
+from tests.seeding import seeds
 
 CATALOG = installed()
 TOLERANCE = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-8}
@@ -90,7 +91,7 @@ def assert_keeps(model, result, trials, seed):
 
 
 @pytest.mark.parametrize("rule", CATALOG.by_name)
-@sites.seeds(quick=8, full=30)
+@seeds(quick=8, full=30)
 def test_every_site_is_offered_and_keeps_the_outputs(rule, seeds):
     ran = 0
     for seed in seeds:
@@ -105,7 +106,7 @@ def test_every_site_is_offered_and_keeps_the_outputs(rule, seeds):
 
 
 @pytest.mark.parametrize("rule", CATALOG.by_name)
-@sites.seeds(quick=24, full=200)
+@seeds(quick=24, full=200)
 def test_a_spoilt_site_keeps_the_outputs(rule, seeds):
     ran = 0
     for seed in seeds:
@@ -123,7 +124,7 @@ def test_a_spoilt_site_keeps_the_outputs(rule, seeds):
 
 
 @pytest.mark.parametrize("rule", CATALOG.by_name)
-@sites.seeds(quick=6, full=120)
+@seeds(quick=6, full=120)
 def test_a_site_among_neighbours_keeps_the_outputs(rule, seeds):
     ran = 0
     for seed in seeds:
