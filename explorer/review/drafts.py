@@ -24,5 +24,5 @@ def sites_of(source: str, graph: Graph) -> int:
     """At how many sites a draft's pattern fits. Its source holds the model's names only as data."""
     namespace: dict[str, object] = {"__name__": "draft"}
     exec(source, namespace)
-    (proposer,) = filter(None, map(proposer_of, namespace.values()))
-    return len(MatchIndex(graph, Catalog([proposer]), ()).matches)
+    proposers = list(filter(None, map(proposer_of, namespace.values())))
+    return len(MatchIndex(graph, Catalog(proposers), ()).matches)

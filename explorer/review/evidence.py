@@ -41,10 +41,15 @@ class GivenInputs:
     @classmethod
     def read(cls, inputs: Inputs | None, graph: Graph) -> GivenInputs:
         if inputs is None:
-            return cls([], "generated inputs", _GENERATED)
+            return cls([], _label(None), _GENERATED)
         feeds = read(inputs, _with_given_shapes(graph))
-        label = f"the inputs in {Path(inputs).name}" if isinstance(inputs, str | Path) else "your inputs"
-        return cls(feeds, label, blake2b(pickle.dumps(feeds)).hexdigest())
+        return cls(feeds, _label(inputs), blake2b(pickle.dumps(feeds)).hexdigest())
+
+
+def _label(inputs: Inputs | None) -> str:
+    if inputs is None:
+        return "generated inputs"
+    return f"the inputs in {Path(inputs).name}" if isinstance(inputs, str | Path) else "your inputs"
 
 
 class Result(NamedTuple):
@@ -110,11 +115,13 @@ class Evidence:
             results[given.key] = Result(given.label, result)
         return result
 
-    def forget_generated(self, is_meant: Callable[[Proposer], bool]) -> None:
-        """Drop what some proposers' matches gave on generated inputs. A match's subject starts with its proposer."""
+    def forget(self, is_meant: Callable[[Proposer], bool], inputs: Inputs | None) -> None:
+        """Drop what some proposers' matches gave on these inputs. A match's subject starts with its proposer."""
         for subject, results in list(self._results.items()):
             if isinstance(subject, tuple) and isinstance(subject[0], Proposer) and is_meant(subject[0]):
-                results.pop(_GENERATED, None)
+                self._results[subject] = {
+                    key: each for key, each in results.items() if each.inputs != _label(inputs)
+                }
 
     def compare_site(
         self, models: SiteModels, given: GivenInputs, tolerance: Tolerance, seconds: float, *, is_timed: bool

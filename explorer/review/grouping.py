@@ -1,6 +1,7 @@
 """Which matches repeat one another, so that they can be one decision and the odd one stands out."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 import onnx
@@ -13,6 +14,7 @@ from explorer.graph.types import TensorType
 from explorer.review.match import Match
 
 _MOST_ODDITIES = 3
+_OF_RANK = " of rank "
 
 
 def traits(match: Match) -> str:
@@ -55,7 +57,7 @@ def _setting(op: str, name: str, known: Constant | None) -> str:
 
 @lru_cache(maxsize=1024)
 def _kind(op: str, name: str, dtype: int, rank: int | None) -> str:
-    return f"{op} {name} is {TensorType(dtype)}" + ("" if rank is None else f" of rank {rank}")
+    return f"{op} {name} is {TensorType(dtype)}" + ("" if rank is None else f"{_OF_RANK}{rank}")
 
 
 def grouped(matches: Iterable[Match]) -> list[list[Match]]:
@@ -66,13 +68,25 @@ def grouped(matches: Iterable[Match]) -> list[list[Match]]:
 
 
 def oddities(match: Match, usual: Match) -> str:
-    """How a match differs from the usual one of its rule, in a few words."""
-    own, others = _phrases(match), _phrases(usual)
-    only_here = [phrase for phrase in own if phrase not in others]
-    only_elsewhere = [phrase for phrase in others if phrase not in own]
+    """How a match differs from the usual one of its rule, in a few words. Empty if nothing is known to differ."""
+    own, others = (Counter(traits(each).split("\n")) for each in (match, usual))
+    only_here, only_elsewhere = (
+        _known_to_differ(own - others, others - own),
+        _known_to_differ(others - own, own - others),
+    )
     parts = []
     if only_here:
         parts.append(f"here {'; '.join(only_here[:_MOST_ODDITIES])}")
     if only_elsewhere:
         parts.append(f"elsewhere {'; '.join(only_elsewhere[:_MOST_ODDITIES])}")
-    return ", ".join(parts) or "its operators come in another order"
+    return ", ".join(parts)
+
+
+def _known_to_differ(phrases: Iterable[str], others: Collection[str]) -> list[str]:
+    """A rank that is known on one side only may well be the same on both."""
+    others_without_ranks = {other.partition(_OF_RANK)[0] for other in others}
+    return [
+        phrase
+        for phrase in phrases
+        if phrase not in others_without_ranks and phrase.partition(_OF_RANK)[0] not in others
+    ]

@@ -18,7 +18,8 @@ from explorer.graph.source import ModelLike, Source, load
 from explorer.review.recipe import ProposalEntry
 from explorer.review.review import Review
 from explorer.review.working_model import WorkingModel
-from explorer.rulebook.catalog import Catalog
+from explorer.rulebook.catalog import Catalog, installed
+from explorer.rulebook.proposer import Proposer
 
 Progress = Callable[[str], None]
 
@@ -58,6 +59,16 @@ def use_either(
         use_optimizer(review, optimizer, progress)
 
 
+def drop_proposal(review: Review) -> None:
+    """Go on with the rules alone. A review that has none gets the installed ones."""
+    with review.lock:
+        _refuse_to_lose_decisions(review)
+        _forget_steps_with_changes(review)
+        catalog = review.catalog.with_rules(_rules_of(review) or installed())
+        review.proposal = None
+        review.use_catalog(catalog)
+
+
 def entry_of(proposal: Proposal, recipe: Path) -> ProposalEntry:
     origin = proposal.origin
     if origin.path is None:
@@ -84,9 +95,12 @@ def proposal_of(entry: ProposalEntry, recipe: Path, source: Source, input_shapes
 
 def catalog_with(proposal: Proposal, review: Review) -> Catalog:
     """The review's, with the kinds of this proposal in place of an earlier one's."""
-    earlier = review.proposal.kinds if review.proposal else []
-    others = [proposer for proposer in review.catalog if proposer not in earlier]
-    return review.catalog.with_rules([*proposal.kinds, *others])
+    return review.catalog.with_rules([*proposal.kinds, *_rules_of(review)])
+
+
+def _rules_of(review: Review) -> list[Proposer]:
+    kinds = review.proposal.kinds if review.proposal else []
+    return [proposer for proposer in review.catalog if proposer not in kinds]
 
 
 class _SecondModel(NamedTuple):
@@ -122,6 +136,7 @@ def _adopt(review: Review, second: _SecondModel, progress: Progress) -> None:
             proposal, model = _cut(review.model, second)
         if review.target:
             review.target.refuse_opset(review.graph, model.graph.opset)
+        _forget_steps_with_changes(review)
         review.catalog, review.proposal = catalog_with(proposal, review), proposal
         with review.history.step():
             review.history.model = model
@@ -145,9 +160,23 @@ def _cut(model: WorkingModel, second: _SecondModel) -> tuple[Proposal, WorkingMo
     return cut_proposal(model.graph, proposed, second.origin, notes), model
 
 
+def _forget_steps_with_changes(review: Review) -> None:
+    """Undo and redo must not bring back a decision on a proposal that has gone."""
+    history = review.history
+    if any(
+        review.is_on_a_change(decision)
+        for step in history.undone
+        for decision in (*step.made, *step.end.decisions)
+    ):
+        history.undone = []
+    earlier_models = {step.start for step in history.done}
+    if any(review.is_on_a_change(decision) for model in earlier_models for decision in model.decisions):
+        history.done = []
+
+
 def _refuse_to_lose_decisions(review: Review) -> None:
     if review.proposal and any(map(review.is_on_a_change, review.model.decisions)):
         raise ExplorerError(
-            f"You have decided on changes of {review.proposal.name}, and a review has one proposal; "
+            f"You have decided on changes of {review.proposal.name}, which would be lost; "
             "take those decisions back, or export the model and open that."
         )

@@ -38,5 +38,14 @@ def standing(review: Review) -> Standing:
         ],
         unchecked=[match for match, result in results if result is None],
         whole=evidence.results(review.model.subject),
-        caveats=list(filter(None, dict.fromkeys(match.proposer.about.caveat for match in accepted))),
+        caveats=_named_caveats(accepted),
     )
+
+
+def _named_caveats(matches: list[Match]) -> list[str]:
+    """Each caveat once, after the rules that have it."""
+    rules_by_caveat: dict[str, list[str]] = {}
+    for rule in dict.fromkeys(match.proposer for match in matches):
+        if rule.about.caveat:
+            rules_by_caveat.setdefault(rule.about.caveat, []).append(rule.name)
+    return [f"{', '.join(rules)}: {caveat}" for caveat, rules in rules_by_caveat.items()]

@@ -14,6 +14,7 @@ from explorer.errors import ExplorerError
 from explorer.graph import opset, splice
 from explorer.graph.graph import Graph, Node
 from explorer.graph.indexing import build_graph
+from explorer.graph.provisional import exported_node_count
 from explorer.graph.shapes import InputShapes, pin_inputs
 from explorer.graph.snapshot import finished
 from explorer.graph.source import Source
@@ -64,6 +65,7 @@ class WorkingModel:
     def __init__(self, graph: Graph, decisions: Iterable[Decision] = ()) -> None:
         self.graph = graph
         self.decisions = list(decisions)
+        self.nodes_from_upgrades = 0  # Mostly Constants, for attributes that became inputs.
         self._index: MatchIndex | None = None
         self.forget()
 
@@ -182,6 +184,8 @@ class WorkingModel:
             if (new := model.node_at(Address.of(old))) and new.op == old.op:
                 new.is_provisional = True
                 graph.provisional.add(new)
+        added = exported_node_count(graph) - exported_node_count(self.graph)
+        model.nodes_from_upgrades = self.nodes_from_upgrades + added
         return model
 
     def _add_rejection(self, decision: Decision) -> None:

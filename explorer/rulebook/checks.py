@@ -19,6 +19,7 @@ from explorer.words import Word
 
 BUILDS = "the rule builds a replacement"
 _GIVE_SIZES = "Give the sizes of"
+_UPGRADE = "Upgrade the model:"
 _NOT_REACHED = "not checked, since there is no replacement yet"
 
 
@@ -155,7 +156,7 @@ class Assessment:
         have = self.site.root.scope.opset
         detail = f"the model is at {have}"
         if self.opset > have:
-            remedy = f"Upgrade the model: session.upgrade({self.opset}), or --opset auto."
+            remedy = f"{_UPGRADE} session.upgrade({self.opset}), or --opset auto."
             yield Check(f"opset {self.opset}", Outcome.FAILED, detail, remedy=remedy)
         else:
             yield Check("the model's opset has the replacement", Outcome.PASSED, detail)
@@ -205,6 +206,10 @@ def _failure(about: Condition | str, objection: guards.Objection) -> Result:
 def asks_for_shapes(check: Check) -> bool:
     """Whether its remedy is to give input shapes, for which the explorer has a field of its own."""
     return check.remedy.startswith(_GIVE_SIZES)
+
+
+def asks_for_an_upgrade(check: Check) -> bool:
+    return check.remedy.startswith(_UPGRADE)
 
 
 def _ask_for_shapes(graph: Graph) -> str:

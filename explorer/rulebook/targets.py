@@ -26,10 +26,9 @@ class Target(ABC):
     def objection(self, graph: Graph, opset: int, nodes: list[Node]) -> str:
         """Why it could not run these new nodes in a model at this opset; empty if it could."""
 
+    @abstractmethod
     def refuse_opset(self, graph: Graph, opset: int) -> None:
         """Raise an ExplorerError if the model cannot have this opset."""
-        if opset > graph.opset and (objection := self.objection(graph, opset, [])):
-            raise ExplorerError(f"The model cannot go to opset {opset}: {objection}; choose another target.")
 
     def judge(self, assessment: Assessment) -> None:
         """Add a check to a match that has a chance."""
@@ -67,7 +66,10 @@ class StandardOnnx(Target):
                 f"The model is at opset {graph.opset}, above the target {self.opset}{self._in_the_way(graph)}; "
                 f"choose a target of {graph.opset} or more, or export the model at opset {self.opset}."
             )
-        super().refuse_opset(graph, opset)
+        if opset > self.opset:
+            raise ExplorerError(
+                f"Opset {opset} is above the target {self.opset}; choose a lower opset or a higher target."
+            )
 
     def _in_the_way(self, graph: Graph) -> str:
         missing, changed = [], []
@@ -100,6 +102,10 @@ class OnnxRuntime(Target):
             return f"at opset {opset}, ONNX Runtime has no CPU kernel for the model's {_listed(lost)}"
         return ""
 
+    def refuse_opset(self, graph: Graph, opset: int) -> None:
+        if objection := self.objection(graph, opset, []):
+            raise ExplorerError(f"The model cannot go to opset {opset}: {objection}; choose another target.")
+
     def _lost_by_upgrading(self, graph: Graph, opset: int) -> list[str]:
         known = self._lost.setdefault(graph, {})
         if opset not in known:
@@ -120,10 +126,10 @@ def target_of(given: object) -> Target | None:
     text = str(given).strip().lower()
     if text == ONNXRUNTIME:
         return OnnxRuntime()
-    newest = onnx.defs.onnx_opset_version()
+    newest = onnx.defs.onnx_opset_version()  # No upgrade leads there, but a model may be there already.
     if isinstance(given, str | int | np.integer) and text.isdecimal() and 1 <= int(text) <= newest:
         return StandardOnnx(int(text))
-    hint = suggest(text, [ONNXRUNTIME], f"give an opset from 1 to {newest}, or {ONNXRUNTIME!r}.")
+    hint = suggest(text, [ONNXRUNTIME], f"give an opset from 1 to {protos.NEWEST_OPSET}, or {ONNXRUNTIME!r}.")
     raise ExplorerError(f"{given!r} is no target; {hint}")
 
 

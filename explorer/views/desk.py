@@ -13,6 +13,7 @@ from explorer.review.review import Review
 from explorer.review.standing import Standing, standing
 from explorer.rulebook.proposer import Proposer
 from explorer.views.cursor import Cursor
+from explorer.views.labels import shortened_kinds
 from explorer.views.listing import Listing
 from explorer.views.summary import Savings, Summary
 from explorer.views.survey import Survey
@@ -78,6 +79,10 @@ class Desk:
     def is_unmatched(self, summary: Summary) -> bool:
         """Whether one could ask why the rule has found nothing."""
         return not (summary.found or summary.blocked or self.survey.is_change(summary.rule))
+
+    def short_name(self, rule: Proposer) -> str:
+        kinds = self.review.proposal.kinds if self.review.proposal else []
+        return shortened_kinds(tuple(kind.name for kind in kinds)).get(rule.name, rule.name)
 
     def result(self, match: Match) -> Comparison | None:
         return self.review.evidence.gravest(match.subject)

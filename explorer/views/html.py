@@ -17,14 +17,13 @@ from explorer.review.match import Match
 from explorer.review.review import Review
 from explorer.review.why import NearMiss, NearMisses
 from explorer.rulebook.catalog import Catalog
-from explorer.rulebook.checks import State, asks_for_shapes
+from explorer.rulebook.checks import State, asks_for_an_upgrade, asks_for_shapes
 from explorer.rulebook.proposer import Proposer
 from explorer.views import pictures, plot
 from explorer.views.diagram import Diagram, clean, data_url, side_by_side
 from explorer.views.folding import are_crowded, folded
-from explorer.views.labels import distinct_parts, shortened_kind
+from explorer.views.labels import distinct_parts
 from explorer.views.node_picture import key_of
-from explorer.views.summary import named_caveats
 
 STATIC = Path(__file__).parent / "static"
 
@@ -41,8 +40,6 @@ def _environment() -> Environment:
     )
     environment.filters.update(
         count=count,
-        named_caveats=named_caveats,
-        shortened_kind=shortened_kind,
         speed=timing.show_speed,
         finding=comparison.finding,
         figures=comparison.figures,
@@ -58,7 +55,9 @@ def _environment() -> Environment:
         plot=plot.plot,
         worst=plot.rows,
     )
-    environment.tests.update(asking_for_shapes=asks_for_shapes, crowded=are_crowded)
+    environment.tests.update(
+        asking_for_shapes=asks_for_shapes, asking_for_an_upgrade=asks_for_an_upgrade, crowded=are_crowded
+    )
     environment.globals.update(
         pictures=pictures,
         key_of=key_of,

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from functools import lru_cache
+from itertools import takewhile
 
 Folders = tuple[str, ...]
 
@@ -22,7 +23,16 @@ def distinct_parts(names: tuple[str, ...]) -> list[str]:
     for path in paths:
         forks = tuple(folder for depth, folder in enumerate(path) if len(children[path[:depth]]) > 1)
         labels.append(forks or path)
-    return [" / ".join(label) for label in _without_needless_starts(labels)]
+    return _without_shared_words([" / ".join(label) for label in _without_needless_starts(labels)])
+
+
+def _without_shared_words(labels: list[str]) -> list[str]:
+    """Long names without folders, such as `node_scaled_dot_product_attention_2`, keep the last word that all share."""
+    words = [label.split("_") for label in labels]
+    shared = len(list(takewhile(lambda column: len(set(column)) == 1, zip(*words, strict=False))))
+    if len(labels) == 1 or shared < 2 or max(map(len, labels)) <= _FITS:
+        return labels
+    return ["…" + "_".join(each[shared - 1 :]) for each in words]
 
 
 def _without_needless_starts(labels: list[Folders]) -> list[Folders]:
@@ -36,16 +46,20 @@ def _without_needless_starts(labels: list[Folders]) -> list[Folders]:
         labels = shorter
 
 
-def shortened_kind(name: str) -> str:
-    """A kind of change is named `A, B, C → D`. Each side keeps as many operators as fit a narrow list."""
-    return " → ".join(map(_first_operators, name.split(" → ")))
+@lru_cache(maxsize=4)
+def shortened_kinds(names: tuple[str, ...]) -> dict[str, str]:
+    """Kinds of change are named `A, B, C → D`. Of a long side, the operators stay that the fewest kinds have."""
+    sides = {name: [side.split(", ") for side in name.split(" → ")] for name in names}
+    kinds_with = Counter(word for each in sides.values() for word in {w for side in each for w in side})
+    short = {name: " → ".join(_rarest(side, kinds_with) for side in sides[name]) for name in names}
+    uses = Counter(short.values())
+    return {name: text if uses[text] == 1 else name for name, text in short.items()}
 
 
-def _first_operators(side: str) -> str:
-    operators = side.split(", ")
-    kept = operators[:1]
-    for operator in operators[1:]:
-        if len(", ".join([*kept, operator])) > _FITS:
-            return ", ".join([*kept, "…"])
+def _rarest(operators: list[str], kinds_with: Counter[str]) -> str:
+    kept: list[str] = []
+    for operator in sorted(operators, key=kinds_with.__getitem__):
+        if kept and len(", ".join([*kept, operator])) > _FITS:
+            return ", ".join([*sorted(kept, key=operators.index), "…"])
         kept.append(operator)
-    return side
+    return ", ".join(operators)

@@ -61,7 +61,7 @@ class Row(NamedTuple):
     match: Match
     status: State
     group: list[Match]  # All that a decision on this row decides.
-    is_odd: bool
+    oddity: str
 
 
 class Listing:
@@ -121,14 +121,12 @@ class Listing:
             self._blocked[rule] = [match for match in matches if not match.is_other_case]
         return self._blocked[rule]
 
-    def total(self, status: State) -> int:
+    @property
+    def to_review(self) -> int:
         """An optional rule's matches are alternatives, and not work that is left."""
-        rules = self.rules
-        if status in (State.READY, State.WAITING):
-            rules = [
-                rule for rule in rules if not rule.about.opt_in or rule.name in self.review.catalog.named
-            ]
-        return sum(len(self.shelf(rule, status)) for rule in rules)
+        named = self.review.catalog.named
+        rules = [rule for rule in self.rules if not rule.about.opt_in or rule.name in named]
+        return sum(len(self.shelf(rule, status)) for rule in rules for status in STATES[Show.TO_REVIEW])
 
     @cached_property
     def _accepted_ids(self) -> set[int]:
@@ -174,12 +172,13 @@ class Listing:
             self._groups[rule] = {grouping.traits(group[0]): group for group in grouping.grouped(matches)}
         return self._groups[rule]
 
-    def usual(self, rule: Proposer, match: Match) -> Match | None:
-        """What the others look like, if this one stands out from them."""
+    def oddity(self, rule: Proposer, match: Match) -> str:
+        """How this match differs from the others, if it stands out from them."""
         groups = self.groups(rule)
         largest = max(groups.values(), key=len, default=[])
         own = groups.get(grouping.traits(match), largest)
-        return largest[0] if largest and 3 * len(own) <= len(largest) and len(own) <= 2 else None
+        is_rare = largest and 3 * len(own) <= len(largest) and len(own) <= 2
+        return grouping.oddities(match, largest[0]) if is_rare else ""
 
     def row(self, rule: Proposer, match: Match) -> Row:
         status, group = self.status(match), [match]
@@ -189,7 +188,7 @@ class Listing:
                 for other in self.filtered(rule, status)
                 if grouping.traits(other) == grouping.traits(match)
             ]
-        return Row(match, status, group or [match], self.usual(rule, match) is not None)
+        return Row(match, status, group or [match], self.oddity(rule, match))
 
     def index(self, rule: Proposer, match: Match | None) -> int:
         """Where a match is, or else the row after the place where it was."""

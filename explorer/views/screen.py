@@ -3,9 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-import onnx
-
 from explorer.errors import ExplorerError
+from explorer.graph import protos
 from explorer.review.review import Review
 from explorer.rulebook.targets import ONNXRUNTIME
 from explorer.views.action import Actions, Part, action
@@ -59,8 +58,11 @@ class Screen(Part):
     @property
     def targets(self) -> dict[str, str]:
         """The choices of the header's list, each with its title."""
-        opsets = range(self.review.graph.opset, onnx.defs.onnx_opset_version() + 1)
-        return {"": "no target", ONNXRUNTIME: "ONNX Runtime"} | {str(n): f"opset {n}" for n in opsets}
+        opset, chosen = self.review.graph.opset, str(self.review.target or "")
+        opsets = {str(n): f"opset {n}" for n in range(opset, max(opset, protos.NEWEST_OPSET) + 1)}
+        targets = {"": "no target", ONNXRUNTIME: "ONNX Runtime"} | opsets
+        targets.setdefault(chosen, f"opset {chosen}")
+        return targets
 
     @action
     def use_target(self, target: str) -> None:

@@ -56,15 +56,6 @@ class Savings:
         return self._effects[subject]
 
 
-def named_caveats(matches: list[Match]) -> list[str]:
-    """Each caveat once, after the rules that have it."""
-    rules_by_caveat: dict[str, list[str]] = {}
-    for rule in dict.fromkeys(match.proposer for match in matches):
-        if rule.about.caveat:
-            rules_by_caveat.setdefault(rule.about.caveat, []).append(rule.name)
-    return [f"{', '.join(rules)}: {caveat}" for caveat, rules in rules_by_caveat.items()]
-
-
 class Summary:
     """Of one rule, whatever the filters show."""
 

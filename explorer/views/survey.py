@@ -1,8 +1,8 @@
 """Running many matches in the background, a few at a time, so that the match in view never waits long."""
 
 from explorer.evidence.comparison import Verdict
-from explorer.evidence.tolerance import Tolerance
 from explorer.review.checking import Request, compare_many
+from explorer.review.evidence import GivenInputs
 from explorer.review.match import Match
 from explorer.review.match_index import in_order
 from explorer.review.review import Review
@@ -18,7 +18,7 @@ class Survey:
     def __init__(self, review: Review) -> None:
         self.review = review
         self.covers_rules = False
-        self.tolerance = Tolerance()  # For the changes.
+        self.request = Request()  # For the changes.
 
     def is_change(self, rule: Proposer | None) -> bool:
         return self.review.proposal is not None and rule in self.review.proposal.kinds
@@ -27,11 +27,9 @@ class Survey:
         return self.covers_rules or self.is_change(rule)
 
     def request_for(self, match: Match) -> Request:
-        return Request(tolerance=self.tolerance) if self.is_change(match.proposer) else Request()
+        return self.request if self.is_change(match.proposer) else Request()
 
     def _ready(self) -> list[Match]:
-        if not (self.covers_rules or self.review.proposal):
-            return []
         rules = [rule for rule in self.review.catalog if self.covers(rule) and not rule.about.opt_in]
         return [match for rule in rules for match in self.review.index.by_state(State.READY, rule)]
 
@@ -57,11 +55,9 @@ class Survey:
 
     @property
     def needs_tolerance(self) -> bool:
-        """Whether a change differs, or would without the user's tolerance."""
+        """Whether a change differs, or would without the user's tolerance and inputs."""
         changes = (match.subject for match in self._covered() if self.is_change(match.proposer))
-        return (
-            self.tolerance != Tolerance() or self.review.evidence.tally(changes).verdicts[Verdict.DIFFERS] > 0
-        )
+        return self.request != Request() or self.review.evidence.tally(changes).verdicts[Verdict.DIFFERS] > 0
 
     def run_some(self) -> bool:
         """Returns whether there was anything to run."""
@@ -76,14 +72,16 @@ class Survey:
         self.drop_if_outdated(batch, request)
         return True
 
-    def use_tolerance(self, tolerance: Tolerance) -> None:
-        """The changes' verdicts go, and are made again."""
-        if tolerance != self.tolerance:
-            self.tolerance = tolerance
-            self.review.evidence.forget_generated(self.is_change)
+    def judge_by(self, request: Request) -> None:
+        """The changes' verdicts go, and are made again. A file of inputs is always taken as new."""
+        GivenInputs.read(request.inputs, self.review.graph)  # A bad file is refused before anything goes.
+        if request != self.request or request.inputs is not None:
+            for inputs in (self.request.inputs, request.inputs):
+                self.review.evidence.forget(self.is_change, inputs)
+            self.request = request
 
     def drop_if_outdated(self, matches: list[Match], request: Request) -> None:
-        """The user may have set another tolerance while these ran."""
+        """The user may have set another tolerance or other inputs while these ran."""
         with self.review.lock:
             if request != self.request_for(matches[0]):
-                self.review.evidence.forget_generated(self.is_change)
+                self.review.evidence.forget(self.is_change, request.inputs)

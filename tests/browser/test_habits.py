@@ -75,9 +75,9 @@ def test_the_keyboard_keeps_its_place(notebook):
 
     tab.click("Show in model")
     tab.rx.locator("iframe[data-loaded]").click(position={"x": 30, "y": 30})
-    heading = tab.region("intro").inner_text()
     tab.press("j")
-    expect(tab.region("intro")).not_to_have_text(heading, use_inner_text=True)
+    tab.click("Review")
+    expect(tab.region("intro")).to_contain_text("match 2 of 3")  # One step, and not one for each listener.
 
 
 def test_every_button_is_in_reach_in_a_small_window(notebook):

@@ -44,7 +44,7 @@ def machine(tmp_path):
 
 
 def start_the_kernel_late(machine):
-    machine.at_python_start("if 'ipykernel_launcher' in sys.orig_argv: time.sleep(5)")
+    machine.at_python_start("if 'ipykernel_launcher' in sys.orig_argv: time.sleep(2.5)")
 
 
 def leave_a_temporary_folder_from_the_kernel(machine):
@@ -81,6 +81,14 @@ def fetch(url):
         return json.load(response)
 
 
+def is_at_work(process):
+    """A container may have nobody to collect a process that has ended."""
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
 def stop(launcher, *signals):
     """Send the signals, and see the launcher end quietly with everything that it started."""
     started = psutil.Process(launcher.pid).children(recursive=True)
@@ -89,8 +97,10 @@ def stop(launcher, *signals):
         launcher.send_signal(number)
         time.sleep(0.05)
     assert (launcher.wait(60), launcher.stderr.read()) == (0, "")
-    _, alive = psutil.wait_procs(started, timeout=5)
-    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+    deadline = time.monotonic() + 5
+    while any(map(is_at_work, started)):
+        assert time.monotonic() < deadline, list(filter(is_at_work, started))
+        time.sleep(0.05)
 
 
 def test_it_starts_on_an_awkward_machine_and_leaves_nothing_when_the_terminal_closes(machine):

@@ -1,10 +1,12 @@
 """The overview and the list say what was found, and no more than is so."""
 
+import re
+
 import pytest
 
 from explorer import Rule, Tensor, explore, op
-from explorer.views.labels import distinct_parts
-from tests.helpers import model
+from explorer.views.labels import distinct_parts, shortened_kinds
+from tests.helpers import hardswish, model
 from tests.views.user import User
 
 
@@ -48,7 +50,9 @@ def test_a_target_tells_what_it_excludes_and_one_that_is_too_low_is_refused():
     assert "above the target 11" in user.press("screen.use_target", target="11")
     assert user.find("screen.use_target").fields == {"target": "18"}
     user.press("screen.use_target", target="21")
-    assert "Raised the opset to 21. Accepted" in user.press("Accept everything")
+    assert re.search(
+        r"to 21. That added \d+ nodes?, mostly Constants. Accepted", user.press("Accept everything")
+    )
 
 
 def test_reviewing_starts_at_the_largest_rewrite_even_if_it_waits_for_an_opset():
@@ -94,7 +98,70 @@ def test_rules_that_wait_for_a_target_say_so():
         {"/model/layers.0/self_attn/Mul": "Mul", "/model/layers.0/self_attn/Mul_1": "Mul_1"},
         {"/model/layers.0/self_attn/Softmax": "model / layers.0 / self_attn / Softmax"},
         {"a_long_name_without_any_folders": "a_long_name_without_any_folders", "/": "/"},
+        {
+            "node_scaled_dot_product_attention": "…attention",
+            "node_scaled_dot_product_attention_1": "…attention_1",
+        },
     ],
 )
 def test_rows_are_named_by_what_tells_them_apart(labels):
     assert distinct_parts(tuple(labels)) == list(labels.values())
+
+
+def test_a_long_kind_keeps_the_operators_that_tell_it_apart():
+    start = "Shape, Gather, Unsqueeze, Concat"
+    names = (f"{start}, Reshape → a constant", f"{start}, Expand → a constant", "Cast → nothing")
+    assert list(shortened_kinds(names).values()) == [
+        "Shape, Gather, Reshape, … → a constant",
+        "Shape, Gather, Expand, … → a constant",
+        "Cast → nothing",
+    ]
+
+
+def test_the_header_counts_a_rejection_whose_site_has_gone():
+    user = User(explore(model("a = Neg(x) b = Neg(x) c = Neg(x) y = Sum(a, b, c)"), "duplicate"))
+    session = user.view.session
+    session.add_rules(NegAsProduct)
+    session.reject(session.matches("duplicate")[0])
+    session.accept(session.matches("neg_as_product")[1])
+    assert "1 accepted, 1 rejected" in user.text("header")
+
+
+class NegAsProduct(Rule):
+    x = Tensor()
+    pattern = op.Neg(x)
+
+    def replacement(self):
+        return self.x * -1
+
+
+def test_an_upgrade_is_a_button_among_the_checks_and_explains_the_nodes_that_it_adds():
+    user = User(
+        explore(model("s = ReduceSum<axes = [1]>(x) t = Add(x, s)" + hardswish("t"), opset=11), "hardswish")
+    )
+    assert "session.upgrade" not in user.press("More")
+    assert "That added 1 node" in user.press("Upgrade to opset 14")
+    assert "6 → 7 nodes (+1 by upgrade)" in user.text("header")
+    assert user.text("dialog") == ""
+
+
+def test_a_rule_that_matches_again_afterwards_is_no_conflict():
+    class DoubleNeg(Rule):
+        x = Tensor()
+        pattern = op.Neg(op.Neg(x))
+
+        def replacement(self):
+            return op.Neg(self.x * -1)
+
+    user = User(explore(model("a = Neg(x) y = Neg(a)"), [DoubleNeg, NegAsProduct]))
+    assert "Enables neg_as_product" in user.text("intro")
+    assert "Conflicts" not in user.text("intro")
+
+
+def test_a_rank_that_is_unknown_elsewhere_makes_no_site_odd():
+    body = "hidden = local.unknown(x)" + "".join(hardswish("hidden", name) for name in "abc") + hardswish()
+    proto = model(body)
+    for name in ("hidden", "a", "b", "c"):
+        proto.graph.value_info.add(name=name).type.tensor_type.elem_type = 1
+    user = User(explore(proto, "hardswish"))
+    assert "0 / 4" in user.text("side") and "odd" not in user.text("side")

@@ -1,5 +1,6 @@
 """Reviewing a second model in the explorer."""
 
+import numpy as np
 import onnx
 import pytest
 
@@ -39,6 +40,7 @@ def rows(user):
 def test_what_differs_comes_first_and_is_not_accepted_with_the_rest(user):
     text = propose(user, shifted(0.0, 0.0, 0.5))
     assert "second.onnx makes 3 changes of 1 kind" in text and "1 differs" in text
+    assert "Kind of change Changes" in text and "Matches" not in text
     assert "Accept anyway" in user.press("Start reviewing")
     assert rows(user) == ["○ e differs", "○ a", "○ c"]
     assert "Accept all 2 that agree" in user.text()
@@ -87,3 +89,27 @@ def test_resuming_brings_the_proposal_back_and_never_takes_another_for_it(user):
     other = User(explore(ORIGINAL, proposal=shifted(0.5, 0.5, 0.5)))
     assert "it was a change of second.onnx" in other.press("Resume")
     assert other.view.session.decisions == []
+
+
+def test_the_changes_are_judged_on_the_users_inputs(user):
+    propose(user, shifted(0.5, 0.0, 0.0))
+    user.press("Start reviewing")
+    assert "missing.npz" in user.press("proposing.use_tolerance", inputs="missing.npz")
+    assert "1 differs" in user.text("side")
+    np.savez("mine.npz", x=np.ones((2, 4), "float32"))
+    user.press("proposing.use_tolerance", inputs="mine.npz")
+    user.wait()
+    details = user.press("Details of the evidence")
+    assert "On the inputs in mine.npz: ✗ Differs" in details and "On generated inputs" not in details
+
+
+def test_a_proposal_is_put_aside_only_without_decisions_on_it_and_undo_brings_none_back():
+    user = User(explore(ORIGINAL, proposal=shifted(0.0, 0.0, 0.0)))
+    user.press("Accept")
+    user.press("Choose a proposal")
+    assert "You have decided on changes" in user.press("proposing.drop")
+    user.view.session.take_back(user.view.session.decisions[0])
+    user.press("proposing.drop")
+    assert "hardswish" in {rule.name for rule in user.view.session.rules}
+    assert not user.view.session.undo()
+    assert user.view.session.decisions == []

@@ -124,6 +124,8 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("Choose a proposal", {}, ""),
         ("Compare", {"path": "spoiled.onnx"}, "1 differs"),
         ("proposing.use_tolerance", {"atol": "0.1"}, ""),
+        ("Choose a proposal", {}, ""),
+        ("proposing.drop", {}, "Put spoiled.onnx aside"),
     ]
     waits = ("hardswish", "history.compare", "Find the rewrite at fault", "Run what is missing")
     waits += ("Run every match", "Compare", "Run onnxruntime")

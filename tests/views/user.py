@@ -22,7 +22,7 @@ class Shown(HTMLParser):
     def __init__(self, html):
         super().__init__()
         self.controls, self.words = [], []
-        self.form = self.button = self.select = self.textarea = None
+        self.form = self.button = self.select = None
         self.feed(html)
 
     def handle_starttag(self, tag, attributes):
@@ -42,23 +42,19 @@ class Shown(HTMLParser):
             self.controls.append(self.button)
         elif self.form and tag == "input" and (has.get("type") != "checkbox" or "checked" in has):
             self.form.fields[has["name"]] = has.get("value", "on" if "checked" in has else "")
-        elif self.form and tag == "textarea" and "name" in has:
-            self.textarea = has["name"]
         elif self.form and tag == "select":
             self.select = has["name"]
         elif self.form and tag == "option" and ("selected" in has or self.select not in self.form.fields):
             self.form.fields[self.select] = has["value"]
 
     def handle_endtag(self, tag):
-        if tag in ("form", "button", "textarea"):
+        if tag in ("form", "button"):
             setattr(self, tag, None)
 
     def handle_data(self, data):
         self.words += data.split()
         if self.button:
             self.button.text = " ".join([*self.button.text.split(), *data.split()])
-        if self.textarea:
-            self.form.fields[self.textarea] = data
 
 
 class User:

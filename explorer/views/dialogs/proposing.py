@@ -6,7 +6,8 @@ from pathlib import Path
 from explorer.changes.optimizers import KNOWN
 from explorer.errors import count
 from explorer.evidence.tolerance import Tolerance
-from explorer.review.proposing import use_optimizer, use_proposal
+from explorer.review.checking import Request
+from explorer.review.proposing import drop_proposal, use_optimizer, use_proposal
 from explorer.views.action import Part, action
 from explorer.views.desk import Dialog
 from explorer.views.listing import Filter
@@ -30,6 +31,14 @@ class Proposing(Part):
     def open_file(self, path: str) -> None:
         file = Path(parse_path(path))
         self._adopt(lambda: use_proposal(self.review, file, self.desk.host.progress))
+
+    @action
+    def drop(self) -> None:
+        if self.review.proposal and not self.is_working:
+            name = self.review.proposal.name
+            drop_proposal(self.review)
+            self.desk.survey.request = Request()
+            self.desk.dialog, self.desk.tab, self.desk.notice = None, "overview", f"Put {name} aside."
 
     def _adopt(self, propose: Callable[[], None]) -> None:
         def work() -> None:
@@ -65,5 +74,6 @@ class Proposing(Part):
         self.desk.notice = "Copied the rule. Paste it into a cell or a .py file."
 
     @action
-    def use_tolerance(self, rtol: str = "", atol: str = "") -> None:
-        self.desk.survey.use_tolerance(Tolerance(parse_number(rtol), parse_number(atol)))
+    def use_tolerance(self, rtol: str = "", atol: str = "", inputs: str = "") -> None:
+        tolerance = Tolerance(parse_number(rtol), parse_number(atol))
+        self.desk.survey.judge_by(Request(parse_path(inputs) if inputs.strip() else None, tolerance))

@@ -35,7 +35,6 @@ export class NetronPage {
     const host = offlineHost(Host, inner, files, onError);
     const view = new View(host);
     const page = new NetronPage(inner, host, view, new LayoutWorker(files["dagre.js"]));
-    passKeysOn(inner, frame);
     await view.start();
     return page;
   }
@@ -101,19 +100,6 @@ function pageHtml(files) {
   return files["index.html"]
     .replace(/<(link|script|meta http-equiv)[^\n]*\n/g, "")
     .replace("<title>", () => `${head}<title>`);
-}
-
-/**
- * A frame keeps its keys to itself, so the explorer's would be dead after a click in Netron.
- * @param {FrameWindow} inner
- * @param {HTMLIFrameElement} frame
- */
-function passKeysOn(inner, frame) {
-  inner.addEventListener("keydown", ({ key, repeat, ctrlKey, metaKey, altKey, target }) => {
-    const isTyping = target instanceof inner.HTMLElement && target.matches("input, textarea, select");
-    if (isTyping || ctrlKey || metaKey || altKey || !/^[a-z?]$/i.test(key)) return;
-    frame.dispatchEvent(new KeyboardEvent("keydown", { key, repeat, bubbles: true, cancelable: true }));
-  });
 }
 
 /** @param {FrameWindow} inner Netron would take the keyboard at every load. */

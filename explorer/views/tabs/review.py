@@ -3,9 +3,10 @@
 from dataclasses import replace
 
 from explorer.errors import count
-from explorer.review import grouping, keeping
+from explorer.review import keeping
 from explorer.review.match import Match
 from explorer.review.review import Effects
+from explorer.review.working_model import WorkingModel
 from explorer.rulebook.checks import State
 from explorer.views import pictures
 from explorer.views.action import action
@@ -13,7 +14,7 @@ from explorer.views.desk import Desk, Dialog
 from explorer.views.dialogs.taking_back import take_back_or_ask
 from explorer.views.html import render
 from explorer.views.listing import Filter, Row, Show
-from explorer.views.summary import Summary, named_caveats
+from explorer.views.summary import Summary
 from explorer.views.tabs.tab import Tab
 
 _UNDECIDED = (State.READY, State.WAITING)
@@ -67,11 +68,11 @@ class ReviewTab(Tab):
         if row.status not in _UNDECIDED:
             return Effects([], [])
         enables, retires = self.review.effects(row.match)
-        return Effects(enables, [other for other in retires if other.id not in self.review.model.rejected])
-
-    def oddity(self, row: Row) -> str:
-        usual = self.cursor.listing.usual(row.match.proposer, row.match)
-        return grouping.oddities(row.match, usual) if usual else ""
+        rejected = self.review.model.rejected
+        returning = {other.rule for other in enables}  # These match again, on the new nodes.
+        return Effects(
+            enables, [other for other in retires if other.id not in rejected and other.rule not in returning]
+        )
 
     def stage_ahead(self) -> str:
         rule, index = self.cursor.neighbour(1)
@@ -162,10 +163,10 @@ class ReviewTab(Tab):
     def accept_all(self, revision: int, rule: str = "") -> None:
         if revision != self.desk.revision:
             return
-        opset = self.review.graph.opset
+        earlier = self.review.model
         self._announce(self.review.accept_all(f"rule:{rule}" if rule else None))
-        if self.review.graph.opset != opset:
-            self.desk.notice = f"Raised the opset to {self.review.graph.opset}. {self.desk.notice}"
+        if self.review.graph.opset != earlier.graph.opset:
+            self.desk.notice = f"{self._about_the_upgrade_of(earlier)} {self.desk.notice}"
         if not rule and not self.review.target and (left := self._left_without_a_target()):
             self.desk.notice += f" Choose a target, or go rule by rule, to take {left:,} more."
 
@@ -198,15 +199,18 @@ class ReviewTab(Tab):
         standing = self.desk.standing
         for match, _ in standing.differing[:3]:
             sentences.append(f"{match.rule} at {match.place} is accepted, but it differs.")
-        self.desk.notice = " ".join([*sentences, *named_caveats(standing.accepted)])
+        self.desk.notice = " ".join([*sentences, *standing.caveats])
         self.cursor.seek_undecided()
 
     @action
     def upgrade(self, opset: int) -> None:
-        size = self.desk.size
+        earlier, self.desk.dialog = self.review.model, None
         if opset < self.review.graph.opset or not self.review.upgrade(opset):
             return
-        self.desk.notice = f"Raised the opset to {opset}."
-        if (added := self.desk.size - size) > 0:
-            self.desk.notice += f" The conversion added {count(added, 'node')}, mostly Constants."
+        self.desk.notice = self._about_the_upgrade_of(earlier)
         self.desk.error = " ".join(keeping.notes_on_loading(self.review, self.review.skeleton()))
+
+    def _about_the_upgrade_of(self, earlier: WorkingModel) -> str:
+        sentence = f"Raised the opset to {self.review.graph.opset}."
+        added = self.review.model.nodes_from_upgrades - earlier.nodes_from_upgrades
+        return f"{sentence} That added {count(added, 'node')}, mostly Constants." if added > 0 else sentence
