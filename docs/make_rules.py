@@ -14,7 +14,13 @@ HEAD = """# The rules
 <!-- Generated from the rules by `make docs`. -->
 
 Each picture shows the rule on its example model. Operands of commutative operators match in either order, and
-constants match wherever the opset keeps them. Beside a rule's own conditions, the engine checks for every match that:
+constants match wherever the opset keeps them. The [glossary](glossary.md) explains words such as *fill* and *guard*.
+
+A "Needs" line is a condition of that rule, and a site that fails it is blocked. Two phrases recur. An operand
+*enlarges* x if broadcasting it against x gives a larger shape. A number *survives as a float attribute* if it hardly
+changes when it is rounded to 32 bits, which is how ONNX stores an attribute.
+
+Beside a rule's own conditions, guards check for every match that:
 """
 
 
@@ -22,11 +28,10 @@ def section(rule: PatternProposer) -> list[str]:
     facts = []
     if rule.definition.opset > 1:
         facts.append(f"Needs opset {rule.definition.opset}.")
-    facts += [f"Not offered inside a match of `{name}`." for name in rule.about.yields_to]
+    if larger := " or ".join(f"`{name}`" for name in rule.about.yields_to):
+        facts.append(f"Not offered inside a match of {larger}.")
     if rule.about.opt_in:
         facts.append('"Accept all" takes it only when it is named.')
-    elif rule.about.only_with_target:
-        facts.append('"Accept all" takes it only with a target, or when it or its family is named.')
     conditions = "\n".join(f"- Needs: {sentence}." for sentence in rule.about.requirements)
     caveats = " ".join(filter(None, [rule.about.caveat, *rule.about.remarks]))
     return [
@@ -43,6 +48,10 @@ def page() -> str:
         if rule.about.family != family:
             family = rule.about.family
             parts.append(f"## Family `{family}`")
+            if rule.about.only_with_target:
+                parts.append(
+                    '"Accept all" takes this family only with a [target](targets.md), or when it is named.'
+                )
         parts += section(rule)
     return "\n\n".join(parts) + "\n"
 
