@@ -56,7 +56,7 @@ def sides_of(
         borrowed.add_what_is_used(model)
         graph.weights.restore(model)
     return Sides(
-        before, after, border, change.before.nodes, _reads_the_same(change, their_border), later_borders
+        before, after, border, change.before.nodes, _holds_for_other_data(change, their_border), later_borders
     )
 
 
@@ -106,7 +106,7 @@ def _add_constants(model: onnx.ModelProto, cone: Cone, names: dict[Value, str]) 
         )
 
 
-def _reads_the_same(change: Change, their_border: list[Value]) -> bool:
+def _holds_for_other_data(change: Change, their_border: list[Value]) -> bool:
     """Whether the change rests on no equality between values outside it, so that other data can be tried."""
     old, new = ({node.op for node in cone.nodes} for cone in (change.before, change.after))
     if "QuantizeLinear" in new - old:  # It rests on the range of the data that it was calibrated with.
@@ -118,4 +118,21 @@ def _reads_the_same(change: Change, their_border: list[Value]) -> bool:
         is_only_measured = bool(readers) and all(node.op in ("Shape", "Size") for node in readers)
         return not is_only_measured and (not dtype or is_float(numpy_dtype(dtype)))
 
-    return not any(map(is_data, set(change.before.border).symmetric_difference(their_border)))
+    on_one_side = set(filter(is_data, set(change.before.border).symmetric_difference(their_border)))
+    return _are_free(on_one_side, {*change.before.border, *their_border})
+
+
+def _are_free(values: set[Value], border: set[Value]) -> bool:
+    """Whether these are inputs from which nothing else on the border is computed, so that they may hold anything."""
+    if any(value.producer for value in values):
+        return False
+    makers = {value.producer for value in border if value.producer} if values else set()
+    stack = list(makers)
+    while stack:
+        for value in stack.pop().reads():
+            if value in values:
+                return False
+            if value.producer and value.producer not in makers:
+                makers.add(value.producer)
+                stack.append(value.producer)
+    return True

@@ -91,8 +91,8 @@ def _is_plain(value: Value) -> bool:
 def in_place_only(sides: Sides) -> SiteModels:
     """For another optimiser's change, which has to hold only where it is."""
     border = [_tap(value, value.type().dtype) for value in sides.border]
-    reach = Reach.SCALED if sides.reads_the_same else Reach.IN_PLACE
-    if sides.reads_the_same and sides.nodes[0].scope.may_run_often:
+    reach = Reach.SCALED if sides.holds_for_other_data else Reach.IN_PLACE
+    if sides.holds_for_other_data and sides.nodes[0].scope.may_run_often:
         reach = Reach.ANY  # A recording holds only one of its runs.
     return SiteModels(
         SitePair(sides.before, sides.after, border, reach), None, sides.nodes, sides.later_borders

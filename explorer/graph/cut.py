@@ -27,7 +27,7 @@ class Sides(NamedTuple):
     after: onnx.ModelProto
     border: list[Value]  # What those inputs stand for.
     nodes: Sequence[Node]  # Of `before`, in the graph whose run gives the border its values.
-    reads_the_same: bool  # Whether both compute from the same data, so that other data can be tried.
+    holds_for_other_data: bool  # False if it counts on what its values are in this model.
     later_borders: Callable[[], Iterable[Value]]  # What the next sites will need from such a run.
 
 

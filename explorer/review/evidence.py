@@ -19,6 +19,7 @@ from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs import Feed, Inputs, read
 from explorer.evidence.recorder import Recorder
 from explorer.evidence.sandbox import NotRun
+from explorer.evidence.schedule import Reach
 from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.graph import Graph
@@ -136,6 +137,8 @@ class Evidence:
             if given.feeds:
                 return Comparison(Verdict.NOT_RUN, f"the model did not run on {given.label}: {reason}")
             notes.append(f"Not run in its place, since {reason}.")
+        if models.site.reach is Reach.IN_PLACE and models.first.scope.may_run_often:
+            notes.append("It was run on the values of one turn or call only; compare the whole model too.")
         result = compare_site(models.site, models.wider, recording, tolerance, seconds, is_timed=is_timed)
         return replace(result, notes=(*result.notes, *notes))
 

@@ -155,3 +155,17 @@ def test_a_relu_that_a_quantiser_leaves_to_its_range_goes_with_that_rounding():
     assert session.matches()[0].compare(atol=0.01).verdict == "agrees"
     session.accept_all()
     assert_same_outputs(before, session.to_proto(), X, tolerance=0.01)
+
+
+def test_dropping_an_input_that_only_the_first_caller_can_do_without_differs():
+    call = "a = local.F(x, zero) y = local.F(a, two)"
+    before = calling(call, "(p, r) => (q) { n = Neg(p) q = Sum(n, r) }")
+    assert verdicts(before, calling(call, "(p, r) => (q) { n = Neg(p) q = Sum(n) }")) == ["differs"]
+
+
+def test_a_duplicate_in_a_function_agrees_and_says_that_one_call_was_run():
+    call = "a = local.F(x) y = local.F(a)"
+    before = calling(call, "(p) => (q) { m = Neg(p) n = Neg(p) q = Mul(m, n) }")
+    (change,) = Session(before, proposal=calling(call, "(p) => (q) { m = Neg(p) q = Mul(m, m) }")).matches()
+    result = change.compare()
+    assert result.verdict == "agrees" and "one turn or call only" in result.notes[-1]
