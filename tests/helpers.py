@@ -7,6 +7,7 @@ import onnx
 import onnxruntime as ort
 from click.testing import CliRunner
 
+from explorer import Session
 from explorer.__main__ import main
 from explorer.graph import protos
 
@@ -76,6 +77,13 @@ def assert_same_outputs(before, after, feed, tolerance=1e-5):
     for want, got in zip(runner(before)(feed), runner(after)(feed), strict=True):
         slack = tolerance * np.abs(want[np.isfinite(want)].astype(float)).max(initial=0)
         np.testing.assert_allclose(got, want, rtol=tolerance, atol=slack, strict=True)
+
+
+def blocked_because(proto, rule):
+    session = Session(proto, [rule])
+    assert session.matches() == []
+    (match,) = session.blocked()
+    return " ".join(match.reasons)
 
 
 def noise(*shape, dtype=np.float32):

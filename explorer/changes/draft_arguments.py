@@ -51,7 +51,7 @@ class Arguments:
     def pattern_input(self, values: list[Value], column: Column) -> str:
         first = column[0]
         assert first
-        if any(value.producer is None and value.stored is None for value in values):
+        if any(value.has_default for value in values):
             kind = "Tensor"  # An input's default is a weight to optimisers, but no constant to a pattern.
         elif _is_fixed(column) and (text := literal(first)):
             self._literals.append(column)

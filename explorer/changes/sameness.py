@@ -26,7 +26,7 @@ class Stored:
         self._graph = graph
         main = graph.main
         tensors = graph.skeleton.graph.initializer
-        self._defaults = {main.values[t.name]: t for t in tensors if main.values[t.name].stored is None}
+        self._defaults = {main.values[t.name]: t for t in tensors if main.values[t.name].has_default}
 
     def constant(self, value: Value) -> Constant | None:
         if value.producer:

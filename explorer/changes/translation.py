@@ -75,15 +75,11 @@ class Translation:
                 home = self.pairing.scopes.get(other.scope)
                 namesake = home.values.get(other.name) if home else None
                 # A caller may give another value for an input with a default, so it serves only for itself.
-                candidates = [own for own in change.before.constants if not _is_input(own)]
-                if namesake and (_is_input(namesake) or namesake in candidates):
+                candidates = [own for own in change.before.constants if not own.has_default]
+                if namesake and (namesake.has_default or namesake in candidates):
                     candidates.insert(0, namesake)
                 for own in candidates:
                     known = self.pairing.ours.constant(own)
                     if own.scope is home and known and are_equal(known, constant):
                         yield other, own
                         break
-
-
-def _is_input(value: Value) -> bool:
-    return value.producer is None and value.stored is None

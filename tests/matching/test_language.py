@@ -9,7 +9,7 @@ from explorer import Const, ExplorerError, Rule, Scalar, Session, Tensor, Tensor
 from explorer.matching.holes import Setting
 from explorer.rulebook.rule import proposer_of
 from explorer.views import pictures
-from tests.helpers import assert_same_outputs, model, noise, ops
+from tests.helpers import assert_same_outputs, blocked_because, model, noise, ops
 
 X = {"x": noise(2, 4)}
 WEIGHTS = "float[4,4] w = {1,2,3,4, 0,1,0,1, -1,0,2,0, 3,1,0,0}, float[4] b = {1, 2, 3, 4}"
@@ -91,13 +91,6 @@ def accept_one(proto, rule, feed=X):
     session.undo()
     assert session.to_proto() == proto
     return result
-
-
-def blocked_because(proto, rule):
-    session = Session(proto, [rule])
-    assert session.matches() == []
-    (match,) = session.blocked()
-    return " ".join(match.reasons)
 
 
 def explained(proto, rule, at=None):

@@ -4,7 +4,7 @@ import onnx
 import pytest
 
 from explorer import Const, Rule, Session, Tensor, op
-from tests.helpers import assert_same_outputs, hardswish, model, noise, ops
+from tests.helpers import assert_same_outputs, blocked_because, hardswish, model, noise, ops
 
 
 def careless(shape, result):
@@ -18,21 +18,16 @@ def careless(shape, result):
     return Careless
 
 
-def reasons(proto, rule):
-    session = Session(proto, [rule])
-    assert session.matches() == []
-    (match,) = session.blocked()
-    return " ".join(match.reasons)
-
-
 def test_the_replacement_must_exist_at_the_opset():
     rule = careless(op.Relu, lambda m: op.Gelu(m.x))
-    assert "Needs: opset 20 (the model is at 18). Upgrade the model" in reasons(model("y = Relu(x)"), rule)
+    assert "Needs: opset 20 (the model is at 18). Upgrade the model" in blocked_because(
+        model("y = Relu(x)"), rule
+    )
 
 
 def test_the_replacement_must_accept_the_types():
     proto = model("y = Neg(x)", "int32[2] x", "int32[2] y")
-    assert "Sqrt refuses i32[2]" in reasons(proto, careless(op.Neg, lambda m: op.Sqrt(m.x)))
+    assert "Sqrt refuses i32[2]" in blocked_because(proto, careless(op.Neg, lambda m: op.Sqrt(m.x)))
 
 
 @pytest.mark.parametrize(
@@ -40,7 +35,9 @@ def test_the_replacement_must_accept_the_types():
     [(lambda m: op.Transpose(m.x), "f32[4,2]"), (lambda m: op.Cast(m.x, to=11), "f64[2,4]")],
 )
 def test_the_result_must_keep_its_type_and_shape(result, found):
-    assert f"y is f32[2,4] and would be {found}" in reasons(model("y = Neg(x)"), careless(op.Neg, result))
+    assert f"y is f32[2,4] and would be {found}" in blocked_because(
+        model("y = Neg(x)"), careless(op.Neg, result)
+    )
 
 
 def test_a_constant_must_not_widen_a_symbolic_size():
@@ -52,23 +49,27 @@ def test_a_constant_must_not_widen_a_symbolic_size():
             return self.x
 
     proto = model("y = Mul(x, c)", "float[N] x", "float[?] y", "float[3] c = {1, 1, 1}")
-    assert "Cannot tell whether no constant raises the rank or widens the result" in reasons(proto, DropOnes)
+    assert "Cannot tell whether no constant raises the rank or widens the result" in blocked_because(
+        proto, DropOnes
+    )
 
 
 def test_a_constant_must_not_raise_an_unknown_rank():
     proto = model(
         "r = Reshape(x, to) y = Mul(r, c)", "float[8] x, int64[N] to", "float[?] y", "float[1,1] c = {1}"
     )
-    assert "the shape of r is not known" in reasons(proto, careless(lambda x: x * 1, lambda m: m.x))
+    assert "the shape of r is not known" in blocked_because(proto, careless(lambda x: x * 1, lambda m: m.x))
 
 
 def test_the_replacement_must_not_read_its_own_result():
-    assert "reads y, which it defines" in reasons(model("y = Neg(x)"), careless(op.Neg, lambda m: -m.pattern))
+    assert "reads y, which it defines" in blocked_because(
+        model("y = Neg(x)"), careless(op.Neg, lambda m: -m.pattern)
+    )
 
 
 def test_an_output_in_use_must_survive():
     proto = model("y, mask = Dropout(x)", outputs="float[2,4] y, bool[2,4] mask")
-    assert "also makes mask, which is in use" in reasons(proto, careless(op.Dropout, lambda m: m.x))
+    assert "also makes mask, which is in use" in blocked_because(proto, careless(op.Dropout, lambda m: m.x))
 
 
 def test_an_inner_name_must_not_capture_what_the_replacement_reads():
@@ -76,7 +77,9 @@ def test_an_inner_name_must_not_capture_what_the_replacement_reads():
         y = Loop(trips, "", z) <body = step (int64 i, bool go, float[2,4] x) => (bool again, float[2,4] next) {
             again = Identity(go)  next = Neg(n) }>"""
     proto = model(body, "float[2,4] x, float[2,4] z", constants="int64 trips = {1}")
-    assert "an inner value hides x" in reasons(proto, careless(lambda x: op.Neg(op.Neg(x)), lambda m: m.x))
+    assert "an inner value hides x" in blocked_because(
+        proto, careless(lambda x: op.Neg(op.Neg(x)), lambda m: m.x)
+    )
 
 
 @pytest.mark.parametrize(
@@ -143,11 +146,11 @@ def test_a_node_cannot_read_an_output_that_it_takes_over():
     proto = model(
         "n, mean = LayerNormalization(x, s) y = Add(n, mean)", constants="float[4] s = {1, 2, 3, 4}"
     )
-    assert "reads mean, which it takes over" in reasons(proto, "layernorm_bias")
+    assert "reads mean, which it takes over" in blocked_because(proto, "layernorm_bias")
 
 
 def test_the_body_of_a_sequence_map_is_left_alone():
     body = f"y = SequenceMap(x) <body = each (float[4] v) => (float[4] w) {{ {hardswish('v', 'w')} }}>"
-    assert "this is a SequenceMap's" in reasons(
+    assert "this is a SequenceMap's" in blocked_because(
         model(body, "seq(float[4]) x", "seq(float[4]) y"), "hardswish"
     )
