@@ -52,10 +52,15 @@ class ChangeProposer(Proposer):
 
     @property
     def nodes_saved(self) -> int:
-        """By all changes of this kind together. Constant nodes do not count."""
+        """By all changes of this kind together, with the Constant nodes that only they read."""
         before = {node for change in self.changes for node in change.before.nodes}
         after = {node for change in self.changes for node in change.after.nodes}
-        return len(before) - len(after)
+        old = {value for change in self.changes for value in change.before.constants}
+        kept = {
+            self.translation.stands_for(value) for change in self.changes for value in change.after.constants
+        }
+        unread = [value for value in old - kept if value.users.keys() <= before and not value.is_output]
+        return len(before) - len(after) + sum(value.producer is not None for value in unread)
 
     def change_at(self, root: Node) -> Change:
         return self._by_root[_address(root)]
