@@ -150,8 +150,9 @@ def _mend_declarations(model: onnx.ModelProto, feeds: Sequence[Feed]) -> None:
     for info in model.graph.input:
         seen = [TensorType(onnx_dtype(feed[info.name].dtype), feed[info.name].shape) for feed in feeds]
         if any(declared[info.name].contradicts(found) for found in seen):
-            shapes = [found.shape or () for found in seen]
-            dims = [sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=False)]
+            shapes = [feed[info.name].shape for feed in feeds]
+            columns = zip(*shapes, strict=False)
+            dims = [sizes[0] if len(set(sizes)) == 1 and sizes[0] > 0 else None for sizes in columns]
             info.type.CopyFrom(onnx.helper.make_tensor_type_proto(seen[0].dtype, dims))
             for output in model.graph.output:
                 output.ClearField("type")

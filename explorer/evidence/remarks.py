@@ -9,6 +9,7 @@ import onnx
 from explorer.errors import count
 from explorer.evidence.inputs import Feed, required
 from explorer.evidence.tolerance import Distance
+from explorer.evidence.trials import is_empty
 from explorer.graph import protos
 
 _HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
@@ -33,7 +34,9 @@ def on_agreement(
         if any(isinstance(fixed, int) and not isinstance(free, int) for free, fixed in dims):
             yield f"The second model takes {name} only as {second[name]}, and the first as {first[name]}."
     for info, *values in zip(models[0].graph.output, *outputs, strict=True):
-        if _is_constant(values):
+        if all(map(is_empty, values)):
+            yield f"The output {info.name} is empty on these inputs, so its agreement says little."
+        elif _is_constant(values):
             yield f"The output {info.name} is constant on these inputs, so its agreement says little."
 
 

@@ -112,6 +112,14 @@ class Flow:
                 if len(nodes) < _NEAREST_NODES and not any(node is seen for seen in nodes):
                     nodes.append(node)
                     names += node.output
+        return self._numbers_of(nodes)
+
+    def bounds(self) -> set[float | int]:
+        """The numbers to which the model limits a value."""
+        nodes = protos.nodes(self._model.graph)
+        return set(self._numbers_of([node for node in nodes if node.op_type in ("Clip", "Min", "Max")]))
+
+    def _numbers_of(self, nodes: list[onnx.NodeProto]) -> list[float | int]:
         attributes = [a for node in nodes for a in node.attribute if a.type == a.FLOAT]
         for name in (name for node in nodes for name in node.input):
             if name in self._constants and math.prod(self._constants[name].dims) == 1:

@@ -17,8 +17,10 @@ from explorer.graph.types import Array, is_float, numpy_dtype
 _SCALES = (10.0, 1e-3, 100.0, 0.1)
 _HALVES = (0.5, -0.5, 1.5, -1.5, 2.5, -2.5, 0, 1, -1, 2, -2)
 _LARGEST_CONSTANT = 1e6  # Beside a larger input, every other one is lost in rounding.
+_WIDEST_SCALE = 1e4  # Inputs of this scale still fit a float16.
 _MOST_ROUNDS = 24  # That a small input gets, to take each chosen value once.
 _FEW_ELEMENTS = 8
+_MOST_SWITCHES = 4
 _ORDINARY_LIMIT = 8
 _MASK_FILL = 1e4  # Attention masks add this much or more, with a minus sign.
 _WORDS = ("a", "b", "A", "Two words", "é", "")
@@ -50,6 +52,7 @@ class Sampler:
         self._dtypes = {name: numpy_dtype(found.dtype) for name, found in types.items()}
         self._uses = {name: flows[0].use_of(name, found) for name, found in types.items()}
         self._numbers = list(dict.fromkeys(number for flow in flows for number in flow.numbers_near_inputs()))
+        self._altered_bounds = flows[0].bounds() ^ flows[-1].bounds()
         self._divides = any(flow.operators & {"Div", "Mod"} for flow in flows)
         self._rng = np.random.default_rng(0)
 
@@ -65,6 +68,16 @@ class Sampler:
             yield Trial(feed | right, Kind.ORDINARY, "inputs padded on the right")
             left = {name: mask[..., ::-1].copy() for name, mask in right.items()}
             yield Trial(feed | left, Kind.ORDINARY, "inputs padded on the left")
+
+    def switched(self, feed: Feed, fixed: Collection[str]) -> Iterator[Trial]:
+        """Each single boolean or integer at 0 and at 1, since it may choose a branch of the model."""
+        switches = [name for name in feed if name not in fixed and self._could_be_a_switch(name, feed[name])]
+        for name in switches[:_MOST_SWITCHES]:
+            kind = Kind.ORDINARY if feed[name].dtype.kind == "b" else Kind.EXACT
+            for setting in (0, 1):
+                if feed[name].item() != setting:
+                    value = np.full_like(feed[name], setting)
+                    yield Trial(feed | {name: value}, kind, f"inputs with {name} = {value.item()}")
 
     def variations(self, feed: Feed, fixed: Collection[str]) -> Iterator[Trial]:
         """Other values in the same shapes. The inputs in `fixed` keep theirs."""
@@ -84,10 +97,13 @@ class Sampler:
             yield from self._exact(feed, data)
 
     def rescaled(self, feed: Feed) -> Iterator[Trial]:
-        """Wide and narrow floats. Integers, masks and settings stay."""
+        """Wide and narrow floats, and some as large as a bound that only one model has. Other inputs stay."""
         floats = [name for name in feed if name in self._uses and is_float(feed[name].dtype)]
         data = [name for name in floats if self._uses[name].role is Role.DATA]
-        yield from self._at_scales(feed, data, _SCALES[:2])
+        far_bounds = [
+            abs(bound) for bound in self._altered_bounds if _SCALES[0] < abs(bound) <= _WIDEST_SCALE
+        ]
+        yield from self._at_scales(feed, data, [*_SCALES[:2], *sorted(far_bounds)[-1:]])
 
     def _at_scales(self, feed: Feed, names: list[str], scales: Sequence[float]) -> Iterator[Trial]:
         for scale in scales if names else ():
@@ -222,6 +238,11 @@ class Sampler:
         neighbours = [np.nextafter(own, dtype.type(limit)) for limit in (-np.inf, np.inf)]
         beyond = 2 * own  # One step past a dropped bound is still within the tolerance.
         return np.unique(np.concatenate([np.array(_HALVES, dtype), own, *neighbours, beyond]))
+
+    def _could_be_a_switch(self, name: str, value: Any) -> bool:
+        if name not in self._uses or value.size != 1:
+            return False
+        return value.dtype.kind in "biu" and self._uses[name].role is Role.DATA
 
     def _could_be_a_mask(self, name: str, value: Any) -> bool:
         if name not in self._uses or value.ndim == 0 or value.shape[-1] < 2:

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from explorer.evidence.inputs import Feed
 from explorer.evidence.sampler import Trial
 from explorer.evidence.sandbox import NotRun
-from explorer.evidence.trials import Ran, Trials, elements_in
+from explorer.evidence.trials import Ran, Trials, elements_in, is_empty
 
 
 class Reach(Enum):
@@ -30,14 +30,14 @@ def model_trials(trials: Trials, given: list[Feed]) -> Iterator[Ran]:
 def site_trials(trials: Trials, in_place: list[Trial], *, vary: bool) -> Iterator[Ran]:
     """The values that the site gets in its model come first. With `vary`, generated ones follow in the same shapes."""
     own = list(trials.that_run(in_place))
-    if not own:
+    yield from own
+    feeds = _feeds_with_results(own)
+    if not feeds:
         generated = list(trials.in_each_size({}))
         yield from generated
         if vary:
             yield from _other_values(trials, generated[0][0].feed, ())
         return
-    yield from own
-    feeds = [trial.feed for trial, _ in own]
     if vary:
         smallest = min(feeds, key=elements_in)
         yield from _other_values(trials, smallest, list(filter(trials.sampler.holds_sizes, smallest)))
@@ -49,14 +49,21 @@ def site_trials(trials: Trials, in_place: list[Trial], *, vary: bool) -> Iterato
 
 
 def trials_in_place(trials: Trials, in_place: list[Trial], reach: Reach, *, rescale: bool) -> Iterator[Ran]:
-    own = list(trials.that_run(in_place))
-    if not own and reach is Reach.IN_PLACE:
-        raise NotRun("it may hold only in its place, and the model gave it no values there")
-    own = own or list(trials.in_each_size({}))
-    yield from own
-    if reach is Reach.SCALED and rescale:
-        smallest = min((trial.feed for trial, _ in own), key=elements_in)
-        yield from trials.that_run(trials.sampler.rescaled(smallest))
+    runs = list(trials.that_run(in_place))
+    yield from runs
+    if not _feeds_with_results(runs):
+        if reach is Reach.IN_PLACE:
+            raise NotRun("it may hold only in its place, and the model gave it no values there")
+        runs = list(trials.in_each_size({}))
+        yield from runs
+    feeds = _feeds_with_results(runs)
+    if feeds and reach is Reach.SCALED and rescale:
+        yield from trials.that_run(trials.sampler.rescaled(min(feeds, key=elements_in)))
+
+
+def _feeds_with_results(runs: list[Ran]) -> list[Feed]:
+    """A detector finds nothing in noise. All after it then gives empty tensors, on which any rewrite agrees."""
+    return [trial.feed for trial, outputs in runs if not all(map(is_empty, outputs))]
 
 
 def _other_values(trials: Trials, feed: Feed, fixed: Collection[str]) -> Iterator[Ran]:

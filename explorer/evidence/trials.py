@@ -29,6 +29,10 @@ def elements_in(feed: Feed) -> int:
     return sum(np.size(value) for value in feed.values())
 
 
+def is_empty(output: Any) -> bool:
+    return isinstance(output, np.ndarray) and output.size == 0
+
+
 class _Sizing(NamedTuple):
     """What trying sizes has taught about a model."""
 
@@ -55,11 +59,15 @@ class Trials:
         self._sizing: _Sizing | None = None
 
     def in_each_size(self, given: Feed) -> Iterator[Ran]:
-        """Ordinary and padded inputs, in two sizes for each free dimension, and a batch of 1. `given` is kept."""
+        """Ordinary, padded and switched inputs. Each free dimension takes two sizes, and the batch also 1.
+
+        What is `given` is kept.
+        """
         free = FreeSizes(self._models, given, is_site=self._is_site)
         first, gently, ran = self._first_that_runs(free, given)
         yield ran
         yield from self.that_run(self.sampler.padded(ran[0].feed, given))
+        yield from self.that_run(self.sampler.switched(ran[0].feed, given))
         unvaried = list(free.names)
         groups = [free.names]
         if len(free.names) > 1:

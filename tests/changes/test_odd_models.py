@@ -7,6 +7,7 @@ import onnx
 import pytest
 
 from explorer import ExplorerError, Session
+from explorer.api.session import review_of
 from tests.helpers import assert_same_outputs, cli, model, noise, ops, runner
 
 X = {"x": noise(2, 4)}
@@ -169,3 +170,64 @@ def test_a_duplicate_in_a_function_agrees_and_says_that_one_call_was_run():
     (change,) = Session(before, proposal=calling(call, "(p) => (q) { m = Neg(p) q = Mul(m, m) }")).matches()
     result = change.compare()
     assert result.verdict == "agrees" and "one turn or call only" in result.notes[-1]
+
+
+BRANCHES = "<then_branch = t () => (float[2,4] a) { a = Relu(x) }, else_branch = e () => (float[2,4] b) { b = Neg(x) }>"
+
+
+@pytest.mark.parametrize("kept", ["Relu", "Neg"])
+@pytest.mark.parametrize(
+    ("switch", "test"),
+    [
+        ("bool on", "c = Not(on)"),
+        ("int64 on", "c = Cast<to = 9>(on)"),
+        ("int64[1] on", "c = Equal(on, first)"),
+    ],
+)
+def test_dropping_a_branch_that_an_input_chooses_differs(switch, test, kept):
+    before, after = (
+        model(body, inputs=f"float[2,4] x, {switch}", constants="int64 first = {1}")
+        for body in (f"{test} y = If(c) {BRANCHES}", f"y = {kept}(x)")
+    )
+    assert verdicts(before, after) == ["differs"]
+
+
+@pytest.mark.parametrize("limit", ["Min(a, far)", "Clip(a, , far)"])
+def test_dropping_a_far_bound_differs(limit):
+    before, after = (
+        model(f"a = Neg(x) y = {result}", constants="float far = {500}") for result in (limit, "Identity(a)")
+    )
+    assert verdicts(before, after) == ["differs"]
+
+
+def after_a_detector(rest):
+    """No generated input is large enough to be found."""
+    found = "sure = Greater(x, huge) found = Compress(x, sure)"
+    return model(f"{found} {rest}", "float[n] x", "float[m] y", "float huge = {1e9}")
+
+
+def test_a_change_that_gets_only_empty_tensors_is_run_on_others():
+    before = after_a_detector("a = Neg(found) y = Neg(a)")
+    assert verdicts(before, after_a_detector("y = Abs(found)")) == ["differs"]
+    assert verdicts(before, after_a_detector("y = Sub(found, zero)")) == ["agrees"]
+
+
+def test_a_change_that_counts_on_its_place_is_not_judged_on_empty_tensors():
+    before = after_a_detector("a = Sin(found) b = Cos(found) y = Add(a, b)")
+    assert verdicts(before, after_a_detector("a = Sin(found) y = Add(a, a)")) == ["not run"]
+
+
+def test_a_whole_model_with_an_empty_output_says_so():
+    session = Session(after_a_detector("y = Neg(found)"), proposal=after_a_detector("y = Abs(found)"))
+    session.accept_all()
+    assert "The output y is empty on these inputs, so its agreement says little." in session.compare().notes
+
+
+def test_the_nodes_that_a_kind_saves_include_the_constants_that_go():
+    constants = "k = Constant<value_float = 1.0>() m = Constant<value_float = 5.0>()"
+    before = model(f"{constants} a = Mul(x, k) b = Neg(a) y = Sub(m, b)")
+    session = Session(before, proposal=model("m = Constant<value_float = 5.0>() y = Add(m, x)"))
+    (kind,) = review_of(session).proposal.kinds
+    saved = kind.nodes_saved
+    session.accept_all()
+    assert saved == len(before.graph.node) - len(session.to_proto().graph.node) == 3

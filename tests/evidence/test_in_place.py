@@ -180,3 +180,15 @@ def test_the_borders_of_similar_sites_are_recorded_before_other_values(monkeypat
     )
     Session(model(body)).matches()[0].compare()
     assert wishes[:2] == ["other", "early"]
+
+
+def test_a_site_that_gets_only_empty_tensors_is_varied_in_other_sizes():
+    found = "sure = Greater(x, huge) found = Compress(x, sure)"
+    proto = model(
+        found + hardswish("found", top="top"),
+        "float[n] x",
+        "float[m] y",
+        "float huge = {1e9}, float top = {6.12}",
+    )
+    (match,) = Session(proto, [wrong_rules.LooseBound]).matches()
+    assert match.compare().verdict == "differs"
