@@ -8,6 +8,7 @@ import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
 from explorer import Expr, Ints, Rule, Scalar, Tensor, Unknown, op, require
+from explorer.unstable import WithoutSymbolicInference
 
 ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 
@@ -29,7 +30,11 @@ class _Fill(Rule):
         return op.ConstantOfShape(shape, value=np.array([value]))
 
 
-class FillReshape(_Fill):
+class _Resizing(_Fill, WithoutSymbolicInference):
+    """It stores sizes, and those that only symbolic inference knows are never certain enough for that."""
+
+
+class FillReshape(_Resizing):
     """Every element of a fill is the same, so reshaping it is filling the new shape."""
 
     title = "Fold a Reshape into a fill"
@@ -122,7 +127,7 @@ class FillCast(_Fill):
             return self.filled(self.shape, self.value.astype(self.dtype))
 
 
-class FillExpand(_Fill):
+class FillExpand(_Resizing):
     """Expanding a fill is filling the larger shape. Expand broadcasts both ways, so that may not be its target."""
 
     title = "Fold an Expand into a fill"
@@ -149,7 +154,7 @@ class FillExpand(_Fill):
         return self.filled(self.result_shape(), self.value)
 
 
-class FillSlice(_Fill):
+class FillSlice(_Resizing):
     """A slice of a fill is a smaller fill."""
 
     title = "Fold a Slice into a fill"

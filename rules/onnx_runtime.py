@@ -2,6 +2,7 @@
 
 from explorer import Axes, Const, Expr, Operand, Rule, Scalar, Tensor, op, require, see_through, unshared
 from explorer.rules.normalization import EXAMPLE_SCALE
+from explorer.unstable import WithoutSymbolicInference
 
 microsoft = op["com.microsoft"]
 
@@ -11,7 +12,7 @@ def is_one_per_column(weights: Operand, x: Operand) -> bool:
     return weights.rank == 1 and weights.shape == x.shape[-1:]
 
 
-class _Contrib(Rule):
+class _Contrib(Rule, WithoutSymbolicInference):
     family = "onnxruntime"
     only_with_target = True
     caveat = "Only ONNX Runtime knows the operators of com.microsoft."

@@ -4,8 +4,9 @@ from enum import IntEnum
 
 
 class Effort(IntEnum):
-    """In order of rising cost. Each builds on the one before."""
+    """In order of rising cost."""
 
     FROM_INPUTS = 0  # onnx's inference from the model's inputs alone.
     WITH_DECLARED = 1  # Also the shapes that the model declares for other values.
-    SYMBOLIC = 2  # Also onnx-shape-inference, which calculates with named sizes.
+    TRACED = 2  # Our own trace of the sizes (tracing.py), where it knows the rank.
+    SYMBOLIC = 3  # onnx-shape-inference on top of the declared shapes. It calculates with named sizes.

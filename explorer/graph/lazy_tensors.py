@@ -1,16 +1,21 @@
-"""Tensors whose type is known now, and whose bytes are fetched or worked out on demand."""
+"""Tensors whose type is known now, and whose bytes are fetched or worked out on demand.
+
+onnx-ir is imported only for external data, since it brings sympy, which takes longer than most commands.
+"""
 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import onnx
-import onnx_ir as ir
 
 from explorer.graph import protos
 from explorer.graph.data_files import DataFile
-from explorer.graph.types import DTYPES, Array
+from explorer.graph.types import Array, bit_width
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
 
 _DATA_FIELDS = (
     "raw_data",
@@ -52,9 +57,7 @@ class LazyTensor(ABC):
     @property
     def nbytes(self) -> int:
         """0 for strings and unknown types."""
-        if self.dtype not in DTYPES - {onnx.TensorProto.UNDEFINED, onnx.TensorProto.STRING}:
-            return 0
-        return math.ceil(math.prod(self.shape) * ir.DataType(self.dtype).bitwidth / 8)
+        return math.ceil(math.prod(self.shape) * bit_width(self.dtype) / 8)
 
     @abstractmethod
     def read(self) -> Array: ...
@@ -76,12 +79,14 @@ class HeldTensor(LazyTensor):
         self._proto = proto
 
     def read(self) -> Array:
-        return ir.serde.deserialize_tensor(self._proto).numpy()
+        return onnx.numpy_helper.to_array(self._proto)
 
     def to_proto(self) -> onnx.TensorProto:
         return self._proto
 
     def stream(self, file: BinaryIO) -> onnx.TensorProto:
+        import onnx_ir as ir
+
         file.write(ir.serde.deserialize_tensor(self._proto).tobytes())
         # A copy of the whole proto would stay in the model's memory even after its data was cleared.
         return onnx.TensorProto(
@@ -115,7 +120,9 @@ class FileTensor(LazyTensor):
             self._open().tofile(file)
         return self._header
 
-    def _open(self) -> ir.ExternalTensor:
+    def _open(self) -> "ir.ExternalTensor":
+        import onnx_ir as ir
+
         # Given no base folder, onnx-ir leaves it to `DataFiles` to say which files may be read.
         dtype, shape = ir.DataType(self.dtype), ir.Shape(self.shape)
         return ir.ExternalTensor(self._file.path, self._offset, self._length, dtype, shape=shape, name="")
@@ -135,5 +142,7 @@ class ComputedTensor(LazyTensor):
         return onnx.numpy_helper.from_array(self.read())
 
     def stream(self, file: BinaryIO) -> onnx.TensorProto:
+        import onnx_ir as ir
+
         ir.Tensor(self.read()).tofile(file)
         return onnx.TensorProto()

@@ -4,6 +4,7 @@ onnx's converter does most of it. This module steps in where the converter chang
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from explorer.graph import protos
 from explorer.graph.constants import cast, constant_of
 from explorer.graph.effort import Effort
 from explorer.graph.graph import Graph, Node, Value
+from explorer.graph.known_sizes import fact_of
 from explorer.graph.opset_converter import CannotUpgrade, Request, changes, convert
 from explorer.graph.types import UNNAMED, Array, TensorType, numpy_dtype
 
@@ -196,7 +198,9 @@ class Upgrader:
         """Never from a shape that the model declares, which may be stale."""
         if not self._graph.uncertain_sizes.has_certain_rank(value):
             return None
-        shape = value.type().shape
+        shape: Sequence[object] | None = value.type().shape
+        if shape is None:
+            shape = fact_of(value).shape
         if shape is None:
             shape = self._graph.shapes.symbolic_from_inputs.lookup(value.scope.place, value.name).shape
         return None if shape is None else len(shape)

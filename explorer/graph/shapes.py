@@ -1,4 +1,4 @@
-"""Types and shapes, from three sources of rising cost. They are working knowledge and never exported.
+"""Types and shapes, from sources of rising cost. They are working knowledge and never exported.
 
 Each match asks with the least `Effort` that decides it, so what one match gets does not depend on which others
 were looked at before.
@@ -12,7 +12,6 @@ from itertools import count
 from typing import NamedTuple
 
 import onnx
-import onnx_ir as ir
 
 from explorer.errors import ExplorerError, no_such_input
 from explorer.graph import protos, structure
@@ -97,12 +96,15 @@ class Shapes:
     def _infer(self, effort: Effort) -> Inferred:
         if effort == Effort.FROM_INPUTS:
             return Inferred(infer(self._prepared(declared=False)), effort)
-        before = self.at(Effort(effort - 1))
         if effort == Effort.WITH_DECLARED:
+            before = self.at(Effort.FROM_INPUTS)
             if any(tensor.data_type == tensor.INT64 for tensor in self._defaults()):
                 return before  # Whoever declared the shapes will have taken such defaults for granted.
             model = self._prepared(declared=True)
             return Inferred(infer(model), effort) if before.can_learn_from(model.graph) else before
+        before = self.at(Effort.WITH_DECLARED)
+        if effort == Effort.TRACED:  # `tracing.traced_type` adds to this, value by value.
+            return before
         refined = _infer_symbolically(before.model)
         return Inferred(refined, effort) if refined else before
 
@@ -144,6 +146,7 @@ class Shapes:
 def _infer_symbolically(model: onnx.ModelProto) -> onnx.ModelProto | None:
     if len(model.graph.node) > SYMBOLIC_LIMIT:
         return None
+    import onnx_ir as ir
     from onnx_shape_inference import infer_symbolic_shapes
 
     model = protos.copy(model)

@@ -53,6 +53,24 @@ def _conv(given: Arguments) -> PartlyKnown:
     return [x[0], weight[0], *[None for _ in x[2:]]]
 
 
+def _conv_transpose(given: Arguments) -> PartlyKnown:
+    x, weight = given.shape(0), given.shape(1)
+    return [x[0], weight[1] * given.attribute("group", 1), *[None for _ in x[2:]]]
+
+
+def _pad(given: Arguments) -> PartlyKnown:
+    """Only the axes that are known to get no padding keep their size."""
+    shape = given.shape()
+    try:
+        pads = given.sizes("pads", 1)
+        axes = from_front(given.integers("axes", 3, range(len(shape))), len(shape))
+    except Undefined:
+        return [None for _ in shape]
+    ends = zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)
+    padded = [axis for axis, before, after in ends if (before, after) != (0, 0)]
+    return [None if axis in padded else size for axis, size in enumerate(shape)]
+
+
 def _pool(given: Arguments) -> PartlyKnown:
     x = given.shape()
     return [*x[:2], *[None for _ in x[2:]]]
@@ -203,7 +221,7 @@ def measured(given: Arguments) -> Sizes:
 
 
 _LIKE_FIRST_INPUT = """
-    Abs BatchNormalization Cast CastLike Ceil Clip Cos CumSum Dropout Elu Erf Exp Floor Gelu GroupNormalization
+    Abs Atan BatchNormalization Cast CastLike Ceil Clip Cos CumSum Dropout Elu Erf Exp Floor Gelu GroupNormalization
     HardSigmoid HardSwish Identity InstanceNormalization IsInf IsNaN LayerNormalization LeakyRelu Log LogSoftmax Neg
     Not RMSNormalization Reciprocal Relu RotaryEmbedding Round ScatterElements ScatterND Sigmoid Sign Sin Softmax
     Softplus Sqrt Swish Tanh Trilu
@@ -220,6 +238,7 @@ _RULES: dict[str, Callable[[Arguments], PartlyKnown]] = {
     "Concat": _concat,
     "ConstantOfShape": lambda given: given.sizes("input", 0),
     "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
     "Expand": lambda given: _broadcast(given.symbols, given.shape(), given.sizes("shape", 1)),
     "Flatten": _flatten,
     "Gather": _gather,
@@ -227,8 +246,10 @@ _RULES: dict[str, Callable[[Arguments], PartlyKnown]] = {
     "GatherND": _gather_nd,
     "Gemm": _gemm,
     "MatMul": _matmul,
+    "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
+    "STFT": lambda given: [given.shape()[0], None, None, 2],
     "Shape": lambda given: [len(measured(given))],
     "Size": lambda given: [],
     "Slice": _slice,

@@ -3,16 +3,19 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Union
 
 import onnx
-import onnx_ir as ir
 
 from explorer.errors import ExplorerError
 from explorer.graph import formats, protos, structure
 from explorer.graph.weights import Weights
 from explorer.paths import PathLike, user_path
 
-ModelLike = PathLike | bytes | onnx.ModelProto | ir.Model
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+ModelLike = Union[PathLike, bytes, onnx.ModelProto, "ir.Model"]
 
 
 @dataclass(frozen=True)
@@ -29,10 +32,6 @@ def load(model: ModelLike) -> Source:
     path = folder = None
     if isinstance(model, onnx.ModelProto):
         proto = protos.copy(model)
-    elif isinstance(model, ir.Model):
-        proto = ir.to_proto(model)
-        stored = (value.const_value for graph in model.graphs() for value in graph.initializers.values())
-        folder = next((Path(t.base_dir).absolute() for t in stored if isinstance(t, ir.ExternalTensor)), None)
     elif isinstance(model, bytes):
         proto = formats.parse(model, formats.BINARY, "The model")
     elif isinstance(model, str) and "=>" in model:
@@ -41,9 +40,7 @@ def load(model: ModelLike) -> Source:
         path = user_path(model).absolute()
         proto, folder = _read(path, repr(os.fspath(model))), path.parent
     else:
-        raise ExplorerError(
-            f"A {type(model).__name__} is no model; pass a path, bytes, a ModelProto, an ir.Model or ONNX text."
-        )
+        proto, folder = _from_ir(model)
     name = path.name if path else str(proto.graph.name) or "model"
     if not (
         proto.HasField("graph") and proto.ir_version > 0 and (proto.opset_import or proto.ir_version < 3)
@@ -58,6 +55,19 @@ def load(model: ModelLike) -> Source:
     ):  # Much quicker than asking each node, now that the weights are out.
         _respell_default_domain(proto)
     return Source(name, path, proto, weights)
+
+
+def _from_ir(model: object) -> tuple[onnx.ModelProto, Path | None]:
+    """With the folder of its external data."""
+    import onnx_ir as ir
+
+    if not isinstance(model, ir.Model):
+        raise ExplorerError(
+            f"A {type(model).__name__} is no model; pass a path, bytes, a ModelProto, an ir.Model or ONNX text."
+        )
+    stored = (value.const_value for graph in model.graphs() for value in graph.initializers.values())
+    folder = next((Path(t.base_dir).absolute() for t in stored if isinstance(t, ir.ExternalTensor)), None)
+    return ir.to_proto(model), folder
 
 
 def _read(path: Path, name: str) -> onnx.ModelProto:

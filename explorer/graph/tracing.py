@@ -6,18 +6,26 @@ for a length of 0. The trace does not, as onnx's inference does not. It also fol
 
 import onnx
 
-from explorer.graph.facts import Fact
+from explorer.graph.effort import Effort
+from explorer.graph.facts import Fact, Sizes
 from explorer.graph.graph import Graph, Value
 from explorer.graph.known_sizes import KnownSizes
 from explorer.graph.size_rules import PartlyKnown
 from explorer.graph.symbols import Polynomial, Size, Symbols, is_at_least
-from explorer.graph.types import MadeUpSize
+from explorer.graph.types import Dims, MadeUpSize, TensorType
 
 _T = onnx.TensorProto
 
 
 def trace(value: Value) -> Fact:
     return value.scope.graph.table(TracedSizes).fact(value)
+
+
+def traced_type(value: Value) -> TensorType:
+    """The inferred type, with the traced shape if there is one."""
+    inferred, table = value.type(Effort.TRACED), value.scope.graph.table(TracedSizes)
+    sizes = table.fact(value).shape
+    return inferred if sizes is None else TensorType(inferred.dtype, table.dims_of(sizes))
 
 
 class _TracedSymbols(Symbols):
@@ -48,9 +56,12 @@ class TracedSizes(KnownSizes):
                     self._names[size] = name
                     self.origins.setdefault(size, (value, axis))
 
-    def name_of(self, size: Polynomial) -> str:
-        """Equal sizes have equal names, and others do not."""
-        return self._names.setdefault(size, MadeUpSize.of("traced", len(self._names)))
+    def dims_of(self, sizes: Sizes) -> Dims:
+        """Equal sizes get equal names, and others do not."""
+        for size in sizes:
+            if not isinstance(size, int) and size not in self._names:
+                self._names[size] = MadeUpSize.of("traced", len(self._names))
+        return tuple([size if isinstance(size, int) else self._names[size] for size in sizes])
 
     def _inferred(self, value: Value) -> PartlyKnown | None:
         """Names count too, so that the trace goes on in a function and after an operator that has no rule."""

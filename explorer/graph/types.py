@@ -1,12 +1,12 @@
 """What is known of a tensor's element type and shape."""
 
+import re
 from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-import onnx_ir as ir
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
@@ -35,7 +35,7 @@ class TensorType(NamedTuple):
     shape: Dims | None = None
 
     def __str__(self) -> str:
-        name = ir.DataType(self.dtype).short_name() if self.dtype else "?"
+        name = short_name(self.dtype) if self.dtype else "?"
         return name if self.shape is None else name + show_dims(self.shape)
 
     def to_proto(self) -> onnx.TypeProto:
@@ -61,7 +61,21 @@ class TensorType(NamedTuple):
 
 
 UNKNOWN = TensorType()
-DTYPES = frozenset(ir.DataType)
+DTYPES = frozenset(onnx.TensorProto.DataType.values())
+_IRREGULAR_NAMES = {"float": "f32", "double": "f64", "bool": "b8", "string": "s"}
+
+
+@cache
+def short_name(dtype: int) -> str:
+    """Such as `f32`, `u8` or `bf16`. The first number in it is the width in bits."""
+    name = onnx.TensorProto.DataType.Name(dtype).lower()
+    return _IRREGULAR_NAMES.get(name) or re.sub("loat|omplex|(?<=u)int|(?<=^i)nt", "", name)
+
+
+def bit_width(dtype: int) -> int:
+    """0 for strings and unknown types."""
+    number = re.search(r"\d+", short_name(dtype)) if dtype in DTYPES else None
+    return int(number[0]) if number else 0
 
 
 def read_type(proto: onnx.TypeProto) -> TensorType:
@@ -85,12 +99,14 @@ def show_dims(dims: Dims) -> str:
 
 @cache
 def numpy_dtype(dtype: int) -> np.dtype[Any]:
-    return ir.DataType(dtype).numpy()
+    if not dtype or dtype not in DTYPES:
+        raise TypeError(f"ONNX has no element type {dtype}")
+    return onnx.helper.tensor_dtype_to_np_dtype(dtype)
 
 
 @cache
 def onnx_dtype(dtype: np.dtype[Any]) -> int:
-    return onnx.TensorProto.STRING if dtype.kind in "OSU" else int(ir.DataType.from_numpy(dtype))
+    return onnx.TensorProto.STRING if dtype.kind in "OSU" else int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

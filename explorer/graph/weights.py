@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import BinaryIO
 
 import onnx
-import onnx_ir as ir
 
 from explorer.errors import ExplorerError, brief
 from explorer.graph import protos
@@ -120,6 +119,8 @@ class Weights:
         return self.hold(tensor.name, HeldTensor(tensor))
 
     def _in_file(self, proto: onnx.TensorProto) -> FileTensor:
+        import onnx_ir as ir
+
         about = f"The tensor {proto.name!r} keeps its data in"
         try:
             external = ir.serde.deserialize_tensor(proto)

@@ -12,6 +12,7 @@ from explorer.graph import protos
 from explorer.graph.constants import constant_of
 from explorer.graph.effort import Effort
 from explorer.graph.graph import Node, Value
+from explorer.graph.tracing import traced_type
 from explorer.graph.types import TensorType
 from explorer.matching.bindings import Bindings
 from explorer.matching.found import Found, constant
@@ -88,7 +89,7 @@ class Site:
     def type_of(self, value: Value) -> TensorType:
         if known := constant_of(value):
             return known.type
-        found = value.type(self.effort)
+        found = traced_type(value) if self.effort is Effort.TRACED else value.type(self.effort)
         return found if found.dtype else TensorType(self._implied_dtype(value), found.shape)
 
     def _implied_dtype(self, value: Value) -> int:

@@ -15,7 +15,7 @@ from explorer.matching.shape import Shape, Size
 
 
 def shape(matched: MatchedValue) -> Shape:
-    dims = tuple(size if isinstance(size, int) else _table(matched).name_of(size) for size in _sizes(matched))
+    dims = _table(matched).dims_of(_sizes(matched))
 
     def doubt() -> Unknown:
         return Unknown(f"the shape of {matched.name} is only known as {show_dims(dims)}")

@@ -97,12 +97,15 @@ class PatternProposer(Proposer):
 
     def _with_least_effort(self, root: Node, alignment: Alignment) -> Assessment:
         """Starting from the cheapest source of shapes each time keeps one match from depending on another."""
-        nodes = alignment.bindings.nodes()
-        for effort in Effort:
-            assessment = self._judge(Site(root, nodes, alignment.bindings, effort))
-            if not self._more_effort_may_tell(assessment):
-                break
-        return assessment
+        bindings = alignment.bindings
+        nodes = bindings.nodes()
+        best = latest = self._judge(Site(root, nodes, bindings))
+        while self._more_effort_may_tell(latest):
+            latest = self._judge(Site(root, nodes, bindings, Effort(latest.site.effort + 1)))
+            # A costlier source may know less of some size. That must not block a match that was ready.
+            if latest.state is State.READY or latest.failed or best.state is not State.READY:
+                best = latest
+        return best
 
     def _judge(self, site: Site) -> Assessment:
         assessment, instance = Assessment(site, self.definition.opset), self.definition.instance_at(site)

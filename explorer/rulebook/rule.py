@@ -167,7 +167,7 @@ def _make_proposer(rule: type[Rule], members: dict[str, Any]) -> Proposer:
         yields_to=tuple(rule.yields_to),
     )
     parts = [piece_of(member) for member in vars(rule).values() if isinstance(member, Expr)]
-    effort = Effort.WITH_DECLARED if issubclass(rule, WithoutSymbolicInference) else Effort.SYMBOLIC
+    effort = Effort.TRACED if issubclass(rule, WithoutSymbolicInference) else Effort.SYMBOLIC
     definition = Definition(piece_of(rule.pattern), parts, conditions, rule.opset, rule, effort)
     proposer = proposer_for(about, definition)
     proposer.face = rule
