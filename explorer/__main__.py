@@ -168,6 +168,11 @@ def apply(
     as_json: bool,
 ) -> None:
     """Accept every match, or replay a recipe, and write the result."""
+    from explorer.evidence.loading import refusal
+    from explorer.evidence.sandbox import LOADS
+
+    LOADS.warm_up(partial(refusal, b""))  # First, so that ONNX Runtime loads while we work.
+
     from explorer.evidence.tolerance import Tolerance
     from explorer.graph.protos import count_nodes
     from explorer.review.checking import Request, accept_agreeing, compare_whole

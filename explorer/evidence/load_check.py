@@ -5,13 +5,12 @@ from functools import partial
 import onnx
 
 from explorer.evidence.loading import refusal
-from explorer.evidence.sandbox import NotRun, Sandbox
+from explorer.evidence.sandbox import LOADS, NotRun
 from explorer.graph import protos
 from explorer.graph.lazy_tensors import is_external
 from explorer.graph.weights import Weights
 
 _SECONDS = 120
-_LOADS = Sandbox()  # Of its own, so that an export waits for no comparison.
 
 
 def loading_notes(result: onnx.ModelProto, original: onnx.ModelProto, weights: Weights) -> list[str]:
@@ -24,7 +23,7 @@ def loading_notes(result: onnx.ModelProto, original: onnx.ModelProto, weights: W
 
 def _refusal(skeleton: onnx.ModelProto, weights: Weights) -> str:
     try:
-        return _LOADS.run(partial(refusal, _without_weights(skeleton, weights).SerializeToString()), _SECONDS)
+        return LOADS.run(partial(refusal, _without_weights(skeleton, weights).SerializeToString()), _SECONDS)
     except NotRun as reason:
         return str(reason)
 

@@ -5,13 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-import onnx.inliner
-from onnx.reference import ReferenceEvaluator
 
 from explorer.evidence.inputs import Feed
 from explorer.evidence.loading import in_brief, open_session
 from explorer.evidence.sandbox import NotRun
-from explorer.evidence.special_cases import REFERENCE_OPERATORS
 from explorer.graph.types import numpy_dtype, read_type
 
 
@@ -36,15 +33,12 @@ class Runner:
         self._engine: Any = None
         self._is_profiling = count_nodes
         self.has_run = False
+        self.is_reference = False
         profile = model.path.with_suffix("") if count_nodes else None
         try:
             self._engine = open_session(model.path, optimise=optimise, profile=profile)
         except Exception as error:  # The runtime's errors share no narrower base class.
             self.refusal = in_brief(error)
-
-    @property
-    def is_reference(self) -> bool:
-        return isinstance(self._engine, ReferenceEvaluator)
 
     def fall_back(self, side: str) -> None:
         """Take onnx's reference if ONNX Runtime has refused, or cannot pass the model's types to numpy."""
@@ -52,10 +46,12 @@ class Runner:
         dtypes = {read_type(info.type).dtype for info in (*graph.input, *graph.output)}
         if not self.refusal and all(is_native(dtype) for dtype in dtypes if dtype):
             return
+        from explorer.evidence.reference import open_reference  # Slow to import, and seldom needed.
+
         self._is_profiling = False
         try:
-            model = onnx.inliner.inline_local_functions(onnx.load(self.model.path))
-            self._engine = ReferenceEvaluator(model, new_ops=REFERENCE_OPERATORS)
+            self._engine = open_reference(self.model.path)
+            self.is_reference = True
         except Exception as error:
             raise NotRun(f"no runtime here can load the {side} ({self.refusal or in_brief(error)})") from None
 

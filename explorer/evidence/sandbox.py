@@ -33,10 +33,8 @@ class Sandbox:
     def run(self, job: Callable[[], T], seconds: float) -> T:
         """The job's result. Raises `NotRun` if it fails, crashes or takes too long."""
         with self._lock:
-            if self._pool is None:
-                self._pool = ProcessPoolExecutor(max_workers=1, timeout=_IDLE_SECONDS, env=_ENVIRONMENT)
             try:
-                result: T = self._pool.submit(job).result(seconds)
+                result: T = self._started().submit(job).result(seconds)
             except NotRun:
                 raise
             except Exception as error:
@@ -46,6 +44,16 @@ class Sandbox:
                 self.stop()
                 raise
             return result
+
+    def warm_up(self, job: Callable[[], object]) -> None:
+        """Start the worker on a job that nobody waits for."""
+        with self._lock:
+            self._started().submit(job)
+
+    def _started(self) -> Any:
+        if self._pool is None:
+            self._pool = ProcessPoolExecutor(max_workers=1, timeout=_IDLE_SECONDS, env=_ENVIRONMENT)
+        return self._pool
 
     def stop(self) -> None:
         if self._pool:
@@ -60,5 +68,5 @@ class Sandbox:
         return f"{self._subject} failed with {type(error).__name__} ({brief(error, 200)})"
 
 
-# Two, so that a match's evidence never waits for the comparison of a whole model.
-SITES, MODELS = Sandbox(), Sandbox()
+# Three, so that neither a match's evidence nor an export waits for the comparison of a whole model.
+SITES, MODELS, LOADS = Sandbox(), Sandbox(), Sandbox()

@@ -106,7 +106,9 @@ def numpy_dtype(dtype: int) -> np.dtype[Any]:
 
 @cache
 def onnx_dtype(dtype: np.dtype[Any]) -> int:
-    return onnx.TensorProto.STRING if dtype.kind in "OSU" else int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
+    return (
+        onnx.TensorProto.STRING if dtype.kind in "OSU" else int(onnx.helper.np_dtype_to_tensor_dtype(dtype))
+    )
 
 
 def is_float(dtype: np.dtype[Any]) -> bool:

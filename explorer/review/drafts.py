@@ -25,4 +25,5 @@ def sites_of(source: str, graph: Graph) -> int:
     namespace: dict[str, object] = {"__name__": "draft"}
     exec(source, namespace)
     proposers = list(filter(None, map(proposer_of, namespace.values())))
-    return len(MatchIndex(graph, Catalog(proposers), ()).matches)
+    index = MatchIndex(graph, Catalog(proposers), ())
+    return sum(len(index.of(proposer)) for proposer in proposers)

@@ -16,12 +16,13 @@ MAX_GENERATIONS = 50
 def accept_until_done(
     model: WorkingModel,
     index: MatchIndex,
+    ready: Iterable[Match],
     is_wanted: Callable[[Match], bool],
     progress: Callable[[int], None],
 ) -> int:
-    """Returns how many were accepted."""
+    """Starts with the `ready` matches, and returns how many were accepted."""
     queue, accepted = _Queue(is_wanted, has_rounds=index.catalog.target is None), 0
-    queue.add(index.by_state(State.READY))
+    queue.add(ready)
     limit = 10 * len(model.graph) + 100  # Stops rules that double their matches long before generation 50.
     while match := queue.take():
         if not index.is_current(match) or model.overlaps_rejected(match):

@@ -1,4 +1,7 @@
-"""Keeping a review's work: as a model, or as a recipe."""
+"""Keeping a review's work: as a model, or as a recipe.
+
+What recipes need is imported with the first one, since that takes a good part of a whole `apply`.
+"""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,8 +13,6 @@ from explorer.graph import export
 from explorer.graph.export import Exported
 from explorer.graph.types import show_dims
 from explorer.paths import PathLike, user_path
-from explorer.review import proposing, recipe
-from explorer.review.replay import entry_of, replay
 from explorer.review.review import Review
 
 
@@ -39,6 +40,9 @@ def notes_on_loading(review: Review, skeleton: onnx.ModelProto) -> list[str]:
 
 
 def save_recipe(review: Review, path: PathLike) -> None:
+    from explorer.review import proposing, recipe
+    from explorer.review.replay import entry_of
+
     shapes = {name: list(dims) for name, dims in review.model.input_shapes.items()}
     entries = list(map(entry_of, review.model.decisions))
     proposal = None
@@ -52,6 +56,9 @@ def save_recipe(review: Review, path: PathLike) -> None:
 
 def replay_recipe(review: Review, path: PathLike) -> None:
     """Make a recipe's decisions in place of the present ones, as one step. Every one must apply."""
+    from explorer.review import proposing, recipe
+    from explorer.review.replay import replay
+
     loaded, given = recipe.load(path), review.model.input_shapes
     for name, dims in loaded.input_shapes.items():
         if list(given.get(name, dims)) != dims:

@@ -9,6 +9,7 @@ from operator import attrgetter
 from explorer.graph import constants, protos
 from explorer.graph.graph import Graph, Node, Value
 from explorer.matching.prefilter import Glimpse, glimpse
+from explorer.review.census import Census
 from explorer.review.match import Match
 from explorer.review.ordered_matches import OrderedMatches
 from explorer.rulebook.catalog import Catalog
@@ -31,50 +32,66 @@ class _PutOff:
 
 
 class MatchIndex:
-    """The matches of a catalog's proposers in one graph, by state and by node."""
+    """The matches of a catalog's proposers in one graph, by state and by node.
+
+    A proposer's matches are found when they are first asked for, so a rule that nobody asks about costs nothing.
+    """
 
     def __init__(self, graph: Graph, catalog: Catalog, rejected_ids: Container[str]) -> None:
         self.catalog = catalog
-        self.matches: dict[Key, Match] = {}
+        self._graph = graph
         self._rejected_ids = rejected_ids
+        self._matches: dict[Key, Match] = {}
+        self._states: dict[Key, State] = {}
         # By a rule's name, and under None for all rules together.
         self._by_state: dict[tuple[str | None, State], OrderedMatches] = defaultdict(OrderedMatches)
-        self.offered = OrderedMatches()  # The ready ones, without those of rules that the catalog holds back.
+        self._offered = OrderedMatches()
+        self._followed: dict[Proposer, None] = {}  # From the start of their scan on, these see each edit.
+        self._unscanned = dict.fromkeys(catalog)  # Until its end, since the user may interrupt it.
+        self._is_offer_complete = False
+        self._census: Census | None = None  # Serves the scans between two edits.
         self._put_off: _PutOff | None = None
-        self._states: dict[Key, State] = {}
         # The matches to look at again when a node goes, and when a value gains or loses a reader.
         self._watching_node: dict[Node, dict[Key, None]] = defaultdict(dict)
         self._watching_value: dict[Value | None, dict[Key, None]] = defaultdict(dict)
+        # These four list only followed proposers.
         self._by_glimpse: dict[Glimpse, list[Proposer]] = {}
         self._affected_by_op: dict[str, list[Proposer]] = defaultdict(list)
-        self._affected_by_any_op = [proposer for proposer in catalog if proposer.ops is None]
+        self._affected_by_any_op: list[Proposer] = []
         self._yielding_to: dict[str, list[Proposer]] = defaultdict(list)
-        for proposer in catalog:
-            for op in proposer.ops or ():
-                self._affected_by_op[op].append(proposer)
-            for name in proposer.about.yields_to:
-                self._yielding_to[name].append(proposer)
-        with protos.bulk():
-            self.refresh(
-                (proposer, node)
-                for node in self._possible_roots(graph)
-                for proposer in self._proposers_at(node)
-            )
+
+    # Asking
 
     def by_state(self, state: State, proposer: Proposer | None = None) -> list[Match]:
         """In graph order. The list is the index's own, and changes with it."""
         return self.ordered(state, proposer).matches
 
     def ordered(self, state: State, proposer: Proposer | None = None) -> OrderedMatches:
+        self._scan([proposer] if proposer else self._unscanned)
         return self._by_state[proposer.name if proposer else None, state]
 
+    def offered(self) -> OrderedMatches:
+        """The ready matches, without those of rules that the catalog holds back."""
+        if not self._is_offer_complete:
+            self._scan(proposer for proposer in self.catalog if not self.catalog.holds_back(proposer))
+            self._is_offer_complete = True
+        return self._offered
+
+    def of(self, proposer: Proposer) -> list[Match]:
+        """In any state."""
+        return [match for state in State for match in self.by_state(state, proposer)]
+
+    def ending_in(self, root: Node, proposer: Proposer) -> Match | None:
+        self._scan([proposer])
+        return self._matches.get((proposer, root))
+
     def is_current(self, match: Match) -> bool:
-        return self.matches.get((match.proposer, match.site.root)) is match
+        return self._matches.get((match.proposer, match.site.root)) is match
 
     def at(self, node: Node) -> list[Match]:
-        """The matches that contain a node."""
-        matches = (self.matches.get(key) for key in self._watching_node.get(node, ()))
-        return [match for match in matches if match and node in match.site.nodes]
+        """The matches that contain a node, in graph order."""
+        self._scan(self._unscanned)
+        return sorted(self._known_at(node), key=in_order)
 
     def rivals(self, match: Match) -> list[Match]:
         """The matches that this one would retire, or that would retire it."""
@@ -90,8 +107,40 @@ class MatchIndex:
         ]
         return sorted(rivals, key=in_order)
 
+    # Scanning
+
+    def _scan(self, proposers: Iterable[Proposer]) -> None:
+        for proposer in [proposer for proposer in proposers if proposer in self._unscanned]:
+            with protos.bulk():
+                self._scan_one(proposer)
+
+    def _scan_one(self, proposer: Proposer, waiting: tuple[Proposer, ...] = ()) -> None:
+        """Those that it yields to go first. `waiting` are the proposers for whose sake it is scanned."""
+        if proposer not in self._unscanned or proposer in waiting:
+            return
+        for other in filter(None, map(self.catalog.by_name.get, proposer.about.yields_to)):
+            self._scan_one(other, (*waiting, proposer))
+        if proposer not in self._followed:
+            self._start_following(proposer)
+        self._census = self._census or Census(self._graph)
+        self.refresh([(proposer, root) for root in self._census.possible_roots(proposer)])
+        del self._unscanned[proposer]
+
+    def _start_following(self, proposer: Proposer) -> None:
+        self._by_glimpse.clear()
+        if proposer.ops is None:
+            self._affected_by_any_op.append(proposer)
+        for op in proposer.ops or ():
+            self._affected_by_op[op].append(proposer)
+        for name in proposer.about.yields_to:
+            self._yielding_to[name].append(proposer)
+        self._followed[proposer] = None
+
+    # Following edits
+
     def update(self, removed: Sequence[Node], added: Sequence[Node]) -> list[Match]:
         """Follow an edit. Returns the matches that are new or were looked at again."""
+        self._census = None
         keys: dict[Key, None] = {}
         moved = [*removed, *added]
         for node in removed:
@@ -139,7 +188,7 @@ class MatchIndex:
         return self.refresh(
             (proposer, root)
             for proposer, root in keys
-            if (proposer, root) in self.matches or (root.live and proposer in self._proposers_at(root))
+            if (proposer, root) in self._matches or (root.live and proposer in self._proposers_at(root))
         )
 
     def refresh(self, keys: Iterable[Key]) -> list[Match]:
@@ -148,6 +197,8 @@ class MatchIndex:
         later: dict[Key, None] = {}  # A rule that yields to others waits until those have been looked at.
         for key in keys:
             proposer, _ = key
+            if proposer not in self._followed:
+                continue
             if proposer.about.yields_to:
                 later[key] = None
             else:
@@ -159,7 +210,7 @@ class MatchIndex:
     def _look(self, key: Key, fresh: list[Match], later: dict[Key, None]) -> None:
         """Replace the match at one place, and add the new one to `fresh`."""
         proposer, root = key
-        old, new = self.matches.get(key), None
+        old, new = self._matches.get(key), None
         if old:
             self._drop(key, old)
         is_open = root.live and not root.is_provisional and not self._has_to_yield(proposer, root)
@@ -180,31 +231,31 @@ class MatchIndex:
                 if node.live and _may_be_root(other, node) and other in self._proposers_at(node):
                     later[other, node] = None
 
-    def _possible_roots(self, graph: Graph) -> Iterable[Node]:
-        if any(proposer.root_ops is None for proposer in self.catalog):
-            return graph.nodes()
-        ops = {op for proposer in self.catalog for op in proposer.root_ops or ()}
-        return (node for node in graph.nodes() if node.op in ops)
-
     def _proposers_at(self, node: Node) -> list[Proposer]:
         """Those whose sites may end in this node."""
         if not (node.outputs and node.outputs[0].name):
-            lenient = (proposer for proposer in self.catalog if not proposer.needs_first_output)
+            lenient = (proposer for proposer in self._followed if not proposer.needs_first_output)
             return [proposer for proposer in lenient if _may_be_root(proposer, node)]
         seen = glimpse(node)
         if seen not in self._by_glimpse:
-            candidates = (proposer for proposer in self.catalog if _may_be_root(proposer, node))
+            candidates = (proposer for proposer in self._followed if _may_be_root(proposer, node))
             self._by_glimpse[seen] = [proposer for proposer in candidates if proposer.may_end_in(seen)]
         return self._by_glimpse[seen]
 
     def _has_to_yield(self, proposer: Proposer, node: Node) -> bool:
         names = proposer.about.yields_to
-        return bool(names) and any(m.rule in names and m.state is not State.BLOCKED for m in self.at(node))
+        if not names:
+            return False
+        return any(match.rule in names and match.state is not State.BLOCKED for match in self._known_at(node))
+
+    def _known_at(self, node: Node) -> list[Match]:
+        matches = (self._matches.get(key) for key in self._watching_node.get(node, ()))
+        return [match for match in matches if match and node in match.site.nodes]
 
     def _add(self, key: Key, match: Match) -> None:
         is_rejected = bool(self._rejected_ids) and match.id in self._rejected_ids
         state = State.REJECTED if is_rejected else match.state
-        self.matches[key] = match
+        self._matches[key] = match
         self._states[key] = state
         for matches in self._lists_for(match, state):
             matches.add(match)
@@ -214,7 +265,7 @@ class MatchIndex:
             self._watching_value[value][key] = None
 
     def _drop(self, key: Key, match: Match) -> None:
-        del self.matches[key]
+        del self._matches[key]
         state = self._states.pop(key)
         for matches in self._lists_for(match, state):
             matches.remove(match)
@@ -222,7 +273,7 @@ class MatchIndex:
     def _lists_for(self, match: Match, state: State) -> list[OrderedMatches]:
         lists = [self._by_state[None, state], self._by_state[match.rule, state]]
         if state is State.READY and not self.catalog.holds_back(match.proposer):
-            lists.append(self.offered)
+            lists.append(self._offered)
         return lists
 
 

@@ -22,7 +22,6 @@ from explorer.review.fixpoint import accept_until_done
 from explorer.review.history import History
 from explorer.review.match import Match
 from explorer.review.match_index import MatchIndex, in_order
-from explorer.review.replay import entry_of, replay
 from explorer.review.search import node_named
 from explorer.review.upgrading import upgraded_for, waiting_matches
 from explorer.review.working_model import Address, Decision, WorkingModel
@@ -103,16 +102,20 @@ class Review:
 
     def current(self, match: Match | str) -> Match:
         """The match as it stands now, which an upgrade or an undo may have made anew."""
-        candidates: Iterable[Match]
+        candidates: Iterable[Match | None] = ()
         if isinstance(match, str):
-            wanted_id, candidates = match, self.index.matches.values()
+            wanted_id = match
+            named = (proposer for proposer in self.catalog if match.startswith(f"{proposer.name}:"))
+            candidates = (each for proposer in named for each in self.index.of(proposer))
         else:
+            wanted_id = match.id
             root = self.model.node_at(Address.of(match.site.root))
-            wanted_id, candidates = match.id, self.index.at(root) if root else ()
+            if root and (proposer := self.catalog.by_name.get(match.rule)):
+                candidates = [self.index.ending_in(root, proposer)]
         if wanted_id in self.model.rejected:
             raise ExplorerError(f"The match {wanted_id} was rejected; take that back first.")
         for candidate in candidates:
-            if candidate.id == wanted_id:
+            if candidate and candidate.id == wanted_id:
                 return candidate
         raise ExplorerError(
             f"The match {wanted_id} is accepted, retired or not of this model; call matches() again."
@@ -171,25 +174,21 @@ class Review:
 
     def accept_all(self, rule: str | None = None, only: Callable[[Match], bool] = lambda match: True) -> int:
         """Accept until no match is left, as one step. With a target, also upgrade when a match needs it."""
-        wanted = set(self.wanted(rule))
+        wanted = dict.fromkeys(self.wanted(rule))
 
         def is_wanted(match: Match) -> bool:
             return match.proposer in wanted and only(match)
 
         awaited = {name for proposer in wanted for name in proposer.about.yields_to}
-        idle = [
-            p
-            for p in self.catalog
-            if self.catalog.holds_back(p) and p not in wanted and p.name not in awaited
-        ]
+        idle = [other for other in self.catalog if other not in wanted and other.name not in awaited]
         total = 0
         with self.history.step(), protos.bulk():
             while True:
                 if self.target:
-                    waiting = waiting_matches(self.model, self.catalog, is_wanted)
-                    self.history.model = upgraded_for(waiting, self.model, self.catalog)
+                    self.history.model = upgraded_for(wanted, self.model, self.catalog, only)
+                ready = [match for proposer in wanted for match in self.index.by_state(State.READY, proposer)]
                 with self.index.putting_off(idle):
-                    accepted = accept_until_done(self.model, self.index, is_wanted, self.progress)
+                    accepted = accept_until_done(self.model, self.index, ready, is_wanted, self.progress)
                 total += accepted
                 if not (accepted and self.target):  # An accepted match may have enabled one that waits.
                     return total
@@ -198,13 +197,13 @@ class Review:
         """As `accept_all`, but only among these, whatever their rules. Of two that overlap, one is taken."""
         chosen = set(matches)
         with self.history.step(), protos.bulk():
-            return accept_until_done(self.model, self.index, chosen.__contains__, self.progress)
+            ready = self.index.by_state(State.READY)
+            return accept_until_done(self.model, self.index, ready, chosen.__contains__, self.progress)
 
     def upgrade(self, opset: Opset) -> bool:
         """Returns whether the model changed."""
         if opset == "auto":
-            wanted = self.wanted()
-            waiting = waiting_matches(self.model, self.catalog, lambda match: match.proposer in wanted)
+            waiting = waiting_matches(self.wanted(), self.model, self.catalog)
             if not waiting:
                 return False
             # A function may lag behind its model.
@@ -232,6 +231,8 @@ class Review:
 
     def replayed(self, decisions: list[Decision]) -> tuple[WorkingModel, list[Decision]]:
         """Another working model with only these decisions, and those of them that no longer apply."""
+        from explorer.review.replay import entry_of, replay  # It brings pydantic, which is slow to import.
+
         model, skipped = replay(self.source, self.model.input_shapes, map(entry_of, decisions), self.catalog)
         return model, [decisions[i] for i in skipped]
 

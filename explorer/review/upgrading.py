@@ -1,19 +1,42 @@
 """Finding the lowest opset that serves the matches that wait for one."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 
 from explorer.review.match import Match
 from explorer.review.working_model import Address, WorkingModel
 from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import State
+from explorer.rulebook.proposer import Proposer
 
 
-def waiting_matches(model: WorkingModel, catalog: Catalog, is_wanted: Callable[[Match], bool]) -> list[Match]:
-    waiting = model.index(catalog).by_state(State.WAITING)
-    return [match for match in waiting if is_wanted(match) and not model.overlaps_rejected(match)]
+def waiting_matches(wanted: Iterable[Proposer], model: WorkingModel, catalog: Catalog) -> list[Match]:
+    index = model.index(catalog)
+    waiting = (match for proposer in wanted for match in index.by_state(State.WAITING, proposer))
+    return [match for match in waiting if not model.overlaps_rejected(match)]
 
 
-def upgraded_for(waiting: list[Match], model: WorkingModel, catalog: Catalog) -> WorkingModel:
+def upgraded_for(
+    wanted: Collection[Proposer], model: WorkingModel, catalog: Catalog, only: Callable[[Match], bool]
+) -> WorkingModel:
+    """The model at the lowest opset that serves the waiting matches of these proposers.
+
+    After an upgrade every match has to be found anew. So the proposers that name the newest opset are asked first,
+    and the others only at that opset.
+    """
+
+    def serving(proposers: Iterable[Proposer], start: WorkingModel) -> WorkingModel:
+        return _serving(list(filter(only, waiting_matches(proposers, start, catalog))), start, catalog)
+
+    guess = model
+    for opset in sorted({proposer.opset for proposer in wanted}, reverse=True):
+        if guess is model and opset > model.graph.opset:
+            guess = serving([proposer for proposer in wanted if proposer.opset == opset], model)
+    final = serving(wanted, guess)
+    is_in_two_steps = guess is not model and final is not guess
+    return model.upgraded(final.graph.opset) if is_in_two_steps else final
+
+
+def _serving(waiting: list[Match], model: WorkingModel, catalog: Catalog) -> WorkingModel:
     """The model at the lowest opset that serves these matches, or as it is if none would be served.
 
     A match may turn out to be blocked once it stops waiting, and the opset is not raised for such a one.

@@ -250,12 +250,10 @@ def _is_a_siblings_match(index: MatchIndex, proposer: Proposer, candidate: Candi
 
 def _spoken_for(index: MatchIndex, proposer: Proposer) -> set[Node]:
     """The nodes in a match of this rule, or of one that it gives way to."""
-    nodes: set[Node] = set()
-    for match in index.matches.values():
-        has_priority = match.rule in proposer.about.yields_to and match.state is not State.BLOCKED
-        if match.proposer is proposer or has_priority:
-            nodes.update(match.site.nodes)
-    return nodes
+    matches = index.of(proposer)
+    for other in filter(None, map(index.catalog.by_name.get, proposer.about.yields_to)):
+        matches += [match for match in index.of(other) if match.state is not State.BLOCKED]
+    return {node for match in matches for node in match.site.nodes}
 
 
 def _from_candidate(proposer: Proposer, candidate: Candidate) -> NearMiss:

@@ -37,6 +37,7 @@ class _NodeProposer(PatternProposer):
         super().__init__(about, definition)
         self.quality = quality
         self.root_ops = self.ops = None if quality is Quality.REPEATED else folding.OPERATORS
+        self.looks_at_feeders = False
         self.pattern = None
         self.needs = f"The rule needs {_NEEDS[quality]}."
 

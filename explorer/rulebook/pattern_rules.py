@@ -47,7 +47,9 @@ class PatternProposer(Proposer):
         self.about = about
         self.definition = definition
         self._prefilter = Prefilter(definition.pattern)
+        self.opset = definition.opset
         self.root_ops = self._prefilter.roots
+        self.looks_at_feeders = self._prefilter.height > 1
         self.ops = (
             self._prefilter.ops | COPYING_OPS if self._prefilter.seeing_through else self._prefilter.ops
         )

@@ -59,6 +59,8 @@ class Proposer(ABC):
     root_ops: frozenset[str] | None = None  # In which its sites end; None for any.
     ops: frozenset[str] | None = None  # Whose coming or going can change its sites; None for any.
     needs_first_output = True  # Of the node in which a site ends.
+    looks_at_feeders = True  # False if `may_end_in` says yes to every node with one of `root_ops`.
+    opset = 0  # The lowest that it says it needs. A replacement may turn out to need a newer one.
     pattern: Pattern | None = None
     why_no_pattern = ""  # A sentence, where `pattern` is None.
     needs = ""  # In its place, for a site of one node of any operator: a sentence on what that node must be.

@@ -34,11 +34,7 @@ class Opening:
         return self.proposal is not None or self.optimizer is not None
 
     def review(self, model: str) -> "Review":
-        from rich.console import Console
-        from rich.text import Text
-
         from explorer.graph.source import load
-        from explorer.review.proposing import use_either
         from explorer.review.review import Review
         from explorer.rulebook.catalog import INSTALLED, Catalog
 
@@ -49,15 +45,23 @@ class Opening:
         if self.target is not None:
             review.use_target(self.target)
         if self.has_proposal:
-            with Console(stderr=True).status("Reading the proposal") as status:
-                second = None if self.proposal is None else Path(self.proposal)
-                use_either(review, second, self.optimizer, lambda text: status.update(Text(text)))
+            self._propose(review)
         if self.only:
             chosen = review.catalog.with_rules([]).extended(self.only, known=review.catalog)
             review.use_catalog(chosen)
         if self.opset is not None:
             review.upgrade(self.opset)
         return review
+
+    def _propose(self, review: "Review") -> None:
+        from rich.console import Console
+        from rich.text import Text
+
+        from explorer.review.proposing import use_either
+
+        with Console(stderr=True).status("Reading the proposal") as status:
+            second = None if self.proposal is None else Path(self.proposal)
+            use_either(review, second, self.optimizer, lambda text: status.update(Text(text)))
 
     def decided(
         self, model: str, recipe: str | None, accept: "Callable[[Review], int] | None" = None

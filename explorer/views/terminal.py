@@ -8,9 +8,6 @@ from dataclasses import asdict
 from typing import Any
 
 import click
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
 from explorer.errors import count
 from explorer.evidence.comparison import Comparison
@@ -36,6 +33,10 @@ def _printable(text: str, *, err: bool = False) -> str:
 
 
 def scan(review: Review) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     found = [*review.in_state(None, State.READY), *review.in_state(None, State.WAITING, State.BLOCKED)]
     found = [match for match in found if not match.is_other_case]
     say(f"{review.source.name}: opset {review.graph.opset}, {count(len(review.graph), 'node')}")

@@ -99,6 +99,10 @@ class Program:
             lambda: self.add("Transpose", a, perm=self.random.sample(range(len(shape)), len(shape)) or [0]),
             lambda: self.add(self.pick("Unsqueeze", "Squeeze", "ReduceSum"), a, [axis]),
             lambda: self.add("Flatten", a, axis=axis),
+            lambda: self.add("Pad", a, [self.pick(0, 0, 1) for _ in 2 * shape]),
+            lambda: self.add(
+                "Pad", a, self.add("Concat", [0], self.size(2), axis=0), self.add("Cast", 0, to=1), [axis]
+            ),
             lambda: self.add("Slice", a, [self.pick(0, 1, -1)], self.size(self.pick(2, 3)), [axis]),
             lambda: self.add("Cast", self.add("Range", 0, self.add("Squeeze", self.size(3)), 1), to=1),
         )()
