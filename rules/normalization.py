@@ -1,5 +1,7 @@
 """What the rules for LayerNormalization and RMSNormalization have in common."""
 
+import math
+
 import numpy as np
 from onnx import TensorProto
 
@@ -11,18 +13,20 @@ _MOST_ONES = 2**16
 
 def survives_as_float(number: np.generic) -> bool:
     """Whether a float attribute can stand for this number, which may be a double."""
+    if number.dtype.itemsize <= 4 and number.dtype.kind == "f":
+        return math.isfinite(number)
     with np.errstate(all="ignore"):
         error = abs(float(np.float32(number)) - float(number))
     return error <= min(1e-10, 1e-7 * abs(float(number)))
 
 
 def fits(weights: Operand, x: Operand) -> bool:
-    return weights.shape == () or weights.shape.fits_in(x.shape)
+    return weights.rank == 0 or weights.shape.fits_in(x.shape)
 
 
 def stash_type(x: Operand) -> int | None:
     """The type for the statistics, which is float unless one is given."""
-    return TensorProto.DOUBLE if x.dtype == "float64" else None
+    return TensorProto.DOUBLE if x.dtype == np.float64 else None
 
 
 class _AlongLastAxes(Rule):

@@ -12,11 +12,12 @@ from explorer.graph.weights import SMALL
 class Constant:
     """A value that is known before the model runs. Its data is read on demand, and kept only if it is small."""
 
-    __slots__ = ("_array", "_read", "_text", "dtype", "key", "shape", "size")
+    __slots__ = ("_array", "_read", "_text", "dtype", "key", "shape", "size", "type")
 
     def __init__(self, dtype: int, shape: tuple[int, ...], read: Callable[[], Array]) -> None:
         self.dtype = dtype
         self.shape = shape
+        self.type = TensorType(dtype, shape)
         self.size = math.prod(shape)
         self._read = read
         self._array: Array | None = None
@@ -37,10 +38,6 @@ class Constant:
             if self.size <= SMALL:
                 self._array = array
         return array
-
-    @property
-    def type(self) -> TensorType:
-        return TensorType(self.dtype, self.shape)
 
     def __str__(self) -> str:
         if self._text is None:

@@ -17,6 +17,7 @@ from explorer.graph.weights import SMALL, Weights
 SEEN_THROUGH = frozenset(
     {"Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "ConstantOfShape"}
 )
+CONSTANT_OPS = SEEN_THROUGH | {"Constant"}  # No other operator's result counts as a constant.
 DEPTH = 32
 _LARGEST_FILL = 2**16  # A larger fill is never spelled out.
 _NUMBERS = {

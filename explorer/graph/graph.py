@@ -59,7 +59,7 @@ class Value:
         self._type: TensorType | None = None
 
     def type(self, effort: Effort = Effort.FROM_INPUTS) -> TensorType:
-        if effort > Effort.FROM_INPUTS:
+        if effort:  # More than the least.
             return self.made_type or self.scope.graph.shapes.lookup(self.scope.place, self.name, effort)
         if self._type is None:
             self._type = self.made_type or self.scope.graph.shapes.lookup(self.scope.place, self.name, effort)
@@ -73,6 +73,7 @@ class Node:
     """One operator in one scope. It is `live` while it is part of the graph."""
 
     __slots__ = (
+        "attributes",
         "bodies",
         "domain_version",
         "generation",
@@ -102,6 +103,7 @@ class Node:
         self.scope = scope
         self.order = order  # Sorts topologically, across scopes too.
         self.bodies: tuple[Scope, ...] = ()
+        self.attributes: dict[str, Any] | None = None  # Remembered by `goals.attributes_of`.
         self.generation = 0  # How many rewrites, one on top of the other, led to this node.
         self.domain_version: int | None = None  # For a new node whose rule asks for one.
         self.is_valid = True  # False for a standard operator that breaks its schema.
@@ -131,10 +133,13 @@ class Node:
     @property
     def first_output_name(self) -> str:
         """Of those that it has. An LSTM, for one, may leave out its first output."""
-        return next((value.name for value in self.outputs if value.name), "")
+        for value in self.outputs:
+            if value.name:
+                return value.name
+        return ""
 
     def attribute(self, name: str) -> onnx.AttributeProto | None:
-        for attribute in self.proto.attribute:
+        for attribute in self.proto.attribute[:]:
             if attribute.name == name:
                 return attribute
         return None

@@ -14,6 +14,8 @@ from explorer.graph.shapes import Hint, InputShapes, Shapes
 from explorer.graph.uncertain_sizes import UncertainSizes
 from explorer.graph.weights import Weights
 
+_NO_ATTRIBUTES: dict[str, object] = {}
+
 
 class _Unsorted(Exception):
     """A node reads a value that no node before it produces."""
@@ -67,18 +69,18 @@ class _Indexer:
         if isinstance(body, onnx.GraphProto):
             self._store_initializers(scope, body)
         for i, proto in enumerate(body.node):
-            inputs = tuple(
-                [(values.get(name) or _visible(scope, name)) if name else None for name in proto.input]
-            )
-            node = Node(proto, protos.op_name(proto), inputs, scope, (*order, i))
+            read = [(values.get(name) or _visible(scope, name)) if name else None for name in proto.input[:]]
+            node = Node(proto, protos.op_name(proto), tuple(read), scope, (*order, i))
             if self._invalid and proto.SerializeToString() in self._invalid:
                 node.is_valid = False
                 if not protos.is_runtime_only(node.op):
                     # So that no pattern or table takes it for the real operator.
                     node.op = f"{node.op} (invalid)"
-            node.outputs = tuple([Value(name, scope, node) for name in proto.output])
+            node.outputs = tuple([Value(name, scope, node) for name in proto.output[:]])
             if proto.attribute:
                 self._fill_bodies(node, i)
+            else:
+                node.attributes = _NO_ATTRIBUTES
             for value in node.outputs:
                 if value.name and values.setdefault(value.name, value) is not value:
                     raise _defined_twice(value.name)

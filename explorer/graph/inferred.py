@@ -5,16 +5,17 @@ from collections import ChainMap, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
-from itertools import chain
 from typing import NamedTuple, TypeVar
 
 import onnx
 
 from explorer.graph import protos
 from explorer.graph.effort import Effort
-from explorer.graph.types import DTYPES, UNKNOWN, UNNAMED, Dims, MadeUpSize, TensorType, read_type
+from explorer.graph.types import DTYPES, UNNAMED, Dims, MadeUpSize, TensorType, read_type
 
 B = TypeVar("B", bound=protos.Body)
+Entry = onnx.ValueInfoProto | onnx.TensorProto
+Table = dict[str, Entry]
 OPAQUE = "explorer.opaque"  # A domain for nodes that inference must not look into.
 _INSTANCE_LIMIT = 1_000  # Differently typed calls of local functions, beyond one for each.
 _NAMED_BY_INFERENCE = re.compile(r"unk__|\b_d\d")
@@ -46,7 +47,7 @@ class Inferred:
     def __init__(self, model: onnx.ModelProto, effort: Effort) -> None:
         self.model = model
         self._effort = effort
-        self._tables: dict[Place, list[dict[str, onnx.ValueInfoProto]]] = {}
+        self._tables: dict[Place, list[Table]] = {}
         self._known: dict[tuple[Place, str], TensorType] = {}
         self._parsed: dict[bytes, TensorType] = {}
         sizes = (dim for info in model.graph.input for dim in self._read(info.type).shape or ())
@@ -58,9 +59,7 @@ class Inferred:
             if place not in self._tables:
                 graphs = self._instances.get(place.function, []) if place.function else [self.model.graph]
                 self._tables[place] = [_table(place.within(graph)) for graph in graphs]
-            types = [
-                self._read(table[name].type) if name in table else UNKNOWN for table in self._tables[place]
-            ]
+            types = [self._read(_type_in(table, name)) for table in self._tables[place]]
             known = types[0] if len(types) == 1 else _join(types)
             if known.shape and UNNAMED in known.shape:
                 dims = (
@@ -104,9 +103,7 @@ class Inferred:
         functions = protos.functions(self.model)
         by_function: dict[protos.FunctionKey, dict[bytes, onnx.GraphProto]] = defaultdict(dict)
         instances = 0
-        stack: list[tuple[onnx.GraphProto, ChainMap[str, onnx.ValueInfoProto]]] = [
-            (self.model.graph, ChainMap())
-        ]
+        stack: list[tuple[onnx.GraphProto, ChainMap[str, Entry]]] = [(self.model.graph, ChainMap())]
         while stack:
             graph, outer = stack.pop()
             types = outer.new_child(_table(graph))
@@ -126,14 +123,19 @@ class Inferred:
         return {key: list(graphs.values()) for key, graphs in by_function.items()}
 
 
-def _table(graph: onnx.GraphProto) -> dict[str, onnx.ValueInfoProto]:
+def _table(graph: onnx.GraphProto) -> Table:
     """Where a name has several entries, an input's counts most, then an initializer's, then an output's."""
-    stored = [
-        onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
-        for tensor in graph.initializer
-        if tensor.data_type in DTYPES
-    ]
-    return {info.name: info for info in chain(reversed(graph.value_info), graph.output, stored, graph.input)}
+    entries: list[Entry] = [*graph.value_info[::-1], *graph.output, *graph.initializer, *graph.input]
+    return {entry.name: entry for entry in entries}
+
+
+def _type_in(table: Mapping[str, Entry], name: str) -> onnx.TypeProto:
+    entry = table.get(name)
+    if isinstance(entry, onnx.ValueInfoProto):
+        return entry.type
+    if entry is not None and entry.data_type in DTYPES:
+        return onnx.helper.make_tensor_type_proto(entry.data_type, entry.dims)
+    return onnx.TypeProto()
 
 
 def _called_from(
@@ -151,14 +153,14 @@ def _called_from(
 
 
 def _instantiate(
-    function: onnx.FunctionProto, call: onnx.NodeProto, types: Mapping[str, onnx.ValueInfoProto]
+    function: onnx.FunctionProto, call: onnx.NodeProto, types: Mapping[str, Entry]
 ) -> onnx.ModelProto:
     """A function's body as a model, with one caller's input types and attributes."""
     graph = onnx.GraphProto(name="instance", node=function.node)
     arguments = dict(zip(function.input, call.input, strict=False))
     for name in function.input:
-        info = types.get(arguments.get(name, ""))
-        graph.input.add(name=name, type=info.type if info else None)
+        argument = arguments.get(name, "")
+        graph.input.add(name=name, type=_type_in(types, argument) if argument in types else None)
     given = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
     for node in protos.nodes(graph):
         for attribute in node.attribute:

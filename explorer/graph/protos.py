@@ -1,4 +1,7 @@
-"""Small facts about ONNX's protobuf messages and operator schemas."""
+"""Small facts about ONNX's protobuf messages and operator schemas.
+
+Busy loops here and elsewhere go over `field[:]`. A loop over the repeated field itself takes twice as long.
+"""
 
 import gc
 from collections.abc import Callable, Iterable, Iterator, MutableSequence
@@ -22,6 +25,7 @@ RUNTIME_OPERATORS = frozenset({
     "DisentangledAttention_TRT", "EfficientNMS_TRT", "MultilevelCropAndResize_TRT", "PyramidROIAlign_TRT",
 })  # fmt: skip
 MADE_BY = "onnx_rewrite_explorer.rule"  # The key in a new node's metadata.
+_GRAPH, _GRAPHS = onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS
 _PLAIN_ATTRIBUTES = frozenset({onnx.AttributeProto.INT, onnx.AttributeProto.INTS, onnx.AttributeProto.FLOAT})
 
 
@@ -83,11 +87,11 @@ def opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
 
 def subgraphs(node: onnx.NodeProto) -> list[tuple[str, onnx.GraphProto]]:
     named = []
-    for attribute in node.attribute:
+    for attribute in node.attribute[:]:
         kind = attribute.type
-        if kind == onnx.AttributeProto.GRAPH:
+        if kind == _GRAPH:
             named.append((attribute.name, attribute.g))
-        elif kind == onnx.AttributeProto.GRAPHS:
+        elif kind == _GRAPHS:
             named += [(f"{attribute.name}[{i}]", graph) for i, graph in enumerate(attribute.graphs)]
     return named
 
@@ -122,7 +126,7 @@ def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto | onnx.Spar
             yield from body.initializer
             yield from body.sparse_initializer
         for node in body.node:
-            for attribute in node.attribute:
+            for attribute in node.attribute[:]:
                 kind = attribute.type
                 if kind in _PLAIN_ATTRIBUTES:
                     continue

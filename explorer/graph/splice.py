@@ -39,8 +39,7 @@ class Parts:
     may_read_later_values: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Edit:
+class Edit(NamedTuple):
     """One rewrite of one graph, as a value that can be drawn, applied and reverted."""
 
     graph: Graph
@@ -220,17 +219,20 @@ class _Placer:
 
     def _describe(self, proto: onnx.NodeProto, predecessor: onnx.NodeProto) -> None:
         """A new node keeps its predecessor's doc string and metadata, and records its rule."""
-        proto.metadata_props.extend(predecessor.metadata_props)
+        if predecessor.metadata_props:
+            proto.metadata_props.extend(predecessor.metadata_props[:])
         record_maker(proto, self._rule)
         if predecessor.doc_string:
             proto.doc_string = predecessor.doc_string
 
 
 def record_maker(proto: onnx.NodeProto, rule: str) -> None:
-    entry = next((entry for entry in proto.metadata_props if entry.key == MADE_BY), None)
-    entry = entry or proto.metadata_props.add(key=MADE_BY)
-    if rule not in entry.value.split():
-        entry.value = f"{entry.value} {rule}".strip()
+    for entry in proto.metadata_props[:]:
+        if entry.key == MADE_BY:
+            if rule not in entry.value.split():
+                entry.value = f"{entry.value} {rule}".strip()
+            return
+    proto.metadata_props.add(key=MADE_BY, value=rule)
 
 
 def _can_omit_output(node: Node, index: int) -> bool:
@@ -312,7 +314,7 @@ def unused_after(
             if read is None or read in redefined:
                 continue
             lost[read] = lost.get(read, 0) + 1
-            if is_unused(read):
+            if lost[read] == len(read.users) and is_unused(read):
                 if (maker := read.producer) is None:
                     if read.stored is not None:
                         dropped[read] = None

@@ -43,7 +43,9 @@ class TensorType(NamedTuple):
 
     def with_sizes_from(self, sources: Iterable["TensorType"]) -> "TensorType":
         """Made-up sizes come back from onnx as plain names. This makes them those of `sources` again."""
-        if self.shape is None:
+        if self.shape is None or not [
+            dim for dim in self.shape if isinstance(dim, str) and dim.startswith("?")
+        ]:
             return self
         originals = {dim: dim for source in sources for dim in source.shape or ()}
         return TensorType(self.dtype, tuple([originals.get(dim, dim) for dim in self.shape]))
@@ -52,7 +54,7 @@ class TensorType(NamedTuple):
         """Whether no tensor can have both types."""
         if self.dtype and other.dtype and self.dtype != other.dtype:
             return True
-        if self.shape is None or other.shape is None:
+        if self.shape is None or other.shape is None or self.shape == other.shape:
             return False
         return len(self.shape) != len(other.shape) or any(
             a != b and isinstance(a, int) and isinstance(b, int)

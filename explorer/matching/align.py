@@ -62,7 +62,7 @@ class _Search:
         self.barred = barred
         self.fuel = fuel
         self.seeing_through = calls_that_see_through(pattern)
-        self.repairs = Repairs(pattern, budget, barred)
+        self.repairs = Repairs(pattern, budget, barred) if budget else None
         self.waiting: list[list[Alignment]] = [[] for _ in range(budget + 1)]  # By their number of faults.
 
     def run(self, root: Node) -> Iterator[Alignment]:
@@ -77,26 +77,27 @@ class _Search:
 
     def _finish(self, state: Alignment) -> bool:
         """Meet an alignment's goals until none is left, or one cannot be met."""
-        can_repair = len(state.faults) < self.budget
-        while state.goals:
+        repairs = self.repairs if len(state.faults) < self.budget else None
+        goals, bindings = state.goals, state.bindings
+        while goals:
             self.fuel -= 1
             if self.fuel < 0:
                 raise TooHard
-            goal = state.goals.pop()
+            goal = goals.pop()
             piece = goal.piece
             if piece.heads:  # It wants an operator.
-                if state.bindings.has_met(piece, goal.found):
+                if bindings.has_met(piece, goal.found):
                     continue
                 if goal.call in self.seeing_through and (node := copies.copier(goal.found)):
                     if node.op not in piece.heads:
                         _see_through(state, goal, node)
                         continue
                     _see_through(self._fork(state), goal, node)  # The pattern may also mean this very node.
-                if can_repair:  # Even an operator that fits may be the wrong one to pair with the piece.
-                    self._postpone(self.repairs.of_structure(state, goal))
+                if repairs:  # Even an operator that fits may be the wrong one to pair with the piece.
+                    self._postpone(repairs.of_structure(state, goal))
             if not _MATCH[type(piece)](self, state, goal, piece):
-                if can_repair:
-                    self._postpone(self.repairs.of_mismatch(state, goal))
+                if repairs:
+                    self._postpone(repairs.of_mismatch(state, goal))
                 return False
         return True
 
@@ -112,7 +113,7 @@ class _Search:
         pairing = Pairing(call, node)
         if pairing.unmentioned():
             return False
-        ways = pairing.ways(likely_only=self._must_fit(state, call.children))
+        ways = pairing.ways(likely_only=not self.budget or self._must_fit(state, call.children))
         if not ways:
             return False
         state.bindings.play(call, node)
@@ -124,7 +125,9 @@ class _Search:
     def match_choice(self, state: Alignment, goal: Goal, choice: Choice) -> bool:
         if choice in state.bindings.chosen:  # A part that occurs twice has the same spelling both times.
             options = [state.bindings.chosen[choice]]
-        elif self._must_fit(state, choice.options):
+        elif len(choice.options) == 1:
+            options = choice.options
+        elif not self.budget or self._must_fit(state, choice.options):
             maker = goal.found.producer if isinstance(goal.found, Value) else None
             options = _spellings_ending_in(choice, maker.op if maker else "")
         else:
@@ -132,7 +135,7 @@ class _Search:
         if not options:
             return False
         state.bindings.bind(choice, goal.found)
-        for option in reversed(options[1:]):
+        for option in options[:0:-1]:  # All but the first, backwards.
             _take(self._fork(state), goal, choice, option)
         _take(state, goal, choice, options[0])
         return True
@@ -172,8 +175,6 @@ class _Search:
 
     def _must_fit(self, state: Alignment, pieces: Sequence[Piece]) -> bool:
         """Whether these pieces need the right operators: no fault is left to spend, and none has excused them."""
-        if not self.budget:
-            return True
         is_spent = len(state.faults) == self.budget
         return is_spent and not any(piece.heads and state.bindings.has_seen(piece) for piece in pieces)
 
@@ -201,7 +202,7 @@ _MATCH: dict[type[Piece], Callable[[_Search, Alignment, Goal, Any], bool]] = {
 
 def _take(state: Alignment, goal: Goal, choice: Choice, option: Piece) -> None:
     state.bindings.choose(choice, option)
-    state.goals.append(goal.with_pair(option, goal.found))
+    state.goals.append(Goal(option, goal.found, goal.reader, goal.call, goal.slot))
 
 
 def _see_through(state: Alignment, goal: Goal, copier: Node) -> None:

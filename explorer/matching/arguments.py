@@ -1,16 +1,16 @@
 """Where an opset keeps each argument of a pattern's operator: as which input, or as an attribute."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count, product
-from typing import NamedTuple
 
 from explorer.graph import protos
 from explorer.graph.constant_data import Constant
-from explorer.graph.constants import from_attribute
+from explorer.graph.constants import CONSTANT_OPS, from_attribute
 from explorer.graph.graph import Value
 from explorer.matching.copies import COPYING_OPS
-from explorer.matching.pieces import Argument, Call, Hole, Piece
+from explorer.matching.pieces import Argument, Call, Hole, Literal, Piece
 
 COMMUTATIVE = frozenset(
     {"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum", "Mean", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
@@ -22,7 +22,8 @@ BROADCASTING = COMMUTATIVE | {
 OUTPUT_COUNTS = {"Split": "num_outputs"}
 
 
-class Slot(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Slot:
     """The place of one argument on a node."""
 
     piece: Piece
@@ -39,7 +40,8 @@ class Slot(NamedTuple):
         return range(self.position, self.position + (1 if self.length is None else self.length))
 
 
-class Layout(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Layout:
     """The places of all the arguments of a call."""
 
     slots: tuple[Slot, ...]  # In the order in which to match them.
@@ -47,17 +49,18 @@ class Layout(NamedTuple):
     later_inputs: frozenset[int]  # The positions that they cover after a gap.
     attributes: frozenset[str]
     is_binary: bool  # Whether it has two single inputs, which could be the other way round.
-    feeders: tuple[
-        tuple[int, frozenset[str]], ...
-    ]  # Each computed input, and the operators that may make it.
+    feeders: tuple[tuple[int, frozenset[str]], ...]  # Each computed input, and what may make it.
+    constants: tuple[int, ...]  # The inputs that must be constant.
 
     def may_fit(self, inputs: tuple[Value | None, ...]) -> bool:
         """A glance at the operators that make the inputs."""
         for position, heads in self.feeders:
             value = inputs[position] if position < len(inputs) else None
-            if value is None or value.producer is None:
+            if value is None or value.producer is None or value.producer.op not in heads:
                 return False
-            if value.producer.op not in heads and value.producer.op not in COPYING_OPS:
+        for position in self.constants:
+            value = inputs[position] if position < len(inputs) else None
+            if value and value.producer and value.producer.op not in CONSTANT_OPS:
                 return False
         return True
 
@@ -82,13 +85,15 @@ def _layout(call: Call, opset: int, lengths: list[int]) -> Layout:
     attributes = {slot.name for slot in slots if slot.position is None}
     if call.outputs and call.op in OUTPUT_COUNTS:
         attributes.add(OUTPUT_COUNTS[call.op])
+    inputs = [(slot.position, slot.piece) for slot in slots if slot.position is not None]
     return Layout(
         slots=tuple(slots),
         leading_inputs=first_gap,
         later_inputs=frozenset(position for position in covered if position > first_gap),
         attributes=frozenset(attributes),
         is_binary=covered == {0, 1} and not lengths,
-        feeders=tuple((s.position, s.piece.heads) for s in slots if s.position is not None and s.piece.heads),
+        feeders=tuple((i, piece.heads | COPYING_OPS) for i, piece in inputs if piece.heads),
+        constants=tuple(i for i, piece in inputs if isinstance(piece, Hole | Literal) and not piece.is_data),
     )
 
 
@@ -114,14 +119,17 @@ def _turn(slot: Slot) -> int:
 
 
 def locate(op: str, opset: int, argument: Argument) -> Slot:
-    return Slot(argument.piece, *_locate(op, opset, argument.position, argument.keyword))
+    return Slot(argument.piece, *place_of(op, opset, argument.position, argument.keyword))
 
 
 @lru_cache(maxsize=4096)
-def _locate(
+def place_of(
     op: str, opset: int, position: int | None, keyword: str
 ) -> tuple[str, int | None, Constant | None]:
-    """A position means what it does in the newest opset: `Clip(x, 0, 6)` also finds opset 6's attributes."""
+    """An argument's name, its input if it is one, and its default.
+
+    A position means what it does in the newest opset: `Clip(x, 0, 6)` also finds opset 6's attributes.
+    """
     schema = protos.schema(op, opset)
     if schema is None:
         return keyword or f"input {(position or 0) + 1}", position, None

@@ -69,7 +69,7 @@ class Bindings:
         return piece in self.found or (isinstance(piece, Output) and piece.call in self.found)
 
     def get(self, piece: Piece) -> Found:
-        if isinstance(piece, Output) and piece not in self.found:
+        if piece not in self.found and isinstance(piece, Output):
             nodes = [node for call, node in self.played if call is piece.call]
             return nodes[0].outputs[piece.index] if nodes and piece.index < len(nodes[0].outputs) else None
         return self.found.get(piece)
@@ -81,4 +81,5 @@ class Bindings:
 
     def nodes(self) -> tuple[Node, ...]:
         """The matched nodes, in graph order."""
-        return tuple(sorted({node for _, node in self.played}.union(self.copiers), key=_IN_ORDER))
+        nodes = dict.fromkeys([node for _, node in self.played] + list(self.copiers))
+        return tuple(sorted(nodes, key=_IN_ORDER))  # Quick, since the search meets them nearly backwards.

@@ -15,14 +15,15 @@ from explorer.graph.graph import Node, Scope, Value
 from explorer.graph.types import UNKNOWN, Array, TensorType, numpy_dtype, read_type
 from explorer.matching import arguments, literals
 from explorer.matching.found import constant
-from explorer.matching.pieces import Call, Choice, Given, Literal, Output, Piece, calls_in
+from explorer.matching.pieces import Call, Choice, Given, Literal, Output, Piece, walk
 
 _A = onnx.AttributeProto
+_INT64 = onnx.TensorProto.INT64
 Frozen = tuple[int, tuple[int, ...], bytes]
 
 
 def operators(formulas: Iterable[Piece]) -> list[str]:
-    return [call.op for call in calls_in(*formulas)]
+    return [piece.op for piece in walk(*formulas) if isinstance(piece, Call)]
 
 
 def lowest_opset(wanted: Iterable[str], start: int) -> int:
@@ -126,21 +127,28 @@ class Builder:
     def _build(self, call: Call) -> Node:
         original = call.original
         inputs = dict(enumerate(original.inputs)) if original else {}
-        attributes = {a.name: a.SerializeToString() for a in original.proto.attribute} if original else {}
-        slots = [arguments.locate(call.op, self.opset, argument) for argument in call.arguments]
-        slots.sort(key=lambda slot: isinstance(slot.piece, Literal))  # Numbers need a neighbour's type.
-        for slot in slots:
-            if slot.position is not None:
-                dtype = self._dtype(call.op, slot.position, inputs) if isinstance(slot.piece, Literal) else 0
-                inputs[slot.position] = self.value(slot.piece, dtype)
-            elif (data := self.data(slot.piece)) is None:
-                attributes.pop(slot.name, None)
-            elif (kind := _attribute_kind(call.op, self.opset, slot.name)) is not None:
-                attributes[slot.name] = _attribute(slot.name, kind, np.asarray(data), data)
-            elif not (slot.default and literals.holds(Literal(data), slot.default)):
-                self.objection = self.objection or f"{call.op} has no {slot.name} at opset {self.opset}"
-        last = max((i for i, value in inputs.items() if value), default=-1)
-        ordered = [inputs.get(i) for i in range(last + 1)]
+        attributes = {a.name: a.SerializeToString() for a in original.proto.attribute[:]} if original else {}
+        numbers = []  # They come last, since they take a neighbour's type.
+        for piece, given_position, keyword in call.arguments:
+            name, position, default = arguments.place_of(call.op, self.opset, given_position, keyword)
+            if position is not None and isinstance(piece, Literal):
+                numbers.append((position, piece))
+            elif position is not None:
+                inputs[position] = self.value(piece)
+            elif (data := self.data(piece)) is None:
+                attributes.pop(name, None)
+            elif (kind := _attribute_kind(call.op, self.opset, name)) is not None:
+                attributes[name] = _attribute(name, kind, np.asarray(data), data)
+            elif not (default and literals.holds(Literal(data), default)):
+                self.objection = self.objection or f"{call.op} has no {name} at opset {self.opset}"
+        for position, number in numbers:
+            is_left_out = number.value is None
+            inputs[position] = (
+                None if is_left_out else self.value(number, self._dtype(call.op, position, inputs))
+            )
+        ordered = [inputs.get(i) for i in range(max(inputs, default=-1) + 1)]
+        while ordered and ordered[-1] is None:
+            ordered.pop()
         outputs = len(original.outputs) if original else call.outputs or 1
         # From opset 18 on, a Split that is given no sizes has to state how many outputs it has.
         counter = arguments.OUTPUT_COUNTS.get(call.op)
@@ -154,7 +162,7 @@ class Builder:
     def _dtype(self, op: str, position: int, inputs: dict[int, Value | None]) -> int:
         variable = protos.type_variable(op, self.opset, position)
         if variable == "tensor(int64)":
-            return onnx.TensorProto.INT64
+            return _INT64
         for i, value in inputs.items():
             if (
                 value
@@ -165,22 +173,29 @@ class Builder:
         return 0
 
     def node(self, op: str, inputs: list[Value | None], attributes: list[bytes], outputs: int = 1) -> Node:
-        types = tuple([self.type_of(value) if value else None for value in inputs])
-        untyped = [
-            value for value, found in zip(inputs, types, strict=True) if value and found and not found.dtype
-        ]
-        results = [UNKNOWN] * outputs
-        if untyped:
-            if protos.is_standard(op) and untyped[0].made_type is None:
-                self.doubt = self.doubt or Unknown(f"the type of {untyped[0].name} is not known")
-        elif protos.is_standard(op):
-            small = tuple([_small_integers(value, found) for value, found in zip(inputs, types, strict=True)])
-            inferred = _infer(op, self.opset, tuple(attributes), types, small, outputs)
-            if isinstance(inferred, str):
-                self.objection = self.objection or inferred
-            else:
-                results = [result.with_sizes_from(filter(None, types)) for result in inferred]
-        return self._add(_unwired_proto(op, tuple(attributes)), op, inputs, results)
+        results = self._result_types(op, inputs, attributes, outputs) if protos.is_standard(op) else None
+        return self._add(_unwired_proto(op, tuple(attributes)), op, inputs, results or [UNKNOWN] * outputs)
+
+    def _result_types(
+        self, op: str, inputs: list[Value | None], attributes: list[bytes], outputs: int
+    ) -> list[TensorType] | None:
+        """None if they cannot be told. Then `doubt` or `objection` may say why."""
+        types: list[TensorType | None] = []
+        small: list[Frozen | None] = []
+        for value in inputs:
+            found = self.type_of(value) if value else None
+            if value and found and not found.dtype:
+                if value.made_type is None:
+                    self.doubt = self.doubt or Unknown(f"the type of {value.name} is not known")
+                return None
+            known = constant_of(value) if found and found.dtype == _INT64 else None
+            types.append(found)
+            small.append(known.key if known else None)
+        inferred = _infer(op, self.opset, tuple(attributes), tuple(types), tuple(small), outputs)
+        if isinstance(inferred, str):
+            self.objection = self.objection or inferred
+            return None
+        return [result.with_sizes_from(filter(None, types)) for result in inferred]
 
     def _add(
         self, proto: onnx.NodeProto, op: str, inputs: list[Value | None], types: list[TensorType]
@@ -191,11 +206,6 @@ class Builder:
             value.made_type = made_type
         self.nodes.append(node)
         return node
-
-
-def _small_integers(value: Value | None, found: TensorType | None) -> Frozen | None:
-    known = constant_of(value) if found and found.dtype == onnx.TensorProto.INT64 else None
-    return known.key if known else None
 
 
 @lru_cache(maxsize=1024)

@@ -1,14 +1,14 @@
 """Nodes that only hand a value on: an Identity, and a Cast to the type that the value already has."""
 
 from explorer.graph.graph import Node, Value
-from explorer.matching.found import Found, producer
+from explorer.matching.found import Found
 
 COPYING_OPS = frozenset({"Identity", "Cast", "CastLike"})  # Those that may be such a node.
 
 
 def copier(found: Found) -> Node | None:
     """The node that makes `found`, if that is only a copy of the node's first input."""
-    node = producer(found)
+    node = found.producer if isinstance(found, Value) else None
     if node is None or node.op not in COPYING_OPS:
         return None
     if node.op == "Identity":

@@ -65,8 +65,14 @@ class Fault(NamedTuple):
 
 
 def attributes_of(node: Node) -> Attributes:
-    weights = node.scope.graph.weights
-    return {a.name: from_attribute(a, weights) or Reference(a.ref_attr_name) for a in node.proto.attribute}
+    """The caller must not change them."""
+    if node.attributes is None:
+        weights = node.scope.graph.weights
+        node.attributes = {
+            each.name: from_attribute(each, weights) or Reference(each.ref_attr_name)
+            for each in node.proto.attribute[:]
+        }
+    return node.attributes
 
 
 class Pairing:
@@ -78,7 +84,7 @@ class Pairing:
         self.call = call
         self.node = node
         self.layouts = arguments.layouts(call, node.scope.opset, len(node.inputs))
-        self.attributes = attributes_of(node) if node.proto.attribute else {}
+        self.attributes = attributes_of(node)
 
     def ways(self, *, likely_only: bool = False) -> list[list[Goal]]:
         """The goals for each way to pair the arguments with the inputs that keeps the node's meaning.
@@ -105,15 +111,15 @@ class Pairing:
     def _goals(self, layout: Layout, inputs: tuple[Value | None, ...]) -> list[Goal]:
         goals = []
         for slot in layout.slots:
-            piece, name, position, default, length = slot
+            position = slot.position
             found: Found
             if position is None:
-                found = self.attributes.get(name, default)
-            elif length is not None:
-                found = list(inputs[position : position + length])
+                found = self.attributes.get(slot.name, slot.default)
+            elif slot.length is not None:
+                found = list(inputs[position : position + slot.length])
             else:
                 found = inputs[position] if position < len(inputs) else None
-            goals.append(Goal(piece, found, self.node, self.call, slot))
+            goals.append(Goal(slot.piece, found, self.node, self.call, slot))
         return goals
 
     def unmentioned(self) -> list[Fault]:
@@ -122,8 +128,7 @@ class Pairing:
         faults: list[Fault] = []
         if call.outputs and call.outputs != len(node.outputs):
             faults.append(Fault(Kind.OUTPUT, node, Goal(call, node.outputs[0], node, call)))
-        has_only_given_inputs = len(node.inputs) <= self.layouts[0].leading_inputs and not self.attributes
-        if call.is_open or has_only_given_inputs:
+        if call.is_open or not (self.attributes or len(node.inputs) > self.layouts[0].leading_inputs):
             return faults
         for position, value in self.further_inputs():
             slot = arguments.locate(node.op, node.scope.opset, Argument(Literal(None), position))
@@ -139,6 +144,8 @@ class Pairing:
     def further_inputs(self) -> list[tuple[int, Value]]:
         """The node's inputs for which the call has no argument, with their positions."""
         layout, inputs = self.layouts[0], self.node.inputs
+        if len(inputs) <= layout.leading_inputs:
+            return []
         rest = enumerate(inputs[layout.leading_inputs :], layout.leading_inputs)
         return [(i, value) for i, value in rest if value and i not in layout.later_inputs]
 

@@ -57,14 +57,20 @@ class Prefilter:
             return False
         if not isinstance(piece, Call):
             return any(self._may_be(child, seen) for child in piece.children)
-        if piece in self.seeing_through and any(_op_of(feeder) in COPYING_OPS for feeder in feeders):
-            return True
+        sees_through = piece in self.seeing_through
         operators = [child for child in piece.children if child.heads]
-        return all(any(self._may_be(child, feeder) for feeder in feeders) for child in operators)
+        return all(self._may_be_among(child, feeders, sees_through) for child in operators)
 
-
-def _op_of(seen: Glimpse | str) -> str:
-    return seen if isinstance(seen, str) else seen[0]
+    def _may_be_among(self, piece: Piece, feeders: tuple[Glimpse | str, ...], sees_through: bool) -> bool:
+        if any(self._may_be(piece, feeder) for feeder in feeders):
+            return True
+        for feeder in feeders if sees_through else ():
+            if isinstance(feeder, str):
+                if feeder in COPYING_OPS:  # Anything may lie behind it.
+                    return True
+            elif feeder[0] in COPYING_OPS and self._may_be_among(piece, feeder[1], sees_through):
+                return True
+        return False
 
 
 def _height(piece: Piece, known: dict[Piece, int]) -> int:

@@ -82,8 +82,6 @@ class Repairs:
 def spellings_worth_repairing(choice: Choice, found: Found) -> list[Piece]:
     """The first spelling, and those of which the model shows a trace here. Trying all would take far too long."""
     node = producer(found)
-    if len(choice.options) == 1:
-        return choice.options
     feeders = [producer(original(value)[0]) for value in node.inputs] if node else []
     feeding = frozenset(feeder.op for feeder in feeders if feeder)
     return _traceable_spellings(choice, node.op if node else "", feeding)

@@ -59,7 +59,7 @@ class Shape(tuple[Any, ...]):
         return Shape(item, self._confirm if item else None)
 
     def __eq__(self, other: object) -> bool:
-        if not isinstance(other, tuple | list) or len(other) != len(self):
+        if not isinstance(other, (tuple, list)) or len(other) != len(self):
             return False
         return _all_equal(zip(self, other, strict=True))
 
@@ -70,8 +70,10 @@ class Shape(tuple[Any, ...]):
 
     def fits_in(self, other: tuple[Any, ...]) -> bool:
         """Whether broadcasting this shape against `other` gives `other`."""
-        pairs = zip(reversed(self), reversed(other), strict=False)
-        return len(self) <= len(other) and _all_equal(p for p in pairs if isinstance(p[0], Size) or p[0] != 1)
+        pairs = zip(tuple(self)[::-1], tuple(other)[::-1], strict=False)
+        return len(self) <= len(other) and _all_equal(
+            [(a, b) for a, b in pairs if isinstance(a, Size) or a != 1]
+        )
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -93,4 +95,4 @@ def _all_equal(pairs: Iterable[tuple[Any, Any]]) -> bool:
             named.append((a, b))
         elif a != b:
             return False
-    return all(a == b for a, b in named)
+    return not named or all(a == b for a, b in named)

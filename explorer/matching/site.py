@@ -60,11 +60,12 @@ class Site:
         """What a rule gets for `self.piece`."""
         self.reads.append(piece)
         if piece not in self._readings:
-            if not self.bindings.has(piece):
+            found = self.bindings.get(piece)
+            if found is None and not self.bindings.has(piece):
                 raise ExplorerError(
                     f"{piece.label} is not in the spelling that matched; ask self.spelled() first."
                 )
-            self._readings[piece] = convert(self, self.bindings.get(piece))
+            self._readings[piece] = convert(self, found)
         return self._readings[piece]
 
     def describe(self, piece: Piece) -> str:

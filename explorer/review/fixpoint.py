@@ -60,7 +60,7 @@ class _Queue:
     def take(self) -> Match | None:
         if not self._heap:
             return None
-        self._round, *_, match = heappop(self._heap)
+        self._round, _, _, _, match = heappop(self._heap)
         return match
 
 

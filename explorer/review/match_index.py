@@ -1,7 +1,7 @@
 """Every match in a graph, kept up to date by looking again only around each edit."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import attrgetter
@@ -18,7 +18,6 @@ from explorer.rulebook.proposer import Disturbance, Proposer
 
 Key = tuple[Proposer, Node]  # A proposer has at most one match that ends in a node.
 in_order = attrgetter("sort_key")
-_CONSTANT_OPS = constants.SEEN_THROUGH | {"Constant"}
 
 
 @dataclass
@@ -42,7 +41,7 @@ class MatchIndex:
         self._graph = graph
         self._rejected_ids = rejected_ids
         self._matches: dict[Key, Match] = {}
-        self._states: dict[Key, State] = {}
+        self._homes: dict[Key, list[OrderedMatches]] = {}  # The collections that each match is in.
         # By a rule's name, and under None for all rules together.
         self._by_state: dict[tuple[str | None, State], OrderedMatches] = defaultdict(OrderedMatches)
         self._offered = OrderedMatches()
@@ -78,8 +77,13 @@ class MatchIndex:
         return self._offered
 
     def of(self, proposer: Proposer) -> list[Match]:
-        """In any state."""
-        return [match for state in State for match in self.by_state(state, proposer)]
+        """In any state and any order."""
+        return [match for state in State for match in self.ordered(state, proposer).in_any_order()]
+
+    def among(self, proposers: Collection[Proposer], state: State) -> list[Match]:
+        """In any order."""
+        self._scan(proposers)
+        return [match for proposer in proposers for match in self.ordered(state, proposer).in_any_order()]
 
     def ending_in(self, root: Node, proposer: Proposer) -> Match | None:
         self._scan([proposer])
@@ -110,9 +114,10 @@ class MatchIndex:
     # Scanning
 
     def _scan(self, proposers: Iterable[Proposer]) -> None:
-        for proposer in [proposer for proposer in proposers if proposer in self._unscanned]:
+        if due := [proposer for proposer in proposers if proposer in self._unscanned]:
             with protos.bulk():
-                self._scan_one(proposer)
+                for proposer in due:
+                    self._scan_one(proposer)
 
     def _scan_one(self, proposer: Proposer, waiting: tuple[Proposer, ...] = ()) -> None:
         """Those that it yields to go first. `waiting` are the proposers for whose sake it is scanned."""
@@ -163,7 +168,8 @@ class MatchIndex:
     @contextmanager
     def putting_off(self, proposers: Iterable[Proposer]) -> Iterator[None]:
         """These follow all edits inside at once, at the end. Until then their matches may be stale."""
-        self._put_off = late = _PutOff(set(proposers))
+        late = _PutOff(self._followed.keys() & proposers)
+        self._put_off = late if late.proposers else None
         try:
             yield
         finally:
@@ -256,8 +262,8 @@ class MatchIndex:
         is_rejected = bool(self._rejected_ids) and match.id in self._rejected_ids
         state = State.REJECTED if is_rejected else match.state
         self._matches[key] = match
-        self._states[key] = state
-        for matches in self._lists_for(match, state):
+        self._homes[key] = self._lists_for(match, state)
+        for matches in self._homes[key]:
             matches.add(match)
         for node in (*match.site.nodes, *match.assessment.watched):
             self._watching_node[node][key] = None
@@ -266,8 +272,7 @@ class MatchIndex:
 
     def _drop(self, key: Key, match: Match) -> None:
         del self._matches[key]
-        state = self._states.pop(key)
-        for matches in self._lists_for(match, state):
+        for matches in self._homes.pop(key):
             matches.remove(match)
 
     def _lists_for(self, match: Match, state: State) -> list[OrderedMatches]:
@@ -284,7 +289,7 @@ def _may_be_root(proposer: Proposer, node: Node) -> bool:
 def _changed_by(moved: Sequence[Node]) -> Iterator[Node]:
     """The nodes that stay, but mean something else to a rule now that these have come or gone."""
     for node in moved:
-        if node.op in _CONSTANT_OPS:
+        if node.op in constants.CONSTANT_OPS:
             yield from _constant_readers(node)
         for value in node.inputs:
             # Whether a node's second output is in use decides a guard.
@@ -297,6 +302,6 @@ def _constant_readers(node: Node) -> Iterator[Node]:
     for _ in range(constants.DEPTH + 1):
         users = dict.fromkeys(user for node in level for value in node.outputs for user in value.users)
         yield from users
-        level = [user for user in users if user.op in _CONSTANT_OPS]
+        level = [user for user in users if user.op in constants.CONSTANT_OPS]
         if not level:
             return

@@ -1,7 +1,7 @@
-"""A list of matches that stays in graph order."""
+"""A collection of matches that can be read in graph order."""
 
 from bisect import bisect_left
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from operator import attrgetter
 from typing import Any, TypeVar
 
@@ -12,30 +12,41 @@ _SORT_KEY = attrgetter("sort_key")
 
 
 class OrderedMatches:
-    """Some matches in graph order, and once they have been asked for, their public faces in the same order.
+    """Some matches. Their list in graph order, and that of their public faces, are kept from the first use on.
 
     A script may list all matches after each decision. Copying a list is ten times faster than making it anew.
     """
 
     def __init__(self) -> None:
-        self.matches: list[Match] = []
+        self._by_identity: dict[int, Match] = {}
+        self._in_order: list[Match] | None = None
         self._faces: list[Any] = []
         self._face_of: Callable[[Match], Any] | None = None
 
+    def in_any_order(self) -> Iterator[Match]:
+        return iter(self._by_identity.values())
+
+    @property
+    def matches(self) -> list[Match]:
+        if self._in_order is None:
+            self._in_order = sorted(self._by_identity.values(), key=_SORT_KEY)
+        return self._in_order
+
     def add(self, match: Match) -> None:
-        position = len(self.matches)
-        # The first scan mostly goes in order.
-        if self.matches and match.sort_key < self.matches[-1].sort_key:
-            position = bisect_left(self.matches, match.sort_key, key=_SORT_KEY)
-        self.matches.insert(position, match)
-        if self._face_of:
-            self._faces.insert(position, self._face_of(match))
+        self._by_identity[id(match)] = match
+        if self._in_order is not None:
+            position = bisect_left(self._in_order, match.sort_key, key=_SORT_KEY)
+            self._in_order.insert(position, match)
+            if self._face_of:
+                self._faces.insert(position, self._face_of(match))
 
     def remove(self, match: Match) -> None:
-        position = bisect_left(self.matches, match.sort_key, key=_SORT_KEY)
-        del self.matches[position]
-        if self._face_of:
-            del self._faces[position]
+        del self._by_identity[id(match)]
+        if self._in_order is not None:
+            position = bisect_left(self._in_order, match.sort_key, key=_SORT_KEY)
+            del self._in_order[position]
+            if self._face_of:
+                del self._faces[position]
 
     def faces(self, face_of: Callable[[Match], T]) -> list[T]:
         """A new list. `face_of` must do the same at every call."""

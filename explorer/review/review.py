@@ -186,7 +186,7 @@ class Review:
             while True:
                 if self.target:
                     self.history.model = upgraded_for(wanted, self.model, self.catalog, only)
-                ready = [match for proposer in wanted for match in self.index.by_state(State.READY, proposer)]
+                ready = self.index.among(wanted, State.READY)
                 with self.index.putting_off(idle):
                     accepted = accept_until_done(self.model, self.index, ready, is_wanted, self.progress)
                 total += accepted

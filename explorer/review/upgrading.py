@@ -1,6 +1,6 @@
 """Finding the lowest opset that serves the matches that wait for one."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 
 from explorer.review.match import Match
 from explorer.review.working_model import Address, WorkingModel
@@ -9,9 +9,8 @@ from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
 
 
-def waiting_matches(wanted: Iterable[Proposer], model: WorkingModel, catalog: Catalog) -> list[Match]:
-    index = model.index(catalog)
-    waiting = (match for proposer in wanted for match in index.by_state(State.WAITING, proposer))
+def waiting_matches(wanted: Collection[Proposer], model: WorkingModel, catalog: Catalog) -> list[Match]:
+    waiting = model.index(catalog).among(wanted, State.WAITING)
     return [match for match in waiting if not model.overlaps_rejected(match)]
 
 
@@ -24,7 +23,7 @@ def upgraded_for(
     and the others only at that opset.
     """
 
-    def serving(proposers: Iterable[Proposer], start: WorkingModel) -> WorkingModel:
+    def serving(proposers: Collection[Proposer], start: WorkingModel) -> WorkingModel:
         return _serving(list(filter(only, waiting_matches(proposers, start, catalog))), start, catalog)
 
     guess = model

@@ -90,7 +90,7 @@ class Assessment:
 
     @property
     def failed(self) -> bool:
-        return any(result.outcome is Outcome.FAILED for result in self.results)
+        return Outcome.FAILED in [result.outcome for result in self.results]
 
     @property
     def is_other_case(self) -> bool:
@@ -105,20 +105,22 @@ class Assessment:
 
     @property
     def state(self) -> State:
-        outcomes = {result.outcome for result in self.results}
+        outcomes = [result.outcome for result in self.results]
         if Outcome.FAILED in outcomes:
             return State.BLOCKED
         if self.opset > self.site.root.scope.opset:  # Shapes that are missing now may be known afterwards.
             return State.WAITING
         return State.BLOCKED if Outcome.UNKNOWN in outcomes else State.READY
 
-    def run(self, about: Condition | str, test: Callable[[], object]) -> bool:
+    def run(self, about: Condition | str, test: Callable[..., object], *arguments: object) -> bool:
         """Record a test. Whatever a rule's own code raises is shown here and harms nothing else."""
         self.site.reads = []
         try:
-            answer = test()
-            outcome = Outcome.PASSED if answer else Outcome.FAILED
-            detail = "it returned None" if answer is None else ""
+            answer = test(*arguments)
+            if answer:
+                self.results.append(Result(about, Outcome.PASSED, "", tuple(self.site.reads)))
+                return True
+            outcome, detail = Outcome.FAILED, "it returned None" if answer is None else ""
         except Unknown as unknown:
             outcome, detail = Outcome.UNKNOWN, str(unknown)
         except guards.Objection as objection:
@@ -129,7 +131,7 @@ class Assessment:
         except (Exception, SystemExit) as error:
             outcome, detail = Outcome.FAILED, describe_crash(error)
         self.results.append(Result(about, outcome, detail, tuple(self.site.reads)))
-        return outcome is Outcome.PASSED
+        return False
 
     def guard(
         self, builder: Builder, results: dict[Value, Value], *, checks_further_inputs: bool = False

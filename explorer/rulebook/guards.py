@@ -1,10 +1,10 @@
 """What the engine checks for every rule, so that no author has to remember it."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from explorer.graph import protos, provisional, splice
-from explorer.graph.constants import constant_of, origin
+from explorer.graph.constants import CONSTANT_OPS, constant_of, origin
 from explorer.graph.graph import Node, Value
 from explorer.graph.splice import Replacement
 from explorer.matching.arguments import BROADCASTING
@@ -27,7 +27,8 @@ class Objection(Exception):
         self.remedy = remedy
 
 
-class Subject(NamedTuple):
+@dataclass(slots=True)
+class Subject:
     """What a guard judges: a site, and the replacement that was built for it."""
 
     site: Site
@@ -53,10 +54,14 @@ def keeps_type(subject: Subject) -> None:
 def constants_fit(subject: Subject) -> None:
     """`x + 3` has x's shape only if the 3 has no more dimensions than x. What is passed on still broadcasts."""
     site = subject.site
+    if site.is_computed_as_is:
+        return
     for node in site.nodes:
-        if node.op not in BROADCASTING or site.is_computed_as_is:
+        if node.op not in BROADCASTING:
             continue
-        for value in filter(None, node.inputs):
+        for value in node.inputs:
+            if value is None or (value.producer and value.producer.op not in CONSTANT_OPS):
+                continue
             known = constant_of(value)
             if not known or not known.shape or value in subject.read or value.producer in site.nodes:
                 continue
@@ -75,9 +80,14 @@ def has_no_cycle(subject: Subject) -> None:
     # and searching back to it from each would take time that grows with the square of their number. The same goes
     # for a part that the pattern marks `shared`.
     parts = [piece for piece in site.bindings.chosen if isinstance(piece, Shared)]
-    staying = _feeding(site, [value for part in parts for value in site.bindings.values(part)])
-    staying.update(node for node in site.nodes if node.op == "ConstantOfShape")
-    inside = [node for node in site.nodes if node not in staying or node.outputs[0] in replaced]
+    shared = (
+        _feeding(site, [value for part in parts for value in site.bindings.values(part)]) if parts else ()
+    )
+    inside = [
+        node
+        for node in site.nodes
+        if (node.op != "ConstantOfShape" and node not in shared) or node.outputs[0] in replaced
+    ]
     first = inside[0].order
     taken_over = [value for node in subject.replacement.copies.values() for value in node.outputs[1:]]
     seen: set[Node] = set()

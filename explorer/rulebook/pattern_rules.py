@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import islice
 from operator import attrgetter
 from typing import Any
@@ -116,16 +115,16 @@ class PatternProposer(Proposer):
             for value in site.bindings.values(piece):
                 assessment.watched_values.append(value)
                 sentence = f"nothing else reads {piece.name}"
-                all_hold &= assessment.run(sentence, partial(guards.is_unshared, site, value))
+                all_hold &= assessment.run(sentence, guards.is_unshared, site, value)
         for spelling in self._prefilter.checked:
             if site.bindings.has(spelling):
-                all_hold &= assessment.run(spelling.sentence, partial(spelling.test, site))
+                all_hold &= assessment.run(spelling.sentence, spelling.test, site)
         for condition in self.definition.conditions:
             if condition.when is None or site.bindings.has(condition.when):
-                all_hold &= assessment.run(condition, partial(condition.test, instance))
+                all_hold &= assessment.run(condition, condition.test, instance)
         # A site with an undecided condition is built too, for its preview.
         if all_hold or not (assessment.failed or self._more_effort_may_tell(assessment)):
-            is_built = assessment.run(BUILDS, partial(self._build, assessment, instance))
+            is_built = assessment.run(BUILDS, self._build, assessment, instance)
             # Failing to build is a finding only if every condition holds. Otherwise the rule may just have
             # tripped over what the undecided condition would rule out.
             if is_built or not all_hold:
@@ -155,8 +154,9 @@ class PatternProposer(Proposer):
 
     def _more_effort_may_tell(self, assessment: Assessment) -> bool:
         site = assessment.site
-        can_try_harder = site.doubted and site.effort < self.definition.most_effort
-        return can_try_harder and assessment.opset == site.root.scope.opset and not assessment.failed
+        if not site.doubted or site.effort >= self.definition.most_effort:
+            return False
+        return assessment.opset == site.root.scope.opset and not assessment.failed
 
 
 def _given_up(root: Node) -> Assessment:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import onnx
@@ -66,7 +67,7 @@ class Proposer(ABC):
     needs = ""  # In its place, for a site of one node of any operator: a sentence on what that node must be.
     face: type | None = None  # The Rule class that stands for it in the public interface.
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.about.name
 
