@@ -9,6 +9,7 @@ from explorer.errors import count
 from explorer.views.diagram import Box, Diagram
 
 _FEW = 12  # With no more changes than this, and no heavy operator among them, all are drawn.
+_SMALL_SITE = 10  # Its Before shows all that was matched, also the nodes that stay.
 _MANY = 18  # With more than this beside the shape arithmetic, side chains fold too.
 _SHORTEST_CHAIN = 3
 _CROWDED = range(11, 60)  # Boxes on the stage. Fewer fit as they are, and more fit in no way.
@@ -20,7 +21,8 @@ def folded(diagram: Diagram, opened: Container[str] = ()) -> Diagram:
     """`opened` has the keys of the folds whose nodes are drawn all the same."""
     wiring = _Wiring(diagram)
     kept = [i for i in wiring.in_order if diagram.boxes[i].role == "kept" and not wiring.must_show(i)]
-    if len(kept) < _SHORTEST_CHAIN:
+    is_small_site = len(wiring.nodes) <= _SMALL_SITE and any(box.role == "removed" for box in diagram.boxes)
+    if len(kept) < _SHORTEST_CHAIN or is_small_site:
         kept = []
     chains = [kept] if kept else []
     arithmetic = []
@@ -113,14 +115,16 @@ def _is_heavy(box: Box) -> bool:
 def _fold(diagram: Diagram, group: list[int], *, holds_sizes: bool) -> Box:
     members = [diagram.boxes[i] for i in group]
     operators = [title for title, _ in Counter(box.title for box in members).most_common()]
+    last = members[-1]
     if holds_sizes:
         lines = ["shape arithmetic"]
+    elif last.role == "kept":
+        lines = ["used elsewhere"]
     else:
         lines = [
             ", ".join(operators[:2]),
             ", ".join([*operators[2:3], "…"] if operators[4:] else operators[2:]),
         ]
-    last = members[-1]
     return Box(
         count(len(members), "node"),
         last.role,

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from functools import lru_cache
-from itertools import takewhile
+from itertools import chain, takewhile
 
 Folders = tuple[str, ...]
 
@@ -50,16 +50,22 @@ def _without_needless_starts(labels: list[Folders]) -> list[Folders]:
 def shortened_kinds(names: tuple[str, ...]) -> dict[str, str]:
     """Kinds of change are named `A, B, C → D`. Of a long side, the operators stay that the fewest kinds have."""
     sides = {name: [side.split(", ") for side in name.split(" → ")] for name in names}
-    kinds_with = Counter(word for each in sides.values() for word in {w for side in each for w in side})
+    kinds_with = Counter(op for each in sides.values() for op in {_operator(word) for word in chain(*each)})
     short = {name: " → ".join(_rarest(side, kinds_with) for side in sides[name]) for name in names}
     uses = Counter(short.values())
     return {name: text if uses[text] == 1 else name for name, text in short.items()}
 
 
-def _rarest(operators: list[str], kinds_with: Counter[str]) -> str:
-    kept: list[str] = []
-    for operator in sorted(operators, key=kinds_with.__getitem__):
-        if kept and len(", ".join([*kept, operator])) > _FITS:
-            return ", ".join([*sorted(kept, key=operators.index), "…"])
-        kept.append(operator)
-    return ", ".join(operators)
+def _operator(word: str) -> str:
+    return word.partition(" ×")[0]
+
+
+def _rarest(words: list[str], kinds_with: Counter[str]) -> str:
+    """The last operator makes the result, so it always stays."""
+    *others, last = words
+    kept = [last]
+    for word in sorted(others, key=lambda word: kinds_with[_operator(word)]):
+        if len(", ".join([*kept, word])) <= _FITS:
+            kept.append(word)
+    text = ", ".join(word for word in words if word in kept)
+    return text if len(kept) == len(words) else f"…\N{NO-BREAK SPACE}{text}"

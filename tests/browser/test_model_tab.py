@@ -4,6 +4,7 @@ import onnx
 from playwright.sync_api import expect
 
 from tests.helpers import chain
+from tests.real.models import fetch
 
 # Holds back what Netron sends to its worker, as a layout that takes minutes would.
 STALL_LAYOUTS = """() => {
@@ -11,6 +12,14 @@ STALL_LAYOUTS = """() => {
   window.stalled = 0;
   Worker.prototype.postMessage = function (message) {
     if (message.nodes?.length > 400) window.stalled += 1; else post.call(this, message);
+  };
+}"""
+COUNT_LAYOUTS = """() => {
+  const post = Worker.prototype.postMessage;
+  window.layoutsInWorker = 0;
+  Worker.prototype.postMessage = function (message) {
+    if (message.nodes) window.layoutsInWorker += 1;
+    post.call(this, message);
   };
 }"""
 
@@ -43,3 +52,14 @@ def test_a_large_model_is_drawn_in_part_and_a_long_layout_holds_nothing_up(noteb
     expect(body).not_to_have_css("background-color", "rgb(255, 255, 255)")
     tab.command("apputils:change-theme", theme="JupyterLab Light")
     expect(body).to_have_css("background-color", "rgb(255, 255, 255)")
+
+
+def test_of_kokoro_the_page_draws_a_bounded_part_and_lays_out_none(notebook):
+    tab = notebook(f"from explorer import explore\nexplore({str(fetch('kokoro'))!r}, 'layernorm')")
+    tab.page.evaluate(COUNT_LAYOUTS)
+    drawn = {"Show in model": 200, "Next": 200, "Original": 200, "Draw more nodes": 800}
+    for layouts, (button, nodes) in enumerate(drawn.items(), 1):
+        tab.click(button)
+        expect(tab.rx.locator("iframe[data-loaded]")).to_be_visible()
+        expect(tab.rx.frame_locator("iframe").locator(".graph-node")).to_have_count(nodes)
+        assert tab.page.evaluate("window.layoutsInWorker") == layouts

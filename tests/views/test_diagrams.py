@@ -103,3 +103,11 @@ def test_an_operator_ahead_of_its_opset_keeps_its_names():
 def test_a_result_that_is_only_stored_is_counted_as_a_constant():
     proto = model("sizes = Shape(x) y = Expand(x, sizes)")
     assert diagrams(proto, "known_sizes")[1].caption == "After · 1 constant"
+
+
+def test_a_small_site_shows_the_nodes_that_stay_before_and_folds_them_after():
+    proto = model(layernorm(y="a") + "y = Add(a, a_norm)", constants=NORM)
+    user = User(explore(proto, "rule:layernorm"))
+    before, after = user.text("stage").split("After")
+    assert "= Sqrt" in before and "= 7 nodes" not in before
+    assert "= 7 nodes used elsewhere" in after and "= Sqrt" not in after

@@ -13,7 +13,7 @@ from tests.views.user import User
 def test_the_nodes_that_a_rule_would_save_are_those_that_it_saves():
     user = User(explore(rules="hardswish"))
     before = len(user.view.session.to_proto().graph.node)
-    assert "Fuse HardSwish 3 9" in user.press("Overview")
+    assert "Fuse HardSwish 3 ~9" in user.press("Overview")
     user.press("Accept everything")
     assert before - len(user.view.session.to_proto().graph.node) == 9
     assert "Nothing is left to review" in user.text()
@@ -110,10 +110,10 @@ def test_rows_are_named_by_what_tells_them_apart(labels):
 
 def test_a_long_kind_keeps_the_operators_that_tell_it_apart():
     start = "Shape, Gather, Unsqueeze, Concat"
-    names = (f"{start}, Reshape → a constant", f"{start}, Expand → a constant", "Cast → nothing")
+    names = (f"{start}, Div, Reshape → Slice", f"{start}, Mul ×2, Reshape → Slice", "Cast → nothing")
     assert list(shortened_kinds(names).values()) == [
-        "Shape, Gather, Reshape, … → a constant",
-        "Shape, Gather, Expand, … → a constant",
+        "…\xa0Shape, Div, Reshape → Slice",
+        "…\xa0Shape, Mul ×2, Reshape → Slice",
         "Cast → nothing",
     ]
 

@@ -113,3 +113,12 @@ def test_a_proposal_is_put_aside_only_without_decisions_on_it_and_undo_brings_no
     assert "hardswish" in {rule.name for rule in user.view.session.rules}
     assert not user.view.session.undo()
     assert user.view.session.decisions == []
+
+
+def test_the_drafts_of_two_kinds_have_two_names():
+    original = model("a = Add(x, x) b = Sin(a) y = Sub(b, zero)")
+    user = User(explore(original, proposal=model("a = Mul(x, two) b = Sin(a) y = Add(b, zero)")))
+    assert "class MyRule(Rule)" in user.press("Make this a rule…")
+    user.press("Close")
+    user.press("Next")
+    assert "class MyRule2(Rule)" in user.press("Make this a rule…")

@@ -7,9 +7,10 @@ from explorer.changes.optimizers import KNOWN
 from explorer.errors import count
 from explorer.evidence.tolerance import Tolerance
 from explorer.review.checking import Request
+from explorer.review.drafts import free_name
 from explorer.review.proposing import drop_proposal, use_optimizer, use_proposal
 from explorer.views.action import Part, action
-from explorer.views.desk import Dialog
+from explorer.views.desk import Desk, Dialog
 from explorer.views.listing import Filter
 from explorer.views.options import parse_number, parse_path
 
@@ -17,7 +18,11 @@ from explorer.views.options import parse_number, parse_path
 class Proposing(Part):
     name = "proposing"
     optimizers = tuple(KNOWN)
-    is_working = False
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self.is_working = False
+        self._drafted: dict[str, str] = {}  # For each kind, the name of its draft.
 
     @action
     def ask(self) -> None:
@@ -66,7 +71,9 @@ class Proposing(Part):
 
     @action
     def make_a_rule(self, kind: str) -> None:
-        self.desk.dialog = Dialog("proposing.html", "drafted", self.review.draft_from_kind(kind))
+        of_others = [name for other, name in self._drafted.items() if other != kind]
+        name = self._drafted[kind] = free_name("MyRule", self.review.catalog, of_others)
+        self.desk.dialog = Dialog("proposing.html", "drafted", self.review.draft_from_kind(kind, name))
 
     @action
     def copied(self) -> None:
