@@ -33,9 +33,7 @@ class Box:
     lines: list[str] = field(default_factory=list)
     marks: list[int] = field(default_factory=list)
     details: list[tuple[str, str]] = field(default_factory=list)
-    stressed: list[str] = field(
-        default_factory=list
-    )  # The first lines, which differ between before and after.
+    stressed: list[str] = field(default_factory=list)  # The first lines. They differ before and after.
     note: str = ""  # A dim last line.
     key: str = ""  # Names what the box stands for, the same in every drawing.
     holds_sizes: bool = False  # Whether its result is a shape, or a piece of one.

@@ -18,7 +18,7 @@ from explorer.review.evidence import Tally
 from explorer.review.match import Match
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
-from explorer.views.terminal import finite
+from explorer.views.terminal import finite, site_json
 
 _KINDS, _CHANGES = 16, 3  # Listed; --json has them all.
 
@@ -74,9 +74,7 @@ class Diff:
         changes = [
             {
                 "id": match.id,
-                "rule": match.rule,
-                "where": match.where,
-                "nodes": match.node_names,
+                **site_json(match),
                 "verdict": result.verdict,
                 "largest_error": finite(result.largest_error),
                 "reason": result.reason,

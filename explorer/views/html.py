@@ -40,6 +40,7 @@ def _environment() -> Environment:
     )
     environment.filters.update(
         count=count,
+        number="{:,}".format,
         speed=timing.show_speed,
         finding=comparison.finding,
         figures=comparison.figures,

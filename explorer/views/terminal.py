@@ -78,14 +78,14 @@ def scan_json(review: Review) -> dict[str, Any]:
     }
 
 
-def _site(found: Finding) -> dict[str, Any]:
+def site_json(found: Finding) -> dict[str, Any]:
     return {"rule": found.rule, "where": found.where, "nodes": found.node_names}
 
 
 def match_json(match: Match) -> dict[str, Any]:
     return {
         "id": match.id,
-        **_site(match),
+        **site_json(match),
         "state": match.state,
         "needs_opset": match.needs_opset,
         "reasons": match.reasons,
@@ -94,7 +94,7 @@ def match_json(match: Match) -> dict[str, Any]:
 
 def near_miss_json(miss: NearMiss) -> dict[str, Any]:
     differences = [{"kind": d.kind, "node": d.node, "text": str(d)} for d in miss.differences]
-    return {**_site(miss), "differences": differences}
+    return {**site_json(miss), "differences": differences}
 
 
 def comparison_json(result: Comparison) -> dict[str, Any]:

@@ -94,6 +94,20 @@ def test_every_button_is_in_reach_in_a_small_window(notebook):
         assert tab.region("stage").bounding_box()["height"] > height / 2
 
 
+def test_a_long_dialog_shows_its_title_and_its_buttons_below_a_notice(notebook, lab):
+    onnx.save(chain(13 * 40), lab.root / "forty.onnx")
+    earlier = "from explorer import explore\nexplore('forty.onnx', 'layernorm').session.accept_all()"
+    tab = notebook(f"{earlier}\nexplore('forty.onnx', 'hardswish')", width=800, height=600)
+    tab.click("Whole window")
+    tab.click("Resume")
+    expect(tab.region("banner")).to_contain_text("Resumed")
+    dialog = tab.rx.get_by_role("dialog")
+    banner = tab.region("banner").bounding_box()
+    assert dialog.bounding_box()["y"] >= banner["y"] + banner["height"]
+    assert [button.evaluate(IS_ON_TOP) for button in dialog.get_by_role("button").all()] == [True, True]
+    tab.click("Go on")
+
+
 def test_a_lost_kernel_is_announced_and_the_review_resumed(notebook, lab):
     onnx.save(chain(39), lab.root / "lost.onnx")
     tab = notebook(opening("lost.onnx"))

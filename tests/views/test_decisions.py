@@ -108,6 +108,13 @@ def test_resuming_keeps_what_applies_and_names_the_rest():
     assert len(decided(user)) == 3
 
 
+def test_decisions_that_are_lost_for_one_reason_give_it_once():
+    User(explore(rules="hardswish")).press("Accept everything")
+    text = User(explore(rules="layernorm")).press("Resume")
+    assert text.count("there is no rule 'hardswish'") == 1
+    assert text.count("accept hardswish at") == 3
+
+
 def test_a_damaged_autosave_does_not_hide_the_others():
     first = User(explore(rules="hardswish"))
     first.press("Accept")

@@ -58,7 +58,7 @@ def test_sorting_by_error_and_a_tolerance(user):
     user.press("proposing.use_tolerance", rtol="0.02")
     assert "Accept all 2 that agree" in user.wait()
     assert "that agree" not in user.press("proposing.use_tolerance", rtol="")
-    assert "Accept all 1 that agree" in user.wait()
+    assert "Accept the 1 that agrees" in user.wait()
 
 
 def test_a_bad_proposal_gets_a_sentence_and_loses_nothing(user):
@@ -122,3 +122,11 @@ def test_the_drafts_of_two_kinds_have_two_names():
     user.press("Close")
     user.press("Next")
     assert "class MyRule2(Rule)" in user.press("Make this a rule…")
+
+
+def test_why_not_leads_from_a_change_to_the_rules_only_if_there_are_any(user):
+    propose(user, shifted(0.0, 0.0, 0.0))
+    user.press("Start reviewing")
+    assert "Ask about every rule" in user.press("Why not")
+    alone = User(explore(ORIGINAL, proposal=shifted(0.0, 0.0, 0.0)))
+    assert "Ask about every rule" not in alone.press("Why not")

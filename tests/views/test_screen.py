@@ -56,7 +56,7 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("review.upgrade", {}, "Raised the opset to 21"),
         ("Accept", {}, "2 accepted"),
         ("History", {}, ""),
-        ("Take back decision 2", {}, "Take back more than one?"),
+        ("Take back decision 2", {}, "cannot stand without upgrade to opset 21"),
         ("Take back all 2", {}, "1 accepted"),
         ("Review", {}, ""),
         ("review.filter", {"text": "block2/act"}, ""),
@@ -195,7 +195,7 @@ def test_a_group_is_taken_back_whole_and_shown_in_its_successor():
     user.send("review.open_rule", rule="layernorm")
     assert "at n0_scaled_LayerNormalization" in user.press("Model")
     user.press("Review")
-    user.press("Take back")
+    assert "cannot stand without layernorm at n0_scaled and 2 more" in user.press("Take back")
     user.press("Take back all 6")
     assert user.view.session.decisions == []
 

@@ -120,3 +120,9 @@ def test_a_rule_without_near_misses_offers_to_ask_about_every_rule():
     user = User(explore(model(hardswish(top="three")), ["layernorm", "hardswish"]))
     assert "No near miss" in user.send("why.ask", rule="layernorm")
     assert "Almost hardswish" in user.press("Ask about every rule")
+
+
+def test_an_answer_of_one_rule_at_a_node_leads_to_those_of_every_rule():
+    user = User(explore(model(hardswish(top="three")), ["layernorm", "hardswish"]))
+    assert "Almost hardswish" not in user.send("why.ask", rule="layernorm", at="y_gate")
+    assert "Almost hardswish" in user.press("Ask every rule here")

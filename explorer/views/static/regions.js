@@ -9,17 +9,19 @@ const LAYOUT = `
     <span></span> <button class="rx-in-window" data-window>Go to the notebook</button>
   </p>
   <div data-region="banner"></div>
-  <div class="rx-body">
-    <aside aria-label="Sites"><div data-region="tools"></div><div data-region="side"></div></aside>
-    <div class="rx-main">
-      <div data-region="intro"></div>
-      <div data-region="stage"></div>
-      <iframe class="rx-netron" title="The whole model, in Netron"></iframe>
-      <div data-region="evidence" aria-live="polite"></div>
-      <div data-region="foot"></div>
+  <div class="rx-below-banner">
+    <div class="rx-body">
+      <aside aria-label="Sites"><div data-region="tools"></div><div data-region="side"></div></aside>
+      <div class="rx-main">
+        <div data-region="intro"></div>
+        <div data-region="stage"></div>
+        <iframe class="rx-netron" title="The whole model, in Netron"></iframe>
+        <div data-region="evidence" aria-live="polite"></div>
+        <div data-region="foot"></div>
+      </div>
     </div>
+    <div data-region="dialog"></div>
   </div>
-  <div data-region="dialog"></div>
   <div class="rx-busy" role="status"></div>`;
 
 const WITHOUT_KERNEL = {

@@ -5,7 +5,6 @@ from typing import NamedTuple
 from explorer.errors import ExplorerError
 from explorer.graph.graph import Node
 from explorer.review.drafts import free_name, replaced_by, sites_of
-from explorer.review.match import Finding
 from explorer.review.search import search
 from explorer.rulebook.draft import draft
 from explorer.rulebook.proposer import Proposer
@@ -14,7 +13,7 @@ from explorer.views.action import action
 from explorer.views.desk import Desk
 from explorer.views.diagram import Diagram
 from explorer.views.node_picture import key_of, nodes_by_key
-from explorer.views.tabs.tab import Tab
+from explorer.views.tabs.tab import DetourTab
 
 
 class Draft(NamedTuple):
@@ -25,7 +24,7 @@ class Draft(NamedTuple):
     replaces: Proposer | None = None  # The rule that has this name already.
 
 
-class DraftingTab(Tab):
+class DraftingTab(DetourTab):
     name = "drafting"
     title = "New rule"
 
@@ -36,15 +35,6 @@ class DraftingTab(Tab):
         self._keys: list[str] = []  # Of the picked nodes, in the order of picking.
         self._copied: dict[str, set[str]] = {}  # For each name that was copied, the keys of its nodes.
         self._draft: tuple[object, Draft] | None = None
-        self._finding: Finding | None = None
-
-    def enter(self, finding: Finding | None) -> None:
-        self._finding = finding
-
-    @property
-    def finding(self) -> Finding | None:
-        """Handed on, so that the user returns to the site that they came from."""
-        return self._finding
 
     @property
     def picked(self) -> list[Node]:

@@ -16,7 +16,7 @@ from explorer.views import netron
 from explorer.views.action import action
 from explorer.views.desk import Desk
 from explorer.views.node_picture import nodes_by_key
-from explorer.views.tabs.tab import Tab
+from explorer.views.tabs.tab import DetourTab
 
 Which = Literal["original", "current"]
 
@@ -30,7 +30,7 @@ class View(NamedTuple):
     centre: Node | None  # Of the part that is shown. None if the scope is shown whole.
 
 
-class ModelTab(Tab):
+class ModelTab(DetourTab):
     name = "model"
     title = "Model"
 
@@ -40,16 +40,11 @@ class ModelTab(Tab):
         self.limit = netron.FEW_NODES
         self.text = ""
         self._visited: Node | None = None  # Chosen from the search. It is marked instead of the site.
-        self._finding: Finding | None = None
         self._id = uuid4().hex
 
     def enter(self, finding: Finding | None) -> None:
-        self._finding = finding
+        super().enter(finding)
         self._visited = None
-
-    @property
-    def finding(self) -> Finding | None:
-        return self._finding
 
     @property
     def near_miss(self) -> NearMiss | None:

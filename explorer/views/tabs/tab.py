@@ -31,3 +31,16 @@ class Tab(Part):
     def stage_ahead(self) -> str:
         """The stage after the next step, which the browser shows without waiting for the kernel."""
         return ""
+
+
+class DetourTab(Tab):
+    """It keeps the site that the user came from and hands it on, so that they can return to it."""
+
+    _finding: Finding | None = None
+
+    def enter(self, finding: Finding | None) -> None:
+        self._finding = finding
+
+    @property
+    def finding(self) -> Finding | None:
+        return self._finding

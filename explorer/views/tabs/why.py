@@ -28,6 +28,11 @@ class WhyTab(Tab):
             self.rule = finding.rule
 
     @property
+    def has_rules(self) -> bool:
+        """A proposal's kinds of change may be all there is, and they have no near misses."""
+        return not all(map(self.desk.survey.is_change, self.review.catalog))
+
+    @property
     def answers(self) -> NearMisses:
         question = (self.desk.revision, self.rule, self.at)
         if self._answers is None or self._answers[0] != question:
