@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs, so that `--help` is instant."""
 
+import gc
 import json
 import sys
 from collections import Counter
@@ -19,6 +20,14 @@ from explorer.views.options import parse_shapes
 
 class _Commands(click.Group):
     """Anything that is no command is a model to open."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """A command builds large graphs and keeps them to its end, so looking for garbage is mostly in vain."""
+        gc.set_threshold(1_000_000)
+        try:
+            return super().__call__(*args, **kwargs)
+        finally:
+            gc.freeze()
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         is_command = args and args[0] in (*self.commands, "-h", "--help", "--version")

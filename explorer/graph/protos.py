@@ -168,8 +168,11 @@ def schema(op: str, opset: int) -> OpSchema | None:
 @cache
 def schemas(op: str) -> tuple[OpSchema, ...]:
     """Every version of a standard operator, oldest first."""
-    versions = (schema(op, opset) for opset in range(1, onnx.defs.onnx_opset_version() + 1))
-    return tuple({definition.since_version: definition for definition in versions if definition}.values())
+    versions, opset = [], onnx.defs.onnx_opset_version()
+    while onnx.defs.has(op, opset):
+        versions.append(onnx.defs.get_schema(op, opset))
+        opset = versions[-1].since_version - 1
+    return tuple(definition for definition in reversed(versions) if not definition.deprecated)
 
 
 @cache

@@ -1,7 +1,7 @@
 """The one protocol for whatever proposes rewrites. The review and the views know nothing else of a rule."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -32,10 +32,15 @@ class About:
     remarks: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()  # The sentences of its conditions.
     caveat: str = ""
-    source: str = ""
+    read_source: Callable[[], str] = str
     opt_in: bool = False
     only_with_target: bool = False
     yields_to: tuple[str, ...] = ()
+
+    @cached_property
+    def source(self) -> str:
+        """Finding where a class ends takes longer than making its rule, so it waits until someone looks."""
+        return self.read_source()
 
 
 class Pattern(NamedTuple):

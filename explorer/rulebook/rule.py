@@ -7,6 +7,7 @@ import linecache
 import re
 import textwrap
 from collections.abc import Mapping
+from functools import partial
 from types import FrameType
 from typing import Any, ClassVar
 from weakref import WeakSet
@@ -81,7 +82,7 @@ class Rule(metaclass=_RuleType):
     only_with_target: ClassVar[bool] = False  # Or when it or its family is named.
     yields_to: ClassVar[tuple[str, ...]] = ()  # It is not offered inside a match of these rules.
 
-    _source: ClassVar[str]
+    _lines: ClassVar[list[str]]
     _proposer: ClassVar[Proposer]
 
     def __init__(self, site: Site) -> None:
@@ -102,7 +103,7 @@ class Rule(metaclass=_RuleType):
 
     def __init_subclass__(cls) -> None:
         frame = inspect.currentframe()
-        cls._source = _class_statement(frame.f_back if frame else None)
+        cls._lines = _lines_from(frame.f_back if frame else None)
         if cls.__name__.startswith("_"):
             return
         members = {name: item for base in reversed(cls.__mro__) for name, item in vars(base).items()}
@@ -141,12 +142,16 @@ def rule_of(proposer: Proposer) -> type[Rule]:
     return proposer.face
 
 
-def _class_statement(frame: FrameType | None) -> str:
-    """The text of the class that `frame` is defining. `inspect.getsource` cannot find one in a notebook."""
+def _lines_from(frame: FrameType | None) -> list[str]:
+    """Those from the class on that `frame` is defining. `inspect.getsource` cannot find one in a notebook."""
     lines = linecache.getlines(frame.f_code.co_filename)[frame.f_lineno - 1 :] if frame else []
-    if not lines or not lines[0].lstrip().startswith("class "):
-        return ""
-    return textwrap.dedent("".join(inspect.getblock(lines)))
+    return lines if lines and lines[0].lstrip().startswith("class ") else []
+
+
+def _source_of(rule: type[Rule]) -> str:
+    """The class statements of a rule and its bases."""
+    tails = filter(None, (vars(base).get("_lines") for base in reversed(rule.__mro__)))
+    return "\n".join(textwrap.dedent("".join(inspect.getblock(lines))) for lines in tails)
 
 
 def _make_proposer(rule: type[Rule], members: dict[str, Any]) -> Proposer:
@@ -161,7 +166,7 @@ def _make_proposer(rule: type[Rule], members: dict[str, Any]) -> Proposer:
         remarks=tuple(remarks),
         requirements=tuple(condition.sentence for condition in conditions),
         caveat=rule.caveat,
-        source="\n".join(filter(None, (vars(base).get("_source") for base in reversed(rule.__mro__)))),
+        read_source=partial(_source_of, rule),
         opt_in=rule.opt_in,
         only_with_target=rule.only_with_target,
         yields_to=tuple(rule.yields_to),
