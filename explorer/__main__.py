@@ -2,8 +2,10 @@
 
 import gc
 import json
+import os
 import sys
 from collections import Counter
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from importlib.resources import files
@@ -22,12 +24,14 @@ class _Commands(click.Group):
     """Anything that is no command is a model to open."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """A command builds large graphs and keeps them to its end, so looking for garbage is mostly in vain."""
+        """Runs as a program of its own, so it may tune the whole process."""
+        # A command builds large graphs and keeps them to its end, so looking for garbage is mostly in vain.
         gc.set_threshold(1_000_000)
-        try:
-            return super().__call__(*args, **kwargs)
-        finally:
-            gc.freeze()
+        # Otherwise the threads of numpy's BLAS keep the other cores busy for a while after the import.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+        with ExitStack() as at_exit:
+            at_exit.callback(gc.freeze)
+            return super().__call__(*args, obj=at_exit, **kwargs)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         is_command = args and args[0] in (*self.commands, "-h", "--help", "--version")
@@ -181,6 +185,8 @@ def apply(
     from explorer.evidence.sandbox import LOADS
 
     LOADS.warm_up(partial(refusal, b""))  # First, so that ONNX Runtime loads while we work.
+    if at_exit := click.get_current_context().obj:
+        at_exit.callback(LOADS.stop)  # Quicker than letting it wind down.
 
     from explorer.evidence.tolerance import Tolerance
     from explorer.graph.protos import count_nodes

@@ -21,6 +21,7 @@ import pytest
 
 from explorer.graph import constants, indexing, protos, splice
 from explorer.matching import copies, formulas, goals, literals
+from explorer.matching.found import producer
 from explorer.rulebook import guards
 from explorer.rulebook.catalog import installed
 
@@ -74,7 +75,7 @@ def ignoring_references(node, careful=goals.attributes_of):
 
 
 def taking_any_cast_for_a_copy(found):
-    node = copies.producer(found)
+    node = producer(found)
     return node if node and node.op in copies.COPYING_OPS else None
 
 

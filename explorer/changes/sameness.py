@@ -75,7 +75,7 @@ def signature(node: Node) -> Hashable:
 
 
 def is_random(node: Node) -> bool:
-    return node.op.startswith(("Random", "Bernoulli", "Multinomial"))
+    return node.op in protos.RANDOM_OPERATORS
 
 
 def without_trailing_gaps(items: list[Hashable]) -> list[Hashable]:

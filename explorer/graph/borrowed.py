@@ -19,20 +19,11 @@ def is_from_a_proposal(node: onnx.NodeProto) -> bool:
 
 def drop_functions_no_longer_called(model: onnx.ModelProto, original: onnx.ModelProto) -> None:
     """As when a proposal has inlined them. One that the original did not call either stays."""
-    called = _called(original, [original.graph])
-    uncalled = [function for key, function in protos.functions(model).items() if key not in called]
-    left_over = called - _called(model, [model.graph, *uncalled])
-    protos.remove(model.functions, lambda f: (f.domain, f.name, f.overload) in left_over)
-
-
-def _called(model: onnx.ModelProto, bodies: list[protos.Body]) -> set[protos.FunctionKey]:
     functions = protos.functions(model)
-    called: set[protos.FunctionKey] = set()
-    for body in bodies:  # The list grows.
-        fresh = {protos.callee(node) for node in protos.nodes(body)} & (functions.keys() - called)
-        called |= fresh
-        bodies += [functions[key] for key in fresh]
-    return called
+    called = set(protos.called_from([original.graph], protos.functions(original)))
+    uncalled = [function for key, function in functions.items() if key not in called]
+    left_over = called.difference(protos.called_from([model.graph, *uncalled], functions))
+    protos.remove(model.functions, lambda f: (f.domain, f.name, f.overload) in left_over)
 
 
 class Borrowed(NamedTuple):

@@ -44,6 +44,17 @@ def constant_of(value: Value | None, depth: int = DEPTH) -> Constant | None:
     return value.constant
 
 
+def short_integers(value: Value) -> Constant | None:
+    """A short constant list of sizes. Shape inference is handed one as it is, however the model derives it."""
+    known = constant_of(value)
+    return known if known and known.key and known.dtype == onnx.TensorProto.INT64 else None
+
+
+def is_stored(value: Value) -> bool:
+    """Whether no operator computes it, other than a Constant."""
+    return value.producer is None or value.producer.op == "Constant"
+
+
 def origin(value: Value) -> Value:
     """The stored value that a constant is derived from."""
     while (node := value.producer) and node.op in SEEN_THROUGH - {"ConstantOfShape"} and node.inputs[0]:

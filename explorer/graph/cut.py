@@ -11,6 +11,8 @@ from explorer.graph import protos
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node, Value, domain_versions
 from explorer.graph.known_sizes import fact_of
+from explorer.graph.opset_changes import Upgrader
+from explorer.graph.opset_converter import CannotUpgrade
 from explorer.graph.tracing import trace
 from explorer.graph.types import MadeUpSize, TensorType
 
@@ -51,10 +53,13 @@ class Cutter:
     def inputs(self) -> list[Value]:
         return list(self._inputs)
 
-    def model(self, results: Sequence[Value], opset: int, instead: Iterable[Node] = ()) -> onnx.ModelProto:
-        """The nodes that compute `results`, with the nodes in `instead` standing in for others."""
+    def model(self, results: Sequence[Value], opset: int, instead: Sequence[Node] = ()) -> onnx.ModelProto:
+        """The nodes that compute `results`, with the nodes in `instead` standing in for others.
+
+        Those are written for `opset`. The model's own nodes are upgraded to it, if it is newer than theirs.
+        """
         nodes, constants = self._gather(results, self._makers | {v: n for n in instead for v in n.outputs})
-        graph = onnx.GraphProto(name="site", node=[node.proto for node in nodes])
+        graph = onnx.GraphProto(name="site", node=_at_opset(nodes, opset, as_they_are=instead))
         for value in constants:
             known = constant_of(value)
             assert known
@@ -135,3 +140,12 @@ class Cutter:
         return onnx.helper.make_value_info(
             value.name, TensorType(dtype or onnx.TensorProto.FLOAT, dims).to_proto()
         )
+
+
+def _at_opset(nodes: list[Node], opset: int, as_they_are: Sequence[Node]) -> list[onnx.NodeProto]:
+    older = [node for node in nodes if node.scope.opset < opset and node not in as_they_are]
+    try:
+        upgraded = Upgrader(older[0].scope.graph, opset).replacements(older) if older else {}
+    except CannotUpgrade as cause:
+        raise ExplorerError(f"{cause}, so it cannot run at opset {opset}.") from None
+    return [proto for node in nodes for proto in upgraded.get(node, [node.proto])]

@@ -6,8 +6,7 @@ import onnx
 
 from explorer.errors import ExplorerError
 from explorer.graph import protos, structure
-from explorer.graph.constant_data import Constant
-from explorer.graph.constants import SEEN_THROUGH, constant_of
+from explorer.graph.constants import SEEN_THROUGH, short_integers
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.inferred import Place
 from explorer.graph.shapes import Hint, InputShapes, Shapes
@@ -132,14 +131,9 @@ def _defined_twice(name: str) -> ExplorerError:
 def _hints(graph: Graph) -> Iterator[Hint]:
     """Short lists of integers that we know and onnx's inference would not: derived, or of an outer scope."""
     for node in graph.nodes():
-        if node.op in SEEN_THROUGH and (known := _short_integers(node.outputs[0])):
+        if node.op in SEEN_THROUGH and (known := short_integers(node.outputs[0])):
             yield Hint(node.scope.place, node.order[-1], None, known.array)
         elif node.scope.owner:
             for i, value in enumerate(node.inputs):
-                if value and value.scope is not node.scope and (known := _short_integers(value)):
+                if value and value.scope is not node.scope and (known := short_integers(value)):
                     yield Hint(node.scope.place, node.order[-1], i, known.array)
-
-
-def _short_integers(value: Value) -> Constant | None:
-    known = constant_of(value)
-    return known if known and known.key and known.dtype == onnx.TensorProto.INT64 else None

@@ -116,7 +116,9 @@ class Inferred:
                         instances += 1
                         if instances > len(functions) + _INSTANCE_LIMIT:
                             return {}
-                        instance.functions.extend(_called_from(function, functions))
+                        instance.functions.extend(
+                            map(functions.__getitem__, protos.called_from([function], functions))
+                        )
                         # A copy, since a part of a message keeps the whole of it in memory.
                         known[key] = protos.copy(infer(instance).graph)
                         stack.append((known[key], ChainMap()))
@@ -136,20 +138,6 @@ def _type_in(table: Mapping[str, Entry], name: str) -> onnx.TypeProto:
     if entry is not None and entry.data_type in DTYPES:
         return onnx.helper.make_tensor_type_proto(entry.data_type, entry.dims)
     return onnx.TypeProto()
-
-
-def _called_from(
-    caller: onnx.FunctionProto, functions: dict[protos.FunctionKey, onnx.FunctionProto]
-) -> list[onnx.FunctionProto]:
-    """The functions that `caller` needs, directly or through others."""
-    called: dict[protos.FunctionKey, onnx.FunctionProto] = {}
-    stack = [caller]
-    while stack:
-        for key in map(protos.callee, protos.nodes(stack.pop())):
-            if key in functions and key not in called:
-                called[key] = functions[key]
-                stack.append(functions[key])
-    return list(called.values())
 
 
 def _instantiate(

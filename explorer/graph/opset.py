@@ -39,7 +39,7 @@ def _upgraded(graph: Graph, target: int) -> onnx.ModelProto:
     if chosen := _functions_that_need_callers(before, target):
         graph = build_graph(_inlined(protos.copy(before), chosen), graph.weights, graph.shapes.input_shapes)
     model = snapshot(graph) if chosen else protos.copy(before)
-    replacements = Upgrader(graph, target).replacements()
+    replacements = Upgrader(graph, target).replacements(graph.nodes())
     functions = protos.functions(model)
     for scope in graph.scopes.values():
         if not scope.owner:

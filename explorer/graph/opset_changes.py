@@ -4,7 +4,7 @@ onnx's converter does most of it. This module steps in where the converter chang
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,10 +37,10 @@ class Upgrader:
         self._target = target
         self._names = set(graph.names)
 
-    def replacements(self) -> dict[Node, list[onnx.NodeProto]]:
+    def replacements(self, given: Iterable[Node]) -> dict[Node, list[onnx.NodeProto]]:
         replacements: dict[Node, list[onnx.NodeProto]] = {}
         by_opset: dict[int, list[Node]] = defaultdict(list)
-        for node in self._graph.nodes():
+        for node in given:
             if node.scope.opset == self._target:
                 continue
             self._refuse_if_impossible(node)

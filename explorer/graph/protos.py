@@ -4,7 +4,7 @@ Busy loops here and elsewhere go over `field[:]`. A loop over the repeated field
 """
 
 import gc
-from collections.abc import Callable, Iterable, Iterator, MutableSequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
 from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple, TypeVar
@@ -23,6 +23,10 @@ NEWEST_OPSET = 28
 RUNTIME_OPERATORS = frozenset({
     "LayerNormalization", "SimplifiedLayerNormalization", "ThresholdedRelu", "MemcpyFromHost", "MemcpyToHost",
     "DisentangledAttention_TRT", "EfficientNMS_TRT", "MultilevelCropAndResize_TRT", "PyramidROIAlign_TRT",
+})  # fmt: skip
+# Each of these gives another result in every run. So does a Dropout that trains.
+RANDOM_OPERATORS = frozenset({
+    "Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
 })  # fmt: skip
 MADE_BY = "onnx_rewrite_explorer.rule"  # The key in a new node's metadata.
 _GRAPH, _GRAPHS = onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS
@@ -79,6 +83,18 @@ def callee(node: onnx.NodeProto) -> FunctionKey:
 
 def functions(model: onnx.ModelProto) -> dict[FunctionKey, onnx.FunctionProto]:
     return {(f.domain, f.name, f.overload): f for f in model.functions}
+
+
+def called_from(roots: Iterable[Body], known: Mapping[FunctionKey, onnx.FunctionProto]) -> list[FunctionKey]:
+    """The functions that these bodies need, directly or through others."""
+    called: dict[FunctionKey, None] = {}
+    stack = list(roots)
+    while stack:
+        for key in map(callee, nodes(stack.pop())):
+            if key in known and key not in called:
+                called[key] = None
+                stack.append(known[key])
+    return list(called)
 
 
 def opsets(owner: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:

@@ -4,16 +4,13 @@ from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable, Sequence
 from operator import attrgetter
 
-from explorer.graph import evaluation
-from explorer.graph.constants import constant_of
+from explorer.graph import evaluation, protos
+from explorer.graph.constants import constant_of, is_stored
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.known_sizes import fact_of, is_plain_node
 
 _IN_ORDER = attrgetter("order")
-_RANDOM = frozenset(
-    {"Bernoulli", "Dropout", "Multinomial"}
-    | {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
+_RANDOM = protos.RANDOM_OPERATORS | {"Dropout"}
 # Quantisers repeat their nodes on purpose, so that a runtime can merge each into its neighbour.
 _LEFT_ALONE = _RANDOM | {
     "Constant",
@@ -72,8 +69,7 @@ class SameOperation(Twins):
 
 
 def _identity(value: Value | None) -> Hashable:
-    is_stored = value is not None and (value.producer is None or value.producer.op == "Constant")
-    known = constant_of(value) if is_stored else None
+    known = constant_of(value) if value and is_stored(value) else None
     # The bytes of an array of strings are addresses.
     return known.key if known and known.key and known.array.dtype.kind not in "OSU" else value
 

@@ -16,7 +16,7 @@ from functools import cached_property
 import onnx
 
 from explorer.graph import protos
-from explorer.graph.constants import constant_of
+from explorer.graph.constants import constant_of, short_integers
 from explorer.graph.exact_operators import is_exact, needs_a_closer_look, sizing_inputs
 from explorer.graph.graph import Graph, Node, Scope, Value
 
@@ -43,7 +43,7 @@ class UncertainSizes:
         self._computed_numbers = {
             node: computed
             for node in suspects
-            if (computed := [value for value in sizing_inputs(node) if value and not _is_spelled_out(value)])
+            if (computed := [value for value in sizing_inputs(node) if value and not short_integers(value)])
         }
         self._functions = protos.functions(graph.skeleton)
         self._skeleton = graph.skeleton
@@ -148,19 +148,11 @@ class UncertainSizes:
 
     def _given(self, scope: Scope) -> list[Value]:
         """The inputs of a function or a subgraph."""
-        body = self._proto(scope)
-        names = body.input if isinstance(body, onnx.FunctionProto) else [info.name for info in body.input]
-        return [scope.values[name] for name in names]
+        return [scope.values[name] for name in protos.input_names(self._proto(scope))]
 
     def _proto(self, scope: Scope) -> protos.Body:
         function = scope.place.function
         return scope.place.within(self._functions[function] if function else self._skeleton.graph)
-
-
-def _is_spelled_out(value: Value) -> bool:
-    """Inference is handed a short constant list of sizes as it is, however the model derives it."""
-    known = constant_of(value)
-    return bool(known and known.key and known.dtype == onnx.TensorProto.INT64)
 
 
 def _reach(sources: Iterable[Value], successors: Callable[[Value], Iterable[Value]]) -> set[Value]:

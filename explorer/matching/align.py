@@ -33,10 +33,11 @@ from explorer.matching.pieces import (
     calls_that_see_through,
     spellings,
 )
-from explorer.matching.repairs import Repairs, is_coherent, spellings_worth_repairing
+from explorer.matching.repairs import Budget, Repairs, is_coherent, spellings_worth_repairing
 
 FUEL = 20_000  # Goals per site. Commutative operators could otherwise take exponential time.
 _ONE = Literal(1)
+_EXACT = Budget()
 
 
 class TooHard(Exception):
@@ -44,11 +45,11 @@ class TooHard(Exception):
 
 
 def align(
-    pattern: Piece, root: Node, budget: int = 0, barred: Container[Node] = (), fuel: int = FUEL
+    pattern: Piece, root: Node, budget: Budget = _EXACT, barred: Container[Node] = (), fuel: int = FUEL
 ) -> Iterator[Alignment]:
     """Every way to lay `pattern` over the graph so that it ends in `root`, those with fewer faults first.
 
-    `budget` is the most faults that one may have. No node in `barred` takes part.
+    `budget` says how many faults one may have. No node in `barred` takes part.
     """
     return _Search(pattern, budget, barred, fuel).run(root)
 
@@ -56,14 +57,15 @@ def align(
 class _Search:
     """The search at one site. Each `match_…` method advances an alignment by one goal, or returns False."""
 
-    def __init__(self, pattern: Piece, budget: int, barred: Container[Node], fuel: int) -> None:
+    def __init__(self, pattern: Piece, budget: Budget, barred: Container[Node], fuel: int) -> None:
         self.pattern = pattern
         self.budget = budget
+        self.most_faults = budget.faults
         self.barred = barred
         self.fuel = fuel
         self.seeing_through = calls_that_see_through(pattern)
-        self.repairs = Repairs(pattern, budget, barred) if budget else None
-        self.waiting: list[list[Alignment]] = [[] for _ in range(budget + 1)]  # By their number of faults.
+        self.repairs = Repairs(pattern, budget.faults, barred) if budget.faults else None
+        self.waiting: list[list[Alignment]] = [[] for _ in range(budget.faults + 1)]  # By their faults.
 
     def run(self, root: Node) -> Iterator[Alignment]:
         for index in reversed(_final_outputs(self.pattern)):
@@ -77,7 +79,8 @@ class _Search:
 
     def _finish(self, state: Alignment) -> bool:
         """Meet an alignment's goals until none is left, or one cannot be met."""
-        repairs = self.repairs if len(state.faults) < self.budget else None
+        repairs = self.repairs if len(state.faults) < self.most_faults else None
+        is_thrifty = repairs is not None and self.budget.is_all_reserved(state.faults)
         goals, bindings = state.goals, state.bindings
         while goals:
             self.fuel -= 1
@@ -93,17 +96,18 @@ class _Search:
                         _see_through(state, goal, node)
                         continue
                     _see_through(self._fork(state), goal, node)  # The pattern may also mean this very node.
-                if repairs:  # Even an operator that fits may be the wrong one to pair with the piece.
+                # Even an operator that fits may be the wrong one to pair with the piece.
+                if repairs and (not is_thrifty or piece in self.budget.lacking):
                     self._postpone(repairs.of_structure(state, goal))
             if not _MATCH[type(piece)](self, state, goal, piece):
-                if repairs:
+                if repairs and (not is_thrifty or goal.call in self.budget.lacking):
                     self._postpone(repairs.of_mismatch(state, goal))
                 return False
         return True
 
     def _postpone(self, forks: Iterable[Alignment]) -> None:
         for fork in forks:
-            if len(fork.faults) <= self.budget:
+            if len(fork.faults) <= self.most_faults:
                 self.waiting[len(fork.faults)].append(fork)
 
     def match_call(self, state: Alignment, goal: Goal, call: Call) -> bool:
@@ -113,7 +117,7 @@ class _Search:
         pairing = Pairing(call, node)
         if pairing.unmentioned():
             return False
-        ways = pairing.ways(likely_only=not self.budget or self._must_fit(state, call.children))
+        ways = pairing.ways(likely_only=not self.most_faults or self._must_fit(state, call.children))
         if not ways:
             return False
         state.bindings.play(call, node)
@@ -127,7 +131,7 @@ class _Search:
             options = [state.bindings.chosen[choice]]
         elif len(choice.options) == 1:
             options = choice.options
-        elif not self.budget or self._must_fit(state, choice.options):
+        elif not self.most_faults or self._must_fit(state, choice.options):
             maker = goal.found.producer if isinstance(goal.found, Value) else None
             options = _spellings_ending_in(choice, maker.op if maker else "")
         else:
@@ -175,7 +179,7 @@ class _Search:
 
     def _must_fit(self, state: Alignment, pieces: Sequence[Piece]) -> bool:
         """Whether these pieces need the right operators: no fault is left to spend, and none has excused them."""
-        is_spent = len(state.faults) == self.budget
+        is_spent = len(state.faults) == self.most_faults
         return is_spent and not any(piece.heads and state.bindings.has_seen(piece) for piece in pieces)
 
     def _fork(self, state: Alignment) -> Alignment:

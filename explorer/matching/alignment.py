@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+from explorer.graph import protos
 from explorer.graph.graph import Node
 from explorer.matching.bindings import Bindings
 from explorer.matching.goals import Fault, Goal
 from explorer.matching.pieces import Call
-
-# A model that runs one of these twice on the same inputs gets two different values.
-_RANDOM = ("Random", "Bernoulli", "Dropout", "Multinomial")
 
 
 class Alignment:
@@ -40,4 +38,5 @@ class Alignment:
             return True
         # Exporters do compute one thing twice, such as LayerNorm's `x - mean`. A second node may play the same
         # call if equal arguments make it the same thing.
-        return node.is_standard and not (call.is_open or node.op.startswith(_RANDOM))
+        may_be_random = node.op in protos.RANDOM_OPERATORS or node.op == "Dropout"
+        return node.is_standard and not (call.is_open or may_be_random)

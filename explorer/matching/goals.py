@@ -56,6 +56,9 @@ class Kind(StrEnum):
     MISSING = "missing node"
 
 
+ABOUT_A_CALL = (Kind.MISSING, Kind.OPERATOR)  # The model lacks the operator that the goal wants.
+
+
 class Fault(NamedTuple):
     """A goal that the model does not meet, and the node to blame."""
 

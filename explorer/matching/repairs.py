@@ -7,6 +7,7 @@ record. It never changes the alignment that it is given.
 from collections.abc import Container, Iterator
 from functools import lru_cache
 from itertools import combinations
+from typing import NamedTuple
 
 from explorer.graph.graph import Node, Value
 from explorer.matching import arguments
@@ -14,7 +15,7 @@ from explorer.matching.alignment import Alignment
 from explorer.matching.arguments import COMMUTATIVE, Slot
 from explorer.matching.copies import copier, original
 from explorer.matching.found import Found, constant, is_weight, producer
-from explorer.matching.goals import Fault, Goal, Kind, Pairing
+from explorer.matching.goals import ABOUT_A_CALL, Fault, Goal, Kind, Pairing
 from explorer.matching.pieces import (
     Call,
     Choice,
@@ -32,6 +33,21 @@ from explorer.matching.pieces import (
 
 Forks = Iterator[Alignment]
 _INPUTS_OF_AN_EXTRA_NODE = 3  # The pattern may go on through any of its first few inputs.
+
+
+class Budget(NamedTuple):
+    """The faults that an alignment may have."""
+
+    faults: int = 0
+    lacking: frozenset[Call] = frozenset()  # No node near the site can play one of these without a fault.
+    reserved: int = 0  # How many of them every spelling has, at the least.
+
+    def is_all_reserved(self, spent: tuple[Fault, ...]) -> bool:
+        """Whether what is left will be needed for the lacking calls."""
+        return len([fault for fault in spent if not self._is_foreseen(fault)]) + self.reserved >= self.faults
+
+    def _is_foreseen(self, fault: Fault) -> bool:
+        return (fault.goal.piece if fault.kind in ABOUT_A_CALL else fault.goal.call) in self.lacking
 
 
 class Repairs:
@@ -112,16 +128,23 @@ def missing_node(state: Alignment, goal: Goal, call: Call, node: Node | None, bu
     blamed = goal.reader or node
     if blamed is None or call in state.bindings.found:
         return
-    operands = [slot.piece for slot in _single_inputs(call, blamed) if slot.piece.is_data]
-    needed = {inner for operand in operands for inner in shortest_spelling(operand)}
-    for kept in operands:
-        lost = needed - shortest_spelling(kept) - state.bindings.found.keys()
+    for kept, others in _operands(call, blamed.scope.opset):
+        lost = [inner for inner in others if inner not in state.bindings.found]
         if len(state.faults) + len(lost) < budget:
-            missing = [call, *sorted(lost, key=lambda inner: len(shortest_spelling(inner)), reverse=True)]
+            missing = [call, *lost]
             fork = state.fork(*[Fault(Kind.MISSING, blamed, goal.with_pair(c, goal.found)) for c in missing])
             fork.bindings.allow(call, goal.found)
             fork.expect([goal.with_pair(kept, goal.found)])
             yield fork
+
+
+@lru_cache(maxsize=4096)
+def _operands(call: Call, opset: int) -> list[tuple[Piece, list[Call]]]:
+    """Each computed operand, with the operators that only the others need, the last one first."""
+    operands = [slot.piece for slot in _single_inputs(call, opset) if slot.piece.is_data]
+    needed = {inner for operand in operands for inner in shortest_spelling(operand)}
+    last_first = sorted(needed, key=lambda inner: len(shortest_spelling(inner)), reverse=True)
+    return [(kept, [each for each in last_first if each not in shortest_spelling(kept)]) for kept in operands]
 
 
 def extra_node(state: Alignment, goal: Goal, node: Node) -> Forks:
@@ -143,7 +166,8 @@ def wrong_operator(state: Alignment, goal: Goal, call: Call, node: Node) -> Fork
     orders = [node.inputs, node.inputs[::-1]] if len(node.inputs) == 2 else [node.inputs]
     for order in dict.fromkeys(orders):
         inputs: dict[int | None, Value | None] = dict(enumerate(order))
-        goals = [Goal(s.piece, inputs.get(s.position), node, call, s) for s in _single_inputs(call, node)]
+        slots = _single_inputs(call, node.scope.opset)
+        goals = [Goal(slot.piece, inputs.get(slot.position), node, call, slot) for slot in slots]
         goals = [inner for inner in goals if inner.piece.heads or _could_be_met(inner)]
         if all(inner.found for inner in goals):
             fork = state.fork(Fault(Kind.OPERATOR, node, goal))
@@ -235,9 +259,10 @@ def _blame_reader(state: Alignment, goal: Goal, kind: Kind) -> Forks:
         yield state.fork(Fault(kind, goal.reader, goal))
 
 
-def _single_inputs(call: Call, node: Node) -> list[Slot]:
-    """The slots of a call's inputs at the opset of `node`, as if its variadic holes took none."""
-    (layout,) = arguments.layouts(call, node.scope.opset, 0)
+@lru_cache(maxsize=4096)
+def _single_inputs(call: Call, opset: int) -> list[Slot]:
+    """The slots of a call's inputs, as if its variadic holes took none."""
+    (layout,) = arguments.layouts(call, opset, 0)
     return [slot for slot in layout.slots if slot.position is not None and slot.length is None]
 
 

@@ -5,6 +5,7 @@ from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from operator import attrgetter
+from threading import RLock
 
 from explorer.graph import constants, protos
 from explorer.graph.graph import Graph, Node, Value
@@ -47,6 +48,7 @@ class MatchIndex:
         self._offered = OrderedMatches()
         self._followed: dict[Proposer, None] = {}  # From the start of their scan on, these see each edit.
         self._unscanned = dict.fromkeys(catalog)  # Until its end, since the user may interrupt it.
+        self._scanning = RLock()  # The widget asks from a thread of its own.
         self._is_offer_complete = False
         self._census: Census | None = None  # Serves the scans between two edits.
         self._put_off: _PutOff | None = None
@@ -66,7 +68,7 @@ class MatchIndex:
         return self.ordered(state, proposer).matches
 
     def ordered(self, state: State, proposer: Proposer | None = None) -> OrderedMatches:
-        self._scan([proposer] if proposer else self._unscanned)
+        self._scan([proposer] if proposer else list(self._unscanned))
         return self._by_state[proposer.name if proposer else None, state]
 
     def offered(self) -> OrderedMatches:
@@ -94,7 +96,7 @@ class MatchIndex:
 
     def at(self, node: Node) -> list[Match]:
         """The matches that contain a node, in graph order."""
-        self._scan(self._unscanned)
+        self._scan(list(self._unscanned))
         return sorted(self._known_at(node), key=in_order)
 
     def rivals(self, match: Match) -> list[Match]:
@@ -115,7 +117,7 @@ class MatchIndex:
 
     def _scan(self, proposers: Iterable[Proposer]) -> None:
         if due := [proposer for proposer in proposers if proposer in self._unscanned]:
-            with protos.bulk():
+            with self._scanning, protos.bulk():
                 for proposer in due:
                     self._scan_one(proposer)
 

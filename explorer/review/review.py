@@ -123,21 +123,30 @@ class Review:
 
     def effects(self, match: Match | str) -> Effects:
         """Told by accepting the match and taking that back at once."""
-        with self.history.trial():
+        with self.lock:
             current, index = self.current(match), self.index
             rivals = index.rivals(current)
             if current.state is not State.READY:
                 return Effects([], rivals)
-            fresh = self.model.accept(current)
-            assert current.accepted_edit
-            new_nodes = set(current.accepted_edit.arriving)
+            with self.history.trial():
+                fresh = self.model.accept(current)
+                assert current.accepted_edit
+                new_nodes = set(current.accepted_edit.arriving)
+                surviving = {other.id for other in fresh}
+                surviving.update(rival.id for rival in rivals if index.is_current(rival))
+            usable = [other for other in fresh if other.state is not State.BLOCKED]
             enabled = [
-                m for m in fresh if m.state is not State.BLOCKED and new_nodes.intersection(m.site.nodes)
+                other
+                for other in usable
+                if not new_nodes.isdisjoint(other.site.nodes) or not self._is_usable_already(other)
             ]
-            surviving = {other.id for other in fresh} | {
-                rival.id for rival in rivals if index.is_current(rival)
-            }
             return Effects(enabled, [rival for rival in rivals if rival.id not in surviving])
+
+    def _is_usable_already(self, match: Match) -> bool:
+        """For a match that a trial has found."""
+        root = self.model.node_at(Address.of(match.site.root))
+        present = self.index.ending_in(root, match.proposer) if root else None
+        return present is not None and present == match and present.state is not State.BLOCKED
 
     def why_not(self, rule: str | None = None, at: str | None = None) -> why.NearMisses:
         proposers = self.catalog.select(rule)

@@ -45,7 +45,9 @@ class NearMiss(Finding):
             return f"{self.rule} {self._note or 'matches'}"
         if self.match and self.match.is_other_case:
             return f"{self.rule} does not apply"
-        return f"{self.rule} fits but is blocked" if self.match else f"Almost {self.rule}"
+        if self.match:
+            return f"{self.rule} fits but is blocked"
+        return f"Far from {self.rule}" if self.is_remote else f"Almost {self.rule}"
 
     def __str__(self) -> str:
         lines = [f"  ({i}) {difference}" for i, difference in enumerate(self.differences, 1)]
@@ -66,10 +68,15 @@ class NearMisses(list[NearMiss]):
             groups.setdefault((miss.rule, *(d.summary for d in miss.differences)), []).append(miss)
         return list(groups.values())
 
+    def helpful_groups(self) -> list[list[NearMiss]]:
+        """Asked at a node, every rule answers. The remote ones help only if there is nothing else."""
+        groups = self.groups()
+        return [group for group in groups if not group[0].is_remote] or groups[:1]
+
     def __str__(self) -> str:
         parts = [
             f"{first}" + (f"\n  The same at {count(len(rest), 'more site')}." if rest else "")
-            for first, *rest in self.groups()
+            for first, *rest in self.helpful_groups()
         ]
         return "\n\n".join([self.summary, *parts])
 
@@ -159,7 +166,7 @@ def _summary(
     if len(proposers) == 1 and proposers[0].needs:
         sentences.append(proposers[0].needs)
     if matches:
-        sentences.append(f"Matches: {', '.join(matches)}.")
+        sentences.insert(len(sentences) if counts else 0, f"Matches: {', '.join(matches)}.")
     return " ".join(sentences)
 
 

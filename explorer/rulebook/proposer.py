@@ -102,7 +102,7 @@ class Proposer(ABC):
         """The sites among `nodes` that almost fit, best first. None contains a `barred` node."""
         if self.pattern is None:
             return []
-        return near_misses.everywhere(self.pattern.piece, self.pattern.height, nodes, barred)
+        return near_misses.everywhere(self.pattern.piece, nodes, barred)
 
     def near_misses_around(self, targets: Collection[Node], barred: Container[Node]) -> list[Candidate]:
         """The best accounts of the sites that contain one of `targets`, however poorly they fit."""

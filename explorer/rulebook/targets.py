@@ -154,7 +154,7 @@ def _kernels() -> dict[str, list[tuple[int, int]]]:
     kernels = defaultdict(list)
     for kernel in get_all_opkernel_def():
         if kernel.provider == "CPUExecutionProvider":
-            op = protos.op_name(onnx.NodeProto(domain=kernel.domain, op_type=kernel.op_name))
+            op = protos.join_op(kernel.domain, kernel.op_name)
             kernels[op].append(kernel.version_range)
     return kernels
 

@@ -25,6 +25,7 @@ from explorer.views.screen import REGIONS, Screen
 _PAUSE = 0.15  # Seconds without a step before the evidence runs, so that skimming starts nothing.
 _REST = 1.0  # And before the still picture is renewed, which keeps JupyterLab busy for a moment.
 _SURVEY_REDRAW = 1.0  # Seconds between two screens while many matches run.
+_MANY_NODES = 500  # In a smaller model, all rules together take no time that one would notice.
 
 
 def _weakly(method: Callable[[], None]) -> Callable[..., None]:
@@ -57,7 +58,24 @@ class Driver:
         self.screen = Screen(review, self)
         review.history.listeners.append(_weakly(self.on_change))
         review.progress = lambda done: self.progress(f"Accepted {done:,}") if self.is_acting else None
-        self.refresh()
+        if len(review.graph) > _MANY_NODES and self.screen.desk.cursor.match and not self.is_acting:
+            self.show_diagrams_first()
+        else:
+            self.refresh()
+
+    def show_diagrams_first(self) -> None:
+        """The list beside them has to wait for every rule."""
+        regions = dict.fromkeys((*REGIONS, "ahead"), "")
+        with self.screen.review.lock, self.showing_errors():
+            self.screen.settle()
+            regions |= {"stage": self.screen.html("stage"), "side": self.screen.html("searching")}
+        self.publish(regions)
+        self.when_idle(self.show_the_rest)
+
+    def show_the_rest(self, serial: int) -> None:
+        with self.screen.review.lock:
+            if serial == self.serial:
+                self.refresh()
 
     def on_change(self) -> None:
         if not self.is_acting:
@@ -187,7 +205,8 @@ class Driver:
                 self.show_still(update_display)
 
     def show_still(self, show: Callable[..., object]) -> None:
-        svg = self.screen.still()
+        with self.screen.review.lock:
+            svg = self.screen.still()
         if svg != self.still or show is display:
             self.still = svg
             image = f'<img class="rx-still" alt="The explorer\'s diagrams" src="{data_url(svg)}">'

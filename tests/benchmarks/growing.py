@@ -1,6 +1,10 @@
 """Models that grow in one way each, and the work whose cost must grow no faster."""
 
+import tracemalloc
+from functools import partial
+
 from explorer import Session
+from tests.benchmarks.measuring import in_turns, seconds, table
 from tests.helpers import NORM, chain, hardswish, layernorm, model
 
 ENDS = "float[N,4] x", "float[N,4] y"
@@ -12,7 +16,7 @@ def _names(number):
 
 def nodes(number):
     original = chain(13 * number)
-    return lambda: Session(original).accept_all()
+    return lambda: Session(original, target=24).accept_all()
 
 
 def functions(number):
@@ -24,7 +28,7 @@ def functions(number):
     definitions = "".join(f"{header} F{i} (x) => (y) {{ {constants} {hardswish()} }}" for i in range(number))
     calls = " ".join(f"{names[i + 1]} = local.F{i}({names[i]})" for i in range(number))
     original = model(calls, *ENDS, functions=definitions)
-    return lambda: Session(original).accept_all()
+    return lambda: Session(original, target=24).accept_all()
 
 
 def readers(number):
@@ -35,7 +39,7 @@ def readers(number):
     )
     body = f"fill = ConstantOfShape<value = float[1] {{0.5}}>(narrow) {layers}"
     original = model(body, constants="int64[2] narrow = {1, 4}, int64[2] wide = {2, 4}")
-    return lambda: Session(original, "fill").accept_all()
+    return lambda: Session(original, target=24).accept_all()
 
 
 def changes(number):
@@ -52,3 +56,20 @@ def changes(number):
 
 
 WAYS = {"Nodes": nodes, "Functions": functions, "Readers of one value": readers, "Changes": changes}
+
+
+def peak_bytes(work):
+    tracemalloc.start()
+    work()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    return peak
+
+
+def growth():
+    rows = []
+    for name, prepare in WAYS.items():
+        small, large = prepare(100), prepare(1_000)
+        times = in_turns(*(partial(seconds, lambda _, work=work: work()) for work in (small, large)))
+        rows.append([name, f"{times[1] / times[0]:.1f}×", f"{peak_bytes(large) / peak_bytes(small):.1f}×"])
+    table(["Ten times the", "Time", "Python's peak memory"], *rows)

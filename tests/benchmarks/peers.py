@@ -63,7 +63,14 @@ SAME_PATTERNS = {
 }
 
 
-def onnxscript_pass():
+FIRST_FAMILIES = ("hardswish", "layernorm", "groupnorm", "zero_bias", "fill")  # Those that need no target.
+
+
+def pass_for_the_first_families():
+    return RewritePass([rule for family in FIRST_FAMILIES for rule in SAME_PATTERNS[family]])
+
+
+def pass_for_every_family():
     """Its rules for our patterns. It removes Identity nodes and duplicates in passes of their own.
 
     Its constant folding is left out, though our cleanup includes that.

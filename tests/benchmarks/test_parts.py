@@ -4,13 +4,14 @@ import onnx
 
 from rules import Attention
 from tests.benchmarks import runtime
-from tests.benchmarks.__main__ import loaded_by_us, one_step
+from tests.benchmarks.finding import loader
+from tests.benchmarks.screens import one_step
 from tests.helpers import chain
 
 
 def test_it_can_load_and_step(tmp_path):
     onnx.save(chain(400), path := tmp_path / "chain.onnx")
-    assert loaded_by_us(path).accept_all() == 90
+    assert loader(path, 24)().accept_all() == 90
     assert list(one_step(path)) == ["accept", "undo", "next", "`accept(m); matches()`"]
 
 

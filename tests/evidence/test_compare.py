@@ -11,7 +11,7 @@ from explorer.evidence.sandbox import NotRun, Sandbox
 from explorer.evidence.tolerance import Tolerance
 from explorer.review import evidence
 from tests import wrong_rules
-from tests.helpers import NORM, cli, hardswish, layernorm, model, noise
+from tests.helpers import NORM, cli, hardswish, layernorm, model, noise, runner
 
 WRONG = [
     (wrong_rules.LooseBound, model(hardswish(top="top"), constants="float top = {6.12}")),
@@ -204,3 +204,16 @@ def test_generated_inputs_reach_the_difference(tmp_path, before, after, inputs, 
     for name, body in (("a.onnx", before), ("b.onnx", after)):
         onnx.save(model(body, inputs, outputs, "float[2] mask = {-1e9, -1e9}"), tmp_path / name)
     assert cli("compare", tmp_path / "a.onnx", tmp_path / "b.onnx").exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("neighbour", "result"),
+    [("Unsqueeze<axes = [0]>", "float[1,2,3,4] y"), ("Softmax<axis = 1>", "float[2,3,4] y")],
+)
+def test_a_waiting_match_runs_beside_nodes_that_the_new_opset_spells_otherwise(neighbour, result):
+    session = Session(model(hardswish(y="h") + f"y = {neighbour}(h)", "float[2,3,4] x", result, opset=11))
+    (match,) = session.blocked()
+    wider = match._finding.site_models().wider
+    feed = {"x": noise(2, 3, 4)}
+    np.testing.assert_allclose(runner(wider.after)(feed), runner(wider.before)(feed), atol=1e-6)
+    assert (match.needs_opset, match.compare().verdict) == (14, "agrees")

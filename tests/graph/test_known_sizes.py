@@ -6,11 +6,15 @@ from random import Random
 
 import numpy as np
 import onnx
+import pytest
 from onnx import helper, numpy_helper
 
 from explorer import Session
 from explorer.api.session import review_of
+from explorer.graph.facts import Arguments
 from explorer.graph.known_sizes import fact_of
+from explorer.graph.size_rules import result_shapes
+from explorer.graph.symbols import Symbols
 from tests.helpers import model, noise, runner
 from tests.rules.test_properties import default_session
 from tests.seeding import seeds
@@ -189,3 +193,23 @@ def test_a_size_that_a_reshape_may_copy_instead_is_another_size():
     values = review_of(Session(model(body, "float[A,B] x", "float[?,?] y"))).graph.scopes[""].values
     (_, length), (first, second) = fact_of(values["x"]).shape, fact_of(values["y"]).shape
     assert second == length != first
+
+
+@pytest.mark.parametrize(
+    ("body", "inputs", "known"),
+    [
+        ("y = ConvTranspose<group = 2, strides = [2]>(x, w)", {"x": (3, 4, 5), "w": (4, 3, 2)}, [3, 6, None]),
+        ("y = STFT(x, step, , length)", {"x": (3, 16)}, [3, None, None, 2]),
+        ("y = Pad(x, pads)", {"x": (3, 4, 5)}, [3, None, 5]),
+    ],
+)
+def test_the_axes_that_an_operator_keeps(body, inputs, known):
+    declared = ", ".join(f"float{list(shape)} {name}" for name, shape in inputs.items())
+    constants = "int64 step = {2}, int64 length = {4}, int64[6] pads = {0, 1, 0, 0, 0, 0}"
+    proto = model(body, declared, "float y", constants)
+    proto.graph.output[0].type.tensor_type.ClearField("shape")
+    node = review_of(Session(proto)).graph.main.values["y"].producer
+    given = Arguments(node, [value and fact_of(value) for value in node.inputs], Symbols())
+    (result,) = runner(proto)({name: noise(*shape) for name, shape in inputs.items()})
+    assert list(result_shapes(given)[0]) == known
+    assert all(size in (None, real) for size, real in zip(known, result.shape, strict=True))

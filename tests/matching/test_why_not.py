@@ -166,3 +166,22 @@ def test_at_the_bias_after_a_match_no_difference_is_invented():
 def test_a_node_that_computes_a_constant_is_drafted_itself():
     session = Session(model("r = Reshape(scale, last) y = Add(x, r)", constants=NORM))
     assert "pattern = op.Reshape(" in session.draft_rule(["r"])
+
+
+def test_a_norm_that_has_its_bias_is_no_near_miss_of_adding_one():
+    body = "n = LayerNormalization(x, scale, bias) y = Add(n, x)"
+    session = Session(model(body, constants=NORM))
+    assert list(session.why_not("layernorm_bias")) == []
+    assert "has" in str(session.why_not("layernorm_bias", at="y")[0].differences[0])
+
+
+def test_the_text_of_an_answer_at_a_node_leaves_out_the_rules_that_are_far_off():
+    answers = Session(model(hardswish(top="three"))).why_not(at="y_gate")
+    assert "Almost hardswish at y" in str(answers)
+    assert "rotary" not in str(answers)
+    assert str(next(miss for miss in answers if miss.rule == "rotary")).startswith("Far from rotary")
+
+
+def test_a_summary_starts_with_the_matches_if_nothing_else_comes_close():
+    summary = Session(model(hardswish(), opset=13)).why_not("hardswish").summary
+    assert summary == "Matches: 1 waiting for a newer opset. Nothing else in this model resembles hardswish."

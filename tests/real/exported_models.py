@@ -8,6 +8,7 @@ from torch import nn
 
 from explorer import Session
 from tests.real.checks import check
+from tests.real.models import CACHE
 
 
 class Denoiser(nn.Module):
@@ -74,7 +75,9 @@ def export(make, size, opset, path):
     ],
 )
 def test_every_site_is_fused_and_the_outputs_stay(tmp_path, make, size, opset, sites):
-    inputs = export(make, size, opset, source := tmp_path / "in.onnx")
+    source = CACHE / "exported" / f"{make.__name__}.onnx"  # The benchmark uses it too.
+    source.parent.mkdir(parents=True, exist_ok=True)
+    inputs = export(make, size, opset, source)
     check(source, tmp_path / "out.onnx", sites, inputs)
     if make is Denoiser:
         session = Session(source, ["groupnorm_silu", "groupnorm_ort"])

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from explorer import ExplorerError, Session
+from explorer import ExplorerError, Rule, Session, Tensor, op, unshared
 from explorer.demo import demo_model
 from tests.helpers import NORM, chain, hardswish, layernorm, model, ops
 
@@ -134,3 +134,17 @@ def test_an_interruption_anywhere_leaves_a_consistent_session(action):
         assert session.to_proto() == end.to_proto()
         assert session.undo() and session.to_proto() == proto
     assert line > 500
+
+
+def test_a_match_enables_one_that_only_its_reader_blocked():
+    class FusesAlone(Rule):
+        x = Tensor()
+        pattern = op.Abs(unshared(op.Neg(x)))
+
+        def replacement(self):
+            return op.Abs(self.x)
+
+    body = "n = Neg(x) a = Abs(n) size = Shape(n) y = Reshape(a, size)"
+    session = Session(model(body), [FusesAlone, "known_sizes"])
+    (stored,) = session.matches()
+    assert [match.rule for match in session.effects(stored).enables] == ["fuses_alone"]

@@ -4,9 +4,10 @@ import re
 
 import pytest
 
-from explorer import Rule, Tensor, explore, op
+from explorer import Rule, Session, Tensor, explore, op
+from explorer.api.session import review_of
 from explorer.views.labels import distinct_parts, shortened_kinds
-from tests.helpers import hardswish, model
+from tests.helpers import chain, hardswish, model
 from tests.views.user import User
 
 
@@ -165,3 +166,15 @@ def test_a_rank_that_is_unknown_elsewhere_makes_no_site_odd():
         proto.graph.value_info.add(name=name).type.tensor_type.elem_type = 1
     user = User(explore(proto, "hardswish"))
     assert "0 / 4" in user.text("side") and "odd" not in user.text("side")
+
+
+def test_a_large_model_shows_its_first_diagrams_before_every_rule_is_asked():
+    session = Session(chain(600))
+    with review_of(session).lock:  # Holds back the work in the background.
+        view = explore(session)
+        first = view._regions
+    view._driver.wait()
+    assert "<svg" in first["stage"]
+    assert "Finding the other matches" in first["side"]
+    assert "92 to review" in view._regions["header"]
+    assert view._regions["stage"] == first["stage"]

@@ -61,6 +61,7 @@ class User:
     def __init__(self, view):
         self.view = view
         self.pressed = set()
+        view._driver.show_the_rest(0)  # A large model opens on its diagrams alone.
 
     def text(self, *regions):
         shown = self.view._regions

@@ -7,14 +7,15 @@ from itertools import islice
 
 from explorer.graph import protos
 from explorer.graph.graph import Node, Value
-from explorer.matching import near_misses
 from explorer.matching.align import TooHard, align
 from explorer.matching.alignment import Alignment
 from explorer.matching.arguments import COMMUTATIVE
 from explorer.matching.goals import Kind
-from explorer.matching.near_misses import Candidate, below
+from explorer.matching.near_misses import Candidate
 from explorer.matching.pieces import last_calls
 from explorer.matching.prefilter import Prefilter
+from explorer.matching.prospects import MOST_FAULTS, below, weight
+from explorer.matching.repairs import Budget
 from explorer.rulebook.bridge import refusals
 from explorer.rulebook.bridge.translation import Translation
 from explorer.rulebook.proposer import Pattern
@@ -41,7 +42,7 @@ class Fitter:
         for root in nodes:
             if root.proto.op_type not in op_types or root in barred:
                 continue
-            budget = min(len(ops), near_misses.BUDGET) if root in near_strangers else 0
+            budget = min(len(ops), MOST_FAULTS) if root in near_strangers else 0
             fits = [
                 self._counting_swaps(alignment)
                 for alignment in self._alignments(root, budget, barred)
@@ -49,8 +50,8 @@ class Fitter:
             ]
             best = min(fits, key=lambda alignment: len(alignment.faults), default=None)
             if best and best.faults:
-                weight = sum(near_misses.weight(call) for call, _ in best.bindings.played)
-                yield Candidate(root, best, best.bindings.nodes(), agreement=weight, possible=weight)
+                total = sum(weight(call) for call, _ in best.bindings.played)
+                yield Candidate(root, best, best.bindings.nodes(), agreement=total, possible=total)
 
     def closest(self, root: Node) -> Alignment | None:
         """How the translated pattern fits where their matcher starts at `root`. Its only faults are swaps."""
@@ -65,7 +66,7 @@ class Fitter:
 
     def _alignments(self, end: Node, budget: int = 0, barred: Container[Node] = ()) -> Iterator[Alignment]:
         with suppress(TooHard):
-            yield from islice(align(self.pattern.piece, end, budget, barred), _ALIGNMENTS)
+            yield from islice(align(self.pattern.piece, end, Budget(budget), barred), _ALIGNMENTS)
 
     def _counting_swaps(self, alignment: Alignment) -> Alignment:
         return alignment if self._commutes else alignment.fork(*refusals.swapped_pairs(alignment))

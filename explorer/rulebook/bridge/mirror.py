@@ -9,7 +9,7 @@ import onnx
 import onnx_ir as ir
 
 from explorer.graph import protos
-from explorer.graph.constants import constant_of
+from explorer.graph.constants import constant_of, is_stored
 from explorer.graph.graph import Node, Value
 from explorer.graph.types import Array
 from explorer.graph.weights import Weights
@@ -101,15 +101,10 @@ class Mirror:
             type=ir.TensorType(ir.DataType(dtype)) if dtype else None,
             shape=None if sizes is None else ir.Shape(sizes),
         )
-        if is_stored(value) and (known := constant_of(value)):
+        if is_stored(value) and (known := constant_of(value)):  # onnxscript knows no other constants.
             twin.const_value = _lazy(lambda: known.array, known.dtype, known.shape, value.name)
         self._value_twins[value] = twin
         return twin
-
-
-def is_stored(value: Value) -> bool:
-    """To onnxscript, only an initializer or the output of a Constant can be a constant."""
-    return value.producer is None or value.producer.op == "Constant"
 
 
 def _copy_attribute(attribute: onnx.AttributeProto, node: Node) -> ir.Attr:

@@ -14,8 +14,9 @@ from explorer.graph.graph import Node
 from explorer.matching import near_misses
 from explorer.matching.alignment import Alignment
 from explorer.matching.differences import Difference, differences, marked_by
-from explorer.matching.near_misses import Candidate, below
+from explorer.matching.near_misses import Candidate
 from explorer.matching.prefilter import Glimpse, Prefilter
+from explorer.matching.prospects import below
 from explorer.matching.site import Site
 from explorer.rulebook.bridge import refusals, replacements, sizes
 from explorer.rulebook.bridge.attempts import Attempt, Stage, attempt, with_distinct_ends

@@ -7,7 +7,7 @@ import numpy as np
 
 from explorer.errors import count
 from explorer.graph import protos
-from explorer.graph.constants import constant_of
+from explorer.graph.constants import constant_of, is_stored
 from explorer.graph.graph import Node, Value
 from explorer.matching import literals
 from explorer.matching.alignment import Alignment
@@ -15,7 +15,6 @@ from explorer.matching.arguments import COMMUTATIVE
 from explorer.matching.bindings import Bindings
 from explorer.matching.goals import Fault, Goal, Kind
 from explorer.matching.pieces import Call, Literal, Piece
-from explorer.rulebook.bridge.mirror import is_stored
 from explorer.rulebook.bridge.translation import Translation
 from explorer.rulebook.guards import Objection
 

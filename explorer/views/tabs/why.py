@@ -48,9 +48,9 @@ class WhyTab(Tab):
         return self._answers[1]
 
     def _sorted_groups(self, found: NearMisses) -> list[list[NearMiss]]:
-        groups = found.groups()
+        groups = found.helpful_groups()
         if self.at:
-            return [group for group in groups if not group[0].is_remote] or groups[:1]
+            return groups
         return sorted(groups, key=lambda group: (group[0].match is not None, len(group[0].differences)))
 
     @property

@@ -1,0 +1,78 @@
+"""Finding and accepting beside onnxscript, and asking why not."""
+
+from functools import partial
+from itertools import pairwise
+
+import onnx
+import onnx_ir as ir
+
+from explorer import Session
+from explorer.api.session import review_of
+from explorer.graph.known_sizes import KnownSizes
+from tests.benchmarks.measuring import in_turns, ms, seconds, table
+from tests.benchmarks.peers import pass_for_every_family, pass_for_the_first_families
+
+
+def loader(path, target):
+    """It makes sessions with the shapes that a scan needs inferred, and with nothing else of that scan."""
+    scanned = Session(path, target=target)
+    scanned.matches()
+    graph = review_of(scanned).graph
+    efforts = sorted(graph.shapes._inferred)
+    traces = {
+        make: [(value.scope.path, value.name) for value in known._facts]
+        for make, known in graph._tables.items()
+        if isinstance(known, KnownSizes)
+    }
+
+    def load():
+        session = Session(path, target=target)
+        graph = review_of(session).graph
+        for effort in efforts:
+            graph.shapes.at(effort)
+        for make, values in traces.items():
+            for scope, name in values:
+                graph.table(make).fact(graph.scopes[scope].values[name])
+        return session
+
+    return load
+
+
+def loaded_by_them(path):
+    return ir.from_proto(onnx.shape_inference.infer_shapes(onnx.load(path), data_prop=True))
+
+
+def speed(models, chains):
+    rows = {name: [name] for name in models | chains}
+    for target, rewrite in ((24, pass_for_every_family()), (None, pass_for_the_first_families())):
+        totals = []
+        for name, path in (models | chains).items():
+            load = loader(path, target)
+            measures = [
+                partial(seconds, rewrite, partial(loaded_by_them, path)),
+                partial(seconds, Session.matches, load),
+            ]
+            if name in chains:
+                measures.append(partial(seconds, Session.accept_all, load))
+            theirs, find, *both = in_turns(*measures, turns=3 if name == "100,000" else 5)
+            rows[name] += [ms(theirs), f"{theirs / find:.1f}×", f"{theirs / both[0]:.1f}×" if both else ""]
+            totals += both
+        factors = " and then ".join(f"{large / small:.1f}" for small, large in pairwise(totals))
+        print(f"\nWith target {target}, ten times the nodes take {factors} times as long to find and accept.")
+    columns = ["Finding is faster by", "Finding and accepting, by"]
+    table(
+        ["Model", "onnxscript, every family", *columns, "onnxscript, five families", *columns], *rows.values()
+    )
+
+
+def why_not(path):
+    session = Session(path)
+    session.blocked()
+    asks = [partial(seconds, session.why_not, lambda rule=rule: rule) for rule in (None, *session.rules)]
+    everything, *each = in_turns(*asks, turns=3)
+    times = dict(zip((rule.name for rule in session.rules), each, strict=True))
+    slowest = max(times, key=times.get)
+    print(
+        f"\n`why_not` on Kokoro: {ms(times['layernorm'])} for layernorm; {ms(times[slowest])} for the slowest, "
+        f"{slowest}; {ms(everything)} for all at once."
+    )

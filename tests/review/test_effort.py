@@ -1,0 +1,59 @@
+"""Work that is left undone until something needs it."""
+
+import subprocess
+import sys
+
+import onnx
+
+from explorer import Rule, Session, Tensor, op, require
+from explorer.api.session import review_of
+from explorer.graph.effort import Effort
+from tests.helpers import NORM, hardswish, layernorm, model
+
+
+def test_a_rule_that_is_held_back_is_not_asked_until_it_is_named():
+    asked = []
+
+    class Shy(Rule):
+        only_with_target = True
+        x = Tensor()
+        pattern = op.Relu(x)
+
+        @require("it is asked")
+        def is_asked(self):
+            asked.append(self.x.name)
+            return True
+
+        def replacement(self):
+            return op.Abs(self.x)
+
+    session = Session(model(hardswish(y="h") + "y = Relu(h)"))
+    review = review_of(session)
+    review.use_catalog(review.catalog.with_rules([*review.catalog, Shy._proposer]))
+    session.accept(*session.matches())
+    assert (session.accept_all(), asked) == (0, [])
+    assert [match.rule for match in session.matches("shy")] == ["shy"]
+    assert asked == ["h"]
+
+
+def test_the_trace_spares_symbolic_inference_where_onnx_loses_the_rank():
+    spectrum = "s = STFT(x, step, , length)"
+    norm = layernorm("s").replace("last", "fourth").replace("scale)", "two)").replace("bias", "six")
+    constants = f"{NORM}, int64[1] fourth = {{3}}, int64 step = {{2}}, int64 length = {{4}}"
+    proto = model(spectrum + norm, "float[1,N] x", "float[A,B,C,D] y", constants)
+    proto.graph.output[0].type.tensor_type.ClearField("shape")
+    session = Session(proto)
+    assert session.accept_all() == 2
+    assert max(review_of(session).graph.shapes._inferred) is Effort.TRACED
+
+
+def test_apply_imports_nothing_that_only_other_work_needs(tmp_path):
+    onnx.save(model(hardswish(), opset=13), source := tmp_path / "in.onnx")
+    arguments = ["apply", source, "-o", tmp_path / "out.onnx", "--target", "24"]
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "explorer", *arguments], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert done.returncode == 0
+    assert "onnx" in imported
+    assert imported.isdisjoint({"onnx_ir", "sympy", "pydantic", "rich", "onnx.reference", "jinja2"})
