@@ -24,14 +24,17 @@ def accept_until_done(
     queue, accepted = _Queue(is_wanted, has_rounds=index.catalog.target is None), 0
     queue.add(ready)
     limit = 10 * len(model.graph) + 100  # Stops rules that double their matches long before generation 50.
-    while match := queue.take():
-        if not index.is_current(match) or model.overlaps_rejected(match):
-            continue
-        if match.site.root.generation >= MAX_GENERATIONS or accepted >= limit:
-            raise _endless(model.decisions[-MAX_GENERATIONS:], match)
-        queue.add(model.accept(match))
-        accepted += 1
-        progress(accepted)
+    while queue:
+        with index.setting_crowds_aside() as found_later:
+            while match := queue.take():
+                if not index.is_current(match) or model.overlaps_rejected(match):
+                    continue
+                if match.site.root.generation >= MAX_GENERATIONS or accepted >= limit:
+                    raise _endless(model.decisions[-MAX_GENERATIONS:], match)
+                queue.add(model.accept(match))
+                accepted += 1
+                progress(accepted)
+        queue.add(found_later)
     return accepted
 
 
@@ -48,6 +51,9 @@ class _Queue:
         self._round = 0
         self._arrivals = count()
         self._heap: list[tuple[int, int, object, int, Match]] = []
+
+    def __len__(self) -> int:
+        return len(self._heap)
 
     def add(self, matches: Iterable[Match]) -> None:
         turn = self._round + 1 if self._has_rounds else 0

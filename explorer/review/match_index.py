@@ -19,6 +19,7 @@ from explorer.rulebook.proposer import Disturbance, Proposer
 
 Key = tuple[Proposer, Node]  # A proposer has at most one match that ends in a node.
 in_order = attrgetter("sort_key")
+_CROWD = 64  # Matches.
 
 
 @dataclass
@@ -52,6 +53,7 @@ class MatchIndex:
         self._is_offer_complete = False
         self._census: Census | None = None  # Serves the scans between two edits.
         self._put_off: _PutOff | None = None
+        self._set_aside: dict[Key, None] | None = None
         # The matches to look at again when a node goes, and when a value gains or loses a reader.
         self._watching_node: dict[Node, dict[Key, None]] = defaultdict(dict)
         self._watching_value: dict[Value | None, dict[Key, None]] = defaultdict(dict)
@@ -68,7 +70,8 @@ class MatchIndex:
         return self.ordered(state, proposer).matches
 
     def ordered(self, state: State, proposer: Proposer | None = None) -> OrderedMatches:
-        self._scan([proposer] if proposer else list(self._unscanned))
+        if self._unscanned:
+            self._scan([proposer] if proposer else list(self._unscanned))
         return self._by_state[proposer.name if proposer else None, state]
 
     def offered(self) -> OrderedMatches:
@@ -157,6 +160,8 @@ class MatchIndex:
             for node in moved:
                 for value in node.inputs:
                     keys.update(self._watching_value.pop(value, ()))
+        if self._set_aside is not None and len(keys) > _CROWD:
+            keys = self._without_those_that_can_wait(keys, self._set_aside)
         disturbance = Disturbance(list(dict.fromkeys([*added, *_changed_by(moved)])), moved)
         concerned = self._concerned_by(disturbance)
         if late := self._put_off:
@@ -182,6 +187,27 @@ class MatchIndex:
                 proposer for proposer in self._concerned_by(disturbance) if proposer in late.proposers
             ]
             self._follow(disturbance, concerned, late.keys)
+
+    @contextmanager
+    def setting_crowds_aside(self) -> Iterator[list[Match]]:
+        """Where one edit makes very many matches stale, those that can wait are found again only at the end.
+
+        The list then gets them.
+        """
+        found: list[Match] = []
+        self._set_aside = keys = dict[Key, None]()
+        try:
+            yield found
+        finally:
+            self._set_aside = None
+        found += self.refresh(keys)
+
+    def _without_those_that_can_wait(self, keys: dict[Key, None], aside: dict[Key, None]) -> dict[Key, None]:
+        for key in keys:
+            if key[0].can_wait and key in self._matches:
+                self._drop(key, self._matches[key])
+                aside[key] = None
+        return {key: None for key in keys if key not in aside}
 
     def _concerned_by(self, disturbance: Disturbance) -> list[Proposer]:
         by_op = {p: None for node in disturbance.changed for p in self._affected_by_op.get(node.op, ())}

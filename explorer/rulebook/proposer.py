@@ -66,6 +66,7 @@ class Proposer(ABC):
     ops: frozenset[str] | None = None  # Whose coming or going can change its sites; None for any.
     needs_first_output = True  # Of the node in which a site ends.
     looks_at_feeders = True  # False if `may_end_in` says yes to every node with one of `root_ops`.
+    can_wait = False  # Whether "accept all" may leave a crowd of its stale matches for later.
     opset = 0  # The lowest that it says it needs. A replacement may turn out to need a newer one.
     pattern: Pattern | None = None
     why_no_pattern = ""  # A sentence, where `pattern` is None.
