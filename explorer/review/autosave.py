@@ -30,6 +30,7 @@ class Autosave:
     def __init__(self, review: Review) -> None:
         self._review = review
         self._saved = None if self.has_work else review.history.revision  # The revision that needs no saving.
+        self._has_made_room = False
         key = blake2b(review.source.skeleton.SerializeToString(), digest_size=8).hexdigest()
         self.path = Path(jupyter_data_dir(), "rewrite-explorer", key, f"{time.time_ns()}.json")
 
@@ -55,10 +56,12 @@ class Autosave:
         if self._saved == (revision := self._review.history.revision):
             return
         self._saved = revision
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        if self.has_work:
-            keeping.save_recipe(self._review, self.path)
-        else:
+        if not self.has_work:
             self.path.unlink(missing_ok=True)
-        for old in self._recipes()[:-KEPT]:
-            old.unlink(missing_ok=True)
+            return
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        keeping.save_recipe(self._review, self.path)
+        if not self._has_made_room:
+            for old in self._recipes()[:-KEPT]:
+                old.unlink(missing_ok=True)
+            self._has_made_room = True

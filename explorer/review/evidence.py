@@ -101,7 +101,8 @@ class Evidence:
         return sorted(results, key=lambda each: _GRAVEST_FIRST.index(each.comparison.verdict))
 
     def gravest(self, subject: Hashable) -> Comparison | None:
-        return next((each.comparison for each in self.results(subject)), None)
+        results = self.results(subject) if subject in self._results else None
+        return results[0].comparison if results else None
 
     def tally(self, subjects: Iterable[Hashable]) -> Tally:
         gravest = list(map(self.gravest, subjects))

@@ -69,14 +69,6 @@ class History:
         self.changed()
         return True
 
-    @contextmanager
-    def trial(self) -> Iterator[None]:
-        """Whatever is decided inside is taken back at once, unseen."""
-        with self._all_or_nothing():
-            length = len(self.model.decisions)
-            yield
-            self.model.rewind(length)
-
     def changed(self) -> None:
         self.revision += 1
         for listener in list(self.listeners):

@@ -37,7 +37,7 @@ class Finding:
     def where(self) -> str:
         return str(self.site.root.scope)
 
-    @property
+    @cached_property
     def place(self) -> str:
         """Completes "at …"."""
         root = self.site.root

@@ -1,6 +1,6 @@
 """Every match in a graph, kept up to date by looking again only around each edit."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -43,6 +43,7 @@ class MatchIndex:
         self._graph = graph
         self._rejected_ids = rejected_ids
         self._matches: dict[Key, Match] = {}
+        self._totals: Counter[Proposer] = Counter()
         self._homes: dict[Key, list[OrderedMatches]] = {}  # The collections that each match is in.
         # By a rule's name, and under None for all rules together.
         self._by_state: dict[tuple[str | None, State], OrderedMatches] = defaultdict(OrderedMatches)
@@ -54,6 +55,7 @@ class MatchIndex:
         self._census: Census | None = None  # Serves the scans between two edits.
         self._put_off: _PutOff | None = None
         self._set_aside: dict[Key, None] | None = None
+        self._to_restore: dict[Key, Match | None] | None = None
         # The matches to look at again when a node goes, and when a value gains or loses a reader.
         self._watching_node: dict[Node, dict[Key, None]] = defaultdict(dict)
         self._watching_value: dict[Value | None, dict[Key, None]] = defaultdict(dict)
@@ -89,6 +91,11 @@ class MatchIndex:
         """In any order."""
         self._scan(proposers)
         return [match for proposer in proposers for match in self.ordered(state, proposer).in_any_order()]
+
+    def has_any(self, proposer: Proposer) -> bool:
+        if proposer in self._unscanned:
+            self._scan([proposer])
+        return self._totals[proposer] > 0
 
     def ending_in(self, root: Node, proposer: Proposer) -> Match | None:
         self._scan([proposer])
@@ -209,6 +216,21 @@ class MatchIndex:
                 aside[key] = None
         return {key: None for key in keys if key not in aside}
 
+    def after_trying(self, removed: Sequence[Node], added: Sequence[Node]) -> tuple[list[Match], set[str]]:
+        """Like `update`, for an edit that is about to be reverted. The index stays as it is.
+
+        Also returns the ids of the matches that the edit would retire. Every proposer must have been asked before.
+        """
+        self._to_restore = before = dict[Key, Match | None]()
+        fresh = self.update(removed, added)
+        self._to_restore = None
+        for key, old in before.items():
+            if key in self._matches:
+                self._drop(key, self._matches[key])
+            if old:
+                self._add(key, old)
+        return fresh, {old.id for old in before.values() if old} - {match.id for match in fresh}
+
     def _concerned_by(self, disturbance: Disturbance) -> list[Proposer]:
         by_op = {p: None for node in disturbance.changed for p in self._affected_by_op.get(node.op, ())}
         return [*by_op, *self._affected_by_any_op]
@@ -245,6 +267,8 @@ class MatchIndex:
         """Replace the match at one place, and add the new one to `fresh`."""
         proposer, root = key
         old, new = self._matches.get(key), None
+        if self._to_restore is not None:
+            self._to_restore.setdefault(key, old)
         if old:
             self._drop(key, old)
         is_open = root.live and not root.is_provisional and not self._has_to_yield(proposer, root)
@@ -290,6 +314,7 @@ class MatchIndex:
         is_rejected = bool(self._rejected_ids) and match.id in self._rejected_ids
         state = State.REJECTED if is_rejected else match.state
         self._matches[key] = match
+        self._totals[match.proposer] += 1
         self._homes[key] = self._lists_for(match, state)
         for matches in self._homes[key]:
             matches.add(match)
@@ -300,6 +325,7 @@ class MatchIndex:
 
     def _drop(self, key: Key, match: Match) -> None:
         del self._matches[key]
+        self._totals[match.proposer] -= 1
         for matches in self._homes.pop(key):
             matches.remove(match)
 

@@ -122,25 +122,22 @@ class Review:
         )
 
     def effects(self, match: Match | str) -> Effects:
-        """Told by accepting the match and taking that back at once."""
         with self.lock:
-            current, index = self.current(match), self.index
-            rivals = index.rivals(current)
+            current = self.current(match)
+            rivals = self.index.rivals(current)
             if current.state is not State.READY:
                 return Effects([], rivals)
-            with self.history.trial():
-                fresh = self.model.accept(current)
-                assert current.accepted_edit
-                new_nodes = set(current.accepted_edit.arriving)
-                surviving = {other.id for other in fresh}
-                surviving.update(rival.id for rival in rivals if index.is_current(rival))
-            usable = [other for other in fresh if other.state is not State.BLOCKED]
+            edit = current.preview()
+            assert edit
+            fresh, retired = self.model.try_out(edit, self.catalog)
+            new_nodes = set(edit.arriving)
             enabled = [
                 other
-                for other in usable
-                if not new_nodes.isdisjoint(other.site.nodes) or not self._is_usable_already(other)
+                for other in fresh
+                if other.state is not State.BLOCKED
+                and (new_nodes.intersection(other.site.nodes) or not self._is_usable_already(other))
             ]
-            return Effects(enabled, [rival for rival in rivals if rival.id not in surviving])
+            return Effects(enabled, [rival for rival in rivals if rival.id in retired])
 
     def _is_usable_already(self, match: Match) -> bool:
         """For a match that a trial has found."""

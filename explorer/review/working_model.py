@@ -141,6 +141,18 @@ class WorkingModel:
         """Returns the matches that appeared."""
         return self.push(Decision(Action.ACCEPT, match, edit=match.preview()))
 
+    def try_out(self, edit: splice.Edit, catalog: Catalog) -> tuple[list[Match], set[str]]:
+        """The matches that an edit would bring, and the ids of those that it would retire. Nothing changes."""
+        index = self.index(catalog)
+        try:
+            edit.apply()
+            return index.after_trying(edit.leaving, edit.arriving)
+        except BaseException:
+            self.forget()
+            raise
+        finally:
+            edit.revert()
+
     def reject(self, match: Match) -> None:
         self.push(Decision(Action.REJECT, match))
 

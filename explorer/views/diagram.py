@@ -5,6 +5,7 @@ import math
 import re
 from base64 import b64encode
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 from explorer.views.layout import Direction, Link, Point, Route, Size, lay_out, text_width
@@ -143,6 +144,7 @@ def _box(number: int, box: Box, rows: list[_Row], size: Size, centre: Point) -> 
     return f'<g class="node {box.role} box-{number}" data-urgency="{box.urgency}">{"".join(parts)}</g>'
 
 
+@lru_cache(maxsize=1024)
 def _text_at(row: _Row, x: float, y: float) -> str:
     # With its length given, a text stays inside its box in whichever font the browser has.
     style = f'textLength="{row.width:.1f}" lengthAdjust="spacingAndGlyphs" font-size="{row.size}"'
@@ -156,6 +158,7 @@ def _arrow_label_size(text: str) -> Size | None:
     return Size(math.ceil(_Row(_label(text)).width) + 12, _LINE_HEIGHT + 2) if text else None
 
 
+@lru_cache(maxsize=1024)
 def _arrow(route: Route, text: str, *, is_dotted: bool) -> str:
     start, *rest = (f"{x},{y}" for x, y in route.curve)
     dots = ' stroke-dasharray="2 3"' if is_dotted else ""
@@ -169,6 +172,7 @@ def _arrow(route: Route, text: str, *, is_dotted: bool) -> str:
     return f'<g class="edge">{"".join(parts)}</g>'
 
 
+@lru_cache(maxsize=4096)
 def clean(text: str, limit: int) -> str:
     """Short enough to show, and free of what XML forbids. Names differ at the end, so the middle goes."""
     if len(text) > limit:

@@ -1,6 +1,7 @@
 """The templates, which escape everything, and the cards that results show in a notebook."""
 
-from functools import cache
+from collections.abc import Hashable
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,7 @@ def _environment() -> Environment:
     environment.globals.update(
         pictures=pictures,
         key_of=key_of,
+        remembered=_remembered,
         distinct_parts=lambda names: distinct_parts(tuple(names)),
         style=lambda name: Markup((STATIC / name).read_text("utf-8")),
     )
@@ -70,6 +72,12 @@ def _environment() -> Environment:
 
 def render(template: str, macro: str, *arguments: Any) -> str:
     return str(getattr(_environment().get_template(template).module, macro)(*arguments))
+
+
+@lru_cache(maxsize=32)
+def _remembered(template: str, macro: str, *arguments: Hashable) -> Markup:
+    """For a macro that every step shows again, and that depends on nothing but its arguments."""
+    return Markup(render(template, macro, *arguments))
 
 
 def has_macro(template: str, macro: str) -> bool:

@@ -46,7 +46,7 @@ class Link(NamedTuple):
 
 
 class Route(NamedTuple):
-    curve: list[Point]  # The start, and then three points for each Bézier segment.
+    curve: tuple[Point, ...]  # The start, and then three points for each Bézier segment.
     tip: Point
     label: Point | None
 
@@ -81,7 +81,7 @@ def lay_out(boxes: tuple[Size, ...], links: tuple[Link, ...], direction: Directi
     routes = []
     for edge in sorted(placed.get("edges", []), key=lambda edge: int(edge["id"])):
         tip, *curve = map(point, edge["pos"].removeprefix("e,").split())
-        routes.append(Route(curve, tip, point(edge["lp"]) if "lp" in edge else None))
+        routes.append(Route(tuple(curve), tip, point(edge["lp"]) if "lp" in edge else None))
     centres = [point(node["pos"]) for node in placed.get("objects", [])]
     return Layout(Size(ceil(width), ceil(height)), centres, routes)
 

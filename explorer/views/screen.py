@@ -31,6 +31,7 @@ class Screen(Part):
         desk = Desk(review, host)
         super().__init__(desk)
         self.tabs = {tab.name: tab(desk) for tab in TABS}
+        self.tab_titles = tuple((tab.name, tab.title) for tab in TABS)
         self.resuming = Resuming(desk)
         dialogs = [self.resuming, Opening(desk), Proposing(desk), Saving(desk), TakingBack(desk)]
         self.actions = Actions([self, Folds(desk), *self.tabs.values(), *dialogs])
@@ -56,13 +57,13 @@ class Screen(Part):
             self.tab.enter(self.desk.finding)
 
     @property
-    def targets(self) -> dict[str, str]:
+    def targets(self) -> tuple[tuple[str, str], ...]:
         """The choices of the header's list, each with its title."""
         opset, chosen = self.review.graph.opset, str(self.review.target or "")
         opsets = {str(n): f"opset {n}" for n in range(opset, max(opset, protos.NEWEST_OPSET) + 1)}
         targets = {"": "no target", ONNXRUNTIME: "ONNX Runtime"} | opsets
         targets.setdefault(chosen, f"opset {chosen}")
-        return targets
+        return tuple(targets.items())
 
     @action
     def use_target(self, target: str) -> None:

@@ -13,6 +13,7 @@ from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.targets import ALLOWS
 from explorer.views.listing import Listing
 
+_STATES = (State.READY, State.WAITING, State.ACCEPTED, State.REJECTED, State.BLOCKED)
 _SAMPLE = 200  # Matches of one rule whose edits are planned. The rest are taken to save as much.
 _MOST_TALLIED = 2000  # Beyond that, counting verdicts would slow every step.
 
@@ -61,11 +62,9 @@ class Summary:
 
     def __init__(self, rule: Proposer, listing: Listing, savings: Savings) -> None:
         self.rule = rule
-        self.ready = listing.shelf(rule, State.READY)
-        self.waiting = listing.shelf(rule, State.WAITING)
-        self.accepted = listing.shelf(rule, State.ACCEPTED)
-        self.rejected = listing.shelf(rule, State.REJECTED)
-        self.blocked = listing.shelf(rule, State.BLOCKED)
+        is_empty = rule in listing.empty
+        shelves = [[] if is_empty else listing.shelf(rule, state) for state in _STATES]
+        self.ready, self.waiting, self.accepted, self.rejected, self.blocked = shelves
         self.decided = len(self.accepted) + len(self.rejected)
         self.undecided = len(self.ready) + len(self.waiting)
         self.found = self.decided + self.undecided

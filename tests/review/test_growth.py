@@ -2,6 +2,7 @@
 
 from explorer import Session
 from explorer.rulebook.pattern_rules import PatternProposer
+from tests.benchmarks.growing import readers
 from tests.helpers import assert_same_outputs, model, noise
 
 
@@ -18,3 +19,14 @@ def test_a_fill_that_every_layer_expands_is_judged_once_for_each_layer(monkeypat
     assert len(session.matches()) == session.accept_all() == layers
     assert len(judged) == layers
     assert_same_outputs(proto, session.to_proto(), {"v0": noise(2, 4)})
+
+
+def test_twins_are_not_judged_again_each_time_that_another_rule_takes_the_first(monkeypatch):
+    judged, judge = [], PatternProposer._judge
+    monkeypatch.setattr(PatternProposer, "_judge", lambda *spot: judged.append(spot) or judge(*spot))
+    totals = []
+    for layers in (100, 200):
+        judged.clear()
+        assert readers(layers)() == 2 * layers
+        totals.append(len(judged))
+    assert totals[1] < 2.2 * totals[0]

@@ -148,3 +148,11 @@ def test_a_match_enables_one_that_only_its_reader_blocked():
     session = Session(model(body), [FusesAlone, "known_sizes"])
     (stored,) = session.matches()
     assert [match.rule for match in session.effects(stored).enables] == ["fuses_alone"]
+
+
+def test_asking_for_the_effects_leaves_the_very_same_matches():
+    session = Session(demo_model(), target=24, opset="auto")
+    before = [match._finding for match in (*session.matches(), *session.blocked())]
+    assert sum(len(session.effects(match).enables) for match in session.matches()) > 0
+    after = [match._finding for match in (*session.matches(), *session.blocked())]
+    assert list(map(id, after)) == list(map(id, before))

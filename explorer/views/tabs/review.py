@@ -8,6 +8,7 @@ from explorer.review.match import Match
 from explorer.review.review import Effects
 from explorer.review.working_model import WorkingModel
 from explorer.rulebook.checks import State
+from explorer.rulebook.proposer import Proposer
 from explorer.views import pictures
 from explorer.views.action import action
 from explorer.views.desk import Desk, Dialog
@@ -30,17 +31,19 @@ class ReviewTab(Tab):
 
     # What the template asks
 
-    def sorted_out(self) -> tuple[list[Summary], list[Summary], list[Summary]]:
+    def sorted_out(self) -> tuple[list[Summary], list[Summary], tuple[Proposer, ...]]:
         """The rules to list, those whose matches the filter hides, and those that found nothing."""
+        listing = self.cursor.listing
         listed, hidden, unmatched = [], [], []
         for rule, summary in self.desk.summaries().items():
-            if self.cursor.listing.has_rows(rule) or (summary.blocked and not self.cursor.filter.hides_some):
+            has_rows = rule not in listing.empty and listing.has_rows(rule)
+            if has_rows or (summary.blocked and not listing.filter.hides_some):
                 listed.append(summary)
             elif summary.found:
                 hidden.append(summary)
             elif self.desk.is_unmatched(summary):
-                unmatched.append(summary)
-        return listed, hidden, unmatched
+                unmatched.append(rule)
+        return listed, hidden, tuple(unmatched)
 
     def shown_ready(self) -> list[Match]:
         """The open rule's matches that the filter shows and that "accept all" would take."""
