@@ -25,7 +25,10 @@ def is_on_constants(node: Node) -> bool:
     """Whether this is an operator that can be worked out, and all that it reads is constant."""
     if node.op not in OPERATORS or node.op in _MEASURES:
         return False
-    return all(value is None or constant_of(value) for value in node.inputs) and is_plain_node(node)
+    for value in node.inputs:
+        if value and not constant_of(value):
+            return False
+    return is_plain_node(node)
 
 
 def has_known_sizes(node: Node) -> bool:

@@ -247,3 +247,17 @@ def bulk() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
+
+
+@contextmanager
+def lasting() -> Iterator[None]:
+    """As `bulk`, for objects that live as long as their graph. They skip the collector's young generations."""
+    if not gc.isenabled() or gc.get_freeze_count():
+        with bulk():
+            yield
+        return
+    gc.collect(1)  # Earlier objects must age as usual, or a graph that is dropped might never be collected.
+    with bulk():
+        yield
+        gc.freeze()
+        gc.unfreeze()  # Into the oldest generation.

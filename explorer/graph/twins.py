@@ -63,7 +63,7 @@ class SameOperation(Twins):
     def key(self, node: Node) -> Hashable:
         if not is_plain_node(node):
             return None
-        attributes = frozenset([attribute.SerializeToString() for attribute in node.proto.attribute])
+        attributes = frozenset([attribute.SerializeToString() for attribute in node.proto.attribute[:]])
         outputs = tuple([bool(value.name) for value in node.outputs])
         return node.scope, node.op, tuple(map(_identity, node.inputs)), attributes, outputs
 

@@ -34,7 +34,7 @@ class Census:
                     roots += nodes
         if not proposer.needs_first_output:
             roots += [node for node in self._without_first_output if ops is None or node.op in ops]
-        return sorted(roots, key=attrgetter("order"))
+        return sorted(proposer.likely_roots(roots), key=attrgetter("order"))
 
     def _glimpses(self, op: str) -> dict[Glimpse, list[Node]]:
         if op not in self._by_glimpse:

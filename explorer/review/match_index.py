@@ -127,7 +127,7 @@ class MatchIndex:
 
     def _scan(self, proposers: Iterable[Proposer]) -> None:
         if due := [proposer for proposer in proposers if proposer in self._unscanned]:
-            with self._scanning, protos.bulk():
+            with self._scanning, protos.lasting():
                 for proposer in due:
                     self._scan_one(proposer)
 

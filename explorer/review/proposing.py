@@ -11,7 +11,7 @@ from explorer.changes.functions import with_other_functions_renamed
 from explorer.changes.optimizers import Optimizer
 from explorer.changes.proposal import Origin, Proposal, cut_proposal
 from explorer.errors import ExplorerError
-from explorer.graph import opset
+from explorer.graph import opset, protos
 from explorer.graph.indexing import build_graph
 from explorer.graph.shapes import InputShapes, with_input_shapes
 from explorer.graph.source import ModelLike, Source, load
@@ -125,7 +125,7 @@ def _optimised(source: Source, input_shapes: InputShapes, optimizer: Optimizer) 
 
 def _adopt(review: Review, second: _SecondModel, progress: Progress) -> None:
     progress("Cutting the proposal into changes")
-    with review.lock:
+    with review.lock, protos.bulk():
         _refuse_to_lose_decisions(review)
         if review.model.decisions:  # The cut has to see a graph without edits.
             proposal, _ = _cut(WorkingModel.start(review.source, review.model.input_shapes), second)

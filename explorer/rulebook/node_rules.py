@@ -57,11 +57,14 @@ class _FoldProposer(_NodeProposer):
     def roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
         return iter(disturbance.changed)
 
-    def assess(self, root: Node) -> Assessment | None:
+    def likely_roots(self, nodes: list[Node]) -> list[Node]:
         has_quality = (
             folding.is_on_constants if self.quality is Quality.ON_CONSTANTS else folding.has_known_sizes
         )
-        return self._judge_nodes(root) if has_quality(root) else None
+        return list(filter(has_quality, nodes))
+
+    def assess(self, root: Node) -> Assessment | None:
+        return self._judge_nodes(root) if self.likely_roots([root]) else None
 
 
 class _TwinProposer(_NodeProposer):
@@ -79,6 +82,10 @@ class _TwinProposer(_NodeProposer):
         for node in disturbance.changed:
             group = self._twins(node).group(node)
             yield from group if group and group[0] is node else [node]
+
+    def likely_roots(self, nodes: list[Node]) -> list[Node]:
+        twins = self._twins(nodes[0]) if nodes else None
+        return [node for node in nodes if twins and len(twins.group(node)) > 1]
 
     def assess(self, root: Node) -> Assessment | None:
         group = self._twins(root).group(root)

@@ -81,6 +81,10 @@ class Proposer(ABC):
     def may_end_in(self, glimpse: Glimpse) -> bool:
         """A quick look at a node's operators, whose answer is remembered. It may say yes wrongly, but never no."""
 
+    def likely_roots(self, nodes: list[Node]) -> list[Node]:
+        """Those of many nodes that are worth assessing. It may keep one wrongly, but never drop one."""
+        return nodes
+
     @abstractmethod
     def assess(self, root: Node) -> Assessment | None:
         """How it fares at the site that ends in `root`; None if there is no such site. This changes nothing."""

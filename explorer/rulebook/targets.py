@@ -16,6 +16,7 @@ from explorer.rulebook.checks import Assessment, Outcome, Result
 
 ONNXRUNTIME = "onnxruntime"
 ALLOWS = "the target can run the result"
+_ALLOWED = Result(ALLOWS, Outcome.PASSED)
 _NAMED_OPERATORS = 6
 
 
@@ -37,10 +38,10 @@ class Target(ABC):
         nodes = assessment.replacement.nodes if assessment.replacement else []
         real_nodes = [node for node in nodes if not node.is_provisional]
         objection = self.objection(assessment.site.root.scope.graph, assessment.opset, real_nodes)
-        outcome = Outcome.FAILED if objection else Outcome.PASSED
-        assessment.results.append(
-            Result(ALLOWS, outcome, objection, remedy="Choose another target, or none.")
+        refusal = objection and Result(
+            ALLOWS, Outcome.FAILED, objection, remedy="Choose another target, or none."
         )
+        assessment.results.append(refusal or _ALLOWED)
 
 
 class StandardOnnx(Target):

@@ -19,6 +19,7 @@ from tests.benchmarks.measuring import in_turns, ms, seconds, table
 from tests.benchmarks.screens import opened
 
 MOST_SECONDS, MOST_BYTES = 600, 16 * 2**30
+SLOW_TO_SLIM = ("Kokoro", "Piper")
 PEAK = "print(next(line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')))"
 
 
@@ -55,6 +56,7 @@ def slim(models, folder):
         our_time, their_time = in_turns(
             lambda path=path: run(program, "apply", path, "-o", ours, "--target", 24)[0],
             lambda path=path: python(slimming(path, slimmed))[0],
+            turns=1 if name in SLOW_TO_SLIM else 5,
         )
         optimised = f"onnxscript.optimizer.optimize(onnx.load({str(path)!r}))"
         python(f"import onnx, onnxscript.optimizer; onnx.save({optimised}, {str(scripted)!r})")

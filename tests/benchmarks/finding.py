@@ -54,7 +54,7 @@ def speed(models, chains):
             ]
             if name in chains:
                 measures.append(partial(seconds, Session.accept_all, load))
-            theirs, find, *both = in_turns(*measures, turns=3 if name == "100,000" else 5)
+            theirs, find, *both = in_turns(*measures, turns=1 if name == "100,000" else 7)
             rows[name] += [ms(theirs), f"{theirs / find:.1f}×", f"{theirs / both[0]:.1f}×" if both else ""]
             totals += both
         factors = " and then ".join(f"{large / small:.1f}" for small, large in pairwise(totals))

@@ -42,7 +42,7 @@ def opening(models):
             partial(seconds, lambda _, path=path: ir.load(path)),
             partial(seconds, lambda _, path=path: opened(path).close()),
             partial(seconds, lambda _, path=path: opened(path, whole=True).close()),
-            turns=3 if name == "100,000" else 5,
+            turns=1 if name == "100,000" else 5,
         )
         rows.append([name, ms(load), f"{first / load:.1f}×", f"{whole / load:.1f}×"])
     table(["Model", "`onnx_ir.load`", "The first diagram takes", "The whole screen takes"], *rows)
