@@ -192,7 +192,7 @@ class _Placer:
         node.outputs = tuple([self._output(value, node) for value in outputs])
         node.generation = self._root.generation + 1
         node.is_provisional = unplaced.is_provisional
-        proto.name = original.proto.name if original and inherits_name else self._fresh_name(proto.op_type)
+        proto.name = original.proto.name if original and inherits_name else self._node_name(proto.op_type)
         proto.input.extend([value.name if value else "" for value in inputs])
         proto.output.extend([value.name for value in node.outputs])
         if unplaced.op == "Constant" and not proto.attribute and (weight := unplaced.outputs[0].constant):
@@ -209,6 +209,12 @@ class _Placer:
             self._values[unplaced] = value
             self.made.append(value)
         return self._values[unplaced]
+
+    def _node_name(self, op_type: str) -> str:
+        """A thousand functions may all call their result `y`. Recipes hold no node's name, so a number will do."""
+        names = self._root.scope.graph.names
+        is_crowded = f"{self._root.outputs[0].name}_{op_type}__" in names
+        return self._fresh_name(f"{op_type}_{len(names)}" if is_crowded else op_type)
 
     def _fresh_name(self, suffix: str) -> str:
         name = f"{self._root.outputs[0].name}_{suffix}"

@@ -19,7 +19,7 @@ def nodes(number):
     return lambda: Session(original, target=24).accept_all()
 
 
-def functions(number):
+def many_functions(number):
     names = _names(number)
     header = '<domain: "local", opset_import: ["" : 18]>'
     constants = "".join(
@@ -27,7 +27,11 @@ def functions(number):
     )
     definitions = "".join(f"{header} F{i} (x) => (y) {{ {constants} {hardswish()} }}" for i in range(number))
     calls = " ".join(f"{names[i + 1]} = local.F{i}({names[i]})" for i in range(number))
-    original = model(calls, *ENDS, functions=definitions)
+    return model(calls, *ENDS, functions=definitions)
+
+
+def functions(number):
+    original = many_functions(number)
     return lambda: Session(original, target=24).accept_all()
 
 

@@ -2,7 +2,7 @@
 
 from explorer import Session
 from explorer.rulebook.pattern_rules import PatternProposer
-from tests.benchmarks.growing import readers
+from tests.benchmarks.growing import many_functions, readers
 from tests.helpers import assert_same_outputs, model, noise
 
 
@@ -30,3 +30,11 @@ def test_twins_are_not_judged_again_each_time_that_another_rule_takes_the_first(
         assert readers(layers)() == 2 * layers
         totals.append(len(judged))
     assert totals[1] < 2.2 * totals[0]
+
+
+def test_new_nodes_in_many_functions_with_one_result_name_get_short_names_of_their_own():
+    session = Session(many_functions(50))
+    assert session.accept_all() == 50
+    names = [node.name for function in session.to_proto().functions for node in function.node]
+    assert len(set(names)) == 50
+    assert max(map(len, names)) < 20
