@@ -68,7 +68,7 @@ class Driver:
         regions = dict.fromkeys((*REGIONS, "ahead"), "")
         with self.screen.review.lock, self.showing_errors():
             self.screen.settle()
-            regions |= {"stage": self.screen.html("stage"), "side": self.screen.html("searching")}
+            regions |= {"stage": self.screen.html("stage"), "intro": self.screen.html("searching")}
         self.publish(regions)
         self.when_idle(self.show_the_rest)
 

@@ -175,6 +175,6 @@ def test_a_large_model_shows_its_first_diagrams_before_every_rule_is_asked():
         first = view._regions
     view._driver.wait()
     assert "<svg" in first["stage"]
-    assert "Finding the other matches" in first["side"]
+    assert "Finding the other matches" in first["intro"]
     assert "92 to review" in view._regions["header"]
     assert view._regions["stage"] == first["stage"]
