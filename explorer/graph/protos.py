@@ -259,5 +259,9 @@ def lasting() -> Iterator[None]:
     gc.collect(1)  # Earlier objects must age as usual, or a graph that is dropped might never be collected.
     with bulk():
         yield
+        rounds = min(gc.get_count()[2], gc.get_threshold()[2] + 1)
         gc.freeze()
         gc.unfreeze()  # Into the oldest generation.
+        # Freezing resets the count that brings on a full collection, and only that frees a dropped model.
+        for _ in range(rounds):
+            gc.collect(1)  # Nothing is young now, so this only counts.

@@ -185,8 +185,8 @@ class Review:
         def is_wanted(match: Match) -> bool:
             return match.proposer in wanted and only(match)
 
-        awaited = {name for proposer in wanted for name in proposer.about.yields_to}
-        idle = [other for other in self.catalog if other not in wanted and other.name not in awaited]
+        needed = self.catalog.with_those_yielded_to(wanted)
+        idle = [other for other in self.catalog if other not in needed]
         total = 0
         with self.history.step(), protos.bulk():
             while True:

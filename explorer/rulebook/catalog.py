@@ -62,6 +62,15 @@ class Catalog:
         """Whether a rule waits for a target or for being named, so that a script's results stay as they were."""
         return rule.about.only_with_target and not self.target and rule.name not in self.asked_for
 
+    def with_those_yielded_to(self, rules: Iterable[Proposer]) -> set[Proposer]:
+        """These rules, and all that they give way to, directly or through others."""
+        found, stack = set[Proposer](), list(rules)
+        while stack:
+            if (rule := stack.pop()) not in found:
+                found.add(rule)
+                stack += filter(None, map(self.by_name.get, rule.about.yields_to))
+        return found
+
     def __iter__(self) -> Iterator[Proposer]:
         return iter(self.by_name.values())
 

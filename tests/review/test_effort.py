@@ -57,3 +57,48 @@ def test_apply_imports_nothing_that_only_other_work_needs(tmp_path):
     assert done.returncode == 0
     assert "onnx" in imported
     assert imported.isdisjoint({"onnx_ir", "sympy", "pydantic", "rich", "onnx.reference", "jinja2"})
+
+
+def test_sessions_that_are_dropped_are_freed_without_asking_the_collector():
+    script = """if True:
+        import weakref
+        from explorer.api.session import Session, review_of
+        from tests.helpers import chain
+
+        proto, graphs = chain(500), weakref.WeakSet()
+        for _ in range(60):
+            session = Session(proto)
+            session.matches()
+            graphs.add(review_of(session).graph)
+        print(len(graphs))
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert int(done.stdout) < 30
+
+
+def test_accepting_one_rule_heeds_a_rule_that_it_gives_way_to_only_through_another():
+    class Largest(Rule):
+        x = Tensor()
+        pattern = op.Relu(op.Abs(op.Neg(x)))
+
+        def replacement(self):
+            return op.Abs(self.x)
+
+    class Middle(Rule):
+        yields_to = ("largest",)
+        x = Tensor()
+        pattern = op.Relu(op.Abs(x))
+
+        def replacement(self):
+            return op.Abs(self.x)
+
+    class Small(Rule):
+        yields_to = ("middle",)
+        x = Tensor()
+        pattern = op.Relu(x) | op.Sub(0, x)
+
+        def replacement(self):
+            return op.Max(self.x, 0) if self.pattern.op == "Relu" else op.Neg(self.x)
+
+    session = Session(model("n = Sub(zero, x)\n a = Abs(n)\n y = Relu(a)"), [Largest, Middle, Small])
+    assert (session.accept_all("small"), session.matches("small")) == (2, [])
