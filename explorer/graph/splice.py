@@ -1,6 +1,7 @@
 """The one module that edits graphs. Planning an edit changes nothing; applying it can be reversed."""
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import NamedTuple
 
 import onnx
@@ -157,13 +158,13 @@ def _edit(root: Node, parts: Parts, removed: dict[Node, None], dropped: list[Val
                 dropped.append(result)
                 continue
         added.append(node)
-    readers = dict.fromkeys(user for result in passed_on for user in result.users if user not in removed)
+    readers = [user for result in passed_on for user in result.users if user not in removed]
     return Edit(
         graph=root.scope.graph,
         removed=list(removed),
         added=added,
         passed_on=passed_on,
-        rewired={reader: _rewired(reader, passed_on) for reader in readers},
+        rewired={reader: _rewired(reader, passed_on) for reader in dict.fromkeys(readers)},
         dropped=dropped,
         parts=parts,
     )
@@ -305,7 +306,7 @@ def unused_after(
     def is_unused(value: Value) -> bool:
         return len(value.users) == lost.get(value, 0) and not value.is_output and value not in still_read
 
-    stack = sorted({root, *(v.producer for v in redefined if v.producer)}, key=lambda node: node.order)
+    stack = sorted({root, *(v.producer for v in redefined if v.producer)}, key=attrgetter("order"))
     while stack:
         node = stack.pop()
         if node in removed:
@@ -320,7 +321,7 @@ def unused_after(
             if read is None or read in redefined:
                 continue
             lost[read] = lost.get(read, 0) + 1
-            if lost[read] == len(read.users) and is_unused(read):
+            if lost[read] == len(read.users) and not read.is_output and read not in still_read:
                 if (maker := read.producer) is None:
                     if read.stored is not None:
                         dropped[read] = None

@@ -1,6 +1,6 @@
 """Every match in a graph, kept up to date by looking again only around each edit."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -43,7 +43,7 @@ class MatchIndex:
         self._graph = graph
         self._rejected_ids = rejected_ids
         self._matches: dict[Key, Match] = {}
-        self._totals: Counter[Proposer] = Counter()
+        self._totals: dict[Proposer, int] = defaultdict(int)
         self._homes: dict[Key, list[OrderedMatches]] = {}  # The collections that each match is in.
         # By a rule's name, and under None for all rules together.
         self._by_state: dict[tuple[str | None, State], OrderedMatches] = defaultdict(OrderedMatches)
@@ -276,7 +276,7 @@ class MatchIndex:
             new = Match(proposer, assessment)
             fresh.append(new)
             self._add(key, new)
-        if proposer.name in self._yielding_to:
+        if (old or new) and proposer.name in self._yielding_to:
             for match in filter(None, (old, new)):
                 self._queue_those_that_yield(match, later)
 

@@ -105,7 +105,7 @@ class Assessment:
 
     @property
     def state(self) -> State:
-        outcomes = [result.outcome for result in self.results]
+        outcomes = {result.outcome for result in self.results}
         if Outcome.FAILED in outcomes:
             return State.BLOCKED
         if self.opset > self.site.root.scope.opset:  # Shapes that are missing now may be known afterwards.

@@ -67,7 +67,7 @@ class PatternProposer(Proposer):
                 user: None for value in copies for user in readers_of(value) if user.op in prefilter.ops
             }
         for _ in range(prefilter.height):
-            yield from (node for node in level if node.op in prefilter.roots)
+            yield from [node for node in level if node.op in prefilter.roots]
             level = {
                 user: None
                 for node in level
