@@ -216,7 +216,7 @@ class Session:
         review = self._review
         states = (State.READY, State.WAITING, State.BLOCKED)
         totals = ", ".join(
-            f"{len(self._offered(review.index.by_state(state))):,} {state}" for state in states
+            f"{len(self._offered(review.in_state(None, state))):,} {state}" for state in states
         )
         decisions = count(len(review.model.decisions), "decision")
         return f"<Session {review.source.name}: opset {review.graph.opset}, {decisions}, {totals}>"

@@ -59,6 +59,7 @@ class Value:
         self._type: TensorType | None = None
 
     def type(self, effort: Effort = Effort.FROM_INPUTS) -> TensorType:
+        """As inference has it. For `Effort.TRACED`, `tracing.traced_type` adds the trace."""
         if effort:  # More than the least.
             return self.made_type or self.scope.graph.shapes.lookup(self.scope.place, self.name, effort)
         if self._type is None:

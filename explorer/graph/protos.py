@@ -47,8 +47,7 @@ def remove(items: MutableSequence[M], is_gone: Callable[[M], bool]) -> None:
 
 def op_name(node: onnx.NodeProto) -> str:
     """`Clip` for a standard operator, `some.domain.Clip` for any other."""
-    domain = node.domain
-    return node.op_type if domain in ("", "ai.onnx") else f"{domain}.{node.op_type}"
+    return join_op(node.domain, node.op_type)
 
 
 def join_op(domain: str, op_type: str) -> str:

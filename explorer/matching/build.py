@@ -142,10 +142,8 @@ class Builder:
             elif not (default and literals.holds(Literal(data), default)):
                 self.objection = self.objection or f"{call.op} has no {name} at opset {self.opset}"
         for position, number in numbers:
-            is_left_out = number.value is None
-            inputs[position] = (
-                None if is_left_out else self.value(number, self._dtype(call.op, position, inputs))
-            )
+            dtype = 0 if number.value is None else self._dtype(call.op, position, inputs)
+            inputs[position] = self.value(number, dtype)
         ordered = [inputs.get(i) for i in range(max(inputs, default=-1) + 1)]
         while ordered and ordered[-1] is None:
             ordered.pop()

@@ -15,9 +15,8 @@ from explorer.matching.prospects import MOST_FAULTS, below, budgets, near_tellta
 from explorer.matching.repairs import Budget
 
 _SHORT = Budget(MOST_FAULTS)
-_LONG = Budget(
-    MOST_FAULTS + 2
-)  # For a large pattern, when the user asks at a node and nothing closer is found.
+# For a large pattern, when the user asks at a node and nothing closer is found.
+_LONG = Budget(MOST_FAULTS + 2)
 _ACCOUNTS = 500  # Alignments that are weighed per site.
 
 # One of these can stand in a pattern's way without making the site another computation.

@@ -229,6 +229,8 @@ class MatchIndex:
                 self._drop(key, self._matches[key])
             if old:
                 self._add(key, old)
+        for node in added:
+            self._watching_node.pop(node, None)
         return fresh, {old.id for old in before.values() if old} - {match.id for match in fresh}
 
     def _concerned_by(self, disturbance: Disturbance) -> list[Proposer]:

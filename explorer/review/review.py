@@ -209,7 +209,8 @@ class Review:
     def upgrade(self, opset: Opset) -> bool:
         """Returns whether the model changed."""
         if opset == "auto":
-            waiting = waiting_matches(self.wanted(), self.model, self.catalog)
+            with self.lock:
+                waiting = waiting_matches(self.wanted(), self.model, self.catalog)
             if not waiting:
                 return False
             # A function may lag behind its model.

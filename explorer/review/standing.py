@@ -27,11 +27,13 @@ class Standing:
 def standing(review: Review) -> Standing:
     evidence, wanted, accepted = review.evidence, review.wanted(), review.model.accepted
     results = [(match, evidence.gravest(match.subject)) for match in accepted]
+    with review.lock:
+        ready, waiting = (review.index.among(wanted, state) for state in (State.READY, State.WAITING))
     return Standing(
         accepted=accepted,
         rejected=len(review.model.rejected),
-        ready=sum(len(review.index.by_state(State.READY, proposer)) for proposer in wanted),
-        waiting=sum(len(review.index.by_state(State.WAITING, proposer)) for proposer in wanted),
+        ready=len(ready),
+        waiting=len(waiting),
         tally=evidence.tally(match.subject for match in accepted),
         differing=[
             (match, result) for match, result in results if result and result.verdict is Verdict.DIFFERS

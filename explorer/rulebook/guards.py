@@ -80,9 +80,8 @@ def has_no_cycle(subject: Subject) -> None:
     # and searching back to it from each would take time that grows with the square of their number. The same goes
     # for a part that the pattern marks `shared`.
     parts = [piece for piece in site.bindings.chosen if isinstance(piece, Shared)]
-    shared = (
-        _feeding(site, [value for part in parts for value in site.bindings.values(part)]) if parts else ()
-    )
+    shared_values = [value for part in parts for value in site.bindings.values(part)]
+    shared = _feeding(site, shared_values) if shared_values else ()
     inside = [
         node
         for node in site.nodes

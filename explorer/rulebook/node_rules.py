@@ -70,9 +70,8 @@ class _FoldProposer(_NodeProposer):
 class _TwinProposer(_NodeProposer):
     """A site is the first node of a group of twins and one of the others."""
 
-    can_wait = (
-        True  # All sites of a group go stale with its first node, and other rules may take one after another.
-    )
+    # All sites of a group go stale with its first node, and other rules may take one after another.
+    can_wait = True
 
     def _twins(self, node: Node) -> Twins:
         graph = node.scope.graph

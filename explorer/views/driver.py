@@ -66,11 +66,12 @@ class Driver:
     def show_diagrams_first(self) -> None:
         """The list beside them has to wait for every rule."""
         regions = dict.fromkeys((*REGIONS, "ahead"), "")
-        with self.screen.review.lock, self.showing_errors():
-            self.screen.settle()
-            regions |= {"stage": self.screen.html("stage"), "intro": self.screen.html("searching")}
-        self.publish(regions)
-        self.when_idle(self.show_the_rest)
+        with self.screen.review.lock:
+            with self.showing_errors():
+                self.screen.settle()
+                regions |= {"stage": self.screen.html("stage"), "intro": self.screen.html("searching")}
+            self.publish(regions)
+            self.when_idle(self.show_the_rest)
 
     def show_the_rest(self, serial: int) -> None:
         with self.screen.review.lock:
