@@ -321,7 +321,7 @@ def unused_after(
             if read is None or read in redefined:
                 continue
             lost[read] = lost.get(read, 0) + 1
-            if lost[read] == len(read.users) and not read.is_output and read not in still_read:
+            if lost[read] == len(read.users) and is_unused(read):
                 if (maker := read.producer) is None:
                     if read.stored is not None:
                         dropped[read] = None

@@ -102,16 +102,14 @@ class Review:
 
     def current(self, match: Match | str) -> Match:
         """The match as it stands now, which an upgrade or an undo may have made anew."""
-        candidates: Iterable[Match | None] = ()
+        candidates: Iterable[Match | None]
         if isinstance(match, str):
             wanted_id = match
             named = (proposer for proposer in self.catalog if match.startswith(f"{proposer.name}:"))
             candidates = (each for proposer in named for each in self.index.of(proposer))
         else:
             wanted_id = match.id
-            root = self.model.node_at(Address.of(match.site.root))
-            if root and (proposer := self.catalog.by_name.get(match.rule)):
-                candidates = [self.index.ending_in(root, proposer)]
+            candidates = [self._in_place_of(match)]
         if wanted_id in self.model.rejected:
             raise ExplorerError(f"The match {wanted_id} was rejected; take that back first.")
         for candidate in candidates:
@@ -120,6 +118,12 @@ class Review:
         raise ExplorerError(
             f"The match {wanted_id} is accepted, retired or not of this model; call matches() again."
         )
+
+    def _in_place_of(self, match: Match) -> Match | None:
+        """The present match of the same rule that ends where this one did."""
+        root = self.model.node_at(Address.of(match.site.root))
+        proposer = self.catalog.by_name.get(match.rule)
+        return self.index.ending_in(root, proposer) if root and proposer else None
 
     def effects(self, match: Match | str) -> Effects:
         with self.lock:
@@ -141,8 +145,7 @@ class Review:
 
     def _is_usable_already(self, match: Match) -> bool:
         """For a match that a trial has found."""
-        root = self.model.node_at(Address.of(match.site.root))
-        present = self.index.ending_in(root, match.proposer) if root else None
+        present = self._in_place_of(match)
         return present is not None and present == match and present.state is not State.BLOCKED
 
     def why_not(self, rule: str | None = None, at: str | None = None) -> why.NearMisses:
