@@ -15,6 +15,7 @@ from explorer.rulebook.proposer import Proposer
 from explorer.views.cursor import Cursor
 from explorer.views.labels import shortened_kinds
 from explorer.views.listing import Listing
+from explorer.views.stage import Stage
 from explorer.views.summary import Savings, Summary
 from explorer.views.survey import Survey
 
@@ -48,7 +49,7 @@ class Desk:
         self.tab = "review" if self.cursor.match else "overview"  # The name of the open one.
         self.finding: Finding | None = None  # The match or near miss that the open tab shows.
         self.dialog: Dialog | None = None
-        self.opened_folds: set[str] = set()  # The keys of their boxes.
+        self.stage = Stage()
         self.error = ""
         self.notice = ""
         self._savings = Savings()
@@ -70,15 +71,17 @@ class Desk:
         return standing(self.review)
 
     def summaries(self) -> dict[Proposer, Summary]:
-        """Kept as long as the listing, which a decision or new evidence renews."""
+        """Of the rules that have found something. Kept as long as the listing, which a decision or evidence renews."""
         listing = self.cursor.listing
         if self._summaries is None or self._summaries[0] is not listing:
-            self._summaries = listing, {rule: Summary(rule, listing, self._savings) for rule in listing.rules}
+            summaries = (Summary(rule, listing, self._savings) for rule in listing.rules_with_matches)
+            self._summaries = listing, {each.rule: each for each in summaries if each.found or each.blocked}
         return self._summaries[1]
 
-    def is_unmatched(self, summary: Summary) -> bool:
-        """Whether one could ask why the rule has found nothing."""
-        return not (summary.found or summary.blocked or self.survey.is_change(summary.rule))
+    def unmatched(self) -> tuple[Proposer, ...]:
+        """The rules of which one could ask why they have found nothing."""
+        summaries, rules = self.summaries(), self.cursor.listing.rules
+        return tuple(rule for rule in rules if rule not in summaries and not self.survey.is_change(rule))
 
     def short_name(self, rule: Proposer) -> str:
         kinds = self.review.proposal.kinds if self.review.proposal else []

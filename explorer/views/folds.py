@@ -8,8 +8,8 @@ class Folds(Part):
 
     @action
     def open(self, key: str) -> None:
-        self.desk.opened_folds.add(key)
+        self.desk.stage.opened_folds.add(key)
 
     @action
     def close(self) -> None:
-        self.desk.opened_folds.clear()
+        self.desk.stage.opened_folds.clear()

@@ -1,13 +1,14 @@
 """The templates, which escape everything, and the cards that results show in a notebook."""
 
-from collections.abc import Hashable
+import json
+from collections.abc import Hashable, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from explorer.errors import ExplorerError, count
 from explorer.evidence import comparison, timing
@@ -61,6 +62,7 @@ def _environment() -> Environment:
         asking_for_shapes=asks_for_shapes, asking_for_an_upgrade=asks_for_an_upgrade, crowded=are_crowded
     )
     environment.globals.update(
+        act=_act,
         pictures=pictures,
         key_of=key_of,
         remembered=_remembered,
@@ -68,6 +70,11 @@ def _environment() -> Environment:
         style=lambda name: Markup((STATIC / name).read_text("utf-8")),
     )
     return environment
+
+
+def _act(action: str, fields: Mapping[str, object] | None = None) -> Markup:
+    """The attributes that make a button send an action. `fields` are the arguments of its method."""
+    return Markup(f'data-act="{escape(action)}" data-with="{escape(json.dumps(fields or {}))}"')
 
 
 def render(template: str, macro: str, *arguments: Any) -> str:

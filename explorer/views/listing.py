@@ -122,17 +122,16 @@ class Listing:
         return self._blocked[rule]
 
     @cached_property
-    def empty(self) -> set[Proposer]:
-        """The rules with no match of any kind. They are most, and should cost a step nothing."""
+    def rules_with_matches(self) -> list[Proposer]:
+        """In any state. Most rules have none, and should cost a step nothing."""
         index = self.review.index
-        return {rule for rule in self.rules if not (index.has_any(rule) or self._accepted.get(rule.name))}
+        return [rule for rule in self.rules if index.has_any(rule) or self._accepted.get(rule.name)]
 
     @cached_property
     def to_review(self) -> int:
         """An optional rule's matches are alternatives, and not work that is left."""
         named = self.review.catalog.named
-        rules = [rule for rule in self.rules if rule not in self.empty]
-        rules = [rule for rule in rules if not rule.about.opt_in or rule.name in named]
+        rules = [rule for rule in self.rules_with_matches if not rule.about.opt_in or rule.name in named]
         return sum(len(self.shelf(rule, status)) for rule in rules for status in STATES[Show.TO_REVIEW])
 
     @cached_property

@@ -62,8 +62,7 @@ class Summary:
 
     def __init__(self, rule: Proposer, listing: Listing, savings: Savings) -> None:
         self.rule = rule
-        is_empty = rule in listing.empty
-        shelves = [[] if is_empty else listing.shelf(rule, state) for state in _STATES]
+        shelves = [listing.shelf(rule, state) for state in _STATES]
         self.ready, self.waiting, self.accepted, self.rejected, self.blocked = shelves
         self.decided = len(self.accepted) + len(self.rejected)
         self.undecided = len(self.ready) + len(self.waiting)

@@ -26,11 +26,12 @@ class OverviewTab(Tab):
     name = "overview"
     title = "Overview"
 
-    def sorted_out(self, summaries: list[Summary]) -> tuple[list[Summary], list[Summary], list[Summary]]:
-        """The rules for the table, those that the target excludes somewhere, and those that found nothing."""
+    def sorted_out(self) -> tuple[list[Summary], list[Summary]]:
+        """The rules for the table, and those that the target excludes somewhere."""
+        summaries = self.desk.summaries().values()
         listed = [each for each in summaries if each.found or len(each.blocked) > len(each.excluded)]
         excluded = [each for each in summaries if each.excluded]
-        return listed, excluded, [each for each in summaries if self.desk.is_unmatched(each)]
+        return listed, excluded
 
     @action
     def run_every_match(self) -> None:

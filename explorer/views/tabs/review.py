@@ -8,12 +8,10 @@ from explorer.review.match import Match
 from explorer.review.review import Effects
 from explorer.review.working_model import WorkingModel
 from explorer.rulebook.checks import State
-from explorer.rulebook.proposer import Proposer
 from explorer.views import pictures
 from explorer.views.action import action
 from explorer.views.desk import Desk, Dialog
 from explorer.views.dialogs.taking_back import take_back_or_ask
-from explorer.views.html import render
 from explorer.views.listing import Filter, Row, Show
 from explorer.views.summary import Summary
 from explorer.views.tabs.tab import Tab
@@ -31,19 +29,16 @@ class ReviewTab(Tab):
 
     # What the template asks
 
-    def sorted_out(self) -> tuple[list[Summary], list[Summary], tuple[Proposer, ...]]:
-        """The rules to list, those whose matches the filter hides, and those that found nothing."""
+    def sorted_out(self) -> tuple[list[Summary], list[Summary]]:
+        """The rules to list, and those whose matches the filter hides."""
         listing = self.cursor.listing
-        listed, hidden, unmatched = [], [], []
+        listed, hidden = [], []
         for rule, summary in self.desk.summaries().items():
-            has_rows = rule not in listing.empty and listing.has_rows(rule)
-            if has_rows or (summary.blocked and not listing.filter.hides_some):
+            if listing.has_rows(rule) or (summary.blocked and not listing.filter.hides_some):
                 listed.append(summary)
             elif summary.found:
                 hidden.append(summary)
-            elif self.desk.is_unmatched(summary):
-                unmatched.append(rule)
-        return listed, hidden, tuple(unmatched)
+        return listed, hidden
 
     def shown_ready(self) -> list[Match]:
         """The open rule's matches that the filter shows and that "accept all" would take."""
@@ -82,7 +77,7 @@ class ReviewTab(Tab):
         matches = self.cursor.listing.matches(rule) if rule else []
         if not matches:
             return ""
-        return render("panes.html", "panes", pictures.of_match(matches[index]), self.desk.opened_folds)
+        return self.desk.stage.html(pictures.of_match(matches[index]))
 
     # Moving about
 
