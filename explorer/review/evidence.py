@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from pathlib import Path
@@ -24,6 +24,7 @@ from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.graph import Graph
 from explorer.graph.shapes import with_input_shapes
+from explorer.review.match import Match
 from explorer.rulebook.proposer import Proposer
 
 _RECORDERS = 2  # Each keeps a copy of the weights on disk.
@@ -104,10 +105,10 @@ class Evidence:
         results = self.results(subject) if subject in self._results else None
         return results[0].comparison if results else None
 
-    def tally(self, subjects: Iterable[Hashable]) -> Tally:
-        gravest = list(map(self.gravest, subjects))
+    def tally(self, matches: Collection[Match]) -> Tally:
+        gravest = [self.gravest(match.subject) for match in matches if match.subject in self._results]
         verdicts = Counter(result.verdict for result in gravest if result)
-        return Tally(verdicts, len(gravest) - verdicts.total())
+        return Tally(verdicts, len(matches) - verdicts.total())
 
     def keep(self, subject: Hashable, given: GivenInputs, result: Comparison) -> Comparison:
         results = self._results.setdefault(subject, {})

@@ -243,10 +243,11 @@ class MatchIndex:
         for proposer in proposers:
             for root in proposer.roots_near(disturbance):
                 keys[proposer, root] = None
+        possible = {root: self._proposers_at(root) for root in {root for _, root in keys} if root.live}
         return self.refresh(
             (proposer, root)
             for proposer, root in keys
-            if (proposer, root) in self._matches or (root.live and proposer in self._proposers_at(root))
+            if proposer in possible.get(root, ()) or (proposer, root) in self._matches
         )
 
     def refresh(self, keys: Iterable[Key]) -> list[Match]:

@@ -34,7 +34,7 @@ def standing(review: Review) -> Standing:
         rejected=len(review.model.rejected),
         ready=len(ready),
         waiting=len(waiting),
-        tally=evidence.tally(match.subject for match in accepted),
+        tally=evidence.tally(accepted),
         differing=[
             (match, result) for match, result in results if result and result.verdict is Verdict.DIFFERS
         ],

@@ -88,7 +88,7 @@ def notes_on_what_is_left(review: Review) -> list[str]:
             f"Left {count(len(blocked), 'blocked match', 'blocked matches')}; a scan of the result says why."
         )
     undecided = [match for match in review.in_state(None, State.READY) if match.proposer in wanted]
-    if tally := str(review.evidence.tally(match.subject for match in undecided)):
+    if tally := str(review.evidence.tally(undecided)):
         notes.append(f"Left {count(len(undecided), 'ready match', 'ready matches')}: {tally}.")
     notes += review.proposal.notes if review.proposal else []
     more = [match for match in review.in_state(None, State.READY, State.WAITING) if match.proposer in unasked]

@@ -87,7 +87,7 @@ class Diff:
         return [match for match, result in self.results.items() if result.verdict is verdict]
 
     def _tally(self, matches: list[Match]) -> Tally:
-        return self.review.evidence.tally(match.subject for match in matches)
+        return self.review.evidence.tally(matches)
 
     def _table(self) -> list[str]:
         by_kind: dict[object, list[Match]] = defaultdict(list)

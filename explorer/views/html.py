@@ -81,7 +81,7 @@ def render(template: str, macro: str, *arguments: Any) -> str:
     return str(getattr(_environment().get_template(template).module, macro)(*arguments))
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=128)
 def _remembered(template: str, macro: str, *arguments: Hashable) -> Markup:
     """For a macro that every step shows again, and that depends on nothing but its arguments."""
     return Markup(render(template, macro, *arguments))

@@ -55,9 +55,7 @@ def report(
             match for match, result in results.items() if result and result.verdict is Verdict.DIFFERS
         )
         shown = next(differing, group[0])
-        sections.append(
-            Section(action, group, evidence.tally(m.subject for m in group), shown, results[shown])
-        )
+        sections.append(Section(action, group, evidence.tally(group), shown, results[shown]))
     before, after = _operators(review.source.skeleton), _operators(review.skeleton())
     operators = [
         (op, before[op], after[op])

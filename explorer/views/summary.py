@@ -26,6 +26,15 @@ class _Effect(NamedTuple):
     arriving: int
 
 
+def _effect_of(match: Match) -> _Effect:
+    if edit := match.preview():
+        leaving = [node for node in edit.removed if not node.is_provisional]
+        arriving = sum(not node.is_provisional for node in edit.added)
+    else:  # It waits for an opset, at which it becomes one operator.
+        leaving, arriving = list(match.site.nodes), 1
+    return _Effect(Address.of(match.site.root), frozenset(map(Address.of, leaving)), arriving)
+
+
 class Savings:
     """How many nodes matches would save. Each edit is planned once, since a step must not plan them all."""
 
@@ -38,23 +47,13 @@ class Savings:
         gone: set[Address] = set()
         arriving = 0
         for match in reversed(sample):  # A later match may contain an earlier one.
-            effect = self._effect(match)
+            effect = self._effects.get(match.subject)
+            if effect is None:
+                effect = self._effects[match.subject] = _effect_of(match)
             if effect.root not in gone:
                 gone |= effect.leaving
                 arriving += effect.arriving
         return round((len(gone) - arriving) * len(matches) / len(sample)) if sample else 0
-
-    def _effect(self, match: Match) -> _Effect:
-        subject = match.subject
-        if subject not in self._effects:
-            if edit := match.preview():
-                leaving = [node for node in edit.removed if not node.is_provisional]
-                arriving = sum(not node.is_provisional for node in edit.added)
-            else:  # It waits for an opset, at which it becomes one operator.
-                leaving, arriving = list(match.site.nodes), 1
-            root = Address.of(match.site.root)
-            self._effects[subject] = _Effect(root, frozenset(map(Address.of, leaving)), arriving)
-        return self._effects[subject]
 
 
 class Summary:
@@ -83,7 +82,7 @@ class Summary:
     @property
     def tally(self) -> Tally:
         matches = [*self.accepted, *self.ready, *self.waiting] if self.found <= _MOST_TALLIED else []
-        return self._evidence.tally(match.subject for match in matches)
+        return self._evidence.tally(matches)
 
     @property
     def differing(self) -> int:

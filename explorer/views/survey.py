@@ -56,7 +56,7 @@ class Survey:
     @property
     def needs_tolerance(self) -> bool:
         """Whether a change differs, or would without the user's tolerance and inputs."""
-        changes = (match.subject for match in self._covered() if self.is_change(match.proposer))
+        changes = [match for match in self._covered() if self.is_change(match.proposer)]
         return self.request != Request() or self.review.evidence.tally(changes).verdicts[Verdict.DIFFERS] > 0
 
     def run_some(self) -> bool:

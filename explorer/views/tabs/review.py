@@ -1,13 +1,17 @@
 """The Review tab: stepping through the matches, and deciding them."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
 from explorer.errors import count
+from explorer.evidence.comparison import Verdict
 from explorer.review import keeping
 from explorer.review.match import Match
 from explorer.review.review import Effects
 from explorer.review.working_model import WorkingModel
 from explorer.rulebook.checks import State
+from explorer.rulebook.proposer import Proposer
 from explorer.views import pictures
 from explorer.views.action import action
 from explorer.views.desk import Desk, Dialog
@@ -17,6 +21,21 @@ from explorer.views.summary import Summary
 from explorer.views.tabs.tab import Tab
 
 _UNDECIDED = (State.READY, State.WAITING)
+
+
+class ListedRow(NamedTuple):
+    """All that a row of the list shows. A step changes few rows, and the others are not drawn again."""
+
+    rule: str
+    id: str
+    place: str
+    label: str
+    status: State
+    is_current: bool
+    verdict: Verdict | None
+    error: float | None  # Only where the list is sorted by it.
+    is_odd: bool
+    sites: int
 
 
 class ReviewTab(Tab):
@@ -39,6 +58,24 @@ class ReviewTab(Tab):
             elif summary.found:
                 hidden.append(summary)
         return listed, hidden
+
+    def listed_rows(self, rule: Proposer, window: range) -> Iterator[ListedRow]:
+        listing, current = self.cursor.listing, self.cursor.index
+        for index, label in zip(window, listing.labels(rule, window), strict=True):
+            match = listing.matches(rule)[index]
+            row, result = listing.row(rule, match), self.desk.result(match)
+            yield ListedRow(
+                rule=match.rule,
+                id=match.id,
+                place=match.place,
+                label=label,
+                status=row.status,
+                is_current=index == current,
+                verdict=result.verdict if result else None,
+                error=result.largest_error if result and listing.filter.by_error else None,
+                is_odd=bool(row.oddity),
+                sites=len(row.group),
+            )
 
     def shown_ready(self) -> list[Match]:
         """The open rule's matches that the filter shows and that "accept all" would take."""
