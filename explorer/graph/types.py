@@ -43,9 +43,7 @@ class TensorType(NamedTuple):
 
     def with_sizes_from(self, sources: Iterable["TensorType"]) -> "TensorType":
         """Made-up sizes come back from onnx as plain names. This makes them those of `sources` again."""
-        if self.shape is None or not [
-            dim for dim in self.shape if isinstance(dim, str) and dim.startswith("?")
-        ]:
+        if self.shape is None or not any(isinstance(dim, str) and dim.startswith("?") for dim in self.shape):
             return self
         originals = {dim: dim for source in sources for dim in source.shape or ()}
         return TensorType(self.dtype, tuple([originals.get(dim, dim) for dim in self.shape]))
