@@ -4,6 +4,7 @@ What recipes need is imported with the first one, since that takes a good part o
 """
 
 from concurrent.futures import ThreadPoolExecutor
+from weakref import WeakKeyDictionary
 
 import onnx
 
@@ -14,6 +15,10 @@ from explorer.graph.export import Exported
 from explorer.graph.types import show_dims
 from explorer.paths import PathLike, user_path
 from explorer.review.review import Review
+from explorer.review.working_model import Decision
+
+# Each decision's line in a recipe. The widget saves one at every step, of what may be thousands of decisions.
+_LINES: WeakKeyDictionary[Decision, str] = WeakKeyDictionary()
 
 
 def to_proto(review: Review) -> onnx.ModelProto:
@@ -44,14 +49,15 @@ def save_recipe(review: Review, path: PathLike) -> None:
     from explorer.review.replay import entry_of
 
     shapes = {name: list(dims) for name, dims in review.model.input_shapes.items()}
-    entries = list(map(entry_of, review.model.decisions))
+    decisions = list(review.model.decisions)
+    for decision in decisions:
+        if decision not in _LINES:
+            _LINES[decision] = recipe.line_of(entry_of(decision))
     proposal = None
-    if review.proposal and any(review.is_on_a_change(decision) for decision in review.model.decisions):
+    if review.proposal and any(review.is_on_a_change(decision) for decision in decisions):
         proposal = proposing.entry_of(review.proposal, user_path(path))
-    text = recipe.Recipe(
-        model=review.source.name, proposal=proposal, input_shapes=shapes, decisions=entries
-    ).text()
-    export.write_text(path, text, review.source)
+    head = recipe.Head(model=review.source.name, proposal=proposal, input_shapes=shapes)
+    export.write_text(path, head.text_with(_LINES[decision] for decision in decisions), review.source)
 
 
 def replay_recipe(review: Review, path: PathLike) -> None:

@@ -1,6 +1,7 @@
 """The decisions of a review as JSON. A recipe names rules and never holds or imports code."""
 
 import json
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
@@ -48,27 +49,35 @@ class ProposalEntry(_Strict):
     optimizer: str = ""
 
 
-class Recipe(_Strict):
+class Head(_Strict):
+    """All of a recipe but its decisions."""
+
     format: str = FORMAT
     version: int = 1
     model: str = ""
     proposal: ProposalEntry | None = None
     input_shapes: dict[str, list[int | str]] = {}
-    decisions: list[Annotated[Entry, Field(discriminator="action")]]
 
-    def text(self) -> str:
-        """One decision to a line, so that a diff of two recipes reads well."""
+    def text_with(self, decision_lines: Iterable[str]) -> str:
         fields = self.model_dump(exclude={"decisions", "proposal"})
         if self.proposal:
             fields |= {"version": VERSION, "proposal": self.proposal.model_dump(exclude_defaults=True)}
         head = [f"  {_json(key)}: {_json(value)}," for key, value in fields.items()]
-        lines = ",\n".join(f"    {_json(_fields(entry))}" for entry in self.decisions)
+        lines = ",\n".join(decision_lines)
         return "\n".join(["{", *head, '  "decisions": [', *filter(None, [lines]), "  ]", "}", ""])
 
 
-def _fields(entry: Entry) -> dict[str, object]:
+class Recipe(Head):
+    decisions: list[Annotated[Entry, Field(discriminator="action")]]
+
+    def text(self) -> str:
+        return self.text_with(map(line_of, self.decisions))
+
+
+def line_of(entry: Entry) -> str:
+    """Each decision has a line of its own, so that a diff of two recipes reads well."""
     is_keeping = isinstance(entry, MatchEntry) and entry.keeps_identity
-    return entry.model_dump(exclude=None if is_keeping else {"keeps_identity"})
+    return "    " + _json(entry.model_dump(exclude=None if is_keeping else {"keeps_identity"}))
 
 
 def _json(value: object) -> str:

@@ -32,7 +32,7 @@ class Action(Word):
     UPGRADE = "upgrade"
 
 
-@dataclass(frozen=True, eq=False, slots=True, repr=False)
+@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True, repr=False)
 class Decision:
     """One thing that the user decided: to accept a match, to reject one, or to upgrade."""
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2.environment import TemplateModule
 from markupsafe import Markup, escape
 
 from explorer.errors import ExplorerError, count
@@ -77,8 +78,13 @@ def _act(action: str, fields: Mapping[str, object] | None = None) -> Markup:
     return Markup(f'data-act="{escape(action)}" data-with="{escape(json.dumps(fields or {}))}"')
 
 
+@cache
+def _macros(template: str) -> TemplateModule:
+    return _environment().get_template(template).module
+
+
 def render(template: str, macro: str, *arguments: Any) -> str:
-    return str(getattr(_environment().get_template(template).module, macro)(*arguments))
+    return str(getattr(_macros(template), macro)(*arguments))
 
 
 @lru_cache(maxsize=128)
@@ -88,7 +94,7 @@ def _remembered(template: str, macro: str, *arguments: Hashable) -> Markup:
 
 
 def has_macro(template: str, macro: str) -> bool:
-    return hasattr(_environment().get_template(template).module, macro)
+    return hasattr(_macros(template), macro)
 
 
 def rule_diagrams(rule: Proposer) -> list[Diagram]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from functools import cached_property
+from operator import is_
 from typing import NamedTuple
 
 from explorer.evidence.comparison import Verdict
@@ -36,24 +37,34 @@ def _effect_of(match: Match) -> _Effect:
 
 
 class Savings:
-    """How many nodes matches would save. Each edit is planned once, since a step must not plan them all."""
+    """How many nodes matches would save. A step changes few of them, so what is worked out is kept."""
 
     def __init__(self) -> None:
-        self._effects: dict[Hashable, _Effect] = {}
+        self._effects: dict[Hashable, _Effect] = {}  # By the match's subject.
+        self._latest: dict[tuple[Proposer, State], tuple[list[Match], int]] = {}  # A sample, and its total.
 
-    def of(self, matches: list[Match]) -> int:
-        """A node goes only once, and a match whose root has gone with another saves nothing."""
+    def of(self, rule: Proposer, state: State, matches: list[Match]) -> int:
+        if not matches:
+            return 0
         sample = matches[:_SAMPLE]
+        earlier, total = self._latest.get((rule, state), ([], 0))
+        if len(sample) != len(earlier) or not all(map(is_, sample, earlier)):
+            total = self._total(sample)
+            self._latest[rule, state] = sample, total
+        return round(total * len(matches) / len(sample))
+
+    def _total(self, matches: list[Match]) -> int:
+        """A node goes only once, and a match whose root has gone with another saves nothing."""
         gone: set[Address] = set()
         arriving = 0
-        for match in reversed(sample):  # A later match may contain an earlier one.
+        for match in reversed(matches):  # A later match may contain an earlier one.
             effect = self._effects.get(match.subject)
             if effect is None:
                 effect = self._effects[match.subject] = _effect_of(match)
             if effect.root not in gone:
                 gone |= effect.leaving
                 arriving += effect.arriving
-        return round((len(gone) - arriving) * len(matches) / len(sample)) if sample else 0
+        return len(gone) - arriving
 
 
 class Summary:
@@ -72,7 +83,8 @@ class Summary:
     @cached_property
     def saved(self) -> int:
         """Nodes fewer, if all but the rejected matches are accepted."""
-        return sum(map(self._savings.of, (self.accepted, self.ready, self.waiting)))
+        shelves = {State.ACCEPTED: self.accepted, State.READY: self.ready, State.WAITING: self.waiting}
+        return sum(self._savings.of(self.rule, state, matches) for state, matches in shelves.items())
 
     @property
     def opset(self) -> int:

@@ -7,6 +7,7 @@ import pytest
 
 from explorer import explore
 from explorer.demo import demo_model
+from explorer.views.screen import Screen
 from tests import wrong_rules
 from tests.helpers import NORM, chain, layernorm, model
 from tests.large_sites import FixedHeads, attention
@@ -163,6 +164,20 @@ def test_any_button_on_any_screen_also_when_it_is_stale(proto, monkeypatch):
         else:
             user.press(control)
         assert user.text("header")
+
+
+def test_what_is_kept_between_steps_is_what_a_new_explorer_shows():
+    """Neighbours in the chain change each other's diagrams, and every decision the figures in the list."""
+    user, random = User(explore(chain(52))), Random(0)
+    cursor = user.view._driver.screen.desk.cursor
+    steps = ("review.accept", "review.reject", "review.step", "review.go", "review.open_rule", "history.undo")
+    with user.view.session._review.lock:  # No evidence arrives between the two screens.
+        for _ in range(60):
+            user.press(random.choice([each for each in user.controls() if each.act in steps]))
+            new = Screen(user.view.session._review, user.view._driver)
+            new.desk.cursor.go(cursor.rule, cursor.index)
+            for region in ("side", "stage"):
+                assert user.view._regions[region] == new.html(region)
 
 
 @pytest.mark.parametrize(
