@@ -14,7 +14,7 @@ from typing import NamedTuple
 import onnx
 
 from explorer.errors import ExplorerError, brief
-from explorer.graph import formats, protos, structure
+from explorer.graph import formats, protos, single_file, structure
 from explorer.graph.borrowed import is_from_a_proposal
 from explorer.graph.inferred import OPAQUE
 from explorer.graph.lazy_tensors import is_external
@@ -42,13 +42,13 @@ def write_small_model(path: PathLike, model: onnx.ModelProto, spare: Iterable[Pa
 
 def write(skeleton: onnx.ModelProto, source: Source, path: Path, location: str) -> None:
     """Write a model to a scratch folder. Its weights go to `location`, beside it, if an export's would."""
-    model = protos.copy(skeleton)
     if needs_data_file(skeleton, source):
+        model = protos.copy(skeleton)
         with (path.parent / location).open("wb") as file:
             source.weights.restore(model, (file, location))
+        path.write_bytes(model.SerializeToString())
     else:
-        source.weights.restore(model)
-    path.write_bytes(model.SerializeToString())
+        single_file.write(skeleton, source.weights, path)
 
 
 def needs_data_file(skeleton: onnx.ModelProto, source: Source) -> bool:
@@ -84,7 +84,7 @@ def export(skeleton: onnx.ModelProto, source: Source, path: PathLike, overwrite_
         target = _target(path, spare=in_use)
         if not needs_data_file(skeleton, source):
             with _temporary_path(target) as temporary:
-                write(skeleton, source, temporary, "")
+                single_file.write(skeleton, source.weights, temporary)
                 _flush(temporary)
                 _put_in_place(temporary, target)
             return Exported([target], notes)

@@ -95,6 +95,14 @@ class Weights:
         except (AssertionError, TypeError, KeyError) as error:
             raise ValueError(f"the data of {tensor.name!r} does not fit its type") from error
 
+    def with_data(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
+        """One of the skeleton's tensors with its data inside. The caller must not change it."""
+        whole = self.lazy(tensor).to_proto()
+        if whole.name != tensor.name:
+            whole = protos.copy(whole)
+            whole.name = tensor.name
+        return whole
+
     def restore(self, skeleton: onnx.ModelProto, data: tuple[BinaryIO, str] | None = None) -> None:
         """Put the tensors back, or stream them to `data`: an open file and the location that names it."""
         for tensor in filter(is_external, protos.tensors(skeleton)):
