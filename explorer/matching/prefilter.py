@@ -4,10 +4,13 @@ from collections.abc import Callable
 from functools import lru_cache, partial
 
 from explorer.graph.graph import Node
+from explorer.matching import literals
 from explorer.matching.copies import COPYING_OPS
+from explorer.matching.found import constant
 from explorer.matching.pieces import (
     Call,
     Checked,
+    Literal,
     Piece,
     Unshared,
     calls_in,
@@ -15,6 +18,8 @@ from explorer.matching.pieces import (
     last_calls,
     walk,
 )
+
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div"}  # Both their arguments are inputs, at every opset.
 
 # A node's operator, and a glimpse of each node that feeds it. The furthest nodes are only their operator.
 Glimpse = tuple[str, tuple["Glimpse | str", ...]]
@@ -45,7 +50,18 @@ class Prefilter:
             for child in call.children:
                 for feeder in last_calls(child):
                     self.readers[feeder.op].add(call.op)
+        self._last_numbers = {op: _numbers_read_by(op, pattern) for op in self.roots & _ARITHMETIC}
         self.may_end_in: Callable[[Glimpse], bool] = lru_cache(4096)(partial(self._may_be, pattern))
+
+    def has_its_number(self, root: Node) -> bool:
+        """For a pattern such as `x * 1`, this rules out nearly every Mul. A glimpse shows no constants."""
+        numbers = self._last_numbers.get(root.op)
+        if not numbers:
+            return True
+        for value in root.inputs:
+            if (known := constant(value)) and any(literals.holds(number, known) for number in numbers):
+                return True
+        return False
 
     def _may_be(self, piece: Piece, seen: Glimpse | str) -> bool:
         if piece.heads is None:
@@ -71,6 +87,19 @@ class Prefilter:
             elif feeder[0] in COPYING_OPS and self._may_be_among(piece, feeder[1], sees_through):
                 return True
         return False
+
+
+def _numbers_read_by(op: str, pattern: Piece) -> list[Literal]:
+    """One for each spelling that ends in this operator. Empty if some spelling writes no number there."""
+    numbers = []
+    for call in last_calls(pattern):
+        if call.op == op:
+            inputs = [argument.piece for argument in call.arguments if argument.position in (0, 1)]
+            written = [piece for piece in inputs if isinstance(piece, Literal) and piece.value is not None]
+            if not written:
+                return []
+            numbers.append(written[0])
+    return numbers
 
 
 def _height(piece: Piece, known: dict[Piece, int]) -> int:

@@ -57,6 +57,9 @@ class PatternProposer(Proposer):
     def may_end_in(self, glimpse: Glimpse) -> bool:
         return self._prefilter.may_end_in(glimpse)
 
+    def likely_roots(self, nodes: list[Node]) -> list[Node]:
+        return list(filter(self._prefilter.has_its_number, nodes))
+
     def roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
         prefilter = self._prefilter
         readers_of = readers_beyond_copies if prefilter.seeing_through else attrgetter("users")

@@ -177,3 +177,17 @@ def test_a_near_miss_blames_no_copy():
 def test_a_misused_piece_says_so(write):
     with pytest.raises(ExplorerError, match=r"takes 2 to 5|needs a hole"):
         write()
+
+
+@pytest.mark.parametrize(
+    ("formula", "body", "matches"),
+    [
+        (x * 4 | x * 0.5, "y = Mul(half, x)", 1),
+        (x * 4 | x * 0.5, "y = Mul(x, quarter)", 0),
+        (x * 4, "copy = Identity(four)  y = Mul(x, copy)", 1),
+        (x * 4 | x * op.Relu(x), "r = Relu(x)  y = Mul(x, r)", 1),
+        (x * 4 | op.Relu(x), "y = Relu(x)", 1),
+    ],
+)
+def test_a_number_that_one_spelling_ends_in_rules_out_no_other(formula, body, matches):
+    assert len(session(body, formula).matches()) == matches
