@@ -16,8 +16,16 @@ import click
 
 from explorer.errors import ExplorerError, suggest
 from explorer.paths import user_path
-from explorer.views.opening import Command, Names, Opening, input_shape, only, opening_options, optimizer
 from explorer.views.options import parse_shapes
+from explorer.views.review_options import (
+    Command,
+    Names,
+    ReviewOptions,
+    input_shape,
+    only,
+    optimizer,
+    review_options,
+)
 
 
 class _Commands(click.Group):
@@ -102,23 +110,23 @@ def main() -> None:
     "open", epilog=_examples("", "model.onnx --rules my_rules.py", "model.onnx --no-browser --port 8890")
 )
 @click.argument("model", required=False)
-@opening_options
+@review_options
 @click.option("--port", type=click.IntRange(0, 65535), help="JupyterLab's port.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
-def open_(model: str | None, opening: Opening, port: int | None, no_browser: bool) -> None:
+def open_(model: str | None, options: ReviewOptions, port: int | None, no_browser: bool) -> None:
     """Start JupyterLab with the explorer showing (the default)."""
     from explorer.views.launch import cell_source, launch
 
     # Bad input is refused here, not in a browser ten seconds later.
-    if opening.optimizer is not None and opening.proposal is None:
+    if options.optimizer is not None and options.proposal is None:
         from explorer.changes.optimizers import job_for
 
-        job_for(opening.optimizer)
+        job_for(options.optimizer)
     if model:
-        replace(opening, opset=None, optimizer=opening.proposal and opening.optimizer).review(model)
+        replace(options, opset=None, optimizer=options.proposal and options.optimizer).review(model)
     click.echo("Starting JupyterLab…")
     launch(
-        cell_source(model, **opening.arguments()),
+        cell_source(model, **options.arguments()),
         port,
         not no_browser,
         click.echo,
@@ -132,13 +140,13 @@ def open_(model: str | None, opening: Opening, port: int | None, no_browser: boo
 )
 @click.argument("model")
 @only
-@opening_options
+@review_options
 @_json
-def scan(model: str, opening: Opening, as_json: bool) -> None:
+def scan(model: str, options: ReviewOptions, as_json: bool) -> None:
     """List the matches in MODEL, and what blocks the others."""
     from explorer.views import terminal
 
-    review = opening.review(model)
+    review = options.review(model)
     if not as_json:
         return terminal.scan(review)
     return _print_json({"model": model, **terminal.scan_json(review)})
@@ -157,7 +165,7 @@ def scan(model: str, opening: Opening, as_json: bool) -> None:
 @click.argument("model")
 @click.option("-o", "--output", required=True, metavar="OUT", help="The model to write.")
 @only
-@opening_options
+@review_options
 @_recipe
 @click.option("--overwrite-source", is_flag=True, help="Allow OUT to be MODEL itself.")
 @click.option(
@@ -169,7 +177,7 @@ def scan(model: str, opening: Opening, as_json: bool) -> None:
 def apply(
     model: str,
     output: str,
-    opening: Opening,
+    options: ReviewOptions,
     recipe: str | None,
     overwrite_source: bool,
     verify: bool,
@@ -201,7 +209,7 @@ def apply(
     if agreeing and recipe:
         raise ExplorerError("A recipe holds its own decisions; leave out --agreeing.")
     request = Request(inputs, Tolerance(rtol, atol), timeout)
-    review = opening.decided(model, recipe, partial(accept_agreeing, request=request) if agreeing else None)
+    review = options.decided(model, recipe, partial(accept_agreeing, request=request) if agreeing else None)
     before, size, notes = size_of(review.source), None, list[str]()
     comparison = compare_whole(review, request) if verify else None
     if comparison is None or comparison.verdict == "agrees":
@@ -229,13 +237,13 @@ def apply(
 @click.option(
     "--at", metavar="NODE", help="Any node or value of the site. With no RULE, ranks every rule there."
 )
-@opening_options
+@review_options
 @_json
-def why(model: str, rule: str | None, at: str | None, opening: Opening, as_json: bool) -> None:
+def why(model: str, rule: str | None, at: str | None, options: ReviewOptions, as_json: bool) -> None:
     """Say why RULE does not match, with each difference."""
     from explorer.views import terminal
 
-    found = opening.review(model).why_not(rule, at)
+    found = options.review(model).why_not(rule, at)
     if as_json:
         _print_json({"summary": found.summary, "near_misses": list(map(terminal.near_miss_json, found))})
     else:
@@ -314,7 +322,7 @@ def diff(
     if (b is None) == (optimizer is None):
         raise ExplorerError("diff needs either a second model or --optimizer; give one of them.")
     request = Request(inputs, Tolerance(rtol, atol), timeout)
-    found = Diff.of(Opening(shapes=shapes, proposal=b, optimizer=optimizer).review(a), request)
+    found = Diff.of(ReviewOptions(shapes=shapes, proposal=b, optimizer=optimizer).review(a), request)
     if as_json:
         _print_json(found.to_json())
     else:
@@ -331,13 +339,13 @@ def diff(
 @click.argument("model")
 @click.option("-o", "--output", required=True, metavar="OUT.html", help="The page to write.")
 @only
-@opening_options
+@review_options
 @_recipe
 @_inputs
 def report(
     model: str,
     output: str,
-    opening: Opening,
+    options: ReviewOptions,
     recipe: str | None,
     inputs: str | None,
 ) -> None:
@@ -348,7 +356,7 @@ def report(
     from explorer.views.report import report
     from explorer.views.terminal import say
 
-    review = opening.decided(model, recipe)
+    review = options.decided(model, recipe)
     with Console(stderr=True).status("Running") as status:
         write_text(output, report(review, inputs, status.update), review.source)
     say(f"Wrote {output}.")

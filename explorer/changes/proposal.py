@@ -28,6 +28,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class Proposal:
+    """Another model's changes to the original, one by one and by kind."""
+
     origin: Origin
     skeleton: onnx.ModelProto
     opset: int  # At which it was cut.

@@ -15,6 +15,8 @@ _FAR_WORSE = 20  # Times the error that the runtime's optimiser causes in the or
 
 @dataclass(frozen=True)
 class DefaultSession:
+    """Looks for a difference between two models that run with the runtime's optimiser on."""
+
     before: Runner
     after: Runner
     judge: Judge

@@ -23,6 +23,8 @@ OPTIMISER_OFF, DEFAULT_SESSION = "optimiser off", "default session"
 
 @dataclass(frozen=True)
 class Experiment:
+    """Two models and how to compare them, in a form that can be sent to the sandbox."""
+
     before: ModelFile
     after: ModelFile
     tolerance: Tolerance

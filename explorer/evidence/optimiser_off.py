@@ -23,13 +23,15 @@ _NARROWER = 0.25
 
 @dataclass(frozen=True)
 class OptimiserOff:
+    """Looks for a difference between two models that run exactly as they are written."""
+
     before: Runner
     after: Runner
     judge: Judge
     ledger: Ledger
 
     def first_difference(self, schedule: Iterable[Ran]) -> Comparison | None:
-        """Raises `NotRun` if there is none, but the trials have shown nothing either."""
+        """Raises `NotRun` if no difference was found and the trials were inconclusive."""
         for number, (trial, expected) in enumerate(schedule):
             if number == 0:
                 self.judge.calibrate(expected)

@@ -38,6 +38,8 @@ class Rewrite(NamedTuple):
 
 @dataclass(frozen=True)
 class SiteModels:
+    """A rewrite's before and after as small models that run."""
+
     site: SitePair
     wider: SitePair | None  # With the nodes just before and after the site.
     nodes: Sequence[Node]  # Of the site.

@@ -26,7 +26,10 @@ class Tap(NamedTuple):
 
 
 class TappedModel:
-    """A copy of a model, which gains outputs. A loop gives its last turn, and a function its first caller's."""
+    """A copy of a model that also returns some inner values.
+
+    A value inside a loop is that of the last turn, and one inside a function that of the first call.
+    """
 
     def __init__(self, model: onnx.ModelProto) -> None:
         self._model = protos.copy(model)

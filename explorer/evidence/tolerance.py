@@ -121,7 +121,10 @@ def _integer_errors(before: Array, after: Array) -> Array:
 
 
 def typical_size(output: Any) -> float:
-    """The absolute slack follows this, so that tiny outputs are compared too, and a mask of -1e9 hides nothing."""
+    """The largest magnitude among an output's elements, capped at a multiple of its small ones.
+
+    The absolute slack is in proportion to it. So tiny outputs are compared too, and a mask of -1e9 hides nothing.
+    """
     if not isinstance(output, np.ndarray) or output.dtype.kind in "OSU":
         return 0.0
     sizes = np.abs(

@@ -27,6 +27,8 @@ def drop_functions_no_longer_called(model: onnx.ModelProto, original: onnx.Model
 
 
 class Borrowed(NamedTuple):
+    """What another model defines and imports."""
+
     functions: dict[protos.FunctionKey, onnx.FunctionProto]
     opsets: dict[str, int]
 

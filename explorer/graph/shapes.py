@@ -67,6 +67,8 @@ def with_input_shapes(skeleton: onnx.ModelProto, input_shapes: InputShapes) -> o
 
 
 class Shapes:
+    """A model's inferred types. Each source of them is run once, when it is first asked."""
+
     def __init__(
         self, skeleton: onnx.ModelProto, input_shapes: InputShapes, is_valid: bool, hints: list[Hint]
     ) -> None:

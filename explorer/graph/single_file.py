@@ -36,7 +36,7 @@ def write(skeleton: onnx.ModelProto, weights: Weights, path: Path) -> None:
     pieces = [before, *graph, after]
     if sum(map(len, pieces)) > onnx.checker.MAXIMUM_PROTOBUF:
         raise ExplorerError(
-            "Nothing was written, because the result exceeds the 2 GB that one file can hold."
+            "The result exceeds the 2 GB that one file can hold; take back the rewrites that add large constants."
         )
     with path.open("wb") as file:
         file.writelines(pieces)

@@ -43,10 +43,12 @@ class TensorType(NamedTuple):
 
     def with_sizes_from(self, sources: Iterable["TensorType"]) -> "TensorType":
         """Made-up sizes come back from onnx as plain names. This makes them those of `sources` again."""
-        if self.shape is None or not any(isinstance(dim, str) and dim.startswith("?") for dim in self.shape):
+        made_up: dict[int | str, str] = {
+            dim: dim for source in sources for dim in source.shape or () if isinstance(dim, MadeUpSize)
+        }
+        if self.shape is None or not made_up:
             return self
-        originals = {dim: dim for source in sources for dim in source.shape or ()}
-        return TensorType(self.dtype, tuple([originals.get(dim, dim) for dim in self.shape]))
+        return TensorType(self.dtype, tuple([made_up.get(dim, dim) for dim in self.shape]))
 
     def contradicts(self, other: "TensorType") -> bool:
         """Whether no tensor can have both types."""

@@ -24,7 +24,7 @@ from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.graph import Graph
 from explorer.graph.shapes import with_input_shapes
-from explorer.review.match import Match
+from explorer.review.match import Match, Subject
 from explorer.rulebook.proposer import Proposer
 
 _RECORDERS = 2  # Each keeps a copy of the weights on disk.
@@ -119,9 +119,9 @@ class Evidence:
         return result
 
     def forget(self, is_meant: Callable[[Proposer], bool], inputs: Inputs | None) -> None:
-        """Drop what some proposers' matches gave on these inputs. A match's subject starts with its proposer."""
+        """Drop what some proposers' matches gave on these inputs."""
         for subject, results in list(self._results.items()):
-            if isinstance(subject, tuple) and isinstance(subject[0], Proposer) and is_meant(subject[0]):
+            if isinstance(subject, Subject) and is_meant(subject.proposer):
                 self._results[subject] = {
                     key: each for key, each in results.items() if each.inputs != _label(inputs)
                 }

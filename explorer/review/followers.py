@@ -10,7 +10,7 @@ from explorer.rulebook.proposer import Disturbance, Proposer
 
 
 class Followers:
-    """The proposers that follow a graph's edits, which each does from the start of its scan on."""
+    """The proposers that are told of a graph's edits. Each joins when its scan starts."""
 
     def __init__(self) -> None:
         self.all: dict[Proposer, None] = {}

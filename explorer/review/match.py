@@ -1,8 +1,9 @@
 """A match is a value: it can be listed, drawn, run, explained and saved before anything changes."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from hashlib import blake2b
+from typing import NamedTuple
 
 import onnx
 
@@ -17,6 +18,20 @@ from explorer.matching.site import Site
 from explorer.paths import PathLike
 from explorer.rulebook.checks import Assessment, Check, State
 from explorer.rulebook.proposer import Proposer
+
+
+class Subject(NamedTuple):
+    """Under which a match's evidence is kept.
+
+    The id is not enough. A rewrite may put a node of the same operator and name into the site, and a rule
+    may build something else for other input shapes.
+    """
+
+    proposer: Proposer
+    id: str
+    opset: int
+    new_nodes: tuple[bytes, ...]  # Those of the site that a rewrite has made.
+    input_shapes: str
 
 
 class Finding:
@@ -93,15 +108,10 @@ class Match(Finding):
         return blake2b(ascii(structure).encode(), digest_size=4).hexdigest()
 
     @cached_property
-    def subject(self) -> Hashable:
-        """Under which its evidence is kept.
-
-        The id is not enough. A rewrite may put a node of the same operator and name into the site, and a rule
-        may build something else for other input shapes.
-        """
+    def subject(self) -> Subject:
         scope = self.site.root.scope
         new_nodes = tuple(node.proto.SerializeToString() for node in self.site.nodes if node.generation)
-        return self.proposer, self.id, scope.opset, new_nodes, str(scope.graph.shapes.input_shapes)
+        return Subject(self.proposer, self.id, scope.opset, new_nodes, str(scope.graph.shapes.input_shapes))
 
     @property
     def checks(self) -> tuple[Check, ...]:

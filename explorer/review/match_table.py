@@ -15,7 +15,7 @@ Keys = dict[Key, None]  # A set that keeps its order.
 
 
 class MatchTable:
-    """It finds nothing by itself. Only `add` and `drop` may change `by_key`, `by_state` and `offered`."""
+    """The matches that an index has found. Only `add` and `drop` may change `by_key`, `by_state` and `offered`."""
 
     def __init__(self, catalog: Catalog, rejected_ids: Container[str]) -> None:
         self.by_key: dict[Key, Match] = {}

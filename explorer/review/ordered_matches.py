@@ -44,6 +44,8 @@ class OrderedMatches:
         del self._by_identity[id(match)]
         if self._in_order is not None:
             position = bisect_left(self._in_order, match.sort_key, key=_SORT_KEY)
+            while self._in_order[position] is not match:  # A node and its rewired copy have one place.
+                position += 1
             del self._in_order[position]
             if self._face_of:
                 del self._faces[position]

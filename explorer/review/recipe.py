@@ -68,6 +68,8 @@ class Head(_Strict):
 
 
 class Recipe(Head):
+    """A recipe as it is read from a file."""
+
     decisions: list[Annotated[Entry, Field(discriminator="action")]]
 
     def text(self) -> str:

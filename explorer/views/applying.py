@@ -28,6 +28,8 @@ def size_of(source: Source) -> Size:
 
 @dataclass(frozen=True)
 class Applied:
+    """The outcome of one `apply`."""
+
     model: str
     output: str
     opset: int

@@ -10,6 +10,8 @@ from explorer.views.listing import Filter, Listing, Row
 
 
 class Cursor:
+    """The open rule, the match in view, and the filter through which the user sees the rest."""
+
     def __init__(self, review: Review) -> None:
         self.review = review
         self.filter = Filter()

@@ -54,8 +54,7 @@ class Desk:
         self.notice = ""
         self._savings = Savings()
         self._summaries: tuple[Listing, dict[Proposer, Summary]] | None = None
-        source = review.source.skeleton
-        self.original_size = sum(1 for _ in protos.nodes(source.graph, *source.functions))
+        self.original_size = protos.count_nodes(review.source.skeleton)
 
     @property
     def revision(self) -> int:
@@ -71,7 +70,7 @@ class Desk:
         return standing(self.review)
 
     def summaries(self) -> dict[Proposer, Summary]:
-        """Of the rules that have found something. Kept as long as the listing, which a decision or evidence renews."""
+        """Of the rules that have found something. They are cached until the listing is made anew."""
         listing = self.cursor.listing
         if self._summaries is None or self._summaries[0] is not listing:
             summaries = (Summary(rule, listing, self._savings) for rule in listing.rules_with_matches)

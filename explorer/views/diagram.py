@@ -5,19 +5,32 @@ import math
 import re
 from base64 import b64encode
 from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
 from explorer.views.layout import Direction, Link, Point, Route, Size, lay_out, text_width
 
+
+class Role(StrEnum):
+    """What a box stands for. The values are class names in the SVG."""
+
+    REMOVED = "removed"
+    ADDED = "added"
+    KEPT = "kept"  # Matched, but something else uses it.
+    PLAIN = "plain"
+    MARKED = "marked"  # At fault in a near miss.
+    NEIGHBOUR = "neighbour"
+
+
 # Sign, outline and fill. The sign and the line style tell the roles apart without colour.
-ROLES = {
-    "removed": ("− ", "#d1434f", "#fdebec"),
-    "added": ("+ ", "#23914a", "#e5f6ea"),
-    "kept": ("= ", "#4f79d1", "#edf2fd"),
-    "plain": ("", "#4f79d1", "#edf2fd"),
-    "marked": ("", "#d98e04", "#fff3d9"),
-    "neighbour": ("", "#a9b0ba", "#f6f7f9"),
+_LOOKS = {
+    Role.REMOVED: ("− ", "#d1434f", "#fdebec"),
+    Role.ADDED: ("+ ", "#23914a", "#e5f6ea"),
+    Role.KEPT: ("= ", "#4f79d1", "#edf2fd"),
+    Role.PLAIN: ("", "#4f79d1", "#edf2fd"),
+    Role.MARKED: ("", "#d98e04", "#fff3d9"),
+    Role.NEIGHBOUR: ("", "#a9b0ba", "#f6f7f9"),
 }
 _TEXT, _DIM, _ARROW = "#1f2430", "#667080", "#868d99"
 _TITLE_SIZE, _LINE_SIZE = 12.5, 11  # The panes never open a diagram at less than its own size.
@@ -29,8 +42,10 @@ _MOST_LINES = 5
 
 @dataclass
 class Box:
+    """A node, a value or a fold, as it is drawn."""
+
     title: str
-    role: str
+    role: Role
     lines: list[str] = field(default_factory=list)
     marks: list[int] = field(default_factory=list)
     details: list[tuple[str, str]] = field(default_factory=list)
@@ -53,7 +68,7 @@ class Box:
             return 3
         if self.marks or self.stressed:
             return 2
-        return 1 if self.role in ("removed", "added") else 0
+        return 1 if self.role in (Role.REMOVED, Role.ADDED) else 0
 
     def abridged(self) -> "Box":
         """Without its note, and without its settings unless it goes, comes or is marked."""
@@ -62,6 +77,8 @@ class Box:
 
 @dataclass
 class Diagram:
+    """Boxes, and arrows as the numbers of two boxes with a label."""
+
     caption: str
     boxes: list[Box] = field(default_factory=list)
     arrows: list[tuple[int, int, str]] = field(default_factory=list)
@@ -109,8 +126,8 @@ class _Row(NamedTuple):
 
 
 def _rows(box: Box) -> list[_Row]:
-    is_dim = box.role == "neighbour"
-    title = ROLES[box.role][0] + _label(box.title) + "".join(f" ({mark})" for mark in box.marks)
+    is_dim = box.role == Role.NEIGHBOUR
+    title = _LOOKS[box.role][0] + _label(box.title) + "".join(f" ({mark})" for mark in box.marks)
     lines = box.lines
     if len(lines) > _MOST_LINES:
         lines = lines[: max(_MOST_LINES - 1, len(box.stressed))]
@@ -129,10 +146,10 @@ def _size(rows: list[_Row]) -> Size:
 
 
 def _box(number: int, box: Box, rows: list[_Row], size: Size, centre: Point) -> str:
-    _, outline, fill = ROLES[box.role]
+    _, outline, fill = _LOOKS[box.role]
     left, top = centre[0] - size.width / 2, centre[1] - size.height / 2
     style = f'rx="7" fill="{fill}" stroke="{outline}" stroke-width="{2.2 if box.marks else 1.2}"'
-    if box.role == "neighbour":
+    if box.role == Role.NEIGHBOUR:
         style += ' stroke-dasharray="4 3"'
     shifts = (3, 0) if box.folded else (0,)  # A fold looks like a pile.
     parts = [

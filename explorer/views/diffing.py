@@ -25,6 +25,8 @@ _KINDS, _CHANGES = 16, 3  # Listed; --json has them all.
 
 @dataclass(frozen=True)
 class Diff:
+    """A proposal's changes, each with its verdict."""
+
     review: Review
     proposal: Proposal
     results: dict[Match, Comparison]

@@ -3,7 +3,7 @@
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
@@ -17,7 +17,7 @@ from explorer.api.session import Session, review_of
 from explorer.errors import ExplorerError, brief
 from explorer.evidence.comparison import Verdict
 from explorer.review.checking import compare_match
-from explorer.review.match import Match
+from explorer.review.match import Match, Subject
 from explorer.rulebook.checks import State
 from explorer.views.diagram import data_url
 from explorer.views.screen import REGIONS, Screen
@@ -35,6 +35,8 @@ def _weakly(method: Callable[[], None]) -> Callable[..., None]:
 
 
 class Driver:
+    """Runs a widget's `Screen`: it performs each message, sends the new HTML, and owns the threads."""
+
     def __init__(self, widget: AnyWidget, session: Session) -> None:
         self.widget = widget
         self.is_acting = False
@@ -45,7 +47,7 @@ class Driver:
         self.jobs: list[threading.Thread] = []  # That the user has started, and that are still running.
         self.idle_worker = ThreadPoolExecutor(1)
         self.idle_work: Future[None]
-        self.timed: set[Hashable] = set()  # The subjects that were run for their times.
+        self.timed: set[Subject] = set()  # Those that were run for their times.
         self.show(session)
         if shell := get_ipython():
             shell.events.register("post_run_cell", _weakly(self.after_cell))

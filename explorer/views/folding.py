@@ -6,7 +6,7 @@ from dataclasses import replace
 from graphlib import TopologicalSorter
 
 from explorer.errors import count
-from explorer.views.diagram import Box, Diagram
+from explorer.views.diagram import Box, Diagram, Role
 
 _FEW = 12  # With no more changes than this, and no heavy operator among them, all are drawn.
 _SMALL_SITE = 10  # Its Before shows all that was matched, also the nodes that stay.
@@ -20,8 +20,10 @@ _HEAVY = ("MatMul", "Gemm", "Conv", "Softmax", "Attention", "Einsum")
 def folded(diagram: Diagram, opened: Container[str] = ()) -> Diagram:
     """`opened` has the keys of the folds whose nodes are drawn all the same."""
     wiring = _Wiring(diagram)
-    kept = [i for i in wiring.in_order if diagram.boxes[i].role == "kept" and not wiring.must_show(i)]
-    is_small_site = len(wiring.nodes) <= _SMALL_SITE and any(box.role == "removed" for box in diagram.boxes)
+    kept = [i for i in wiring.in_order if diagram.boxes[i].role == Role.KEPT and not wiring.must_show(i)]
+    is_small_site = len(wiring.nodes) <= _SMALL_SITE and any(
+        box.role == Role.REMOVED for box in diagram.boxes
+    )
     if len(kept) < _SHORTEST_CHAIN or is_small_site:
         kept = []
     chains = [kept] if kept else []
@@ -45,7 +47,7 @@ class _Wiring:
 
     def __init__(self, diagram: Diagram) -> None:
         self.boxes = diagram.boxes
-        self.nodes = {i for i, box in enumerate(self.boxes) if box.role != "neighbour"}
+        self.nodes = {i for i, box in enumerate(self.boxes) if box.role != Role.NEIGHBOUR}
         self.sources: dict[int, list[int]] = {i: [] for i in self.nodes}
         self.readers: dict[int, list[int]] = {i: [] for i in self.nodes}  # Among the nodes.
         for tail, head, _ in diagram.arrows:
@@ -67,7 +69,7 @@ class _Wiring:
     def shape_arithmetic(self, without: set[int]) -> list[list[int]]:
         """All that is computed from shapes alone, as one group for each role."""
         sizes = {i for i, box in enumerate(self.boxes) if box.holds_sizes}
-        groups: dict[str, list[int]] = {}
+        groups: dict[Role, list[int]] = {}
         for i in self.in_order:
             if self.sources[i] and sizes.issuperset(self.sources[i]):
                 sizes.add(i)
@@ -118,7 +120,7 @@ def _fold(diagram: Diagram, group: list[int], *, holds_sizes: bool) -> Box:
     last = members[-1]
     if holds_sizes:
         lines = ["shape arithmetic"]
-    elif last.role == "kept":
+    elif last.role == Role.KEPT:
         lines = ["used elsewhere"]
     else:
         lines = [
@@ -153,7 +155,7 @@ def _redrawn(diagram: Diagram, folds: list[tuple[list[int], Box]], opened: Conta
         tail, head = stand_in[tail], stand_in[head]
         # Shapes are read all over a site. Those arrows would hide the flow of the data.
         reads_shapes = boxes[head].folded and boxes[head].holds_sizes
-        leaves_the_site = boxes[tail].folded and boxes[head].role == "neighbour"
+        leaves_the_site = boxes[tail].folded and boxes[head].role == Role.NEIGHBOUR
         if tail != head and not reads_shapes and not leaves_the_site:
             arrows[tail, head, text] = None
 
@@ -161,7 +163,7 @@ def _redrawn(diagram: Diagram, folds: list[tuple[list[int], Box]], opened: Conta
     result, numbers = Diagram(diagram.caption), {}
     result.has_open_folds = any(fold.key in opened for _, fold in folds)
     for i, box in enumerate(boxes):
-        if stand_in[i] == i and (i in linked or box.role != "neighbour"):
+        if stand_in[i] == i and (i in linked or box.role != Role.NEIGHBOUR):
             numbers[i] = result.add(box)
     result.arrows = [(numbers[tail], numbers[head], text) for tail, head, text in arrows]
     return result

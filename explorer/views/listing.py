@@ -41,6 +41,8 @@ _MOST_NAMES = 300  # That are compared to find what tells them apart.
 
 @dataclass(frozen=True)
 class Filter:
+    """What the user has set above the list."""
+
     text: str = ""
     show: Show = Show.MATCHES
     is_grouped: bool = False

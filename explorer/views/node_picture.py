@@ -8,7 +8,7 @@ import onnx
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Node, Value
 from explorer.views import node_text
-from explorer.views.diagram import Box, Diagram, clean
+from explorer.views.diagram import Box, Diagram, Role, clean
 from explorer.views.node_text import Setting, ShortTypes, TypeOf
 
 _LONGEST_NAME = 18
@@ -17,7 +17,7 @@ _LONGEST_NAME = 18
 class NodePicture:
     """A box for each node in `roles`, with its constants inside, and one for each node that they read."""
 
-    def __init__(self, caption: str, roles: Mapping[Node, str], type_of: TypeOf, short: ShortTypes) -> None:
+    def __init__(self, caption: str, roles: Mapping[Node, Role], type_of: TypeOf, short: ShortTypes) -> None:
         self.diagram = Diagram(caption)
         self.nodes = sorted(roles, key=attrgetter("order"))
         self._roles = roles
@@ -29,7 +29,7 @@ class NodePicture:
             drawn = {
                 i: v for i, v in enumerate(node.inputs) if v and (v in self._makers or not constant_of(v))
             }
-            needs_names = roles[node] == "added" and len(drawn) > 2 and node.op not in ("Concat", "Where")
+            needs_names = roles[node] == Role.ADDED and len(drawn) > 2 and node.op not in ("Concat", "Where")
             for i, value in drawn.items():
                 self._arrow(value, self._number(node), node_text.input_name(node, i) if needs_names else "")
             self._number(node)
@@ -48,7 +48,7 @@ class NodePicture:
         return [setting.line for setting in self.settings(node).values() if not setting.is_routine]
 
     def has_arrow(self, node: Node, name: str) -> bool:
-        """Given that `name` is none of the node's settings, whether it is an input."""
+        """Whether the node has an input of this name. One that is not written inside the box comes by an arrow."""
         return any(value and node_text.input_name(node, i) == name for i, value in enumerate(node.inputs))
 
     def add_readers(
@@ -79,7 +79,7 @@ class NodePicture:
         return self._numbers[node]
 
     def _node_box(self, node: Node) -> Box:
-        role = self._roles.get(node, "neighbour")
+        role = self._roles.get(node, Role.NEIGHBOUR)
         is_ahead = node_text.is_ahead_of_its_opset(node)
         op = node.proto.op_type if is_ahead else node.op
         box = Box(op.rpartition(".")[2].rpartition(":")[2], role, key=key_of(node))
@@ -87,7 +87,7 @@ class NodePicture:
         box.holds_sizes = node.op in ("Shape", "Size") or all(map(self._holds_sizes, node.outputs))
         if node in self._roles:
             box.lines = self.lines(node)
-            if role == "kept":
+            if role == Role.KEPT:
                 box.note = "used elsewhere"
             elif is_ahead:
                 box.note = f"not standard at opset {node.scope.opset}"
@@ -106,7 +106,7 @@ class NodePicture:
         return text if result.shape and text.count("?") <= 1 else ""
 
     def _holds_sizes(self, value: Value) -> bool:
-        """Token ids are integers too, but their number is left open or they have a batch."""
+        """Whether it looks like a shape: a few integers. Token ids have a batch axis or an open length, and do not."""
         dtype, shape = self._type_of(value)
         if dtype != onnx.TensorProto.INT64 or shape is None or len(shape) > 1:
             return False
@@ -127,7 +127,7 @@ class NodePicture:
     def _end(self, kind: str, value: Value) -> Box:
         """An input or an output of the graph."""
         details = [(kind, node_text.about(value, self._type_of))]
-        return Box(clean(value.name, _LONGEST_NAME), "neighbour", [kind.lower()], details=details)
+        return Box(clean(value.name, _LONGEST_NAME), Role.NEIGHBOUR, [kind.lower()], details=details)
 
 
 def key_of(node: Node) -> str:

@@ -7,7 +7,7 @@ from explorer.matching.bindings import Bindings
 from explorer.matching.found import constant
 from explorer.matching.literals import show_literal
 from explorer.matching.pieces import Call, Choice, Hole, Literal, Output, Piece, Unshared
-from explorer.views.diagram import Box, Diagram
+from explorer.views.diagram import Box, Diagram, Role
 
 
 class PatternPicture:
@@ -37,11 +37,11 @@ class PatternPicture:
             return self.draw(piece.call)
         if isinstance(piece, Call):
             return self._draw_call(piece)
-        return self.diagram.add(Box(_word(piece), "neighbour", _remarks(piece)))
+        return self.diagram.add(Box(_word(piece), Role.NEIGHBOUR, _remarks(piece)))
 
     def _draw_call(self, call: Call) -> int:
         marks = self._marks.get(call, [])
-        box = Box(call.op, "marked" if marks else "plain", marks=marks)
+        box = Box(call.op, Role.MARKED if marks else Role.PLAIN, marks=marks)
         number = self.diagram.add(box)
         for i, argument in enumerate(call.arguments):
             piece = argument.piece

@@ -12,7 +12,7 @@ from explorer.matching.site import Site
 from explorer.review.match import Match
 from explorer.review.why import NearMiss
 from explorer.rulebook.proposer import Proposer
-from explorer.views.diagram import Box, Diagram
+from explorer.views.diagram import Box, Diagram, Role
 from explorer.views.node_picture import NodePicture
 from explorer.views.node_text import ShortTypes
 from explorer.views.pattern_picture import PatternPicture
@@ -28,7 +28,7 @@ def of_match(match: Match) -> list[Diagram]:
     removed, in_site = set(edit.removed), set(site.nodes)
     # Constants are drawn inside their readers, even those that nodes compute.
     unused = [n for n in edit.removed if n not in in_site and not all(map(constant_of, n.outputs))]
-    kept = {node: "kept" for node in site.nodes if node not in removed}
+    kept = {node: Role.KEPT for node in site.nodes if node not in removed}
     added = [node for node in edit.added if not node.is_provisional]
     # A new weight gets a box of its own only where it is a result, so that no new node reads it.
     read = {value for node in edit.definitions for value in node.inputs}
@@ -37,7 +37,7 @@ def of_match(match: Match) -> list[Diagram]:
     short = ShortTypes()
     before = NodePicture(
         f"Before · {count(len(in_site) + len(unused), 'node')}",
-        dict.fromkeys([*site.nodes, *unused[:_MOST_UNUSED]], "removed") | kept,
+        dict.fromkeys([*site.nodes, *unused[:_MOST_UNUSED]], Role.REMOVED) | kept,
         site.type_of,
         short,
     )
@@ -45,7 +45,7 @@ def of_match(match: Match) -> list[Diagram]:
     size = count(len(weights), "constant") if is_only_constants else count(len(kept) + len(added), "node")
     after = NodePicture(
         f"After · {size}",
-        kept | dict.fromkeys([*added, *weights], "added"),
+        kept | dict.fromkeys([*added, *weights], Role.ADDED),
         site.type_of,
         short,
     )
@@ -97,7 +97,7 @@ def of_near_miss(miss: NearMiss) -> list[Diagram]:
 
 
 def _of_site(site: Site, marks: dict[object, list[int]]) -> Diagram:
-    roles = {node: "marked" if node in marks else "plain" for node in site.nodes}
+    roles = {node: Role.MARKED if node in marks else Role.PLAIN for node in site.nodes}
     picture = NodePicture("The model has", roles, site.type_of, ShortTypes())
     picture.add_readers()
     for node in site.nodes:
@@ -107,7 +107,7 @@ def _of_site(site: Site, marks: dict[object, list[int]]) -> Diagram:
 
 def of_picked(nodes: list[Node]) -> Diagram:
     """With enough neighbours to go on from. It opens on the last of `nodes`."""
-    roles = dict.fromkeys(nodes, "plain")
+    roles = dict.fromkeys(nodes, Role.PLAIN)
     picture = NodePicture(f"Picked · {count(len(nodes), 'node')}", roles, Value.type, ShortTypes())
     picture.add_readers(each=_READERS_TO_PICK)
     for node in picture.neighbours:
@@ -127,5 +127,5 @@ def pattern(
     if rule.pattern:
         picture.draw(rule.pattern.piece)
     else:
-        picture.diagram.add(Box(rule.name, "plain", ["its pattern cannot be drawn"]))
+        picture.diagram.add(Box(rule.name, Role.PLAIN, ["its pattern cannot be drawn"]))
     return picture.diagram

@@ -15,6 +15,7 @@ from explorer.review.evidence import Tally
 from explorer.review.match import Match
 from explorer.review.review import Review
 from explorer.review.standing import standing
+from explorer.review.working_model import Action
 from explorer.views.html import render
 
 _GROUPS = 200  # Drawn. Every decision is listed all the same.
@@ -37,8 +38,8 @@ def report(
     decisions, evidence = review.model.decisions, review.evidence
     groups = [
         (action, group)
-        for action in ("accept", "reject")
-        for group in grouping.grouped(d.match for d in decisions if d.match and d.action == action)
+        for action in (Action.ACCEPT, Action.REJECT)
+        for group in grouping.grouped(d.match for d in decisions if d.match and d.action is action)
     ]
     firsts, others = [group[0] for _, group in groups], [match for _, group in groups for match in group[1:]]
     todo = [m for m in (*firsts, *others) if inputs is not None or not evidence.results(m.subject)][:_SITES]

@@ -25,6 +25,8 @@ REGIONS = ("header", *TAB_REGIONS, "dialog", "banner")
 
 
 class Screen(Part):
+    """The tabs and dialogs of one review, around their shared desk. It knows nothing of the browser."""
+
     name = "screen"
 
     def __init__(self, review: Review, host: Host) -> None:

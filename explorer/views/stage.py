@@ -16,7 +16,10 @@ class _Drawing(NamedTuple):
 
 
 class Stage:
-    """Keeps its latest drawings, since each is wanted several times: ahead, at the step and with the evidence."""
+    """The panes of the open tab.
+
+    It keeps its latest drawings. A match is drawn in advance, when the user reaches it, and when its evidence arrives.
+    """
 
     def __init__(self) -> None:
         self.opened_folds: set[str] = set()  # The keys of their boxes.

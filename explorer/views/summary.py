@@ -1,13 +1,12 @@
 """What each rule has found, in figures: for the list of matches and for the overview."""
 
-from collections.abc import Hashable
 from functools import cached_property
 from operator import is_
 from typing import NamedTuple
 
 from explorer.evidence.comparison import Verdict
 from explorer.review.evidence import Tally
-from explorer.review.match import Match
+from explorer.review.match import Match, Subject
 from explorer.review.working_model import Address
 from explorer.rulebook.checks import Outcome, State, asks_for_shapes
 from explorer.rulebook.proposer import Proposer
@@ -40,7 +39,7 @@ class Savings:
     """How many nodes matches would save. A step changes few of them, so what is worked out is kept."""
 
     def __init__(self) -> None:
-        self._effects: dict[Hashable, _Effect] = {}  # By the match's subject.
+        self._effects: dict[Subject, _Effect] = {}
         self._latest: dict[tuple[Proposer, State], tuple[list[Match], int]] = {}  # A sample, and its total.
 
     def of(self, rule: Proposer, state: State, matches: list[Match]) -> int:

@@ -21,6 +21,7 @@ from explorer.api.session import review_of
 from explorer.demo import demo_model
 from explorer.review.match_index import MatchIndex
 from explorer.rulebook.catalog import installed
+from explorer.rulebook.checks import State
 from tests.editing_rules import NegatedConstant, NoIdentity, TimesOne
 from tests.helpers import NORM, hardswish, layernorm, model
 
@@ -66,6 +67,8 @@ index = st.integers(0, 50)
 
 
 def listed(index):
+    """A match on a node and one on its rewired copy have the same id, so ids alone would not tell."""
+    assert all(index.is_current(match) for state in State for match in index.by_state(state))
     return [
         [match.id for match in index.by_state(state)] for state in ("ready", "waiting", "blocked", "rejected")
     ]

@@ -156,3 +156,14 @@ def test_asking_for_the_effects_leaves_the_very_same_matches():
     assert sum(len(session.effects(match).enables) for match in session.matches()) > 0
     after = [match._finding for match in (*session.matches(), *session.blocked())]
     assert list(map(id, after)) == list(map(id, before))
+
+
+def test_asking_for_effects_leaves_the_next_match_as_it_was():
+    """Trying the removal rewires the Mul, whose copy has a match at the same place."""
+    session = Session(
+        model("a = Identity(x)  b = Mul(a, one)  y = Neg(b)", constants="float one = {1}"), target=18
+    )
+    identity, product = session.matches()
+    session.effects(identity)
+    assert "Mul (a, one)" in session.matches()[1].to_text()
+    assert session.matches()[1] is product

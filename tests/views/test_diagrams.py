@@ -9,7 +9,7 @@ from explorer import Const, Rule, Session, Tensor, computed, explore, op
 from explorer.api.session import review_of
 from explorer.rulebook.checks import State
 from explorer.views import pictures
-from explorer.views.diagram import Box, Diagram
+from explorer.views.diagram import Box, Diagram, Role
 from explorer.views.folding import folded
 from tests.helpers import NORM, layernorm, model
 from tests.large_sites import FixedHeads, attention
@@ -74,7 +74,7 @@ def test_folding_loses_no_node_and_hides_nothing_that_is_marked(seed):
     random, whole = Random(seed), Diagram("")
     for i in range(random.randint(10, 70)):
         title = random.choice(["Add", "Cast", "Mul", "Neg", "Slice", "MatMul"])
-        box = Box(title, random.choice(["removed"] * 5 + ["kept"]), key=str(i))
+        box = Box(title, random.choice([Role.REMOVED] * 5 + [Role.KEPT]), key=str(i))
         box.holds_sizes = random.random() < 0.1
         box.marks = [1] if random.random() < 0.05 else []
         whole.add(box)

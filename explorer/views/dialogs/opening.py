@@ -14,6 +14,8 @@ from explorer.views.options import parse_path, parse_shapes_field
 
 
 class Opening(Part):
+    """The dialogs that start a review anew."""
+
     name = "opening"
 
     @action

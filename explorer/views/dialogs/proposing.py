@@ -16,6 +16,8 @@ from explorer.views.options import parse_number, parse_path
 
 
 class Proposing(Part):
+    """The dialogs about another optimiser's work."""
+
     name = "proposing"
     optimizers = tuple(KNOWN)
 

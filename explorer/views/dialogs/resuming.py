@@ -8,6 +8,8 @@ from explorer.views.desk import Desk, Dialog
 
 
 class Resuming(Part):
+    """The autosave, and the offer to take up an earlier one."""
+
     name = "resuming"
 
     def __init__(self, desk: Desk) -> None:

@@ -34,6 +34,8 @@ class Overwrite(NamedTuple):
 
 
 class Saving(Part):
+    """The dialogs that write a file."""
+
     name = "saving"
 
     def __init__(self, desk: Desk) -> None:

@@ -25,6 +25,8 @@ class Draft(NamedTuple):
 
 
 class DraftingTab(DetourTab):
+    """The picked nodes, and the rule that is drafted from them."""
+
     name = "drafting"
     title = "New rule"
 

@@ -24,6 +24,8 @@ class Run(NamedTuple):
 
 
 class HistoryTab(Tab):
+    """A page of decisions, and the comparison of the whole model."""
+
     name = "history"
     title = "History"
 

@@ -31,6 +31,8 @@ class View(NamedTuple):
 
 
 class ModelTab(DetourTab):
+    """The frame that shows Netron, and the part of the model that is sent to it."""
+
     name = "model"
     title = "Model"
 

@@ -23,6 +23,8 @@ def _interest(summary: Summary) -> tuple[int, float]:
 
 
 class OverviewTab(Tab):
+    """A table of the rules that found something, and advice."""
+
     name = "overview"
     title = "Overview"
 

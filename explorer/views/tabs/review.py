@@ -39,6 +39,8 @@ class ListedRow(NamedTuple):
 
 
 class ReviewTab(Tab):
+    """The list of matches, the diagrams of one, and the buttons that decide it."""
+
     name = "review"
     title = "Review"
 

@@ -12,6 +12,8 @@ from explorer.views.tabs.tab import Tab
 
 
 class WhyTab(Tab):
+    """The user's question, and the near misses that answer it."""
+
     name = "why"
     title = "Why not"
 

@@ -20,7 +20,9 @@ Opset = int | Literal["auto"] | None
 
 
 @dataclass(frozen=True)
-class Opening:
+class ReviewOptions:
+    """The values of those options, and the review that they describe."""
+
     files: Names = ()  # Of rules.
     only: Names = ()
     opset: Opset = None
@@ -129,14 +131,14 @@ _OPTIONS = [
 ]
 
 
-def opening_options(command: Command) -> Command:
+def review_options(command: Command) -> Command:
     """Give a command the options that every review has. It gets them as one argument, `opening`."""
 
     @wraps(command)
     def with_opening(**arguments: Any) -> Any:
-        names = [field.name for field in fields(Opening) if field.name in arguments]
-        opening = Opening(**{name: arguments.pop(name) for name in names})
-        return command(opening=opening, **arguments)
+        names = [field.name for field in fields(ReviewOptions) if field.name in arguments]
+        options = ReviewOptions(**{name: arguments.pop(name) for name in names})
+        return command(options=options, **arguments)
 
     decorated: Command = with_opening
     for option in reversed(_OPTIONS):
