@@ -9,7 +9,7 @@ class _Activation(Rule):
     shifted = x + 3
     gate = op.Clip(shifted, 0, 6) | op.Min(op.Relu(shifted), 6)
 
-    @require("x is float or float16, the types for which ONNX Runtime has a kernel")
+    @require("x is float or float16, the types in which ONNX Runtime can run the result")
     def has_kernel(self) -> bool:
         return self.x.dtype in ("float32", "float16")
 

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 from weakref import WeakKeyDictionary
 
@@ -12,6 +13,7 @@ import onnx
 from explorer.errors import ExplorerError, suggest
 from explorer.graph import protos
 from explorer.graph.graph import Graph, Node
+from explorer.matching.copies import COPYING_OPS
 from explorer.rulebook.checks import Assessment, Outcome, Result
 
 ONNXRUNTIME = "onnxruntime"
@@ -24,8 +26,8 @@ class Target(ABC):
     """A kind of runtime. `str()` gives it as the user would name it."""
 
     @abstractmethod
-    def objection(self, graph: Graph, opset: int, nodes: list[Node]) -> str:
-        """Why it could not run these new nodes in a model at this opset; empty if it could."""
+    def objection(self, graph: Graph, opset: int, nodes: list[Node], replaced: Sequence[Node]) -> str:
+        """Why it could not run these new nodes, in place of `replaced`, at this opset; empty if it could."""
 
     @abstractmethod
     def refuse_opset(self, graph: Graph, opset: int) -> None:
@@ -37,7 +39,8 @@ class Target(ABC):
             return
         nodes = assessment.replacement.nodes if assessment.replacement else []
         real_nodes = [node for node in nodes if not node.is_provisional]
-        objection = self.objection(assessment.site.root.scope.graph, assessment.opset, real_nodes)
+        site = assessment.site
+        objection = self.objection(site.root.scope.graph, assessment.opset, real_nodes, site.nodes)
         refusal = objection and Result(
             ALLOWS, Outcome.FAILED, objection, remedy="Choose another target, or none."
         )
@@ -53,7 +56,7 @@ class StandardOnnx(Target):
     def __str__(self) -> str:
         return str(self.opset)
 
-    def objection(self, graph: Graph, opset: int, nodes: list[Node]) -> str:
+    def objection(self, graph: Graph, opset: int, nodes: list[Node], replaced: Sequence[Node]) -> str:
         if opset > self.opset:
             return f"this needs opset {opset}, and the target is {self.opset}"
         for node in nodes:
@@ -87,7 +90,7 @@ class StandardOnnx(Target):
 
 
 class OnnxRuntime(Target):
-    """The CPU provider of the installed ONNX Runtime. An operator without a kernel it would only expand again."""
+    """The CPU provider of the installed ONNX Runtime. It expands an operator that has no kernel again."""
 
     def __init__(self) -> None:
         self._lost: WeakKeyDictionary[Graph, dict[int, list[str]]] = WeakKeyDictionary()
@@ -95,16 +98,17 @@ class OnnxRuntime(Target):
     def __str__(self) -> str:
         return ONNXRUNTIME
 
-    def objection(self, graph: Graph, opset: int, nodes: list[Node]) -> str:
-        for node in nodes:
-            if node.op != "Constant" and not _has_kernel(node.op, opset):
-                return f"ONNX Runtime has no CPU kernel for {node.op}"
+    def objection(self, graph: Graph, opset: int, nodes: list[Node], replaced: Sequence[Node]) -> str:
+        ops = [node.op for node in nodes if node.op != "Constant"]
+        without_kernel = [op for op in ops if not _has_kernel(op, opset)]
+        if without_kernel and not _expand_into_fewer(ops, opset, replaced):
+            return f"ONNX Runtime has no CPU kernel for {without_kernel[0]}"
         if opset > graph.opset and (lost := self._lost_by_upgrading(graph, opset)):
             return f"at opset {opset}, ONNX Runtime has no CPU kernel for the model's {_listed(lost)}"
         return ""
 
     def refuse_opset(self, graph: Graph, opset: int) -> None:
-        if objection := self.objection(graph, opset, []):
+        if objection := self.objection(graph, opset, [], []):
             raise ExplorerError(f"The model cannot go to opset {opset}: {objection}; choose another target.")
 
     def _lost_by_upgrading(self, graph: Graph, opset: int) -> list[str]:
@@ -132,6 +136,17 @@ def target_of(given: object) -> Target | None:
         return StandardOnnx(int(text))
     hint = suggest(text, [ONNXRUNTIME], f"give an opset from 1 to {protos.NEWEST_OPSET}, or {ONNXRUNTIME!r}.")
     raise ExplorerError(f"{given!r} is no target; {hint}")
+
+
+def _expand_into_fewer(ops: list[str], opset: int, replaced: Sequence[Node]) -> bool:
+    """The runtime replaces an operator without a kernel by its definition. That of HardSwish is only two nodes."""
+    executed = []
+    for op in ops:
+        schema = protos.schema(op, opset)
+        definition = schema.function_body.node if schema and not _has_kernel(op, opset) else []
+        executed += [node.op_type for node in definition if node.op_type != "Constant"] or [op]
+    before = [node for node in replaced if node.op not in COPYING_OPS]
+    return len(executed) < len(before) and all(_has_kernel(op, opset) for op in executed)
 
 
 def _has_kernel(op: str, opset: int) -> bool:

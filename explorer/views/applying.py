@@ -75,7 +75,7 @@ def notes_on_what_is_left(review: Review) -> list[str]:
     wanted = set(review.wanted())
     unasked = {rule for rule in review.catalog if review.catalog.holds_back(rule)}
     waiting = [match for match in review.in_state(None, State.WAITING) if match.proposer not in unasked]
-    blocked = [match for match in review.in_state(None, State.BLOCKED) if match.proposer not in unasked]
+    blocked = [match for match in review.in_state(None, State.BLOCKED) if match.proposer in wanted]
     blocked = [match for match in blocked if not match.is_other_case]
     if review.target:  # What still waits would be blocked after an upgrade.
         waiting, blocked = [], waiting + [match for match in blocked if not _is_beyond_the_target(match)]

@@ -79,6 +79,20 @@ def test_a_match_beyond_the_target_is_blocked_and_says_so(target, rule, reason):
     assert match.state == "blocked" and reason in match.reasons[0]
 
 
+@pytest.mark.parametrize(
+    ("body", "rule", "is_taken"),
+    [
+        (hardswish(), "hardswish", True),
+        ("g = HardSigmoid<alpha = 0.16666667, beta = 0.5>(x) y = Mul(x, g)", "hardswish", False),
+        ("g = Sigmoid(x) y = Mul(x, g)", "swish", False),
+    ],
+)
+def test_onnxruntime_takes_an_operator_without_a_kernel_if_it_expands_into_fewer_nodes(body, rule, is_taken):
+    session = Session(model(body), [rule], target="onnxruntime")
+    assert len(session.blocked()) == (0 if is_taken else 1)
+    assert session.accept_all() == (1 if is_taken else 0)
+
+
 def test_onnxruntime_takes_its_own_operators_and_no_opset_that_it_cannot_load():
     session = Session(model("s = Sigmoid(x) y = Mul(x, s)"), [Contrib], target="onnxruntime")
     assert session.accept_all() == 1 and ops(session.to_proto()) == {"com.microsoft.QuickGelu": 1}
