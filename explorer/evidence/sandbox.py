@@ -28,6 +28,7 @@ class Sandbox:
     def __init__(self, subject: str = "the runtime") -> None:
         self._subject = subject
         self._pool: Any = None
+        self._parts_of_stopped_pool: dict[str, object] = {}
         self._lock = threading.Lock()
 
     def run(self, job: Callable[[], T], seconds: float) -> T:
@@ -57,6 +58,9 @@ class Sandbox:
 
     def stop(self) -> None:
         if self._pool:
+            # Otherwise a daemon thread of loky's frees the pool's semaphores. If the program ends while it does,
+            # the user is warned of a leak. Held here, they are freed at the next stop or by the exit handlers.
+            self._parts_of_stopped_pool = dict(vars(self._pool))
             self._pool.shutdown(kill_workers=True)
         self._pool = None
 
