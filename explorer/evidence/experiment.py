@@ -97,14 +97,18 @@ class _Run:
 
     def with_optimiser_off(self) -> Comparison | None:
         experiment = self.experiment
+        first_pass = OptimiserOff(self.before, self.after, self.judge, self.ledger)
         if experiment.reach is not Reach.ANY:
             rescale = experiment.tolerance.atol is None  # The user's is meant for values of the real size.
-            schedule = trials_in_place(self.trials, experiment.in_place, experiment.reach, rescale=rescale)
-        elif experiment.is_site:
+            runs = list(self.trials.that_run(experiment.in_place))
+            schedule = trials_in_place(self.trials, runs, experiment.reach, rescale=rescale)
+            found = first_pass.first_difference(schedule)
+            return found and first_pass.largest_difference(found, runs)
+        if experiment.is_site:
             schedule = site_trials(self.trials, experiment.in_place, vary=not experiment.only_optimiser)
         else:
             schedule = model_trials(self.trials, experiment.given)
-        return OptimiserOff(self.before, self.after, self.judge, self.ledger).first_difference(schedule)
+        return first_pass.first_difference(schedule)
 
     def in_default_session(self, difference: Comparison | None) -> Comparison | None:
         """If the run with the optimiser off has found a `difference`, only the times are still of use."""

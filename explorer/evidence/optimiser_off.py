@@ -43,6 +43,20 @@ class OptimiserOff:
         self._refuse_inconclusive()
         return None
 
+    def largest_difference(self, first: Comparison, runs: list[Ran]) -> Comparison:
+        """Goes on past the `first` difference, through the `runs` with which the schedule began.
+
+        Users choose a tolerance by the errors that they see, so those must not depend on which run differed first.
+        """
+        largest = first
+        for trial, expected in runs[len(self.ledger.counted) + len(self.ledger.amplified) :]:
+            if largest.largest_error is None:  # It fails, which no tolerance mends.
+                break
+            found = self._compare(trial, expected)
+            if found and (found.largest_error is None or found.largest_error > largest.largest_error):
+                largest = found
+        return largest
+
     def _compare(self, trial: Trial, expected: list[Any]) -> Comparison | None:
         try:
             actual = self.after(trial.feed)

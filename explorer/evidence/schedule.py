@@ -48,8 +48,8 @@ def site_trials(trials: Trials, in_place: list[Trial], *, vary: bool) -> Iterato
             trials.notes.append("No other sizes were found in which the site runs.")
 
 
-def trials_in_place(trials: Trials, in_place: list[Trial], reach: Reach, *, rescale: bool) -> Iterator[Ran]:
-    runs = list(trials.that_run(in_place))
+def trials_in_place(trials: Trials, runs: list[Ran], reach: Reach, *, rescale: bool) -> Iterator[Ran]:
+    """`runs` are on the values that a change gets in its model."""
     yield from runs
     if not _feeds_with_results(runs):
         if reach is Reach.IN_PLACE:

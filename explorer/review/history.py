@@ -15,6 +15,7 @@ class Step(NamedTuple):
     length: int
     made: list[Decision]  # On `start`, after its first `length` decisions.
     end: WorkingModel  # Another model after an upgrade or a replay.
+    added: list[Decision]  # Also those made on `end`. Empty if the step made earlier decisions anew.
 
 
 class History:
@@ -36,7 +37,10 @@ class History:
             yield
             if self.model is start and len(start.decisions) == length:
                 return
-            self.done.append(Step(start, length, start.decisions[length:], self.model))
+            end = self.model
+            is_continued = end is start or end.decisions[:length] == start.decisions[:length]
+            added = end.decisions[length:] if is_continued else []
+            self.done.append(Step(start, length, start.decisions[length:], end, added))
             self.undone = []
         self.changed()
 

@@ -40,11 +40,11 @@ def standing(review: Review) -> Standing:
         ],
         unchecked=[match for match, result in results if result is None],
         whole=evidence.results(review.model.subject),
-        caveats=_named_caveats(accepted),
+        caveats=named_caveats(accepted),
     )
 
 
-def _named_caveats(matches: list[Match]) -> list[str]:
+def named_caveats(matches: list[Match]) -> list[str]:
     """Each caveat once, after the rules that have it."""
     rules_by_caveat: dict[str, list[str]] = {}
     for rule in dict.fromkeys(match.proposer for match in matches):

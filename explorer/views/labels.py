@@ -26,6 +26,11 @@ def distinct_parts(names: tuple[str, ...]) -> list[str]:
     return _without_shared_words([" / ".join(label) for label in _without_needless_starts(labels)])
 
 
+def parts_of_label(label: str) -> list[str]:
+    """The pieces of a name that one of `distinct_parts` consists of. A user may type it into the filter."""
+    return label.removeprefix("…").removesuffix(" /").split(" / ")
+
+
 def _without_shared_words(labels: list[str]) -> list[str]:
     """Long names without folders, such as `node_scaled_dot_product_attention_2`, keep the last word that all share."""
     words = [label.split("_") for label in labels]
@@ -61,11 +66,11 @@ def _operator(word: str) -> str:
 
 
 def _rarest(words: list[str], kinds_with: Counter[str]) -> str:
-    """The last operator makes the result, so it always stays."""
+    """The last operator makes the result, so it always stays. So does the rarest of the others."""
     *others, last = words
     kept = [last]
     for word in sorted(others, key=lambda word: kinds_with[_operator(word)]):
-        if len(", ".join([*kept, word])) <= _FITS:
+        if len(kept) == 1 or len(", ".join([*kept, word])) <= _FITS:
             kept.append(word)
     text = ", ".join(word for word in words if word in kept)
     return text if len(kept) == len(words) else f"…\N{NO-BREAK SPACE}{text}"

@@ -15,7 +15,7 @@ from explorer.review.match_index import in_order
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
-from explorer.views.labels import distinct_parts
+from explorer.views.labels import distinct_parts, parts_of_label
 
 
 class Show(StrEnum):
@@ -64,6 +64,11 @@ class Row(NamedTuple):
     status: State
     group: list[Match]  # All that a decision on this row decides.
     oddity: str
+
+
+def _has_all(name: str, parts: list[str]) -> bool:
+    name = name.casefold()
+    return all(part in name for part in parts)
 
 
 class Listing:
@@ -150,7 +155,12 @@ class Listing:
         shelf = self.shelf(rule, status)
         if not self.text or self.text in rule.name.casefold():
             return shelf
-        return [match for match in shelf if any(self.text in name.casefold() for name in match.node_names)]
+        parts = parts_of_label(self.text)
+        return [
+            match
+            for match in shelf
+            if any(_has_all(name, parts) for name in (*match.node_names, match.place))
+        ]
 
     def shows(self, rule: Proposer, match: Match) -> bool:
         return any(match in self.filtered(rule, status) for status in self.states)

@@ -1,10 +1,12 @@
 """What each rule has found, in figures: for the list of matches and for the overview."""
 
+from collections.abc import Iterable
 from functools import cached_property
 from operator import is_
 from typing import NamedTuple
 
 from explorer.evidence.comparison import Verdict
+from explorer.graph.graph import Node
 from explorer.review.evidence import Tally
 from explorer.review.match import Match, Subject
 from explorer.review.working_model import Address
@@ -28,11 +30,22 @@ class _Effect(NamedTuple):
 
 def _effect_of(match: Match) -> _Effect:
     if edit := match.preview():
-        leaving = [node for node in edit.removed if not node.is_provisional]
-        arriving = sum(not node.is_provisional for node in edit.added)
+        leaving, arriving = _lasting(edit.removed), len(_lasting(edit.added))
     else:  # It waits for an opset, at which it becomes one operator.
         leaving, arriving = list(match.site.nodes), 1
     return _Effect(Address.of(match.site.root), frozenset(map(Address.of, leaving)), arriving)
+
+
+def _saved_by(accepted: Match) -> int:
+    """This needs no estimate. A node that several matches shared has gone with the last."""
+    edit = accepted.accepted_edit
+    assert edit
+    return len(_lasting(edit.removed)) - len(_lasting(edit.added))
+
+
+def _lasting(nodes: Iterable[Node]) -> list[Node]:
+    """The others are no nodes in an export."""
+    return [node for node in nodes if not node.is_provisional]
 
 
 class Savings:
@@ -48,7 +61,7 @@ class Savings:
         sample = matches[:_SAMPLE]
         earlier, total = self._latest.get((rule, state), ([], 0))
         if len(sample) != len(earlier) or not all(map(is_, sample, earlier)):
-            total = self._total(sample)
+            total = sum(map(_saved_by, sample)) if state is State.ACCEPTED else self._total(sample)
             self._latest[rule, state] = sample, total
         return round(total * len(matches) / len(sample))
 

@@ -149,4 +149,6 @@ def test_a_tolerance_above_the_error_that_was_shown_lets_the_change_agree():
         model("y = Mul(x, two)"), proposal=model("y = Mul(x, near)", constants="float near = {2.01}")
     )
     (change,) = session.matches()
-    assert change.compare(atol=2 * change.compare().largest_error).verdict == "agrees"
+    shown = change.compare().largest_error
+    assert change.compare(atol=1.001 * shown, rtol=0).verdict == "agrees"
+    assert change.compare(atol=0.999 * shown, rtol=0).largest_error == shown

@@ -63,6 +63,50 @@ def test_undo_says_what_it_undid():
     assert "Undid: 3 decisions." in user.press("Undo")
 
 
+def upgraded_twice():
+    """With `g` at the HardSwish, and then by accepting everything."""
+    body = hardswish(y="h") + "s = Sigmoid(h) y = Mul(h, s)"
+    user = User(explore(model(body, opset=13), ["hardswish", "swish"], target=24))
+    user.press("Upgrade to opset 14")
+    user.press("Accept everything")
+    return user
+
+
+def test_a_step_that_upgrades_and_accepts_is_told_whole():
+    user = upgraded_twice()
+    history = user.press("History")
+    assert "1 upgrade to opset 14" in history and "2 upgrade to opset 24" in history
+    assert "Undid: 2 decisions and the step from opset 14 to 24." in user.press("Undo")
+    assert "Redid: 2 decisions and the step from opset 14 to 24." in user.press("Redo")
+
+
+def test_redo_does_not_pass_a_target_that_was_chosen_since():
+    user = upgraded_twice()
+    user.press("Undo")
+    user.press("screen.use_target", target="20")
+    assert "Opset 24 is above the target 20" in user.press("Redo")
+    assert user.view.session.opset == 14
+    user.press("review.filter", show="blocked")
+    assert "swish" in user.text("side") and "Upgrade to opset" not in user.text()
+    user.press("screen.use_target", target="24")
+    assert "Redid" in user.press("Redo")
+
+
+def test_accepting_names_only_the_caveats_of_what_it_took():
+    user = User(explore(rules=["hardswish", "groupnorm_ort"]))
+    user.view.session.accept_all("groupnorm_ort")
+    assert user.view._driver.screen.desk.standing.caveats
+    user.press("hardswish")
+    user.press("Accept all of this rule")
+    assert user.text("banner") == "Accepted 3 matches."
+
+
+def test_accept_all_explains_a_count_that_the_list_did_not_have():
+    body = "a = Neg(x) b = Neg(x) c = Abs(a) d = Abs(b) e = Neg(x) y = Sum(c, d, e)"
+    user = User(explore(model(body), "duplicate"))
+    assert "Accepted 3 matches. The list had 2, but" in user.press("Accept all of this rule")
+
+
 def test_history_lists_one_step_as_one_line():
     user = User(explore(rules="hardswish"))
     user.press("Accept")

@@ -20,6 +20,24 @@ def test_the_nodes_that_a_rule_would_save_are_those_that_it_saves():
     assert "Nothing is left to review" in user.text()
 
 
+def test_accepted_matches_count_the_nodes_that_they_shared():
+    shared = "c = Constant<value_floats = [1.0]>() a = Mul(x, c) n = Neg(a) b = Mul(n, c) y = Neg(b)"
+    user = User(explore(model(shared), "no_op_arithmetic"))
+    assert "~2 nodes fewer" in user.text("side")
+    assert "5 → 2 nodes" in user.press("Accept all of this rule")
+    assert "~3 nodes fewer" in user.text("side")
+
+
+def test_a_row_is_found_by_the_name_that_it_shows():
+    proto = chain(39)
+    for node in proto.graph.node:
+        node.name = f"/the/long/encoder/{node.output[0].partition('_')[0]}/inner/{node.op_type}"
+    next(node for node in proto.graph.node if node.output[0] == "v1").name = "/the/long/decoder/v1/inner/Div"
+    user = User(explore(proto, "hardswish"))
+    assert "encoder / v2" in user.text("side")
+    assert "match 1 of 1 · /the/long/encoder/v2/inner/Div" in user.press("review.filter", text="encoder / v2")
+
+
 def test_a_model_without_a_match_opens_on_what_to_try():
     user = User(explore(model("y = Relu(x)")))
     assert "No rule matches this model" in user.text() and "What to try next" in user.text()
@@ -117,6 +135,8 @@ def test_a_long_kind_keeps_the_operators_that_tell_it_apart():
         "…\xa0Shape, Mul ×2, Reshape → Slice",
         "Cast → nothing",
     ]
+    quantised = "MatMul → DynamicQuantizeLinear, Mul ×2, MatMulInteger, Cast"
+    assert shortened_kinds((quantised,))[quantised] == "MatMul → …\xa0DynamicQuantizeLinear, Cast"
 
 
 def test_the_header_counts_a_rejection_whose_site_has_gone():

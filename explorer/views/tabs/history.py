@@ -23,6 +23,19 @@ class Run(NamedTuple):
     decisions: list[Decision]
 
 
+def _in_words(step: Step) -> str:
+    on_matches = [decision for decision in step.added if decision.match]
+    parts = []
+    if on_matches:
+        parts.append(str(on_matches[0]) if len(on_matches) == 1 else count(len(on_matches), "decision"))
+    elif not step.added:
+        parts.append("a replay, a take-back or new input shapes")
+    before, after = step.start.graph.opset, step.end.graph.opset
+    if before != after or not parts:
+        parts.append(f"the step from opset {before} to {after}")
+    return " and ".join(parts)
+
+
 class HistoryTab(Tab):
     """A page of decisions, and the comparison of the whole model."""
 
@@ -39,12 +52,14 @@ class HistoryTab(Tab):
         """Newest first."""
         decisions = self.review.model.decisions
         step_of = {
-            decision: number for number, step in enumerate(self.review.history.done) for decision in step.made
+            decision: number
+            for number, step in enumerate(self.review.history.done)
+            for decision in step.added
         }
 
         def kind(position: int) -> object:
             decision = decisions[position]
-            return step_of.get(decision), decision.action
+            return step_of.get(decision), decision.action, decision.opset
 
         runs = []
         for _, group in groupby(range(len(decisions)), kind):
@@ -69,25 +84,28 @@ class HistoryTab(Tab):
     @action
     def undo(self, revision: int) -> None:
         history = self.review.history
-        if revision == history.revision and history.undo():
-            self._announce("Undid", history.undone[-1])
+        if revision == history.revision and history.done:
+            step = history.done[-1]
+            self._refuse_to_pass_the_target(step.start.graph.opset)
+            history.undo()
+            self._announce("Undid", step)
 
     @action
     def redo(self, revision: int) -> None:
         history = self.review.history
-        if revision == history.revision and history.redo():
-            self._announce("Redid", history.done[-1])
+        if revision == history.revision and history.undone:
+            step = history.undone[-1]
+            self._refuse_to_pass_the_target(step.end.graph.opset)
+            history.redo()
+            self._announce("Redid", step)
+
+    def _refuse_to_pass_the_target(self, opset: int) -> None:
+        """The user may have chosen the target since the step was made."""
+        if self.review.target and opset > self.review.graph.opset:
+            self.review.target.refuse_opset(self.review.graph, opset)
 
     def _announce(self, verb: str, step: Step) -> None:
-        if step.end.graph.opset != step.start.graph.opset:
-            what = f"the step from opset {step.start.graph.opset} to {step.end.graph.opset}"
-        elif step.end is not step.start:
-            what = "a replay, a take-back or new input shapes"
-        elif len(step.made) == 1:
-            what = str(step.made[0])
-        else:
-            what = count(len(step.made), "decision")
-        self.desk.notice = f"{verb}: {what}."
+        self.desk.notice = f"{verb}: {_in_words(step)}."
         if step.made and step.made[0].match:
             self.desk.cursor.reveal(step.made[0].match)
 

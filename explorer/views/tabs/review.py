@@ -9,6 +9,7 @@ from explorer.evidence.comparison import Verdict
 from explorer.review import keeping
 from explorer.review.match import Match
 from explorer.review.review import Effects
+from explorer.review.standing import named_caveats
 from explorer.review.working_model import WorkingModel
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
@@ -200,8 +201,11 @@ class ReviewTab(Tab):
     def accept_all(self, revision: int, rule: str = "") -> None:
         if revision != self.desk.revision:
             return
-        earlier = self.review.model
-        self._announce(self.review.accept_all(f"rule:{rule}" if rule else None))
+        earlier, listed = self.review.model, len(self.shown_ready())
+        accepted = self.review.accept_all(f"rule:{rule}" if rule else None)
+        self._announce(accepted)
+        if rule and accepted not in (0, listed):
+            self.desk.notice += f" The list had {listed:,}, but accepting one can bring or retire others."
         if self.review.graph.opset != earlier.graph.opset:
             self.desk.notice = f"{self._about_the_upgrade_of(earlier)} {self.desk.notice}"
         if not rule and not self.review.target and (left := self._left_without_a_target()):
@@ -233,10 +237,11 @@ class ReviewTab(Tab):
             sentences = [
                 "Nothing was accepted: the rest overlap a rejected match, or stay blocked after an upgrade."
             ]
-        standing = self.desk.standing
-        for match, _ in standing.differing[:3]:
+        for match, _ in self.desk.standing.differing[:3]:
             sentences.append(f"{match.rule} at {match.place} is accepted, but it differs.")
-        self.desk.notice = " ".join([*sentences, *standing.caveats])
+        if accepted:
+            sentences += named_caveats(self.review.model.accepted[-accepted:])
+        self.desk.notice = " ".join(sentences)
         self.cursor.seek_undecided()
 
     @action
