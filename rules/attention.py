@@ -46,7 +46,8 @@ class Attention(_Attention):
 
     ONNX Runtime does not broadcast a mask over the queries or keys, so such a mask is expanded. It also gives zeros
     for a row that is all the lowest float, where the model gives the mean of the values. Left padding makes such
-    rows, so that number becomes the next float up. In float16 each row of the mask is shifted to end at 0 instead.
+    rows. So the rewrite raises that mask value to the next float, and those rows keep their result. In float16 it
+    shifts each row of the mask to end at 0 instead.
     """
 
     name = "attention"

@@ -81,8 +81,8 @@ class LayerNorm(_Normalization):
 
     In float16 the fused operator keeps its statistics in float, so let the evidence decide. Where several scales
     share one normalisation, each is a match of its own, and the shared nodes go with the last. ONNX
-    Runtime refuses the fused operator if a normalised axis has length 0. A scale that is a vector gets
-    another rank if it has to broadcast, because a default session would get that wrong after an Add.
+    Runtime refuses the fused operator if a normalised axis has length 0. A scale that is a vector and
+    has to broadcast is reshaped, since ONNX Runtime would otherwise compute it wrongly after an Add.
     """
 
     name = "layernorm"

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import onnx
 import pytest
 
@@ -151,4 +152,12 @@ def test_a_tolerance_above_the_error_that_was_shown_lets_the_change_agree():
     (change,) = session.matches()
     shown = change.compare().largest_error
     assert change.compare(atol=1.001 * shown, rtol=0).verdict == "agrees"
-    assert change.compare(atol=0.999 * shown, rtol=0).largest_error == shown
+
+
+def test_a_change_shows_its_largest_error_whichever_input_differs_first():
+    session = Session(
+        model("y = Mul(x, two)"), proposal=model("y = Mul(x, near)", constants="float near = {2.5}")
+    )
+    (change,) = session.matches()
+    inputs = [{"x": np.full((2, 4), size, np.float32)} for size in (2, 8, 4)]
+    assert [change.compare(inputs, atol=atol).largest_error for atol in (None, 3, 5)] == [4, 4, 4]
