@@ -73,4 +73,4 @@ def _rarest(words: list[str], kinds_with: Counter[str]) -> str:
         if len(kept) == 1 or len(", ".join([*kept, word])) <= _FITS:
             kept.append(word)
     text = ", ".join(word for word in words if word in kept)
-    return text if len(kept) == len(words) else f"…\N{NO-BREAK SPACE}{text}"
+    return text if len(kept) == len(words) else f"… {text}"

@@ -43,9 +43,8 @@ def loaded_by_them(path):
 
 
 def speed(models, chains):
-    rows = {name: [name] for name in models | chains}
     for target, rewrite in ((24, pass_for_every_family()), (None, pass_for_the_first_families())):
-        totals = []
+        rows, totals = [], []
         for name, path in (models | chains).items():
             load = loader(path, target)
             measures = [
@@ -55,14 +54,16 @@ def speed(models, chains):
             if name in chains:
                 measures.append(partial(seconds, Session.accept_all, load))
             theirs, find, *both = in_turns(*measures, turns=1 if name == "100,000" else 7)
-            rows[name] += [ms(theirs), f"{theirs / find:.1f}×", f"{theirs / both[0]:.1f}×" if both else ""]
+            rows.append(
+                [name, ms(theirs), f"{theirs / find:.1f}×", f"{theirs / both[0]:.1f}×" if both else ""]
+            )
             totals += both
         factors = " and then ".join(f"{large / small:.1f}" for small, large in pairwise(totals))
         print(f"\nWith target {target}, ten times the nodes take {factors} times as long to find and accept.")
-    columns = ["Finding is faster by", "Finding and accepting, by"]
-    table(
-        ["Model", "onnxscript, every family", *columns, "onnxscript, five families", *columns], *rows.values()
-    )
+        table(
+            ["Model", "onnxscript's pass", "Finding is faster by", "Finding and accepting is faster by"],
+            *rows,
+        )
 
 
 def why_not(path):

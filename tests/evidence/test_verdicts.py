@@ -273,3 +273,19 @@ def test_strict_fails_unless_it_agrees(compare):
     unknown, known = model("y = local.Mystery(x)"), model(hardswish())
     assert [compare(unknown, unknown, *flag)["status"] for flag in ([], ["--strict"])] == [0, 1]
     assert compare(known, known, "--strict")["status"] == 0
+
+
+def test_a_model_that_amplifies_rounding_never_agrees_and_says_why(compare):
+    numbers = "float big = {3e7}, float small = {3.3333333e-8}, float high = {5}, float low = {-5}"
+    original, rounded, clipped = (
+        model(f"{phase} c = Sin(p) {term} y = Add(c, t)", "float[64] x", "float[64] y", numbers)
+        for phase, term in [
+            ("p = Mul(x, big)", "t = Identity(x)"),
+            ("p = Div(x, small)", "t = Identity(x)"),
+            ("p = Div(x, small)", "t = Clip(x, low, high)"),
+        ]
+    )
+    result = compare(original, rounded)
+    assert result["verdict"] == "not run" and result["reason"].startswith("inconclusive")
+    result = compare(original, clipped)
+    assert result["verdict"] == "differs" and "this may be rounding too" in " ".join(result["notes"])

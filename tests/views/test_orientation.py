@@ -131,12 +131,12 @@ def test_a_long_kind_keeps_the_operators_that_tell_it_apart():
     start = "Shape, Gather, Unsqueeze, Concat"
     names = (f"{start}, Div, Reshape → Slice", f"{start}, Mul ×2, Reshape → Slice", "Cast → nothing")
     assert list(shortened_kinds(names).values()) == [
-        "…\xa0Shape, Div, Reshape → Slice",
-        "…\xa0Shape, Mul ×2, Reshape → Slice",
+        "… Shape, Div, Reshape → Slice",
+        "… Shape, Mul ×2, Reshape → Slice",
         "Cast → nothing",
     ]
     quantised = "MatMul → DynamicQuantizeLinear, Mul ×2, MatMulInteger, Cast"
-    assert shortened_kinds((quantised,))[quantised] == "MatMul → …\xa0DynamicQuantizeLinear, Cast"
+    assert shortened_kinds((quantised,))[quantised] == "MatMul → … DynamicQuantizeLinear, Cast"
 
 
 def test_the_header_counts_a_rejection_whose_site_has_gone():
