@@ -63,13 +63,13 @@ def _kind(op: str, name: str, dtype: int, rank: int | None) -> str:
 def grouped(matches: Iterable[Match]) -> list[list[Match]]:
     groups: dict[str, list[Match]] = {}
     for match in matches:
-        groups.setdefault(match.traits or traits(match), []).append(match)
+        groups.setdefault(traits(match), []).append(match)
     return list(groups.values())
 
 
-def oddities(match: Match, usual: Match) -> str:
+def oddities(match: Match, usual_traits: str) -> str:
     """How a match differs from the usual one of its rule, in a few words. Empty if nothing is known to differ."""
-    own, others = (Counter(traits(each).split("\n")) for each in (match, usual))
+    own, others = (Counter(each.split("\n")) for each in (traits(match), usual_traits))
     only_here, only_elsewhere = (
         _known_to_differ(own - others, others - own),
         _known_to_differ(others - own, own - others),

@@ -1,8 +1,8 @@
 """The list of matches beside the diagrams: filtered, grouped, and with a place in it."""
 
 import math
-from bisect import bisect_left
-from collections import defaultdict
+from bisect import bisect_left, insort
+from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
@@ -66,6 +66,16 @@ class Row(NamedTuple):
     oddity: str
 
 
+def _merged(ordered: list[Match], others: list[Match]) -> list[Match]:
+    """In graph order. Inserting a few among thousands is much quicker than sorting them all."""
+    if 20 * len(others) > len(ordered):
+        return sorted([*ordered, *others], key=in_order)
+    matches = list(ordered)
+    for match in others:
+        insort(matches, match, key=in_order)
+    return matches
+
+
 def _has_all(name: str, parts: list[str]) -> bool:
     name = name.casefold()
     return all(part in name for part in parts)
@@ -88,7 +98,7 @@ class Listing:
                 self._accepted[decision.match.proposer.name].append(decision.match)
         self._blocked: dict[Proposer, list[Match]] = {}
         self._rows: dict[Proposer, list[Match]] = {}
-        self._groups: dict[Proposer, dict[str, list[Match]]] = {}
+        self._traits: dict[Proposer, Counter[str]] = {}
 
     @cached_property
     def rules(self) -> list[Proposer]:
@@ -171,32 +181,32 @@ class Listing:
     def matches(self, rule: Proposer) -> list[Match]:
         """One for each row."""
         if rule not in self._rows:
-            shelves = [self.filtered(rule, status) for status in self.states]
+            shelves = {status: self.filtered(rule, status) for status in self.states}
             if self.is_grouped:
-                shelves = [[group[0] for group in grouping.grouped(shelf)] for shelf in shelves]
-            first, *rest = [shelf for shelf in shelves if shelf] or [[]]
-            is_sorted = not rest and not self._accepted[rule.name]
-            self._rows[rule] = (
-                list(first) if is_sorted else sorted([m for s in shelves for m in s], key=in_order)
-            )
+                for status, shelf in shelves.items():
+                    shelves[status] = [group[0] for group in grouping.grouped(shelf)]
+            ready = shelves.pop(State.READY, [])
+            self._rows[rule] = _merged(ready, [match for shelf in shelves.values() for match in shelf])
             if not self._is_in_graph_order(rule):
                 self._rows[rule].sort(key=self._gravity)
         return self._rows[rule]
 
-    def groups(self, rule: Proposer) -> dict[str, list[Match]]:
-        """The rule's matches by their traits, decided or not."""
-        if rule not in self._groups:
-            matches = (match for status in STATES[Show.MATCHES] for match in self.shelf(rule, status))
-            self._groups[rule] = {grouping.traits(group[0]): group for group in grouping.grouped(matches)}
-        return self._groups[rule]
+    def _count_by_traits(self, rule: Proposer) -> Counter[str]:
+        """Of the rule's matches, decided or not."""
+        if rule not in self._traits:
+            counts = self._traits[rule] = Counter(map(grouping.traits, self._accepted[rule.name]))
+            for status in (State.READY, State.WAITING, State.REJECTED):
+                counts.update(self.review.index.ordered(status, rule).count_by_traits())
+        return self._traits[rule]
 
     def oddity(self, rule: Proposer, match: Match) -> str:
         """How this match differs from the others, if it stands out from them."""
-        groups = self.groups(rule)
-        largest = max(groups.values(), key=len, default=[])
-        own = groups.get(grouping.traits(match), largest)
-        is_rare = largest and 3 * len(own) <= len(largest) and len(own) <= 2
-        return grouping.oddities(match, largest[0]) if is_rare else ""
+        counts = self._count_by_traits(rule)
+        alike = counts[grouping.traits(match)]
+        if alike not in (1, 2):
+            return ""
+        most, usual = max((number, traits) for traits, number in counts.items())
+        return grouping.oddities(match, usual) if 3 * alike <= most else ""
 
     def row(self, rule: Proposer, match: Match) -> Row:
         status, group = self.status(match), [match]

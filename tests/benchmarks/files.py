@@ -1,7 +1,6 @@
 """Whole runs from file to file, each a fresh process."""
 
 import os
-import resource
 import subprocess
 import sys
 import time
@@ -26,13 +25,13 @@ PEAK = "print(next(line.split()[1] for line in open('/proc/self/status') if line
 def run(*command):
     """Its seconds, and what it printed."""
     start = time.perf_counter()
+    # A `preexec_fn` would make this large process fork, and add that time to both sides.
     done = subprocess.run(
-        list(map(str, command)),
+        list(map(str, ["prlimit", f"--data={MOST_BYTES}", *command])),
         capture_output=True,
         check=True,
         timeout=MOST_SECONDS,
         env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
-        preexec_fn=partial(resource.setrlimit, resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES)),
     )
     return time.perf_counter() - start, done.stdout
 

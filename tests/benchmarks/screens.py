@@ -48,32 +48,37 @@ def opening(models):
     table(["Model", "`onnx_ir.load`", "The first diagram takes", "The whole screen takes"], *rows)
 
 
-def one_step(path):
-    """Through the widget: from the message of a key to the HTML of the next screen."""
-    view, times = opened(path, whole=True), {"accept": [], "undo": [], "next": []}
-    for _ in range(25):
-        for action, found in times.items():
-            button = User(view).find(action.capitalize())
-            start = time.perf_counter()
-            view._driver.handle({"act": button.act, "with": button.fields})
-            found.append(time.perf_counter() - start)
-            view._driver.serial += 1
-            assert not view._driver.screen.desk.error
-    view.close()
-    session, plain = Session(path), []
-    for _ in range(25):
-        match = session.matches()[0]
-        start = time.perf_counter()
-        session.accept(match)
-        session.matches()
-        plain.append(time.perf_counter() - start)
-    return {action: median(each) for action, each in (times | {"`accept(m); matches()`": plain}).items()}
+def press(view, name):
+    """Through the widget: the seconds from the message of a key to the HTML of the next screen."""
+    button = User(view).find(name.capitalize())
+    start = time.perf_counter()
+    view._driver.handle({"act": button.act, "with": button.fields})
+    elapsed = time.perf_counter() - start
+    view._driver.serial += 1
+    assert not view._driver.screen.desk.error
+    return elapsed
+
+
+def accept_and_list(session):
+    match = session.matches()[0]
+    start = time.perf_counter()
+    session.accept(match)
+    session.matches()
+    return time.perf_counter() - start
 
 
 def steps(chains):
-    small, large = one_step(chains["1,000"]), one_step(chains["100,000"])
-    rows = ([step, ms(small[step]), ms(large[step]), f"{large[step] / small[step]:.1f}×"] for step in small)
-    table(["One step", "1,000 nodes", "100,000 nodes", "Ratio"], *rows)
+    paths, names = (chains["1,000"], chains["100,000"]), ("accept", "undo", "next")
+    views = [opened(path, whole=True) for path in paths]
+    times = in_turns(*(partial(press, view, name) for name in names for view in views), turns=25)
+    for view in views:
+        view.close()
+    times += in_turns(*(partial(accept_and_list, Session(path)) for path in paths), turns=25)
+    rows = zip((*names, "`accept(m); matches()`"), times[::2], times[1::2], strict=True)
+    table(
+        ["One step", "1,000 nodes", "100,000 nodes", "Ratio"],
+        *([name, ms(small), ms(large), f"{large / small:.1f}×"] for name, small, large in rows),
+    )
 
 
 def key_to_paint(models, folder):
