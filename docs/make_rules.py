@@ -18,8 +18,8 @@ constants match wherever the opset keeps them. The [glossary](glossary.md) expla
 
 A "Needs" line is a condition of that rule, and a site that fails it is blocked. Two phrases recur. An operand
 *enlarges* x if broadcasting it against x gives a larger shape. A number *survives as a float attribute* if it hardly
-changes when it is rounded to 32 bits, which is how ONNX stores an attribute. In a Reshape's target, 0 keeps a size
-and -1 stands for the rest.
+changes when it is rounded to 32 bits, which is how ONNX stores an attribute. A Reshape's constant target may use 0,
+which keeps a size, and -1, which stands for the rest.
 
 Beside a rule's own conditions, guards check for every match that:
 """

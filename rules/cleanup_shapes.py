@@ -67,7 +67,7 @@ class ReshapeChain(_Cleanup):
         old_target = self.second_sizes if self.spelled(ReshapeChain.reshape) else None
         return constant_target(self.x, self.pattern, old_target)
 
-    @require("a constant with 0 and -1 can say the final shape in every run", defining=True)
+    @require("a constant target can say the final shape in every run", defining=True)
     def has_target(self) -> bool:
         return have_one_shape(self.pattern, self.x) or self.new_target() is not None
 
@@ -112,7 +112,7 @@ class ReshapeTarget(_Cleanup):
     def new_target(self) -> list[int] | None:
         return constant_target(self.x, self.pattern, self.target)
 
-    @require("the target is computed, and a constant with 0 and -1 can say it in every run", defining=True)
+    @require("the target is computed, and a constant can say it in every run", defining=True)
     def has_target(self) -> bool:
         return not self.target.is_constant and self.new_target() is not None
 

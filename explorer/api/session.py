@@ -152,10 +152,10 @@ class Session:
 
     def undo(self) -> bool:
         """Returns whether there was a step to undo."""
-        return self._review.history.undo()
+        return self._review.undo()
 
     def redo(self) -> bool:
-        return self._review.history.redo()
+        return self._review.redo()
 
     def dependents(self, *decisions: Decision | Match) -> list[Decision]:
         """The later decisions that cannot stand without these."""

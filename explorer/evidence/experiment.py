@@ -148,5 +148,9 @@ class _Run:
             ledger.note(*on_agreement(self.models, experiment.given, outputs))
         if difference and difference.largest_error is not None:
             ledger.note(*on_rounding(self.models, worst(ledger.distances)))
+            if ledger.amplified and not experiment.is_site:
+                ledger.note(
+                    "On other inputs the original amplifies rounding, so see each match's evidence too."
+                )
         if experiment.tolerance != Tolerance():
             ledger.note(f"Judged with {experiment.tolerance}.")

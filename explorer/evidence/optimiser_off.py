@@ -37,7 +37,6 @@ class OptimiserOff:
                 self.judge.calibrate(expected)
             if found := self._compare(trial, expected):
                 self._note_if_right_in_place(trial)
-                self._note_if_maybe_rounding(found)
                 return found
             if len(self.ledger.amplified) >= _HOPELESS and not self.ledger.counted:
                 break
@@ -53,7 +52,10 @@ class OptimiserOff:
         for trial, expected in runs[len(self.ledger.counted) + len(self.ledger.amplified) :]:
             if largest.largest_error is None:  # It fails, which no tolerance mends.
                 break
-            found = self._compare(trial, expected)
+            try:
+                found = self._compare(trial, expected)
+            except NotRun:  # That takes nothing from the difference that is known.
+                continue
             if found and (found.largest_error is None or found.largest_error > largest.largest_error):
                 largest = found
         return largest
@@ -107,13 +109,6 @@ class OptimiserOff:
         agreed = [trial for trial, _ in self.ledger.counted if trial.is_in_place]
         if agreed and not differing.is_in_place and not self.ledger.amplified:
             self.ledger.note("With the optimiser off, it agrees on the values that it got in the model.")
-
-    def _note_if_maybe_rounding(self, found: Comparison) -> None:
-        """How far such a model moves varies widely, so one trial may pass the limit for rounding by chance."""
-        if self.ledger.amplified and found.largest_error is not None and np.isfinite(found.largest_error):
-            self.ledger.note(
-                "The original amplifies rounding, so this may be rounding too; go by each match's evidence."
-            )
 
     def _refuse_inconclusive(self) -> None:
         counted, amplified = self.ledger.counted, self.ledger.amplified

@@ -229,6 +229,23 @@ class Review:
             self.history.model = self.model.upgraded(int(opset))
         return True
 
+    def undo(self) -> bool:
+        with self.lock:
+            if self.history.done:
+                self._refuse_to_pass_the_target(self.history.done[-1].start)
+            return self.history.undo()
+
+    def redo(self) -> bool:
+        with self.lock:
+            if self.history.undone:
+                self._refuse_to_pass_the_target(self.history.undone[-1].end)
+            return self.history.redo()
+
+    def _refuse_to_pass_the_target(self, model: WorkingModel) -> None:
+        """The user may have chosen the target since a step was made."""
+        if self.target and model.graph.opset > self.graph.opset:
+            self.target.refuse_opset(self.graph, model.graph.opset)
+
     def dependents(self, unwanted: Iterable[Decision | Match]) -> list[Decision]:
         """The later decisions that cannot stand without these."""
         return self.replayed(self._all_but(unwanted))[1]

@@ -3,7 +3,6 @@
 import os
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Sequence
 from functools import cache
 from weakref import WeakKeyDictionary
 
@@ -20,14 +19,15 @@ ONNXRUNTIME = "onnxruntime"
 ALLOWS = "the target can run the result"
 _ALLOWED = Result(ALLOWS, Outcome.PASSED)
 _NAMED_OPERATORS = 6
+_TYPES_OF_EVERY_KERNEL = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)  # It casts float16 to float.
 
 
 class Target(ABC):
     """A kind of runtime. `str()` gives it as the user would name it."""
 
     @abstractmethod
-    def objection(self, graph: Graph, opset: int, nodes: list[Node], replaced: Sequence[Node]) -> str:
-        """Why it could not run these new nodes, in place of `replaced`, at this opset; empty if it could."""
+    def objection(self, assessment: Assessment, nodes: list[Node]) -> str:
+        """Why it could not run a match's new nodes; empty if it could."""
 
     @abstractmethod
     def refuse_opset(self, graph: Graph, opset: int) -> None:
@@ -39,8 +39,7 @@ class Target(ABC):
             return
         nodes = assessment.replacement.nodes if assessment.replacement else []
         real_nodes = [node for node in nodes if not node.is_provisional]
-        site = assessment.site
-        objection = self.objection(site.root.scope.graph, assessment.opset, real_nodes, site.nodes)
+        objection = self.objection(assessment, real_nodes)
         refusal = objection and Result(
             ALLOWS, Outcome.FAILED, objection, remedy="Choose another target, or none."
         )
@@ -56,7 +55,8 @@ class StandardOnnx(Target):
     def __str__(self) -> str:
         return str(self.opset)
 
-    def objection(self, graph: Graph, opset: int, nodes: list[Node], replaced: Sequence[Node]) -> str:
+    def objection(self, assessment: Assessment, nodes: list[Node]) -> str:
+        opset = assessment.opset
         if opset > self.opset:
             return f"this needs opset {opset}, and the target is {self.opset}"
         for node in nodes:
@@ -98,18 +98,21 @@ class OnnxRuntime(Target):
     def __str__(self) -> str:
         return ONNXRUNTIME
 
-    def objection(self, graph: Graph, opset: int, nodes: list[Node], replaced: Sequence[Node]) -> str:
+    def objection(self, assessment: Assessment, nodes: list[Node]) -> str:
         ops = [node.op for node in nodes if node.op != "Constant"]
-        without_kernel = [op for op in ops if not _has_kernel(op, opset)]
-        if without_kernel and not _expand_into_fewer(ops, opset, replaced):
+        without_kernel = [op for op in ops if not _has_kernel(op, assessment.opset)]
+        if without_kernel and not _expand_into_fewer(ops, assessment):
             return f"ONNX Runtime has no CPU kernel for {without_kernel[0]}"
+        return self._objection_to_opset(assessment.site.root.scope.graph, assessment.opset)
+
+    def refuse_opset(self, graph: Graph, opset: int) -> None:
+        if objection := self._objection_to_opset(graph, opset):
+            raise ExplorerError(f"The model cannot go to opset {opset}: {objection}; choose another target.")
+
+    def _objection_to_opset(self, graph: Graph, opset: int) -> str:
         if opset > graph.opset and (lost := self._lost_by_upgrading(graph, opset)):
             return f"at opset {opset}, ONNX Runtime has no CPU kernel for the model's {_listed(lost)}"
         return ""
-
-    def refuse_opset(self, graph: Graph, opset: int) -> None:
-        if objection := self.objection(graph, opset, [], []):
-            raise ExplorerError(f"The model cannot go to opset {opset}: {objection}; choose another target.")
 
     def _lost_by_upgrading(self, graph: Graph, opset: int) -> list[str]:
         known = self._lost.setdefault(graph, {})
@@ -138,15 +141,25 @@ def target_of(given: object) -> Target | None:
     raise ExplorerError(f"{given!r} is no target; {hint}")
 
 
-def _expand_into_fewer(ops: list[str], opset: int, replaced: Sequence[Node]) -> bool:
-    """The runtime replaces an operator without a kernel by its definition. That of HardSwish is only two nodes."""
+def _expand_into_fewer(ops: list[str], assessment: Assessment) -> bool:
+    """Whether the runtime would execute fewer nodes for these new operators than for the site.
+
+    It replaces an operator without a kernel by its definition, and that of HardSwish is only two nodes.
+    """
+    site, opset = assessment.site, assessment.opset
     executed = []
     for op in ops:
         schema = protos.schema(op, opset)
         definition = schema.function_body.node if schema and not _has_kernel(op, opset) else []
         executed += [node.op_type for node in definition if node.op_type != "Constant"] or [op]
-    before = [node for node in replaced if node.op not in COPYING_OPS]
-    return len(executed) < len(before) and all(_has_kernel(op, opset) for op in executed)
+    if len(executed) >= len([node for node in site.nodes if node.op not in COPYING_OPS]):
+        return False
+    if site.type_of(site.root.outputs[0]).dtype not in _TYPES_OF_EVERY_KERNEL:
+        return False
+    inner = [value for node in site.nodes if node is not site.root for value in node.outputs]
+    assessment.watched_values += inner
+    do_all_go = not any(value.is_output or site.other_readers(value) for value in inner)
+    return do_all_go and all(_has_kernel(op, opset) for op in executed)
 
 
 def _has_kernel(op: str, opset: int) -> bool:

@@ -1,5 +1,6 @@
 """Short names for a list of sites: of each name, the part that tells it from the others."""
 
+import re
 from collections import Counter, defaultdict
 from functools import lru_cache
 from itertools import chain, takewhile
@@ -26,9 +27,10 @@ def distinct_parts(names: tuple[str, ...]) -> list[str]:
     return _without_shared_words([" / ".join(label) for label in _without_needless_starts(labels)])
 
 
-def parts_of_label(label: str) -> list[str]:
-    """The pieces of a name that one of `distinct_parts` consists of. A user may type it into the filter."""
-    return label.removeprefix("…").removesuffix(" /").split(" / ")
+def pattern_of_label(label: str) -> re.Pattern[str]:
+    """Finds the names that one of `distinct_parts` can stand for. A user may type it into the filter."""
+    first, *rest = map(re.escape, label.removeprefix("…").removesuffix(" /").split(" / "))
+    return re.compile(first + "".join(f"(?>.*?/{part})" for part in rest))  # Atomic, so it never backtracks.
 
 
 def _without_shared_words(labels: list[str]) -> list[str]:

@@ -15,7 +15,7 @@ from explorer.review.match_index import in_order
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
-from explorer.views.labels import distinct_parts, parts_of_label
+from explorer.views.labels import distinct_parts, pattern_of_label
 
 
 class Show(StrEnum):
@@ -74,11 +74,6 @@ def _merged(ordered: list[Match], others: list[Match]) -> list[Match]:
     for match in others:
         insort(matches, match, key=in_order)
     return matches
-
-
-def _has_all(name: str, parts: list[str]) -> bool:
-    name = name.casefold()
-    return all(part in name for part in parts)
 
 
 class Listing:
@@ -165,11 +160,11 @@ class Listing:
         shelf = self.shelf(rule, status)
         if not self.text or self.text in rule.name.casefold():
             return shelf
-        parts = parts_of_label(self.text)
+        search = pattern_of_label(self.text).search
         return [
             match
             for match in shelf
-            if any(_has_all(name, parts) for name in (*match.node_names, match.place))
+            if any(search(name.casefold()) for name in (*match.node_names, match.place))
         ]
 
     def shows(self, rule: Proposer, match: Match) -> bool:

@@ -132,15 +132,15 @@ _OPTIONS = [
 
 
 def review_options(command: Command) -> Command:
-    """Give a command the options that every review has. It gets them as one argument, `opening`."""
+    """Give a command the options that every review has. It gets them as one argument, `options`."""
 
     @wraps(command)
-    def with_opening(**arguments: Any) -> Any:
+    def with_options(**arguments: Any) -> Any:
         names = [field.name for field in fields(ReviewOptions) if field.name in arguments]
         options = ReviewOptions(**{name: arguments.pop(name) for name in names})
         return command(options=options, **arguments)
 
-    decorated: Command = with_opening
+    decorated: Command = with_options
     for option in reversed(_OPTIONS):
         decorated = option(decorated)
     return decorated

@@ -44,7 +44,7 @@ def _saved_by(accepted: Match) -> int:
 
 
 def _lasting(nodes: Iterable[Node]) -> list[Node]:
-    """The others are no nodes in an export."""
+    """Without the new Constants and Identities, which an export turns into initializers or leaves out."""
     return [node for node in nodes if not node.is_provisional]
 
 

@@ -154,6 +154,16 @@ def test_a_tolerance_above_the_error_that_was_shown_lets_the_change_agree():
     assert change.compare(atol=1.001 * shown, rtol=0).verdict == "agrees"
 
 
+def test_a_later_input_on_which_the_original_is_random_does_not_excuse_a_difference():
+    before, after = (
+        model(body, "float[2,4] x, bool training", constants="float half = {0.5}")
+        for body in ("d = Dropout(x, half, training) y = Mul(d, two)", "y = Mul(x, three)")
+    )
+    (change,) = Session(before, proposal=after).matches()
+    inputs = [{"x": noise(2, 4), "training": np.array(is_on)} for is_on in (False, True)]
+    assert change.compare(inputs).verdict == "differs"
+
+
 def test_a_change_shows_its_largest_error_whichever_input_differs_first():
     session = Session(
         model("y = Mul(x, two)"), proposal=model("y = Mul(x, near)", constants="float near = {2.5}")

@@ -288,4 +288,4 @@ def test_a_model_that_amplifies_rounding_never_agrees_and_says_why(compare):
     result = compare(original, rounded)
     assert result["verdict"] == "not run" and result["reason"].startswith("inconclusive")
     result = compare(original, clipped)
-    assert result["verdict"] == "differs" and "this may be rounding too" in " ".join(result["notes"])
+    assert result["verdict"] == "differs" and "the original amplifies rounding" in " ".join(result["notes"])

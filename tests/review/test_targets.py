@@ -4,6 +4,7 @@ import pytest
 from explorer import ExplorerError, Rule, Session, Tensor, op, require
 from explorer.demo import demo_model
 from tests.helpers import cli, hardswish, model, ops
+from tests.rules.test_conditions import doubles
 
 RELEASED = ["hardswish", "layernorm", "groupnorm", "zero_bias", "fill"]
 BODY = "t = Softplus(x) h = Tanh(t) m = Mul(x, h)" + hardswish("m")
@@ -83,6 +84,7 @@ def test_a_match_beyond_the_target_is_blocked_and_says_so(target, rule, reason):
     ("body", "rule", "is_taken"),
     [
         (hardswish(), "hardswish", True),
+        (hardswish(y="h") + "y = Add(h, h_gated)", "hardswish", False),
         ("g = HardSigmoid<alpha = 0.16666667, beta = 0.5>(x) y = Mul(x, g)", "hardswish", False),
         ("g = Sigmoid(x) y = Mul(x, g)", "swish", False),
     ],
@@ -91,6 +93,18 @@ def test_onnxruntime_takes_an_operator_without_a_kernel_if_it_expands_into_fewer
     session = Session(model(body), [rule], target="onnxruntime")
     assert len(session.blocked()) == (0 if is_taken else 1)
     assert session.accept_all() == (1 if is_taken else 0)
+
+
+def test_onnxruntime_does_not_count_on_an_expansion_in_double():
+    class Careless(Rule):
+        x = Tensor()
+        pattern = op.Clip(x + 3, 0, 6) * x / 6
+
+        def replacement(self):
+            return op.HardSwish(self.x)
+
+    (match,) = Session(doubles(model(hardswish())), [Careless], target="onnxruntime").blocked()
+    assert "no CPU kernel for HardSwish" in match.reasons[0]
 
 
 def test_onnxruntime_takes_its_own_operators_and_no_opset_that_it_cannot_load():

@@ -53,7 +53,7 @@ EIGHT_GROUPS = {
 }
 GEMM = "float[4,4] w = {1,2,3,4,1,2,3,4,1,2,3,4,1,2,3,4}, float[4] b = {0, 0, 0, %s}"
 LOOK_ALIKES = [
-    ("hardswish", doubles(model(hardswish())), "x is float or float16, the types in which ONNX Runtime can run (x is f64[2,4])"),
+    ("hardswish", doubles(model(hardswish())), "x is float or float16, the types in which ONNX Runtime can run the result (x is f64[2,4])"),
     ("layernorm", norm("y_square, last", "y_square, first", "int64[1] first = {0}"), "the mean and the variance reduce the same axes (axes = [-1], variance_axes = [0], which is [-2] from the end)"),
     ("layernorm", norm("last", "first", "int64[1] first = {0}"), "the reduced axes are the last ones (axes = [0], which is [-2] from the end)"),
     ("layernorm", doubles(norm("eps", "tiny", "double tiny = {1e-60}")), "epsilon survives as a float attribute (epsilon = 1e-60)"),

@@ -2,7 +2,7 @@
 
 import pytest
 
-from explorer import Rule, Tensor, explore, op
+from explorer import ExplorerError, Rule, Tensor, explore, op
 from explorer.demo import demo_model
 from tests.helpers import NORM, chain, hardswish, layernorm, model
 from tests.views.user import User
@@ -85,6 +85,8 @@ def test_redo_does_not_pass_a_target_that_was_chosen_since():
     user.press("Undo")
     user.press("screen.use_target", target="20")
     assert "Opset 24 is above the target 20" in user.press("Redo")
+    with pytest.raises(ExplorerError, match="above the target"):
+        user.view.session.redo()
     assert user.view.session.opset == 14
     user.press("review.filter", show="blocked")
     assert "swish" in user.text("side") and "Upgrade to opset" not in user.text()

@@ -36,6 +36,7 @@ def test_a_row_is_found_by_the_name_that_it_shows():
     user = User(explore(proto, "hardswish"))
     assert "encoder / v2" in user.text("side")
     assert "match 1 of 1 · /the/long/encoder/v2/inner/Div" in user.press("review.filter", text="encoder / v2")
+    assert "Nothing fits" in user.press("review.filter", text="v2 / encoder")
 
 
 def test_a_model_without_a_match_opens_on_what_to_try():

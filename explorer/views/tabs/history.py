@@ -83,26 +83,13 @@ class HistoryTab(Tab):
 
     @action
     def undo(self, revision: int) -> None:
-        history = self.review.history
-        if revision == history.revision and history.done:
-            step = history.done[-1]
-            self._refuse_to_pass_the_target(step.start.graph.opset)
-            history.undo()
-            self._announce("Undid", step)
+        if revision == self.desk.revision and self.review.undo():
+            self._announce("Undid", self.review.history.undone[-1])
 
     @action
     def redo(self, revision: int) -> None:
-        history = self.review.history
-        if revision == history.revision and history.undone:
-            step = history.undone[-1]
-            self._refuse_to_pass_the_target(step.end.graph.opset)
-            history.redo()
-            self._announce("Redid", step)
-
-    def _refuse_to_pass_the_target(self, opset: int) -> None:
-        """The user may have chosen the target since the step was made."""
-        if self.review.target and opset > self.review.graph.opset:
-            self.review.target.refuse_opset(self.review.graph, opset)
+        if revision == self.desk.revision and self.review.redo():
+            self._announce("Redid", self.review.history.done[-1])
 
     def _announce(self, verb: str, step: Step) -> None:
         self.desk.notice = f"{verb}: {_in_words(step)}."
