@@ -163,7 +163,7 @@ def test_an_upgrade_is_a_button_among_the_checks_and_explains_the_nodes_that_it_
     )
     assert "session.upgrade" not in user.press("More")
     assert "That added 1 node" in user.press("Upgrade to opset 14")
-    assert "6 → 7 nodes (+1 by upgrade)" in user.text("header")
+    assert "· 7 nodes (+1 by upgrade)" in user.text("header")
     assert user.text("dialog") == ""
 
 
