@@ -47,6 +47,10 @@ class Driver:
         self.jobs: list[threading.Thread] = []  # That the user has started, and that are still running.
         self.idle_worker = ThreadPoolExecutor(1)
         self.idle_work: Future[None]
+        self.drawer = ThreadPoolExecutor(
+            1
+        )  # The idle worker may wait seconds for an earlier match's evidence.
+        self.drawing_ahead: Future[None]
         self.timed: set[Subject] = set()  # Those that were run for their times.
         self.show(session)
         if shell := get_ipython():
@@ -118,6 +122,7 @@ class Driver:
         with screen.review.lock:
             self.publish(self.drawn() | ({"answered": answered} if answered else {}))
             self.serial += 1
+            self.drawing_ahead = self.drawer.submit(self.draw_ahead, self.serial)
             self.when_idle(self.after_step)
             try:
                 screen.resuming.autosave.save()
@@ -145,18 +150,26 @@ class Driver:
     def when_idle(self, work: Callable[[int], None]) -> None:
         self.idle_work = self.idle_worker.submit(work, self.serial)
 
-    def after_step(self, serial: int) -> None:
-        """Draw the next match ahead, and gather the evidence for this one."""
+    def draw_ahead(self, serial: int) -> None:
+        """After a pause, send the next match's diagrams."""
         if serial != self.serial:
             return
         time.sleep(_PAUSE)
+        with self.showing_errors(), self.screen.review.lock:
+            if serial == self.serial:
+                self.publish({"ahead": self.screen.tab.stage_ahead()})
+
+    def after_step(self, serial: int) -> None:
+        """Gather the evidence for the match in view, once the next is drawn."""
+        if serial != self.serial:
+            return
+        self.drawing_ahead.result()
         screen = self.screen
         with self.showing_errors():
             with screen.review.lock:
                 if serial != self.serial:
                     return
                 match = screen.desk.cursor.match
-                self.publish({"ahead": screen.tab.stage_ahead()})
             if match and self.needs_running(match):
                 request = screen.desk.survey.request_for(match)
                 self.timed.add(match.subject)

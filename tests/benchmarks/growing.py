@@ -74,6 +74,8 @@ def growth():
     rows = []
     for name, prepare in WAYS.items():
         small, large = prepare(100), prepare(1_000)
-        times = in_turns(*(partial(seconds, lambda _, work=work: work()) for work in (small, large)))
+        times = in_turns(
+            *(partial(seconds, lambda _, work=work: work()) for work in (small, large)), turns=11
+        )
         rows.append([name, f"{times[1] / times[0]:.1f}×", f"{peak_bytes(large) / peak_bytes(small):.1f}×"])
     table(["Ten times the", "Time", "Python's peak memory"], *rows)

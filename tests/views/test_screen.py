@@ -1,6 +1,7 @@
 """The widget without a browser: every action in every state leaves a whole screen."""
 
 from random import Random
+from threading import Event
 
 import onnx
 import pytest
@@ -229,3 +230,19 @@ def test_resuming_is_offered_also_when_the_explorer_opens_with_an_upgrade():
     assert "You made 2 decisions on this model earlier" in third.text()
     third.press("Resume")
     assert third.view.session.to_proto() == first.view.session.to_proto()
+
+
+def test_the_next_match_is_drawn_ahead_while_earlier_evidence_still_runs(monkeypatch):
+    started, released = Event(), Event()
+    monkeypatch.setattr("explorer.views.driver.compare_match", lambda *_: (started.set(), released.wait()))
+    user = User(explore(rules="hardswish"))
+    try:
+        started.wait()
+        user.press("Next")
+        user.view._driver.drawing_ahead.result()
+        ahead = user.view._regions["ahead"]
+        user.press("Next")
+        assert ahead and ahead.strip() == user.view._regions["stage"].strip()
+    finally:
+        released.set()
+    user.wait()
