@@ -30,12 +30,23 @@ const WITHOUT_KERNEL = {
   gone: "The kernel was restarted or stopped. Your decisions are saved: run this cell again, and press Resume.",
 };
 
+/** @param {string} html */
+function parse(html) {
+  const holder = document.createElement("div");
+  holder.innerHTML = html;
+  const content = document.createDocumentFragment();
+  content.append(...holder.childNodes);
+  return content;
+}
+
 export class Regions {
   /** @type {import("./kernel.js").Link} */
   #link = "connected";
   root = document.createElement("section");
   /** @type {Map<string, string>} */
   #shown = new Map();
+  /** @type {{html: string, content: DocumentFragment} | null} */
+  #prepared = null;
 
   constructor() {
     this.root.className = "rx";
@@ -54,6 +65,20 @@ export class Regions {
     return this.root.querySelector('[role="dialog"]');
   }
 
+  /** @param {string} html That the next step is likely to `put`. Parsing it now makes that step quicker. */
+  prepare(html) {
+    const wanted = html.trim();
+    if (this.#prepared?.html !== wanted) this.#prepared = { html: wanted, content: parse(wanted) };
+  }
+
+  /** @param {string} html */
+  #contentOf(html) {
+    const prepared = this.#prepared;
+    if (prepared?.html !== html) return parse(html);
+    this.#prepared = null;
+    return prepared.content;
+  }
+
   /**
    * Fill a region, unless it already shows this.
    * @param {string} name
@@ -65,7 +90,7 @@ export class Regions {
     if (this.#shown.get(name) === wanted) return false;
     const region = this.get(name);
     const stageHadFocus = name === "stage" && region.contains(document.activeElement);
-    replaceKeepingTyped(region, wanted);
+    replaceKeepingTyped(region, this.#contentOf(wanted));
     this.#shown.set(name, wanted);
     if (stageHadFocus) this.root.focus({ preventScroll: true });
     return true;

@@ -3,14 +3,14 @@
 import { findAll } from "./dom.js";
 
 /**
- * Replace a region's HTML. A field keeps its typed text, unless the kernel has changed the field's value.
+ * Replace a region's content. A field keeps its typed text, unless the kernel has changed the field's value.
  * @param {HTMLElement} region
- * @param {string} html
+ * @param {DocumentFragment} content
  */
-export function replaceKeepingTyped(region, html) {
+export function replaceKeepingTyped(region, content) {
   const typed = new Map(fieldsOf(region).map((field) => [identity(field), field.value]));
   const unfolded = findAll(region, "details[data-name][open]").map((details) => details.dataset.name);
-  region.innerHTML = html;
+  region.replaceChildren(content);
   for (const field of fieldsOf(region)) field.value = typed.get(identity(field)) ?? field.value;
   for (const details of findAll(region, "details[data-name]")) {
     if (unfolded.includes(details.dataset.name)) details.setAttribute("open", "");

@@ -77,7 +77,7 @@ export class View {
   update() {
     if (this.#isClicking) return;
     const regions = this.#regions;
-    const { answered = "", ahead: _, ...htmlByRegion } = this.#model.get("_regions");
+    const { answered = "", ahead = "", ...htmlByRegion } = this.#model.get("_regions");
     const focused = regions.root.contains(document.activeElement) ? document.activeElement : null;
     this.#connection.acknowledge(answered);
 
@@ -89,6 +89,7 @@ export class View {
     if (changed.has("stage")) this.#showStage();
     if (changed.has("side")) regions.revealCurrentRow();
     regions.arrange();
+    regions.prepare(ahead);
 
     const isNewDialog = regions.dialog?.ariaLabel !== dialogBefore;
     if (focused && regions.dialog && isNewDialog) {
