@@ -45,7 +45,15 @@ def opening(models):
             turns=1 if name == "100,000" else 5,
         )
         rows.append([name, ms(load), f"{first / load:.1f}×", f"{whole / load:.1f}×"])
-    table(["Model", "`onnx_ir.load`", "The first diagram takes", "The whole screen takes"], *rows)
+    table(
+        [
+            "Model",
+            "`onnx_ir.load`",
+            "First diagram, as a multiple of that",
+            "Whole screen, as a multiple of that",
+        ],
+        *rows,
+    )
 
 
 def press(view, name):
