@@ -47,9 +47,8 @@ class Driver:
         self.jobs: list[threading.Thread] = []  # That the user has started, and that are still running.
         self.idle_worker = ThreadPoolExecutor(1)
         self.idle_work: Future[None]
-        self.drawer = ThreadPoolExecutor(
-            1
-        )  # The idle worker may wait seconds for an earlier match's evidence.
+        # A thread of its own, since the idle worker may wait seconds for an earlier match's evidence.
+        self.drawer = ThreadPoolExecutor(1)
         self.drawing_ahead: Future[None]
         self.timed: set[Subject] = set()  # Those that were run for their times.
         self.show(session)
