@@ -76,6 +76,12 @@ def redirect_python(machine):
     machine.at_python_start(f"sys.executable = {str(redirector)!r}")
 
 
+def attach_to_a_terminal(machine):
+    """The launcher would inherit a `nohup` of the test run, and then rightly outlive the terminal."""
+    code = "import signal; signal.signal(signal.SIGHUP, signal.SIG_DFL)"
+    machine.at_python_start(f"if 'explorer' in sys.orig_argv: {code}")
+
+
 def fetch(url):
     with build_opener(ProxyHandler({})).open(url, timeout=60) as response:
         return json.load(response)
@@ -109,6 +115,7 @@ def test_it_starts_on_an_awkward_machine_and_leaves_nothing_when_the_terminal_cl
     configure_tokens(machine)
     install_another_python3_kernel(machine)
     redirect_python(machine)
+    attach_to_a_terminal(machine)
     with machine.launch() as launcher:
         url, token = address_of(launcher).split("doc/tree/explorer.ipynb")
         (cell,) = fetch(f"{url}api/contents/explorer.ipynb{token}")["content"]["cells"]
