@@ -5,7 +5,7 @@ from pathlib import Path
 from explorer.rulebook.catalog import installed
 from explorer.rulebook.guards import GUARDS
 from explorer.rulebook.pattern_rules import PatternProposer
-from explorer.views.diagram import side_by_side
+from explorer.views.diagrams.diagram import side_by_side
 from explorer.views.html import rule_diagrams
 
 DOCS = Path(__file__).parent

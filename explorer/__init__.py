@@ -20,40 +20,40 @@ if TYPE_CHECKING:
     from explorer.api.session import Session as Session
     from explorer.errors import ExplorerError as ExplorerError
     from explorer.errors import Unknown as Unknown
-    from explorer.matching.computed import computed as computed
-    from explorer.matching.formulas import mean as mean
-    from explorer.matching.formulas import product_of as product_of
-    from explorer.matching.formulas import rsqrt as rsqrt
-    from explorer.matching.formulas import see_through as see_through
-    from explorer.matching.formulas import square as square
-    from explorer.matching.formulas import sum_of as sum_of
-    from explorer.matching.holes import Axes as Axes
-    from explorer.matching.holes import Const as Const
-    from explorer.matching.holes import Ints as Ints
-    from explorer.matching.holes import Scalar as Scalar
-    from explorer.matching.holes import Tensor as Tensor
-    from explorer.matching.holes import Tensors as Tensors
-    from explorer.matching.language import Expr as Expr
-    from explorer.matching.language import Operand as Operand
-    from explorer.matching.language import near as near
-    from explorer.matching.language import op as op
-    from explorer.matching.language import unshared as unshared
+    from explorer.matching.authoring.computed import computed as computed
+    from explorer.matching.authoring.formulas import mean as mean
+    from explorer.matching.authoring.formulas import product_of as product_of
+    from explorer.matching.authoring.formulas import rsqrt as rsqrt
+    from explorer.matching.authoring.formulas import see_through as see_through
+    from explorer.matching.authoring.formulas import square as square
+    from explorer.matching.authoring.formulas import sum_of as sum_of
+    from explorer.matching.authoring.holes import Axes as Axes
+    from explorer.matching.authoring.holes import Const as Const
+    from explorer.matching.authoring.holes import Ints as Ints
+    from explorer.matching.authoring.holes import Scalar as Scalar
+    from explorer.matching.authoring.holes import Tensor as Tensor
+    from explorer.matching.authoring.holes import Tensors as Tensors
+    from explorer.matching.authoring.language import Expr as Expr
+    from explorer.matching.authoring.language import Operand as Operand
+    from explorer.matching.authoring.language import near as near
+    from explorer.matching.authoring.language import op as op
+    from explorer.matching.authoring.language import unshared as unshared
     from explorer.rulebook.conditions import require as require
     from explorer.rulebook.rule import Rule as Rule
-    from explorer.views.widget import explore as explore
+    from explorer.views.widget.explore import explore as explore
 else:
     _HOMES = {
-        "explore": "views.widget",
+        "explore": "views.widget.explore",
         "Session": "api.session",
-        "computed": "matching.computed",
+        "computed": "matching.authoring.computed",
         **dict.fromkeys(["ExplorerError", "Unknown"], "errors"),
         "Rule": "rulebook.rule",
         "require": "rulebook.conditions",
-        **dict.fromkeys(["Axes", "Const", "Ints", "Scalar", "Tensor", "Tensors"], "matching.holes"),
+        **dict.fromkeys(["Axes", "Const", "Ints", "Scalar", "Tensor", "Tensors"], "matching.authoring.holes"),
         **dict.fromkeys(
-            ["mean", "product_of", "rsqrt", "see_through", "square", "sum_of"], "matching.formulas"
+            ["mean", "product_of", "rsqrt", "see_through", "square", "sum_of"], "matching.authoring.formulas"
         ),
-        **dict.fromkeys(["Expr", "Operand", "near", "op", "unshared"], "matching.language"),
+        **dict.fromkeys(["Expr", "Operand", "near", "op", "unshared"], "matching.authoring.language"),
     }
     __all__ = sorted(_HOMES)
 

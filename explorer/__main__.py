@@ -14,10 +14,7 @@ from typing import Any
 
 import click
 
-from explorer.errors import ExplorerError, suggest
-from explorer.paths import user_path
-from explorer.views.options import parse_shapes
-from explorer.views.review_options import (
+from explorer.cli.review_options import (
     Command,
     Names,
     ReviewOptions,
@@ -26,6 +23,9 @@ from explorer.views.review_options import (
     optimizer,
     review_options,
 )
+from explorer.errors import ExplorerError, suggest
+from explorer.paths import user_path
+from explorer.views.options import parse_shapes
 
 
 class _Commands(click.Group):
@@ -54,7 +54,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except ExplorerError as error:
-            from explorer.views.terminal import say
+            from explorer.cli.terminal import say
 
             say(error, err=True)
             ctx.exit(2)
@@ -116,7 +116,7 @@ def main() -> None:
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
 def open_(model: str | None, options: ReviewOptions, port: int | None, no_browser: bool) -> None:
     """Start JupyterLab with the explorer showing (the default)."""
-    from explorer.views.launch import cell_source, launch
+    from explorer.cli.launch import cell_source, launch
 
     # Bad input is refused here, not in a browser ten seconds later.
     if options.optimizer is not None and options.proposal is None:
@@ -145,7 +145,7 @@ def open_(model: str | None, options: ReviewOptions, port: int | None, no_browse
 @_json
 def scan(model: str, options: ReviewOptions, as_json: bool) -> None:
     """List the matches in MODEL, and what blocks the others."""
-    from explorer.views import terminal
+    from explorer.cli import terminal
 
     review = options.review(model)
     if not as_json:
@@ -197,13 +197,13 @@ def apply(
     if at_exit := click.get_current_context().obj:
         at_exit.callback(LOADS.stop)  # Quicker than letting it wind down.
 
+    from explorer.cli.applying import Applied, Size, notes_on_what_is_left, size_of
+    from explorer.cli.terminal import say
     from explorer.evidence.tolerance import Tolerance
-    from explorer.graph.protos import count_nodes
+    from explorer.graph.proto.protos import count_nodes
     from explorer.review.checking import Request, accept_agreeing, compare_whole
     from explorer.review.keeping import export_model
     from explorer.review.standing import standing
-    from explorer.views.applying import Applied, Size, notes_on_what_is_left, size_of
-    from explorer.views.terminal import say
 
     if not (verify or agreeing) and (inputs, rtol, atol) != (None, None, None):
         raise ExplorerError("--inputs, --rtol and --atol serve the comparison; add --verify or --agreeing.")
@@ -242,7 +242,7 @@ def apply(
 @_json
 def why(model: str, rule: str | None, at: str | None, options: ReviewOptions, as_json: bool) -> None:
     """Say why RULE does not match, with each difference."""
-    from explorer.views import terminal
+    from explorer.cli import terminal
 
     found = options.review(model).why_not(rule, at)
     if as_json:
@@ -276,10 +276,10 @@ def compare(
     strict: bool,
 ) -> None:
     """Run A and B on the same inputs. Exits with 1 if their outputs differ."""
+    from explorer.cli import terminal
     from explorer.evidence.compare import compare_files
     from explorer.evidence.comparison import Verdict
     from explorer.evidence.tolerance import Tolerance
-    from explorer.views import terminal
 
     result = compare_files(Path(a), Path(b), inputs, parse_shapes(shapes), Tolerance(rtol, atol), timeout)
     if as_json:
@@ -315,10 +315,10 @@ def diff(
     shapes: Names,
 ) -> None:
     """List the changes that lead from A to B, and run each. Exits with 1 if one differs."""
+    from explorer.cli.diffing import Diff
+    from explorer.cli.terminal import say
     from explorer.evidence.tolerance import Tolerance
     from explorer.review.checking import Request
-    from explorer.views.diffing import Diff
-    from explorer.views.terminal import say
 
     if (b is None) == (optimizer is None):
         raise ExplorerError("diff needs either a second model or --optimizer; give one of them.")
@@ -353,9 +353,9 @@ def report(
     """Write one HTML page about a review. Without a recipe, every match is accepted."""
     from rich.console import Console
 
-    from explorer.graph.export import write_text
+    from explorer.cli.terminal import say
+    from explorer.graph.edit.export import write_text
     from explorer.views.report import report
-    from explorer.views.terminal import say
 
     review = options.decided(model, recipe)
     with Console(stderr=True).status("Running") as status:

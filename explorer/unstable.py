@@ -10,10 +10,10 @@ they take a size that is cast to int32 to fit.
 
 from typing import Any
 
-from explorer.matching import traced
-from explorer.matching.any_node import AnyNode
-from explorer.matching.language import Expr, Operand, matched_value, shared
-from explorer.matching.shape import Shape
+from explorer.matching.authoring.any_node import AnyNode
+from explorer.matching.authoring.language import Expr, Operand, matched_value, shared
+from explorer.matching.sites import traced
+from explorer.matching.sites.shape import Shape
 from explorer.rulebook.rule import WithoutSymbolicInference
 
 __all__ = [

@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from explorer import Session
 from explorer.__main__ import main
-from explorer.graph import protos
+from explorer.graph.proto import protos
 
 CONSTANTS = "float zero = {0}, float two = {2}, float three = {3}, float six = {6}, float eps = {1e-5}"
 

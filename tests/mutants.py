@@ -19,9 +19,13 @@ from unittest.mock import patch
 
 import pytest
 
-from explorer.graph import constants, indexing, protos, splice
-from explorer.matching import copies, formulas, goals, literals
-from explorer.matching.found import producer
+from explorer.graph import constants, indexing
+from explorer.graph.edit import splice
+from explorer.graph.proto import protos
+from explorer.matching.authoring import formulas
+from explorer.matching.patterns import copies, literals
+from explorer.matching.patterns.found import producer
+from explorer.matching.search import goals
 from explorer.rulebook import guards
 from explorer.rulebook.catalog import installed
 

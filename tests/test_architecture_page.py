@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from explorer import Rule, Session, Tensor, op
-from explorer.matching import holes
+from explorer.matching.authoring import holes
 from tests.helpers import NORM, model
 
 ROOT = Path(__file__).parents[1]

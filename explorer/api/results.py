@@ -13,11 +13,12 @@ from explorer.evidence.compare import SITE_SECONDS
 from explorer.evidence.comparison import Comparison
 from explorer.evidence.inputs import Inputs
 from explorer.evidence.tolerance import Tolerance
-from explorer.matching.differences import Difference
+from explorer.matching.search.differences import Difference
 from explorer.paths import PathLike
-from explorer.review import match as inner
-from explorer.review import why, working_model
+from explorer.review import why
 from explorer.review.checking import Request, compare_match
+from explorer.review.decisions import working_model
+from explorer.review.index import match as inner
 from explorer.review.review import Review
 from explorer.rulebook.checks import Check, State
 

@@ -22,12 +22,13 @@ from explorer.evidence.compare import MODEL_SECONDS
 from explorer.evidence.comparison import Comparison
 from explorer.evidence.inputs import Inputs
 from explorer.evidence.tolerance import Tolerance
-from explorer.graph.shapes import InputShapes
-from explorer.graph.source import ModelLike, load
+from explorer.graph.inference.shapes import InputShapes
+from explorer.graph.storage.source import ModelLike, load
 from explorer.paths import PathLike
-from explorer.review import checking, keeping, proposing, working_model
-from explorer.review import match as inner
+from explorer.review import checking, keeping, proposing
 from explorer.review.checking import Request
+from explorer.review.decisions import working_model
+from explorer.review.index import match as inner
 from explorer.review.review import Review
 from explorer.rulebook.catalog import catalog_of
 from explorer.rulebook.checks import State

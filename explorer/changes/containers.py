@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from onnx.defs import OpSchema
 
-from explorer.graph import protos
 from explorer.graph.graph import Value
+from explorer.graph.proto import protos
 
 
 def is_container(value: Value) -> bool:

@@ -7,8 +7,8 @@ from operator import attrgetter
 
 from explorer.changes.containers import is_container
 from explorer.changes.pairing import Pairing
-from explorer.graph.constant_data import Constant
 from explorer.graph.graph import Node, Value
+from explorer.graph.storage.constant_data import Constant
 
 _IN_ORDER = attrgetter("order")
 

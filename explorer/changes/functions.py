@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import onnx
 
-from explorer.graph import protos
+from explorer.graph.proto import protos
 
 
 def with_other_functions_renamed(original: onnx.ModelProto, proposed: onnx.ModelProto) -> onnx.ModelProto:

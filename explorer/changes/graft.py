@@ -4,11 +4,11 @@ import onnx
 
 from explorer.changes.cutting import Change
 from explorer.changes.translation import Translation
-from explorer.graph import splice
 from explorer.graph.borrowed import MAKER
-from explorer.graph.constant_data import Constant
+from explorer.graph.edit import splice
 from explorer.graph.graph import Node, Scope, Value
-from explorer.graph.types import TensorType
+from explorer.graph.proto.types import TensorType
+from explorer.graph.storage.constant_data import Constant
 
 
 class Graft:

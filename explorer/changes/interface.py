@@ -7,10 +7,10 @@ import onnx
 from explorer.changes.pairing import Hints, Pairing
 from explorer.changes.sameness import Stored, are_equal
 from explorer.errors import ExplorerError, count
-from explorer.graph import protos
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph
-from explorer.graph.types import TensorType, read_type
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import TensorType, read_type
 
 _HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 _SMALL_MODEL = 40  # Nodes. Such a model may well be rewritten from end to end.

@@ -14,7 +14,7 @@ from explorer.evidence.sandbox import MODELS, NotRun
 from explorer.evidence.scratch import write_for_sandbox
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Value
-from explorer.graph.shapes import with_input_shapes
+from explorer.graph.inference.shapes import with_input_shapes
 
 _SECONDS = 300
 _FEW_NAMES = 0.3  # Values that have a namesake, as a share of those of the smaller model.

@@ -10,8 +10,8 @@ import onnx
 from explorer.errors import ExplorerError, suggest
 from explorer.evidence.sandbox import NotRun, Sandbox
 from explorer.evidence.scratch import write_for_sandbox
-from explorer.graph import protos
-from explorer.graph.weights import Weights
+from explorer.graph.proto import protos
+from explorer.graph.storage.weights import Weights
 
 Optimizer = str | Callable[[onnx.ModelProto], onnx.ModelProto]
 _LEAST_SECONDS = 60

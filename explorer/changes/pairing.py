@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from explorer.changes.no_ops import passed_on_by
 from explorer.changes.sameness import Stored, are_equal, is_random, outline, signature, without_trailing_gaps
-from explorer.graph import protos
-from explorer.graph.constant_data import Constant
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Node, Scope, Value
+from explorer.graph.proto import protos
+from explorer.graph.storage.constant_data import Constant
 
 
 class Hints(NamedTuple):

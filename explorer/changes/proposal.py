@@ -11,9 +11,9 @@ from explorer.changes.kinds import by_kind
 from explorer.changes.pairing import Pairing
 from explorer.changes.proposer import ChangeProposer
 from explorer.changes.translation import Translation
-from explorer.graph import protos
 from explorer.graph.borrowed import Borrowed
 from explorer.graph.graph import Graph
+from explorer.graph.proto import protos
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from explorer.changes.cutting import Change
 from explorer.changes.graft import Graft
 from explorer.changes.sides import sides_of
 from explorer.changes.translation import Translation
-from explorer.graph import protos, splice
 from explorer.graph.borrowed import Borrowed
 from explorer.graph.cut import Sides
+from explorer.graph.edit import splice
 from explorer.graph.graph import Graph, Node, Value
-from explorer.matching.prefilter import Glimpse
-from explorer.matching.site import Site
+from explorer.graph.proto import protos
+from explorer.matching.search.prefilter import Glimpse
+from explorer.matching.sites.site import Site
 from explorer.rulebook.checks import Assessment, Outcome, Result
 from explorer.rulebook.proposer import About, Disturbance, Proposer
 

@@ -5,11 +5,11 @@ from collections.abc import Hashable
 import numpy as np
 import onnx
 
-from explorer.graph import protos
-from explorer.graph.constant_data import Constant
 from explorer.graph.constants import constant_of, from_attribute
 from explorer.graph.graph import Graph, Node, Value
-from explorer.graph.types import Array
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import Array
+from explorer.graph.storage.constant_data import Constant
 
 # What these attributes mean when they are left out, which no schema states.
 _IMPLIED = {"pads": 0, "strides": 1, "dilations": 1, "output_padding": 0}

@@ -11,7 +11,7 @@ from explorer.errors import ExplorerError
 from explorer.graph.borrowed import Borrowed
 from explorer.graph.cut import Sides
 from explorer.graph.graph import Value
-from explorer.graph.types import MadeUpSize, is_float, numpy_dtype
+from explorer.graph.proto.types import MadeUpSize, is_float, numpy_dtype
 
 _MAX_BYTES = 2**30  # Of the weights on one side.
 

@@ -7,10 +7,10 @@ import onnx
 from explorer.changes.cutting import Change
 from explorer.changes.pairing import Pairing
 from explorer.changes.sameness import are_equal
-from explorer.graph import protos
-from explorer.graph.constant_data import Constant
 from explorer.graph.graph import Graph, Node, Value
-from explorer.graph.lazy_tensors import ComputedTensor, is_external
+from explorer.graph.proto import protos
+from explorer.graph.storage.constant_data import Constant
+from explorer.graph.storage.lazy_tensors import ComputedTensor, is_external
 
 
 class Translation:

@@ -20,10 +20,10 @@ from explorer.evidence.sandbox import MODELS, SITES, NotRun
 from explorer.evidence.schedule import Reach
 from explorer.evidence.taps import Tap
 from explorer.evidence.tolerance import Tolerance
-from explorer.graph.export import write
-from explorer.graph.shapes import InputShapes, with_input_shapes
-from explorer.graph.source import Source, load
-from explorer.graph.types import TensorType, onnx_dtype
+from explorer.graph.edit.export import write
+from explorer.graph.inference.shapes import InputShapes, with_input_shapes
+from explorer.graph.proto.types import TensorType, onnx_dtype
+from explorer.graph.storage.source import Source, load
 
 SITE_SECONDS, MODEL_SECONDS = 60.0, 600.0
 

@@ -9,7 +9,7 @@ from typing import Any
 from explorer.display import Drawn
 from explorer.errors import count
 from explorer.evidence.timing import Timing
-from explorer.graph.types import Array, show_dims
+from explorer.graph.proto.types import Array, show_dims
 from explorer.words import Word
 
 _NAMED_INPUTS = 4

@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from explorer.errors import ExplorerError, brief, no_such_input
-from explorer.graph.types import TensorType, is_float, numpy_dtype, read_type
+from explorer.graph.proto.types import TensorType, is_float, numpy_dtype, read_type
 from explorer.paths import user_path
 
 Feed = dict[str, Any]

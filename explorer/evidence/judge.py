@@ -9,7 +9,7 @@ from explorer.evidence.runtime import Runner
 from explorer.evidence.sampler import Kind, Sampler, Trial
 from explorer.evidence.sandbox import NotRun
 from explorer.evidence.tolerance import Distance, Tolerance, typical_size, worst
-from explorer.graph.types import Array, is_float
+from explorer.graph.proto.types import Array, is_float
 
 _NOISE_FACTOR = 5  # A rewrite rounds otherwise at several places, and the inputs are nudged at one.
 

@@ -6,9 +6,9 @@ import onnx
 
 from explorer.evidence.loading import refusal
 from explorer.evidence.sandbox import LOADS, NotRun
-from explorer.graph import protos
-from explorer.graph.lazy_tensors import is_external
-from explorer.graph.weights import Weights
+from explorer.graph.proto import protos
+from explorer.graph.storage.lazy_tensors import is_external
+from explorer.graph.storage.weights import Weights
 
 _SECONDS = 120
 

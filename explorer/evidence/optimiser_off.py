@@ -15,7 +15,7 @@ from explorer.evidence.sampler import Kind, Trial
 from explorer.evidence.sandbox import NotRun
 from explorer.evidence.tolerance import Distance, worst
 from explorer.evidence.trials import Ran, elements_in
-from explorer.graph.types import is_float
+from explorer.graph.proto.types import is_float
 
 _HOPELESS = 4  # Trials in which the original amplifies rounding, before any other has counted.
 _NARROWER = 0.25

@@ -15,7 +15,7 @@ from explorer.evidence.runtime import ModelFile
 from explorer.evidence.sandbox import SITES, NotRun
 from explorer.evidence.scratch import write_for_sandbox
 from explorer.evidence.taps import Tap
-from explorer.graph.weights import Weights
+from explorer.graph.storage.weights import Weights
 
 MAX_WEIGHTS = 8 * 2**30  # Bytes. The sandbox reads a copy of them.
 _KEPT = 4  # Recordings, on disk.

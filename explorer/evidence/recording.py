@@ -15,7 +15,7 @@ from explorer.evidence.sampler import Trial
 from explorer.evidence.sandbox import NotRun
 from explorer.evidence.taps import UNREACHED_SHAPE, Tap, TappedModel
 from explorer.evidence.trials import Trials
-from explorer.graph.types import numpy_dtype
+from explorer.graph.proto.types import numpy_dtype
 
 MAX_BYTES = 512 * 2**20  # Of the values that one recording keeps, over all its inputs.
 _SMALL_BYTES = 2**15

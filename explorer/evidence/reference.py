@@ -9,7 +9,7 @@ import onnx.inliner
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from explorer.graph.types import Array
+from explorer.graph.proto.types import Array
 
 
 class GroupNorm(OpRun):

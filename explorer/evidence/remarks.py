@@ -10,7 +10,7 @@ from explorer.errors import count
 from explorer.evidence.inputs import Feed, required
 from explorer.evidence.tolerance import Distance
 from explorer.evidence.trials import is_empty
-from explorer.graph import protos
+from explorer.graph.proto import protos
 
 _HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 # Signal to noise, in decibels, above which rounding in such a model is the likely cause.

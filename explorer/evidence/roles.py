@@ -10,10 +10,10 @@ from typing import NamedTuple
 import onnx
 import onnx.inliner
 
-from explorer.graph import protos
 from explorer.graph.constants import from_attribute
-from explorer.graph.inferred import infer
-from explorer.graph.types import TensorType, is_float, numpy_dtype, read_type
+from explorer.graph.inference.inferred import infer
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import TensorType, is_float, numpy_dtype, read_type
 
 
 class Role(Enum):

@@ -9,7 +9,7 @@ import onnx
 from explorer.evidence.inputs import Feed
 from explorer.evidence.loading import in_brief, open_session
 from explorer.evidence.sandbox import NotRun
-from explorer.graph.types import numpy_dtype, read_type
+from explorer.graph.proto.types import numpy_dtype, read_type
 
 
 class ModelFile(NamedTuple):

@@ -11,7 +11,7 @@ import onnx
 from explorer.evidence.inputs import Feed, required
 from explorer.evidence.roles import Flow, Role
 from explorer.evidence.sizes import Shapes
-from explorer.graph.types import Array, is_float, numpy_dtype
+from explorer.graph.proto.types import Array, is_float, numpy_dtype
 
 # A wrong bound shows only on wide inputs, and a dropped epsilon only on narrow ones.
 _SCALES = (10.0, 1e-3, 100.0, 0.1)

@@ -7,8 +7,8 @@ import onnx
 from explorer.errors import brief
 from explorer.evidence.runtime import ModelFile
 from explorer.evidence.sandbox import NotRun
-from explorer.graph import protos
-from explorer.graph.weights import Weights
+from explorer.graph.proto import protos
+from explorer.graph.storage.weights import Weights
 
 
 def write_for_sandbox(skeleton: onnx.ModelProto, weights: Weights, path: Path) -> ModelFile:

@@ -13,8 +13,8 @@ from explorer.evidence.taps import Tap
 from explorer.graph.constants import constant_of
 from explorer.graph.cut import Cutter, Sides
 from explorer.graph.graph import Node, Value
-from explorer.graph.inferred import Place
-from explorer.graph.types import TensorType
+from explorer.graph.inference.inferred import Place
+from explorer.graph.proto.types import TensorType
 
 _BEHIND = 4  # A review moves forwards, so a node behind a site counts as this many times as far away.
 _READERS = 2  # Of each result, among the neighbours.

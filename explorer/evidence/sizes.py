@@ -8,9 +8,9 @@ import onnx
 from explorer.evidence.inputs import Feed, required
 from explorer.evidence.roles import is_named_mask
 from explorer.evidence.sandbox import NotRun
-from explorer.graph import protos
-from explorer.graph.inferred import infer
-from explorer.graph.types import TensorType, read_type
+from explorer.graph.inference.inferred import infer
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import TensorType, read_type
 
 Sizes = dict[str, int]  # For each free dimension.
 Shapes = dict[str, tuple[int, ...]]  # For each input.

@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 
 from explorer.evidence.sandbox import NotRun
-from explorer.graph import protos
-from explorer.graph.inferred import Place
-from explorer.graph.types import numpy_dtype
+from explorer.graph.inference.inferred import Place
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import numpy_dtype
 
 # What comes out for a value that was never computed, as in a branch that was not taken.
 UNREACHED_SHAPE = (0,) * 7

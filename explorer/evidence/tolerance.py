@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from explorer.errors import ExplorerError, count
-from explorer.graph.types import Array, TensorType, is_float, onnx_dtype
+from explorer.graph.proto.types import Array, TensorType, is_float, onnx_dtype
 
 # Double is no tighter than this because ONNX stores attributes such as epsilon in float.
 _RTOL = {"float64": 1e-7, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}

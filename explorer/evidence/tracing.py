@@ -10,8 +10,8 @@ from explorer.evidence.inputs import Feed
 from explorer.evidence.runtime import ModelFile, Runner
 from explorer.evidence.sandbox import NotRun
 from explorer.evidence.trials import Trials, shapes_of
-from explorer.graph import protos
-from explorer.graph.types import Array, onnx_dtype
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import Array, onnx_dtype
 
 Values = dict[str, Array]
 _EQUAL = 1e-4  # Relative distance.

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import onnx
 
-from explorer.graph import protos
+from explorer.graph.proto import protos
 
 MAKER = "proposal"  # What such a node's metadata names as its rule.
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from explorer.graph.constant_data import Constant
 from explorer.graph.graph import Node, Value
-from explorer.graph.types import DTYPES, Array, is_float, numpy_dtype
-from explorer.graph.weights import SMALL, Weights
+from explorer.graph.proto.types import DTYPES, Array, is_float, numpy_dtype
+from explorer.graph.storage.constant_data import Constant
+from explorer.graph.storage.weights import SMALL, Weights
 
 SEEN_THROUGH = frozenset(
     {"Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "ConstantOfShape"}

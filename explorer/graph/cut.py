@@ -7,14 +7,14 @@ from typing import NamedTuple
 import onnx
 
 from explorer.errors import ExplorerError
-from explorer.graph import protos
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node, Value, domain_versions
-from explorer.graph.known_sizes import fact_of
-from explorer.graph.opset_changes import Upgrader
-from explorer.graph.opset_converter import CannotUpgrade
-from explorer.graph.tracing import trace
-from explorer.graph.types import MadeUpSize, TensorType
+from explorer.graph.opsets.converter import CannotUpgrade
+from explorer.graph.opsets.node_upgrades import Upgrader
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import MadeUpSize, TensorType
+from explorer.graph.sizes.known_sizes import fact_of
+from explorer.graph.sizes.tracing import trace
 
 MAX_ELEMENTS = 2**24
 # Random numbers make no valid shape, so a cut takes along the few nodes that compute one.

@@ -16,14 +16,14 @@ from typing import Any, Protocol, TypeVar
 import onnx
 
 from explorer.errors import count
-from explorer.graph import protos
 from explorer.graph.borrowed import Borrowed
-from explorer.graph.constant_data import Constant
-from explorer.graph.effort import Effort
-from explorer.graph.inferred import Place
-from explorer.graph.shapes import Shapes
-from explorer.graph.types import TensorType
-from explorer.graph.weights import Weights
+from explorer.graph.inference.effort import Effort
+from explorer.graph.inference.inferred import Place
+from explorer.graph.inference.shapes import Shapes
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import TensorType
+from explorer.graph.storage.constant_data import Constant
+from explorer.graph.storage.weights import Weights
 
 T = TypeVar("T")
 

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import onnx
 
 from explorer.errors import ExplorerError
-from explorer.graph import protos, structure
 from explorer.graph.constants import SEEN_THROUGH, short_integers
 from explorer.graph.graph import Graph, Node, Scope, Value
-from explorer.graph.inferred import Place
-from explorer.graph.shapes import Hint, InputShapes, Shapes
-from explorer.graph.uncertain_sizes import UncertainSizes
-from explorer.graph.weights import Weights
+from explorer.graph.inference.inferred import Place
+from explorer.graph.inference.shapes import Hint, InputShapes, Shapes
+from explorer.graph.proto import protos, structure
+from explorer.graph.sizes.uncertain_sizes import UncertainSizes
+from explorer.graph.storage.weights import Weights
 
 _NO_ATTRIBUTES: dict[str, object] = {}
 

@@ -4,10 +4,11 @@ from bisect import bisect_left, insort
 from collections.abc import Hashable, Iterable, Sequence
 from operator import attrgetter
 
-from explorer.graph import evaluation, protos
 from explorer.graph.constants import constant_of, is_stored
 from explorer.graph.graph import Graph, Node, Value
-from explorer.graph.known_sizes import fact_of, is_plain_node
+from explorer.graph.proto import protos
+from explorer.graph.sizes import evaluation
+from explorer.graph.sizes.known_sizes import fact_of, is_plain_node
 
 _IN_ORDER = attrgetter("order")
 _RANDOM = protos.RANDOM_OPERATORS | {"Dropout"}

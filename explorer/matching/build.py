@@ -8,14 +8,14 @@ import numpy as np
 import onnx
 
 from explorer.errors import ExplorerError, Unknown, brief
-from explorer.graph import protos
-from explorer.graph.constant_data import Constant
 from explorer.graph.constants import cast, constant_of
 from explorer.graph.graph import Node, Scope, Value
-from explorer.graph.types import UNKNOWN, Array, TensorType, numpy_dtype, read_type
-from explorer.matching import arguments, literals
-from explorer.matching.found import constant
-from explorer.matching.pieces import Call, Choice, Given, Literal, Output, Piece, walk
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import UNKNOWN, Array, TensorType, numpy_dtype, read_type
+from explorer.graph.storage.constant_data import Constant
+from explorer.matching.patterns import arguments, literals
+from explorer.matching.patterns.found import constant
+from explorer.matching.patterns.pieces import Call, Choice, Given, Literal, Output, Piece, walk
 
 _A = onnx.AttributeProto
 _INT64 = onnx.TensorProto.INT64

@@ -10,7 +10,8 @@ from typing import NamedTuple
 from jupyter_core.paths import jupyter_data_dir
 
 from explorer.errors import ExplorerError
-from explorer.review import keeping, recipe
+from explorer.review import keeping
+from explorer.review.decisions import recipe
 from explorer.review.review import Review
 
 KEPT = 20  # Per model.

@@ -9,12 +9,12 @@ from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs import Inputs
 from explorer.evidence.sandbox import NotRun
 from explorer.evidence.tolerance import Tolerance
-from explorer.graph.shapes import with_input_shapes
+from explorer.graph.inference.shapes import with_input_shapes
+from explorer.review.decisions.working_model import Action, WorkingModel
 from explorer.review.evidence import GivenInputs
-from explorer.review.match import Match
-from explorer.review.match_index import in_order
+from explorer.review.index.match import Match
+from explorer.review.index.match_index import in_order
 from explorer.review.review import Review
-from explorer.review.working_model import Action, WorkingModel
 from explorer.rulebook.checks import State
 
 

@@ -4,7 +4,7 @@ from collections.abc import Container
 from itertools import count
 
 from explorer.graph.graph import Graph
-from explorer.review.match_index import MatchIndex
+from explorer.review.index.match_index import MatchIndex
 from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.rule import default_name, proposer_of

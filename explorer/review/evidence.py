@@ -23,8 +23,8 @@ from explorer.evidence.schedule import Reach
 from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.graph import Graph
-from explorer.graph.shapes import with_input_shapes
-from explorer.review.match import Match, Subject
+from explorer.graph.inference.shapes import with_input_shapes
+from explorer.review.index.match import Match, Subject
 from explorer.rulebook.proposer import Proposer
 
 _RECORDERS = 2  # Each keeps a copy of the weights on disk.

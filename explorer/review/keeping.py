@@ -10,12 +10,12 @@ import onnx
 
 from explorer.errors import ExplorerError
 from explorer.evidence.load_check import loading_notes
-from explorer.graph import export
-from explorer.graph.export import Exported
-from explorer.graph.types import show_dims
+from explorer.graph.edit import export
+from explorer.graph.edit.export import Exported
+from explorer.graph.proto.types import show_dims
 from explorer.paths import PathLike, user_path
+from explorer.review.decisions.working_model import Decision
 from explorer.review.review import Review
-from explorer.review.working_model import Decision
 
 # Each decision's line in a recipe. The widget saves one at every step, of what may be thousands of decisions.
 _LINES: WeakKeyDictionary[Decision, str] = WeakKeyDictionary()
@@ -45,8 +45,9 @@ def notes_on_loading(review: Review, skeleton: onnx.ModelProto) -> list[str]:
 
 
 def save_recipe(review: Review, path: PathLike) -> None:
-    from explorer.review import proposing, recipe
-    from explorer.review.replay import entry_of
+    from explorer.review import proposing
+    from explorer.review.decisions import recipe
+    from explorer.review.decisions.replay import entry_of
 
     shapes = {name: list(dims) for name, dims in review.model.input_shapes.items()}
     decisions = list(review.model.decisions)
@@ -62,8 +63,9 @@ def save_recipe(review: Review, path: PathLike) -> None:
 
 def replay_recipe(review: Review, path: PathLike) -> None:
     """Make a recipe's decisions in place of the present ones, as one step. Every one must apply."""
-    from explorer.review import proposing, recipe
-    from explorer.review.replay import replay
+    from explorer.review import proposing
+    from explorer.review.decisions import recipe
+    from explorer.review.decisions.replay import replay
 
     loaded, given = recipe.load(path), review.model.input_shapes
     for name, dims in loaded.input_shapes.items():

@@ -11,13 +11,14 @@ from explorer.changes.functions import with_other_functions_renamed
 from explorer.changes.optimizers import Optimizer
 from explorer.changes.proposal import Origin, Proposal, cut_proposal
 from explorer.errors import ExplorerError
-from explorer.graph import opset, protos
 from explorer.graph.indexing import build_graph
-from explorer.graph.shapes import InputShapes, with_input_shapes
-from explorer.graph.source import ModelLike, Source, load
-from explorer.review.recipe import ProposalEntry
+from explorer.graph.inference.shapes import InputShapes, with_input_shapes
+from explorer.graph.opsets.upgrade import upgrade
+from explorer.graph.proto import protos
+from explorer.graph.storage.source import ModelLike, Source, load
+from explorer.review.decisions.recipe import ProposalEntry
+from explorer.review.decisions.working_model import WorkingModel
 from explorer.review.review import Review
-from explorer.review.working_model import WorkingModel
 from explorer.rulebook.catalog import Catalog, installed
 from explorer.rulebook.proposer import Proposer
 
@@ -156,7 +157,7 @@ def _cut(model: WorkingModel, second: _SecondModel) -> tuple[Proposal, WorkingMo
         notes.append(
             f"The proposal is at opset {proposed.opset}, and is read as upgraded to {model.graph.opset}."
         )
-        proposed = opset.upgrade(proposed, model.graph.opset)
+        proposed = upgrade(proposed, model.graph.opset)
     return cut_proposal(model.graph, proposed, second.origin, notes), model
 
 

@@ -6,11 +6,11 @@ Each is one step, which can be undone.
 from typing import NamedTuple
 
 from explorer.errors import ExplorerError
-from explorer.graph.shapes import InputShapes
+from explorer.graph.inference.shapes import InputShapes
 from explorer.review import proposing
 from explorer.review.autosave import Saved
-from explorer.review.recipe import Entry, MatchEntry
-from explorer.review.replay import entry_of, replay
+from explorer.review.decisions.recipe import Entry, MatchEntry
+from explorer.review.decisions.replay import entry_of, replay
 from explorer.review.review import Review
 
 

@@ -8,26 +8,26 @@ from typing import Literal, NamedTuple
 import numpy as np
 import onnx
 
-from explorer.changes.drafting import draft_from
 from explorer.changes.proposal import Proposal
+from explorer.drafting.from_changes import draft_from
+from explorer.drafting.from_nodes import draft
 from explorer.errors import ExplorerError, count
-from explorer.graph import protos
 from explorer.graph.graph import Graph
-from explorer.graph.shapes import InputShapes
-from explorer.graph.source import Source
+from explorer.graph.inference.shapes import InputShapes
+from explorer.graph.proto import protos
+from explorer.graph.storage.source import Source
 from explorer.review import why
+from explorer.review.decisions.fixpoint import accept_until_done
+from explorer.review.decisions.history import History
+from explorer.review.decisions.upgrading import upgraded_for, waiting_matches
+from explorer.review.decisions.working_model import Address, Decision, WorkingModel
 from explorer.review.drafts import free_name
 from explorer.review.evidence import Evidence
-from explorer.review.fixpoint import accept_until_done
-from explorer.review.history import History
-from explorer.review.match import Match
-from explorer.review.match_index import MatchIndex, in_order
+from explorer.review.index.match import Match
+from explorer.review.index.match_index import MatchIndex, in_order
 from explorer.review.search import node_named
-from explorer.review.upgrading import upgraded_for, waiting_matches
-from explorer.review.working_model import Address, Decision, WorkingModel
 from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import State
-from explorer.rulebook.draft import draft
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.rule import Redefinitions
 from explorer.rulebook.targets import Target, target_of
@@ -258,7 +258,10 @@ class Review:
 
     def replayed(self, decisions: list[Decision]) -> tuple[WorkingModel, list[Decision]]:
         """Another working model with only these decisions, and those of them that no longer apply."""
-        from explorer.review.replay import entry_of, replay  # It brings pydantic, which is slow to import.
+        from explorer.review.decisions.replay import (  # It brings pydantic, which is slow to import.
+            entry_of,
+            replay,
+        )
 
         model, skipped = replay(self.source, self.model.input_shapes, map(entry_of, decisions), self.catalog)
         return model, [decisions[i] for i in skipped]

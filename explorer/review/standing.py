@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.review.evidence import Result, Tally
-from explorer.review.match import Match
+from explorer.review.index.match import Match
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
 

@@ -6,14 +6,14 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from explorer.errors import count
-from explorer.graph import protos
 from explorer.graph.graph import Graph, Node
-from explorer.matching.differences import Difference
-from explorer.matching.near_misses import Candidate
-from explorer.matching.pieces import last_calls, shortest_spelling
-from explorer.matching.site import Site
-from explorer.review.match import Finding, Match
-from explorer.review.match_index import MatchIndex
+from explorer.graph.proto import protos
+from explorer.matching.patterns.pieces import last_calls, shortest_spelling
+from explorer.matching.search.differences import Difference
+from explorer.matching.search.near_misses import Candidate
+from explorer.matching.sites.site import Site
+from explorer.review.index.match import Finding, Match
+from explorer.review.index.match_index import MatchIndex
 from explorer.review.search import nodes_to_ask_at
 from explorer.rulebook.checks import BUILDS, Outcome, Result, State
 from explorer.rulebook.proposer import Proposer

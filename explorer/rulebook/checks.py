@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from explorer.errors import ExplorerError, Unknown, brief
+from explorer.graph.edit.splice import Replacement
 from explorer.graph.graph import Graph, Node, Value
-from explorer.graph.splice import Replacement
 from explorer.matching.build import Builder
-from explorer.matching.pieces import Piece
-from explorer.matching.site import Site
+from explorer.matching.patterns.pieces import Piece
+from explorer.matching.sites.site import Site
 from explorer.rulebook import guards
 from explorer.rulebook.conditions import Condition
 from explorer.words import Word

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from explorer.errors import ExplorerError
-from explorer.matching.language import Expr, piece_of
-from explorer.matching.pieces import Piece
+from explorer.matching.authoring.language import Expr, piece_of
+from explorer.matching.patterns.pieces import Piece
 
 F = TypeVar("F", bound=Callable[..., Any])
 _MARK = "_condition"

@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 import onnx
 
 from explorer.errors import ExplorerError
-from explorer.graph import protos
-from explorer.graph.constant_data import Constant
 from explorer.graph.graph import Node, Scope, Value
 from explorer.graph.indexing import build_graph
-from explorer.graph.types import Array, TensorType
-from explorer.graph.weights import Weights
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import Array, TensorType
+from explorer.graph.storage.constant_data import Constant
+from explorer.graph.storage.weights import Weights
 from explorer.matching.build import Builder, lowest_opset, operators
-from explorer.matching.pieces import Argument, Call, Choice, Given, Hole, Output, Piece, Unshared
+from explorer.matching.patterns.pieces import Argument, Call, Choice, Given, Hole, Output, Piece, Unshared
 from explorer.rulebook.checks import Assessment
 
 Assess = Callable[[Node], Assessment | None]

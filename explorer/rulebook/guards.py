@@ -3,17 +3,18 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from explorer.graph import protos, provisional, splice
 from explorer.graph.constants import CONSTANT_OPS, constant_of, origin
+from explorer.graph.edit import provisional, splice
+from explorer.graph.edit.splice import Replacement
 from explorer.graph.graph import Node, Value
-from explorer.graph.splice import Replacement
-from explorer.matching.arguments import BROADCASTING
+from explorer.graph.proto import protos
 from explorer.matching.build import Builder
-from explorer.matching.goals import Pairing
-from explorer.matching.matched_value import MatchedValue
-from explorer.matching.pieces import Shared
-from explorer.matching.shape import Shape
-from explorer.matching.site import Site
+from explorer.matching.patterns.arguments import BROADCASTING
+from explorer.matching.patterns.pieces import Shared
+from explorer.matching.search.goals import Pairing
+from explorer.matching.sites.matched_value import MatchedValue
+from explorer.matching.sites.shape import Shape
+from explorer.matching.sites.site import Site
 
 _NAMED_READERS = 3
 

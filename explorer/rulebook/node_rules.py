@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from explorer.graph import folding
 from explorer.graph.graph import Node
+from explorer.graph.sizes import folding
 from explorer.graph.twins import SameOperation, SameSizes, Twins
-from explorer.matching.any_node import NodeWith, Quality
-from explorer.matching.bindings import Bindings
-from explorer.matching.prefilter import Glimpse
-from explorer.matching.site import Site
+from explorer.matching.authoring.any_node import NodeWith, Quality
+from explorer.matching.search.prefilter import Glimpse
+from explorer.matching.sites.bindings import Bindings
+from explorer.matching.sites.site import Site
 from explorer.rulebook.checks import Assessment
 from explorer.rulebook.pattern_rules import Definition, PatternProposer
 from explorer.rulebook.proposer import About, Disturbance

@@ -8,16 +8,16 @@ from typing import Any
 
 import onnx
 
-from explorer.graph.effort import Effort
 from explorer.graph.graph import Node, Value
-from explorer.matching import results
-from explorer.matching.align import TooHard, align
-from explorer.matching.alignment import Alignment
+from explorer.graph.inference.effort import Effort
+from explorer.matching.authoring import results
 from explorer.matching.build import Builder, lowest_opset, operators
-from explorer.matching.copies import COPYING_OPS, readers_beyond_copies
-from explorer.matching.pieces import Piece
-from explorer.matching.prefilter import Glimpse, Prefilter
-from explorer.matching.site import Site
+from explorer.matching.patterns.copies import COPYING_OPS, readers_beyond_copies
+from explorer.matching.patterns.pieces import Piece
+from explorer.matching.search.align import TooHard, align
+from explorer.matching.search.alignment import Alignment
+from explorer.matching.search.prefilter import Glimpse, Prefilter
+from explorer.matching.sites.site import Site
 from explorer.rulebook import guards
 from explorer.rulebook.checks import BUILDS, Assessment, Outcome, Result, State
 from explorer.rulebook.conditions import Condition

@@ -9,15 +9,15 @@ from typing import NamedTuple
 import onnx
 
 from explorer.errors import ExplorerError
-from explorer.graph import splice
 from explorer.graph.cut import Sides
+from explorer.graph.edit import splice
 from explorer.graph.graph import Node
-from explorer.matching import near_misses
-from explorer.matching.alignment import Alignment
-from explorer.matching.differences import Difference, differences
-from explorer.matching.near_misses import Candidate
-from explorer.matching.pieces import Piece
-from explorer.matching.prefilter import Glimpse
+from explorer.matching.patterns.pieces import Piece
+from explorer.matching.search import near_misses
+from explorer.matching.search.alignment import Alignment
+from explorer.matching.search.differences import Difference, differences
+from explorer.matching.search.near_misses import Candidate
+from explorer.matching.search.prefilter import Glimpse
 from explorer.rulebook.checks import Assessment
 
 

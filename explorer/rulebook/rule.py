@@ -16,12 +16,12 @@ import onnx
 
 from explorer.display import html_of
 from explorer.errors import ExplorerError
-from explorer.graph.effort import Effort
-from explorer.matching.any_node import NodeWith
-from explorer.matching.holes import Hole
-from explorer.matching.language import Expr, Operand, Part, piece_of
-from explorer.matching.pieces import calls_in, walk
-from explorer.matching.site import Site
+from explorer.graph.inference.effort import Effort
+from explorer.matching.authoring.any_node import NodeWith
+from explorer.matching.authoring.holes import Hole
+from explorer.matching.authoring.language import Expr, Operand, Part, piece_of
+from explorer.matching.patterns.pieces import calls_in, walk
+from explorer.matching.sites.site import Site
 from explorer.rulebook.conditions import condition_of
 from explorer.rulebook.node_rules import proposer_for
 from explorer.rulebook.pattern_rules import Definition

@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 
 from explorer.errors import ExplorerError, suggest
-from explorer.graph import protos
 from explorer.graph.graph import Graph, Node
-from explorer.matching.copies import COPYING_OPS
+from explorer.graph.proto import protos
+from explorer.matching.patterns.copies import COPYING_OPS
 from explorer.rulebook.checks import Assessment, Outcome, Result
 
 ONNXRUNTIME = "onnxruntime"

@@ -14,19 +14,19 @@ from markupsafe import Markup, escape
 from explorer.errors import ExplorerError, count
 from explorer.evidence import comparison, timing
 from explorer.evidence.comparison import Comparison
-from explorer.graph.source import load
-from explorer.graph.types import show_array
-from explorer.review.match import Match
+from explorer.graph.proto.types import show_array
+from explorer.graph.storage.source import load
+from explorer.review.index.match import Match
 from explorer.review.review import Review
 from explorer.review.why import NearMiss, NearMisses
 from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import State, asks_for_an_upgrade, asks_for_shapes
 from explorer.rulebook.proposer import Proposer
-from explorer.views import pictures, plot
-from explorer.views.diagram import Diagram, clean, data_url, side_by_side
-from explorer.views.folding import are_crowded, folded
+from explorer.views.diagrams import pictures, plot
+from explorer.views.diagrams.collapsing import are_crowded, folded
+from explorer.views.diagrams.diagram import Diagram, clean, data_url, side_by_side
+from explorer.views.diagrams.node_picture import key_of
 from explorer.views.labels import distinct_parts
-from explorer.views.node_picture import key_of
 
 STATIC = Path(__file__).parent / "static"
 

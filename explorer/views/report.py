@@ -8,14 +8,14 @@ import onnx
 
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs import Inputs
-from explorer.graph import protos
-from explorer.review import grouping
+from explorer.graph.proto import protos
 from explorer.review.checking import Request, compare_match, compare_whole
+from explorer.review.decisions.working_model import Action
 from explorer.review.evidence import Tally
-from explorer.review.match import Match
+from explorer.review.index import grouping
+from explorer.review.index.match import Match
 from explorer.review.review import Review
 from explorer.review.standing import standing
-from explorer.review.working_model import Action
 from explorer.views.html import render
 
 _GROUPS = 200  # Drawn. Every decision is listed all the same.

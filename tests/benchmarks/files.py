@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from explorer import Session
 from explorer.api.session import review_of
-from explorer.graph.protos import count_nodes
+from explorer.graph.proto.protos import count_nodes
 from explorer.review.checking import compare_many
 from tests.benchmarks.measuring import in_turns, ms, seconds, table
 from tests.benchmarks.screens import opened

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from explorer import Session
 from explorer.api.session import review_of
-from explorer.graph.known_sizes import KnownSizes
+from explorer.graph.sizes.known_sizes import KnownSizes
 from tests.benchmarks.measuring import in_turns, ms, seconds, table
 from tests.benchmarks.peers import pass_for_every_family, pass_for_the_first_families
 

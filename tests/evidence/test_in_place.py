@@ -105,7 +105,7 @@ def test_one_run_serves_many_matches_also_after_decisions(monkeypatch):
 def test_a_recording_keeps_what_fits_in_its_limit(tmp_path, monkeypatch):
     from explorer.evidence.runtime import ModelFile
     from explorer.evidence.taps import Tap
-    from explorer.graph.inferred import Place
+    from explorer.graph.inference.inferred import Place
 
     proto = model("a = Neg(x) b = Concat<axis = 0>(a, a, a) c = Abs(a) y = Neg(c)")
     (path := tmp_path / "model.onnx").write_bytes(proto.SerializeToString())

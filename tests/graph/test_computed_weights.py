@@ -11,10 +11,10 @@ import pytest
 
 from explorer import Const, ExplorerError, Rule, Session, Tensor, computed, op
 from explorer.api.results import inner_match
-from explorer.graph import protos
-from explorer.graph.lazy_tensors import point
-from explorer.graph.source import load
-from explorer.views.pictures import of_match
+from explorer.graph.proto import protos
+from explorer.graph.storage.lazy_tensors import point
+from explorer.graph.storage.source import load
+from explorer.views.diagrams.pictures import of_match
 from tests.editing_rules import FoldBatchNorm, FoldMul, NegatedConstant
 from tests.helpers import model, noise, ops, runner
 

@@ -12,7 +12,7 @@ import pytest
 
 from explorer import ExplorerError, Rule, Session, Tensor, op
 from explorer.demo import demo_model
-from explorer.graph import protos
+from explorer.graph.proto import protos
 from tests.helpers import assert_same_outputs, hardswish, model, noise, runner
 
 FEED = {"image": noise(2, 3, 8, 8)}

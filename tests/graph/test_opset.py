@@ -6,7 +6,7 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 from explorer import ExplorerError, Session
-from explorer.graph import protos
+from explorer.graph.proto import protos
 from tests.helpers import NORM, assert_same_outputs, hardswish, model, noise, ops, runner
 
 FUNCTIONS = """

@@ -10,7 +10,7 @@ from onnxscript.rewriter import pattern
 
 from explorer import ExplorerError, Rule, Session, Tensor, op
 from explorer.api.results import inner_match
-from explorer.views.pictures import of_match
+from explorer.views.diagrams.pictures import of_match
 from tests.editing_rules import NoIdentity, TimesOne
 from tests.helpers import hardswish, model, noise, ops, runner
 

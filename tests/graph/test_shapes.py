@@ -7,10 +7,11 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 from explorer import ExplorerError, Session
-from explorer.graph import exact_operators, inferred
 from explorer.graph.indexing import build_graph
-from explorer.graph.types import TensorType
-from explorer.graph.weights import Weights
+from explorer.graph.inference import inferred
+from explorer.graph.proto.types import TensorType
+from explorer.graph.sizes import exact_operators
+from explorer.graph.storage.weights import Weights
 from tests.helpers import NORM, assert_same_outputs, cli, hardswish, layernorm, model, noise, runner
 
 OPEN = model(layernorm(), "float[N,C] x", "float[N,?] y", NORM)

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from explorer.graph.indexing import build_graph
-from explorer.graph.tracing import trace
-from explorer.graph.weights import Weights
+from explorer.graph.sizes.tracing import trace
+from explorer.graph.storage.weights import Weights
 from tests.helpers import runner
 
 START = """sx = Shape(x)  b = Slice(sx, zero, one)  s = Slice(sx, one, two)  sp = Shape<start = 1, end = 2>(past)

@@ -3,7 +3,7 @@
 import onnx
 import onnx_ir as ir
 
-from explorer.graph.types import bit_width, numpy_dtype, onnx_dtype, short_name
+from explorer.graph.proto.types import bit_width, numpy_dtype, onnx_dtype, short_name
 
 
 def test_every_type_has_the_name_and_the_width_that_onnx_ir_gives_it():

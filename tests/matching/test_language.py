@@ -6,9 +6,9 @@ import pytest
 
 import explorer
 from explorer import Const, ExplorerError, Rule, Scalar, Session, Tensor, Tensors, op, require, unshared
-from explorer.matching.holes import Setting
+from explorer.matching.authoring.holes import Setting
 from explorer.rulebook.rule import proposer_of
-from explorer.views import pictures
+from explorer.views.diagrams import pictures
 from tests.helpers import assert_same_outputs, blocked_because, model, noise, ops
 
 X = {"x": noise(2, 4)}

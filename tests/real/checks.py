@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from explorer import Session
-from explorer.graph import protos
+from explorer.graph.proto import protos
 from tests.helpers import cli, runner
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from explorer.graph.types import numpy_dtype, read_type
+from explorer.graph.proto.types import numpy_dtype, read_type
 
 TOLERANCE = {"float32": 1e-4, "float16": 1e-2}  # Of the largest output.
 # The batch, the length of the new text, and that of the cache.

@@ -7,7 +7,7 @@ import onnx
 
 from explorer import Rule, Session, Tensor, op, require
 from explorer.api.session import review_of
-from explorer.graph.effort import Effort
+from explorer.graph.inference.effort import Effort
 from tests.helpers import NORM, hardswish, layernorm, model
 
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from explorer import ExplorerError, Session
-from explorer.review.recipe import MAX_BYTES, VERSION
+from explorer.review.decisions.recipe import MAX_BYTES, VERSION
 from tests.helpers import assert_same_outputs, cli, noise, ops
 
 FOLDER = Path(__file__).parent / "recipes"  # What each release wrote. These files never change.

@@ -19,7 +19,7 @@ from hypothesis.stateful import (
 from explorer import Session
 from explorer.api.session import review_of
 from explorer.demo import demo_model
-from explorer.review.match_index import MatchIndex
+from explorer.review.index.match_index import MatchIndex
 from explorer.rulebook.catalog import installed
 from explorer.rulebook.checks import State
 from tests.editing_rules import NegatedConstant, NoIdentity, TimesOne

@@ -7,7 +7,7 @@ returns the value as it is.
 import numpy as np
 from onnx import helper
 
-from explorer.graph.types import read_type
+from explorer.graph.proto.types import read_type
 from tests.rules import sites
 
 

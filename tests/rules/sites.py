@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from explorer.graph import protos
+from explorer.graph.proto import protos
 from explorer.rulebook.catalog import installed
 
 FLOATS = [np.float32, np.float32, np.float16, np.float64]

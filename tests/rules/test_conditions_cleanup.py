@@ -6,8 +6,8 @@ import pytest
 
 from explorer import Session
 from explorer.api.session import review_of
-from explorer.graph import shapes
-from explorer.graph.weights import Weights
+from explorer.graph.inference import shapes
+from explorer.graph.storage.weights import Weights
 from explorer.rulebook.pattern_rules import PatternProposer
 from tests.helpers import assert_same_outputs, hardswish, model, noise, ops
 from tests.rules.look_alikes import assert_blocked_for_one_reason

@@ -9,7 +9,7 @@ import onnxruntime as ort
 import pytest
 
 from explorer import ExplorerError, Session
-from explorer.graph import protos
+from explorer.graph.proto import protos
 from explorer.rulebook.catalog import installed
 from tests.helpers import runner
 from tests.rules import judge, neighbours, sites

@@ -8,9 +8,9 @@ import pytest
 from explorer import Const, Rule, Session, Tensor, computed, explore, op
 from explorer.api.session import review_of
 from explorer.rulebook.checks import State
-from explorer.views import pictures
-from explorer.views.diagram import Box, Diagram, Role
-from explorer.views.folding import folded
+from explorer.views.diagrams import pictures
+from explorer.views.diagrams.collapsing import folded
+from explorer.views.diagrams.diagram import Box, Diagram, Role
 from tests.helpers import NORM, layernorm, model
 from tests.large_sites import FixedHeads, attention
 from tests.views.user import User

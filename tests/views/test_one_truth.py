@@ -56,7 +56,7 @@ def test_every_site_of_a_group_is_run_also_if_nobody_has_viewed_it():
 
 
 def test_export_runs_the_rewrites_that_were_not_viewed(monkeypatch):
-    monkeypatch.setattr("explorer.views.dialogs.saving.EXPORT_PATIENCE", 600)
+    monkeypatch.setattr("explorer.views.widget.dialogs.saving.EXPORT_PATIENCE", 600)
     view = explore(rules=wrong_rules.LooseBound)
     view.session.accept_all()
     assert "not run yet" in User(view).press("History")

@@ -8,7 +8,7 @@ import pytest
 
 from explorer import explore
 from explorer.demo import demo_model
-from explorer.views.screen import Screen
+from explorer.views.widget.screen import Screen
 from tests import wrong_rules
 from tests.helpers import NORM, chain, layernorm, model
 from tests.large_sites import FixedHeads, attention
@@ -21,8 +21,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 
 
 def test_every_declared_action_is_pressed(monkeypatch):
-    monkeypatch.setattr("explorer.views.tabs.history.PAGE_SIZE", 2)
-    monkeypatch.setattr("explorer.views.netron.FEW_NODES", 20)
+    monkeypatch.setattr("explorer.views.widget.tabs.history.PAGE_SIZE", 2)
+    monkeypatch.setattr("explorer.views.widget.netron.FEW_NODES", 20)
     onnx.save(spoiled := demo_model(), "demo.onnx")
     next(node for node in spoiled.graph.node if node.op_type == "Sqrt").op_type = "Abs"
     onnx.save(spoiled, "spoiled.onnx")
@@ -145,7 +145,7 @@ def test_every_declared_action_is_pressed(monkeypatch):
 
 @pytest.mark.parametrize("proto", [demo_model(), model("y = Relu(x)")], ids=["demo", "no matches"])
 def test_any_button_on_any_screen_also_when_it_is_stale(proto, monkeypatch):
-    monkeypatch.setattr("explorer.views.dialogs.saving.EXPORT_PATIENCE", 0)
+    monkeypatch.setattr("explorer.views.widget.dialogs.saving.EXPORT_PATIENCE", 0)
     user, random, seen = User(explore(proto)), Random(0), []
     slow = (
         "saving.save",
@@ -234,7 +234,9 @@ def test_resuming_is_offered_also_when_the_explorer_opens_with_an_upgrade():
 
 def test_the_next_match_is_drawn_ahead_while_earlier_evidence_still_runs(monkeypatch):
     started, released = Event(), Event()
-    monkeypatch.setattr("explorer.views.driver.compare_match", lambda *_: (started.set(), released.wait()))
+    monkeypatch.setattr(
+        "explorer.views.widget.driver.compare_match", lambda *_: (started.set(), released.wait())
+    )
     user = User(explore(rules="hardswish"))
     try:
         started.wait()

@@ -5,8 +5,8 @@ import onnx
 import pytest
 
 from explorer import Session
-from explorer.views.diagram import Box, Diagram, Role, clean, side_by_side
-from explorer.views.launch import cell_source
+from explorer.cli.launch import cell_source
+from explorer.views.diagrams.diagram import Box, Diagram, Role, clean, side_by_side
 from tests.helpers import cli
 from tests.hostile import NAMES, hostile_model
 

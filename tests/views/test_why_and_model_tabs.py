@@ -5,7 +5,7 @@ import pytest
 
 from explorer import Session, explore
 from explorer.demo import demo_model
-from explorer.views import netron
+from explorer.views.widget import netron
 from tests.helpers import chain, hardswish, model
 from tests.views.user import User
 

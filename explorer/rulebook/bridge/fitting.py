@@ -5,17 +5,17 @@ from collections.abc import Collection, Container, Iterator
 from contextlib import suppress
 from itertools import islice
 
-from explorer.graph import protos
 from explorer.graph.graph import Node, Value
-from explorer.matching.align import TooHard, align
-from explorer.matching.alignment import Alignment
-from explorer.matching.arguments import COMMUTATIVE
-from explorer.matching.goals import Kind
-from explorer.matching.near_misses import Candidate
-from explorer.matching.pieces import last_calls
-from explorer.matching.prefilter import Prefilter
-from explorer.matching.prospects import MOST_FAULTS, below, weight
-from explorer.matching.repairs import Budget
+from explorer.graph.proto import protos
+from explorer.matching.patterns.arguments import COMMUTATIVE
+from explorer.matching.patterns.pieces import last_calls
+from explorer.matching.search.align import TooHard, align
+from explorer.matching.search.alignment import Alignment
+from explorer.matching.search.goals import Kind
+from explorer.matching.search.near_misses import Candidate
+from explorer.matching.search.prefilter import Prefilter
+from explorer.matching.search.prospects import MOST_FAULTS, below, weight
+from explorer.matching.search.repairs import Budget
 from explorer.rulebook.bridge import refusals
 from explorer.rulebook.bridge.translation import Translation
 from explorer.rulebook.proposer import Pattern

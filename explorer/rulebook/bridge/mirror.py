@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from explorer.graph import protos
 from explorer.graph.constants import constant_of, is_stored
 from explorer.graph.graph import Node, Value
-from explorer.graph.types import Array
-from explorer.graph.weights import Weights
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import Array
+from explorer.graph.storage.weights import Weights
 from explorer.rulebook.bridge.sizes import Told
 
 MOST_READERS = 32  # Copied per value. Any further ones show as the value being an output.

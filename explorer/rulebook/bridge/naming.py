@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from itertools import count
 from typing import Any
 
-from explorer.rulebook.bridge.proposing import OnnxscriptProposer
+from explorer.rulebook.bridge.onnxscript_proposer import OnnxscriptProposer
 from explorer.rulebook.proposer import Proposer
 
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from explorer.errors import count
-from explorer.graph import protos
 from explorer.graph.constants import constant_of, is_stored
 from explorer.graph.graph import Node, Value
-from explorer.matching import literals
-from explorer.matching.alignment import Alignment
-from explorer.matching.arguments import COMMUTATIVE
-from explorer.matching.bindings import Bindings
-from explorer.matching.goals import Fault, Goal, Kind
-from explorer.matching.pieces import Call, Literal, Piece
+from explorer.graph.proto import protos
+from explorer.matching.patterns import literals
+from explorer.matching.patterns.arguments import COMMUTATIVE
+from explorer.matching.patterns.pieces import Call, Literal, Piece
+from explorer.matching.search.alignment import Alignment
+from explorer.matching.search.goals import Fault, Goal, Kind
+from explorer.matching.sites.bindings import Bindings
 from explorer.rulebook.bridge.translation import Translation
 from explorer.rulebook.guards import Objection
 

@@ -6,12 +6,13 @@ import onnx
 import onnx_ir as ir
 
 from explorer.errors import count
-from explorer.graph import protos, splice
 from explorer.graph.constants import from_attribute
+from explorer.graph.edit import splice
 from explorer.graph.graph import Node, Value
-from explorer.graph.types import UNKNOWN
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import UNKNOWN
 from explorer.matching.build import Builder, lowest_opset
-from explorer.matching.site import Site
+from explorer.matching.sites.site import Site
 from explorer.rulebook.bridge.attempts import Attempt
 from explorer.rulebook.checks import Assessment
 from explorer.rulebook.guards import Objection

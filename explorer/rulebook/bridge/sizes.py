@@ -1,9 +1,9 @@
 """Which sizes an onnxscript rule is told. It takes each for a fact, and may write it into the model."""
 
 from explorer.graph.constants import constant_of
-from explorer.graph.effort import Effort
 from explorer.graph.graph import Value
-from explorer.graph.types import UNNAMED
+from explorer.graph.inference.effort import Effort
+from explorer.graph.proto.types import UNNAMED
 
 Told = tuple[int, tuple[int | str | None, ...] | None]  # An element type, and sizes with None for unknown.
 EFFORT = Effort.WITH_DECLARED  # What onnxscript's own users get from onnx's shape inference.

@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 from onnxscript.rewriter import _pattern_ir as theirs
 
-from explorer.graph import protos
-from explorer.matching.holes import Const, Tensor
-from explorer.matching.language import piece_of
-from explorer.matching.pieces import Argument, Call, Choice, Literal, Output, Piece, calls_in
+from explorer.graph.proto import protos
+from explorer.matching.authoring.holes import Const, Tensor
+from explorer.matching.authoring.language import piece_of
+from explorer.matching.patterns.pieces import Argument, Call, Choice, Literal, Output, Piece, calls_in
 
 
 class Untranslatable(Exception):

@@ -1,0 +1,121 @@
+"""What `apply` did, as text and as JSON."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+from explorer.cli.terminal import comparison_json
+from explorer.errors import count
+from explorer.evidence.comparison import Comparison
+from explorer.graph.proto import protos
+from explorer.graph.storage.source import Source
+from explorer.review.index.match import Match
+from explorer.review.review import Review
+from explorer.rulebook.checks import State
+from explorer.rulebook.targets import ALLOWS
+
+
+@dataclass(frozen=True)
+class Size:
+    nodes: int  # With those of subgraphs and functions.
+    bytes: int | None  # Of the model's file and its data files; None if it was not written.
+
+
+def size_of(source: Source) -> Size:
+    files = source.weights.source_files
+    return Size(protos.count_nodes(source.skeleton), sum(file.stat().st_size for file in files))
+
+
+@dataclass(frozen=True)
+class Applied:
+    """The outcome of one `apply`."""
+
+    model: str
+    output: str
+    opset: int
+    rewrites: Counter[str]
+    before: Size
+    after: Size
+    comparison: Comparison | None
+    notes: list[str]
+
+    @property
+    def is_written(self) -> bool:
+        return self.after.bytes is not None
+
+    def __str__(self) -> str:
+        rewrites = count(self.rewrites.total(), "rewrite") + (":" if self.rewrites else ".")
+        sizes = f"Nodes: {self.before.nodes:,} → {self.after.nodes:,}."
+        if self.is_written:
+            head = f"Wrote {self.output} at opset {self.opset}, with {rewrites}"
+            sizes += f" Bytes: {self.before.bytes:,} → {self.after.bytes:,}."
+        else:
+            head = f"Wrote nothing, since the result is not shown to agree. It has {rewrites}"
+        rows = [f"  {number:>5}  {rule}" for rule, number in self.rewrites.items()]
+        evidence = [str(self.comparison)] if self.comparison else []
+        return "\n".join([head, *rows, sizes, *evidence, *self.notes])
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "model": self.model,
+            "output": self.output,
+            "written": self.is_written,
+            "opset": self.opset,
+            "rewrites": dict(self.rewrites),
+            "nodes_before": self.before.nodes,
+            "nodes_after": self.after.nodes,
+            "bytes_before": self.before.bytes,
+            "bytes_after": self.after.bytes,
+            "comparison": comparison_json(self.comparison) if self.comparison else None,
+            "notes": self.notes,
+        }
+
+
+def notes_on_what_is_left(review: Review) -> list[str]:
+    wanted = set(review.wanted())
+    unasked = {rule for rule in review.catalog if review.catalog.holds_back(rule)}
+    waiting = [match for match in review.in_state(None, State.WAITING) if match.proposer not in unasked]
+    blocked = [match for match in review.in_state(None, State.BLOCKED) if match.proposer in wanted]
+    blocked = [match for match in blocked if not match.is_other_case]
+    if review.target:  # What still waits would be blocked after an upgrade.
+        waiting, blocked = [], waiting + [match for match in blocked if not _is_beyond_the_target(match)]
+    notes = []
+    if waiting:
+        opset = max(match.assessment.opset for match in waiting)
+        notes.append(
+            f"Left {count(len(waiting), 'match', 'matches')} waiting for opset {opset}; add --opset auto."
+        )
+    if blocked:
+        notes.append(
+            f"Left {count(len(blocked), 'blocked match', 'blocked matches')}; a scan of the result says why."
+        )
+    undecided = [match for match in review.in_state(None, State.READY) if match.proposer in wanted]
+    if tally := str(review.evidence.tally(undecided)):
+        notes.append(f"Left {count(len(undecided), 'ready match', 'ready matches')}: {tally}.")
+    notes += review.proposal.notes if review.proposal else []
+    more = [match for match in review.in_state(None, State.READY, State.WAITING) if match.proposer in unasked]
+    return notes + _what_a_target_would_add(review, more)
+
+
+def _is_beyond_the_target(match: Match) -> bool:
+    return any(check.sentence == ALLOWS for check in match.assessment.reasons())
+
+
+def _what_a_target_would_add(review: Review, matches: list[Match]) -> list[str]:
+    standard = []
+    for match in matches:
+        replacement = match.assessment.replacement
+        if (
+            not match.proposer.about.opt_in
+            and replacement
+            and all(node.is_standard for node in replacement.nodes)
+        ):
+            standard.append(match)
+    if not standard:
+        return []
+    target = max(review.graph.opset, *(match.assessment.opset for match in standard))
+    families = Counter(match.proposer.about.family for match in standard)
+    listed = ", ".join(f"{number:,} {family}" for family, number in families.most_common())
+    return [
+        f"With --target {target}, {count(len(standard), 'more match', 'more matches')} could apply: {listed}."
+    ]

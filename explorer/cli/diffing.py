@@ -1,0 +1,133 @@
+"""What `diff` found, as one screenful of text and as JSON."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Console
+
+from explorer.changes.proposal import Proposal
+from explorer.changes.proposer import ChangeProposer
+from explorer.cli.terminal import finite, site_json
+from explorer.errors import brief, count
+from explorer.evidence.comparison import Comparison, Verdict
+from explorer.graph.proto.protos import count_nodes
+from explorer.review.checking import Request, compare_many
+from explorer.review.evidence import Tally
+from explorer.review.index.match import Match
+from explorer.review.review import Review
+from explorer.rulebook.checks import State
+
+_KINDS, _CHANGES = 16, 3  # Listed; --json has them all.
+
+
+@dataclass(frozen=True)
+class Diff:
+    """A proposal's changes, each with its verdict."""
+
+    review: Review
+    proposal: Proposal
+    results: dict[Match, Comparison]
+
+    @classmethod
+    def of(cls, review: Review, request: Request) -> Diff:
+        assert review.proposal
+        changes = review.in_state(None, State.READY, State.WAITING, State.BLOCKED)
+        with Console(stderr=True).status("Running the original") as status:
+
+            def progress(done: int) -> None:
+                status.update(f"Ran {done:,} of {len(changes):,} changes")
+
+            return cls(review, review.proposal, compare_many(review, changes, request, progress))
+
+    @property
+    def differing(self) -> list[Match]:
+        """The largest error comes first, and before that a change that gives other shapes or does not run."""
+
+        def error(match: Match) -> float:
+            largest = self.results[match].largest_error
+            return float("inf") if largest is None else largest
+
+        return sorted(self._with(Verdict.DIFFERS), key=error, reverse=True)
+
+    @property
+    def has_a_difference(self) -> bool:
+        return bool(self.differing) or self.proposal.has_other_outputs
+
+    def __str__(self) -> str:
+        source, proposal = self.review.source, self.proposal
+        nodes = f"{count_nodes(source.skeleton):,} → {count_nodes(proposal.skeleton):,} nodes"
+        head = f"{source.name} → {proposal.name}: {nodes}"
+        if not self.results:
+            return "\n".join([f"{head}, no change.", *proposal.notes])
+        head += f", {count(len(self.results), 'change')} of {count(len(proposal.kinds), 'kind')}."
+        parts = [
+            [head],
+            self._table(),
+            self._listed("Differs", self.differing),
+            self._listed("Not run", self._with(Verdict.NOT_RUN)),
+            [f"In all: {self._tally(list(self.results))}.", *proposal.notes],
+        ]
+        return "\n\n".join("\n".join(lines) for lines in parts if lines)
+
+    def to_json(self) -> dict[str, Any]:
+        changes = [
+            {
+                "id": match.id,
+                **site_json(match),
+                "verdict": result.verdict,
+                "largest_error": finite(result.largest_error),
+                "reason": result.reason,
+            }
+            for match, result in self.results.items()
+        ]
+        return {"changes": changes, "notes": self.proposal.notes}
+
+    def _with(self, verdict: Verdict) -> list[Match]:
+        return [match for match, result in self.results.items() if result.verdict is verdict]
+
+    def _tally(self, matches: list[Match]) -> Tally:
+        return self.review.evidence.tally(matches)
+
+    def _table(self) -> list[str]:
+        by_kind: dict[object, list[Match]] = defaultdict(list)
+        for match in self.results:
+            by_kind[match.proposer].append(match)
+
+        def gravity(kind: ChangeProposer) -> tuple[bool, bool]:
+            verdicts = self._tally(by_kind[kind]).verdicts
+            return not verdicts[Verdict.DIFFERS], not verdicts[Verdict.NOT_RUN]
+
+        kinds = sorted(self.proposal.kinds, key=gravity)
+        rows = [
+            (f"{len(by_kind[k]):,}", f"{k.nodes_saved:,}", str(self._tally(by_kind[k])), k.name)
+            for k in kinds[:_KINDS]
+        ]
+        if rest := [match for kind in kinds[_KINDS:] for match in by_kind[kind]]:
+            saved = sum(kind.nodes_saved for kind in kinds[_KINDS:])
+            rows.append(
+                (
+                    f"{len(rest):,}",
+                    f"{saved:,}",
+                    str(self._tally(rest)),
+                    count(len(kinds) - _KINDS, "other kind"),
+                )
+            )
+        rows.insert(0, ("Changes", "Nodes saved", "Verdicts", "Kind"))
+        width = max(len(verdicts) for _, _, verdicts, _ in rows)
+        return [
+            f"{number:>7}  {saved:>11}  {verdicts:<{width}}  {name}" for number, saved, verdicts, name in rows
+        ]
+
+    def _listed(self, title: str, matches: list[Match]) -> list[str]:
+        lines = []
+        for match in matches[:_CHANGES]:
+            lines += [
+                f"{title}: {match.rule} at {match.place}",
+                f"  {brief(self.results[match].reason, 240)}",
+            ]
+        if len(matches) > _CHANGES:
+            lines.append(f"And {len(matches) - _CHANGES:,} more; --json lists them.")
+        return lines

@@ -1,0 +1,146 @@
+"""The command line's options that say what to review. Nothing heavy is imported until a review is opened."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import click
+
+from explorer.errors import ExplorerError
+from explorer.views.options import parse_shapes
+
+if TYPE_CHECKING:
+    from explorer.review.review import Review
+
+Command = Callable[..., Any]
+Names = tuple[str, ...]
+Opset = int | Literal["auto"] | None
+
+
+@dataclass(frozen=True)
+class ReviewOptions:
+    """The values of those options, and the review that they describe."""
+
+    files: Names = ()  # Of rules.
+    only: Names = ()
+    opset: Opset = None
+    shapes: Names = ()
+    target: str | None = None
+    proposal: str | None = None
+    optimizer: str | None = None
+
+    @property
+    def has_proposal(self) -> bool:
+        return self.proposal is not None or self.optimizer is not None
+
+    def review(self, model: str) -> "Review":
+        from explorer.graph.storage.source import load
+        from explorer.review.review import Review
+        from explorer.rulebook.catalog import INSTALLED, Catalog
+
+        catalog = Catalog().extended([INSTALLED, *map(Path, self.files)])
+        if self.has_proposal and not self.only:
+            catalog = Catalog().extended(list(map(Path, self.files)))
+        review = Review(load(Path(model)), catalog, parse_shapes(self.shapes))
+        if self.target is not None:
+            review.use_target(self.target)
+        if self.has_proposal:
+            self._propose(review)
+        if self.only:
+            chosen = review.catalog.with_rules([]).extended(self.only, known=review.catalog)
+            review.use_catalog(chosen)
+        if self.opset is not None:
+            review.upgrade(self.opset)
+        return review
+
+    def _propose(self, review: "Review") -> None:
+        from rich.console import Console
+        from rich.text import Text
+
+        from explorer.review.proposing import use_either
+
+        with Console(stderr=True).status("Reading the proposal") as status:
+            second = None if self.proposal is None else Path(self.proposal)
+            use_either(review, second, self.optimizer, lambda text: status.update(Text(text)))
+
+    def decided(
+        self, model: str, recipe: str | None, accept: "Callable[[Review], int] | None" = None
+    ) -> "Review":
+        """With the recipe's decisions, or else with every match accepted, or those that `accept` takes."""
+        from explorer.review.keeping import replay_recipe
+
+        if recipe and (self.only or self.opset or self.target):
+            raise ExplorerError(
+                "A recipe holds its own rules and opset; leave out --rule, --opset and --target."
+            )
+        review = self.review(model)
+        if recipe:
+            replay_recipe(review, recipe)
+            return review
+        while (accept(review) if accept else review.accept_all()) and self.opset == "auto":
+            review.upgrade("auto")  # An accepted match may enable one that waits.
+        return review
+
+    def arguments(self) -> dict[str, object]:
+        """The same choices, for `explore`."""
+        return {
+            "rules": [*([] if self.has_proposal else ["all"]), *self.files] if self.files else None,
+            "opset": self.opset,
+            "input_shapes": parse_shapes(self.shapes),
+            "target": self.target,
+            "proposal": self.proposal,
+            "optimizer": self.optimizer,
+        }
+
+
+def _opset(_: click.Context, __: click.Parameter, text: str | None) -> Opset:
+    if text is None:
+        return None
+    if text == "auto":
+        return "auto"
+    if not text.isdecimal():
+        raise click.BadParameter(f"{text!r} is neither a number nor 'auto'.")
+    return int(text)
+
+
+input_shape = click.option(
+    "--input-shape", "shapes", multiple=True, metavar="NAME=1,3,224,224", help="Sizes for an input."
+)
+only = click.option(
+    "--rule", "only", multiple=True, metavar="NAME", help="Use only this family or rule. May be repeated."
+)
+optimizer = click.option(
+    "--optimizer", metavar="NAME", help="Review the changes that onnxruntime, onnxslim or onnxscript makes."
+)
+_OPTIONS = [
+    click.option("--rules", "files", multiple=True, metavar="FILE.py", help="Add the rules in this file."),
+    click.option(
+        "--opset",
+        callback=_opset,
+        metavar="N|auto",
+        help="Raise the opset; auto takes the lowest that serves.",
+    ),
+    input_shape,
+    click.option(
+        "--target", metavar="N|onnxruntime", help="Take every rule whose result this runtime can run."
+    ),
+    click.option("--proposal", metavar="B.onnx", help="Review the changes that lead to this model."),
+    optimizer,
+]
+
+
+def review_options(command: Command) -> Command:
+    """Give a command the options that every review has. It gets them as one argument, `options`."""
+
+    @wraps(command)
+    def with_options(**arguments: Any) -> Any:
+        names = [field.name for field in fields(ReviewOptions) if field.name in arguments]
+        options = ReviewOptions(**{name: arguments.pop(name) for name in names})
+        return command(options=options, **arguments)
+
+    decorated: Command = with_options
+    for option in reversed(_OPTIONS):
+        decorated = option(decorated)
+    return decorated

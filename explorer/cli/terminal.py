@@ -1,0 +1,120 @@
+"""Results as text for a terminal, and as JSON for programs."""
+
+import math
+import re
+import sys
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from explorer.errors import count
+from explorer.evidence.comparison import Comparison
+from explorer.review.index.match import Finding, Match
+from explorer.review.review import Review
+from explorer.review.why import NearMiss
+from explorer.rulebook.checks import State
+
+_SITES = 5  # Listed per rule and reason; --json has them all.
+
+
+def say(text: object, *, err: bool = False) -> None:
+    """A name in a model must not be able to steer the terminal."""
+    lines = (line if len(line) <= 2000 else f"{line[:1000]}…{line[-1000:]}" for line in str(text).split("\n"))
+    click.echo(_printable("\n".join(lines), err=err), err=err)
+
+
+def _printable(text: str, *, err: bool = False) -> str:
+    """Without control characters, and with an escape for each character that the stream cannot encode."""
+    text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
+    encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def scan(review: Review) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    found = [*review.in_state(None, State.READY), *review.in_state(None, State.WAITING, State.BLOCKED)]
+    found = [match for match in found if not match.is_other_case]
+    say(f"{review.source.name}: opset {review.graph.opset}, {count(len(review.graph), 'node')}")
+    if not found:
+        say("No rule matches. `rewrite-explorer why MODEL RULE` shows what comes close.")
+        return
+    table = Table("Rule", "Ready", "Waiting", "Blocked", box=None, pad_edge=False)
+    totals = Counter((match.rule, match.state) for match in found)
+    for rule in review.catalog:
+        if any(
+            numbers := [totals[rule.name, state] for state in (State.READY, State.WAITING, State.BLOCKED)]
+        ):
+            table.add_row(Text(_printable(rule.name)), *(str(number or "") for number in numbers))
+    Console().print("", table)
+    held_back = (match.proposer for match in found if review.catalog.holds_back(match.proposer))
+    if families := dict.fromkeys(proposer.about.family for proposer in held_back):
+        say(f"\napply takes {', '.join(families)} only with a --target, such as 24, or by name with --rule.")
+    groups: dict[tuple[str, ...], list[Match]] = {}
+    for match in found:
+        groups.setdefault((match.rule, *(check.sentence for check in match.assessment.reasons())), []).append(
+            match
+        )
+    for first, *rest in groups.values():
+        say(f"\n{first.rule}, {len(rest) + 1} {first.state}")
+        shown = [first] if first.state == State.BLOCKED else [first, *rest][:_SITES]
+        for match in shown:
+            say(f"  at {match.place}")
+        if more := len(rest) + 1 - len(shown):
+            say(f"  and {more} more")
+        for line in first.reasons or filter(None, [first.proposer.about.caveat]):
+            say(f"  {line}")
+
+
+def scan_json(review: Review) -> dict[str, Any]:
+    return {
+        "opset": review.graph.opset,
+        "matches": list(map(match_json, review.in_state(None, State.READY))),
+        "blocked": list(map(match_json, review.in_state(None, State.WAITING, State.BLOCKED))),
+    }
+
+
+def site_json(found: Finding) -> dict[str, Any]:
+    return {"rule": found.rule, "where": found.where, "nodes": found.node_names}
+
+
+def match_json(match: Match) -> dict[str, Any]:
+    return {
+        "id": match.id,
+        **site_json(match),
+        "state": match.state,
+        "needs_opset": match.needs_opset,
+        "reasons": match.reasons,
+    }
+
+
+def near_miss_json(miss: NearMiss) -> dict[str, Any]:
+    differences = [{"kind": d.kind, "node": d.node, "text": str(d)} for d in miss.differences]
+    return {**site_json(miss), "differences": differences}
+
+
+def comparison_json(result: Comparison) -> dict[str, Any]:
+    return {
+        "verdict": result.verdict,
+        "reason": result.reason,
+        "largest_error": finite(result.largest_error),
+        "trials": result.trials,
+        "seconds_before": result.seconds_before,
+        "seconds_after": result.seconds_after,
+        "notes": result.notes,
+        "output": result.output,
+        "cosine": result.cosine,
+        "snr_db": finite(result.snr_db),
+        "shapes": result.shapes,
+        "dropped": result.dropped,
+        "timings": list(map(asdict, result.timings)),
+    }
+
+
+def finite(number: float | None) -> float | None:
+    """JSON has no infinity."""
+    return number if number is not None and math.isfinite(number) else None

@@ -1,0 +1,116 @@
+"""Writing the pieces of a rule's source. Whatever comes from a model goes through `repr`, so it stays data."""
+
+import keyword
+from collections.abc import Callable
+from typing import NamedTuple
+
+from explorer.errors import ExplorerError
+from explorer.graph.graph import Node, Value
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import is_float, numpy_dtype
+from explorer.graph.storage.constant_data import Constant
+from explorer.matching.patterns import literals
+from explorer.matching.patterns.pieces import Literal
+
+_INFIX = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "MatMul": "@"}
+_IMPORTED = frozenset(
+    {
+        "Const",
+        "Expr",
+        "Ints",
+        "Operand",
+        "Rule",
+        "Scalar",
+        "Tensor",
+        "Tensors",
+        "np",
+        "op",
+        "require",
+        "unshared",
+    }
+)
+_MEMBERS = frozenset(
+    {"caveat", "example", "family", "name", "only_with_target", "opset", "opt_in", "pattern", "replacement",
+     "spelled", "title", "yields_to"}
+)  # fmt: skip
+
+
+class Text(NamedTuple):
+    """An argument, as the pattern writes it and as the replacement does."""
+
+    in_pattern: str
+    in_replacement: str
+    is_literal: bool = False
+
+
+class Names:
+    """Gives out the names within one rule's class."""
+
+    def __init__(self) -> None:
+        self._taken = {*_IMPORTED, *_MEMBERS}
+
+    def fresh(self, stem: str) -> str:
+        name = stem = stem if _is_name(stem) else "value"
+        number = 1
+        while name in self._taken:
+            number += 1
+            name = f"{stem}_{number}"
+        self._taken.add(name)
+        return name
+
+    def for_output(self, node: Node) -> str:
+        return self.fresh(f"{self.stem_of(node)}_out")
+
+    @staticmethod
+    def stem_of(node: Node) -> str:
+        stem = node.proto.op_type.lower()
+        return stem if _is_name(stem) else "step"
+
+
+def check_class_name(name: str) -> None:
+    if not name.isidentifier() or keyword.iskeyword(name) or name.startswith("_") or name in _IMPORTED:
+        raise ExplorerError(f"{name!r} cannot name a rule's class; choose a name such as MyRule.")
+
+
+def example_shape(value: Value) -> tuple[int, ...]:
+    return tuple(dim if isinstance(dim, int) else 2 for dim in value.type().shape or ())
+
+
+def literal(known: Constant) -> str | None:
+    """The shortest text that matches a small constant."""
+    if not known.key or (len(known.shape) > 1 and known.size != 1) or known.size == 0:
+        return None
+    array = known.array.reshape(()) if len(known.shape) > 1 else known.array
+    if array.dtype.kind == "U":
+        return repr(array.tolist())
+    if array.dtype.kind not in "biuf" or (is_float(numpy_dtype(known.dtype)) and known.size > 1):
+        return None
+    items = [float(str(item)) if array.dtype.kind == "f" else item.item() for item in array.flat]
+    written = items if array.ndim else items[0]
+    is_finite = "inf" not in repr(written) and "nan" not in repr(written)
+    return repr(written) if is_finite and literals.holds(Literal(written), known) else None
+
+
+def _is_name(text: str) -> bool:
+    return text.isidentifier() and text.isascii() and not keyword.iskeyword(text) and not text.startswith("_")
+
+
+def call(node: Node, inputs: list[Text], attributes: dict[str, Text], side: Callable[[Text], str]) -> str:
+    """`side` picks the pattern's text or the replacement's."""
+    arguments = [side(text) for text in inputs]
+    keywords = {name: side(text) for name, text in attributes.items()}
+    if node.op in _INFIX and not keywords and not all(text.is_literal for text in inputs):
+        return f" {_INFIX[node.op]} ".join(arguments)
+    if schema := protos.schema(node.op, node.scope.opset):
+        # A position means what it does in the newest opset, so name the inputs that have moved since.
+        newest = [formal.name for formal in protos.schemas(node.op)[-1].inputs]
+        own = [formal.name for formal in schema.inputs]
+        moved = [i for i, name in enumerate(own) if name in newest and newest.index(name) != i]
+        if moved:
+            keywords = dict(zip(own[moved[0] :], arguments[moved[0] :], strict=False)) | keywords
+            arguments = arguments[: moved[0]]
+    domain = "op" if protos.is_standard(node.op) else f"op[{node.proto.domain!r}]"
+    op_type = node.proto.op_type
+    function = f"{domain}.{op_type}" if _is_name(op_type) else f"getattr({domain}, {op_type!r})"
+    pairs = [f"{key}={text}" if _is_name(key) else f"**{{{key!r}: {text}}}" for key, text in keywords.items()]
+    return f"{function}({', '.join([*arguments, *pairs])})"

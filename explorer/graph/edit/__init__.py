@@ -1,0 +1,1 @@
+"""Changing a graph reversibly, and writing the result."""

@@ -1,0 +1,171 @@
+"""Types and shapes, from sources of rising cost. They are working knowledge and never exported.
+
+Each match asks with the least `Effort` that decides it, so what one match gets does not depend on which others
+were looked at before.
+"""
+
+import logging
+import warnings
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from itertools import count
+from typing import NamedTuple
+
+import onnx
+
+from explorer.errors import ExplorerError, no_such_input
+from explorer.graph.inference.effort import Effort
+from explorer.graph.inference.inferred import OPAQUE, Inferred, Place, infer
+from explorer.graph.proto import protos, structure
+from explorer.graph.proto.types import UNNAMED, Array, TensorType, read_type, show_dims
+
+InputShapes = Mapping[str, Sequence[int | str]]
+SYMBOLIC_LIMIT = 20_000  # Nodes. onnx-shape-inference takes about a second per 2,500.
+
+
+class Hint(NamedTuple):
+    """The constant that a node reads at one input, or with no input given, produces."""
+
+    place: Place
+    node: int
+    input: int | None
+    array: Array
+
+    def write(self, model: onnx.ModelProto) -> None:
+        function = self.place.function
+        body = self.place.within(protos.functions(model)[function] if function else model.graph)
+        node, tensor = body.node[self.node], onnx.numpy_helper.from_array(self.array)
+        if self.input is None:
+            node.CopyFrom(onnx.helper.make_node("Constant", [], node.output, value=tensor))
+        elif isinstance(body, onnx.GraphProto):
+            node.input[self.input] = tensor.name = f"{OPAQUE} {self.place.steps} {self.node} {self.input}"
+            body.initializer.append(tensor)
+
+
+def pin_inputs(model: onnx.ModelProto, input_shapes: InputShapes) -> None:
+    inputs = {info.name: info for info in model.graph.input}
+    for name, dims in input_shapes.items():
+        if name not in inputs:
+            raise no_such_input(name, inputs)
+        if not isinstance(dims, list | tuple) or not all(
+            isinstance(dim, str) or (isinstance(dim, int) and 0 <= dim < 2**63) for dim in dims
+        ):
+            raise ExplorerError(f"The shape of {name!r} is {dims!r}; give sizes or names, as in [1, 3, 'H'].")
+        declared = read_type(inputs[name].type)
+        if declared.contradicts(TensorType(0, tuple(dims))) or not declared.dtype:
+            raise ExplorerError(
+                f"The input {name!r} is {declared}, so it cannot be {show_dims(tuple(dims))}; mend the shape."
+            )
+        merged = [a if isinstance(a, int) else b for a, b in zip(declared.shape or dims, dims, strict=True)]
+        inputs[name].type.CopyFrom(TensorType(declared.dtype, tuple(merged)).to_proto())
+
+
+def with_input_shapes(skeleton: onnx.ModelProto, input_shapes: InputShapes) -> onnx.ModelProto:
+    model = protos.copy(skeleton)
+    pin_inputs(model, input_shapes)
+    return model
+
+
+class Shapes:
+    """A model's inferred types. Each source of them is run once, when it is first asked."""
+
+    def __init__(
+        self, skeleton: onnx.ModelProto, input_shapes: InputShapes, is_valid: bool, hints: list[Hint]
+    ) -> None:
+        self.input_shapes = input_shapes
+        self._skeleton = skeleton
+        self._is_valid = is_valid
+        self._hints = hints
+        self._inferred: dict[Effort, Inferred] = {}
+        pin_inputs(onnx.ModelProto(graph=onnx.GraphProto(input=skeleton.graph.input)), input_shapes)
+
+    def lookup(self, place: Place, name: str, effort: Effort) -> TensorType:
+        return (self._inferred.get(effort) or self.at(effort)).lookup(place, name)
+
+    def at(self, effort: Effort) -> Inferred:
+        if effort not in self._inferred:
+            with protos.bulk():
+                self._inferred[effort] = self._infer(effort)
+        return self._inferred[effort]
+
+    @cached_property
+    def symbolic_from_inputs(self) -> Inferred:
+        """Symbolic inference that owes nothing to the shapes that the model declares."""
+        plain = self.at(Effort.FROM_INPUTS)
+        refined = _infer_symbolically(plain.model)
+        return Inferred(refined, Effort.SYMBOLIC) if refined else plain
+
+    def _infer(self, effort: Effort) -> Inferred:
+        if effort == Effort.FROM_INPUTS:
+            return Inferred(infer(self._prepared(declared=False)), effort)
+        if effort == Effort.WITH_DECLARED:
+            before = self.at(Effort.FROM_INPUTS)
+            if any(tensor.data_type == tensor.INT64 for tensor in self._defaults()):
+                return before  # Whoever declared the shapes will have taken such defaults for granted.
+            model = self._prepared(declared=True)
+            return Inferred(infer(model), effort) if before.can_learn_from(model.graph) else before
+        before = self.at(Effort.WITH_DECLARED)
+        if effort == Effort.TRACED:  # `tracing.traced_type` adds to this, value by value.
+            return before
+        refined = _infer_symbolically(before.model)
+        return Inferred(refined, effort) if refined else before
+
+    def _defaults(self) -> list[onnx.TensorProto]:
+        """Initializers that say nothing of the value that a caller will pass."""
+        graph = self._skeleton.graph
+        inputs = {info.name for info in graph.input} if self._skeleton.ir_version >= 4 else set()
+        return [tensor for tensor in graph.initializer if tensor.name in inputs]
+
+    def _prepared(self, *, declared: bool) -> onnx.ModelProto:
+        model = protos.copy(self._skeleton)
+        pin_inputs(model, self.input_shapes)
+        for owner in (model, *model.functions):
+            owner.opset_import.add(domain=OPAQUE, version=1)  # type: ignore[attr-defined]
+        for node in [] if self._is_valid else structure.invalid_nodes(model):
+            node.domain = OPAQUE
+        for hint in self._hints:
+            hint.write(model)
+        if defaults := {tensor.name for tensor in self._defaults()}:
+            protos.remove(model.graph.initializer, lambda tensor: tensor.name in defaults)
+        numbers = count()
+        for body in protos.bodies(model.graph, *model.functions):
+            if not declared or isinstance(body, onnx.FunctionProto):
+                del body.value_info[:]
+            if isinstance(body, onnx.FunctionProto):
+                continue
+            for info in (*body.input, *body.output, *body.value_info):
+                tensor = info.type.tensor_type
+                for dim, size in zip(tensor.shape.dim, read_type(info.type).shape or (), strict=True):
+                    if size == UNNAMED:  # Two unknown sizes are not equal.
+                        dim.dim_param = f"unk__given{next(numbers)}"
+            given = set(protos.given_names(body))
+            for info in () if declared else body.output:
+                if info.type.HasField("tensor_type") and info.name not in given:
+                    info.type.tensor_type.ClearField("shape")
+        return model
+
+
+def _infer_symbolically(model: onnx.ModelProto) -> onnx.ModelProto | None:
+    if len(model.graph.node) > SYMBOLIC_LIMIT:
+        return None
+    import onnx_ir as ir
+    from onnx_shape_inference import infer_symbolic_shapes
+
+    model = protos.copy(model)
+    for node in protos.nodes(model.graph):
+        if node.op_type in ("Loop", "Scan"):  # It takes the first iteration's sizes for those of all.
+            node.domain = OPAQUE
+    level = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            refined: onnx.ModelProto = ir.to_proto(
+                infer_symbolic_shapes(ir.from_proto(model), warn_on_missing=False)
+            )
+    except Exception:  # The package is young. Its failure leaves the shapes unknown.
+        return None
+    finally:
+        logging.disable(level)
+    del refined.functions[:]
+    refined.functions.extend(model.functions)
+    return refined

@@ -1,0 +1,1 @@
+"""Taking a model from one opset to another."""

@@ -1,0 +1,1 @@
+"""ONNX's protobuf messages and schemas, before any index is built over them."""

@@ -1,0 +1,1 @@
+"""The sizes and small constants that are certain before the model runs."""

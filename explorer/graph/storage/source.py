@@ -1,0 +1,101 @@
+"""Opening a model, from whatever the user holds."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Union
+
+import onnx
+
+from explorer.errors import ExplorerError
+from explorer.graph.proto import formats, protos, structure
+from explorer.graph.storage.weights import Weights
+from explorer.paths import PathLike, user_path
+
+if TYPE_CHECKING:
+    import onnx_ir as ir
+
+ModelLike = Union[PathLike, bytes, onnx.ModelProto, "ir.Model"]
+
+
+@dataclass(frozen=True)
+class Source:
+    """The original model, as a skeleton and the weights that were taken out of it. Nothing changes it."""
+
+    name: str
+    path: Path | None
+    skeleton: onnx.ModelProto
+    weights: Weights
+
+
+def load(model: ModelLike) -> Source:
+    path = folder = None
+    if isinstance(model, onnx.ModelProto):
+        proto = protos.copy(model)
+    elif isinstance(model, bytes):
+        proto = formats.parse(model, formats.BINARY, "The model")
+    elif isinstance(model, str) and "=>" in model:
+        proto = formats.parse_text(model, formats.ONNX_TEXT, "The text")
+    elif isinstance(model, str | os.PathLike):
+        path = user_path(model).absolute()
+        proto, folder = _read(path, repr(os.fspath(model))), path.parent
+    else:
+        proto, folder = _from_ir(model)
+    name = path.name if path else str(proto.graph.name) or "model"
+    if not (
+        proto.HasField("graph") and proto.ir_version > 0 and (proto.opset_import or proto.ir_version < 3)
+    ):
+        raise ExplorerError(f"{name!r} lacks the graph or the versions of an ONNX model; export it again.")
+    if (opset := protos.opsets(proto).get("", 0)) not in range(onnx.defs.onnx_opset_version() + 1):
+        raise ExplorerError(f"{name!r} uses opset {opset}, which this onnx package lacks; upgrade onnx.")
+    structure.check_nesting(proto)
+    weights = Weights(proto, folder, path)
+    if (
+        b"ai.onnx" in proto.SerializeToString()
+    ):  # Much quicker than asking each node, now that the weights are out.
+        _respell_default_domain(proto)
+    return Source(name, path, proto, weights)
+
+
+def _from_ir(model: object) -> tuple[onnx.ModelProto, Path | None]:
+    """With the folder of its external data."""
+    import onnx_ir as ir
+
+    if not isinstance(model, ir.Model):
+        raise ExplorerError(
+            f"A {type(model).__name__} is no model; pass a path, bytes, a ModelProto, an ir.Model or ONNX text."
+        )
+    stored = (value.const_value for graph in model.graphs() for value in graph.initializers.values())
+    folder = next((Path(t.base_dir).absolute() for t in stored if isinstance(t, ir.ExternalTensor)), None)
+    return ir.to_proto(model), folder
+
+
+def _read(path: Path, name: str) -> onnx.ModelProto:
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        raise ExplorerError(f"There is no file {name}; check the path.") from None
+    except OSError as error:
+        raise ExplorerError(
+            f"{name} cannot be read ({error.strerror}); name a readable .onnx file."
+        ) from None
+    return formats.parse(data, formats.format_of(path), name)
+
+
+def _respell_default_domain(model: onnx.ModelProto) -> None:
+    """Runtimes take a node of domain "ai.onnx" for one of domain "". onnx's checker and inference do not."""
+    functions = protos.functions(model)
+    respelled = [
+        node
+        for node in protos.nodes(model.graph, *model.functions)
+        if node.domain == "ai.onnx" and protos.callee(node) not in functions
+    ]
+    if not respelled:
+        return
+    for node in respelled:
+        node.ClearField("domain")
+    owners: list[onnx.ModelProto | onnx.FunctionProto] = [model, *model.functions]
+    for owner in owners:
+        versions = protos.opsets(owner)
+        del owner.opset_import[:]
+        owner.opset_import.extend(onnx.helper.make_opsetid(*entry) for entry in versions.items())

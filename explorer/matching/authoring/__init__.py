@@ -1,0 +1,1 @@
+"""The pattern language, as the author of a rule writes it."""

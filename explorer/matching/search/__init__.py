@@ -1,0 +1,1 @@
+"""Laying a pattern over a graph, exactly or with a few faults."""

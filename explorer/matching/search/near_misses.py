@@ -1,0 +1,213 @@
+"""Searching for sites that almost fit a pattern, and telling them from noise."""
+
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from itertools import islice
+from operator import attrgetter
+from typing import NamedTuple
+
+from explorer.graph.graph import Node, Value
+from explorer.matching.patterns.found import constant, is_weight
+from explorer.matching.patterns.pieces import Call, Hole, Literal, Piece, shortest_spelling
+from explorer.matching.search.align import FUEL, TooHard, align
+from explorer.matching.search.alignment import Alignment
+from explorer.matching.search.goals import ABOUT_A_CALL, Fault, Goal, Kind
+from explorer.matching.search.prospects import MOST_FAULTS, below, budgets, near_telltales, reads, weight
+from explorer.matching.search.repairs import Budget
+
+_SHORT = Budget(MOST_FAULTS)
+# For a large pattern, when the user asks at a node and nothing closer is found.
+_LONG = Budget(MOST_FAULTS + 2)
+_ACCOUNTS = 500  # Alignments that are weighed per site.
+
+# One of these can stand in a pattern's way without making the site another computation.
+_RESHAPING = frozenset({"Reshape", "Squeeze", "Unsqueeze", "Cast", "CastLike"})
+_ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Clip"})
+_GRAVE = 2  # What a grave fault weighs beyond an ordinary one.
+
+
+class Rank(NamedTuple):
+    """How good an account of a site is. Lower is better, and an earlier field decides first."""
+
+    faults_less_agreement: int
+    negated_agreement: int
+    arbitrary_operators: int  # Just before a missing node, any node at all would pass for a wrong operator.
+    missing_nodes: int
+    wrong_operators_and_values: int
+    unusual_spellings: int
+
+
+class Candidate(NamedTuple):
+    """One account of how a site differs from a pattern, with how much speaks for it."""
+
+    root: Node
+    alignment: Alignment
+    nodes: tuple[Node, ...]
+    agreement: int  # The `weight` of what agrees.
+    possible: int  # The weight if everything agreed.
+
+    @property
+    def faults_less_agreement(self) -> int:
+        return len(self.alignment.faults) - self.agreement
+
+    @property
+    def rank(self) -> Rank:
+        faults = self.alignment.faults
+        gaps = [fault.goal.found for fault in faults if fault.kind is Kind.MISSING]
+        wrong_operators = [fault.goal.found for fault in faults if fault.kind is Kind.OPERATOR]
+        wrong_values = [fault for fault in faults if fault.kind in (Kind.VALUE, Kind.OUTPUT)]
+        chosen = self.alignment.bindings.chosen.items()
+        return Rank(
+            faults_less_agreement=self.faults_less_agreement,
+            negated_agreement=-self.agreement,
+            arbitrary_operators=len([value for value in wrong_operators if value in gaps]),
+            missing_nodes=len(gaps),
+            wrong_operators_and_values=len(wrong_operators) + len(wrong_values),
+            unusual_spellings=len([choice for choice, option in chosen if option is not choice.options[0]]),
+        )
+
+    @property
+    def is_similar(self) -> bool:
+        """Whether more than half agrees. Anything less is noise."""
+        return 2 * self.agreement > self.possible
+
+    @property
+    def is_worth_listing(self) -> bool:
+        """Whether someone who has not asked about this site would want to hear of it."""
+        if len(self.nodes) <= 2 and any(map(_is_of_another_sort, self.alignment.faults)):
+            return False
+        grave = [fault for fault in self.alignment.faults if _is_grave(fault)]
+        return 2 * self.agreement > self.possible + _GRAVE * len(grave)
+
+
+def _is_of_another_sort(fault: Fault) -> bool:
+    """Such as a Gather for a Reshape, a Slice for an Add, or a norm with a bias for one without."""
+    wanted = fault.goal.piece
+    if (literal := _written_literal(fault.goal)) and literal.value is None:
+        return True
+    if fault.kind is not Kind.OPERATOR or not isinstance(wanted, Call):
+        return False
+    return any(wanted.op in sort and fault.node.op not in sort for sort in (_RESHAPING, _ARITHMETIC))
+
+
+def _is_grave(fault: Fault) -> bool:
+    """Whether it suggests another computation rather than a slip. It takes a large pattern to outweigh that."""
+    kind, node, goal = fault
+    if kind is Kind.SWAPPED:
+        return node.op not in _ARITHMETIC
+    if kind is Kind.VALUE and node.op == "Concat":
+        return True
+    if kind is Kind.EXTRA:
+        inputs = [value for value in node.inputs if value]
+        if node.op in _ARITHMETIC:
+            inputs = [value for value in inputs if not is_weight(value)]
+        return len(inputs) > 1 and node.op not in _RESHAPING
+    if isinstance(goal.piece, Hole) and not goal.piece.is_data:
+        is_computed = isinstance(goal.found, Value) and goal.found.producer and not constant(goal.found)
+        return goal.found is None or bool(is_computed)
+    return False
+
+
+def everywhere(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> list[Candidate]:
+    """The near misses in a model, best first. None overlaps a better one or a `barred` node."""
+    candidates = _best_at_each(pattern, budgets(pattern, nodes, barred), barred)
+    return distinct(c for c in candidates if c.alignment.faults and c.is_worth_listing)
+
+
+def around(
+    pattern: Piece, height: int, targets: Collection[Node], barred: Container[Node]
+) -> list[Candidate]:
+    """The best accounts that involve one of `targets`: a short one however poor, or else a long but good one."""
+    everything = list(next(iter(targets)).scope.graph.nodes()) if targets else []
+    possible = set(near_telltales(pattern, everything, barred))
+    roots = [
+        node for node in islice(below(targets, height + MOST_FAULTS - 1, barred), 100) if node in possible
+    ]
+    short = [c for c in _best_at_each(pattern, dict.fromkeys(roots, _SHORT), barred, targets) if c.agreement]
+    if any(candidate.is_similar for candidate in short) or len(shortest_spelling(pattern)) <= MOST_FAULTS:
+        return distinct(short)
+    long = _best_at_each(pattern, dict.fromkeys(roots[:10], _LONG), barred, targets)
+    return distinct([c for c in long if c.is_similar] or short)
+
+
+def _best_at_each(
+    pattern: Piece, roots: Mapping[Node, Budget], barred: Container[Node], involving: Collection[Node] = ()
+) -> Iterator[Candidate]:
+    """The best account of each root. If `involving` is given, an account must contain one of those nodes."""
+    fuel = 5 * FUEL
+    for root, budget in roots.items():
+        best: Candidate | None = None
+        try:
+            for alignment in islice(
+                _accounts(align(pattern, root, budget, barred, fuel), root, involving), _ACCOUNTS
+            ):
+                agreement, possible = _weigh(alignment)
+                if best is None or len(alignment.faults) - agreement <= best.faults_less_agreement:
+                    nodes = tuple(sorted(_nodes(alignment), key=attrgetter("order")))
+                    candidate = Candidate(root, alignment, nodes, agreement, possible)
+                    best = min(best or candidate, candidate, key=attrgetter("rank"))
+                if not alignment.faults:
+                    break
+        except TooHard:  # A pattern that is hopeless at one site is so at many.
+            fuel = max(fuel * 2 // 3, FUEL // 10)
+        if best:
+            yield best
+
+
+def _accounts(
+    alignments: Iterable[Alignment], root: Node, involving: Collection[Node]
+) -> Iterator[Alignment]:
+    for alignment in alignments:
+        nodes = _nodes(alignment)
+        if root in nodes and not (involving and nodes.isdisjoint(involving)):
+            yield alignment
+
+
+def _nodes(alignment: Alignment) -> set[Node]:
+    extra = [fault.node for fault in alignment.faults if fault.kind is Kind.EXTRA]
+    return {node for _, node in alignment.bindings.played}.union(alignment.bindings.copiers, extra)
+
+
+def _weigh(alignment: Alignment) -> tuple[int, int]:
+    """The weight of what agrees, and the weight if everything did."""
+    bindings = alignment.bindings
+    agreement = possible = 0
+    for call, node in dict(bindings.played).items():
+        agreement += weight(call) if call.op == node.op else _numbers_in_common(call, node)
+        possible += weight(call)
+    for kind, _, goal in alignment.faults:
+        piece = goal.piece
+        if kind in ABOUT_A_CALL and isinstance(piece, Call):
+            if kind is Kind.MISSING:
+                possible += weight(piece)
+            if any(isinstance(child, Hole) and child not in bindings.found for child in piece.children):
+                possible += 1
+        elif kind is not Kind.EXTRA and (literal := _written_literal(goal)):
+            if literal.value is not None:  # The weight of its call has counted this number as agreeing.
+                agreement -= 1
+        else:
+            possible += 1
+    return agreement, possible
+
+
+def _numbers_in_common(call: Call, node: Node) -> int:
+    written = [child for child in call.children if isinstance(child, Literal)]
+    return len([literal for literal in written if reads(node, literal)])
+
+
+def _written_literal(goal: Goal) -> Literal | None:
+    """The literal that a goal wants, if the pattern writes it as an argument rather than implies it."""
+    if isinstance(goal.piece, Literal) and goal.call and goal.piece in goal.call.children:
+        return goal.piece
+    return None
+
+
+def distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Best first, without those that mostly retell a better one or share a root with it."""
+    kept, taken, roots = [], set[Node](), set[Node]()
+    for candidate in sorted(candidates, key=lambda c: (c.rank, c.root.order)):
+        shared = taken.intersection(candidate.nodes)
+        if candidate.root not in taken and not shared & roots and 2 * len(shared) <= len(candidate.nodes):
+            kept.append(candidate)
+            taken.update(candidate.nodes)
+            roots.add(candidate.root)
+    return kept

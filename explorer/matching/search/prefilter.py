@@ -1,0 +1,109 @@
+"""What the engine needs to know of a pattern, to look only in the right places."""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+from explorer.graph.graph import Node
+from explorer.matching.patterns import literals
+from explorer.matching.patterns.copies import COPYING_OPS
+from explorer.matching.patterns.found import constant
+from explorer.matching.patterns.pieces import (
+    Call,
+    Checked,
+    Literal,
+    Piece,
+    Unshared,
+    calls_in,
+    calls_that_see_through,
+    last_calls,
+    walk,
+)
+
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div"}  # Both their arguments are inputs, at every opset.
+
+# A node's operator, and a glimpse of each node that feeds it. The furthest nodes are only their operator.
+Glimpse = tuple[str, tuple["Glimpse | str", ...]]
+
+
+def glimpse(node: Node) -> Glimpse:
+    """Three levels of operators. Models repeat themselves, so what holds for one glimpse serves many nodes."""
+    feeders: list[Glimpse] = []
+    for value in node.inputs:
+        if value and (maker := value.producer):
+            feeders.append((maker.op, tuple([v.producer.op for v in maker.inputs if v and v.producer])))
+    return node.op, tuple(feeders)
+
+
+class Prefilter:
+    """Facts about a pattern that rule out most nodes before any search."""
+
+    def __init__(self, pattern: Piece) -> None:
+        calls = calls_in(pattern)
+        self.ops = frozenset(call.op for call in calls)
+        self.roots = pattern.heads or frozenset()  # The operators in which it can end.
+        self.height = _height(pattern, {})  # The most operators on a path through it.
+        self.unshared = [piece for piece in walk(pattern) if isinstance(piece, Unshared)]
+        self.checked = [piece for piece in walk(pattern) if isinstance(piece, Checked)]
+        self.seeing_through = calls_that_see_through(pattern)
+        self.readers: dict[str, set[str]] = {op: set() for op in self.ops}  # The operators that read each.
+        for call in calls:
+            for child in call.children:
+                for feeder in last_calls(child):
+                    self.readers[feeder.op].add(call.op)
+        self._last_numbers = {op: _numbers_read_by(op, pattern) for op in self.roots & _ARITHMETIC}
+        self.may_end_in: Callable[[Glimpse], bool] = lru_cache(4096)(partial(self._may_be, pattern))
+
+    def has_its_number(self, root: Node) -> bool:
+        """For a pattern such as `x * 1`, this rules out nearly every Mul. A glimpse shows no constants."""
+        numbers = self._last_numbers.get(root.op)
+        if not numbers:
+            return True
+        for value in root.inputs:
+            if (known := constant(value)) and any(literals.holds(number, known) for number in numbers):
+                return True
+        return False
+
+    def _may_be(self, piece: Piece, seen: Glimpse | str) -> bool:
+        if piece.heads is None:
+            return True
+        if isinstance(seen, str):
+            return seen in piece.heads
+        op, feeders = seen
+        if op not in piece.heads:
+            return False
+        if not isinstance(piece, Call):
+            return any(self._may_be(child, seen) for child in piece.children)
+        sees_through = piece in self.seeing_through
+        operators = [child for child in piece.children if child.heads]
+        return all(self._may_be_among(child, feeders, sees_through) for child in operators)
+
+    def _may_be_among(self, piece: Piece, feeders: tuple[Glimpse | str, ...], sees_through: bool) -> bool:
+        if any(self._may_be(piece, feeder) for feeder in feeders):
+            return True
+        for feeder in feeders if sees_through else ():
+            if isinstance(feeder, str):
+                if feeder in COPYING_OPS:  # Anything may lie behind it.
+                    return True
+            elif feeder[0] in COPYING_OPS and self._may_be_among(piece, feeder[1], sees_through):
+                return True
+        return False
+
+
+def _numbers_read_by(op: str, pattern: Piece) -> list[Literal]:
+    """One for each spelling that ends in this operator. Empty if some spelling writes no number there."""
+    numbers = []
+    for call in last_calls(pattern):
+        if call.op == op:
+            inputs = [argument.piece for argument in call.arguments if argument.position in (0, 1)]
+            written = [piece for piece in inputs if isinstance(piece, Literal) and piece.value is not None]
+            if not written:
+                return []
+            numbers.append(written[0])
+    return numbers
+
+
+def _height(piece: Piece, known: dict[Piece, int]) -> int:
+    if piece not in known:
+        below = max((_height(child, known) for child in piece.children), default=0)
+        known[piece] = below + 1 if isinstance(piece, Call) else below
+    return known[piece]

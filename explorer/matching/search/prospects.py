@@ -1,0 +1,160 @@
+"""Where a search for near misses is worth starting, told from what lies upstream of each node.
+
+If no Erf is near a node, a Gelu that ends there has at least that fault. Knowing so leaves the search fewer faults to
+try elsewhere, and each one less makes it many times quicker.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Container, Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+from explorer.graph.graph import Node
+from explorer.matching.patterns.found import constant
+from explorer.matching.patterns.literals import holds
+from explorer.matching.patterns.pieces import Call, Choice, Literal, Piece, calls_in
+from explorer.matching.search.repairs import Budget
+
+MOST_FAULTS = 3  # Of a near miss.
+# Every model is full of these, so that they agree says little.
+_COMMON = frozenset({"Add", "Sub", "Mul", "Div", "Reshape", "Transpose", "Shape", "Cast"})
+_EVERYDAY = _COMMON | {
+    "Concat",
+    "Expand",
+    "Flatten",
+    "Gather",
+    "MatMul",
+    "Slice",
+    "Sqrt",
+    "Squeeze",
+    "Unsqueeze",
+    "Where",
+}
+_MANY_CALLS = 15  # In all spellings of a pattern together.
+_WHOLE_LAYERS = frozenset({"Attention", "RotaryEmbedding"})  # No slip puts another operator in their place.
+_NUMBERS_ARE_INPUTS = frozenset({"Add", "Sub", "Mul", "Div", "Pow"})  # In every opset.
+
+
+class Trace(NamedTuple):
+    """A node that a call needs: its operator, and perhaps a number that it reads."""
+
+    op: str
+    number: Literal | None = None
+
+    def is_left_by(self, node: Node) -> bool:
+        """For a node with this operator."""
+        return self.number is None or reads(node, self.number)
+
+
+def reads(node: Node, number: Literal) -> bool:
+    return any(holds(number, known) for known in map(constant, node.inputs) if known)
+
+
+@lru_cache(maxsize=4096)
+def weight(call: Call) -> int:
+    """How much it says that an operator agrees, with the numbers written beside it."""
+    return len(_numbers(call)) + (1 if call.op in _COMMON else 2)
+
+
+def budgets(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> dict[Node, Budget]:
+    """The nodes in which a site that is similar to the pattern may end, each with the faults that it can have."""
+    ops = {call.op for call in calls_in(pattern)}
+    possible = near_telltales(pattern, nodes, barred)
+    roots = [node for node in possible if node not in barred and (node.op in ops or _reads_one_of(node, ops))]
+    if not roots:
+        return {}
+    by_op = _by_op(nodes, barred)
+    traces: dict[Node, list[Trace]] = {root: [] for root in roots}
+    for trace, depth in _depths(pattern).items():
+        starts = filter(trace.is_left_by, by_op[trace.op])
+        for node in traces.keys() & below(starts, depth + MOST_FAULTS, barred):
+            traces[node].append(trace)
+    found = {root: _budget(pattern, frozenset(present)) for root, present in traces.items() if present}
+    return {root: budget for root, budget in found.items() if budget.faults}
+
+
+def near_telltales(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> Collection[Node]:
+    """A pattern with many spellings takes long to try, and nearly fits anywhere if only everyday operators count."""
+    calls = calls_in(pattern)
+    telltales = {call.op for call in calls} - _EVERYDAY
+    if not telltales or (len(calls) <= _MANY_CALLS and telltales.isdisjoint(_WHOLE_LAYERS)):
+        return nodes
+    by_op, near = _by_op(nodes, barred), set[Node]()
+    for op in telltales:
+        near.update(below(by_op[op], _depths(pattern)[Trace(op)] + MOST_FAULTS, barred))
+    return [node for node in nodes if node in near]
+
+
+def below(starts: Iterable[Node], depth: int, barred: Container[Node]) -> dict[Node, None]:
+    """`starts` and what reads them, nearest first."""
+    seen = dict.fromkeys(starts)
+    level = list(seen)
+    for _ in range(depth):
+        users = [user for node in level for value in node.outputs for user in value.users if user not in seen]
+        level = [user for user in dict.fromkeys(users) if user not in barred]
+        seen.update(dict.fromkeys(level))
+    return seen
+
+
+def _by_op(nodes: Iterable[Node], barred: Container[Node]) -> dict[str, list[Node]]:
+    by_op = defaultdict(list)
+    for node in nodes:
+        if node not in barred:
+            by_op[node.op].append(node)
+    return by_op
+
+
+def _reads_one_of(node: Node, ops: set[str]) -> bool:
+    return any(value and value.producer and value.producer.op in ops for value in node.inputs)
+
+
+def _numbers(call: Call) -> list[Literal]:
+    return [child for child in call.children if isinstance(child, Literal) and child.value is not None]
+
+
+@lru_cache(maxsize=4096)
+def _traces(call: Call) -> frozenset[Trace]:
+    numbers = _numbers(call) if call.op in _NUMBERS_ARE_INPUTS else []
+    return frozenset([Trace(call.op), *(Trace(call.op, number) for number in numbers)])
+
+
+@lru_cache(maxsize=4096)
+def _depths(piece: Piece) -> dict[Trace, int]:
+    """For each trace in a piece, the most operators that can follow it."""
+    is_call = isinstance(piece, Call)
+    depths = dict.fromkeys(_traces(piece), 0) if isinstance(piece, Call) else {}
+    for child in piece.children:
+        for trace, depth in _depths(child).items():
+            depths[trace] = max(depths.get(trace, 0), depth + is_call)
+    return depths
+
+
+@lru_cache(maxsize=4096)
+def _budget(pattern: Piece, present: frozenset[Trace]) -> Budget:
+    """How many faults a site with only these traces can have and still be similar, and which it must have."""
+    lacking = frozenset(call for call in calls_in(pattern) if not _traces(call) <= present)
+    absent = frozenset(call for call in lacking if Trace(call.op) not in present)
+    calls = _likeliest_spelling(pattern, absent)
+    losses = [1 if call.op in _COMMON else weight(call) for call in calls & absent]
+    spare = sum(map(weight, calls)) - 1 - 2 * sum(losses)
+    faults = min(MOST_FAULTS, len(losses) + spare)
+    if all(call.op in _EVERYDAY for call in calls_in(pattern)):  # With more, it would almost fit anywhere.
+        faults = min(faults, len(calls))
+    reserved = len(_likeliest_spelling(pattern, lacking) & lacking)
+    return Budget(faults, lacking, reserved) if spare >= 0 and reserved <= faults else Budget()
+
+
+def _likeliest_spelling(pattern: Piece, lacking: frozenset[Call]) -> frozenset[Call]:
+    """The operators of the spelling that lacks the fewest."""
+    known: dict[Piece, frozenset[Call]] = {}
+
+    def calls_of(piece: Piece) -> frozenset[Call]:
+        if piece not in known:
+            parts = [calls_of(child) for child in piece.children]
+            if isinstance(piece, Choice):
+                known[piece] = min(parts, key=lambda calls: len(calls & lacking))
+            else:
+                known[piece] = frozenset([piece] if isinstance(piece, Call) else []).union(*parts)
+        return known[piece]
+
+    return calls_of(pattern)

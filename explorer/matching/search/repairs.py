@@ -1,0 +1,290 @@
+"""The ways in which a model may differ from a pattern and still be a near miss.
+
+Each repair looks at one goal, and yields forks of the alignment that go on as if the goal were met, with a fault on
+record. It never changes the alignment that it is given.
+"""
+
+from collections.abc import Container, Iterator
+from functools import lru_cache
+from itertools import combinations
+from typing import NamedTuple
+
+from explorer.graph.graph import Node, Value
+from explorer.matching.patterns import arguments
+from explorer.matching.patterns.arguments import COMMUTATIVE, Slot
+from explorer.matching.patterns.copies import copier, original
+from explorer.matching.patterns.found import Found, constant, is_weight, producer
+from explorer.matching.patterns.pieces import (
+    Call,
+    Choice,
+    Hole,
+    Literal,
+    Output,
+    Piece,
+    Role,
+    calls_in,
+    calls_that_see_through,
+    last_calls,
+    shortest_spelling,
+    walk,
+)
+from explorer.matching.search.alignment import Alignment
+from explorer.matching.search.goals import ABOUT_A_CALL, Fault, Goal, Kind, Pairing
+
+Forks = Iterator[Alignment]
+_INPUTS_OF_AN_EXTRA_NODE = 3  # The pattern may go on through any of its first few inputs.
+
+
+class Budget(NamedTuple):
+    """The faults that an alignment may have."""
+
+    faults: int = 0
+    lacking: frozenset[Call] = frozenset()  # No node near the site can play one of these without a fault.
+    reserved: int = 0  # How many of them every spelling has, at the least.
+
+    def is_all_reserved(self, spent: tuple[Fault, ...]) -> bool:
+        """Whether what is left will be needed for the lacking calls."""
+        return len([fault for fault in spent if not self._is_foreseen(fault)]) + self.reserved >= self.faults
+
+    def _is_foreseen(self, fault: Fault) -> bool:
+        return (fault.goal.piece if fault.kind in ABOUT_A_CALL else fault.goal.call) in self.lacking
+
+
+class Repairs:
+    """Chooses the repairs to try for a goal."""
+
+    def __init__(self, pattern: Piece, budget: int, barred: Container[Node]) -> None:
+        self.pattern = pattern
+        self.budget = budget
+        self.barred = barred
+
+    def of_structure(self, state: Alignment, goal: Goal) -> Forks:
+        """For a goal that wants an operator, whether or not the model has that operator there."""
+        piece, value = goal.piece, goal.found
+        if piece in _repeated_pieces(self.pattern):
+            yield from other_value(state, goal)
+        if not isinstance(value, Value):
+            return
+        node = producer(value)
+        if node in self.barred:
+            node = None
+        if isinstance(piece, Call):
+            yield from missing_node(state, goal, piece, node, self.budget)
+        if node and isinstance(piece, Call | Output) and not is_weight(value):
+            yield from extra_node(state, goal, node)
+        if node and isinstance(piece, Call):
+            if state.may_play(piece, node):
+                pairing = Pairing(piece, node)
+                yield from swapped_operands(state, goal, pairing)
+                yield from unmentioned_arguments(state, pairing)
+            elif node.op != piece.op and not is_weight(value) and not self._is_invisible(piece, value):
+                yield from wrong_operator(state, goal, piece, node)
+
+    def _is_invisible(self, call: Call, value: Value) -> bool:
+        """A node that the pattern would see through is no wrong operator."""
+        return call in calls_that_see_through(self.pattern) and copier(value) is not None
+
+    def of_mismatch(self, state: Alignment, goal: Goal) -> Forks:
+        """For a goal that could not be met."""
+        piece = goal.piece
+        if isinstance(piece, Output):
+            yield from wrong_output(state, goal, piece)
+        elif isinstance(piece, Hole) and piece in state.bindings.found:
+            yield from extra_node_at_hole(state, goal) or wrong_repeat(state, goal, piece)
+        elif isinstance(piece, Hole | Literal):
+            yield from wrong_argument(state, goal)
+
+
+def spellings_worth_repairing(choice: Choice, found: Found) -> list[Piece]:
+    """The first spelling, and those of which the model shows a trace here. Trying all would take far too long."""
+    node = producer(found)
+    feeders = [producer(original(value)[0]) for value in node.inputs] if node else []
+    feeding = frozenset(feeder.op for feeder in feeders if feeder)
+    return _traceable_spellings(choice, node.op if node else "", feeding)
+
+
+@lru_cache(maxsize=16384)
+def _traceable_spellings(choice: Choice, op: str, feeding: frozenset[str]) -> list[Piece]:
+    def has_trace(call: Call) -> bool:
+        operands = [child.heads for child in call.children if child.heads]
+        has_its_operands = all(heads & feeding for heads in operands)
+        follows_an_extra_node = call.op in feeding
+        return call.op == op or has_its_operands or follows_an_extra_node
+
+    first, *others = choice.options
+    return [first, *(other for other in others if not other.heads or any(map(has_trace, last_calls(other))))]
+
+
+def other_value(state: Alignment, goal: Goal) -> Forks:
+    """The pattern uses a part twice, and in this place the model reads something else."""
+    return _blame_reader(state, goal, Kind.VALUE)
+
+
+def missing_node(state: Alignment, goal: Goal, call: Call, node: Node | None, budget: int) -> Forks:
+    """The model lacks an operator, and has one of its operands in its place.
+
+    The operators that only its other operands need are then missing too.
+    """
+    blamed = goal.reader or node
+    if blamed is None or call in state.bindings.found:
+        return
+    for kept, others in _operands(call, blamed.scope.opset):
+        lost = [inner for inner in others if inner not in state.bindings.found]
+        if len(state.faults) + len(lost) < budget:
+            missing = [call, *lost]
+            fork = state.fork(*[Fault(Kind.MISSING, blamed, goal.with_pair(c, goal.found)) for c in missing])
+            fork.bindings.allow(call, goal.found)
+            fork.expect([goal.with_pair(kept, goal.found)])
+            yield fork
+
+
+@lru_cache(maxsize=4096)
+def _operands(call: Call, opset: int) -> list[tuple[Piece, list[Call]]]:
+    """Each computed operand, with the operators that only the others need, the last one first."""
+    operands = [slot.piece for slot in _single_inputs(call, opset) if slot.piece.is_data]
+    needed = {inner for operand in operands for inner in shortest_spelling(operand)}
+    last_first = sorted(needed, key=lambda inner: len(shortest_spelling(inner)), reverse=True)
+    return [(kept, [each for each in last_first if each not in shortest_spelling(kept)]) for kept in operands]
+
+
+def extra_node(state: Alignment, goal: Goal, node: Node) -> Forks:
+    """A node stands between two of the pattern's, and the pattern goes on at one of its inputs."""
+    if goal.reader is None:
+        return
+    for value in dict.fromkeys(node.inputs[:_INPUTS_OF_AN_EXTRA_NODE]):
+        if value and not is_weight(value):
+            fork = state.fork(Fault(Kind.EXTRA, node, goal))
+            fork.bindings.allow(goal.piece, goal.found)
+            fork.expect([goal.with_pair(goal.piece, value)])
+            yield fork
+
+
+def wrong_operator(state: Alignment, goal: Goal, call: Call, node: Node) -> Forks:
+    """A node has another operator. Those of its operands that do not fit are no further faults."""
+    if call in state.bindings.found:
+        return
+    orders = [node.inputs, node.inputs[::-1]] if len(node.inputs) == 2 else [node.inputs]
+    for order in dict.fromkeys(orders):
+        inputs: dict[int | None, Value | None] = dict(enumerate(order))
+        slots = _single_inputs(call, node.scope.opset)
+        goals = [Goal(slot.piece, inputs.get(slot.position), node, call, slot) for slot in slots]
+        goals = [inner for inner in goals if inner.piece.heads or _could_be_met(inner)]
+        if all(inner.found for inner in goals):
+            fork = state.fork(Fault(Kind.OPERATOR, node, goal))
+            fork.bindings.play(call, node)
+            fork.expect(goals)
+            yield fork
+
+
+def swapped_operands(state: Alignment, goal: Goal, pairing: Pairing) -> Forks:
+    """A node reads its two operands the other way round, and their order matters."""
+    if pairing.can_swap() and pairing.node.op not in COMMUTATIVE:
+        fork = state.fork(*pairing.unmentioned(), Fault(Kind.SWAPPED, pairing.node, goal))
+        fork.bindings.play(pairing.call, pairing.node)
+        fork.expect(pairing.swapped())
+        yield fork
+
+
+def unmentioned_arguments(state: Alignment, pairing: Pairing) -> Forks:
+    """A node has inputs, attributes or outputs that the pattern does not allow."""
+    if faults := pairing.unmentioned():
+        for way in reversed(pairing.ways()):
+            fork = state.fork(*faults)
+            fork.bindings.play(pairing.call, pairing.node)
+            fork.expect(way)
+            yield fork
+
+
+def wrong_output(state: Alignment, goal: Goal, output: Output) -> Forks:
+    """A node reads another output of the right operator, or something else altogether."""
+    maker = goal.found.producer if isinstance(goal.found, Value) else None
+    for fork in _blame_reader(state, goal, Kind.OUTPUT):
+        fork.bindings.allow(output, goal.found)
+        if maker and maker.op == output.call.op:
+            fork.expect([goal.with_pair(output.call, maker.outputs[0])])
+        yield fork
+
+
+def wrong_argument(state: Alignment, goal: Goal) -> Forks:
+    """An input or attribute is not what a literal or a hole asks for."""
+    if goal.is_attribute:
+        return _blame_reader(state, goal, Kind.ATTRIBUTE)
+    is_computed = goal.found is not None and constant(goal.found) is None
+    return _blame_reader(state, goal, Kind.VALUE if is_computed else Kind.CONSTANT)
+
+
+def extra_node_at_hole(state: Alignment, goal: Goal) -> list[Alignment]:
+    """A hole that occurs twice has met a value, and also the output of a node that reads that value."""
+    hole, played = goal.piece, state.bindings.played
+    if not hole.is_data:
+        return []
+    first, second = state.bindings.found[hole], goal.found
+    for before, after in ((first, second), (second, first)):
+        node = producer(after)
+        if node and before in node.inputs:
+            call, reader = next(((c, n) for c, n in played if after in n.inputs), played[-1])
+            fork = state.fork(Fault(Kind.EXTRA, node, Goal(hole, after, reader, call)))
+            fork.bindings.found[hole] = before
+            fork.bindings.allow(hole, after)
+            return [fork]
+    return []
+
+
+def wrong_repeat(state: Alignment, goal: Goal, hole: Hole) -> Forks:
+    """A hole that occurs twice has met two unrelated things."""
+    if goal.is_attribute and not hole.is_data:
+        return _blame_reader(state, goal, Kind.ATTRIBUTE)
+    return _blame_reader(state, goal, Kind.CONSTANT if hole.role is Role.SETTING else Kind.VALUE)
+
+
+def is_coherent(state: Alignment) -> bool:
+    """Whether the faults of a finished alignment make sense together."""
+    if not state.faults:
+        return True
+    # If the pattern's last operator is missing, whatever node comes next could pass for a wrong operator.
+    at_the_end = {fault.kind for fault in state.faults if fault.goal.reader is None}
+    if Kind.MISSING in at_the_end and Kind.OPERATOR in at_the_end:
+        return False
+    for kind, _, goal in state.faults:
+        is_present = goal.piece in state.bindings.found
+        if kind is Kind.MISSING and is_present:  # It turned up in another place.
+            return False
+        if kind is Kind.VALUE and goal.piece.heads and not is_present:  # There is no right value to read.
+            return False
+    return True
+
+
+def _blame_reader(state: Alignment, goal: Goal, kind: Kind) -> Forks:
+    if goal.reader:
+        yield state.fork(Fault(kind, goal.reader, goal))
+
+
+@lru_cache(maxsize=4096)
+def _single_inputs(call: Call, opset: int) -> list[Slot]:
+    """The slots of a call's inputs, as if its variadic holes took none."""
+    (layout,) = arguments.layouts(call, opset, 0)
+    return [slot for slot in layout.slots if slot.position is not None and slot.length is None]
+
+
+def _could_be_met(goal: Goal) -> bool:
+    if isinstance(goal.piece, Hole) and constant(goal.found):
+        return goal.piece.accepts(goal.found)
+    return goal.piece.is_data and goal.found is not None
+
+
+@lru_cache(maxsize=256)
+def _repeated_pieces(pattern: Piece) -> frozenset[Piece]:
+    """Those that one spelling may use in two places, which lie under two arguments of one operator."""
+    repeated: set[Piece] = set()
+    for call in calls_in(pattern):
+        places = [{(call, i, child), *_places_in(child)} for i, child in enumerate(call.children)]
+        for some, others in combinations(places, 2):
+            pieces = {piece for _, _, piece in some}
+            repeated.update(piece for _, _, piece in others - some if piece in pieces)
+            pieces = {piece for _, _, piece in others}
+            repeated.update(piece for _, _, piece in some - others if piece in pieces)
+    return frozenset(repeated)
+
+
+def _places_in(piece: Piece) -> list[tuple[Piece, int, Piece]]:
+    return [(parent, i, child) for parent in walk(piece) for i, child in enumerate(parent.children)]

@@ -1,0 +1,1 @@
+"""A model as the original plus decisions: making them, undoing them and making them again."""

@@ -1,0 +1,84 @@
+"""Accepting matches until none is left, or until it is clear that this would never end."""
+
+from collections.abc import Callable, Iterable
+from heapq import heappop, heappush
+from itertools import count
+
+from explorer.errors import ExplorerError
+from explorer.review.decisions.working_model import Decision, WorkingModel
+from explorer.review.index.match import Match
+from explorer.review.index.match_index import MatchIndex
+from explorer.rulebook.checks import State
+
+MAX_GENERATIONS = 50
+
+
+def accept_until_done(
+    model: WorkingModel,
+    index: MatchIndex,
+    ready: Iterable[Match],
+    is_wanted: Callable[[Match], bool],
+    progress: Callable[[int], None],
+) -> int:
+    """Starts with the `ready` matches, and returns how many were accepted."""
+    queue, accepted = _Queue(is_wanted, has_rounds=index.catalog.target is None), 0
+    queue.add(ready)
+    limit = 10 * len(model.graph) + 100  # Stops rules that double their matches long before generation 50.
+    while queue:
+        with index.setting_crowds_aside() as found_later:
+            while match := queue.take():
+                if not index.is_current(match) or model.overlaps_rejected(match):
+                    continue
+                if match.site.root.generation >= MAX_GENERATIONS or accepted >= limit:
+                    raise _endless(model.decisions[-MAX_GENERATIONS:], match)
+                queue.add(model.accept(match))
+                accepted += 1
+                progress(accepted)
+        queue.add(found_later)
+    return accepted
+
+
+class _Queue:
+    """The matches to accept, larger ones first, since of two that overlap the larger should win.
+
+    With `has_rounds`, a new match waits until all older ones are taken. A script without a target relies on that
+    order. Otherwise it takes its place at once, so that no cleanup spoils a fusion that an edit has just uncovered.
+    """
+
+    def __init__(self, is_wanted: Callable[[Match], bool], *, has_rounds: bool) -> None:
+        self._is_wanted = is_wanted
+        self._has_rounds = has_rounds
+        self._round = 0
+        self._arrivals = count()
+        self._heap: list[tuple[int, int, object, int, Match]] = []
+
+    def __len__(self) -> int:
+        return len(self._heap)
+
+    def add(self, matches: Iterable[Match]) -> None:
+        turn = self._round + 1 if self._has_rounds else 0
+        for match in matches:
+            if match.state is State.READY and self._is_wanted(match):
+                heappush(
+                    self._heap, (turn, -len(match.site.nodes), match.sort_key, next(self._arrivals), match)
+                )
+
+    def take(self) -> Match | None:
+        if not self._heap:
+            return None
+        self._round, _, _, _, match = heappop(self._heap)
+        return match
+
+
+def _endless(recent: list[Decision], match: Match) -> ExplorerError:
+    on_new_nodes = (d.match for d in recent if d.match and d.match.site.root.generation)
+    rules = sorted({match.rule, *(other.rule for other in on_new_nodes)})
+    cause = (
+        "keeps matching its own result"
+        if len(rules) == 1
+        else "keep undoing or matching each other's results"
+    )
+    return ExplorerError(
+        f"Accepting all does not end, since {' and '.join(rules)} {cause}; "
+        "nothing was changed, so accept one rule or one match at a time."
+    )

@@ -1,0 +1,57 @@
+"""Finding the lowest opset that serves the matches that wait for one."""
+
+from collections.abc import Callable, Collection
+
+from explorer.review.decisions.working_model import Address, WorkingModel
+from explorer.review.index.match import Match
+from explorer.rulebook.catalog import Catalog
+from explorer.rulebook.checks import State
+from explorer.rulebook.proposer import Proposer
+
+
+def waiting_matches(wanted: Collection[Proposer], model: WorkingModel, catalog: Catalog) -> list[Match]:
+    waiting = model.index(catalog).among(wanted, State.WAITING)
+    return [match for match in waiting if not model.overlaps_rejected(match)]
+
+
+def upgraded_for(
+    wanted: Collection[Proposer], model: WorkingModel, catalog: Catalog, only: Callable[[Match], bool]
+) -> WorkingModel:
+    """The model at the lowest opset that serves the waiting matches of these proposers.
+
+    After an upgrade every match has to be found anew. So the proposers that name the newest opset are asked first,
+    and the others only at that opset.
+    """
+
+    def serving(proposers: Collection[Proposer], start: WorkingModel) -> WorkingModel:
+        return _serving(list(filter(only, waiting_matches(proposers, start, catalog))), start, catalog)
+
+    guess = model
+    for opset in sorted({proposer.opset for proposer in wanted}, reverse=True):
+        if guess is model and opset > model.graph.opset:
+            guess = serving([proposer for proposer in wanted if proposer.opset == opset], model)
+    final = serving(wanted, guess)
+    is_in_two_steps = guess is not model and final is not guess
+    return model.upgraded(final.graph.opset) if is_in_two_steps else final
+
+
+def _serving(waiting: list[Match], model: WorkingModel, catalog: Catalog) -> WorkingModel:
+    """The model at the lowest opset that serves these matches, or as it is if none would be served.
+
+    A match may turn out to be blocked once it stops waiting, and the opset is not raised for such a one.
+    """
+    while waiting:
+        opset = max(match.assessment.opset for match in waiting)
+        upgraded = model.upgraded(max(opset, model.graph.opset))  # A function may lag behind its model.
+        if any(_is_served(match, upgraded, catalog) for match in waiting if match.assessment.opset == opset):
+            return upgraded
+        waiting = [match for match in waiting if match.assessment.opset < opset]
+    return model
+
+
+def _is_served(match: Match, upgraded: WorkingModel, catalog: Catalog) -> bool:
+    root = upgraded.node_at(Address.of(match.site.root))
+    if root is None:  # Its function was inlined, so its matches are elsewhere now.
+        return True
+    assessment = catalog.assess(match.proposer, root)
+    return assessment is not None and assessment.state is State.READY

@@ -1,0 +1,1 @@
+"""The present matches, kept up to date as the graph is edited."""

@@ -1,0 +1,45 @@
+"""A graph's nodes, sorted so that each proposer finds the few where its sites may end."""
+
+from collections import defaultdict
+from operator import attrgetter
+
+from explorer.graph.graph import Graph, Node
+from explorer.matching.search.prefilter import Glimpse, glimpse
+from explorer.rulebook.proposer import Proposer
+
+
+class Census:
+    """The nodes by operator and by glimpse. It does not follow edits."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._by_op: dict[str, list[Node]] = defaultdict(list)
+        self._by_glimpse: dict[str, dict[Glimpse, list[Node]]] = {}
+        self._without_first_output: list[Node] = []
+        for node in graph.nodes():
+            if node.outputs and node.outputs[0].name:
+                self._by_op[node.op].append(node)
+            else:
+                self._without_first_output.append(node)
+
+    def possible_roots(self, proposer: Proposer) -> list[Node]:
+        """In graph order."""
+        ops = proposer.root_ops
+        roots = []
+        for op in self._by_op.keys() if ops is None else self._by_op.keys() & ops:
+            if not proposer.looks_at_feeders:
+                roots += self._by_op[op]
+                continue
+            for seen, nodes in self._glimpses(op).items():
+                if proposer.may_end_in(seen):
+                    roots += nodes
+        if not proposer.needs_first_output:
+            roots += [node for node in self._without_first_output if ops is None or node.op in ops]
+        return sorted(proposer.likely_roots(roots), key=attrgetter("order"))
+
+    def _glimpses(self, op: str) -> dict[Glimpse, list[Node]]:
+        if op not in self._by_glimpse:
+            groups = defaultdict(list)
+            for node in self._by_op[op]:
+                groups[glimpse(node)].append(node)
+            self._by_glimpse[op] = groups
+        return self._by_glimpse[op]

@@ -1,0 +1,191 @@
+"""An onnxscript rule as a `Proposer`."""
+
+from collections.abc import Collection, Container, Iterable
+from itertools import islice
+from operator import attrgetter
+from typing import Any
+
+import onnx
+
+from explorer.errors import ExplorerError, Unknown
+from explorer.graph.constants import constant_of
+from explorer.graph.edit import splice
+from explorer.graph.graph import Node
+from explorer.graph.proto import protos
+from explorer.matching.search import near_misses
+from explorer.matching.search.alignment import Alignment
+from explorer.matching.search.differences import Difference, differences, marked_by
+from explorer.matching.search.near_misses import Candidate
+from explorer.matching.search.prefilter import Glimpse, Prefilter
+from explorer.matching.search.prospects import below
+from explorer.matching.sites.site import Site
+from explorer.rulebook.bridge import refusals, replacements, sizes
+from explorer.rulebook.bridge.attempts import Attempt, Stage, attempt, with_distinct_ends
+from explorer.rulebook.bridge.fitting import Fitter
+from explorer.rulebook.bridge.mirror import MOST_READERS, Mirror, window
+from explorer.rulebook.bridge.replacements import BridgedAssessment
+from explorer.rulebook.bridge.translation import Untranslatable, translate
+from explorer.rulebook.checks import BUILDS, Assessment
+from explorer.rulebook.examples import example
+from explorer.rulebook.guards import Objection
+from explorer.rulebook.proposer import About, Disturbance, Proposer
+
+ACCEPTS = "onnxscript's matcher and the rule's check accept the site"
+SIZES_ARE_CERTAIN = "the sizes that the rule relies on are certain"
+_LEVELS_FOR_CHECKS = 2  # How far above its pattern a rule's check can look.
+
+
+class OnnxscriptProposer(Proposer):
+    """One `RewriteRule`, with the variants that `commute=True` made of it."""
+
+    def __init__(self, name: str, summary: str, variants: list[Any]) -> None:
+        self.variants = [with_distinct_ends(rule) for rule in variants]
+        target = variants[0]._target_pattern
+        if not target.output_nodes:
+            raise ExplorerError(f"The pattern of {name} ends in no operator; return one from it.")
+        self._first_op = target.output_nodes[0].op
+        self._has_several_ends = not target.has_single_output_node
+        self._height: int = target.num_nodes()
+        self._fitter: Fitter | None = None
+        self._prefilter: Prefilter | None = None
+        try:
+            translation = translate(target)
+        except Untranslatable as reason:
+            self.why_no_pattern = (
+                f"The pattern of {name} {reason}, so it cannot be translated for drawing and near misses."
+            )
+        else:
+            self._fitter = Fitter(translation, commutes=len(variants) > 1)
+            self._prefilter = Prefilter(translation.start)
+            self.pattern = self._fitter.pattern
+            self._height = self.pattern.height
+        self.about = About(name, "onnxscript", name, summary, caveat=self.why_no_pattern)
+
+    # Where to look
+
+    def may_end_in(self, glimpse: Glimpse) -> bool:
+        if self._prefilter:
+            return self._prefilter.may_end_in(glimpse)
+        _, op_type = protos.split_op(glimpse[0])
+        return bool(self._first_op.matches(op_type))
+
+    def roots_near(self, disturbance: Disturbance) -> Iterable[Node]:
+        """Their matcher and checks also look at who else reads a value."""
+        read = [value for node in disturbance.moved for value in node.inputs if value]
+        makers = [value.producer for value in read if value.producer and not constant_of(value)]
+        starts = [*disturbance.changed, *(node for node in makers if node.live)]
+        if self._has_several_ends:  # The root may lie beside or above what has changed.
+            for node in list(starts):
+                starts += window(node, self._height, 1)
+            starts += (user for value in read for user in islice(value.users, MOST_READERS))
+        return below(starts, self._height, ())
+
+    # Judging a site
+
+    def assess(self, root: Node) -> Assessment | None:
+        levels_down = self._height if self._has_several_ends else 1
+        nearby = window(root, self._height + _LEVELS_FOR_CHECKS, levels_down)
+        tried = attempt(self.variants, Mirror(nearby, sizes.every_size), root)
+        site = self._site(root, tried)
+        if site is None or self._is_listed_at_an_earlier_root(root, tried):
+            return None
+        assessment = BridgedAssessment(site)
+        assessment.watched += nearby
+        assessment.watched_values += (value for node in site.nodes for value in node.outputs)
+        if not assessment.run(ACCEPTS, lambda: self._is_accepted(site, tried)):
+            return assessment
+        # These two are worth a line in the checklist only where they fail.
+        if assessment.run(BUILDS, lambda: self._build(assessment, tried)):
+            assessment.results.pop()
+            if assessment.run(SIZES_ARE_CERTAIN, lambda: self._needs_only_certain_sizes(root, tried)):
+                assessment.results.pop()
+        return assessment
+
+    def _site(self, root: Node, tried: Attempt) -> Site | None:
+        """The nodes that their pattern has matched, or else those that would fit but for its strictness."""
+        alignment = self._fitter.closest(root) if self._fitter else None
+        bindings = alignment.bindings if alignment else None
+        if tried.stage > Stage.PATTERN:
+            nodes = tuple(sorted(tried.nodes, key=attrgetter("order")))
+        elif alignment and not alignment.faults:
+            nodes = alignment.bindings.nodes()
+        elif tried.crash:
+            nodes = (root,)
+        else:
+            return None
+        return Site(root, nodes, bindings, sizes.EFFORT)
+
+    def _is_listed_at_an_earlier_root(self, root: Node, tried: Attempt) -> bool:
+        """A pattern with two equal ends fits the same nodes from either."""
+        if not self._has_several_ends or tried.stage is not Stage.DONE:
+            return False
+        earlier = (node for node in tried.nodes if node.op == root.op and node.order < root.order)
+        others = (attempt(self.variants, tried.mirror, node) for node in earlier)
+        return any(other.stage is Stage.DONE and other.nodes == tried.nodes for other in others)
+
+    def _is_accepted(self, site: Site, tried: Attempt) -> bool:
+        if tried.stage > Stage.CHECK:
+            return True
+        if tried.crash:
+            raise Objection(tried.crash)
+        if tried.stage is Stage.CHECK:
+            raise Objection(tried.reason or "the check refuses it, and gives no reason", tried.node_at_fault)
+        assert self._fitter
+        known = refusals.objections(
+            self._fitter.translation, site.bindings, removes_nodes=self.variants[0].remove_nodes
+        )
+        raise next(known, Objection(f"onnxscript says: {tried.reason}", tried.node_at_fault))
+
+    def _build(self, assessment: BridgedAssessment, tried: Attempt) -> bool:
+        if tried.stage is not Stage.DONE:
+            raise Objection(tried.crash or tried.reason or "its replacement function returned nothing")
+        if self.variants[0].as_function:
+            raise Objection("as_function=True is not supported")
+        replacements.build(assessment, tried)
+        return True
+
+    def _needs_only_certain_sizes(self, root: Node, tried: Attempt) -> bool:
+        """Told by asking the rule again without the other sizes. Raises Unknown if it then does otherwise."""
+        integers = replacements.stored_integers(tried)
+        trusted = sizes.certain_sizes if integers else sizes.certain_or_declared_sizes
+        near = [value for node in tried.nodes for value in (*node.inputs, *node.outputs) if value]
+        everything = [*sorted(near, key=attrgetter("name")), *tried.mirror.values.values()]
+        uncertain = next((value for value in everything if trusted(value) != sizes.every_size(value)), None)
+        if uncertain is None:
+            return True
+        again = attempt(self.variants, Mirror(list(tried.mirror.twins), trusted), root)
+        if again.stage is Stage.DONE and replacements.stored_integers(again) == integers:
+            return True
+        raise Unknown(f"{uncertain.name} is taken to be {uncertain.type(sizes.EFFORT)}, which may be wrong")
+
+    def plan(self, assessment: Assessment) -> splice.Edit | None:
+        edit = super().plan(assessment)
+        if edit and isinstance(assessment, BridgedAssessment):
+            assessment.annotate(edit)
+        return edit
+
+    def example(self) -> onnx.ModelProto:
+        if self.pattern is None:
+            return super().example()
+        return example(self.name, self.pattern.piece, (), 1, self.assess)
+
+    # Explaining a miss
+
+    def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> list[Candidate]:
+        if self._fitter is None:
+            return []
+        usual = map(self._fitter.in_likeliest_order, super().near_misses(nodes, barred))
+        return near_misses.distinct([*self._fitter.slips(nodes, barred), *usual])
+
+    def near_misses_around(self, targets: Collection[Node], barred: Container[Node]) -> list[Candidate]:
+        if self._fitter is None:
+            return []
+        return list(map(self._fitter.in_likeliest_order, super().near_misses_around(targets, barred)))
+
+    def differences(self, alignment: Alignment) -> tuple[Difference, ...]:
+        hinted = []
+        for fault in sorted(alignment.faults, key=lambda fault: fault.node.order):
+            (plain,) = differences(Alignment([], alignment.bindings, (fault,)))
+            sentence = f"{plain} {refusals.hint(fault)}".strip()
+            hinted.append(Difference(plain.kind, plain.node, plain.summary, sentence, *marked_by(plain)))
+        return tuple(hinted)

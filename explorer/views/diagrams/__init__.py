@@ -1,0 +1,1 @@
+"""Drawing nodes, patterns and numbers as SVG."""

@@ -1,0 +1,52 @@
+"""How a button reaches Python. The browser sends `PART.METHOD`, and the method's arguments by name."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, ClassVar, TypeVar
+
+from pydantic import ValidationError, validate_call
+
+from explorer.views.widget.desk import Desk
+
+Method = TypeVar("Method", bound=Callable[..., None])
+_DECLARED: dict[object, Callable[..., None]] = {}  # Each action, and the same with its arguments checked.
+
+
+def action(method: Method) -> Method:
+    """Let the browser call a method of a `Part`. What it sends is converted to the annotated types."""
+    _DECLARED[method] = validate_call(method)
+    return method
+
+
+class Part:
+    """A piece of the explorer with a state and actions of its own, such as a tab."""
+
+    name: ClassVar[str]
+
+    def __init__(self, desk: Desk) -> None:
+        self.desk = desk
+        self.review = desk.review
+
+
+class BadAction(Exception):
+    """A template or a script asks for something that no part declares."""
+
+
+class Actions:
+    """The declared actions of some parts, by their full names."""
+
+    def __init__(self, parts: Iterable[Part]) -> None:
+        self.by_name: dict[str, Callable[..., None]] = {}
+        for part in parts:
+            for name, member in vars(type(part)).items():
+                if callable(member) and member in _DECLARED:
+                    self.by_name[f"{part.name}.{name}"] = partial(_DECLARED[member], part)
+
+    def perform(self, name: str, fields: Mapping[str, Any]) -> None:
+        if name not in self.by_name:
+            raise BadAction(f"there is no action {name!r}")
+        try:
+            self.by_name[name](**fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise BadAction(f"{name} got a wrong {first['loc'][0]!r}: {first['msg']}") from None

@@ -1,0 +1,98 @@
+"""What all parts of the explorer share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from explorer.api.session import Session
+from explorer.evidence.comparison import Comparison, Verdict
+from explorer.graph.edit.provisional import exported_node_count
+from explorer.graph.proto import protos
+from explorer.review.index.match import Finding, Match
+from explorer.review.review import Review
+from explorer.review.standing import Standing, standing
+from explorer.rulebook.proposer import Proposer
+from explorer.views.labels import shortened_kinds
+from explorer.views.widget.cursor import Cursor
+from explorer.views.widget.listing import Listing
+from explorer.views.widget.stage import Stage
+from explorer.views.widget.summary import Savings, Summary
+from explorer.views.widget.survey import Survey
+
+
+class Host(Protocol):
+    """What the widget does for the parts."""
+
+    def transmit(self, message: dict[str, str], data: bytes) -> None: ...
+    def progress(self, text: str) -> None: ...
+    def in_background(self, work: Callable[[], None]) -> None: ...
+    def show(self, session: Session) -> None: ...
+
+
+@dataclass(frozen=True)
+class Dialog:
+    """A macro of a template, which is called with the desk and `about`."""
+
+    template: str
+    macro: str
+    about: object = None
+
+
+class Desk:
+    """The review, where the user is in it, and the messages and the dialog that any part may put up."""
+
+    def __init__(self, review: Review, host: Host) -> None:
+        self.review = review
+        self.host = host
+        self.cursor = Cursor(review)
+        self.survey = Survey(review)
+        self.tab = "review" if self.cursor.match else "overview"  # The name of the open one.
+        self.finding: Finding | None = None  # The match or near miss that the open tab shows.
+        self.dialog: Dialog | None = None
+        self.stage = Stage()
+        self.error = ""
+        self.notice = ""
+        self._savings = Savings()
+        self._summaries: tuple[Listing, dict[Proposer, Summary]] | None = None
+        self.original_size = protos.count_nodes(review.source.skeleton)
+
+    @property
+    def revision(self) -> int:
+        """Changes with every decision. A button that carries an older one was drawn for another state."""
+        return self.review.history.revision
+
+    @property
+    def size(self) -> int:
+        return exported_node_count(self.review.graph)
+
+    @property
+    def standing(self) -> Standing:
+        return standing(self.review)
+
+    def summaries(self) -> dict[Proposer, Summary]:
+        """Of the rules that have found something. They are cached until the listing is made anew."""
+        listing = self.cursor.listing
+        if self._summaries is None or self._summaries[0] is not listing:
+            summaries = (Summary(rule, listing, self._savings) for rule in listing.rules_with_matches)
+            self._summaries = listing, {each.rule: each for each in summaries if each.found or each.blocked}
+        return self._summaries[1]
+
+    def unmatched(self) -> tuple[Proposer, ...]:
+        """The rules of which one could ask why they have found nothing."""
+        summaries, rules = self.summaries(), self.cursor.listing.rules
+        return tuple(rule for rule in rules if rule not in summaries and not self.survey.is_change(rule))
+
+    def short_name(self, rule: Proposer) -> str:
+        kinds = self.review.proposal.kinds if self.review.proposal else []
+        return shortened_kinds(tuple(kind.name for kind in kinds)).get(rule.name, rule.name)
+
+    def result(self, match: Match) -> Comparison | None:
+        return self.review.evidence.gravest(match.subject)
+
+    def differs(self, match: Match) -> bool:
+        result = self.result(match)
+        return result is not None and result.verdict is Verdict.DIFFERS
+
+    def show_match(self, match: Match) -> None:
+        self.tab = "review"
+        self.cursor.reveal(match)

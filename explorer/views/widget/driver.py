@@ -1,0 +1,268 @@
+"""Carries the screen to the browser and the user's actions back, and works in the pauses between them."""
+
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+from uuid import uuid4
+
+from anywidget import AnyWidget
+from IPython.core.getipython import get_ipython
+from IPython.display import display, update_display
+
+from explorer.api.session import Session, review_of
+from explorer.errors import ExplorerError, brief
+from explorer.evidence.comparison import Verdict
+from explorer.review.checking import compare_match
+from explorer.review.index.match import Match, Subject
+from explorer.rulebook.checks import State
+from explorer.views.diagrams.diagram import data_url
+from explorer.views.widget.screen import REGIONS, Screen
+
+_PAUSE = 0.15  # Seconds without a step before the evidence runs, so that skimming starts nothing.
+_REST = 1.0  # And before the still picture is renewed, which keeps JupyterLab busy for a moment.
+_SURVEY_REDRAW = 1.0  # Seconds between two screens while many matches run.
+_MANY_NODES = 500  # In a smaller model, all rules together take no time that one would notice.
+
+
+def _weakly(method: Callable[[], None]) -> Callable[..., None]:
+    """A callback that does not keep the method's owner alive."""
+    reference = weakref.WeakMethod(method)
+    return lambda *_: alive() if (alive := reference()) else None
+
+
+class Driver:
+    """Runs a widget's `Screen`: it performs each message, sends the new HTML, and owns the threads."""
+
+    def __init__(self, widget: AnyWidget, session: Session) -> None:
+        self.widget = widget
+        self.is_acting = False
+        self.serial = 0  # Counts the screens. Work for an earlier one is dropped.
+        self.last_progress = 0.0
+        self.last_drawn = 0.0
+        self.still_id, self.still = uuid4().hex, ""
+        self.jobs: list[threading.Thread] = []  # That the user has started, and that are still running.
+        self.idle_worker = ThreadPoolExecutor(1)
+        self.idle_work: Future[None]
+        # A thread of its own, since the idle worker may wait seconds for an earlier match's evidence.
+        self.drawer = ThreadPoolExecutor(1)
+        self.drawing_ahead: Future[None]
+        self.timed: set[Subject] = set()  # Those that were run for their times.
+        self.show(session)
+        if shell := get_ipython():
+            shell.events.register("post_run_cell", _weakly(self.after_cell))
+
+    def after_cell(self) -> None:
+        self.screen.review.take_up_redefinitions()
+
+    def show(self, session: Session) -> None:
+        self.session, review = session, review_of(session)
+        self.screen = Screen(review, self)
+        review.history.listeners.append(_weakly(self.on_change))
+        review.progress = lambda done: self.progress(f"Accepted {done:,}") if self.is_acting else None
+        if len(review.graph) > _MANY_NODES and self.screen.desk.cursor.match and not self.is_acting:
+            self.show_diagrams_first()
+        else:
+            self.refresh()
+
+    def show_diagrams_first(self) -> None:
+        """The list beside them has to wait for every rule."""
+        regions = dict.fromkeys((*REGIONS, "ahead"), "")
+        with self.screen.review.lock:
+            with self.showing_errors():
+                self.screen.settle()
+                regions |= {"stage": self.screen.html("stage"), "intro": self.screen.html("searching")}
+            self.publish(regions)
+            self.when_idle(self.show_the_rest)
+
+    def show_the_rest(self, serial: int) -> None:
+        with self.screen.review.lock:
+            if serial == self.serial:
+                self.refresh()
+
+    def on_change(self) -> None:
+        if not self.is_acting:
+            self.refresh()
+
+    # Answering the browser
+
+    def handle(self, message: dict[str, Any]) -> None:
+        name, screen = str(message.get("act")), self.screen
+        with screen.review.lock:
+            self.is_acting = True
+            if name != "model.send":  # The browser sends that one by itself.
+                screen.desk.error = screen.desk.notice = ""
+            try:
+                with self.showing_errors():
+                    screen.perform(name, message.get("with", {}))
+            finally:
+                self.is_acting = False
+                if not self.jobs:
+                    self.progress("")
+                self.refresh(answered=str(message.get("id", "")))
+
+    @contextmanager
+    def showing_errors(self) -> Iterator[None]:
+        """An exception in a widget's callback would go to a log that nobody sees."""
+        try:
+            yield
+        except ExplorerError as error:
+            self.screen.desk.error = str(error)
+        except Exception as error:
+            self.screen.desk.error = (
+                f"Something unexpected happened ({type(error).__name__}: {brief(error)})."
+            )
+
+    def refresh(self, answered: str = "") -> None:
+        screen = self.screen
+        with screen.review.lock:
+            self.publish(self.drawn() | ({"answered": answered} if answered else {}))
+            self.serial += 1
+            self.drawing_ahead = self.drawer.submit(self.draw_ahead, self.serial)
+            self.when_idle(self.after_step)
+            try:
+                screen.resuming.autosave.save()
+            except (ExplorerError, OSError) as error:
+                screen.desk.error = (
+                    f"Your decisions cannot be kept for a restart ({brief(error)}); save a recipe."
+                )
+                self.publish({"banner": screen.html("banner")})
+
+    def drawn(self) -> dict[str, str]:
+        regions = dict.fromkeys((*REGIONS, "ahead"), "")
+        with self.showing_errors():
+            self.screen.settle()
+        for region in REGIONS:  # One that fails stays empty, and the banner, which comes last, says why.
+            with self.showing_errors():
+                regions[region] = self.screen.html(region)
+        self.last_drawn = time.monotonic()
+        return regions
+
+    def publish(self, regions: dict[str, str]) -> None:
+        self.widget.set_trait("_regions", {**self.widget.get_state("_regions")["_regions"], **regions})
+
+    # Working in the pauses
+
+    def when_idle(self, work: Callable[[int], None]) -> None:
+        self.idle_work = self.idle_worker.submit(work, self.serial)
+
+    def draw_ahead(self, serial: int) -> None:
+        """After a pause, send the next match's diagrams."""
+        if serial != self.serial:
+            return
+        time.sleep(_PAUSE)
+        with self.showing_errors(), self.screen.review.lock:
+            if serial == self.serial:
+                self.publish({"ahead": self.screen.tab.stage_ahead()})
+
+    def after_step(self, serial: int) -> None:
+        """Gather the evidence for the match in view, once the next is drawn."""
+        if serial != self.serial:
+            return
+        self.drawing_ahead.result()
+        screen = self.screen
+        with self.showing_errors():
+            with screen.review.lock:
+                if serial != self.serial:
+                    return
+                match = screen.desk.cursor.match
+            if match and self.needs_running(match):
+                request = screen.desk.survey.request_for(match)
+                self.timed.add(match.subject)
+                compare_match(screen.review, match, request)
+                screen.desk.survey.drop_if_outdated([match], request)
+        self.show_evidence()
+        if self.still:
+            threading.Timer(_REST, self.renew_still, [serial]).start()
+        self.survey(serial)
+
+    def needs_running(self, match: Match) -> bool:
+        """The survey leaves out the times, so a match that it has run is run again when it is viewed."""
+        if match.state is State.BLOCKED:
+            return False
+        result = self.screen.desk.result(match)
+        if result is None:
+            return True
+        return result.verdict is Verdict.AGREES and not result.timings and match.subject not in self.timed
+
+    def survey(self, serial: int) -> None:
+        screen, has_run = self.screen, False
+        if serial != self.serial:
+            return
+        with self.showing_errors():
+            has_run = screen.desk.survey.run_some()
+        with screen.review.lock:
+            has_more = has_run and bool(screen.desk.survey.pending())
+            if has_more and serial == self.serial:
+                self.when_idle(self.survey)
+            is_last = has_run and not has_more
+            if (
+                is_last
+                or screen.desk.error
+                or (has_more and time.monotonic() > self.last_drawn + _SURVEY_REDRAW)
+            ):
+                self.show_evidence()
+
+    def show_evidence(self) -> None:
+        with self.screen.review.lock:
+            self.screen.desk.cursor.take_up_evidence()
+            regions = self.drawn()
+            with self.showing_errors():
+                regions["ahead"] = self.screen.tab.stage_ahead()
+            self.publish(regions)
+
+    def renew_still(self, serial: int) -> None:
+        with self.screen.review.lock:
+            if serial == self.serial:
+                self.show_still(update_display)
+
+    def show_still(self, show: Callable[..., object]) -> None:
+        with self.screen.review.lock:
+            svg = self.screen.still()
+        if svg != self.still or show is display:
+            self.still = svg
+            image = f'<img class="rx-still" alt="The explorer\'s diagrams" src="{data_url(svg)}">'
+            show({"text/html": image, "image/svg+xml": svg}, raw=True, display_id=self.still_id)
+
+    # What the parts ask for
+
+    def transmit(self, message: dict[str, str], data: bytes) -> None:
+        self.widget.send(message, [data])
+
+    def progress(self, text: str) -> None:
+        """A running count is passed on only now and then."""
+        if not text or not text[-1].isdigit() or time.monotonic() > self.last_progress + 0.1:
+            self.widget.set_trait("_busy", text)
+            self.last_progress = time.monotonic()
+
+    def in_background(self, work: Callable[[], None]) -> None:
+        lock = self.screen.review.lock
+
+        def run() -> None:
+            with lock:
+                pass  # Let the action that started this finish first.
+            with self.showing_errors():
+                work()
+            with lock:
+                self.refresh()
+                self.jobs.remove(job)
+                if not self.jobs:
+                    self.progress("")
+
+        job = threading.Thread(target=run, daemon=True)
+        self.jobs.append(job)
+        self.progress("Working")
+        job.start()
+
+    def wait(self) -> None:
+        """Until the work in the background is done."""
+        for job in list(self.jobs):
+            job.join()
+        while True:
+            work = self.idle_work
+            work.result()
+            if work is self.idle_work:
+                return

@@ -1,0 +1,96 @@
+"""The whole explorer: its parts, their actions, and the HTML of each region."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from explorer.errors import ExplorerError
+from explorer.graph.proto import protos
+from explorer.review.review import Review
+from explorer.rulebook.targets import ONNXRUNTIME
+from explorer.views.diagrams.diagram import side_by_side
+from explorer.views.html import has_macro, render
+from explorer.views.widget.action import Actions, Part, action
+from explorer.views.widget.desk import Desk, Dialog, Host
+from explorer.views.widget.dialogs.opening import Opening
+from explorer.views.widget.dialogs.proposing import Proposing
+from explorer.views.widget.dialogs.resuming import Resuming
+from explorer.views.widget.dialogs.saving import Saving
+from explorer.views.widget.dialogs.taking_back import TakingBack
+from explorer.views.widget.folds import Folds
+from explorer.views.widget.tabs import TABS
+from explorer.views.widget.tabs.tab import Tab
+
+TAB_REGIONS = ("tools", "side", "intro", "stage", "evidence", "foot")
+REGIONS = ("header", *TAB_REGIONS, "dialog", "banner")
+
+
+class Screen(Part):
+    """The tabs and dialogs of one review, around their shared desk. It knows nothing of the browser."""
+
+    name = "screen"
+
+    def __init__(self, review: Review, host: Host) -> None:
+        desk = Desk(review, host)
+        super().__init__(desk)
+        self.tabs = {tab.name: tab(desk) for tab in TABS}
+        self.tab_titles = tuple((tab.name, tab.title) for tab in TABS)
+        self.resuming = Resuming(desk)
+        dialogs = [self.resuming, Opening(desk), Proposing(desk), Saving(desk), TakingBack(desk)]
+        self.actions = Actions([self, Folds(desk), *self.tabs.values(), *dialogs])
+
+    @property
+    def tab(self) -> Tab:
+        return self.tabs[self.desk.tab]
+
+    def perform(self, name: str, fields: Mapping[str, Any]) -> None:
+        self.actions.perform(name, fields)
+
+    def settle(self) -> None:
+        """Catch up with whatever has happened to the review."""
+        self.desk.cursor.settle()
+        self.desk.finding = self.tab.finding
+
+    @action
+    def open_tab(self, tab: str) -> None:
+        if tab not in self.tabs:
+            raise ExplorerError(f"There is no tab {tab!r}; choose from {', '.join(self.tabs)}.")
+        if tab != self.desk.tab:
+            self.desk.tab = tab
+            self.tab.enter(self.desk.finding)
+
+    @property
+    def targets(self) -> tuple[tuple[str, str], ...]:
+        """The choices of the header's list, each with its title."""
+        opset, chosen = self.review.graph.opset, str(self.review.target or "")
+        opsets = {str(n): f"opset {n}" for n in range(opset, max(opset, protos.NEWEST_OPSET) + 1)}
+        targets = {"": "no target", ONNXRUNTIME: "ONNX Runtime"} | opsets
+        targets.setdefault(chosen, f"opset {chosen}")
+        return tuple(targets.items())
+
+    @action
+    def use_target(self, target: str) -> None:
+        self.review.use_target(target or None)
+
+    @action
+    def help(self) -> None:
+        self.desk.dialog = Dialog("screen.html", "help")
+
+    @action
+    def close(self) -> None:
+        self.desk.dialog = None
+
+    def html(self, region: str) -> str:
+        if region in TAB_REGIONS:
+            template = f"{self.tab.name}.html"
+            return render(template, region, self.tab) if has_macro(template, region) else ""
+        if region == "dialog":
+            dialog = self.desk.dialog
+            return render(dialog.template, dialog.macro, self.desk, dialog.about) if dialog else ""
+        return render("screen.html", region, self)
+
+    def still(self) -> str:
+        """The diagrams on screen as one picture, which a saved notebook can show without a kernel."""
+        found = self.desk.finding
+        if found is None:
+            return side_by_side([], f"{self.review.source.name}: no matches")
+        return side_by_side(self.tab.diagrams(), f"{found.proposer.about.title} at {found.place}")
