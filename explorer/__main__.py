@@ -35,7 +35,7 @@ class _Commands(click.Group):
         """Runs as a program of its own, so it may tune the whole process."""
         # A command builds large graphs and keeps them to its end, so looking for garbage is mostly in vain.
         gc.set_threshold(10_000_000)
-        gc.freeze()  # This also keeps `protos.lasting` from collecting.
+        gc.freeze()
         # Otherwise the threads of numpy's BLAS keep the other cores busy for a while after the import.
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
         with ExitStack() as at_exit:

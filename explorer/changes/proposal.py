@@ -13,7 +13,6 @@ from explorer.changes.proposer import ChangeProposer
 from explorer.changes.translation import Translation
 from explorer.graph.borrowed import Borrowed
 from explorer.graph.graph import Graph
-from explorer.graph.proto import protos
 
 
 @dataclass(frozen=True)
@@ -45,28 +44,27 @@ class Proposal:
 
 def cut_proposal(original: Graph, proposed: Graph, origin: Origin, notes: list[str]) -> Proposal:
     """Both graphs are at one opset, and without edits."""
-    with protos.bulk():
-        hints = interface.paired_ends(original, proposed, origin.name)
+    hints = interface.paired_ends(original, proposed, origin.name)
+    pairing = Pairing(original, proposed, hints)
+    changes = cut(pairing)
+    if changes and numbers.names_are_gone(original, proposed):
+        hints = hints._replace(equal=numbers.equal_values(original, proposed, hints))
+    else:
+        hints = hints._replace(reused=numbers.reused_names(original, proposed, hints, pairing, changes))
+    if hints.equal is not None or hints.reused:
         pairing = Pairing(original, proposed, hints)
         changes = cut(pairing)
-        if changes and numbers.names_are_gone(original, proposed):
-            hints = hints._replace(equal=numbers.equal_values(original, proposed, hints))
-        else:
-            hints = hints._replace(reused=numbers.reused_names(original, proposed, hints, pairing, changes))
-        if hints.equal is not None or hints.reused:
-            pairing = Pairing(original, proposed, hints)
-            changes = cut(pairing)
-        interface.refuse_unrelated(original, pairing, origin.name)
-        translation = Translation(original, proposed, pairing, changes)
-        library = onnx.ModelProto(
-            functions=proposed.skeleton.functions, opset_import=proposed.skeleton.opset_import
-        )
-        translation.adopt_weights(library)
-        borrowed = Borrowed.of(library)
-        kinds = [
-            ChangeProposer(name, origin.name, group, changes, translation, borrowed)
-            for name, group in by_kind(changes).items()
-        ]
+    interface.refuse_unrelated(original, pairing, origin.name)
+    translation = Translation(original, proposed, pairing, changes)
+    library = onnx.ModelProto(
+        functions=proposed.skeleton.functions, opset_import=proposed.skeleton.opset_import
+    )
+    translation.adopt_weights(library)
+    borrowed = Borrowed.of(library)
+    kinds = [
+        ChangeProposer(name, origin.name, group, changes, translation, borrowed)
+        for name, group in by_kind(changes).items()
+    ]
     return Proposal(
         origin,
         proposed.skeleton,

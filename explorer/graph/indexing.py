@@ -24,15 +24,14 @@ def build_graph(skeleton: onnx.ModelProto, weights: Weights, input_shapes: Input
     """The skeleton is left as it is. If its nodes are out of order, the graph has a sorted copy."""
     is_valid = protos.complaint(skeleton, full=False) is None
     invalid = set() if is_valid else {node.SerializeToString() for node in structure.invalid_nodes(skeleton)}
-    with protos.bulk():
-        try:
-            graph = _Indexer(Graph(skeleton, weights), invalid).run()
-        except _Unsorted:
-            skeleton = protos.copy(skeleton)
-            structure.sort(skeleton.graph)
-            for function in skeleton.functions:
-                structure.sort(function)
-            graph = _Indexer(Graph(skeleton, weights), invalid).run()
+    try:
+        graph = _Indexer(Graph(skeleton, weights), invalid).run()
+    except _Unsorted:
+        skeleton = protos.copy(skeleton)
+        structure.sort(skeleton.graph)
+        for function in skeleton.functions:
+            structure.sort(function)
+        graph = _Indexer(Graph(skeleton, weights), invalid).run()
     graph.shapes = Shapes(skeleton, input_shapes, is_valid, [])
     # Reading a CastLike asks for a type, and so may infer once without the hints.
     if hints := list(_hints(graph)):

@@ -14,7 +14,6 @@ from explorer.errors import ExplorerError
 from explorer.graph.indexing import build_graph
 from explorer.graph.inference.shapes import InputShapes, with_input_shapes
 from explorer.graph.opsets.upgrade import upgrade
-from explorer.graph.proto import protos
 from explorer.graph.storage.source import ModelLike, Source, load
 from explorer.review.decisions.recipe import ProposalEntry
 from explorer.review.decisions.working_model import WorkingModel
@@ -126,7 +125,7 @@ def _optimised(source: Source, input_shapes: InputShapes, optimizer: Optimizer) 
 
 def _adopt(review: Review, second: _SecondModel, progress: Progress) -> None:
     progress("Cutting the proposal into changes")
-    with review.lock, protos.bulk():
+    with review.lock:
         _refuse_to_lose_decisions(review)
         if review.model.decisions:  # The cut has to see a graph without edits.
             proposal, _ = _cut(WorkingModel.start(review.source, review.model.input_shapes), second)

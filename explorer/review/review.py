@@ -14,7 +14,6 @@ from explorer.drafting.from_nodes import draft
 from explorer.errors import ExplorerError, count
 from explorer.graph.graph import Graph
 from explorer.graph.inference.shapes import InputShapes
-from explorer.graph.proto import protos
 from explorer.graph.storage.source import Source
 from explorer.review import why
 from explorer.review.decisions.fixpoint import accept_until_done
@@ -191,7 +190,7 @@ class Review:
         needed = self.catalog.with_those_yielded_to(wanted)
         idle = [other for other in self.catalog if other not in needed]
         total = 0
-        with self.history.step(), protos.bulk():
+        with self.history.step():
             while True:
                 if self.target:
                     self.history.model = upgraded_for(wanted, self.model, self.catalog, only)
@@ -205,7 +204,7 @@ class Review:
     def accept_these(self, matches: Iterable[Match]) -> int:
         """As `accept_all`, but only among these, whatever their rules. Of two that overlap, one is taken."""
         chosen = set(matches)
-        with self.history.step(), protos.bulk():
+        with self.history.step():
             ready = self.index.by_state(State.READY)
             return accept_until_done(self.model, self.index, ready, chosen.__contains__, self.progress)
 

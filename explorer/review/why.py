@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from explorer.errors import count
 from explorer.graph.graph import Graph, Node
-from explorer.graph.proto import protos
 from explorer.matching.patterns.pieces import last_calls, shortest_spelling
 from explorer.matching.search.differences import Difference
 from explorer.matching.search.near_misses import Candidate
@@ -96,8 +95,7 @@ def everywhere(
             elif are_named:
                 other_cases.append(_from_match(match))
         if proposer.pattern and (are_named or not _is_everyday(proposer)):
-            with protos.bulk():
-                own = proposer.near_misses(nodes, _spoken_for(index, proposer))
+            own = proposer.near_misses(nodes, _spoken_for(index, proposer))
             candidates += [
                 (proposer, each) for each in own if not _is_a_siblings_match(index, proposer, each)
             ]

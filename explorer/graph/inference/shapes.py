@@ -84,8 +84,7 @@ class Shapes:
 
     def at(self, effort: Effort) -> Inferred:
         if effort not in self._inferred:
-            with protos.bulk():
-                self._inferred[effort] = self._infer(effort)
+            self._inferred[effort] = self._infer(effort)
         return self._inferred[effort]
 
     @cached_property

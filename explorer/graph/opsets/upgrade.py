@@ -25,8 +25,7 @@ def upgrade(graph: Graph, target: int) -> Graph:
             f"choose one up to {protos.NEWEST_OPSET}, the newest that ONNX Runtime loads, and no lower than now."
         )
     try:
-        with protos.bulk():
-            model = _upgraded(graph, target)
+        model = _upgraded(graph, target)
     except CannotUpgrade as cause:
         raise ExplorerError(
             f"{cause}, so the opset cannot be raised; export the model at opset {target} instead."

@@ -3,9 +3,7 @@
 Busy loops here and elsewhere go over `field[:]`. A loop over the repeated field itself takes twice as long.
 """
 
-import gc
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
-from contextlib import contextmanager
 from functools import cache
 from typing import NamedTuple, TypeVar
 
@@ -234,33 +232,3 @@ def new_and_inherited_faults(model: onnx.ModelProto, original: onnx.ModelProto) 
         if inherited is None:
             return Faults(new=fault)
     return Faults(inherited=inherited)
-
-
-@contextmanager
-def bulk() -> Iterator[None]:
-    """Pause the cycle collector, which makes building many small objects slower than linear."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
-@contextmanager
-def lasting() -> Iterator[None]:
-    """As `bulk`, for objects that live as long as their graph. They skip the collector's young generations."""
-    if not gc.isenabled() or gc.get_freeze_count():
-        with bulk():
-            yield
-        return
-    gc.collect(1)  # Earlier objects must age as usual, or a graph that is dropped might never be collected.
-    with bulk():
-        yield
-        rounds = min(gc.get_count()[2], gc.get_threshold()[2] + 1)
-        gc.freeze()
-        gc.unfreeze()  # Into the oldest generation.
-        # Freezing resets the count that brings on a full collection, and only that frees a dropped model.
-        for _ in range(rounds):
-            gc.collect(1)  # Nothing is young now, so this only counts.

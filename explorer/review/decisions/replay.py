@@ -6,7 +6,6 @@ from typing import NamedTuple
 from explorer.errors import ExplorerError
 from explorer.graph.edit import splice
 from explorer.graph.inference.shapes import InputShapes
-from explorer.graph.proto import protos
 from explorer.graph.storage.source import Source
 from explorer.review.decisions.recipe import Entry, MatchEntry, UpgradeEntry
 from explorer.review.decisions.working_model import Action, Address, Decision, WorkingModel
@@ -58,15 +57,14 @@ def _follow_all(
     source: Source, input_shapes: InputShapes, entries: list[Entry], catalog: Catalog
 ) -> Replayed:
     model, skipped = WorkingModel.start(source, input_shapes), {}
-    with protos.bulk():
-        for i, entry in enumerate(entries):
-            try:
-                if isinstance(entry, UpgradeEntry):
-                    model = model.upgraded(entry.opset)
-                else:
-                    _follow(model, entry, catalog)
-            except ExplorerError as error:
-                skipped[i] = str(error)
+    for i, entry in enumerate(entries):
+        try:
+            if isinstance(entry, UpgradeEntry):
+                model = model.upgraded(entry.opset)
+            else:
+                _follow(model, entry, catalog)
+        except ExplorerError as error:
+            skipped[i] = str(error)
     return Replayed(model, skipped)
 
 

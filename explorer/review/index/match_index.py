@@ -7,7 +7,6 @@ from operator import attrgetter
 from threading import RLock
 
 from explorer.graph.graph import Graph, Node
-from explorer.graph.proto import protos
 from explorer.review.index.census import Census
 from explorer.review.index.followers import Followers, disturbance_of, may_be_root
 from explorer.review.index.match import Match
@@ -113,7 +112,7 @@ class MatchIndex:
 
     def _scan(self, proposers: Iterable[Proposer]) -> None:
         if due := [proposer for proposer in proposers if proposer in self._unscanned]:
-            with self._scanning, protos.lasting():
+            with self._scanning:
                 for proposer in due:
                     self._scan_one(proposer)
 
