@@ -190,8 +190,8 @@ def apply(
     as_json: bool,
 ) -> None:
     """Accept every match, or replay a recipe, and write the result."""
-    from explorer.evidence.loading import refusal
-    from explorer.evidence.sandbox import LOADS
+    from explorer.runtimes.onnx_runtime import refusal
+    from explorer.runtimes.sandbox import LOADS
 
     LOADS.warm_up(partial(refusal, b""))  # First, so that ONNX Runtime loads while we work.
     if at_exit := click.get_current_context().obj:

@@ -13,8 +13,8 @@ from google.protobuf.descriptor import FieldDescriptor
 
 from explorer import ExplorerError, Rule, Session, Tensor, op
 from explorer.demo import demo_model
-from explorer.evidence.sandbox import NotRun
 from explorer.rulebook.catalog import installed
+from explorer.runtimes.sandbox import NotRun
 from tests.helpers import chain, hardswish, model, ops
 from tests.seeding import seeds
 

@@ -11,7 +11,7 @@ from explorer.display import html_of
 from explorer.errors import ExplorerError
 from explorer.evidence.compare import SITE_SECONDS
 from explorer.evidence.comparison import Comparison
-from explorer.evidence.inputs import Inputs
+from explorer.evidence.inputs.given import Inputs
 from explorer.evidence.tolerance import Tolerance
 from explorer.matching.search.differences import Difference
 from explorer.paths import PathLike

@@ -20,7 +20,7 @@ from explorer.changes.optimizers import Optimizer
 from explorer.errors import count
 from explorer.evidence.compare import MODEL_SECONDS
 from explorer.evidence.comparison import Comparison
-from explorer.evidence.inputs import Inputs
+from explorer.evidence.inputs.given import Inputs
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.inference.shapes import InputShapes
 from explorer.graph.storage.source import ModelLike, load

@@ -9,12 +9,12 @@ from tempfile import TemporaryDirectory
 
 from explorer.changes.cutting import Change
 from explorer.changes.pairing import Hints, Pairing
-from explorer.evidence import tracing
-from explorer.evidence.sandbox import MODELS, NotRun
-from explorer.evidence.scratch import write_for_sandbox
+from explorer.evidence.probes import equal_values as probe
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Value
 from explorer.graph.inference.shapes import with_input_shapes
+from explorer.runtimes.sandbox import MODELS, NotRun
+from explorer.runtimes.scratch import write_for_sandbox
 
 _SECONDS = 300
 _FEW_NAMES = 0.3  # Values that have a namesake, as a share of those of the smaller model.
@@ -34,7 +34,7 @@ def equal_values(original: Graph, proposed: Graph, hints: Hints) -> dict[str, st
     """For values of the original, the value of the proposal that holds the same numbers. Empty if they do not run."""
     try:
         with _models(original, proposed, hints, _MOST_FOR_PAIRING) as models:
-            equal = MODELS.run(partial(tracing.equal_values, models), _SECONDS)
+            equal = MODELS.run(partial(probe.equal_values, models), _SECONDS)
     except NotRun:
         return {}
     ours, theirs = original.main.values, proposed.main.values
@@ -76,7 +76,7 @@ def reused_names(
     pairs = {value.name: pairing.counterpart[value].name for value in results}
     try:
         with _models(original, proposed, hints, _MOST_FOR_REUSE) as models:
-            distances = MODELS.run(partial(tracing.distances, models, pairs), _SECONDS)
+            distances = MODELS.run(partial(probe.distances, models, pairs), _SECONDS)
     except NotRun:
         return frozenset()
     reused: set[str] = set()
@@ -88,7 +88,7 @@ def reused_names(
 
 
 @contextmanager
-def _models(original: Graph, proposed: Graph, hints: Hints, most_bytes: int) -> Iterator[tracing.Models]:
+def _models(original: Graph, proposed: Graph, hints: Hints, most_bytes: int) -> Iterator[probe.Models]:
     if original.weights.size_of(original.skeleton) > most_bytes:
         raise NotRun("the model is too large")
     with TemporaryDirectory() as folder:
@@ -98,7 +98,7 @@ def _models(original: Graph, proposed: Graph, hints: Hints, most_bytes: int) -> 
         our_names, their_names = (
             [value.name for value in _computed(graph)] for graph in (original, proposed)
         )
-        yield tracing.Models(ours, theirs, our_names, their_names, dict(hints.inputs), dict(hints.outputs))
+        yield probe.Models(ours, theirs, our_names, their_names, dict(hints.inputs), dict(hints.outputs))
 
 
 def _computed(graph: Graph) -> list[Value]:

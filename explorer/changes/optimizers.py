@@ -8,10 +8,10 @@ from pathlib import Path
 import onnx
 
 from explorer.errors import ExplorerError, suggest
-from explorer.evidence.sandbox import NotRun, Sandbox
-from explorer.evidence.scratch import write_for_sandbox
 from explorer.graph.proto import protos
 from explorer.graph.storage.weights import Weights
+from explorer.runtimes.sandbox import NotRun, Sandbox
+from explorer.runtimes.scratch import write_for_sandbox
 
 Optimizer = str | Callable[[onnx.ModelProto], onnx.ModelProto]
 _LEAST_SECONDS = 60

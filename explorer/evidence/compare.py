@@ -11,19 +11,19 @@ import onnx
 
 from explorer.errors import brief
 from explorer.evidence.comparison import Comparison, Verdict
-from explorer.evidence.experiment import Experiment
-from explorer.evidence.inputs import Feed, Inputs, read, required
-from explorer.evidence.recording import Recording
-from explorer.evidence.runtime import ModelFile
-from explorer.evidence.sampler import Trial
-from explorer.evidence.sandbox import MODELS, SITES, NotRun
-from explorer.evidence.schedule import Reach
-from explorer.evidence.taps import Tap
+from explorer.evidence.inputs.given import Feed, Inputs, read, required
+from explorer.evidence.inputs.sampler import Trial
+from explorer.evidence.inputs.schedule import Reach
+from explorer.evidence.probes.recording import Recording
+from explorer.evidence.probes.taps import Tap
 from explorer.evidence.tolerance import Tolerance
+from explorer.evidence.verdict.experiment import Experiment
 from explorer.graph.edit.export import write
 from explorer.graph.inference.shapes import InputShapes, with_input_shapes
 from explorer.graph.proto.types import TensorType, onnx_dtype
 from explorer.graph.storage.source import Source, load
+from explorer.runtimes.sandbox import MODELS, SITES, NotRun
+from explorer.runtimes.scratch import ModelFile
 
 SITE_SECONDS, MODEL_SECONDS = 60.0, 600.0
 

@@ -7,9 +7,9 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from explorer.evidence.compare import SitePair
-from explorer.evidence.runtime import is_native
-from explorer.evidence.schedule import Reach
-from explorer.evidence.taps import Tap
+from explorer.evidence.inputs.schedule import Reach
+from explorer.evidence.probes.taps import Tap
+from explorer.evidence.runner import is_native
 from explorer.graph.constants import constant_of
 from explorer.graph.cut import Cutter, Sides
 from explorer.graph.graph import Node, Value

@@ -6,8 +6,7 @@ from typing import NamedTuple
 from explorer.errors import ExplorerError
 from explorer.evidence.compare import MODEL_SECONDS, SITE_SECONDS, WholeModel, compare_models
 from explorer.evidence.comparison import Comparison, Verdict
-from explorer.evidence.inputs import Inputs
-from explorer.evidence.sandbox import NotRun
+from explorer.evidence.inputs.given import Inputs
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.inference.shapes import with_input_shapes
 from explorer.review.decisions.working_model import Action, WorkingModel
@@ -16,6 +15,7 @@ from explorer.review.index.match import Match
 from explorer.review.index.match_index import in_order
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
+from explorer.runtimes.sandbox import NotRun
 
 
 class Request(NamedTuple):

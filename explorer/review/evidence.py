@@ -16,16 +16,16 @@ import onnx
 from explorer.errors import count
 from explorer.evidence.compare import compare_site
 from explorer.evidence.comparison import Comparison, Verdict
-from explorer.evidence.inputs import Feed, Inputs, read
-from explorer.evidence.recorder import Recorder
-from explorer.evidence.sandbox import NotRun
-from explorer.evidence.schedule import Reach
+from explorer.evidence.inputs.given import Feed, Inputs, read
+from explorer.evidence.inputs.schedule import Reach
+from explorer.evidence.probes.recorder import Recorder
 from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.graph import Graph
 from explorer.graph.inference.shapes import with_input_shapes
 from explorer.review.index.match import Match, Subject
 from explorer.rulebook.proposer import Proposer
+from explorer.runtimes.sandbox import NotRun
 
 _RECORDERS = 2  # Each keeps a copy of the weights on disk.
 _GRAVEST_FIRST = list(Verdict)

@@ -9,13 +9,13 @@ from weakref import WeakKeyDictionary
 import onnx
 
 from explorer.errors import ExplorerError
-from explorer.evidence.load_check import loading_notes
 from explorer.graph.edit import export
 from explorer.graph.edit.export import Exported
 from explorer.graph.proto.types import show_dims
 from explorer.paths import PathLike, user_path
 from explorer.review.decisions.working_model import Decision
 from explorer.review.review import Review
+from explorer.runtimes.load_check import loading_notes
 
 # Each decision's line in a recipe. The widget saves one at every step, of what may be thousands of decisions.
 _LINES: WeakKeyDictionary[Decision, str] = WeakKeyDictionary()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import onnx
 
 from explorer.evidence.comparison import Comparison, Verdict
-from explorer.evidence.inputs import Inputs
+from explorer.evidence.inputs.given import Inputs
 from explorer.graph.proto import protos
 from explorer.review.checking import Request, compare_match, compare_whole
 from explorer.review.decisions.working_model import Action

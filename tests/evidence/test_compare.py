@@ -7,9 +7,9 @@ import onnx
 import pytest
 
 from explorer import ExplorerError, Rule, Scalar, Session, Tensor
-from explorer.evidence.sandbox import NotRun, Sandbox
 from explorer.evidence.tolerance import Tolerance
 from explorer.review import evidence
+from explorer.runtimes.sandbox import NotRun, Sandbox
 from tests import wrong_rules
 from tests.helpers import NORM, cli, hardswish, layernorm, model, noise, runner
 

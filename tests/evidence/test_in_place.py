@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from explorer import Rule, Session, Tensor, op
-from explorer.evidence import recorder, recording
+from explorer.evidence.probes import recorder, recording
 from tests import wrong_rules
 from tests.helpers import chain, hardswish, model
 
@@ -103,9 +103,9 @@ def test_one_run_serves_many_matches_also_after_decisions(monkeypatch):
 
 
 def test_a_recording_keeps_what_fits_in_its_limit(tmp_path, monkeypatch):
-    from explorer.evidence.runtime import ModelFile
-    from explorer.evidence.taps import Tap
+    from explorer.evidence.probes.taps import Tap
     from explorer.graph.inference.inferred import Place
+    from explorer.runtimes.scratch import ModelFile
 
     proto = model("a = Neg(x) b = Concat<axis = 0>(a, a, a) c = Abs(a) y = Neg(c)")
     (path := tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
@@ -127,7 +127,7 @@ def test_the_runtime_is_loaded_only_in_the_sandbox_and_without_telemetry(monkeyp
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     code = """import os, sys, functools, explorer.lessons
 from explorer import explore
-from explorer.evidence.sandbox import SITES
+from explorer.runtimes.sandbox import SITES
 assert explore().session.matches()[0].compare().verdict == "agrees"
 print("onnxruntime" in sys.modules, SITES.run(functools.partial(os.getenv, "ORT_DISABLE_TELEMETRY"), 60))"""
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False 1\n"

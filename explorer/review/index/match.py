@@ -8,7 +8,6 @@ from typing import NamedTuple
 import onnx
 
 from explorer.errors import ExplorerError, brief
-from explorer.evidence.sandbox import NotRun
 from explorer.evidence.site_models import Rewrite, SiteModels, cut_out, in_place_only
 from explorer.graph.cut import Cutter
 from explorer.graph.edit import splice
@@ -18,6 +17,7 @@ from explorer.matching.sites.site import Site
 from explorer.paths import PathLike
 from explorer.rulebook.checks import Assessment, Check, State
 from explorer.rulebook.proposer import Proposer
+from explorer.runtimes.sandbox import NotRun
 
 
 class Subject(NamedTuple):

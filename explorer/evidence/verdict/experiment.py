@@ -4,19 +4,20 @@ from dataclasses import dataclass, field
 
 from explorer.evidence import timing
 from explorer.evidence.comparison import Comparison, Verdict
-from explorer.evidence.default_session import DefaultSession
-from explorer.evidence.inputs import Feed, required
-from explorer.evidence.judge import Judge
-from explorer.evidence.ledger import Ledger
-from explorer.evidence.optimiser_off import OptimiserOff
-from explorer.evidence.remarks import on_agreement, on_rounding
-from explorer.evidence.runtime import ModelFile, Runner
-from explorer.evidence.sampler import Trial
-from explorer.evidence.sandbox import NotRun
-from explorer.evidence.schedule import Reach, model_trials, site_trials, trials_in_place
-from explorer.evidence.special_cases import is_about_a_gpu_operator
+from explorer.evidence.inputs.given import Feed, required
+from explorer.evidence.inputs.sampler import Trial
+from explorer.evidence.inputs.schedule import Reach, model_trials, site_trials, trials_in_place
+from explorer.evidence.inputs.special_cases import is_about_a_gpu_operator
+from explorer.evidence.inputs.trials import Trials
+from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Tolerance, worst
-from explorer.evidence.trials import Trials
+from explorer.evidence.verdict.default_session import DefaultSession
+from explorer.evidence.verdict.judge import Judge
+from explorer.evidence.verdict.ledger import Ledger
+from explorer.evidence.verdict.optimiser_off import OptimiserOff
+from explorer.evidence.verdict.remarks import on_agreement, on_rounding
+from explorer.runtimes.sandbox import NotRun
+from explorer.runtimes.scratch import ModelFile
 
 OPTIMISER_OFF, DEFAULT_SESSION = "optimiser off", "default session"
 

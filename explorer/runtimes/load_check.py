@@ -4,11 +4,11 @@ from functools import partial
 
 import onnx
 
-from explorer.evidence.loading import refusal
-from explorer.evidence.sandbox import LOADS, NotRun
 from explorer.graph.proto import protos
 from explorer.graph.storage.lazy_tensors import is_external
 from explorer.graph.storage.weights import Weights
+from explorer.runtimes.onnx_runtime import refusal
+from explorer.runtimes.sandbox import LOADS, NotRun
 
 _SECONDS = 120
 

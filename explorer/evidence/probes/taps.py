@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from explorer.evidence.sandbox import NotRun
 from explorer.graph.inference.inferred import Place
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import numpy_dtype
+from explorer.runtimes.sandbox import NotRun
 
 # What comes out for a value that was never computed, as in a branch that was not taken.
 UNREACHED_SHAPE = (0,) * 7

@@ -8,12 +8,12 @@ import numpy as np
 import onnx
 
 from explorer.errors import count
-from explorer.evidence.inputs import Feed
-from explorer.evidence.loading import in_brief
-from explorer.evidence.sampler import Kind, Sampler, Trial
-from explorer.evidence.sandbox import NotRun
-from explorer.evidence.sizes import FreeSizes, Shapes, Sizes, refuse_huge
-from explorer.evidence.special_cases import note_on_skipping_nan
+from explorer.evidence.inputs.free_dimensions import FreeSizes, Shapes, Sizes, refuse_huge
+from explorer.evidence.inputs.given import Feed
+from explorer.evidence.inputs.sampler import Kind, Sampler, Trial
+from explorer.evidence.inputs.special_cases import note_on_skipping_nan
+from explorer.runtimes.onnx_runtime import in_brief
+from explorer.runtimes.sandbox import NotRun
 
 MAX_SITE_ELEMENTS, MAX_MODEL_ELEMENTS = 2**24, 2**28
 _VARIED_ALONE = 8  # Dimensions, where they cannot all change at once.

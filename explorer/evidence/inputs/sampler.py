@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from explorer.evidence.inputs import Feed, required
-from explorer.evidence.roles import Flow, Role
-from explorer.evidence.sizes import Shapes
+from explorer.evidence.inputs.free_dimensions import Shapes
+from explorer.evidence.inputs.given import Feed, required
+from explorer.evidence.inputs.roles import Flow, Role
 from explorer.graph.proto.types import Array, is_float, numpy_dtype
 
 # A wrong bound shows only on wide inputs, and a dropped epsilon only on narrow ones.

@@ -4,11 +4,11 @@ import math
 from dataclasses import replace
 
 from explorer.evidence.comparison import Comparison, Verdict
-from explorer.evidence.inputs import Feed
-from explorer.evidence.sampler import Trial
+from explorer.evidence.inputs.given import Feed
+from explorer.evidence.inputs.sampler import Trial
+from explorer.evidence.inputs.trials import Ran, Trials, shapes_of
 from explorer.evidence.timing import Timing
 from explorer.evidence.tolerance import Distance, worst
-from explorer.evidence.trials import Ran, Trials, shapes_of
 
 
 class Ledger:

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from explorer.evidence.comparison import Comparison
-from explorer.evidence.judge import Judge, where_defined
-from explorer.evidence.ledger import Ledger, difference, failure
-from explorer.evidence.loading import in_brief
-from explorer.evidence.runtime import Runner
-from explorer.evidence.sampler import Kind, Trial
+from explorer.evidence.inputs.sampler import Kind, Trial
+from explorer.evidence.runner import Runner
+from explorer.evidence.verdict.judge import Judge, where_defined
+from explorer.evidence.verdict.ledger import Ledger, difference, failure
+from explorer.runtimes.onnx_runtime import in_brief
 
 _FAR_WORSE = 20  # Times the error that the runtime's optimiser causes in the original.
 

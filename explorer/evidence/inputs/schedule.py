@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterator
 from enum import Enum, auto
 
-from explorer.evidence.inputs import Feed
-from explorer.evidence.sampler import Trial
-from explorer.evidence.sandbox import NotRun
-from explorer.evidence.trials import Ran, Trials, elements_in, is_empty
+from explorer.evidence.inputs.given import Feed
+from explorer.evidence.inputs.sampler import Trial
+from explorer.evidence.inputs.trials import Ran, Trials, elements_in, is_empty
+from explorer.runtimes.sandbox import NotRun
 
 
 class Reach(Enum):

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from explorer.evidence.inputs import Feed
-from explorer.evidence.runtime import ModelFile, Runner
-from explorer.evidence.sampler import Trial
-from explorer.evidence.sandbox import NotRun
-from explorer.evidence.taps import UNREACHED_SHAPE, Tap, TappedModel
-from explorer.evidence.trials import Trials
+from explorer.evidence.inputs.given import Feed
+from explorer.evidence.inputs.sampler import Trial
+from explorer.evidence.inputs.trials import Trials
+from explorer.evidence.probes.taps import UNREACHED_SHAPE, Tap, TappedModel
+from explorer.evidence.runner import Runner
 from explorer.graph.proto.types import numpy_dtype
+from explorer.runtimes.sandbox import NotRun
+from explorer.runtimes.scratch import ModelFile
 
 MAX_BYTES = 512 * 2**20  # Of the values that one recording keeps, over all its inputs.
 _SMALL_BYTES = 2**15

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
-from explorer.evidence.inputs import Feed, required
-from explorer.evidence.roles import is_named_mask
-from explorer.evidence.sandbox import NotRun
+from explorer.evidence.inputs.given import Feed, required
+from explorer.evidence.inputs.roles import is_named_mask
 from explorer.graph.inference.inferred import infer
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType, read_type
+from explorer.runtimes.sandbox import NotRun
 
 Sizes = dict[str, int]  # For each free dimension.
 Shapes = dict[str, tuple[int, ...]]  # For each input.

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from explorer.evidence.runtime import Runner
-from explorer.evidence.sampler import Kind, Sampler, Trial
-from explorer.evidence.sandbox import NotRun
+from explorer.evidence.inputs.sampler import Kind, Sampler, Trial
+from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Distance, Tolerance, typical_size, worst
 from explorer.graph.proto.types import Array, is_float
+from explorer.runtimes.sandbox import NotRun
 
 _NOISE_FACTOR = 5  # A rewrite rounds otherwise at several places, and the inputs are nudged at one.
 

@@ -9,13 +9,12 @@ from threading import Lock
 
 import onnx
 
-from explorer.evidence.inputs import Feed
-from explorer.evidence.recording import Recording, TooLarge, record
-from explorer.evidence.runtime import ModelFile
-from explorer.evidence.sandbox import SITES, NotRun
-from explorer.evidence.scratch import write_for_sandbox
-from explorer.evidence.taps import Tap
+from explorer.evidence.inputs.given import Feed
+from explorer.evidence.probes.recording import Recording, TooLarge, record
+from explorer.evidence.probes.taps import Tap
 from explorer.graph.storage.weights import Weights
+from explorer.runtimes.sandbox import SITES, NotRun
+from explorer.runtimes.scratch import ModelFile, write_for_sandbox
 
 MAX_WEIGHTS = 8 * 2**30  # Bytes. The sandbox reads a copy of them.
 _KEPT = 4  # Recordings, on disk.

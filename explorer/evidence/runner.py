@@ -1,22 +1,15 @@
 """Running a model: in ONNX Runtime, or in onnx's reference where that cannot."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-import onnx
 
-from explorer.evidence.inputs import Feed
-from explorer.evidence.loading import in_brief, open_session
-from explorer.evidence.sandbox import NotRun
+from explorer.evidence.inputs.given import Feed
 from explorer.graph.proto.types import numpy_dtype, read_type
-
-
-class ModelFile(NamedTuple):
-    """A model on disk with its weights, and its skeleton to look things up in."""
-
-    path: Path
-    skeleton: onnx.ModelProto
+from explorer.runtimes.onnx_runtime import in_brief, open_session
+from explorer.runtimes.sandbox import NotRun
+from explorer.runtimes.scratch import ModelFile
 
 
 class Runner:
@@ -46,7 +39,7 @@ class Runner:
         dtypes = {read_type(info.type).dtype for info in (*graph.input, *graph.output)}
         if not self.refusal and all(is_native(dtype) for dtype in dtypes if dtype):
             return
-        from explorer.evidence.reference import open_reference  # Slow to import, and seldom needed.
+        from explorer.runtimes.reference import open_reference  # Slow to import, and seldom needed.
 
         self._is_profiling = False
         try:

@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import onnx
 
-from explorer.evidence.inputs import Feed
-from explorer.evidence.runtime import ModelFile, Runner
-from explorer.evidence.sandbox import NotRun
-from explorer.evidence.trials import Trials, shapes_of
+from explorer.evidence.inputs.given import Feed
+from explorer.evidence.inputs.trials import Trials, shapes_of
+from explorer.evidence.runner import Runner
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array, onnx_dtype
+from explorer.runtimes.sandbox import NotRun
+from explorer.runtimes.scratch import ModelFile
 
 Values = dict[str, Array]
 _EQUAL = 1e-4  # Relative distance.

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from explorer.evidence.comparison import Comparison
-from explorer.evidence.judge import Judge, where_defined
-from explorer.evidence.ledger import Ledger, difference, failure
-from explorer.evidence.loading import in_brief
-from explorer.evidence.runtime import Runner
-from explorer.evidence.sampler import Kind, Trial
-from explorer.evidence.sandbox import NotRun
+from explorer.evidence.inputs.sampler import Kind, Trial
+from explorer.evidence.inputs.trials import Ran, elements_in
+from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Distance, worst
-from explorer.evidence.trials import Ran, elements_in
+from explorer.evidence.verdict.judge import Judge, where_defined
+from explorer.evidence.verdict.ledger import Ledger, difference, failure
 from explorer.graph.proto.types import is_float
+from explorer.runtimes.onnx_runtime import in_brief
+from explorer.runtimes.sandbox import NotRun
 
 _HOPELESS = 4  # Trials in which the original amplifies rounding, before any other has counted.
 _NARROWER = 0.25

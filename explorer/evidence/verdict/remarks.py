@@ -7,9 +7,9 @@ import numpy as np
 import onnx
 
 from explorer.errors import count
-from explorer.evidence.inputs import Feed, required
+from explorer.evidence.inputs.given import Feed, required
+from explorer.evidence.inputs.trials import is_empty
 from explorer.evidence.tolerance import Distance
-from explorer.evidence.trials import is_empty
 from explorer.graph.proto import protos
 
 _HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)

@@ -1,14 +1,21 @@
 """Putting a model where the sandbox can read it."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 import onnx
 
 from explorer.errors import brief
-from explorer.evidence.runtime import ModelFile
-from explorer.evidence.sandbox import NotRun
 from explorer.graph.proto import protos
 from explorer.graph.storage.weights import Weights
+from explorer.runtimes.sandbox import NotRun
+
+
+class ModelFile(NamedTuple):
+    """A model on disk with its weights, and its skeleton to look things up in."""
+
+    path: Path
+    skeleton: onnx.ModelProto
 
 
 def write_for_sandbox(skeleton: onnx.ModelProto, weights: Weights, path: Path) -> ModelFile:

@@ -1,0 +1,1 @@
+"""Choosing the inputs that two models are tried on."""

@@ -1,0 +1,1 @@
+"""Running the trials, and deciding what a difference means."""

@@ -1,0 +1,1 @@
+"""What runs a model, and the process in which it does."""
