@@ -1,6 +1,6 @@
-"""Makes the recordings. Run it with the Python of an environment that has the first release installed:
+"""Records the release 3bf2516. Run it with the Python of an environment that has that installed:
 
-    RELEASE/bin/python tests/promises/record.py
+    RELEASE/bin/python tests/promises/record_3bf2516.py
 
 A recording is what that release gave. Renew one only to add to it, or where it holds a wrong result.
 """
@@ -18,7 +18,7 @@ import onnx
 from explorer import explore
 
 HERE = Path(__file__).parent
-RECORDINGS = HERE / "recordings"
+RECORDINGS = HERE / "recordings" / "3bf2516"
 # Loaded by path: with the checkout on the import path, its own `explorer` would be the one recorded.
 script = SimpleNamespace(**runpy.run_path(HERE / "script.py"))
 models = SimpleNamespace(**runpy.run_path(HERE.parent / "real" / "models.py"))
