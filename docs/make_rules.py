@@ -49,10 +49,6 @@ def page() -> str:
         if rule.about.family != family:
             family = rule.about.family
             parts.append(f"## Family `{family}`")
-            if rule.about.only_with_target:
-                parts.append(
-                    '"Accept all" takes this family only with a [target](targets.md), or when it is named.'
-                )
         parts += section(rule)
     return "\n\n".join(parts) + "\n"
 

@@ -38,7 +38,6 @@ def converted(formula: Expr, dtype: np.dtype[Any], wanted: np.dtype[Any]) -> Exp
 class _Attention(Rule):
     family = "attention"
     opset = 23
-    only_with_target = True
 
 
 class Attention(_Attention):

@@ -25,7 +25,6 @@ def is_affordable(new: Operand, *sources: Operand | None) -> bool:
 
 class _Cleanup(Rule, WithoutSymbolicInference):
     family = "cleanup"
-    only_with_target = True
 
     x = Tensor()
 

@@ -27,7 +27,6 @@ def scaled(weight: Array, factor: Array, groups: int, is_transposed: bool) -> Ar
 
 class _Fold(Rule, WithoutSymbolicInference):
     family = "fold"
-    only_with_target = True
     opset = 7  # Broadcasting and BatchNormalization had other rules before.
 
 

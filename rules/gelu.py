@@ -10,7 +10,6 @@ DIGITS = 1e-5  # Model code often writes these constants with six digits.
 class _Gelu(Rule):
     family = "gelu"
     opset = 20
-    only_with_target = True
 
     x = Tensor()
 

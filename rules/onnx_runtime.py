@@ -14,7 +14,6 @@ def is_one_per_column(weights: Operand, x: Operand) -> bool:
 
 class _Contrib(Rule, WithoutSymbolicInference):
     family = "onnxruntime"
-    only_with_target = True
     caveat = "Only ONNX Runtime knows the operators of com.microsoft."
 
     x = Tensor()

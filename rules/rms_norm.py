@@ -15,7 +15,6 @@ def inverse_rms(x: Expr) -> Expr:
 class _RootMeanSquare(_AlongLastAxes):
     family = "rmsnorm"
     opset = 23
-    only_with_target = True
 
 
 class RmsNorm(_RootMeanSquare):

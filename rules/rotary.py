@@ -42,7 +42,6 @@ class _Rotation(Rule):
 
     family = "rotary"
     opset = 23
-    only_with_target = True
 
     x = Tensor(example=(2, 2, 3, 4))
     cos: Any
@@ -248,7 +247,6 @@ class RotaryPartial(Rule):
     family = "rotary"
     title = "Let RotaryEmbedding pass the other features on"
     opset = 23
-    only_with_target = True
 
     x = Tensor(example=(2, 2, 3, 6))
     cos, sin = Tensor(example=(2, 3, 2)), Tensor(example=(2, 3, 2))

@@ -13,7 +13,6 @@ class Swish(Rule):
 
     title = "Fuse Swish"
     opset = 24
-    only_with_target = True
 
     x = Tensor()
     alpha = Scalar(example=1.702)

@@ -188,8 +188,7 @@ def ready_faces(review: Review, rule: str | None) -> list[Match]:
     if len(proposers) > 1:
         return faces_of(review, review.in_state(rule, State.READY))
     with review.lock:
-        matches = review.index.ordered(State.READY, *proposers) if proposers else review.index.offered()
-        return matches.faces(partial(face_of, review))
+        return review.index.ordered(State.READY, *proposers).faces(partial(face_of, review))
 
 
 def inner_match(match: object) -> inner.Match | str:

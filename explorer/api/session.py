@@ -28,7 +28,6 @@ from explorer.paths import PathLike
 from explorer.review import checking, keeping, proposing
 from explorer.review.checking import Request
 from explorer.review.decisions import working_model
-from explorer.review.index import match as inner
 from explorer.review.review import Review
 from explorer.rulebook.catalog import catalog_of
 from explorer.rulebook.checks import State
@@ -42,7 +41,8 @@ class Session:
 
     `rules` lists rule classes, names of rules or families, .py files or onnxscript rules; "all", the default,
     stands for every installed rule. `opset` upgrades at once. `input_shapes` gives sizes that the model leaves open.
-    `target` is an opset or "onnxruntime", and chooses the rules whose results your runtime can run.
+    `target` is an opset or "onnxruntime", and chooses the rules whose results your runtime can run. Without
+    one, the model's own opset is the target.
 
     `proposal` is a second model, and `optimizer` the name of one, or a function, that makes it. Its changes are
     offered as matches, and then no rule is unless `rules` names it.
@@ -89,22 +89,18 @@ class Session:
         return self._decisions(self._review.model.decisions)
 
     def matches(self, rule: RuleName = None) -> list[Match]:
-        """The matches that are ready and undecided, in graph order.
-
-        A family that needs a target is left out, unless there is one, or the family is named here or in `rules`.
-        """
+        """The matches that are ready and undecided, in graph order."""
         return ready_faces(self._review, _name(rule))
 
     def blocked(self, rule: RuleName = None) -> list[Match]:
         """Sites where the pattern fits but something stands in the way, if only the opset. Each has `.reasons`."""
         review = self._review
-        matches = review.in_state(_name(rule), State.WAITING, State.BLOCKED)
-        return faces_of(review, matches if rule else self._offered(matches))
+        return faces_of(review, review.in_state(_name(rule), State.WAITING, State.BLOCKED))
 
     def effects(self, match: Match | str) -> Effects:
         """The matches that accepting this one would enable, and those that it would retire."""
         enables, retires = self._review.effects(inner_match(match))
-        return Effects(*(faces_of(self._inner, self._offered(matches)) for matches in (enables, retires)))
+        return Effects(faces_of(self._inner, enables), faces_of(self._inner, retires))
 
     def why_not(self, rule: RuleName = None, at: str | None = None) -> NearMisses:
         """Near misses, best first, then blocked matches. With `at`, the answer for that node or value."""
@@ -216,14 +212,9 @@ class Session:
     def __repr__(self) -> str:
         review = self._review
         states = (State.READY, State.WAITING, State.BLOCKED)
-        totals = ", ".join(
-            f"{len(self._offered(review.in_state(None, state))):,} {state}" for state in states
-        )
+        totals = ", ".join(f"{len(review.in_state(None, state)):,} {state}" for state in states)
         decisions = count(len(review.model.decisions), "decision")
         return f"<Session {review.source.name}: opset {review.graph.opset}, {decisions}, {totals}>"
-
-    def _offered(self, matches: list[inner.Match]) -> list[inner.Match]:
-        return [match for match in matches if not self._inner.catalog.holds_back(match.proposer)]
 
     def _decisions(self, decisions: list[working_model.Decision]) -> list[Decision]:
         return [Decision(self._inner, decision) for decision in decisions]
@@ -235,4 +226,4 @@ def review_of(session: Session) -> Review:
 
 
 def _name(rule: RuleName) -> str | None:
-    return rule if rule is None or isinstance(rule, str) else str(getattr(rule, "name", rule))
+    return rule if rule is None or isinstance(rule, str) else f"rule:{getattr(rule, 'name', rule)}"

@@ -73,18 +73,12 @@ class Applied:
 
 def notes_on_what_is_left(review: Review) -> list[str]:
     wanted = set(review.wanted())
-    unasked = {rule for rule in review.catalog if review.catalog.holds_back(rule)}
-    waiting = [match for match in review.in_state(None, State.WAITING) if match.proposer not in unasked]
+    waiting = [match for match in review.in_state(None, State.WAITING) if match.proposer in wanted]
     blocked = [match for match in review.in_state(None, State.BLOCKED) if match.proposer in wanted]
-    blocked = [match for match in blocked if not match.is_other_case]
+    blocked = [match for match in blocked if not match.is_other_case and not _is_beyond_the_target(match)]
     if review.target:  # What still waits would be blocked after an upgrade.
-        waiting, blocked = [], waiting + [match for match in blocked if not _is_beyond_the_target(match)]
-    notes = []
-    if waiting:
-        opset = max(match.assessment.opset for match in waiting)
-        notes.append(
-            f"Left {count(len(waiting), 'match', 'matches')} waiting for opset {opset}; add --opset auto."
-        )
+        waiting, blocked = [], waiting + blocked
+    notes = [_what_a_target_would_add(waiting)] if waiting else []
     if blocked:
         notes.append(
             f"Left {count(len(blocked), 'blocked match', 'blocked matches')}; a scan of the result says why."
@@ -92,30 +86,18 @@ def notes_on_what_is_left(review: Review) -> list[str]:
     undecided = [match for match in review.in_state(None, State.READY) if match.proposer in wanted]
     if tally := str(review.evidence.tally(undecided)):
         notes.append(f"Left {count(len(undecided), 'ready match', 'ready matches')}: {tally}.")
-    notes += review.proposal.notes if review.proposal else []
-    more = [match for match in review.in_state(None, State.READY, State.WAITING) if match.proposer in unasked]
-    return notes + _what_a_target_would_add(review, more)
+    return notes + (review.proposal.notes if review.proposal else [])
 
 
 def _is_beyond_the_target(match: Match) -> bool:
     return any(check.sentence == ALLOWS for check in match.assessment.reasons())
 
 
-def _what_a_target_would_add(review: Review, matches: list[Match]) -> list[str]:
-    standard = []
-    for match in matches:
-        replacement = match.assessment.replacement
-        if (
-            not match.proposer.about.opt_in
-            and replacement
-            and all(node.is_standard for node in replacement.nodes)
-        ):
-            standard.append(match)
-    if not standard:
-        return []
-    target = max(review.graph.opset, *(match.assessment.opset for match in standard))
-    families = Counter(match.proposer.about.family for match in standard)
+def _what_a_target_would_add(waiting: list[Match]) -> str:
+    opset = max(match.assessment.opset for match in waiting)
+    families = Counter(match.proposer.about.family for match in waiting)
     listed = ", ".join(f"{number:,} {family}" for family, number in families.most_common())
-    return [
-        f"With --target {target}, {count(len(standard), 'more match', 'more matches')} could apply: {listed}."
-    ]
+    return (
+        f"Left {count(len(waiting), 'match', 'matches')} waiting for a newer opset: {listed}. "
+        f"If your runtime has opset {opset}, add --target {opset}."
+    )

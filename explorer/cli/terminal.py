@@ -51,9 +51,6 @@ def scan(review: Review) -> None:
         ):
             table.add_row(Text(_printable(rule.name)), *(str(number or "") for number in numbers))
     Console().print("", table)
-    held_back = (match.proposer for match in found if review.catalog.holds_back(match.proposer))
-    if families := dict.fromkeys(proposer.about.family for proposer in held_back):
-        say(f"\napply takes {', '.join(families)} only with a --target, such as 24, or by name with --rule.")
     groups: dict[tuple[str, ...], list[Match]] = {}
     for match in found:
         groups.setdefault((match.rule, *(check.sentence for check in match.assessment.reasons())), []).append(

@@ -30,7 +30,7 @@ _IMPORTED = frozenset(
     }
 )
 _MEMBERS = frozenset(
-    {"caveat", "example", "family", "name", "only_with_target", "opset", "opt_in", "pattern", "replacement",
+    {"caveat", "example", "family", "name", "opset", "opt_in", "pattern", "replacement",
      "spelled", "title", "yields_to"}
 )  # fmt: skip
 

@@ -18,7 +18,7 @@ from explorer.graph.storage.source import Source
 from explorer.review import why
 from explorer.review.decisions.fixpoint import accept_until_done
 from explorer.review.decisions.history import History
-from explorer.review.decisions.upgrading import upgraded_for, waiting_matches
+from explorer.review.decisions.upgrading import upgraded_for, worth_an_upgrade
 from explorer.review.decisions.working_model import Address, Decision, WorkingModel
 from explorer.review.drafts import free_name
 from explorer.review.evidence import Evidence
@@ -212,7 +212,7 @@ class Review:
         """Returns whether the model changed."""
         if opset == "auto":
             with self.lock:
-                waiting = waiting_matches(self.wanted(), self.model, self.catalog)
+                waiting = worth_an_upgrade(self.wanted(), self.model, self.catalog)
             if not waiting:
                 return False
             # A function may lag behind its model.

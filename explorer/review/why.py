@@ -94,7 +94,7 @@ def everywhere(
                 blocked.append(_from_match(match))
             elif are_named:
                 other_cases.append(_from_match(match))
-        if proposer.pattern and (are_named or not _is_everyday(proposer)):
+        if proposer.pattern and (are_named or not _is_everyday(proposer, index)):
             own = proposer.near_misses(nodes, _spoken_for(index, proposer))
             candidates += [
                 (proposer, each) for each in own if not _is_a_siblings_match(index, proposer, each)
@@ -107,10 +107,10 @@ def everywhere(
     return NearMisses([*misses, *blocked, *other_cases], summary)
 
 
-def _is_everyday(proposer: Proposer) -> bool:
+def _is_everyday(proposer: Proposer, index: MatchIndex) -> bool:
     """Half of a model is almost a fold or a cleanup of one or two nodes, and that is no news."""
     assert proposer.pattern
-    return proposer.about.only_with_target and len(shortest_spelling(proposer.pattern.piece)) <= 2
+    return proposer.name in index.catalog.unasked and len(shortest_spelling(proposer.pattern.piece)) <= 2
 
 
 def _one_for_each_site(

@@ -17,7 +17,7 @@ from explorer.rulebook import bridge
 from explorer.rulebook.checks import Assessment
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.rule import proposer_of
-from explorer.rulebook.targets import Target
+from explorer.rulebook.targets import Target, own_opset
 
 ENTRY_POINTS = "onnx_rewrite_explorer.rules"
 INSTALLED = "all"
@@ -29,7 +29,7 @@ class Catalog:
     def __init__(self, rules: Iterable[Proposer] = ()) -> None:
         self.by_name = {rule.name: rule for rule in rules}
         self.named: frozenset[str] = frozenset()  # Asked for one by one, which opts in.
-        self.asked_for: frozenset[str] = frozenset()  # One by one, or by their family.
+        self.unasked: frozenset[str] = frozenset()  # Here only because they are installed.
         self.target: Target | None = None
 
     def with_rules(self, rules: Iterable[Proposer]) -> "Catalog":
@@ -46,8 +46,9 @@ class Catalog:
     def assess(self, proposer: Proposer, root: Node) -> Assessment | None:
         """How a proposer fares at a site, with the target's say."""
         assessment = proposer.assess(root)
-        if assessment and self.target:
-            self.target.judge(assessment)
+        if assessment:
+            target = self.target or own_opset(allows_other_domains=proposer.name not in self.unasked)
+            target.judge(assessment)
         return assessment
 
     def wanted(self, name: str | None = None) -> list[Proposer]:
@@ -55,12 +56,7 @@ class Catalog:
         rules = self.select(name)
         if name is not None and len(rules) == 1:
             return rules
-        rules = [rule for rule in rules if not rule.about.opt_in or rule.name in self.named]
-        return [rule for rule in rules if name is not None or not self.holds_back(rule)]
-
-    def holds_back(self, rule: Proposer) -> bool:
-        """Whether a rule waits for a target or for being named, so that a script's results stay as they were."""
-        return rule.about.only_with_target and not self.target and rule.name not in self.asked_for
+        return [rule for rule in rules if not rule.about.opt_in or rule.name in self.named]
 
     def with_those_yielded_to(self, rules: Iterable[Proposer]) -> set[Proposer]:
         """These rules, and all that they give way to, directly or through others."""
@@ -76,44 +72,33 @@ class Catalog:
 
     def extended(self, wanted: object, known: "Catalog | None" = None) -> "Catalog":
         """Add rules, names, families, files, modules or onnxscript rules. A later rule replaces its namesake."""
-        rules, named, asked_for = list[Proposer](), set(self.named), set(self.asked_for)
+        rules, named, unasked = list[Proposer](), set(self.named), set(self.unasked)
+        asked_for = self.by_name.keys() - unasked
         for item in _flatten(wanted):
             if isinstance(item, str) and not item.endswith(".py"):
                 known = known or installed()
-                chosen = list(known) if item == INSTALLED else known.select(item, prefer_family=True)
-                rules += chosen
-                if item != INSTALLED:
-                    asked_for.update(rule.name for rule in chosen)
+                added = list(known) if item == INSTALLED else known.select(item)
                 named |= {
-                    rule.name for rule in chosen if _plain(rule.name) == _plain(item.removeprefix("rule:"))
+                    rule.name for rule in added if _plain(rule.name) == _plain(item.removeprefix("rule:"))
                 }
             else:
-                rules += _load(item, rules, self.by_name)
+                added = _load(item, rules, self.by_name)
                 if proposer := proposer_of(item):
                     named.add(proposer.name)
+            rules += added
+            is_all = isinstance(item, str) and item == INSTALLED
+            (unasked if is_all else asked_for).update(rule.name for rule in added)
         catalog = self.with_rules([*self, *rules])
-        catalog.named, catalog.asked_for = frozenset(named), frozenset(named | asked_for)
+        catalog.named, catalog.unasked = frozenset(named), frozenset(unasked - asked_for)
         return catalog
 
-    def select(self, wanted: str | None, *, prefer_family: bool = False) -> list[Proposer]:
-        """The rules that a name means; all for None.
-
-        A family may share its name with its main rule. `rule:NAME` and `family:NAME` settle which is meant.
-        """
+    def select(self, wanted: str | None) -> list[Proposer]:
+        """The rules that a name means; all for None. Where a family and a rule share it, `rule:NAME` is the rule."""
         if wanted is None:
             return list(self)
-        if wanted.startswith("rule:"):
-            name = wanted.removeprefix("rule:")
-            chosen = self._rules_called(name)
-        elif wanted.startswith("family:"):
-            name = wanted.removeprefix("family:")
-            chosen = self._family_called(name)
-        elif prefer_family:
-            name = wanted
-            chosen = self._family_called(name) or self._rules_called(name)
-        else:
-            name = wanted
-            chosen = self._rules_called(name) or self._family_called(name)
+        name = wanted.removeprefix("rule:").removeprefix("family:")
+        family = [] if wanted.startswith("rule:") else self._family_called(name)
+        chosen = family or self._rules_called(name)
         if chosen:
             return chosen
         families = dict.fromkeys(rule.about.family for rule in self)
@@ -154,7 +139,9 @@ def installed() -> Catalog:
                 f"The rules of the entry point {point.value!r} failed to load ({brief(error)}); "
                 "mend or uninstall that package."
             ) from error
-    return Catalog(rules)
+    catalog = Catalog(rules)
+    catalog.unasked = frozenset(catalog.by_name)
+    return catalog
 
 
 def _plain(name: str) -> str:

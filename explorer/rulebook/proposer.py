@@ -34,7 +34,6 @@ class About:
     caveat: str = ""
     read_source: Callable[[], str] = str
     opt_in: bool = False
-    only_with_target: bool = False
     yields_to: tuple[str, ...] = ()
 
     @cached_property

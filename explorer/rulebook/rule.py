@@ -79,7 +79,6 @@ class Rule(metaclass=_RuleType):
     opset: ClassVar[int] = 1
     caveat: ClassVar[str] = ""
     opt_in: ClassVar[bool] = False  # `accept_all` takes its matches only when the rule is named.
-    only_with_target: ClassVar[bool] = False  # Or when it or its family is named.
     yields_to: ClassVar[tuple[str, ...]] = ()  # It is not offered inside a match of these rules.
 
     _lines: ClassVar[list[str]]
@@ -168,7 +167,6 @@ def _make_proposer(rule: type[Rule], members: dict[str, Any]) -> Proposer:
         caveat=rule.caveat,
         read_source=partial(_source_of, rule),
         opt_in=rule.opt_in,
-        only_with_target=rule.only_with_target,
         yields_to=tuple(rule.yields_to),
     )
     parts = [piece_of(member) for member in vars(rule).values() if isinstance(member, Expr)]

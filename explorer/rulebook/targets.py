@@ -25,6 +25,8 @@ _TYPES_OF_EVERY_KERNEL = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)  # I
 class Target(ABC):
     """A kind of runtime. `str()` gives it as the user would name it."""
 
+    remedy = "Choose another target."
+
     @abstractmethod
     def objection(self, assessment: Assessment, nodes: list[Node]) -> str:
         """Why it could not run a match's new nodes; empty if it could."""
@@ -40,9 +42,7 @@ class Target(ABC):
         nodes = assessment.replacement.nodes if assessment.replacement else []
         real_nodes = [node for node in nodes if not node.is_provisional]
         objection = self.objection(assessment, real_nodes)
-        refusal = objection and Result(
-            ALLOWS, Outcome.FAILED, objection, remedy="Choose another target, or none."
-        )
+        refusal = objection and Result(ALLOWS, Outcome.FAILED, objection, remedy=self.remedy)
         assessment.results.append(refusal or _ALLOWED)
 
 
@@ -59,9 +59,8 @@ class StandardOnnx(Target):
         opset = assessment.opset
         if opset > self.opset:
             return f"this needs opset {opset}, and the target is {self.opset}"
-        for node in nodes:
-            if not protos.schema(node.op, opset):
-                return f"{node.op} is not standard ONNX, and the target is {self.opset}"
+        if op := _beyond_the_standard(assessment, nodes):
+            return f"{op} is not standard ONNX, and the target is {self.opset}"
         return ""
 
     def refuse_opset(self, graph: Graph, opset: int) -> None:
@@ -87,6 +86,36 @@ class StandardOnnx(Target):
             f"{verb} {_listed(ops)}" for verb, ops in (("lacks", missing), ("has an older", changed)) if ops
         ]
         return f", which {' and '.join(parts)}" if parts else ", and an opset is never lowered"
+
+
+class OwnOpset(Target):
+    """What holds where the user names no target. A match that needs a newer opset waits for an upgrade."""
+
+    remedy = f"Choose the target {ONNXRUNTIME}, or ask for this rule with --rule or rules=."
+
+    def __init__(self, allows_other_domains: bool) -> None:
+        self._allows_other_domains = allows_other_domains
+
+    def objection(self, assessment: Assessment, nodes: list[Node]) -> str:
+        if not self._allows_other_domains and (op := _beyond_the_standard(assessment, nodes)):
+            return f"{op} is not standard ONNX, and no target is named"
+        return ""
+
+    def refuse_opset(self, graph: Graph, opset: int) -> None:
+        """It follows the model to any opset."""
+
+
+own_opset = cache(OwnOpset)
+
+
+def _beyond_the_standard(assessment: Assessment, nodes: list[Node]) -> str:
+    """An operator of another domain that a match would bring. One that its site has already is no news."""
+    for node in nodes:
+        if not protos.schema(node.op, assessment.opset) and all(
+            old.op != node.op for old in assessment.site.nodes
+        ):
+            return node.op
+    return ""
 
 
 class OnnxRuntime(Target):

@@ -1,6 +1,6 @@
 """A user's program, written against the first release. It uses only what that release's manual promised.
 
-`record.py` ran it with that release, and `test_promises.py` runs it with this one. Change it only together with
+`record_3bf2516.py` ran it with that release, and `test_promises.py` runs it with this one. Change it only together with
 the recordings. It imports nothing from the other tests, so that it runs with any release.
 """
 
@@ -17,6 +17,9 @@ import onnxruntime
 
 from explorer import Rule, Session, Tensor, near, op, require
 
+# All that it had. Naming them is the step that CHANGELOG.md gives for its results.
+FIRST_FAMILIES = ["hardswish", "layernorm", "groupnorm", "zero_bias", "fill"]
+ONLY_FIRST_FAMILIES = [word for family in FIRST_FAMILIES for word in ("--rule", family)]
 SHAPES = {
     "minilm": {"input_ids": ["batch", 8], "attention_mask": ["batch", 8], "token_type_ids": ["batch", 8]},
     "kokoro": {"input_ids": [1, 15]},
@@ -45,7 +48,7 @@ class Gelu(Rule):
 
 def review(name, path):
     """A review with every kind of decision, and a rule of the user's own."""
-    session = Session(path, rules=["all", Gelu], input_shapes=SHAPES[name])
+    session = Session(path, rules=[*FIRST_FAMILIES, Gelu], input_shapes=SHAPES[name])
     session.upgrade("auto")
     first, second, third, *_ = session.matches()
     session.reject(second)
@@ -72,7 +75,7 @@ def command(*words):
 
 def scan(path):
     """The ready and waiting matches of `scan --json`. Sentences are left out, since they may be reworded."""
-    result = json.loads(command("scan", path, "--json"))
+    result = json.loads(command("scan", path, "--json", *ONLY_FIRST_FAMILIES))
     found = [match for match in result["matches"] + result["blocked"] if match["state"] != "blocked"]
     fields = ("id", "rule", "where", "state", "needs_opset")
     rows = [" ".join([*(str(match[field]) for field in fields), digest(match["nodes"])]) for match in found]

@@ -1,4 +1,4 @@
-"""Scripts and recipes that were made with the first release give the same results on published models."""
+"""Scripts and recipes that were made with a release give the same results on published models."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from tests.helpers import model
 from tests.promises import script
 from tests.real.models import INPUTS, fetch
 
-RECORDINGS = Path(__file__).parent / "recordings"
+RECORDINGS = Path(__file__).parent / "recordings" / "3bf2516"
 each_model = pytest.mark.parametrize("name", script.SHAPES)
 
 
@@ -25,10 +25,10 @@ def recorded(name):
 @each_model
 def test_the_commands_give_the_same(name, tmp_path):
     scan = script.scan(fetch(name))
-    later = tuple(f"{rule.name}:" for rule in Session(model("y = Neg(x)")).rules if rule.only_with_target)
-    scan["matches"] = [row for row in scan["matches"] if not row.startswith(later)]
     assert scan == recorded(name)["scan"]
-    script.command("apply", fetch(name), "-o", tmp_path / "out.onnx", "--opset", "auto")
+    script.command(
+        "apply", fetch(name), "-o", tmp_path / "out.onnx", "--opset", "auto", *script.ONLY_FIRST_FAMILIES
+    )
     assert script.structure(onnx.load(tmp_path / "out.onnx")) == recorded(name)["apply"]
 
 
@@ -36,7 +36,8 @@ def test_the_commands_give_the_same(name, tmp_path):
 @each_model
 def test_a_script_gives_the_same(name):
     session = script.review(name, fetch(name))
-    assert script.decisions(session) == recorded(name)["decisions"]
+    # "Accept all" makes the same decisions, but takes a match that it has uncovered before older ones.
+    assert sorted(script.decisions(session)) == sorted(recorded(name)["decisions"])
     assert script.structure(session.to_proto()) == recorded(name)["result"]
 
 

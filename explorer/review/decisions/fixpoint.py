@@ -21,7 +21,7 @@ def accept_until_done(
     progress: Callable[[int], None],
 ) -> int:
     """Starts with the `ready` matches, and returns how many were accepted."""
-    queue, accepted = _Queue(is_wanted, has_rounds=index.catalog.target is None), 0
+    queue, accepted = _Queue(is_wanted), 0
     queue.add(ready)
     limit = 10 * len(model.graph) + 100  # Stops rules that double their matches long before generation 50.
     while queue:
@@ -41,33 +41,24 @@ def accept_until_done(
 class _Queue:
     """The matches to accept, larger ones first, since of two that overlap the larger should win.
 
-    With `has_rounds`, a new match waits until all older ones are taken. A script without a target relies on that
-    order. Otherwise it takes its place at once, so that no cleanup spoils a fusion that an edit has just uncovered.
+    A new match takes its place at once, so that no cleanup spoils a fusion that an edit has just uncovered.
     """
 
-    def __init__(self, is_wanted: Callable[[Match], bool], *, has_rounds: bool) -> None:
+    def __init__(self, is_wanted: Callable[[Match], bool]) -> None:
         self._is_wanted = is_wanted
-        self._has_rounds = has_rounds
-        self._round = 0
         self._arrivals = count()
-        self._heap: list[tuple[int, int, object, int, Match]] = []
+        self._heap: list[tuple[int, object, int, Match]] = []
 
     def __len__(self) -> int:
         return len(self._heap)
 
     def add(self, matches: Iterable[Match]) -> None:
-        turn = self._round + 1 if self._has_rounds else 0
         for match in matches:
             if match.state is State.READY and self._is_wanted(match):
-                heappush(
-                    self._heap, (turn, -len(match.site.nodes), match.sort_key, next(self._arrivals), match)
-                )
+                heappush(self._heap, (-len(match.site.nodes), match.sort_key, next(self._arrivals), match))
 
     def take(self) -> Match | None:
-        if not self._heap:
-            return None
-        self._round, _, _, _, match = heappop(self._heap)
-        return match
+        return heappop(self._heap)[-1] if self._heap else None
 
 
 def _endless(recent: list[Decision], match: Match) -> ExplorerError:

@@ -8,10 +8,23 @@ from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
 
+_WIDELY_SUPPORTED_OPSET = 21
+
 
 def waiting_matches(wanted: Collection[Proposer], model: WorkingModel, catalog: Catalog) -> list[Match]:
     waiting = model.index(catalog).among(wanted, State.WAITING)
     return [match for match in waiting if not model.overlaps_rejected(match)]
+
+
+def worth_an_upgrade(wanted: Collection[Proposer], model: WorkingModel, catalog: Catalog) -> list[Match]:
+    """The matches that "auto" serves. Only a target, or asking for a rule, leads past what most runtimes load."""
+    return [
+        match
+        for match in waiting_matches(wanted, model, catalog)
+        if catalog.target
+        or match.rule not in catalog.unasked
+        or match.assessment.opset <= max(_WIDELY_SUPPORTED_OPSET, model.graph.opset)
+    ]
 
 
 def upgraded_for(

@@ -39,11 +39,10 @@ class MatchIndex:
     def __init__(self, graph: Graph, catalog: Catalog, rejected_ids: Container[str]) -> None:
         self.catalog = catalog
         self._graph = graph
-        self._table = MatchTable(catalog, rejected_ids)
+        self._table = MatchTable(rejected_ids)
         self._followers = Followers()
         self._unscanned = dict.fromkeys(catalog)  # Until the end of its scan, which the user may interrupt.
         self._scanning = RLock()  # The widget asks from a thread of its own.
-        self._is_offer_complete = False
         self._census: Census | None = None  # Serves the scans between two edits.
         # Three ways to spare work for a while. Each is None outside the method that is named.
         self._put_off: _PutOff | None = None  # `putting_off`
@@ -60,13 +59,6 @@ class MatchIndex:
         if self._unscanned:
             self._scan([proposer] if proposer else list(self._unscanned))
         return self._table.by_state[proposer.name if proposer else None, state]
-
-    def offered(self) -> OrderedMatches:
-        """The ready matches, without those of rules that the catalog holds back."""
-        if not self._is_offer_complete:
-            self._scan(proposer for proposer in self.catalog if not self.catalog.holds_back(proposer))
-            self._is_offer_complete = True
-        return self._table.offered
 
     def of(self, proposer: Proposer) -> list[Match]:
         """In any state and any order."""

@@ -6,7 +6,6 @@ from collections.abc import Container, Iterable
 from explorer.graph.graph import Node, Value
 from explorer.review.index.match import Match
 from explorer.review.index.ordered_matches import OrderedMatches
-from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
 
@@ -15,14 +14,12 @@ Keys = dict[Key, None]  # A set that keeps its order.
 
 
 class MatchTable:
-    """The matches that an index has found. Only `add` and `drop` may change `by_key`, `by_state` and `offered`."""
+    """The matches that an index has found. Only `add` and `drop` may change `by_key` and `by_state`."""
 
-    def __init__(self, catalog: Catalog, rejected_ids: Container[str]) -> None:
+    def __init__(self, rejected_ids: Container[str]) -> None:
         self.by_key: dict[Key, Match] = {}
         # By a rule's name, and under None for all rules together.
         self.by_state: dict[tuple[str | None, State], OrderedMatches] = defaultdict(OrderedMatches)
-        self.offered = OrderedMatches()  # The ready matches of the rules that the catalog does not hold back.
-        self._catalog = catalog
         self._rejected_ids = rejected_ids
         self._totals: dict[Proposer, int] = defaultdict(int)
         self._homes: dict[Key, list[OrderedMatches]] = {}  # The collections that each match is in.
@@ -73,7 +70,4 @@ class MatchTable:
     def _homes_for(self, match: Match) -> list[OrderedMatches]:
         is_rejected = bool(self._rejected_ids) and match.id in self._rejected_ids
         state = State.REJECTED if is_rejected else match.state
-        homes = [self.by_state[None, state], self.by_state[match.rule, state]]
-        if state is State.READY and not self._catalog.holds_back(match.proposer):
-            homes.append(self.offered)
-        return homes
+        return [self.by_state[None, state], self.by_state[match.rule, state]]

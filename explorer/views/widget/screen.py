@@ -63,7 +63,7 @@ class Screen(Part):
         """The choices of the header's list, each with its title."""
         opset, chosen = self.review.graph.opset, str(self.review.target or "")
         opsets = {str(n): f"opset {n}" for n in range(opset, max(opset, protos.NEWEST_OPSET) + 1)}
-        targets = {"": "no target", ONNXRUNTIME: "ONNX Runtime"} | opsets
+        targets = {"": "its own opset", ONNXRUNTIME: "ONNX Runtime"} | opsets
         targets.setdefault(chosen, f"opset {chosen}")
         return tuple(targets.items())
 

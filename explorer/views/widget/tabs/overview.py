@@ -13,7 +13,6 @@ class Advice(NamedTuple):
     first: Summary | None  # Where to start.
     ready: int  # That "accept everything" takes.
     waiting: list[Summary]
-    need_a_target: list[Summary]
     lack_shapes: list[Summary]
 
 
@@ -47,6 +46,5 @@ class OverviewTab(Tab):
             first=max(changes or to_review, key=_interest, default=None),
             ready=sum(len(each.ready) for each in summaries if each.rule in wanted),
             waiting=[each for each in to_review if each.waiting and each.rule in wanted],
-            need_a_target=[each for each in to_review if each.rule not in wanted],
             lack_shapes=[each for each in summaries if each.lacks_shapes],
         )

@@ -208,12 +208,11 @@ class ReviewTab(Tab):
             self.desk.notice += f" The list had {listed:,}, but accepting one can bring or retire others."
         if self.review.graph.opset != earlier.graph.opset:
             self.desk.notice = f"{self._about_the_upgrade_of(earlier)} {self.desk.notice}"
-        if not rule and not self.review.target and (left := self._left_without_a_target()):
-            self.desk.notice += f" Choose a target, or go rule by rule, to take {left:,} more."
+        if not rule and not self.review.target and (left := self._waiting()):
+            self.desk.notice += f" {count(left, 'match waits', 'matches wait')} for a newer opset."
 
-    def _left_without_a_target(self) -> int:
-        summaries = self.desk.summaries().values()
-        return sum(each.undecided for each in summaries if each.rule.about.only_with_target)
+    def _waiting(self) -> int:
+        return sum(len(self.cursor.listing.shelf(rule, State.WAITING)) for rule in self.review.wanted())
 
     @action
     def accept_shown(self, revision: int, rule: str, text: str) -> None:
