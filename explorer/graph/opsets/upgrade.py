@@ -1,13 +1,12 @@
 """Raising a model's opset.
 
-Only the nodes whose operator changes are replaced. `opset_converter` asks onnx's converter for their new form, and
-`opset_changes` holds what that converter gets wrong or does not know.
+Only the nodes whose operator changes are replaced. `converter` asks onnx's converter for their new form, and
+`node_upgrades` holds what that converter gets wrong or does not know.
 """
 
 from collections.abc import Mapping
 
 import onnx
-import onnx.inliner
 
 from explorer.errors import ExplorerError, brief
 from explorer.graph.edit.snapshot import snapshot
@@ -16,6 +15,7 @@ from explorer.graph.indexing import build_graph
 from explorer.graph.opsets.converter import CannotUpgrade, changes
 from explorer.graph.opsets.node_upgrades import Upgrader
 from explorer.graph.proto import protos
+from explorer.graph.proto.inlining import inlined
 
 
 def upgrade(graph: Graph, target: int) -> Graph:
@@ -36,7 +36,7 @@ def upgrade(graph: Graph, target: int) -> Graph:
 def _upgraded(graph: Graph, target: int) -> onnx.ModelProto:
     before = snapshot(graph)
     if chosen := _functions_that_need_callers(before, target):
-        graph = build_graph(_inlined(protos.copy(before), chosen), graph.weights, graph.shapes.input_shapes)
+        graph = build_graph(inlined(before, chosen), graph.weights, graph.shapes.input_shapes)
     model = snapshot(graph) if chosen else protos.copy(before)
     replacements = Upgrader(graph, target).replacements(graph.nodes())
     functions = protos.functions(model)
@@ -93,24 +93,3 @@ def _functions_that_need_callers(model: onnx.ModelProto, target: int) -> set[pro
     while more := {key for key, function in functions.items() if needs_callers(function)} - chosen:
         chosen |= more
     return chosen
-
-
-def _inlined(model: onnx.ModelProto, chosen: set[protos.FunctionKey]) -> onnx.ModelProto:
-    functions = protos.functions(model)
-    for call in protos.nodes(model.graph, *model.functions):
-        if protos.callee(call) in chosen:
-            _spell_out_defaults(call, functions[protos.callee(call)])
-    try:
-        return onnx.inliner.inline_selected_functions(model, [key[:2] for key in sorted(chosen)])
-    except Exception as error:  # The inliner's C++ errors arrive as many unrelated types.
-        raise CannotUpgrade(f"onnx cannot inline the function {min(chosen)[1]!r} ({brief(error)})") from None
-
-
-def _spell_out_defaults(call: onnx.NodeProto, function: onnx.FunctionProto) -> None:
-    """onnx's inliner forgets the defaults of attributes."""
-    given = {attribute.name: attribute for attribute in call.attribute}
-    for default in function.attribute_proto:
-        if default.name not in given:
-            call.attribute.append(default)
-        elif given[default.name].ref_attr_name:
-            raise CannotUpgrade(f"Node {protos.label(call)!r} forwards an attribute that has a default")
