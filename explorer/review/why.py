@@ -9,7 +9,7 @@ from explorer.errors import count
 from explorer.graph.graph import Graph, Node
 from explorer.matching.patterns.pieces import last_calls, shortest_spelling
 from explorer.matching.search.differences import Difference
-from explorer.matching.search.near_misses import Candidate
+from explorer.matching.search.near_misses import Candidate, is_everyday
 from explorer.matching.sites.site import Site
 from explorer.review.index.match import Finding, Match
 from explorer.review.index.match_index import MatchIndex
@@ -94,34 +94,28 @@ def everywhere(
                 blocked.append(_from_match(match))
             elif are_named:
                 other_cases.append(_from_match(match))
-        if proposer.pattern and (are_named or not _is_everyday(proposer, index)):
+        is_asked = are_named or proposer.name not in index.catalog.unasked
+        if proposer.pattern and (is_asked or not is_everyday(proposer.pattern.piece)):
             own = proposer.near_misses(nodes, _spoken_for(index, proposer))
             candidates += [
                 (proposer, each) for each in own if not _is_a_siblings_match(index, proposer, each)
             ]
     candidates.sort(key=lambda pair: pair[1].rank)
-    if not are_named:
-        candidates = _one_for_each_site(index, candidates)
+    if not are_named:  # An RMSNorm is no failed LayerNorm.
+        candidates = [pair for pair in candidates if not _is_another_rules_site(index, pair[1])]
+    if len(proposers) > 1:
+        candidates = _one_for_each_site(candidates)
     misses = [_from_candidate(proposer, candidate) for proposer, candidate in candidates]
     summary = _summary(index, proposers, len(misses), len(blocked), len(other_cases))
     return NearMisses([*misses, *blocked, *other_cases], summary)
 
 
-def _is_everyday(proposer: Proposer, index: MatchIndex) -> bool:
-    """Half of a model is almost a fold or a cleanup of one or two nodes, and that is no news."""
-    assert proposer.pattern
-    return proposer.name in index.catalog.unasked and len(shortest_spelling(proposer.pattern.piece)) <= 2
-
-
-def _one_for_each_site(
-    index: MatchIndex, candidates: list[tuple[Proposer, Candidate]]
-) -> list[tuple[Proposer, Candidate]]:
-    """Without those that mostly retell a match or a better near miss. An RMSNorm is no failed LayerNorm."""
+def _one_for_each_site(candidates: list[tuple[Proposer, Candidate]]) -> list[tuple[Proposer, Candidate]]:
+    """Without those that mostly retell a better near miss."""
     kept: list[tuple[Proposer, Candidate]] = []
     told: set[Node] = set()
     for proposer, candidate in candidates:
-        is_retold = 2 * len(told.intersection(candidate.nodes)) > len(candidate.nodes)
-        if not is_retold and not _is_another_rules_site(index, candidate):
+        if 2 * len(told.intersection(candidate.nodes)) <= len(candidate.nodes):
             kept.append((proposer, candidate))
             told.update(candidate.nodes)
     return kept

@@ -55,7 +55,7 @@ def test_what_comes_before_an_rms_norm_is_not_blamed():
 
 
 def test_channels_first_is_blocked_by_its_axes_with_the_whole_checklist():
-    (miss,) = norm("last", "first", constants=f"{NORM}, int64[1] first = {{0}}").why_not("layernorm")
+    (miss,) = norm("last", "first", constants=f"{NORM}, int64[1] first = {{0}}").why_not("rule:layernorm")
     assert [(d.node, str(d)) for d in miss.differences] == [
         ("y_mean", "Needs: the reduced axes are the last ones (axes = [0], which is [-2] from the end).")
     ]
@@ -85,7 +85,7 @@ def test_at_always_answers():
     session = Session(model(GELU))
     for name in "abcdxy":
         assert all(session.why_not(rule, at=name)[0].differences for rule in session.rules)
-    assert "Nothing around b (Erf) resembles this rule" in str(session.why_not("layernorm", at="b"))
+    assert "Nothing around b (Erf) resembles this rule" in str(session.why_not("rule:layernorm", at="b"))
 
 
 @pytest.mark.parametrize("name", ["x", "three", "y_mean", "y_square", "y_std", "y_scaled", "scale"])
@@ -145,10 +145,18 @@ def test_another_computation_is_not_listed_but_explained_at_its_node(body, rule)
     assert [len(miss.differences) for miss in session.why_not(rule, at="y")] == [1]
 
 
-def test_all_rules_tell_of_each_site_once():
+def test_all_rules_or_a_family_tell_of_each_site_once():
     session = norm("y_d, two", "y_d, three")
     assert session.why_not("layernorm_unscaled")
     assert [miss.rule for miss in session.why_not()] == ["layernorm"]
+    assert [miss.rule for miss in session.why_not("layernorm")] == ["layernorm"]
+
+
+def test_a_pair_of_everyday_nodes_is_a_near_miss_only_if_its_rule_is_named():
+    body = "a = Reshape(x, tall) t = Transpose(a) y = Reshape(t, last)"
+    session = Session(model(body, outputs="float[8] y", constants=f"{NORM}, int64[2] tall = {{4, 2}}"))
+    assert session.why_not() == []
+    assert [miss.differences[0].node for miss in session.why_not("reshape_chain")] == ["t"]
 
 
 def test_an_operator_is_answered_with_its_nodes():
@@ -159,7 +167,7 @@ def test_an_operator_is_answered_with_its_nodes():
 
 
 def test_at_the_bias_after_a_match_no_difference_is_invented():
-    (answer,) = norm().why_not("layernorm", at="y")
+    (answer,) = norm().why_not("rule:layernorm", at="y")
     assert str(answer) == "layernorm ends just before y, and matches at y_scaled."
 
 

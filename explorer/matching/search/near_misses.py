@@ -107,6 +107,12 @@ def _is_grave(fault: Fault) -> bool:
     return False
 
 
+def is_everyday(pattern: Piece) -> bool:
+    """Whether it is one or two nodes that reshape or do arithmetic. Half of a model is almost that."""
+    calls = shortest_spelling(pattern)
+    return len(calls) <= 2 and all(call.op in _RESHAPING | _ARITHMETIC for call in calls)
+
+
 def everywhere(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> list[Candidate]:
     """The near misses in a model, best first. None overlaps a better one or a `barred` node."""
     candidates = _best_at_each(pattern, budgets(pattern, nodes, barred), barred)
