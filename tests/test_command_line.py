@@ -50,7 +50,7 @@ def test_apply_takes_a_family_and_says_what_waits(demo):
         "      2  layernorm",
         "      2  layernorm_bias",
         f"Nodes: 57 → 41. Bytes: {Path(demo).stat().st_size:,} → {Path('out.onnx').stat().st_size:,}.",
-        "Left 1 match waiting for opset 21; add --opset auto.",
+        "Left 1 match waiting for a newer opset: 1 groupnorm. If your runtime has opset 21, add --target 21.",
     ]
     assert set(ops(onnx.load("out.onnx")) - ops(demo_model())) == {"LayerNormalization"}
 

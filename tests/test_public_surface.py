@@ -81,9 +81,7 @@ def test_results():
 
 
 def test_the_rule_language():
-    assert (
-        public(explorer.Rule) == "caveat example only_with_target opset opt_in replacement spelled yields_to"
-    )
+    assert public(explorer.Rule) == "caveat example opset opt_in replacement spelled yields_to"
     assert (
         public(explorer.Operand)
         == "array as_shape dtype inputs is_constant name op rank replace same_as shape stored"

@@ -56,7 +56,7 @@ def test_external_data_works_from_any_directory(tmp_path, monkeypatch):
     (elsewhere := tmp_path / "out").mkdir()
     monkeypatch.chdir(elsewhere)
     for session in sessions:
-        assert session.accept_all() == 12
+        assert session.accept_all() == 13
         session.export("small.onnx")
         onnx.checker.check_model("small.onnx", full_check=True)
         assert_same_outputs(demo_model(), "small.onnx", FEED, 1e-4)

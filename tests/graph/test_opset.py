@@ -273,7 +273,7 @@ def test_old_backend_models_compute_the_same_after_an_upgrade():
 def test_an_upgrade_after_rewrites_keeps_them():
     body = f"{hardswish('x', 'h')} f = ConstantOfShape(size) g = Add(f, two) s = Add(h, g) y = ReduceMax<axes = [0]>(s)"
     proto = model(body, outputs="float[1,4] y", constants="int64[2] size = {2, 4}", opset=14)
-    session = Session(proto)
+    session = Session(proto, ["hardswish", "fill"])
     assert session.accept_all() == 2
     session.upgrade(18)
     assert ops(result := session.to_proto())["HardSwish"] == 1

@@ -19,7 +19,7 @@ RESIDUAL = "n = LayerNormalization(x, scale) y = Add(n, z)"
 
 
 def test_what_stays_unknown_blocks_and_names_the_missing_shape():
-    (reason,) = Session(OPEN).blocked("layernorm")[0].reasons
+    (reason,) = Session(OPEN).blocked("rule:layernorm")[0].reasons
     assert reason.startswith(
         "Cannot tell whether scale does not enlarge x (the shape of x is only known as f32[N,C]"
     )
@@ -53,9 +53,9 @@ def test_two_unknown_sizes_are_not_equal(size, is_ready):
 
 def test_declared_shapes_serve_where_inference_ends():
     proto = model("r = local.Mystery(x)" + layernorm("r"), constants=NORM)
-    assert Session(proto).matches("layernorm") == []
+    assert Session(proto).matches("rule:layernorm") == []
     proto.graph.value_info.append(onnx.helper.make_tensor_value_info("r", 1, [2, 4]))
-    assert len(Session(proto).matches("layernorm")) == 1
+    assert len(Session(proto).matches("rule:layernorm")) == 1
 
 
 def test_a_type_is_implied_by_the_constants_beside_it():
@@ -82,7 +82,7 @@ def test_a_default_that_a_caller_can_override_fixes_no_shape():
 
 def test_a_failure_of_symbolic_inference_breaks_nothing(monkeypatch):
     monkeypatch.setattr(onnx_shape_inference, "infer_symbolic_shapes", lambda *_, **__: 1 / 0)
-    assert Session(OPEN).blocked("layernorm")[0].state == "blocked"
+    assert Session(OPEN).blocked("rule:layernorm")[0].state == "blocked"
 
 
 @pytest.mark.parametrize(("second", "is_ready"), [("float[5,4] z", True), ("float[5,1] z", False)])
@@ -93,7 +93,7 @@ def test_a_function_matches_only_if_it_does_for_every_caller(second, is_ready):
     session = Session(
         model(body, f"float[2,4] x, {second}", "float[2,4] y, float[5,4] w", NORM, functions=function)
     )
-    (match,) = session.matches("layernorm") or session.blocked("layernorm")
+    (match,) = session.matches("rule:layernorm") or session.blocked("rule:layernorm")
     assert (match.where, match.state == "ready") == ("function local.Norm (2 callers)", is_ready)
 
 
@@ -134,7 +134,10 @@ def test_a_size_that_inference_gets_wrong_is_never_stored(step, declared, sizes)
         body.partition("y_scaled")[0], f"float[{declared}] x", "float[?] flat, float[] y_norm", constants
     )
     session = Session(proto)
-    assert session.accept_all() == 1
+    assert session.accept_all("fill") + session.accept_all("layernorm") == 1
+    assert_same_outputs(proto, session.to_proto(), {"x": noise(*sizes)})
+    session = Session(proto)
+    session.accept_all()
     assert_same_outputs(proto, session.to_proto(), {"x": noise(*sizes)})
 
 

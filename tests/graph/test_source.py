@@ -87,7 +87,8 @@ def test_odd_nodes_beside_a_match_survive(extra, inputs, tmp_path):
     sparse = onnx.helper.make_tensor("sparse", 1, [1], [5]), onnx.helper.make_tensor("where", 7, [1], [2])
     proto.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*sparse, [4]))
     session = Session(proto)
-    assert session.accept_all() == 1
+    assert session.matches()[0].rule == "hardswish"
+    assert session.accept_all("hardswish") == 1
     session.export(tmp_path / "out.onnx")
     result = onnx.load(tmp_path / "out.onnx")
     assert result.graph.node[1:] == proto.graph.node[4:]

@@ -11,11 +11,10 @@ from explorer.graph.inference.effort import Effort
 from tests.helpers import NORM, hardswish, layernorm, model
 
 
-def test_a_rule_that_is_held_back_is_not_asked_until_it_is_named():
+def test_a_rule_is_not_asked_while_only_others_are_wanted():
     asked = []
 
     class Shy(Rule):
-        only_with_target = True
         x = Tensor()
         pattern = op.Relu(x)
 
@@ -27,11 +26,9 @@ def test_a_rule_that_is_held_back_is_not_asked_until_it_is_named():
         def replacement(self):
             return op.Abs(self.x)
 
-    session = Session(model(hardswish(y="h") + "y = Relu(h)"))
-    review = review_of(session)
-    review.use_catalog(review.catalog.with_rules([*review.catalog, Shy._proposer]))
-    session.accept(*session.matches())
-    assert (session.accept_all(), asked) == (0, [])
+    session = Session(model(hardswish(y="h") + "y = Relu(h)"), ["all", Shy])
+    session.accept(*session.matches("hardswish"))
+    assert (session.accept_all("hardswish"), asked) == (0, [])
     assert [match.rule for match in session.matches("shy")] == ["shy"]
     assert asked == ["h"]
 

@@ -10,11 +10,11 @@ from tests.helpers import NORM, chain, hardswish, layernorm, model, ops
 GATE_FIRST = model("s = Add(x, three) c = Clip(s, zero, six) g = Div(c, six) y = Mul(g, x)")
 
 
-def test_the_demo_holds_all_five_families_in_graph_order():
+def test_the_demo_holds_six_families_in_graph_order():
     session = Session(demo_model(), opset="auto")
     assert [match.rule for match in session.matches()] == [
         "zero_bias_conv", "hardswish", "hardswish", "zero_bias_conv", "hardswish",
-        "groupnorm", "groupnorm_ort", "layernorm", "layernorm", "fill_scale",
+        "groupnorm", "layernorm", "layernorm", "fill_scale", "gelu_erf",
     ]  # fmt: skip
 
 
@@ -77,7 +77,7 @@ def test_accept_all_is_one_step():
 def test_a_name_selects_a_family_and_asks_for_a_rule():
     proto = model(layernorm(), constants=NORM)
     assert Session(proto, ["layernorm"]).accept_all() == Session(proto).accept_all("family:layernorm") == 2
-    assert Session(proto, ["rule:layernorm"]).accept_all() == Session(proto).accept_all("layernorm") == 1
+    assert Session(proto, ["rule:layernorm"]).accept_all() == Session(proto).accept_all("rule:layernorm") == 1
     with pytest.raises(
         ExplorerError, match="No rule or family is called 'layrnorm'; did you mean 'layernorm'"
     ):
@@ -90,7 +90,10 @@ def test_taking_back_out_of_order_names_the_dependents_first():
     upgrade, *decisions = session.decisions
     norm = next(decision for decision in decisions if decision.match.rule == "layernorm")
     assert list(map(str, session.dependents(norm))) == ["accept layernorm_bias at /norm1/Add_1"]
-    assert list(map(str, session.dependents(upgrade))) == ["accept groupnorm at /group/Add"]
+    assert list(map(str, session.dependents(upgrade))) == [
+        "accept groupnorm at /group/Add",
+        "accept gelu_erf at /head/act/Mul_1",
+    ]
     assert len(session.take_back(norm.match)) == 1
     assert ops(session.to_proto())["LayerNormalization"] == 1
     assert session.matches() == [norm.match]

@@ -6,13 +6,10 @@ from explorer.demo import demo_model
 from tests.helpers import cli, hardswish, model, ops
 from tests.rules.test_conditions import doubles
 
-RELEASED = ["hardswish", "layernorm", "groupnorm", "zero_bias", "fill"]
 BODY = "t = Softplus(x) h = Tanh(t) m = Mul(x, h)" + hardswish("m")
 
 
 class Mish(Rule):
-    family = "later"
-    only_with_target = True
     x = Tensor()
     pattern = x * op.Tanh(op.Softplus(x))
 
@@ -28,26 +25,9 @@ class Contrib(Rule):
         return op["com.microsoft"].QuickGelu(self.x, alpha=1.0)
 
 
-def opened(proto, *rules, **options):
-    """As if the rules were installed: one that is passed as a class counts as named."""
-    session = Session(proto, [*RELEASED, *rules], **options)
-    session._inner.catalog.asked_for = frozenset()
-    return session
-
-
-def test_without_a_target_a_later_family_is_listed_and_taken_only_by_name():
-    session = opened(model(BODY, opset=13), Mish)
-    assert [(match.rule, match.needs_opset) for match in session.blocked()] == [("hardswish", 14)]
-    assert [(match.rule, match.needs_opset) for match in session.blocked("later")] == [("mish", 18)]
-    session.upgrade("auto")
-    assert (session.opset, session.accept_all()) == (14, 1)
-    session.upgrade(18)
-    assert (session.accept_all(), session.accept_all("later")) == (0, 1)
-
-
 @pytest.mark.parametrize(("target", "opset", "rewrites"), [(24, 18, 2), ("17", 14, 1), (13, 13, 0)])
 def test_accept_all_upgrades_to_the_lowest_opset_that_serves_in_one_step(target, opset, rewrites):
-    session = opened(proto := model(BODY, opset=13), Mish, target=target)
+    session = Session(proto := model(BODY, opset=13), ["hardswish", Mish], target=target)
     assert (session.accept_all(), session.opset) == (rewrites, opset)
     assert [decision.opset for decision in session.decisions[:1]] == [opset][:rewrites]
     result = session.to_proto()
@@ -76,7 +56,7 @@ def test_no_upgrade_is_made_for_a_match_that_then_is_blocked():
     ],
 )
 def test_a_match_beyond_the_target_is_blocked_and_says_so(target, rule, reason):
-    (match,) = Session(demo_model(), RELEASED, target=target).blocked(rule)
+    (match,) = Session(demo_model(), target=target).blocked(f"rule:{rule}")
     assert match.state == "blocked" and reason in match.reasons[0]
 
 
@@ -132,24 +112,8 @@ def test_a_target_that_cannot_be_met_gets_one_sentence(options, message):
 def test_apply_says_what_a_target_would_add(tmp_path):
     onnx.save(model(BODY, opset=13), source := tmp_path / "in.onnx")
     command = ["apply", source, "-o", tmp_path / "out.onnx", "--rules", __file__]
-    assert "With --target 18, 1 more match could apply: 1 later." in cli(*command).output
+    assert cli(*command).output.splitlines()[-1] == (
+        "Left 2 matches waiting for a newer opset: 1 mish, 1 hardswish. If your runtime has opset 18, add --target 18."
+    )
     assert "at opset 18, with 2 rewrites" in cli(*command, "--target", "24").output
-    assert "at opset 18, with 1 rewrite" in cli(*command, "--rule", "later", "--opset", "auto").output
-
-
-def test_a_script_that_walks_through_the_matches_meets_no_family_that_needs_a_target():
-    proto = model("a = Identity(x)" + hardswish("a"))
-    session = Session(proto)
-    assert [match.rule for match in session.matches()] == ["hardswish"]
-    assert "1 ready, 0 waiting, 0 blocked" in repr(session)
-    session.accept(*session.matches())
-    assert session.matches() == session.blocked() == []
-    session.accept(*session.matches("cleanup"))
-    assert ops(session.to_proto()) == {"HardSwish": 1}
-    assert len(Session(proto, target=18).matches()) == len(Session(proto, ["all", "cleanup"]).matches()) == 2
-
-
-def test_scan_says_which_families_need_a_target(tmp_path):
-    onnx.save(model("a = Identity(x)" + hardswish("a")), path := tmp_path / "model.onnx")
-    assert "apply takes cleanup only with a --target" in cli("scan", path).output
-    assert "--target" not in cli("scan", path, "--target", 18).output
+    assert "at opset 18, with 1 rewrite" in cli(*command, "--rule", "mish", "--opset", "auto").output

@@ -111,7 +111,7 @@ def test_a_bias_keeps_the_nodes_name_attributes_and_other_outputs(bias_first):
     body = " ".join(steps if bias_first else steps[::-1]) + " y = Add(n, b)"
     proto = model(body, outputs="float[2,4] y, float[2,1] z, float[2,1] inv", constants=NORM)
     session = Session(proto)
-    assert session.accept_all() == 1
+    assert session.accept_all("layernorm_bias") == 1
     onnx.checker.check_model(result := session.to_proto(), full_check=True)
     assert_same_outputs(proto, result, {"x": noise(2, 4)})
     fused = [(n.name, list(n.output)) for n in result.graph.node if len(n.input) == 3]
@@ -120,7 +120,7 @@ def test_a_bias_keeps_the_nodes_name_attributes_and_other_outputs(bias_first):
 
 
 def test_the_runtimes_groupnorm_is_an_alternative_that_must_be_named():
-    session = Session(group())
+    session = Session(group(), ["groupnorm"])
     standard, contrib = session.matches()
     assert (standard.rule, contrib.rule) == ("groupnorm", "groupnorm_ort")
     assert session.effects(standard).retires == [contrib]
@@ -140,7 +140,7 @@ def test_silu_joins_a_node_that_is_already_fused(first):
     proto = group()
     proto.graph.node.extend(map(onnx.parser.parse_node, ["gate = Sigmoid(y)", "z = Mul(gate, y)"]))
     proto.graph.output[0].name = "z"
-    session = Session(proto)
+    session = Session(proto, ["groupnorm"])
     session.accept_all(first)
     assert session.accept_all("groupnorm_silu") == 1
     assert not {"Sigmoid", "Mul", "GroupNormalization"} & set(ops(session.to_proto()))

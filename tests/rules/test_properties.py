@@ -20,17 +20,15 @@ TOLERANCE = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-8}
 
 
 def rewritten(model, rule):
-    """A neighbour may hand the site to a sibling, so those are named too."""
+    """A neighbour may hand the site to a sibling, so the family is asked for too."""
     family = CATALOG.by_name[rule].about.family
-    siblings = [each.name for each in CATALOG if each.about.family == family and each.about.only_with_target]
-    session = Session(model, CATALOG.extended([f"rule:{name}" for name in (*siblings, rule)], CATALOG))
+    session = Session(model, CATALOG.extended([f"family:{family}", f"rule:{rule}"], CATALOG))
     with suppress(
         ExplorerError
     ):  # A spoilt node may be one that ONNX Runtime runs and the converter refuses.
         session.upgrade("auto")
     offered = session.accept_all(f"rule:{rule}")
-    for family in (None, "fold", "cleanup"):
-        session.accept_all(family)
+    session.accept_all()
     return session.to_proto(), offered
 
 

@@ -7,7 +7,7 @@ import pytest
 from explorer import Rule, Session, Tensor, explore, op
 from explorer.api.session import review_of
 from explorer.views.labels import distinct_parts, shortened_kinds
-from tests.helpers import chain, hardswish, model
+from tests.helpers import chain, hardswish, model, ops
 from tests.views.user import User
 
 
@@ -64,7 +64,7 @@ def test_a_filter_does_not_say_that_a_family_has_no_matches():
 
 def test_a_target_tells_what_it_excludes_and_one_that_is_too_low_is_refused():
     user = User(explore(rules="groupnorm"))
-    assert "Upgrade to opset 21" in user.press("Overview")
+    assert "Any runtime for opset 21" in user.press("Overview")
     text = user.press("screen.use_target", target="18")
     assert "Excluded by the target" in text and "this needs opset 21, and the target is 18" in text
     assert "above the target 11" in user.press("screen.use_target", target="11")
@@ -86,22 +86,13 @@ def test_a_cell_opens_at_the_first_rule_of_the_list_even_if_it_waits():
     assert "Fuse GroupNorm waiting" in User(explore(rules=["groupnorm", "zero_bias"])).text("intro")
 
 
-def test_rules_that_wait_for_a_target_say_so():
-    class Twice(Rule):
-        only_with_target = True
-        x = Tensor()
-        pattern = op.Neg(op.Neg(x))
-
-        def replacement(self):
-            return self.x
-
-    view = explore(model("a = Neg(x) b = Neg(a) y = Relu(b)"), ["hardswish"])
-    review = view.session._review
-    review.use_catalog(review.catalog.with_rules(review.catalog.extended(Twice)))  # As an installed rule.
-    user = User(view)
-    assert "Say where the model will run" in user.text()
-    user.press("ONNX Runtime")
+def test_what_waits_for_an_opset_is_counted_and_leads_to_a_target():
+    user = User(explore(model("a = Identity(x)" + hardswish("a"), opset=13)))
+    assert "A newer opset is needed for hardswish. Say where the model will run" in user.press("Overview")
+    assert "Accepted 1 match. 1 match waits for a newer opset." in user.press("Accept everything")
+    user.press("Any runtime for opset 14")
     assert "Accepted 1 match" in user.press("Accept everything")
+    assert ops(user.view.session.to_proto()) == {"HardSwish": 1}
 
 
 @pytest.mark.parametrize(

@@ -55,7 +55,7 @@ def test_in_a_report_which_needs_no_other_file(tmp_path):
     assert "svg" in page.tags and not page.tags & {"script", "link", "iframe"} and page.links <= {"data:"}
     text = " ".join(page.text.split())
     for expected in (
-        "11 accepted, 1 rejected",
+        "12 accepted, 1 rejected",
         "opset 17 → 21",
         "Fuse HardSwish: 1 site rejected",
         "HardSwish02+2",
