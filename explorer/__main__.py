@@ -5,7 +5,6 @@ import json
 import os
 import sys
 from collections import Counter
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from importlib.resources import files
@@ -23,6 +22,7 @@ from explorer.cli.review_options import (
     optimizer,
     review_options,
 )
+from explorer.cli.signals import interrupt_on_signals
 from explorer.errors import ExplorerError, suggest
 from explorer.paths import user_path
 from explorer.views.options import parse_shapes
@@ -38,9 +38,11 @@ class _Commands(click.Group):
         gc.freeze()
         # Otherwise the threads of numpy's BLAS keep the other cores busy for a while after the import.
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
-        with ExitStack() as at_exit:
-            at_exit.callback(gc.freeze)
-            return super().__call__(*args, obj=at_exit, **kwargs)
+        interrupt_on_signals()
+        try:
+            return super().__call__(*args, **kwargs)
+        finally:
+            gc.freeze()
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         is_command = args and args[0] in (*self.commands, "-h", "--help", "--version")
@@ -58,6 +60,9 @@ class _Commands(click.Group):
 
             say(error, err=True)
             ctx.exit(2)
+        except KeyboardInterrupt:  # click would exit with 1, which here says that outputs differ.
+            click.echo("Stopped.", err=True)
+            ctx.exit(130)
 
 
 def _examples(*lines: str) -> str:
@@ -190,12 +195,11 @@ def apply(
     as_json: bool,
 ) -> None:
     """Accept every match, or replay a recipe, and write the result."""
-    from explorer.runtimes.onnx_runtime import refusal
-    from explorer.runtimes.sandbox import LOADS
+    from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
+    from explorer.runtimes.sandbox import SANDBOX
 
-    LOADS.warm_up(partial(refusal, b""))  # First, so that ONNX Runtime loads while we work.
-    if at_exit := click.get_current_context().obj:
-        at_exit.callback(LOADS.stop)  # Quicker than letting it wind down.
+    # First, so that the runtime loads while we work.
+    SANDBOX.warm_up(ONNX_RUNTIME.package, *(["explorer.evidence.compare"] if verify or agreeing else []))
 
     from explorer.cli.applying import Applied, Size, notes_on_what_is_left, size_of
     from explorer.cli.terminal import say

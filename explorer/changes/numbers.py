@@ -4,8 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from explorer.changes.cutting import Change
 from explorer.changes.pairing import Hints, Pairing
@@ -13,8 +11,8 @@ from explorer.evidence.probes import equal_values as probe
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Value
 from explorer.graph.inference.shapes import with_input_shapes
-from explorer.runtimes.sandbox import MODELS, NotRun
-from explorer.runtimes.scratch import write_for_sandbox
+from explorer.runtimes.sandbox import SANDBOX, NotRun
+from explorer.runtimes.scratch import Scratch
 
 _SECONDS = 300
 _FEW_NAMES = 0.3  # Values that have a namesake, as a share of those of the smaller model.
@@ -34,7 +32,7 @@ def equal_values(original: Graph, proposed: Graph, hints: Hints) -> dict[str, st
     """For values of the original, the value of the proposal that holds the same numbers. Empty if they do not run."""
     try:
         with _models(original, proposed, hints, _MOST_FOR_PAIRING) as models:
-            equal = MODELS.run(partial(probe.equal_values, models), _SECONDS)
+            equal = SANDBOX.run(partial(probe.equal_values, models), _SECONDS)
     except NotRun:
         return {}
     ours, theirs = original.main.values, proposed.main.values
@@ -76,7 +74,7 @@ def reused_names(
     pairs = {value.name: pairing.counterpart[value].name for value in results}
     try:
         with _models(original, proposed, hints, _MOST_FOR_REUSE) as models:
-            distances = MODELS.run(partial(probe.distances, models, pairs), _SECONDS)
+            distances = SANDBOX.run(partial(probe.distances, models, pairs), _SECONDS)
     except NotRun:
         return frozenset()
     reused: set[str] = set()
@@ -88,17 +86,17 @@ def reused_names(
 
 
 @contextmanager
-def _models(original: Graph, proposed: Graph, hints: Hints, most_bytes: int) -> Iterator[probe.Models]:
+def _models(original: Graph, proposed: Graph, hints: Hints, most_bytes: int) -> Iterator[probe.Versions]:
     if original.weights.size_of(original.skeleton) > most_bytes:
         raise NotRun("the model is too large")
-    with TemporaryDirectory() as folder:
+    with Scratch() as scratch:
         pinned = with_input_shapes(original.skeleton, original.shapes.input_shapes)
-        ours = write_for_sandbox(pinned, original.weights, Path(folder, "original.onnx"))
-        theirs = write_for_sandbox(proposed.skeleton, proposed.weights, Path(folder, "proposed.onnx"))
+        ours = scratch.write(pinned, original.weights)
+        theirs = scratch.write(proposed.skeleton, proposed.weights)
         our_names, their_names = (
             [value.name for value in _computed(graph)] for graph in (original, proposed)
         )
-        yield probe.Models(ours, theirs, our_names, their_names, dict(hints.inputs), dict(hints.outputs))
+        yield probe.Versions(ours, theirs, our_names, their_names, dict(hints.inputs), dict(hints.outputs))
 
 
 def _computed(graph: Graph) -> list[Value]:

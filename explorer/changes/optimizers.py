@@ -7,28 +7,15 @@ from pathlib import Path
 
 import onnx
 
-from explorer.errors import ExplorerError, suggest
+from explorer.errors import ExplorerError, brief, suggest
 from explorer.graph.proto import protos
 from explorer.graph.storage.weights import Weights
+from explorer.runtimes.ort_sessions import save_optimised
 from explorer.runtimes.sandbox import NotRun, Sandbox
-from explorer.runtimes.scratch import write_for_sandbox
+from explorer.runtimes.scratch import Scratch
 
 Optimizer = str | Callable[[onnx.ModelProto], onnx.ModelProto]
 _LEAST_SECONDS = 60
-
-
-def _onnxruntime(source: Path, result: Path) -> None:
-    import onnxruntime as ort
-
-    options = ort.SessionOptions()
-    options.log_severity_level = 4
-    # The level above this one writes operators that suit only the processor at hand.
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
-    options.optimized_model_filepath = str(result)
-    options.add_session_config_entry(
-        "session.optimized_model_external_initializers_file_name", f"{result.name}.data"
-    )
-    ort.InferenceSession(source, options, ["CPUExecutionProvider"])
 
 
 def _onnxslim(source: Path, result: Path) -> None:
@@ -50,19 +37,20 @@ def _with_function(function: Callable[[onnx.ModelProto], object], source: Path, 
     onnx.save(model, result, save_as_external_data=True, location=f"{result.name}.data")
 
 
-KNOWN = {"onnxruntime": _onnxruntime, "onnxslim": _onnxslim, "onnxscript": _onnxscript}
+KNOWN = {"onnxruntime": save_optimised, "onnxslim": _onnxslim, "onnxscript": _onnxscript}
 
 
 def name_of(optimizer: Optimizer) -> str:
     return optimizer if isinstance(optimizer, str) else getattr(optimizer, "__name__", "your function")
 
 
-def optimise(optimizer: Optimizer, skeleton: onnx.ModelProto, weights: Weights, folder: Path) -> Path:
-    """Returns the file, in `folder`, that the optimiser has made of this model."""
+def optimise(optimizer: Optimizer, skeleton: onnx.ModelProto, weights: Weights, scratch: Scratch) -> Path:
+    """Returns the file, in `scratch`, that the optimiser has made of this model."""
     job, sandbox = job_for(optimizer), Sandbox("the optimiser")
+    result = scratch.folder / "proposal.onnx"
     try:
-        source = write_for_sandbox(skeleton, weights, folder / "original.onnx").path
-        sandbox.run(partial(job, source, folder / "proposal.onnx"), _allowed_seconds(skeleton, weights))
+        source = scratch.write(skeleton, weights).path
+        sandbox.run(partial(_run, job, source, result), _allowed_seconds(skeleton, weights))
     except NotRun as reason:
         raise ExplorerError(
             f"There is no proposal from {name_of(optimizer)}, since {reason}; run it yourself, and give its result "
@@ -70,7 +58,16 @@ def optimise(optimizer: Optimizer, skeleton: onnx.ModelProto, weights: Weights, 
         ) from None
     finally:
         sandbox.stop()
-    return folder / "proposal.onnx"
+    return result
+
+
+def _run(job: Callable[[Path, Path], None], source: Path, result: Path) -> None:
+    try:
+        job(source, result)
+    except NotRun:
+        raise
+    except Exception as error:  # It is someone else's code, and may raise anything.
+        raise NotRun(f"the optimiser failed with {type(error).__name__} ({brief(error, 200)})") from None
 
 
 def _allowed_seconds(skeleton: onnx.ModelProto, weights: Weights) -> int:

@@ -3,7 +3,6 @@
 The cell is run before the browser arrives. JupyterLab then attaches to that kernel and restores its widget.
 """
 
-import signal
 import time
 import webbrowser
 from collections.abc import Callable, Iterator
@@ -32,7 +31,6 @@ def cell_source(model: str | None, **options: object) -> str:
 
 def launch(source: str, port: int | None, open_browser: bool, say: Callable[[str], None]) -> None:
     """Serve a notebook whose one cell is `source`, until the user stops us or shuts JupyterLab down."""
-    _interrupt_on_signals()
     with suppress(KeyboardInterrupt), _scratch_notebook(source) as notebook, running_server(port) as server:
         outputs = _run_in_new_kernel(server, notebook, source)
         _save(server, notebook, _notebook_content(source, [*outputs, _guard_against_early_keys()]))
@@ -41,22 +39,6 @@ def launch(source: str, port: int | None, open_browser: bool, say: Callable[[str
         if open_browser:
             webbrowser.open(address)
         server.process.wait()
-
-
-def _interrupt_on_signals() -> None:
-    """Treat `kill` and a closed terminal like Ctrl-C."""
-    stops = [signal.SIGINT, signal.SIGTERM]  # A shell starts background jobs with SIGINT ignored.
-    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Not under nohup.
-        stops.append(signal.SIGHUP)
-
-    def interrupt(*_: object) -> None:
-        # A closing terminal sends several signals, and the later ones must not cut the tidying short.
-        for stop in stops:
-            signal.signal(stop, lambda *_: None)
-        raise KeyboardInterrupt
-
-    for stop in stops:
-        signal.signal(stop, interrupt)
 
 
 @contextmanager

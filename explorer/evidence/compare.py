@@ -4,12 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import onnx
 
-from explorer.errors import brief
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs.given import Feed, Inputs, read, required
 from explorer.evidence.inputs.sampler import Trial
@@ -18,12 +16,13 @@ from explorer.evidence.probes.recording import Recording
 from explorer.evidence.probes.taps import Tap
 from explorer.evidence.tolerance import Tolerance
 from explorer.evidence.verdict.experiment import Experiment
-from explorer.graph.edit.export import write
 from explorer.graph.inference.shapes import InputShapes, with_input_shapes
 from explorer.graph.proto.types import TensorType, onnx_dtype
 from explorer.graph.storage.source import Source, load
-from explorer.runtimes.sandbox import MODELS, SITES, NotRun
-from explorer.runtimes.scratch import ModelFile
+from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
+from explorer.runtimes.runtime import Runtime
+from explorer.runtimes.sandbox import SANDBOX, NotRun, Progress, silently
+from explorer.runtimes.scratch import ModelFile, Scratch
 
 SITE_SECONDS, MODEL_SECONDS = 60.0, 600.0
 
@@ -60,21 +59,24 @@ def compare_files(
 
 
 def compare_models(
-    before: WholeModel, after: WholeModel, given: list[Feed], tolerance: Tolerance, seconds: float
+    before: WholeModel,
+    after: WholeModel,
+    given: list[Feed],
+    tolerance: Tolerance,
+    seconds: float,
+    *,
+    runtime: Runtime = ONNX_RUNTIME,
+    is_timed: bool = True,
+    progress: Progress = silently,
 ) -> Comparison:
-    with TemporaryDirectory() as folder:
-        files = []
-        for i, (skeleton, source) in enumerate((before, after)):
-            files.append(ModelFile(Path(folder, f"{i}.onnx"), skeleton))
-            try:
-                write(skeleton, source, files[-1].path, f"{i}.data")
-            except OSError as error:
-                reason = f"the models cannot be written to a temporary folder ({brief(error)})"
-                return Comparison(Verdict.NOT_RUN, reason)
-        try:
-            return MODELS.run(Experiment(files[0], files[1], tolerance, given).run, seconds)
-        except NotRun as reason:
-            return Comparison(Verdict.NOT_RUN, str(reason))
+    try:
+        with Scratch() as scratch:
+            first, second = (scratch.write(skeleton, source.weights) for skeleton, source in (before, after))
+            experiment = Experiment(first, second, runtime, tolerance, given, is_timed=is_timed)
+            result = SANDBOX.run(experiment.run, seconds, progress)
+    except NotRun as reason:
+        result = Comparison(Verdict.NOT_RUN, str(reason))
+    return replace(result, runtime=runtime.name, tolerance=tolerance)
 
 
 def compare_site(
@@ -84,25 +86,27 @@ def compare_site(
     tolerance: Tolerance,
     seconds: float,
     *,
+    runtime: Runtime = ONNX_RUNTIME,
     is_timed: bool,
 ) -> Comparison:
     try:
-        return SITES.run(
-            partial(_compare_site, site, with_neighbours, recording, tolerance, is_timed), seconds
-        )
+        job = partial(_compare_site, site, with_neighbours, recording, runtime, tolerance, is_timed)
+        result = SANDBOX.run(job, seconds)
     except NotRun as reason:
-        return Comparison(Verdict.NOT_RUN, str(reason))
+        result = Comparison(Verdict.NOT_RUN, str(reason))
+    return replace(result, runtime=runtime.name, tolerance=tolerance)
 
 
 def _compare_site(
     site: SitePair,
     with_neighbours: SitePair | None,
     recording: Recording | None,
+    runtime: Runtime,
     tolerance: Tolerance,
     is_timed: bool,
 ) -> Comparison:
     in_place = recording.trials(site.border) if recording else []
-    result = _run(site, in_place, tolerance, is_timed=is_timed)
+    result = _run(site, in_place, runtime, tolerance, is_timed=is_timed)
     if recording and in_place:
         result = replace(result, notes=(*result.notes, *recording.notes))
     elif recording:
@@ -112,7 +116,7 @@ def _compare_site(
     if with_neighbours and result.verdict is Verdict.AGREES:
         # A default session merges nodes with their neighbours, and may do so wrongly.
         in_place = recording.trials(with_neighbours.border) if recording else []
-        wider = _run(with_neighbours, in_place, tolerance, only_optimiser=True)
+        wider = _run(with_neighbours, in_place, runtime, tolerance, only_optimiser=True)
         if wider.verdict is Verdict.DIFFERS:
             return replace(wider, reason=f"with the nodes around it, {wider.reason}")
     return result
@@ -121,20 +125,21 @@ def _compare_site(
 def _run(
     pair: SitePair,
     in_place: list[Trial],
+    runtime: Runtime,
     tolerance: Tolerance,
     *,
     only_optimiser: bool = False,
     is_timed: bool = False,
 ) -> Comparison:
-    with TemporaryDirectory() as folder:
+    with Scratch() as scratch:
         files = []
-        for i, model in enumerate((pair.before, pair.after)):
+        for model in (pair.before, pair.after):
             _mend_declarations(model, [trial.feed for trial in in_place])
-            files.append(ModelFile(Path(folder, f"{i}.onnx"), model))
-            files[-1].path.write_bytes(model.SerializeToString())
+            files.append(ModelFile.write(model, scratch.folder))
         return Experiment(
             files[0],
             files[1],
+            runtime,
             tolerance,
             in_place=in_place,
             is_site=True,

@@ -9,7 +9,9 @@ from typing import Any
 from explorer.display import Drawn
 from explorer.errors import count
 from explorer.evidence.timing import Timing
+from explorer.evidence.tolerance import Tolerance
 from explorer.graph.proto.types import Array, show_dims
+from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.words import Word
 
 _NAMED_INPUTS = 4
@@ -46,6 +48,8 @@ class Comparison(Drawn):
     shapes: dict[str, list[tuple[int, ...]]] = field(default_factory=dict, compare=False)  # Of each input.
     dropped: int = 0  # Trials that could not be judged. The notes say why.
     timings: tuple[Timing, ...] = ()
+    runtime: str = ONNX_RUNTIME.name
+    tolerance: Tolerance = field(default_factory=Tolerance)
 
     def __repr__(self) -> str:
         lines = [f"{self.verdict.capitalize()}{finding(self)}.", figures(self), shapes_tried(self)]

@@ -9,12 +9,11 @@ from typing import NamedTuple
 from explorer.evidence.compare import SitePair
 from explorer.evidence.inputs.schedule import Reach
 from explorer.evidence.probes.taps import Tap
-from explorer.evidence.runner import is_native
 from explorer.graph.constants import constant_of
 from explorer.graph.cut import Cutter, Sides
 from explorer.graph.graph import Node, Value
 from explorer.graph.inference.inferred import Place
-from explorer.graph.proto.types import TensorType
+from explorer.graph.proto.types import TensorType, numpy_dtype
 
 _BEHIND = 4  # A review moves forwards, so a node behind a site counts as this many times as far away.
 _READERS = 2  # Of each result, among the neighbours.
@@ -87,7 +86,7 @@ class SiteModels:
 def _is_plain(value: Value) -> bool:
     """Whether it is known to be a tensor that numpy can store."""
     dtype = value.type().dtype
-    return bool(dtype) and is_native(dtype)
+    return bool(dtype) and numpy_dtype(dtype).type.__module__ == "numpy"
 
 
 def in_place_only(sides: Sides) -> SiteModels:

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from explorer.changes import optimizers
@@ -20,6 +19,7 @@ from explorer.review.decisions.working_model import WorkingModel
 from explorer.review.review import Review
 from explorer.rulebook.catalog import Catalog, installed
 from explorer.rulebook.proposer import Proposer
+from explorer.runtimes.scratch import Scratch
 
 Progress = Callable[[str], None]
 
@@ -114,9 +114,9 @@ def _read(model: ModelLike) -> _SecondModel:
 
 
 def _optimised(source: Source, input_shapes: InputShapes, optimizer: Optimizer) -> _SecondModel:
-    folder = TemporaryDirectory(prefix="rewrite-explorer-")
+    folder = Scratch()
     skeleton = with_input_shapes(source.skeleton, input_shapes)
-    path = optimizers.optimise(optimizer, skeleton, source.weights, Path(folder.name))
+    path = optimizers.optimise(optimizer, skeleton, source.weights, folder)
     known_name = optimizer if isinstance(optimizer, str) else ""
     return _SecondModel(
         load(path), Origin(optimizers.name_of(optimizer), optimizer=known_name, folder=folder)

@@ -1,4 +1,4 @@
-"""Whether ONNX Runtime still loads a model, told quickly and without its large weights."""
+"""Whether a runtime still loads a model, told quickly and without its large weights."""
 
 from functools import partial
 
@@ -7,23 +7,29 @@ import onnx
 from explorer.graph.proto import protos
 from explorer.graph.storage.lazy_tensors import is_external
 from explorer.graph.storage.weights import Weights
-from explorer.runtimes.onnx_runtime import refusal
-from explorer.runtimes.sandbox import LOADS, NotRun
+from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
+from explorer.runtimes.runtime import Runtime, refusal_to_load
+from explorer.runtimes.sandbox import SANDBOX, NotRun
+from explorer.runtimes.scratch import ModelFile, Scratch
 
 _SECONDS = 120
 
 
-def loading_notes(result: onnx.ModelProto, original: onnx.ModelProto, weights: Weights) -> list[str]:
+def loading_notes(
+    result: onnx.ModelProto, original: onnx.ModelProto, weights: Weights, runtime: Runtime = ONNX_RUNTIME
+) -> list[str]:
     """A note if a default session loads `original` but not `result`. Both are skeletons."""
-    reason = _refusal(result, weights)
-    if not reason or _refusal(original, weights):
+    reason = _refusal(result, weights, runtime)
+    if not reason or _refusal(original, weights, runtime):
         return []
-    return [f"ONNX Runtime loads the original on a CPU, but not the result: {reason}."]
+    return [f"{runtime.name} loads the original on a CPU, but not the result: {reason}."]
 
 
-def _refusal(skeleton: onnx.ModelProto, weights: Weights) -> str:
+def _refusal(skeleton: onnx.ModelProto, weights: Weights, runtime: Runtime) -> str:
     try:
-        return LOADS.run(partial(refusal, _without_weights(skeleton, weights).SerializeToString()), _SECONDS)
+        with Scratch() as scratch:
+            file = ModelFile.write(_without_weights(skeleton, weights), scratch.folder)
+            return SANDBOX.run(partial(refusal_to_load, runtime, file.path), _SECONDS)
     except NotRun as reason:
         return str(reason)
 

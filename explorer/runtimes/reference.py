@@ -1,15 +1,20 @@
-"""onnx's reference evaluator, with the operator that it lacks."""
+"""onnx's reference evaluator, with the operator that it lacks. It is slow to import."""
 
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
+from explorer.errors import brief
+from explorer.graph.proto.inlining import inlined
+from explorer.graph.proto.protos import join_op
 from explorer.graph.proto.types import Array
+from explorer.runtimes.runtime import Kernel, Mode, Refused, Runtime
 
 
 class GroupNorm(OpRun):
@@ -31,5 +36,40 @@ class GroupNorm(OpRun):
         return ((np.moveaxis(y, 1, -1) if channels_last else y).astype(x.dtype),)
 
 
-def open_reference(path: Path) -> ReferenceEvaluator:
-    return ReferenceEvaluator(onnx.inliner.inline_local_functions(onnx.load(path)), new_ops=[GroupNorm])
+class _Reference:
+    name = "onnx's reference"
+    package = "onnx"
+    modes: tuple[Mode, ...] = (Mode.OPTIMISER_OFF,)
+
+    def load(self, file: Path, mode: Mode, *, count_nodes: bool = False) -> "_Evaluator":
+        return _Evaluator(onnx.load(file))
+
+    def kernels(self) -> Iterable[Kernel]:
+        """It is written for every operator and type that ONNX defines."""
+        for schema in onnx.defs.get_all_schemas_with_history():
+            yield Kernel(join_op(schema.domain, schema.name), schema.since_version, {})
+        yield Kernel(join_op(GroupNorm.op_domain, GroupNorm.__name__), 1, {})
+
+
+REFERENCE: Runtime = _Reference()
+
+
+class _Evaluator:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        with _translating_errors():
+            self._evaluator = ReferenceEvaluator(inlined(model), new_ops=[GroupNorm])
+
+    def run(self, outputs: Sequence[str], feed: Mapping[str, Any]) -> list[Any]:
+        with _translating_errors(), np.errstate(all="ignore"):
+            return list(self._evaluator.run(list(outputs), dict(feed)))
+
+    def executed_nodes(self) -> int:
+        return len(self._evaluator.rt_nodes_)
+
+
+@contextmanager
+def _translating_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # It lets through whatever numpy raises.
+        raise Refused(brief(error, 240)) from None

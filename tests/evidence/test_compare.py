@@ -1,6 +1,4 @@
 import json
-import os
-import time
 
 import numpy as np
 import onnx
@@ -9,7 +7,6 @@ import pytest
 from explorer import ExplorerError, Rule, Scalar, Session, Tensor
 from explorer.evidence.tolerance import Tolerance
 from explorer.review import evidence
-from explorer.runtimes.sandbox import NotRun, Sandbox
 from tests import wrong_rules
 from tests.helpers import NORM, cli, hardswish, layernorm, model, noise, runner
 
@@ -169,13 +166,6 @@ def test_a_hang_in_the_runtime_is_stopped_and_the_decisions_stay():
     assert "no answer within 3 s" in session.compare(timeout=3).reason
     assert len(session.decisions) == 1
     assert accepted(model(hardswish())).compare().verdict == "agrees"
-
-
-def test_a_crash_of_the_runtime_is_explained_and_survived():
-    sandbox = Sandbox()
-    with pytest.raises(NotRun, match="the runtime crashed"):
-        sandbox.run(os.abort, 60)
-    assert sandbox.run(time.time, 60) > 0
 
 
 def test_the_command_exits_with_1_when_outputs_differ(tmp_path):

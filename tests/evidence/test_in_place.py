@@ -127,9 +127,9 @@ def test_the_runtime_is_loaded_only_in_the_sandbox_and_without_telemetry(monkeyp
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     code = """import os, sys, functools, explorer.lessons
 from explorer import explore
-from explorer.runtimes.sandbox import SITES
+from explorer.runtimes.sandbox import SANDBOX
 assert explore().session.matches()[0].compare().verdict == "agrees"
-print("onnxruntime" in sys.modules, SITES.run(functools.partial(os.getenv, "ORT_DISABLE_TELEMETRY"), 60))"""
+print("onnxruntime" in sys.modules, SANDBOX.run(functools.partial(os.getenv, "ORT_DISABLE_TELEMETRY"), 60))"""
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False 1\n"
 
 

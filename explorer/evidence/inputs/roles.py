@@ -8,11 +8,12 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 import onnx
-import onnx.inliner
 
+from explorer.errors import ExplorerError
 from explorer.graph.constants import from_attribute
 from explorer.graph.inference.inferred import infer
 from explorer.graph.proto import protos
+from explorer.graph.proto.inlining import inlined
 from explorer.graph.proto.types import TensorType, is_float, numpy_dtype, read_type
 
 
@@ -70,8 +71,8 @@ class Flow:
 
     def __init__(self, model: onnx.ModelProto) -> None:
         if model.functions:
-            with suppress(Exception):  # A model that onnx cannot inline may still run.
-                model = onnx.inliner.inline_local_functions(model)
+            with suppress(ExplorerError):  # A model that cannot be inlined may still run.
+                model = inlined(model)
         self._model = model
         self._readers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
         self._constants = {tensor.name: tensor for tensor in model.graph.initializer}
@@ -113,6 +114,11 @@ class Flow:
                     nodes.append(node)
                     names += node.output
         return self._numbers_of(nodes)
+
+    def guards_a_softmax(self) -> bool:
+        """Exporters do, against rows that are masked whole. That also hides a NaN, which is not its aim."""
+        tested = (node.input[0] for node in protos.nodes(self._model.graph) if node.op_type == "IsNaN")
+        return any(name in self._makers and self._makers[name].op_type == "Softmax" for name in tested)
 
     def bounds(self) -> set[float | int]:
         """The numbers to which the model limits a value."""

@@ -54,6 +54,9 @@ class Sampler:
         self._numbers = list(dict.fromkeys(number for flow in flows for number in flow.numbers_near_inputs()))
         self._altered_bounds = flows[0].bounds() ^ flows[-1].bounds()
         self._divides = any(flow.operators & {"Div", "Mod"} for flow in flows)
+        self.drops_a_guard_for_masked_rows = (
+            flows[0].guards_a_softmax() and "IsNaN" not in flows[-1].operators
+        )
         self._rng = np.random.default_rng(0)
 
     def ordinary(self, shapes: Shapes, *, gently: bool = False) -> Feed:

@@ -11,8 +11,7 @@ from explorer.errors import count
 from explorer.evidence.inputs.free_dimensions import FreeSizes, Shapes, Sizes, refuse_huge
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.sampler import Kind, Sampler, Trial
-from explorer.evidence.inputs.special_cases import note_on_skipping_nan
-from explorer.runtimes.onnx_runtime import in_brief
+from explorer.runtimes.runtime import Refused
 from explorer.runtimes.sandbox import NotRun
 
 MAX_SITE_ELEMENTS, MAX_MODEL_ELEMENTS = 2**24, 2**28
@@ -104,8 +103,10 @@ class Trials:
         yield from self.that_run(self.sampler.variations(feed, fixed))
 
     def not_finite(self, feed: Feed) -> Iterator[Ran]:
-        if note := note_on_skipping_nan(*self._models):
-            self.notes.append(note)
+        if self.sampler.drops_a_guard_for_masked_rows:
+            self.notes.append(
+                "No NaN or infinity was tried: the original's guard is for rows that are masked whole."
+            )
         else:
             yield from self.that_run(self.sampler.not_finite(feed))
 
@@ -113,8 +114,8 @@ class Trials:
         for trial in trials:
             try:
                 outputs = self._run(trial.feed)
-            except Exception as error:  # The runtimes' errors share no narrower base class.
-                self._failure = self._failure or in_brief(error)
+            except Refused as error:
+                self._failure = self._failure or str(error)
                 self.dropped.append(f"the original fails ({self._failure})")
             else:
                 yield trial, outputs

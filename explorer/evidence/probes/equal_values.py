@@ -8,9 +8,12 @@ import onnx
 
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.trials import Trials, shapes_of
+from explorer.evidence.probes.taps import Tap, TappedModel
 from explorer.evidence.runner import Runner
-from explorer.graph.proto import protos
-from explorer.graph.proto.types import Array, onnx_dtype
+from explorer.graph.inference.inferred import Place
+from explorer.graph.proto.types import Array, TensorType, onnx_dtype
+from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
+from explorer.runtimes.runtime import Refused
 from explorer.runtimes.sandbox import NotRun
 from explorer.runtimes.scratch import ModelFile
 
@@ -21,7 +24,7 @@ _REPAIRS = 4
 _OUR_SUSPECTS, _THEIR_SUSPECTS = 6, 10
 
 
-class Models(NamedTuple):
+class Versions(NamedTuple):
     """An original ("ours") and a proposal ("theirs"), as the sandbox gets them."""
 
     original: ModelFile
@@ -32,7 +35,7 @@ class Models(NamedTuple):
     outputs: dict[str, str]
 
 
-def distances(models: Models, pairs: dict[str, str]) -> dict[str, float]:
+def distances(models: Versions, pairs: dict[str, str]) -> dict[str, float]:
     """For some values of the original, how far the proposal's value of the given name is from each."""
     computed = set(models.their_names)
     pairs = {own: other for own, other in pairs.items() if other in computed}
@@ -45,7 +48,7 @@ def distances(models: Models, pairs: dict[str, str]) -> dict[str, float]:
     }
 
 
-def equal_values(models: Models) -> dict[str, list[str]]:
+def equal_values(models: Versions) -> dict[str, list[str]]:
     """For each float value of the proposal, the original's values that are equal to it.
 
     After a wrong or lossy change nothing is equal any more. So the proposal runs again with the original's value put
@@ -67,7 +70,7 @@ def equal_values(models: Models) -> dict[str, list[str]]:
 
 
 def _find_repair(
-    models: Models,
+    models: Versions,
     feed: Feed,
     ours: Values,
     theirs: Values,
@@ -88,7 +91,7 @@ def _find_repair(
             trying = forced | {other: own}
             try:
                 outputs = runner(feed | {name: ours[source] for name, source in trying.items()})
-            except Exception:  # The runtimes' errors share no narrower base class.
+            except Refused:
                 continue
             values = _arrays(models.their_names, outputs)
             now_equal = index.equal_to(values)
@@ -152,7 +155,7 @@ class _Index:
         return equal
 
 
-def _run_original(models: Models) -> tuple[Feed, Values]:
+def _run_original(models: Versions) -> tuple[Feed, Values]:
     """Where the model has a mask, the second trial is a padded one. It is preferred, so that the mask has an effect."""
     runner = _runner(models.original, [info.name for info in models.original.skeleton.graph.output])
     trials = Trials([models.original.skeleton], runner, is_site=False).in_each_size({})
@@ -167,26 +170,19 @@ def _run(model: ModelFile, names: list[str], feed: Feed) -> Values:
     runner = _runner(model, names)
     try:
         return _arrays(names, runner(feed))
-    except Exception as error:  # As above.
+    except Refused as error:
         raise NotRun(str(error)) from None
 
 
 def _runner(model: ModelFile, names: list[str], forced: Values | None = None) -> Runner:
     """The model with these values as outputs, and with the `forced` ones as inputs."""
-    proto = onnx.load(model.path, load_external_data=False)
-    graph, forced = proto.graph, forced or {}
-    for node in graph.node:
-        node.output[:] = [f"{name} (replaced)" if name in forced else name for name in node.output]
-    for name, value in forced.items():
-        graph.input.append(onnx.helper.make_tensor_value_info(name, onnx_dtype(value.dtype), value.shape))
-    protos.remove(graph.value_info, lambda info: info.name in forced)
-    declared = set(protos.output_names(graph))
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in declared)
-    path = model.path.with_name(f"traced-{model.path.name}")
-    onnx.save(proto, path)
-    runner = Runner(ModelFile(path, proto), names)
+    tapped = TappedModel(model.skeleton)
+    for name, value in (forced or {}).items():
+        tapped.force(name, TensorType(onnx_dtype(value.dtype), value.shape))
+    outputs = [tapped.add(Tap(Place(), name, 0), shape_only=False) for name in names]
+    runner = Runner(ONNX_RUNTIME, model.variant(tapped.finished()), outputs)
     if runner.refusal:
-        raise NotRun(runner.refusal)
+        raise NotRun(str(runner.refusal))
     return runner
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterable
 from functools import partial
 from itertools import count, islice
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from threading import Lock
 
 import onnx
@@ -13,8 +11,8 @@ from explorer.evidence.inputs.given import Feed
 from explorer.evidence.probes.recording import Recording, TooLarge, record
 from explorer.evidence.probes.taps import Tap
 from explorer.graph.storage.weights import Weights
-from explorer.runtimes.sandbox import SITES, NotRun
-from explorer.runtimes.scratch import ModelFile, write_for_sandbox
+from explorer.runtimes.sandbox import SANDBOX, NotRun
+from explorer.runtimes.scratch import ModelFile, Scratch
 
 MAX_WEIGHTS = 8 * 2**30  # Bytes. The sandbox reads a copy of them.
 _KEPT = 4  # Recordings, on disk.
@@ -28,7 +26,7 @@ class Recorder:
         self._skeleton = skeleton
         self._weights = weights
         self._given = given
-        self._folder = TemporaryDirectory(prefix="rewrite-explorer-")
+        self._scratch = Scratch()
         self._file: ModelFile | None = None
         self._recordings: list[Recording] = []
         self._numbers = count()
@@ -63,10 +61,10 @@ class Recorder:
     def _record(self, needed: list[Tap], wished: list[Tap], seconds: float) -> Recording:
         if self._file is None:
             self._file = self._write_model()
-        stem = Path(self._folder.name, f"recording{next(self._numbers)}")
-        return SITES.run(partial(record, self._file, self._given, needed, wished, stem), seconds)
+        stem = self._scratch.folder / f"recording{next(self._numbers)}"
+        return SANDBOX.run(partial(record, self._file, self._given, needed, wished, stem), seconds)
 
     def _write_model(self) -> ModelFile:
         if self._weights.size_of(self._skeleton) > MAX_WEIGHTS:
             raise NotRun(f"the model's weights take more than {MAX_WEIGHTS >> 30} GB")
-        return write_for_sandbox(self._skeleton, self._weights, Path(self._folder.name, "model.onnx"))
+        return self._scratch.write(self._skeleton, self._weights)

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 
+from explorer.errors import brief
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.sampler import Trial
 from explorer.evidence.inputs.trials import Trials
 from explorer.evidence.probes.taps import UNREACHED_SHAPE, Tap, TappedModel
 from explorer.evidence.runner import Runner
 from explorer.graph.proto.types import numpy_dtype
+from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
+from explorer.runtimes.runtime import Refused
 from explorer.runtimes.sandbox import NotRun
 from explorer.runtimes.scratch import ModelFile
 
@@ -74,10 +77,9 @@ def record(
     Sizes may depend on the data, so a first pass measures them. It also finds inputs on which the model runs.
     """
     taps = [*needed, *wished]
-    measure = _tapped(model, taps, stem, shape_only=True)
-    trials = Trials([model.skeleton], measure, is_site=False)
-    runs = [ran for feed in given or [{}] for ran in trials.in_each_size(feed)]
-    del measure
+    with _tapped(model, taps, shape_only=True) as measure:
+        trials = Trials([model.skeleton], measure, is_site=False)
+        runs = [ran for feed in given or [{}] for ran in trials.in_each_size(feed)]
     sizes = [sum(_bytes(tap, shapes[i]) for _, shapes in runs) for i, tap in enumerate(taps)]
     room = MAX_BYTES - sum(sizes[: len(needed)])
     if room < 0:
@@ -89,14 +91,15 @@ def record(
         if size <= room:
             kept.append(tap)
             room -= size
-    notes = list(dict.fromkeys(trials.notes))
-    feeds = [trial for trial, _ in runs]
-    del trials, runs
-    run, takes = _tapped(model, kept, stem, shape_only=False), []
-    for i, trial in enumerate(feeds):
-        path = stem.with_name(f"{stem.name}-{i}")
-        takes.append(Take(trial._replace(feed={}), path, _store(path, kept, run(trial.feed))))
-    return Recording(frozenset(kept), takes, notes)
+    takes = []
+    with _tapped(model, kept, shape_only=False) as run:
+        for i, (trial, _) in enumerate(runs):
+            path = stem.with_name(f"{stem.name}-{i}")
+            try:
+                takes.append(Take(trial._replace(feed={}), path, _store(path, kept, run(trial.feed))))
+            except (Refused, OSError) as error:
+                raise NotRun(f"its values cannot be recorded ({brief(error)})") from None
+    return Recording(frozenset(kept), takes, list(dict.fromkeys(trials.notes)))
 
 
 def _store(path: Path, taps: list[Tap], values: list[Any]) -> dict[Tap, int]:
@@ -108,14 +111,12 @@ def _store(path: Path, taps: list[Tap], values: list[Any]) -> dict[Tap, int]:
     return offsets
 
 
-def _tapped(model: ModelFile, taps: list[Tap], stem: Path, *, shape_only: bool) -> Runner:
-    tapped = TappedModel(onnx.load(model.path, load_external_data=False))
+def _tapped(model: ModelFile, taps: list[Tap], *, shape_only: bool) -> closing[Runner]:
+    tapped = TappedModel(model.skeleton)
     outputs = [tapped.add(tap, shape_only=shape_only) for tap in taps]
-    onnx.save(tapped.finished(), path := stem.with_suffix(".onnx"))
-    runner = Runner(ModelFile(path, model.skeleton), outputs)
-    runner.fall_back("whole model")
-    path.unlink()
-    return runner
+    return closing(
+        Runner(ONNX_RUNTIME, model.variant(tapped.finished()), outputs).or_reference("whole model")
+    )
 
 
 def _bytes(tap: Tap, shape: Any) -> int:

@@ -9,7 +9,7 @@ import onnx
 
 from explorer.graph.inference.inferred import Place
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import numpy_dtype
+from explorer.graph.proto.types import TensorType, numpy_dtype
 from explorer.runtimes.sandbox import NotRun
 
 # What comes out for a value that was never computed, as in a branch that was not taken.
@@ -53,6 +53,14 @@ class TappedModel:
             )
         self._model.graph.output.add(name=name)
         return name
+
+    def force(self, name: str, like: TensorType) -> None:
+        """Make a value of the main graph an input, so that its readers get what is fed."""
+        graph = self._model.graph
+        for node in graph.node:
+            node.output[:] = [self._fresh() if output == name else output for output in node.output]
+        graph.input.append(onnx.helper.make_value_info(name, like.to_proto()))
+        protos.remove(graph.value_info, lambda info: info.name == name)
 
     def finished(self) -> onnx.ModelProto:
         """The constants come last, since putting them in front moves the nodes that places count."""

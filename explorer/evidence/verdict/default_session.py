@@ -8,7 +8,7 @@ from explorer.evidence.inputs.sampler import Kind, Trial
 from explorer.evidence.runner import Runner
 from explorer.evidence.verdict.judge import Judge, where_defined
 from explorer.evidence.verdict.ledger import Ledger, difference, failure
-from explorer.runtimes.onnx_runtime import in_brief
+from explorer.runtimes.runtime import Refused
 
 _FAR_WORSE = 20  # Times the error that the runtime's optimiser causes in the original.
 
@@ -33,13 +33,13 @@ class DefaultSession:
         judge, ledger = self.judge, self.ledger
         try:
             original = self.before(trial.feed)
-        except Exception:  # The runtime's errors share no narrower base class.
+        except Refused:
             ledger.note("On some inputs the original itself fails in a default session.")
             return None
         try:
             actual = self.after(trial.feed)
-        except Exception as error:
-            return failure(f"in a default session the rewritten model fails ({in_brief(error)})", trial)
+        except Refused as error:
+            return failure(f"in a default session the rewritten model fails ({error})", trial)
         distance = judge.distance(expected, actual)
         if distance.mismatch and (defined := where_defined(trial, expected, actual)):
             distance = judge.distance(expected, defined)

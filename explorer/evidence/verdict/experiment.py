@@ -1,5 +1,6 @@
 """One comparison, from loading the models to the verdict. This is what the sandbox process runs."""
 
+from contextlib import closing
 from dataclasses import dataclass, field
 
 from explorer.evidence import timing
@@ -7,7 +8,6 @@ from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs.given import Feed, required
 from explorer.evidence.inputs.sampler import Trial
 from explorer.evidence.inputs.schedule import Reach, model_trials, site_trials, trials_in_place
-from explorer.evidence.inputs.special_cases import is_about_a_gpu_operator
 from explorer.evidence.inputs.trials import Trials
 from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Tolerance, worst
@@ -16,10 +16,9 @@ from explorer.evidence.verdict.judge import Judge
 from explorer.evidence.verdict.ledger import Ledger
 from explorer.evidence.verdict.optimiser_off import OptimiserOff
 from explorer.evidence.verdict.remarks import on_agreement, on_rounding
+from explorer.runtimes.runtime import Mode, Refused, Runtime, Unsupported
 from explorer.runtimes.sandbox import NotRun
 from explorer.runtimes.scratch import ModelFile
-
-OPTIMISER_OFF, DEFAULT_SESSION = "optimiser off", "default session"
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,7 @@ class Experiment:
 
     before: ModelFile
     after: ModelFile
+    runtime: Runtime
     tolerance: Tolerance
     given: list[Feed] = field(default_factory=list)  # The user's inputs to a whole model, maybe partial.
     in_place: list[Trial] = field(default_factory=list)  # The values that a site gets inside its model.
@@ -38,7 +38,8 @@ class Experiment:
 
     def run(self) -> Comparison:
         try:
-            return _Run(self).comparison()
+            with closing(_Run(self)) as run:
+                return run.comparison()
         except NotRun as reason:
             return Comparison(Verdict.NOT_RUN, str(reason))
 
@@ -56,28 +57,34 @@ class _Run:
         self.ledger = Ledger(self.trials)
         known = [*experiment.given, *(trial.feed for trial in experiment.in_place)]
         self.trials.refuse_huge(known[0] if known else {})
-        self.before = self.load(experiment.before, optimise=False)
-        self.after = self.load(experiment.after, optimise=False)
+        self.runtime = experiment.runtime
+        self.before = self.load(experiment.before, self.runtime.modes[0])
+        self.after = self.load(experiment.after, self.runtime.modes[0])
 
-    def load(self, model: ModelFile, *, optimise: bool) -> Runner:
-        return Runner(model, self.outputs, optimise=optimise, count_nodes=self.experiment.is_timed)
+    def load(self, model: ModelFile, mode: Mode) -> Runner:
+        return Runner(self.runtime, model, self.outputs, mode, count_nodes=self.experiment.is_timed)
+
+    def close(self) -> None:
+        self.before.close()
+        self.after.close()
 
     def comparison(self) -> Comparison:
         if reason := self.difference_in_interface() or self.difference_in_loading():
             return Comparison(Verdict.NOT_RUN if self.experiment.only_optimiser else Verdict.DIFFERS, reason)
-        self.before.fall_back("original")
-        self.after.fall_back("rewritten model")
+        self.before.or_reference("original")
+        self.after.or_reference("rewritten model")
         difference = self.with_optimiser_off()
         if difference and self.experiment.only_optimiser:
             raise NotRun(difference.reason)
         if self.before.is_reference or self.after.is_reference:
             side = "original" if self.before.is_reference else "rewritten model"
             self.ledger.note(
-                f"ONNX Runtime cannot run the {side} on a CPU, so onnx's reference did, untimed."
+                f"{self.runtime.name} cannot run the {side} on a CPU, so onnx's reference did, untimed."
             )
         elif difference is None or (self.experiment.is_timed and difference.largest_error is not None):
-            self.time(OPTIMISER_OFF)
-            difference = self.in_default_session(difference)
+            self.time(self.runtime.modes[0])
+            if len(self.runtime.modes) > 1:
+                difference = self.in_default_session(difference)
         self.add_remarks(difference)
         return self.ledger.completed(difference or Comparison(Verdict.AGREES))
 
@@ -92,9 +99,9 @@ class _Run:
 
     def difference_in_loading(self) -> str:
         refusal = self.after.refusal
-        if not refusal or self.before.refusal or is_about_a_gpu_operator(refusal):
+        if not refusal or self.before.refusal or isinstance(refusal, Unsupported):
             return ""
-        return f"ONNX Runtime loads the original but not the rewritten model ({refusal})"
+        return f"{self.runtime.name} loads the original but not the rewritten model ({refusal})"
 
     def with_optimiser_off(self) -> Comparison | None:
         experiment = self.experiment
@@ -113,21 +120,21 @@ class _Run:
 
     def in_default_session(self, difference: Comparison | None) -> Comparison | None:
         """If the run with the optimiser off has found a `difference`, only the times are still of use."""
-        del self.before, self.after
-        self.before = self.load(self.experiment.before, optimise=True)
+        self.close()
+        self.before = self.load(self.experiment.before, Mode.DEFAULT_SESSION)
         if refusal := self.before.refusal:
             self.ledger.note(f"A default session does not load the original ({refusal}).")
             return difference
-        self.after = self.load(self.experiment.after, optimise=True)
+        self.after = self.load(self.experiment.after, Mode.DEFAULT_SESSION)
         if refusal := self.after.refusal:
             reason = f"a default session loads the original but not the rewritten model ({refusal})"
             return difference or Comparison(Verdict.DIFFERS, reason)
         if difference is None:
             difference = DefaultSession(self.before, self.after, self.judge, self.ledger).first_difference()
-        self.time(DEFAULT_SESSION)
+        self.time(Mode.DEFAULT_SESSION)
         return difference
 
-    def time(self, session: str) -> None:
+    def time(self, session: Mode) -> None:
         if not self.experiment.is_timed:
             return
         feed = self.ledger.counted[0][0].feed
@@ -137,9 +144,9 @@ class _Run:
                 if not runner.has_run:
                     runner(feed)
             times = timing.race(lambda: self.before(feed), lambda: self.after(feed))
-        except Exception:  # That a side fails is the verdict's matter.
+        except Refused:  # That a side fails is the verdict's matter.
             return
-        nodes = self.before.executed_nodes, self.after.executed_nodes
+        nodes = self.before.executed_nodes(), self.after.executed_nodes()
         self.ledger.timings.append(timing.summarize(session, *times, nodes))
 
     def add_remarks(self, difference: Comparison | None) -> None:

@@ -9,6 +9,7 @@ from explorer.evidence.inputs.sampler import Kind, Sampler, Trial
 from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Distance, Tolerance, typical_size, worst
 from explorer.graph.proto.types import Array, is_float
+from explorer.runtimes.runtime import Refused
 from explorer.runtimes.sandbox import NotRun
 
 _NOISE_FACTOR = 5  # A rewrite rounds otherwise at several places, and the inputs are nudged at one.
@@ -54,7 +55,7 @@ class Judge:
             return False
         try:
             noise = self.distance(expected, original(self._sampler.nudged(trial.feed))).largest_error
-        except Exception:  # The runtimes' errors share no narrower base class.
+        except Refused:
             return False
         return bool(0 < noise < np.inf and error <= _NOISE_FACTOR * noise)
 

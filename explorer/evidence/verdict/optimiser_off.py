@@ -14,7 +14,7 @@ from explorer.evidence.tolerance import Distance, worst
 from explorer.evidence.verdict.judge import Judge, where_defined
 from explorer.evidence.verdict.ledger import Ledger, difference, failure
 from explorer.graph.proto.types import is_float
-from explorer.runtimes.onnx_runtime import in_brief
+from explorer.runtimes.runtime import Refused
 from explorer.runtimes.sandbox import NotRun
 
 _HOPELESS = 4  # Trials in which the original amplifies rounding, before any other has counted.
@@ -63,10 +63,10 @@ class OptimiserOff:
     def _compare(self, trial: Trial, expected: list[Any]) -> Comparison | None:
         try:
             actual = self.after(trial.feed)
-        except Exception as error:  # The runtimes' errors share no narrower base class.
+        except Refused as error:
             if self.after.is_reference:
-                raise NotRun(f"onnx's reference cannot run the rewrite ({in_brief(error)})") from None
-            return failure(f"the rewritten model fails ({in_brief(error)})", trial)
+                raise NotRun(f"onnx's reference cannot run the rewrite ({error})") from None
+            return failure(f"the rewritten model fails ({error})", trial)
         distance = self.judge.distance(expected, actual)
         if distance.mismatch:
             self.judge.refuse_random(self.before, trial, expected)

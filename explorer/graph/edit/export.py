@@ -41,17 +41,6 @@ def write_small_model(path: PathLike, model: onnx.ModelProto, spare: Iterable[Pa
     _write_bytes(path, serializer.serialize_proto(model), spare)
 
 
-def write(skeleton: onnx.ModelProto, source: Source, path: Path, location: str) -> None:
-    """Write a model to a scratch folder. Its weights go to `location`, beside it, if an export's would."""
-    if needs_data_file(skeleton, source):
-        model = protos.copy(skeleton)
-        with (path.parent / location).open("wb") as file:
-            source.weights.restore(model, (file, location))
-        path.write_bytes(model.SerializeToString())
-    else:
-        single_file.write(skeleton, source.weights, path)
-
-
 def needs_data_file(skeleton: onnx.ModelProto, source: Source) -> bool:
     """Whether there are large weights, and the source had its own outside or one file cannot hold them."""
     size = source.weights.size_of(skeleton)

@@ -85,9 +85,7 @@ class HeldTensor(LazyTensor):
         return self._proto
 
     def stream(self, file: BinaryIO) -> onnx.TensorProto:
-        import onnx_ir as ir
-
-        file.write(ir.serde.deserialize_tensor(self._proto).tobytes())
+        file.write(self._proto.raw_data or onnx.numpy_helper.from_array(self.read()).raw_data)
         # A copy of the whole proto would stay in the model's memory even after its data was cleared.
         return onnx.TensorProto(
             doc_string=self._proto.doc_string or None, metadata_props=self._proto.metadata_props
@@ -142,7 +140,5 @@ class ComputedTensor(LazyTensor):
         return onnx.numpy_helper.from_array(self.read())
 
     def stream(self, file: BinaryIO) -> onnx.TensorProto:
-        import onnx_ir as ir
-
-        ir.Tensor(self.read()).tofile(file)
+        file.write(self.to_proto().raw_data)
         return onnx.TensorProto()

@@ -1,0 +1,63 @@
+"""What a runtime has to offer. A new one is a class with these members, and knows its own limits and errors."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+from explorer.words import Word
+
+
+class Mode(Word):
+    """How much a runtime may change a model as it loads it."""
+
+    OPTIMISER_OFF = "optimiser off"
+    DEFAULT_SESSION = "default session"
+
+
+class Refused(Exception):
+    """A runtime does not load a model, or does not run it on some inputs. The message is the runtime's reason."""
+
+
+class Unsupported(Refused):
+    """The reason is a limit of the runtime, and no fault of the model."""
+
+
+class Kernel(NamedTuple):
+    """An operator that a runtime executes as one node."""
+
+    op: str  # With its domain, unless that is ONNX's own.
+    version: int  # The opset in which the operator got the form that this serves.
+    types: dict[str, list[int]]  # The element types that it takes, for each type variable that it limits.
+
+
+class Executable(Protocol):
+    """A loaded model. It lets go of its files when it is dropped."""
+
+    def run(self, outputs: Sequence[str], feed: Mapping[str, Any]) -> list[Any]:
+        """Raises `Refused`."""
+
+    def executed_nodes(self) -> int:
+        """In its first run, if it was loaded with `count_nodes`."""
+
+
+class Runtime(Protocol):
+    """Its methods are called in the sandbox only, so they import its package themselves."""
+
+    name: str  # As in a sentence.
+    package: str  # What `import` calls it.
+    modes: tuple[Mode, ...]  # The one that changes a model least comes first, and its users' own last.
+
+    def load(self, file: Path, mode: Mode, *, count_nodes: bool = False) -> Executable:
+        """Raises `Refused`."""
+
+    def kernels(self) -> Iterable[Kernel]:
+        """This may be slow, since `kernels_of` remembers it."""
+
+
+def refusal_to_load(runtime: Runtime, file: Path) -> str:
+    """Why the runtime does not load a model in the mode that its users get; empty if it does."""
+    try:
+        runtime.load(file, runtime.modes[-1])
+    except Refused as refusal:
+        return str(refusal)
+    return ""
