@@ -158,7 +158,7 @@ class Assessment:
         have = self.site.root.scope.opset
         detail = f"the model is at {have}"
         if self.opset > have:
-            remedy = f"{_UPGRADE} session.upgrade({self.opset}), or --opset auto."
+            remedy = f"{_UPGRADE} session.upgrade({self.opset}), or --opset {self.opset}."
             yield Check(f"opset {self.opset}", Outcome.FAILED, detail, remedy=remedy)
         else:
             yield Check("the model's opset has the replacement", Outcome.PASSED, detail)
