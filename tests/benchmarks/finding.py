@@ -10,12 +10,12 @@ from explorer import Session
 from explorer.api.session import review_of
 from explorer.graph.sizes.known_sizes import KnownSizes
 from tests.benchmarks.measuring import in_turns, ms, seconds, table
-from tests.benchmarks.peers import pass_for_every_family, pass_for_the_first_families
+from tests.benchmarks.peers import FIRST_FAMILIES, pass_for_every_family, pass_for_the_first_families
 
 
-def loader(path, target):
+def loader(path, **options):
     """It makes sessions with the shapes that a scan needs inferred, and with nothing else of that scan."""
-    scanned = Session(path, target=target)
+    scanned = Session(path, **options)
     scanned.matches()
     graph = review_of(scanned).graph
     efforts = sorted(graph.shapes._inferred)
@@ -26,7 +26,7 @@ def loader(path, target):
     }
 
     def load():
-        session = Session(path, target=target)
+        session = Session(path, **options)
         graph = review_of(session).graph
         for effort in efforts:
             graph.shapes.at(effort)
@@ -43,10 +43,13 @@ def loaded_by_them(path):
 
 
 def speed(models, chains):
-    for target, rewrite in ((24, pass_for_every_family()), (None, pass_for_the_first_families())):
+    for title, options, rewrite in (
+        ("every rule and the target 24", {"target": 24}, pass_for_every_family()),
+        (", ".join(FIRST_FAMILIES), {"rules": FIRST_FAMILIES}, pass_for_the_first_families()),
+    ):
         rows, totals = [], []
         for name, path in (models | chains).items():
-            load = loader(path, target)
+            load = loader(path, **options)
             measures = [
                 partial(seconds, rewrite, partial(loaded_by_them, path)),
                 partial(seconds, Session.matches, load),
@@ -59,7 +62,7 @@ def speed(models, chains):
             )
             totals += both
         factors = " and then ".join(f"{large / small:.1f}" for small, large in pairwise(totals))
-        print(f"\nWith target {target}, ten times the nodes take {factors} times as long to find and accept.")
+        print(f"\nWith {title}, ten times the nodes take {factors} times as long to find and accept.")
         table(
             ["Model", "onnxscript's pass", "Finding is faster by", "Finding and accepting is faster by"],
             *rows,

@@ -63,7 +63,7 @@ SAME_PATTERNS = {
 }
 
 
-FIRST_FAMILIES = ("hardswish", "layernorm", "groupnorm", "zero_bias", "fill")  # Those that need no target.
+FIRST_FAMILIES = ("hardswish", "layernorm", "groupnorm", "zero_bias", "fill")
 
 
 def pass_for_the_first_families():

@@ -11,7 +11,7 @@ from tests.helpers import chain
 
 def test_it_can_load_and_step(tmp_path, capsys):
     onnx.save(chain(400), path := tmp_path / "chain.onnx")
-    assert loader(path, 24)().accept_all() == 90
+    assert loader(path, target=24)().accept_all() == 90
     steps({"1,000": path, "100,000": path})
     rows = capsys.readouterr().out.strip().splitlines()[2:]
     assert [row.split(" | ")[0] for row in rows] == [
