@@ -120,11 +120,13 @@ _OPTIONS = [
         "--opset",
         callback=_opset,
         metavar="N|auto",
-        help="Raise the opset; auto takes the lowest that serves.",
+        help="Raise the opset. auto takes the lowest that serves, up to 21 unless a target or the rule is named.",
     ),
     input_shape,
     click.option(
-        "--target", metavar="N|onnxruntime", help="Take every rule whose result this runtime can run."
+        "--target",
+        metavar="N|onnxruntime",
+        help="What your runtime can run. By default, the model's own opset.",
     ),
     click.option("--proposal", metavar="B.onnx", help="Review the changes that lead to this model."),
     optimizer,
