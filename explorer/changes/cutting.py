@@ -2,24 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
-from operator import attrgetter
+from dataclasses import dataclass
 
 from explorer.changes.containers import is_container
 from explorer.changes.pairing import Pairing
+from explorer.changes.sameness import Stored
 from explorer.graph.graph import Node, Value
-from explorer.graph.storage.constant_data import Constant
-
-_IN_ORDER = attrgetter("order")
-
-
-@dataclass
-class Cone:
-    """The nodes of one model that compute some values, back to paired values."""
-
-    nodes: list[Node] = field(default_factory=list)  # In graph order, without Constant nodes.
-    constants: dict[Value, Constant] = field(default_factory=dict)
-    border: dict[Value, None] = field(default_factory=dict)  # The paired values that they read.
+from explorer.graph.region import Region
 
 
 @dataclass(eq=False)
@@ -30,17 +19,23 @@ class Change:
     """
 
     results: dict[Value, Value]  # For each value of the original, its counterpart. Empty for unused nodes.
-    before: Cone
-    after: Cone
+    before: Region  # Back to paired values, and without Constant nodes.
+    after: Region  # Likewise, in the proposal.
+    read_after: list[Value]  # The original's values that `after` reads or passes on.
     passed_on: set[Value]  # The results that are just another value of the original.
     is_duplicate: bool = False
     reads_a_given_container: bool = False  # An input that is a sequence, for one.
-    lead_in: Cone = field(default_factory=Cone)  # The original's nodes that make the sequences that it reads.
+    lead_in: Region | None = None  # The original's nodes that make the sequences that it reads.
     may_make_a_cycle: bool = False
 
     @property
     def root(self) -> Node:
         return self.before.nodes[-1]
+
+    @property
+    def border(self) -> list[Value]:
+        """The original's values that either side reads."""
+        return [*self.before.inputs, *self.read_after]
 
 
 def cut(pairing: Pairing) -> list[Change]:
@@ -53,61 +48,51 @@ def cut(pairing: Pairing) -> list[Change]:
             value.users or value.is_output or value in pairing.counterpart for value in node.outputs
         )
         if is_unused and node.op != "Constant" and node.first_output_name:
-            changes.append(Change({}, _before([node], pairing), Cone(), set()))
+            changes.append(Change({}, _before([node], (), pairing), Region([]), [], set()))
     for change in changes:
         _add_lead_in(change, pairing)
-    _mark_possible_cycles(changes, nodes, pairing)
+    _mark_possible_cycles(changes, nodes)
     return sorted(changes, key=lambda change: change.root.order)
 
 
 def _change(values: list[Value], pairing: Pairing) -> Change:
     results = {value: pairing.counterpart[value] for value in values}
     passed_on = {own for own, other in results.items() if pairing.representative.get(other, own) is not own}
-    before = _before([value.producer for value in values if value.producer], pairing)
+    before = _before([value.producer for value in values if value.producer], values, pairing)
     made = [other for own, other in results.items() if own not in passed_on]
     constants = {other: constant for other in made if (constant := pairing.theirs.constant(other))}
     makers = [other.producer for other in made if other.producer and other not in constants]
-    after = _cone(makers, pairing.theirs.constant, pairing.representative.__contains__)
+    after = _back_to(pairing.representative.__contains__, makers, results.values(), pairing.theirs)
     after.constants.update(constants)
-    after.border.update(dict.fromkeys(results[own] for own in values if own in passed_on))
+    read = dict.fromkeys([*after.inputs, *(results[own] for own in values if own in passed_on)])
+    read_after = [pairing.representative[value] for value in read]
     kept = {pairing.representative[results[own]] for own in passed_on}
-    return Change(
-        results, before, after, passed_on, is_duplicate=bool(kept) and kept.isdisjoint(before.border)
-    )
+    is_duplicate = bool(kept) and kept.isdisjoint(before.inputs)
+    return Change(results, before, after, read_after, passed_on, is_duplicate)
 
 
-def _before(makers: list[Node], pairing: Pairing) -> Cone:
-    return _cone(makers, pairing.ours.constant, pairing.counterpart.__contains__)
+def _before(makers: list[Node], results: Iterable[Value], pairing: Pairing) -> Region:
+    return _back_to(pairing.counterpart.__contains__, makers, results, pairing.ours)
 
 
 def _add_lead_in(change: Change, pairing: Pairing) -> None:
     """Only tensors can be recorded, so both sides are run from the tensors that a sequence is made of."""
-    border = [*change.before.border, *(pairing.representative[value] for value in change.after.border)]
-    makers = [value.producer for value in border if value.producer and is_container(value)]
-    change.lead_in = _cone(makers, pairing.ours.constant, lambda value: not is_container(value))
-    given = (value for value in (*border, *change.lead_in.border) if value.producer is None)
-    change.reads_a_given_container = any(map(is_container, given))
+    containers = list(filter(is_container, change.border))
+    if makers := [value.producer for value in containers if value.producer]:
+        change.lead_in = _back_to(lambda value: not is_container(value), makers, (), pairing.ours)
+        containers += filter(is_container, change.lead_in.inputs)
+    change.reads_a_given_container = any(value.producer is None for value in containers)
 
 
-def _cone(
-    makers: list[Node], constant_of: Callable[[Value], Constant | None], is_paired: Callable[[Value], bool]
-) -> Cone:
-    cone, nodes = Cone(), dict.fromkeys(makers)
-    made = {value for node in nodes for value in node.outputs}
-    stack = list(nodes)
-    while stack:
-        for value in stack.pop().reads():
-            if value in made:
-                continue
-            if constant := constant_of(value):
-                cone.constants[value] = constant
-            elif is_paired(value) or value.producer is None:
-                cone.border[value] = None
-            elif value.producer not in nodes:
-                nodes[value.producer] = None
-                stack.append(value.producer)
-    cone.nodes = sorted(nodes, key=_IN_ORDER)
-    return cone
+def _back_to(
+    is_border: Callable[[Value], bool], makers: list[Node], results: Iterable[Value], stored: Stored
+) -> Region:
+    """These nodes, and all that they need as far back as a border or a stored constant."""
+
+    def along(value: Value) -> Node | None:
+        return None if stored.constant(value) or is_border(value) else value.producer
+
+    return Region(makers, results, along=along, constant_of=stored.constant)
 
 
 def _inseparable(changed: list[Value], pairing: Pairing) -> Iterable[list[Value]]:
@@ -123,7 +108,7 @@ def _inseparable(changed: list[Value], pairing: Pairing) -> Iterable[list[Value]
     with_several = {value.producer for value in changed if value.producer and len(value.producer.outputs) > 1}
     for value in changed if with_several else ():
         assert value.producer
-        for node in with_several.intersection(_before([value.producer], pairing).nodes):
+        for node in with_several.intersection(_before([value.producer], (), pairing).nodes):
             by_node[node].append(value)
     for first, *others in by_node.values():
         for other in others:
@@ -133,12 +118,11 @@ def _inseparable(changed: list[Value], pairing: Pairing) -> Iterable[list[Value]
     return {id(group): group for group in groups.values()}.values()
 
 
-def _mark_possible_cycles(changes: list[Change], nodes: list[Node], pairing: Pairing) -> None:
+def _mark_possible_cycles(changes: list[Change], nodes: list[Node]) -> None:
     """Each model alone has no cycle. A mix of both can have one only where all their wires together do."""
     feeders = {node: {value.producer for value in node.reads() if value.producer} for node in nodes}
     for change in changes:
-        read = (pairing.representative.get(value) for value in change.after.border)
-        makers = {value.producer for value in read if value and value.producer}
+        makers = {value.producer for value in change.read_after if value.producer}
         for result in change.results:
             assert result.producer
             feeders[result.producer] |= makers

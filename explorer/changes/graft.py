@@ -115,42 +115,36 @@ class Graft:
         return value
 
     def _add_node(self, other: Node) -> None:
-        reads = other.reads()
-        outputs = [
-            self._reserved.get(value) or self._new_value(value, value.type()) for value in other.outputs
-        ]
-        names = {value.name: self._values[value].name for value in reads}
-        names |= {
-            theirs.name: ours.name for theirs, ours in zip(other.outputs, outputs, strict=True) if ours.name
-        }
-        proto = self._translation.node(other, names)
-        if proto.name != self._root.proto.name:
-            proto.name = self._translation.new_name(proto.name)
-        # The insides of its subgraphs are not indexed, so what they read from outside counts as further inputs.
-        inputs = [self._values[value] if value else None for value in other.inputs]
-        inputs += [self._values[value] for value in reads if value not in other.inputs]
-        node = self._place(proto, other.op, inputs, outputs)
-        node.is_valid = other.is_valid
-        splice.record_maker(proto, MAKER)
-        self._values.update(zip(other.outputs, outputs, strict=True))
+        for value in other.outputs:
+            self._values[value] = self._reserved.get(value) or self._new_value(value, value.type())
+        node = self._translation.node(other, self._values, self._values[other.outputs[0]].scope, self._order)
+        self._translation.adopt_weights(node.proto)
+        if node.proto.name != self._root.proto.name:
+            node.proto.name = self._translation.new_name(node.proto.name)
+        splice.record_maker(node.proto, MAKER)
+        self._place(node)
 
     def _add_constant(self, constant: Constant, value: Value) -> None:
         proto = onnx.helper.make_node("Constant", [], [value.name], value=self._translation.tensor(constant))
-        self._place(proto, "Constant", [], [value]).is_provisional = True
+        self._add_provisional(proto, (), value)
 
     def _pass_on(self, source: Value, result: Value) -> None:
         proto = onnx.helper.make_node("Identity", [source.name], [result.name])
         splice.record_maker(proto, MAKER)
-        self._place(proto, "Identity", [source], [result]).is_provisional = True
+        self._add_provisional(proto, (source,), result)
 
-    def _place(
-        self, proto: onnx.NodeProto, op: str, inputs: list[Value | None], outputs: list[Value]
-    ) -> Node:
-        order = (*self._root.order, len(self._parts.definitions))
-        node = Node(proto, op, tuple(inputs), outputs[0].scope, order)
-        node.outputs = tuple(outputs)
+    def _add_provisional(self, proto: onnx.NodeProto, inputs: tuple[Value, ...], result: Value) -> None:
+        node = Node(proto, proto.op_type, inputs, result.scope, self._order)
+        node.outputs, node.is_provisional = (result,), True
+        self._place(node)
+
+    @property
+    def _order(self) -> tuple[int, ...]:
+        """Of the next new node."""
+        return (*self._root.order, len(self._parts.definitions))
+
+    def _place(self, node: Node) -> None:
         node.generation = self._root.generation + 1
-        for value in outputs:
+        for value in node.outputs:
             value.producer = value.producer or node
         self._parts.definitions.append(node)
-        return node

@@ -13,7 +13,7 @@ def by_kind(changes: list[Change]) -> dict[str, list[Change]]:
     """Changes of a kind replace the same operators by the same operators. The commonest kind comes first."""
     groups: dict[object, list[Change]] = {}
     for change in changes:
-        sides = (tuple(sorted(node.op for node in cone.nodes)) for cone in (change.before, change.after))
+        sides = (tuple(sorted(node.op for node in side.nodes)) for side in (change.before, change.after))
         groups.setdefault((*sides, _outcome(change)), []).append(change)
     kinds: dict[str, list[Change]] = {}
     for group in groups.values():

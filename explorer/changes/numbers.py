@@ -58,7 +58,7 @@ def reused_names(
     """Values between changes that differ, although all that follows agrees: their names mean something else now."""
     followers: dict[Value, list[Value]] = defaultdict(list)
     for change in changes:
-        for value in change.before.border:
+        for value in change.before.inputs:
             followers[value] += change.results
 
     def is_between_changes(value: Value) -> bool:

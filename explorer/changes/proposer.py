@@ -5,13 +5,13 @@ from collections.abc import Iterator
 
 from explorer.changes.cutting import Change
 from explorer.changes.graft import Graft
-from explorer.changes.sides import sides_of
+from explorer.changes.sides import in_the_original, sides_of
 from explorer.changes.translation import Translation
 from explorer.graph.borrowed import Borrowed
-from explorer.graph.cut import Sides
 from explorer.graph.edit import splice
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.proto import protos
+from explorer.graph.region import Region, Sides
 from explorer.matching.search.prefilter import Glimpse
 from explorer.matching.sites.site import Site
 from explorer.rulebook.checks import Assessment, Outcome, Result
@@ -63,6 +63,11 @@ class ChangeProposer(Proposer):
         unread = [value for value in old - kept if value.users.keys() <= before and not value.is_output]
         return len(before) - len(after) + sum(value.producer is not None for value in unread)
 
+    def regions(self) -> tuple[list[Region], list[Region]]:
+        """Of each change, the original's nodes and those that take their place."""
+        afters = [in_the_original(change, self.translation) for change in self.changes]
+        return [change.before for change in self.changes], afters
+
     def change_at(self, root: Node) -> Change:
         return self._by_root[_address(root)]
 
@@ -101,13 +106,12 @@ class ChangeProposer(Proposer):
 
     def sides(self, assessment: Assessment) -> Sides:
         change = self.change_at(assessment.site.root)
-        return sides_of(change, self.translation, self._borrowed, lambda: self._borders_from(change))
+        return sides_of(change, self.translation, lambda: self._borders_from(change))
 
     def _borders_from(self, first: Change) -> Iterator[Value]:
         start = self._all_changes.index(first)
         for change in (*self._all_changes[start:], *self._all_changes[:start]):
-            yield from change.before.border
-            yield from (self.translation.pairing.representative[value] for value in change.after.border)
+            yield from change.border
 
     def _objections(self, change: Change, root: Node) -> Iterator[Result]:
         opset, now = change.root.scope.opset, root.scope.opset
@@ -145,8 +149,7 @@ class ChangeProposer(Proposer):
         """Search from what the new nodes read for what they define. Returns the last other change on the way."""
         results = {_value_in(graph, own) for own in change.results}
         roots = {_address(other.root) for other in self._all_changes if other is not change}
-        border = (self.translation.pairing.representative[value] for value in change.after.border)
-        stack = [(graph.scopes[own.scope.path].values.get(own.name), "") for own in border]
+        stack = [(graph.scopes[own.scope.path].values.get(own.name), "") for own in change.read_after]
         seen: set[Node] = set()
         while stack:
             value, passed = stack.pop()

@@ -7,7 +7,7 @@ import onnx
 from explorer.changes.cutting import Change
 from explorer.changes.pairing import Pairing
 from explorer.changes.sameness import are_equal
-from explorer.graph.graph import Graph, Node, Value
+from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.proto import protos
 from explorer.graph.storage.constant_data import Constant
 from explorer.graph.storage.lazy_tensors import ComputedTensor, is_external
@@ -37,9 +37,11 @@ class Translation:
             new += "_proposed"
         return new
 
-    def node(self, node: Node, names: Mapping[str, str]) -> onnx.NodeProto:
-        """A copy, in which values are called as `names` says, and the rest by their new names."""
-        proto = protos.copy(node.proto)
+    def node(self, other: Node, values: Mapping[Value, Value], scope: Scope, order: tuple[int, ...]) -> Node:
+        """A copy that reads and makes the given `values` in place of the proposal's."""
+        reads = other.reads()
+        names = {value.name: values[value].name for value in (*reads, *other.outputs)}
+        proto = protos.copy(other.proto)
         bodies = [body for _, body in protos.subgraphs(proto)]
 
         def renamed(name: str) -> str:
@@ -54,15 +56,18 @@ class Translation:
                 info.name = renamed(info.name)
             for tensor in body.initializer:
                 tensor.name = renamed(tensor.name)
-        if proto.attribute:
-            holder = onnx.ModelProto(graph=onnx.GraphProto(node=[proto]))
-            self.adopt_weights(holder)
-            proto = holder.graph.node[0]
-        return proto
+        # The insides of its subgraphs are not indexed, so what they read from outside counts as further inputs.
+        inputs = [*other.inputs, *(value for value in reads if value not in other.inputs)]
+        node = Node(
+            proto, other.op, tuple(values[value] if value else None for value in inputs), scope, order
+        )
+        node.outputs = tuple(values[value] for value in other.outputs)
+        node.is_valid = other.is_valid
+        return node
 
-    def adopt_weights(self, model: onnx.ModelProto) -> None:
+    def adopt_weights(self, part: onnx.ModelProto | onnx.NodeProto) -> None:
         """Make the stand-ins in a part of the proposal stand-ins of the original's."""
-        for tensor in filter(is_external, protos.tensors(model)):
+        for tensor in filter(is_external, protos.tensors(part)):
             tensor.CopyFrom(self._ours.hold(tensor.name, self._theirs.lazy(tensor)))
 
     def tensor(self, constant: Constant) -> onnx.TensorProto:

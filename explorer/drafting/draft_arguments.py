@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from explorer.changes.sameness import are_equal
-from explorer.drafting.rule_text import Names, example_shape, literal
+from explorer.drafting.rule_text import ClassNames, example_shape, literal
 from explorer.graph.graph import Value
 from explorer.graph.proto.types import is_float, numpy_dtype
 from explorer.graph.storage.constant_data import Constant
@@ -19,14 +19,14 @@ Column = list[Constant | None]  # What each site has in one place. None is an at
 
 
 @dataclass
-class Hole:
+class DraftHole:
     name: str
     kind: str  # Its class in the rule language.
     options: list[str]
     values: list[Value]  # One for each site. An attribute has none.
     column: Column  # Empty unless it holds constants.
     is_read: bool = False  # By the replacement.
-    copy_of: "Hole | None" = None  # An earlier hole that holds an equal weight at every site.
+    copy_of: "DraftHole | None" = None  # An earlier hole that holds an equal weight at every site.
 
     def __str__(self) -> str:
         return f"{self.name} = {self.kind}({', '.join(self.options)})"
@@ -36,19 +36,29 @@ class Hole:
         return f"self.{self.name}"
 
 
-class Arguments:
+class DraftArguments:
     """Writes the pattern's arguments first, and then the replacement's in terms of those."""
 
-    def __init__(self, names: Names) -> None:
-        self.holes: list[Hole] = []
+    def __init__(self, names: ClassNames, *, joins_equal_constants: bool) -> None:
+        self.holes: list[DraftHole] = []
         self._names = names
+        self._joins_equal_constants = joins_equal_constants
         self._literals: list[Column] = []  # Those among the pattern's inputs.
 
-    def tensor(self, values: list[Value]) -> Hole:
+    def tensor(self, stem: str, options: list[str], values: list[Value]) -> DraftHole:
         shape = example_shape(values[0])
-        return self._add("x", "Tensor", [f"example={shape}"] if shape else [], values, [])
+        return self._add(stem, "Tensor", [*options, f"example={shape}"] if shape else options, values, [])
 
-    def pattern_input(self, values: list[Value], column: Column) -> str:
+    def tensors(self, run: list[Value]) -> DraftHole:
+        """For any number of inputs, of which the first site has these."""
+        return self._add("parts", "Tensors", [f"example={list(map(example_shape, run))}"], [], [])
+
+    def as_read(self, text: str) -> str:
+        """One of the pattern's arguments, as the replacement writes it."""
+        name = text.removeprefix("*")
+        return next((text.replace(name, hole.read()) for hole in self.holes if hole.name == name), text)
+
+    def pattern_input(self, stem: str, options: list[str], values: list[Value], column: Column) -> str:
         first = column[0]
         assert first
         if any(value.has_default for value in values):
@@ -58,13 +68,14 @@ class Arguments:
             return text
         else:
             kind = "Const"
-        equal = next((hole for hole in self.holes if _are_equal(hole.column, column)), None)
+        candidates = (hole for hole in self.holes if self._joins_equal_constants or hole.values == values)
+        equal = next((hole for hole in candidates if _are_equal(hole.column, column)), None)
         is_short = kind == "Const" and all(known and known.key for known in column)
         if equal and (equal.values == values or (is_short and equal.kind == kind)):
             return equal.name
         is_listed = first.key and first.dtype == onnx.TensorProto.INT64
         example = _array(first) if is_listed else str(first.shape)
-        hole = self._add("constant" if is_listed else "weight", kind, [f"example={example}"], values, column)
+        hole = self._add(stem, kind, [*options, f"example={example}"], values, column)
         hole.copy_of = equal
         return hole.name
 
@@ -74,7 +85,7 @@ class Arguments:
             return text
         # Attributes of different names may be equal by chance, and need not be so in another model.
         equal = next((hole for hole in self._holes_for(column) if hole.name == name), None)
-        if equal:
+        if equal and self._joins_equal_constants:
             return equal.name
         if first.dtype == onnx.TensorProto.INT64 and len(first.shape) == 1:
             kind = "Ints"
@@ -111,11 +122,13 @@ class Arguments:
             return None
         return _array(first) if is_tensor else _bare(first)
 
-    def _holes_for(self, column: Column) -> list[Hole]:
+    def _holes_for(self, column: Column) -> list[DraftHole]:
         return [hole for hole in self.holes if not hole.copy_of and _are_equal(hole.column, column)]
 
-    def _add(self, stem: str, kind: str, options: list[str], values: list[Value], column: Column) -> Hole:
-        self.holes.append(Hole(self._names.fresh(stem), kind, options, values, column))
+    def _add(
+        self, stem: str, kind: str, options: list[str], values: list[Value], column: Column
+    ) -> DraftHole:
+        self.holes.append(DraftHole(self._names.fresh(stem), kind, options, values, column))
         return self.holes[-1]
 
 

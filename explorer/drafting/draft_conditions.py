@@ -2,14 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
-from explorer.changes.cutting import Change
 from explorer.changes.no_ops import passed_on_by
-from explorer.drafting.draft_arguments import Hole, only_number
-from explorer.drafting.wiring import Wiring
+from explorer.drafting.draft_arguments import DraftHole, only_number
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Value
 from explorer.graph.inference.effort import Effort
 from explorer.graph.proto.types import Dims, MadeUpSize, TensorType, is_float, numpy_dtype
+from explorer.graph.region import Region
 from explorer.matching.patterns.arguments import BROADCASTING
 
 # A change among these alone holds for any shapes, once the engine has checked the broadcasting.
@@ -24,20 +23,23 @@ _SIZED = frozenset({"Expand", "Flatten", "Reshape", "Shape", "Size", "Slice", "S
 _COPYING = frozenset({"Cast", "Identity", "Squeeze", "Unsqueeze"})
 
 
-class Conditions:
+class DraftConditions:
     """What all sites have in common beyond the pattern, as Python expressions, and what a person has to add."""
 
-    def __init__(self, holes: list[Hole], sites: list[Wiring]) -> None:
+    def __init__(
+        self, holes: list[DraftHole], befores: list[Region], afters: list[Region], ends: list[Value]
+    ) -> None:
+        """`ends` has the value in which the pattern ends at each site."""
         self.on_types: list[list[str]] = []  # In groups that speak of one hole.
         self.on_weights: list[str] = []
         self.to_do: list[str] = []
-        self._changes = [site.change for site in sites]
-        before, after = sites[0].change.before, sites[0].change.after
+        self._befores, self._afters = befores, afters
+        before, after = befores[0], afters[0]
         self._needs_shapes = any(node.op not in _ELEMENTWISE for node in (*before.nodes, *after.nodes))
         self._needs_sizes = any(
-            node.op in _SIZED and node.inputs[0] not in cone.constants
-            for cone in (before, after)
-            for node in cone.nodes
+            node.op in _SIZED and node.inputs[0] not in side.constants
+            for side in (before, after)
+            for node in side.nodes
         )
         types = {hole.name: list(map(self._type_of, hole.values)) for hole in holes if hole.values}
         unread = [hole.name for hole in holes if not hole.is_read and not self._require_content(hole, holes)]
@@ -50,7 +52,7 @@ class Conditions:
                 self.to_do += self._doubts(hole.name, types[hole.name])
         if self._needs_shapes:
             computed = {hole.name: types[hole.name] for hole in holes if hole.kind == "Tensor"}
-            results = [self._type_of(site.results[0]) for site in sites]
+            results = list(map(self._type_of, ends))
             self.on_types += [[test] for test in _equal_shapes(computed | {"pattern": results})]
 
     def _type_of(self, value: Value) -> TensorType:
@@ -59,20 +61,20 @@ class Conditions:
         found = value.type()
         return value.type(Effort.SYMBOLIC) if self._needs_shapes or not found.dtype else found
 
-    def _require_content(self, hole: Hole, holes: list[Hole]) -> bool:
+    def _require_content(self, hole: DraftHole, holes: list[DraftHole]) -> bool:
         """A hole that the replacement ignores would let the rule drop anything. Returns whether that is ruled out."""
-        change = self._changes[0]
+        before, after = self._befores[0], self._afters[0]
         if hole.kind == "Const" and hole.copy_of:
             self.on_weights.append(f"np.array_equal(self.{hole.name}.array, self.{hole.copy_of.name}.array)")
         elif hole.kind == "Const" and (number := only_number(hole.column)):
             self.on_weights.append(f"(self.{hole.name}.array == {number}).all()")
-        elif hole.name == "to" and change.before.nodes == [change.root] and change.passed_on:
+        elif hole.name == "to" and len(before.nodes) == 1 and after.nodes[0].is_provisional and after.inputs:
             self.on_types.append([f"self.pattern.dtype == self.{holes[0].name}.dtype"])
         else:
             return False
         return True
 
-    def _type_tests(self, hole: Hole, types: list[TensorType]) -> Iterator[str]:
+    def _type_tests(self, hole: DraftHole, types: list[TensorType]) -> Iterator[str]:
         operand = f"self.{hole.name}"
         if hole.kind == "Tensor" and all(found.dtype for found in types):
             yield _is_one_of(f"{operand}.dtype", [numpy_dtype(found.dtype).name for found in types])
@@ -91,24 +93,23 @@ class Conditions:
 
     def _doubts(self, name: str, types: list[TensorType]) -> Iterator[str]:
         """What the optimiser may have known of a value, and no condition states."""
-        sites = list(zip(types, self._changes, strict=True))
+        sites = list(zip(types, self._befores, self._afters, strict=True))
         if not all(found.dtype for found in types):
             yield f"Require the types of {name} for which this holds; the model does not tell them."
-        if self._needs_shapes and any(self._lacks_sizes(found.shape, change) for found, change in sites):
+        if self._needs_shapes and any(self._lacks_sizes(found.shape, after) for found, _, after in sites):
             yield f"Require the shapes of {name} for which this holds; the model does not tell them."
-        if any(_may_hold_sizes(found) and not _only_copies(change) for found, change in sites):
+        if any(_may_hold_sizes(found) and not _only_copies(before) for found, before, _ in sites):
             yield f"Require what {name} must hold, if anything; the optimiser may have known its elements."
 
-    def _lacks_sizes(self, shape: Dims | None, change: Change) -> bool:
+    def _lacks_sizes(self, shape: Dims | None, after: Region) -> bool:
         if shape is None:
             return True
         unknown = sum(isinstance(size, MadeUpSize) for size in shape)
-        return self._needs_sizes and unknown > _sizes_left_open(change)
+        return self._needs_sizes and unknown > _sizes_left_open(after)
 
 
-def _sizes_left_open(change: Change) -> int:
+def _sizes_left_open(after: Region) -> int:
     """How many sizes a new Reshape takes from its input, with 0 or -1."""
-    after = change.after
     if len(after.nodes) != 1 or after.nodes[0].op != "Reshape":
         return 0
     targets = [known for value, known in after.constants.items() if value is after.nodes[0].inputs[-1]]
@@ -124,8 +125,8 @@ def _may_hold_sizes(found: TensorType) -> bool:
     return found.shape is None or len(found.shape) <= 1
 
 
-def _only_copies(change: Change) -> bool:
-    return all(node.op in _COPYING or passed_on_by(node) for node in change.before.nodes)
+def _only_copies(before: Region) -> bool:
+    return all(node.op in _COPYING or passed_on_by(node) for node in before.nodes)
 
 
 def _is_static(shape: Dims) -> bool:

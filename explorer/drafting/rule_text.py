@@ -1,8 +1,7 @@
 """Writing the pieces of a rule's source. Whatever comes from a model goes through `repr`, so it stays data."""
 
 import keyword
-from collections.abc import Callable
-from typing import NamedTuple
+import textwrap
 
 from explorer.errors import ExplorerError
 from explorer.graph.graph import Node, Value
@@ -11,43 +10,22 @@ from explorer.graph.proto.types import is_float, numpy_dtype
 from explorer.graph.storage.constant_data import Constant
 from explorer.matching.patterns import literals
 from explorer.matching.patterns.pieces import Literal
+from explorer.rulebook.rule import Rule
 
 _INFIX = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "MatMul": "@"}
 _IMPORTED = frozenset(
-    {
-        "Const",
-        "Expr",
-        "Ints",
-        "Operand",
-        "Rule",
-        "Scalar",
-        "Tensor",
-        "Tensors",
-        "np",
-        "op",
-        "require",
-        "unshared",
-    }
-)
-_MEMBERS = frozenset(
-    {"caveat", "example", "family", "name", "opset", "opt_in", "pattern", "replacement",
-     "spelled", "title", "yields_to"}
+    {"Const", "Expr", "Ints", "Operand", "Rule", "Scalar", "Tensor", "Tensors", "np", "op", "require", "unshared"}
 )  # fmt: skip
+# Names of a schema's inputs that say nothing without their operator, as single letters do.
+_VAGUE = frozenset({"data", "data_0", "input", "inputs"})
+WIDTH = 100
 
 
-class Text(NamedTuple):
-    """An argument, as the pattern writes it and as the replacement does."""
-
-    in_pattern: str
-    in_replacement: str
-    is_literal: bool = False
-
-
-class Names:
+class ClassNames:
     """Gives out the names within one rule's class."""
 
     def __init__(self) -> None:
-        self._taken = {*_IMPORTED, *_MEMBERS}
+        self._taken = {*_IMPORTED, *dir(Rule), *Rule.__annotations__}
 
     def fresh(self, stem: str) -> str:
         name = stem = stem if _is_name(stem) else "value"
@@ -60,6 +38,19 @@ class Names:
 
     def for_output(self, node: Node) -> str:
         return self.fresh(f"{self.stem_of(node)}_out")
+
+    def stem_of_input(self, node: Node, position: int, is_constant: bool) -> str:
+        """What the schema calls it, such as `scale` or `conv_w`. The first plain operand is `x`."""
+        formals = protos.formal_inputs(node.op, node.scope.opset)
+        if not formals:
+            return "weight" if is_constant else "x"
+        name = formals[min(position, len(formals) - 1)][0].lower()
+        is_vague = len(name) == 1 or name in _VAGUE
+        if is_vague and not is_constant and "x" not in self._taken:
+            return "x"
+        return (
+            f"{self.stem_of(node)}_{name}" if is_vague or name in self._taken or not _is_name(name) else name
+        )
 
     @staticmethod
     def stem_of(node: Node) -> str:
@@ -95,11 +86,13 @@ def _is_name(text: str) -> bool:
     return text.isidentifier() and text.isascii() and not keyword.iskeyword(text) and not text.startswith("_")
 
 
-def call(node: Node, inputs: list[Text], attributes: dict[str, Text], side: Callable[[Text], str]) -> str:
-    """`side` picks the pattern's text or the replacement's."""
-    arguments = [side(text) for text in inputs]
-    keywords = {name: side(text) for name, text in attributes.items()}
-    if node.op in _INFIX and not keywords and not all(text.is_literal for text in inputs):
+def comment(text: str) -> list[str]:
+    return [f"# {line}" for line in textwrap.wrap(text, WIDTH)]
+
+
+def call(node: Node, arguments: list[str], keywords: dict[str, str], *, may_be_infix: bool) -> str:
+    """Python would work out an infix operator between two numbers itself."""
+    if node.op in _INFIX and not keywords and may_be_infix:
         return f" {_INFIX[node.op]} ".join(arguments)
     if schema := protos.schema(node.op, node.scope.opset):
         # A position means what it does in the newest opset, so name the inputs that have moved since.

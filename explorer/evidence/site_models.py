@@ -4,16 +4,15 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import NamedTuple
 
 from explorer.evidence.compare import SitePair
 from explorer.evidence.inputs.schedule import Reach
 from explorer.evidence.probes.taps import Tap
 from explorer.graph.constants import constant_of
-from explorer.graph.cut import Cutter, Sides
 from explorer.graph.graph import Node, Value
 from explorer.graph.inference.inferred import Place
-from explorer.graph.proto.types import TensorType, numpy_dtype
+from explorer.graph.proto.types import numpy_dtype
+from explorer.graph.region import Region, Sides, side_by_side
 
 _BEHIND = 4  # A review moves forwards, so a node behind a site counts as this many times as far away.
 _READERS = 2  # Of each result, among the neighbours.
@@ -23,16 +22,6 @@ _CONTAINER_OPERATORS = frozenset(
     {"ConcatFromSequence", "SplitToSequence", "SequenceAt", "SequenceConstruct", "SequenceInsert"}
     | {"SequenceLength", "Optional", "OptionalGetElement", "OptionalHasElement"}
 )
-
-
-class Rewrite(NamedTuple):
-    """One site, and what takes its place."""
-
-    nodes: Sequence[Node]
-    results: Sequence[Value]
-    new_nodes: Sequence[Node]
-    opset: int  # That the new nodes need.
-    type_of: Callable[[Value], TensorType]
 
 
 @dataclass(frozen=True)
@@ -91,41 +80,48 @@ def _is_plain(value: Value) -> bool:
 
 def in_place_only(sides: Sides) -> SiteModels:
     """For another optimiser's change, which has to hold only where it is."""
-    border = [_tap(value, value.type().dtype) for value in sides.border]
+    # The two sides may disagree on a result's type, which is for the run to show.
+    before, after, border = side_by_side(sides.before, sides.after, types_results=False)
     reach = Reach.SCALED if sides.holds_for_other_data else Reach.IN_PLACE
     if sides.holds_for_other_data and sides.nodes[0].scope.may_run_often:
         reach = Reach.ANY  # A recording holds only one of its runs.
-    return SiteModels(
-        SitePair(sides.before, sides.after, border, reach), None, sides.nodes, sides.later_borders
-    )
+    return SiteModels(SitePair(before, after, _taps(border), reach), None, sides.nodes, sides.later_borders)
 
 
-def cut_out(rewrite: Rewrite) -> SiteModels:
-    """For a rule's match, which has to hold on any input."""
-    above, below = _neighbours(rewrite)
+def cut_out(site: Region, new_nodes: Sequence[Node], opset: int) -> SiteModels:
+    """For a rule's match, which has to hold on any input. The new nodes are written for `opset`."""
+    above, below = _neighbours(site)
     wider = None
     if above or below:
         read = {value for node in below for value in node.inputs}
-        results = [value for value in rewrite.results if value not in read]
+        results = [value for value in site.results if value not in read]
         results += [node.outputs[0] for node in below]
-        wider = _pair(rewrite._replace(nodes=[*above, *rewrite.nodes, *below], results=results))
-    return SiteModels(_pair(rewrite), wider, rewrite.nodes)
+        wider = _pair(Region([*above, *site.nodes, *below], results, type_of=site.type_of), new_nodes, opset)
+    return SiteModels(_pair(site, new_nodes, opset), wider, site.nodes)
 
 
-def _pair(rewrite: Rewrite) -> SitePair:
-    cutter = Cutter(rewrite.nodes, rewrite.type_of, reach_original=True)
-    after = cutter.model(rewrite.results, rewrite.opset, rewrite.new_nodes)
-    before = cutter.model(rewrite.results, rewrite.results[0].scope.opset)
-    return SitePair(before, after, [_tap(value, value.type().dtype) for value in cutter.inputs])
+def _pair(site: Region, new_nodes: Sequence[Node], opset: int) -> SitePair:
+    def is_taken(value: Value) -> bool:
+        """A run of the original cannot record a value that a rewrite made."""
+        return value.made_type is not None or site.holds_sizes(value)
+
+    before, after, border = side_by_side(
+        site.widened(is_taken), site.replaced(new_nodes, opset).widened(is_taken)
+    )
+    return SitePair(before, after, _taps(border))
+
+
+def _taps(border: list[Value]) -> list[Tap]:
+    return [_tap(value, value.type().dtype) for value in border]
 
 
 def _tap(value: Value, dtype: int) -> Tap:
     return Tap(value.scope.place, value.name, dtype)
 
 
-def _neighbours(rewrite: Rewrite) -> tuple[list[Node], list[Node]]:
-    inside = set(rewrite.nodes)
-    scope = rewrite.results[0].scope
+def _neighbours(site: Region) -> tuple[list[Node], list[Node]]:
+    inside = set(site.nodes)
+    scope = site.results[0].scope
 
     def is_suitable(node: Node | None) -> bool:
         if (
@@ -142,10 +138,10 @@ def _neighbours(rewrite: Rewrite) -> tuple[list[Node], list[Node]]:
             known.size <= _NEIGHBOUR_WEIGHT for known in constants
         )
 
-    makers = (value.producer for node in rewrite.nodes for value in node.inputs if value)
+    makers = (value.producer for node in site.nodes for value in node.inputs if value)
     above = [node for node in dict.fromkeys(makers) if node and is_suitable(node)]
     below: dict[Node, None] = {}
-    for result in rewrite.results:
+    for result in site.results:
         readers = sorted(filter(is_suitable, result.users), key=attrgetter("order"))
         below.update(dict.fromkeys(reader for reader in readers[:_READERS] if reader not in above))
     return above, list(below)

@@ -223,7 +223,9 @@ class Scope:
 
     def in_order(self) -> list[Node]:
         nodes = sorted(self.nodes, key=attrgetter("order"))
-        return _makers_first(nodes) if self.graph.may_be_unsorted else nodes
+        if not self.graph.may_be_unsorted:
+            return nodes
+        return makers_first(nodes, lambda node: (value.producer for value in node.reads()))
 
     def lookup(self, name: str) -> Value | None:
         return self.values.get(name) or (self.owner.scope.lookup(name) if self.owner else None)
@@ -237,7 +239,7 @@ class Scope:
         return "the main graph"
 
 
-def _makers_first(nodes: list[Node]) -> list[Node]:
+def makers_first(nodes: list[Node], makers_of: Callable[[Node], Iterable[Node | None]]) -> list[Node]:
     """A topological order, in which a node moves only to come before one that reads it."""
     waiting, ordered = set(nodes), dict[Node, None]()
     stack = nodes[::-1]
@@ -245,8 +247,7 @@ def _makers_first(nodes: list[Node]) -> list[Node]:
         node = stack[-1]
         if node in waiting:
             waiting.remove(node)
-            makers = (value.producer for value in reversed(node.reads()))
-            stack += [maker for maker in makers if maker and maker in waiting]
+            stack += reversed([maker for maker in makers_of(node) if maker and maker in waiting])
         else:
             ordered[stack.pop()] = None
     return list(ordered)

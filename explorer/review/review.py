@@ -9,11 +9,11 @@ import numpy as np
 import onnx
 
 from explorer.changes.proposal import Proposal
-from explorer.drafting.from_changes import draft_from
-from explorer.drafting.from_nodes import draft
+from explorer.drafting.draft import draft
 from explorer.errors import ExplorerError, count
 from explorer.graph.graph import Graph
 from explorer.graph.inference.shapes import InputShapes
+from explorer.graph.region import Region
 from explorer.graph.storage.source import Source
 from explorer.review import why
 from explorer.review.decisions.fixpoint import accept_until_done
@@ -156,15 +156,16 @@ class Review:
 
     def draft_rule(self, node_names: Sequence[str], name: str | None = None) -> str:
         nodes = [node_named(self.graph, node) for node in node_names]
-        return draft(nodes, free_name("MyRule", self.catalog) if name is None else name)
+        return draft([Region(nodes)], name=free_name("MyRule", self.catalog) if name is None else name)
 
     def draft_from_kind(self, kind: str, name: str | None = None) -> str:
         """The source of a rule that does what one kind of the proposal's changes does."""
         kinds = {proposer.name: proposer for proposer in self.proposal.kinds} if self.proposal else {}
         if kind not in kinds:
             raise ExplorerError(f"{kind!r} is no kind of change; give a change of a proposal, or node names.")
+        name = free_name("MyRule", self.catalog) if name is None else name
         with self.lock:
-            return draft_from(kinds[kind], free_name("MyRule", self.catalog) if name is None else name)
+            return draft(*kinds[kind].regions(), name=name, title=kind)
 
     # Deciding
 

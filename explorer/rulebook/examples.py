@@ -9,6 +9,8 @@ from explorer.graph.graph import Node, Scope, Value
 from explorer.graph.indexing import build_graph
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array, TensorType
+from explorer.graph.region import Region
+from explorer.graph.small_model import Declarations
 from explorer.graph.storage.constant_data import Constant
 from explorer.graph.storage.weights import Weights
 from explorer.matching.build import Builder, lowest_opset, operators
@@ -71,8 +73,8 @@ def example(
     """Its outputs are the pattern's result and any further results of the replacement."""
     opset = lowest_opset(operators([pattern]), max(lowest, _OPSET))
     imports = [onnx.helper.make_opsetid("", opset)]
-    model = onnx.helper.make_model_gen_version(onnx.GraphProto(name=name), opset_imports=imports)
-    builder = Builder(_main_scope(model), opset, Value.type)
+    empty = onnx.helper.make_model_gen_version(onnx.GraphProto(name=name), opset_imports=imports)
+    builder = Builder(_main_scope(empty), opset, Value.type)
     filler = _Filler(builder.scope)
     (formula,) = filler.fill(pattern)
     result = builder.result(formula, 0)
@@ -80,20 +82,33 @@ def example(
         raise ExplorerError(f"{name} has no example model, as {builder.objection}; give its holes example=.")
     _name_values(result, filler.inputs, builder.nodes, _labels(parts, filler, builder))
 
-    graph = model.graph
     for node in builder.nodes:
-        graph.node.append(protos.copy(node.proto))
-        if not node.proto.attribute and (weight := node.outputs[0].constant):
-            tensor = onnx.numpy_helper.from_array(weight.array)
-            graph.node[-1].attribute.append(onnx.helper.make_attribute("value", tensor))
-        graph.node[-1].input.extend(value.name if value else "" for value in node.inputs)
-        graph.node[-1].output.extend(value.name for value in node.outputs)
-    domains = sorted({node.domain for node in graph.node} - {""})
-    model.opset_import.extend(onnx.helper.make_opsetid(domain, 1) for domain in domains)
-    graph.input.extend(onnx.helper.make_value_info(v.name, v.type().to_proto()) for v in filler.inputs)
-    _add_outputs(model, [result.name])
-    _add_outputs(model, _further_results(assess, model))
-    return model
+        _wire(node)
+
+    def type_of(value: Value) -> TensorType:
+        """What onnx cannot infer, such as the result of another domain's operator, is taken to be like the input."""
+        is_unknown = value.type().shape is None and filler.inputs
+        return (filler.inputs[0] if is_unknown else value).type()
+
+    def with_results(results: list[Value]) -> onnx.ModelProto:
+        model = Region(builder.nodes, results).to_model(Declarations(filler.inputs, (), type_of))
+        model.graph.name = name
+        return model
+
+    made = {value.name: value for node in builder.nodes for value in node.outputs}
+    further = _further_results(assess, with_results([result]))
+    return with_results([made[name] for name in dict.fromkeys([result.name, *further])])
+
+
+def _wire(node: Node) -> None:
+    """The builder's nodes share protos that have no names, and no data of a long constant."""
+    proto = node.proto = protos.copy(node.proto)
+    if not proto.attribute and (weight := node.outputs[0].constant):
+        proto.attribute.append(
+            onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(weight.array))
+        )
+    proto.input.extend(value.name if value else "" for value in node.inputs)
+    proto.output.extend(value.name for value in node.outputs)
 
 
 def _main_scope(model: onnx.ModelProto) -> Scope:
@@ -133,18 +148,6 @@ def _name_values(
 
 def _further_results(assess: Assess, model: onnx.ModelProto) -> list[str]:
     """Only running the replacement tells which other values it defines anew."""
-    root = _main_scope(protos.copy(model)).values["y"].producer
+    root = _main_scope(model).values["y"].producer
     assessment = assess(root) if root else None
     return [value.name for value in assessment.further_results] if assessment else []
-
-
-def _add_outputs(model: onnx.ModelProto, names: list[str]) -> None:
-    graph, known = model.graph, len(model.graph.output)
-    for name in dict.fromkeys(names):
-        if name not in protos.output_names(graph):
-            graph.output.add(name=name)
-    inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.output
-    for output, info in zip(graph.output[known:], inferred[known:], strict=True):
-        is_inferred = info.type.tensor_type.HasField("shape")
-        # What onnx cannot infer, such as the result of another domain's operator, is taken to be like the input.
-        output.type.CopyFrom(info.type if is_inferred or not graph.input else graph.input[0].type)

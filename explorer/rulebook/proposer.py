@@ -9,9 +9,9 @@ from typing import NamedTuple
 import onnx
 
 from explorer.errors import ExplorerError
-from explorer.graph.cut import Sides
 from explorer.graph.edit import splice
 from explorer.graph.graph import Node
+from explorer.graph.region import Sides
 from explorer.matching.patterns.pieces import Piece
 from explorer.matching.search import near_misses
 from explorer.matching.search.alignment import Alignment

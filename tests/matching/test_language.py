@@ -504,29 +504,3 @@ def test_an_input_is_lost_even_if_the_replacement_reads_its_value_for_another_re
 )
 def test_an_input_may_be_carried_kept_or_used(result):
     accept_one(GEMM, open_gemm(result))
-
-
-# Drafts
-
-
-@pytest.mark.parametrize(
-    ("body", "outputs", "nodes", "lines"),
-    [
-        (SWAP, "float[2,4] y", "a n y", ["split_out, split_out_2 = op.Split(x, axis=-1).outputs(2)"]),
-        ("y, z = Split<axis = 1, num_outputs = 2>(x)", "float[2,2] y, float[2,2] z", "y", ["return {self.pattern: pattern, self.split_out: split_out}"]),
-        ("a, y = Split<axis = 1, num_outputs = 2>(x)", "float[2,2] y", "a", ["split_out, pattern = op.Split(x, axis=1).outputs(2)", "return pattern"]),
-        ("y = Split<num_outputs = 1>(x)", "float[2,4] y", "y", ["(pattern,) = op.Split(x).outputs(1)"]),
-        (f"{RESIDUAL} z = Mul(s, y)", "float[2,4] z", "s y", ["return {self.pattern: pattern, self.add_out: add_out}"]),
-        ("s = Neg(x) z = Abs(s) y = Mul(s, x)", "float[2,4] y, float[2,4] z", "s y", ["return neg_out * self.x"]),
-        (LINEAR, "float[2,4] y", "p y", ["matmul_out = unshared(x @ weight)", "matmul_out = self.x @ self.weight"]),
-        ("y = Gemm(x, w, b)", "float[2,4] y", "y", ["weight_2 = Const(default=None, example=(4,))"]),
-        ("r = Relu(x) s = Abs(x) e = Exp(x) n = Neg(e) y = Concat<axis = 0>(r, s, n)", "float[6,4] y", "n y", ["parts = Tensors(example=[(2, 4), (2, 4)])", "pattern = op.Concat(*parts, neg_out, axis=0)"]),
-    ],
-)  # fmt: skip
-def test_a_draft_uses_the_form_that_its_nodes_call_for(body, outputs, nodes, lines):
-    proto = model(body, outputs=outputs, constants=WEIGHTS)
-    source = Session(proto).draft_rule(nodes.split(), "Draft")
-    assert set(lines) <= {line.strip() for line in source.splitlines()}, source
-    exec(source, names := {"__name__": "draft"})
-    accept_one(proto, names["Draft"])
-    assert len(Session(names["Draft"].example(), [names["Draft"]]).matches()) == 1

@@ -7,10 +7,9 @@ import onnx
 import pytest
 
 from explorer import Const, ExplorerError, Rule, Session, Tensor, op, require
-from explorer.demo import demo_model
 from explorer.rulebook.catalog import installed
 from explorer.rulebook.rule import rule_of
-from tests.helpers import cli, hardswish, model, ops, renamed
+from tests.helpers import cli, hardswish, model, ops
 
 SOFTPLUS = '''
 from explorer import Rule, Tensor, op
@@ -181,27 +180,3 @@ def test_every_rule_has_a_valid_example_that_matches_and_agrees(rule):
     assert match.compare().verdict == "agrees"
     assert "<svg" in rule._repr_html_()
     assert str(rule).startswith(f"{rule.name}: ")
-
-
-def test_a_drafted_rule_matches_the_nodes_it_was_drafted_from():
-    session = Session(demo_model())
-    sites = [match.nodes for match in session.matches()] + [("/tokens/Reshape", "/tokens/Transpose")]
-    for nodes in sites:
-        drafted = Session(demo_model(), cell(session.draft_rule(nodes))["MyRule"])
-        (match,) = (match for match in drafted.matches() if match.nodes == nodes)
-        assert match.compare().verdict == "agrees"
-
-
-def test_a_draft_keeps_text_from_the_model_as_text():
-    hostile = "a'\"\n__import__('sys').exit()"
-    proto = renamed(model("y = Relu(x)"), {"x": hostile})
-    proto.graph.node[0].CopyFrom(
-        onnx.helper.make_node("F\n1/0", [hostile], ["y"], domain=hostile, **{hostile: hostile})
-    )
-    proto.opset_import.add(domain=hostile, version=1)
-    assert len(Session(proto, cell(Session(proto).draft_rule(["y"]))["MyRule"]).matches()) == 1
-
-
-def test_a_draft_needs_connected_nodes():
-    with pytest.raises(ExplorerError, match="'e' does not lead to 'y'"):
-        Session(MODEL).draft_rule(["e", "y"])

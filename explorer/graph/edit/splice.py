@@ -64,18 +64,6 @@ class Edit(NamedTuple):
     def arriving(self) -> list[Node]:
         return [*self.parts.restored, *self.added, *self.rewired.values()]
 
-    def runnable_definitions(self) -> list[Node]:
-        """`definitions` with the data of every new weight inside its node. This works those weights out."""
-        nodes = []
-        for node in self.definitions:
-            if node.is_provisional and node.op == "Constant":
-                proto = protos.copy(node.proto)
-                tensor = proto.attribute[0].t
-                tensor.CopyFrom(self.graph.weights.lazy(tensor).to_proto())
-                node = node.altered(proto, node.inputs)
-            nodes.append(node)
-        return nodes
-
     def apply(self) -> None:
         self._swap(self.leaving, self.arriving)
         self.graph.names.update(self.parts.names)

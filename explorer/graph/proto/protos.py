@@ -26,6 +26,9 @@ RUNTIME_OPERATORS = frozenset({
 RANDOM_OPERATORS = frozenset({
     "Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
 })  # fmt: skip
+COMMUTATIVE = frozenset(
+    {"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum", "Mean", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
+)  # fmt: skip
 MADE_BY = "onnx_rewrite_explorer.rule"  # The key in a new node's metadata.
 _GRAPH, _GRAPHS = onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS
 _PLAIN_ATTRIBUTES = frozenset({onnx.AttributeProto.INT, onnx.AttributeProto.INTS, onnx.AttributeProto.FLOAT})
@@ -125,20 +128,23 @@ def count_nodes(model: onnx.ModelProto) -> int:
     return sum(len(body.node) for body in bodies(model.graph, *model.functions))
 
 
-def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+def tensors(holder: onnx.ModelProto | onnx.NodeProto) -> Iterator[onnx.TensorProto]:
     """The dense ones of `all_tensors`."""
-    return (tensor for tensor in all_tensors(model) if isinstance(tensor, onnx.TensorProto))
+    return (tensor for tensor in all_tensors(holder) if isinstance(tensor, onnx.TensorProto))
 
 
-def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto | onnx.SparseTensorProto]:
+def all_tensors(
+    holder: onnx.ModelProto | onnx.NodeProto,
+) -> Iterator[onnx.TensorProto | onnx.SparseTensorProto]:
     """Every initializer and tensor attribute, in subgraphs and functions too."""
-    stack: list[Body] = [model.graph, *model.functions]
+    stack: list[Body | onnx.NodeProto]
+    stack = [holder] if isinstance(holder, onnx.NodeProto) else [holder.graph, *holder.functions]
     while stack:
         body = stack.pop()
         if isinstance(body, onnx.GraphProto):
             yield from body.initializer
             yield from body.sparse_initializer
-        for node in body.node:
+        for node in [body] if isinstance(body, onnx.NodeProto) else body.node:
             for attribute in node.attribute[:]:
                 kind = attribute.type
                 if kind in _PLAIN_ATTRIBUTES:

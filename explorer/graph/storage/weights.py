@@ -103,7 +103,9 @@ class Weights:
             whole.name = tensor.name
         return whole
 
-    def restore(self, skeleton: onnx.ModelProto, data: tuple[BinaryIO, str] | None = None) -> None:
+    def restore(
+        self, skeleton: onnx.ModelProto | onnx.NodeProto, data: tuple[BinaryIO, str] | None = None
+    ) -> None:
         """Put the tensors back, or stream them to `data`: an open file and the location that names it."""
         for tensor in filter(is_external, protos.tensors(skeleton)):
             name, lazy = tensor.name, self.lazy(tensor)

@@ -12,10 +12,7 @@ from explorer.graph.storage.constant_data import Constant
 from explorer.matching.patterns.copies import COPYING_OPS
 from explorer.matching.patterns.pieces import Argument, Call, Hole, Literal, Piece
 
-COMMUTATIVE = frozenset(
-    {"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum", "Mean", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
-)  # fmt: skip
-BROADCASTING = COMMUTATIVE | {
+BROADCASTING = protos.COMMUTATIVE | {
     "Sub", "Div", "Pow", "Mod", "Where", "PRelu", "BitShift", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"
 }  # fmt: skip
 # The attribute that only repeats how many outputs a node has. A formula that says `.outputs(n)` need not.

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from explorer.graph.constants import from_attribute
 from explorer.graph.graph import Node, Value
+from explorer.graph.proto.protos import COMMUTATIVE
 from explorer.graph.storage.constant_data import Constant
 from explorer.matching.patterns import arguments
-from explorer.matching.patterns.arguments import COMMUTATIVE, Layout, Slot
+from explorer.matching.patterns.arguments import Layout, Slot
 from explorer.matching.patterns.found import Found, Reference
 from explorer.matching.patterns.pieces import Argument, Call, Literal, Piece
 

@@ -10,8 +10,9 @@ from itertools import combinations
 from typing import NamedTuple
 
 from explorer.graph.graph import Node, Value
+from explorer.graph.proto.protos import COMMUTATIVE
 from explorer.matching.patterns import arguments
-from explorer.matching.patterns.arguments import COMMUTATIVE, Slot
+from explorer.matching.patterns.arguments import Slot
 from explorer.matching.patterns.copies import copier, original
 from explorer.matching.patterns.found import Found, constant, is_weight, producer
 from explorer.matching.patterns.pieces import (

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import onnx
 
 from explorer.errors import ExplorerError, brief
-from explorer.evidence.site_models import Rewrite, SiteModels, cut_out, in_place_only
-from explorer.graph.cut import Cutter
+from explorer.evidence.site_models import SiteModels, cut_out, in_place_only
 from explorer.graph.edit import splice
 from explorer.graph.edit.export import write_small_model
 from explorer.graph.graph import Value
+from explorer.graph.region import Region
 from explorer.matching.sites.site import Site
 from explorer.paths import PathLike
 from explorer.rulebook.checks import Assessment, Check, State
@@ -62,8 +62,12 @@ class Finding:
         """The values that the site computes for the rest of the model."""
         return self.site.root.outputs[:1]
 
+    def region(self) -> Region:
+        return Region(self.site.nodes, self.results(), type_of=self.site.type_of)
+
     def to_proto(self) -> onnx.ModelProto:
-        return Cutter(self.site.nodes, self.site.type_of).model(self.results(), self.site.root.scope.opset)
+        region = self.region()
+        return region.widened(region.holds_sizes).to_model()
 
     def to_text(self) -> str:
         return onnx.printer.to_text(self.to_proto())
@@ -133,20 +137,16 @@ class Match(Finding):
 
     def to_proto(self) -> onnx.ModelProto:
         sides = self.proposer.sides(self.assessment)
-        return sides.before if sides else super().to_proto()
+        return sides.before.to_model() if sides else super().to_proto()
 
     def site_models(self) -> SiteModels:
         """Before and after, as models that run. Raises `NotRun` if there are none."""
-        site = self.site
         try:
             if sides := self.proposer.sides(self.assessment):
                 return in_place_only(sides)
             if (edit := self.preview()) is None:
                 raise NotRun("the match is blocked, so there is no rewrite to run")
-            new_nodes = edit.runnable_definitions()
-            return cut_out(
-                Rewrite(site.nodes, self.results(), new_nodes, self.assessment.opset, site.type_of)
-            )
+            return cut_out(self.region(), edit.definitions, self.assessment.opset)
         except (ExplorerError, OSError, ValueError, onnx.shape_inference.InferenceError) as error:
             raise NotRun(brief(error)) from None
 

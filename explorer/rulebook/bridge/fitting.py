@@ -7,7 +7,7 @@ from itertools import islice
 
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto import protos
-from explorer.matching.patterns.arguments import COMMUTATIVE
+from explorer.graph.proto.protos import COMMUTATIVE
 from explorer.matching.patterns.pieces import last_calls
 from explorer.matching.search.align import TooHard, align
 from explorer.matching.search.alignment import Alignment

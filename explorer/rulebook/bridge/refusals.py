@@ -9,8 +9,8 @@ from explorer.errors import count
 from explorer.graph.constants import constant_of, is_stored
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto import protos
+from explorer.graph.proto.protos import COMMUTATIVE
 from explorer.matching.patterns import literals
-from explorer.matching.patterns.arguments import COMMUTATIVE
 from explorer.matching.patterns.pieces import Call, Literal, Piece
 from explorer.matching.search.alignment import Alignment
 from explorer.matching.search.goals import Fault, Goal, Kind

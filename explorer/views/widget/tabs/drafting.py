@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
-from explorer.drafting.from_nodes import draft
+from explorer.drafting.draft import draft
 from explorer.errors import ExplorerError
 from explorer.graph.graph import Node
+from explorer.graph.region import Region
 from explorer.review.drafts import free_name, replaced_by, sites_of
 from explorer.review.search import search
 from explorer.rulebook.proposer import Proposer
@@ -61,7 +62,7 @@ class DraftingTab(DetourTab):
         nodes = self.picked
         name = self.rule_name or self._suggested_name(nodes)
         try:
-            source = draft(nodes, name)
+            source = draft([Region(nodes)], name=name)
             sites = sites_of(source, self.review.graph)
         except ExplorerError as error:
             return Draft(name, problem=str(error))

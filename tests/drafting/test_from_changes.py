@@ -101,7 +101,7 @@ def test_a_folded_weight_blocks_the_draft_until_it_is_filled_in():
     assert "Fill in new_constant" in reasons(source, original)
     unblocked = source.replace("return False", "return True")
     assert "NotImplemented" in reasons(unblocked, original)
-    finished = unblocked.replace("NotImplemented", "self.weight.array + self.weight_2.array")
+    finished = unblocked.replace("NotImplemented", "self.add_b.array + self.add_b_2.array")
     assert applied(finished, original) == {"Add": 1}
 
 
