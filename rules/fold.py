@@ -1,7 +1,9 @@
 """Steps that a convolution or a matrix product can take over at no cost, mostly by a change to its weights."""
 
+import math
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
@@ -10,18 +12,38 @@ from explorer.rules.cleanup import SMALL, is_affordable
 from explorer.unstable import WithoutSymbolicInference, certain_shape
 
 Array = NDArray[Any]
+_MILD = 1e6  # Up to this factor, only a weight at the very end of float's range could leave it.
 FLOATS = ("float16", "float32", "float64")
 
 
-def scaled(weight: Array, factor: Array, groups: int, is_transposed: bool) -> Array:
-    """The weight with each output channel times its factor.
+def by_channel(weight: Array, groups: int, is_transposed: bool) -> Array:
+    """A view of a weight as [groups, outputs / groups, inputs / groups, window].
 
     A Conv's weight is [outputs, inputs / groups, ...], and a ConvTranspose's [inputs, outputs / groups, ...].
     """
-    factor = factor.astype(np.promote_types(weight.dtype, np.float32))
     grouped = weight.reshape(groups, weight.shape[0] // groups, weight.shape[1], -1)
-    factors = factor.reshape(groups, 1, -1, 1) if is_transposed else factor.reshape(groups, -1, 1, 1)
-    result: Array = (grouped * factors).reshape(weight.shape)
+    return grouped.swapaxes(1, 2) if is_transposed else grouped
+
+
+def can_scale(weight: Array, factor: Array, groups: int, is_transposed: bool) -> bool:
+    """Whether each output channel stays finite and precise. Its errors count in proportion to its largest weight."""
+    channels = by_channel(weight, groups, is_transposed)
+    limits = ml_dtypes.finfo(weight.dtype)  # type: ignore[no-untyped-call]
+    with np.errstate(all="ignore"):
+        peaks = np.maximum(channels.max((2, 3)), -channels.min((2, 3))).ravel().astype(float)
+        new_peaks = peaks * np.abs(factor.astype(np.promote_types(weight.dtype, np.float32)))
+        # Training leaves channels that are as nothing beside the others, and those have no precision to lose.
+        is_dead = peaks <= float(limits.eps) ** 2 * peaks.max()
+        is_precise = is_dead | (factor == 0) | (factor == 1) | (new_peaks >= float(limits.tiny) / 2)
+        return bool(np.isfinite(new_peaks.astype(weight.dtype)).all() and is_precise.all())
+
+
+def scaled(weight: Array, factor: Array, groups: int, is_transposed: bool) -> Array:
+    """The weight with each output channel times its factor."""
+    if not can_scale(weight, factor, groups, is_transposed):
+        raise OverflowError(f"folding takes it beyond the range of {weight.dtype}")
+    result = weight.astype(np.promote_types(weight.dtype, np.float32), order="C")
+    by_channel(result, groups, is_transposed)[...] *= factor.astype(result.dtype).reshape(groups, -1, 1, 1)
     return result
 
 
@@ -59,7 +81,7 @@ class _IntoConv(_Fold):
     def is_per_channel(self) -> bool:
         return self.factor_and_offset() is not None
 
-    @require("the new weight and bias are finite, and a float16 weight keeps its precision")
+    @require("the new weight and bias are finite, and no channel's weights fade away")
     def stays_in_range(self) -> bool:
         if (step := self.factor_and_offset()) is None:
             return True
@@ -67,13 +89,12 @@ class _IntoConv(_Fold):
         with np.errstate(all="ignore"):
             if not np.isfinite(self.new_bias(*step).astype(dtype)).all():
                 return False
-            if dtype != "float16" or (factor == 1).all():
-                return bool(np.isfinite(factor.astype(dtype)).all())
-            exact = scaled(self.weight.array, factor, int(self.groups), self.is_transposed)
-            # A channel's rounding errors count in proportion to its largest weights.
-            error = np.abs(exact.astype(dtype) - exact)
-            others = tuple(axis for axis in range(exact.ndim) if axis != int(self.is_transposed))
-            return bool((error.max(others) <= 1e-3 * np.abs(exact).max(others)).all())
+        if (factor == 1).all():
+            return True
+        is_mild = ((np.abs(factor) >= 1 / _MILD) & (np.abs(factor) <= _MILD)).all()
+        if is_mild and dtype != "float16" and math.prod(self.weight.shape) > SMALL:
+            return True  # A large weight is not read for so remote a risk. `scaled` checks it in the end.
+        return can_scale(self.weight.array, factor, int(self.groups), self.is_transposed)
 
     def replacement(self) -> Expr:
         step = self.factor_and_offset()

@@ -3,7 +3,8 @@
 import numpy as np
 from onnx import TensorProto
 
-from explorer import Const, Expr, Operand, Rule, Scalar, Tensor, op, require
+from explorer import Const, Expr, Operand, Scalar, Tensor, op, require
+from explorer.rules.normalization import _WithEpsilon
 
 microsoft = op["com.microsoft"]
 TO_NHWC, TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
@@ -18,7 +19,7 @@ def flat(weights: Operand, dtype: np.dtype[np.generic]) -> object:
     return reshaped if weights.dtype == dtype else op.Cast(reshaped, to=TensorProto.FLOAT)
 
 
-class _Grouped(Rule):
+class _Grouped(_WithEpsilon):
     family = "groupnorm"
 
     x = Tensor(example=(2, 4, 3, 3))
@@ -26,7 +27,6 @@ class _Grouped(Rule):
     ones = Const(example=np.ones(2, np.float32))
     zeros = Const(example=np.zeros(2, np.float32))
     ones_size, zeros_size = Tensor(), Tensor()
-    epsilon = Scalar(example=1e-5)
     size = Tensor()
     weight = Tensor(example=np.array([0.5, 1, 1.5, 2], np.float32).reshape(4, 1, 1))
     bias = Tensor(example=np.array([-1, 0, 1, 2], np.float32).reshape(4, 1, 1))
@@ -35,7 +35,7 @@ class _Grouped(Rule):
     measured = op.Shape(x)
     inner_scale = ones | op.Expand(ones, ones_size)  # PyTorch's dynamo exporter expands one number.
     inner_bias = zeros | op.Expand(zeros, zeros_size)
-    normalized = op.InstanceNormalization(grouped, inner_scale, inner_bias, epsilon=epsilon)
+    normalized = op.InstanceNormalization(grouped, inner_scale, inner_bias, epsilon=_WithEpsilon.epsilon)
     restored = op.Reshape(normalized, measured | size, ...)
     affine = restored * weight + bias
 
@@ -75,16 +75,14 @@ class _Grouped(Rule):
 class GroupNorm(_Grouped):
     """Normalising groups of channels, then scaling and shifting each channel, is one operator.
 
-    ONNX Runtime refuses the fused operator on an empty batch.
+    ONNX defines the variance here as the mean of the squares less the square of the mean. In float that fails
+    when the mean is far larger than the spread, so the new node keeps its statistics in double.
     """
 
     name = "groupnorm"
     title = "Fuse GroupNorm"
     opset = 21  # Opset 18 has the operator too, but deprecated, and with one weight per group.
-    caveat = (
-        "ONNX Runtime has no kernel for GroupNormalization and expands it again. That is slower than "
-        "the pattern, and less precise when the mean is far larger than the spread."
-    )
+    caveat = "ONNX Runtime has no kernel for GroupNormalization and expands it again, which is slower than the pattern."
 
     pattern = _Grouped.affine
 
@@ -96,7 +94,7 @@ class GroupNorm(_Grouped):
             flat(self.bias, dtype),
             num_groups=self.groups,
             epsilon=self.epsilon,
-            stash_type=TensorProto.DOUBLE if dtype == "float64" else None,
+            stash_type=TensorProto.DOUBLE,
         )
 
 
@@ -129,9 +127,14 @@ class GroupNormSilu(_Contrib):
     title = "Fuse GroupNorm and SiLU for ONNX Runtime"
 
     nhwc = Tensor()
-    num_groups = Scalar()
+    num_groups, stash_type = Scalar(), Scalar()
     standard = op.GroupNormalization(
-        _Grouped.x, _Grouped.weight, _Grouped.bias, num_groups=num_groups, epsilon=_Grouped.epsilon
+        _Grouped.x,
+        _Grouped.weight,
+        _Grouped.bias,
+        num_groups=num_groups,
+        epsilon=_Grouped.epsilon,
+        stash_type=stash_type,
     )
     contrib = microsoft.GroupNorm(nhwc, ..., activation=0)
     transposed = op.Transpose(contrib, perm=TO_NCHW)

@@ -8,11 +8,9 @@ from explorer import (
     Const,
     Expr,
     Ints,
-    Operand,
     Rule,
     Scalar,
     Tensor,
-    Unknown,
     mean,
     op,
     product_of,
@@ -21,39 +19,10 @@ from explorer import (
     see_through,
     square,
 )
-from explorer.rules.normalization import EXAMPLE_SCALE, _AlongLastAxes, fits, stash_type
+from explorer.rules.normalization import EXAMPLE_SCALE, _AlongLastAxes, _WithEpsilon, fits, stretched
 
 EXAMPLE_BIAS = np.array([-1, 0, 1, 2], np.float32)
 ALL_BUT_CHANNELS = [0, 2, 3]
-
-
-def reshaped(weights: Operand, sizes: tuple[int, ...]) -> object:
-    """A constant stays a constant. Anything else gets a Reshape."""
-    if weights.is_constant:
-        return weights.array.reshape(sizes)
-    return op.Reshape(weights, np.array(sizes, np.int64))
-
-
-def is_one_for_all(weights: Operand, x: Operand) -> bool:
-    """Whether `weights` is a vector of one number that may have to stretch along the last axis of `x`.
-
-    A default ONNX Runtime session merges an Add with the LayerNormalization after it if the scale and the bias
-    are vectors. The merged operator normalises the last axis alone, and broadcasts neither vector. So the rules
-    here write a vector only where that is right, and elsewhere the same numbers in another rank.
-    """
-    try:
-        if weights.shape != (1,):
-            return False
-    except Unknown:
-        return False  # It fits in x and its size has a name, so that is the size of x.
-    try:
-        return x.shape[-1:] != (1,)
-    except Unknown:
-        return True
-
-
-def as_weights(weights: Operand, x: Operand) -> object:
-    return reshaped(weights, ()) if is_one_for_all(weights, x) else weights
 
 
 class _Normalization(_AlongLastAxes):
@@ -80,9 +49,9 @@ class LayerNorm(_Normalization):
     """Subtracting the mean, dividing by the standard deviation and scaling is one operator.
 
     In float16 the fused operator keeps its statistics in float, so let the evidence decide. Where several scales
-    share one normalisation, each is a match of its own, and the shared nodes go with the last. ONNX
-    Runtime refuses the fused operator if a normalised axis has length 0. A scale that is a vector and
-    has to broadcast is reshaped, since ONNX Runtime would otherwise compute it wrongly after an Add.
+    share one normalisation, each is a match of its own, and the shared nodes go with the last. A scale or a bias
+    that broadcasts is stretched to the normalised shape. One that varies from row to row cannot be, so only the
+    target onnxruntime takes it; under any other, the rule without a scale takes the site.
     """
 
     name = "layernorm"
@@ -106,11 +75,9 @@ class LayerNorm(_Normalization):
         return fits(self.bias, self.x)
 
     def replacement(self) -> Expr:
-        scale = as_weights(self.scale, self.x)
-        if self.scale.rank == 1 and len(self.axes) > 1 and not is_one_for_all(self.scale, self.x):
-            scale = reshaped(self.scale, (1, -1))
-        bias = as_weights(self.bias, self.x) if self.spelled(LayerNorm.bias) else None
-        return op.LayerNormalization(self.x, scale, bias, **self.attributes())
+        scale = self.in_normalized_shape(self.scale)
+        bias = self.in_normalized_shape(self.bias) if self.spelled(LayerNorm.bias) else None
+        return op.LayerNormalization(self.x, scale, bias, axis=self.axes[0], epsilon=self.epsilon)
 
 
 class LayerNormUnscaled(_Normalization):
@@ -123,7 +90,7 @@ class LayerNormUnscaled(_Normalization):
     pattern = _Normalization.normalized
 
     def replacement(self) -> Expr:
-        return op.LayerNormalization(self.x, self.ones(), **self.attributes())
+        return op.LayerNormalization(self.x, self.ones(), axis=self.axes[0], epsilon=self.epsilon)
 
 
 class LayerNormBias(Rule):
@@ -145,10 +112,10 @@ class LayerNormBias(Rule):
         return fits(self.bias, self.x)
 
     def replacement(self) -> Expr:
-        return self.norm.replace(B=as_weights(self.bias, self.x))
+        return self.norm.replace(B=stretched(self.bias, self.scale, self.scale.rank))
 
 
-class LayerNormFromBatchNorm(Rule):
+class LayerNormFromBatchNorm(_WithEpsilon):
     """Keras 2 makes each row a channel, and normalises it by a BatchNormalization that is given its statistics."""
 
     name = "layernorm_from_batchnorm"
@@ -161,7 +128,7 @@ class LayerNormFromBatchNorm(Rule):
     layout = Ints(example=[1, -1, 4, 1])
     ones, zeros = Const(example=np.ones(2, np.float32)), Const(example=np.zeros(2, np.float32))
     ones_size, zeros_size, size = Tensor(), Tensor(), Tensor()
-    count, count_type, epsilon = Scalar(example=4.0), Scalar(), Scalar(example=1e-3)
+    count, count_type, epsilon = Scalar(example=4.0), Scalar(), _WithEpsilon.epsilon
 
     rows = op.Reshape(x, layout)
     centre = op.ReduceMean(rows, axes=ALL_BUT_CHANNELS)
@@ -202,4 +169,4 @@ class LayerNormFromBatchNorm(Rule):
         return self.scale.shape == self.x.shape[-1:]
 
     def replacement(self) -> Expr:
-        return op.LayerNormalization(self.x, self.scale, epsilon=self.epsilon, stash_type=stash_type(self.x))
+        return op.LayerNormalization(self.x, self.scale, epsilon=self.epsilon)

@@ -1,14 +1,18 @@
 """What the rules for LayerNormalization and RMSNormalization have in common."""
 
 import math
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
-from onnx import TensorProto
+from numpy.typing import NDArray
 
-from explorer import Axes, Operand, Rule, Scalar, Tensor, Unknown, require
+from explorer import Axes, Operand, Rule, Scalar, Tensor, Unknown, op, require
 
+Array = NDArray[Any]
 EXAMPLE_SCALE = np.array([0.5, 1, 1.5, 2], np.float32)
-_MOST_ONES = 2**16
+_MOST_STORED = 2**16
 
 
 def survives_as_float(number: np.generic) -> bool:
@@ -24,15 +28,51 @@ def fits(weights: Operand, x: Operand) -> bool:
     return weights.rank == 0 or weights.shape.fits_in(x.shape)
 
 
-def stash_type(x: Operand) -> int | None:
-    """The type for the statistics, which is float unless one is given."""
-    return TensorProto.DOUBLE if x.dtype == np.float64 else None
+def stretched(weights: Operand, like: Operand, axes: int) -> object:
+    """A scale or a bias in exactly the shape of the last axes of `like`, since not every runtime broadcasts it.
+
+    One that varies along an earlier axis has no such form. It stays as it is, for the target to judge.
+    """
+    extra = max(weights.rank - axes, 0)
+    if not axes or not _is_sure(lambda: weights.shape[:extra] == (1,) * extra):
+        return weights
+    has_all = weights.rank >= axes and _is_sure(lambda: weights.shape[extra:] == like.shape[-axes:])
+    if has_all and not extra:
+        return weights
+    if weights.is_constant:
+        numbers = weights.array.reshape(weights.array.shape[extra:])
+        return numbers if has_all else _repeated(numbers, like, axes)
+    trimmed = op.Squeeze(weights, axes=list(range(extra))) if extra else weights
+    return trimmed if has_all else op.Expand(trimmed, op.Shape(like, start=-axes))
 
 
-class _AlongLastAxes(Rule):
+def _is_sure(claim: Callable[[], bool]) -> bool:
+    try:
+        return claim()
+    except Unknown:
+        return False
+
+
+def _repeated(numbers: Array, like: Operand, axes: int) -> object:
+    """Stored whole, unless the sizes are unknown or huge."""
+    with suppress(Unknown):
+        sizes = np.broadcast_shapes(numbers.shape, like.shape[-axes:].sizes)
+        if math.prod(sizes) <= _MOST_STORED:
+            return np.broadcast_to(numbers, sizes)
+    return op.Expand(numbers, op.Shape(like, start=-axes))
+
+
+class _WithEpsilon(Rule):
+    epsilon = Scalar(example=1e-5)
+
+    @require("epsilon is not negative", when=epsilon)
+    def epsilon_is_usual(self) -> bool:
+        return bool(self.epsilon >= 0)
+
+
+class _AlongLastAxes(_WithEpsilon):
     x = Tensor()
     axes = Axes()
-    epsilon = Scalar(example=1e-5)
 
     @require(
         "the reduced axes are the last ones",
@@ -45,13 +85,9 @@ class _AlongLastAxes(Rule):
     def epsilon_fits(self) -> bool:
         return survives_as_float(self.epsilon)
 
-    def attributes(self) -> dict[str, object]:
-        return {"axis": self.axes[0], "epsilon": self.epsilon, "stash_type": stash_type(self.x)}
+    def in_normalized_shape(self, weights: Operand) -> object:
+        return stretched(weights, self.x, len(self.axes))
 
     def ones(self) -> object:
-        """A scale that changes nothing. A scalar 1 broadcasts, and serves where the sizes are unknown or huge."""
-        try:
-            sizes = self.x.shape[self.axes[0] :].sizes
-        except Unknown:
-            sizes = ()
-        return np.ones(sizes if np.prod(sizes, dtype=float) <= _MOST_ONES else (), self.x.dtype)
+        """A scale that changes nothing."""
+        return _repeated(np.ones((), self.x.dtype), self.x, len(self.axes))

@@ -1,7 +1,7 @@
 """Operators of ONNX Runtime's own domain, in the forms that its CPU kernels run."""
 
 from explorer import Axes, Const, Expr, Operand, Rule, Scalar, Tensor, op, require, see_through, unshared
-from explorer.rules.normalization import EXAMPLE_SCALE
+from explorer.rules.normalization import EXAMPLE_SCALE, _WithEpsilon
 from explorer.unstable import WithoutSymbolicInference
 
 microsoft = op["com.microsoft"]
@@ -23,11 +23,10 @@ class _Contrib(Rule, WithoutSymbolicInference):
         return self.x.dtype in ("float32", "float16")
 
 
-class _SkipNorm(_Contrib):
+class _SkipNorm(_Contrib, _WithEpsilon):
     skip = Tensor()
     scale = Tensor(example=EXAMPLE_SCALE)
     axis = Axes(example=-1)
-    epsilon = Scalar(example=1e-5)
     linear_bias = Const(
         example=EXAMPLE_SCALE / 2
     )  # Of the layer that makes x. The kernel can add it on the way.

@@ -16,6 +16,12 @@ class _RootMeanSquare(_AlongLastAxes):
     family = "rmsnorm"
     opset = 23
 
+    def fused(self, scale: object) -> Expr:
+        stash_type = TensorProto.DOUBLE if self.x.dtype == "float64" else None  # By default it is float.
+        return op.RMSNormalization(
+            self.x, scale, axis=self.axes[0], epsilon=self.epsilon, stash_type=stash_type
+        )
+
 
 class RmsNorm(_RootMeanSquare):
     """Dividing by the root of the mean square, and then scaling, is one operator.
@@ -47,7 +53,7 @@ class RmsNorm(_RootMeanSquare):
         )
 
     def replacement(self) -> Expr:
-        return op.RMSNormalization(self.x, self.scale, **self.attributes())
+        return self.fused(self.in_normalized_shape(self.scale))
 
 
 class RmsNormUnscaled(_RootMeanSquare):
@@ -61,4 +67,4 @@ class RmsNormUnscaled(_RootMeanSquare):
     pattern = see_through(product_of(x, inverse_rms(x)))
 
     def replacement(self) -> Expr:
-        return op.RMSNormalization(self.x, self.ones(), **self.attributes())
+        return self.fused(self.ones())

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.older_runtime import OlderRuntime
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("tests.helpers", "tests.rules.look_alikes")
 settings.register_profile(
@@ -22,3 +24,10 @@ def pytest_itemcollected(item):
 @pytest.fixture(autouse=True)
 def private_autosaves(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("JUPYTER_DATA_DIR", str(tmp_path_factory.mktemp("jupyter")))
+
+
+@pytest.fixture(scope="session")
+def older_runtime(tmp_path_factory):
+    runtime = OlderRuntime(tmp_path_factory.mktemp("older-runtime"))
+    yield runtime
+    runtime.close()

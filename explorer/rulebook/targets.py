@@ -13,6 +13,7 @@ from explorer.errors import ExplorerError, suggest
 from explorer.graph.graph import Graph, Node
 from explorer.graph.proto import protos
 from explorer.matching.patterns.copies import COPYING_OPS
+from explorer.rulebook import portability
 from explorer.rulebook.checks import Assessment, Outcome, Result
 
 ONNXRUNTIME = "onnxruntime"
@@ -61,7 +62,7 @@ class StandardOnnx(Target):
             return f"this needs opset {opset}, and the target is {self.opset}"
         if op := _beyond_the_standard(assessment, nodes):
             return f"{op} is not standard ONNX, and the target is {self.opset}"
-        return ""
+        return portability.objection(assessment, nodes)
 
     def refuse_opset(self, graph: Graph, opset: int) -> None:
         if graph.opset > self.opset:
@@ -99,7 +100,7 @@ class OwnOpset(Target):
     def objection(self, assessment: Assessment, nodes: list[Node]) -> str:
         if not self._allows_other_domains and (op := _beyond_the_standard(assessment, nodes)):
             return f"{op} is not standard ONNX, and no target is named"
-        return ""
+        return portability.objection(assessment, nodes)
 
     def refuse_opset(self, graph: Graph, opset: int) -> None:
         """It follows the model to any opset."""

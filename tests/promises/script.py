@@ -46,9 +46,9 @@ class Gelu(Rule):
         return op.Gelu(self.x)
 
 
-def review(name, path):
+def review(name, path, **options):
     """A review with every kind of decision, and a rule of the user's own."""
-    session = Session(path, rules=[*FIRST_FAMILIES, Gelu], input_shapes=SHAPES[name])
+    session = Session(path, rules=[*FIRST_FAMILIES, Gelu], input_shapes=SHAPES[name], **options)
     session.upgrade("auto")
     first, second, third, *_ = session.matches()
     session.reject(second)
@@ -73,9 +73,9 @@ def command(*words):
     return done.stdout
 
 
-def scan(path):
+def scan(path, *options):
     """The ready and waiting matches of `scan --json`. Sentences are left out, since they may be reworded."""
-    result = json.loads(command("scan", path, "--json", *ONLY_FIRST_FAMILIES))
+    result = json.loads(command("scan", path, "--json", *ONLY_FIRST_FAMILIES, *options))
     found = [match for match in result["matches"] + result["blocked"] if match["state"] != "blocked"]
     fields = ("id", "rule", "where", "state", "needs_opset")
     rows = [" ".join([*(str(match[field]) for field in fields), digest(match["nodes"])]) for match in found]

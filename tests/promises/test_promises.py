@@ -14,6 +14,8 @@ from tests.promises import script
 from tests.real.models import INPUTS, fetch
 
 RECORDINGS = Path(__file__).parent / "recordings" / "3bf2516"
+# Kokoro's norms have a scale for each row. Naming this target is the step that CHANGELOG.md gives for those.
+OPTIONS = {"kokoro": {"target": "onnxruntime"}}
 each_model = pytest.mark.parametrize("name", script.SHAPES)
 
 
@@ -24,10 +26,18 @@ def recorded(name):
 @pytest.mark.slow
 @each_model
 def test_the_commands_give_the_same(name, tmp_path):
-    scan = script.scan(fetch(name))
+    options = [f"--{option}={value}" for option, value in OPTIONS.get(name, {}).items()]
+    scan = script.scan(fetch(name), *options)
     assert scan == recorded(name)["scan"]
     script.command(
-        "apply", fetch(name), "-o", tmp_path / "out.onnx", "--opset", "auto", *script.ONLY_FIRST_FAMILIES
+        "apply",
+        fetch(name),
+        "-o",
+        tmp_path / "out.onnx",
+        "--opset",
+        "auto",
+        *script.ONLY_FIRST_FAMILIES,
+        *options,
     )
     assert script.structure(onnx.load(tmp_path / "out.onnx")) == recorded(name)["apply"]
 
@@ -35,7 +45,7 @@ def test_the_commands_give_the_same(name, tmp_path):
 @pytest.mark.slow
 @each_model
 def test_a_script_gives_the_same(name):
-    session = script.review(name, fetch(name))
+    session = script.review(name, fetch(name), **OPTIONS.get(name, {}))
     # "Accept all" makes the same decisions, but takes a match that it has uncovered before older ones.
     assert sorted(script.decisions(session)) == sorted(recorded(name)["decisions"])
     assert script.structure(session.to_proto()) == recorded(name)["result"]

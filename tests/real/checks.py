@@ -8,6 +8,30 @@ import onnx
 from explorer import Session
 from explorer.graph.proto import protos
 from tests.helpers import cli, runner
+from tests.older_runtime import NEWEST_OPSET, faults
+
+
+def typed(inputs, model):
+    types = {
+        info.name: onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
+        for info in model.graph.input
+    }
+    return {name: np.asarray(value, types[name]) for name, value in inputs.items()}
+
+
+def check_on_older_runtime(runtime, source, folder, inputs, steady=lambda model, feed: model):
+    """Exported for the newest opset that the older runtime loads, the model is right there if its source is."""
+
+    def difference(want, got):
+        is_near = want.shape == got.shape and np.linalg.norm(got - want) <= 1e-3 * np.linalg.norm(want)
+        return None if is_near else "an output differs"
+
+    result = cli("apply", source, "-o", export := folder / "export.onnx", "--target", NEWEST_OPSET)
+    assert result.exit_code == 0, result.output
+    feed = typed(inputs, before := onnx.load(source))
+    onnx.save(steady(before, feed), source := folder / "source.onnx")
+    onnx.save(steady(onnx.load(export), feed), export)
+    assert faults(runtime, source, export, [feed], [runner(source)(feed)], difference) == []
 
 
 def check(source, out, sites, inputs, steady=lambda model, feed: model, compare_whole=True):
@@ -22,11 +46,7 @@ def check(source, out, sites, inputs, steady=lambda model, feed: model, compare_
     for field in ("producer_name", "doc_string", "metadata_props"):
         assert getattr(after, field) == getattr(before, field)
     assert (after.graph.input, after.graph.output) == (before.graph.input, before.graph.output)
-    types = {
-        info.name: onnx.helper.tensor_dtype_to_np_dtype(info.type.tensor_type.elem_type)
-        for info in before.graph.input
-    }
-    feed = {name: np.asarray(value, types[name]) for name, value in inputs.items()}
+    feed = typed(inputs, before)
     for want, got in zip(*(runner(steady(model, feed))(feed) for model in (before, after)), strict=True):
         assert want.shape == got.shape and want.std() > 0
         assert np.linalg.norm(got - want) <= 1e-3 * np.linalg.norm(want)

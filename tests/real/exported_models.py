@@ -7,7 +7,7 @@ from diffusers import UNet2DModel
 from torch import nn
 
 from explorer import Session
-from tests.real.checks import check
+from tests.real.checks import check, check_on_older_runtime
 from tests.real.models import CACHE
 
 
@@ -74,11 +74,12 @@ def export(make, size, opset, path):
         (zero_biased, 8, 13, {"zero_bias_conv": 2, "zero_bias_conv_transpose": 1, "zero_bias_gemm": 2}),
     ],
 )
-def test_every_site_is_fused_and_the_outputs_stay(tmp_path, make, size, opset, sites):
+def test_every_site_is_fused_and_the_outputs_stay(tmp_path, older_runtime, make, size, opset, sites):
     source = CACHE / "exported" / f"{make.__name__}.onnx"  # The benchmark uses it too.
     source.parent.mkdir(parents=True, exist_ok=True)
     inputs = export(make, size, opset, source)
     check(source, tmp_path / "out.onnx", sites, inputs)
+    check_on_older_runtime(older_runtime, source, tmp_path, inputs)
     if make is Denoiser:
         session = Session(source, ["groupnorm_silu", "groupnorm_ort"])
         assert session.accept_all() == 17

@@ -5,8 +5,9 @@ import pytest
 
 from tests.helpers import cli
 from tests.real import architectures
+from tests.real.checks import check_on_older_runtime
 from tests.real.models import CACHE
-from tests.real.padded import assert_agrees, operators
+from tests.real.padded import assert_agrees, feed_for, operators
 
 WITH_ROTARY = ("llama", "qwen2", "mistral", "gemma", "gpt_neox", "gptj", "phi")
 
@@ -26,3 +27,9 @@ def test_every_site_is_fused_and_padded_batches_agree(tmp_path, name, target):
     assert (left["Attention"], left["RotaryEmbedding"]) == (layers, 2 * layers if has_rotary else 0)
     assert left["Softmax"] == left["Neg"] == left["IsNaN"] == 0
     assert left["Cos"] <= 1  # All layers share one table of angles.
+
+
+@pytest.mark.parametrize("name", architectures.NAMES)
+def test_the_export_for_opset_21_is_right_on_an_older_runtime(tmp_path, older_runtime, name):
+    source = architectures.export(name, CACHE / "transformers")
+    check_on_older_runtime(older_runtime, source, tmp_path, feed_for(onnx.load(source), 3, 12, 5, "right"))

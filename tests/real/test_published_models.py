@@ -3,7 +3,7 @@ import pytest
 
 from explorer import Session
 from tests.helpers import cli, ops, runner
-from tests.real.checks import check
+from tests.real.checks import check, check_on_older_runtime
 from tests.real.models import INPUTS, fetch
 
 
@@ -40,6 +40,12 @@ def test_every_site_is_fused_and_the_outputs_stay(name, tmp_path):
     session = check(fetch(name), tmp_path / "out.onnx", SITES[name], INPUTS[name], **unsteady)
     assert ops(session.to_proto())["ReduceMean"] == 0
     assert all(match.rule.startswith("zero_bias") for match in session.blocked())
+
+
+@pytest.mark.parametrize("name", SITES)
+def test_the_export_for_opset_21_is_right_on_an_older_runtime(name, older_runtime, tmp_path):
+    unsteady = {"steady": with_a_given_pitch} if name == "kokoro" else {}
+    check_on_older_runtime(older_runtime, fetch(name), tmp_path, INPUTS[name], **unsteady)
 
 
 @pytest.mark.parametrize("name", ["minilm", "ppocr_cls", "ppocr_rec"])

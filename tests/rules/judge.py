@@ -130,7 +130,7 @@ def check_results(case: Case, model: onnx.ModelProto) -> str | None:
         return f"The model does not run: {_brief(error)}"
     for (feed, expected), actual in zip(trials, results, strict=True):
         for output, want, got in zip(case.model.graph.output, expected, actual, strict=True):
-            if problem := _difference(np.asarray(want), np.asarray(got), case.tolerance):
+            if problem := difference(np.asarray(want), np.asarray(got), case.tolerance):
                 shapes = {name: list(value.shape) for name, value in feed.items()}
                 return f"Output '{output.name}' {problem} for inputs {shapes}."
     return None
@@ -150,7 +150,7 @@ def check_default_session(case: Case, model: onnx.ModelProto) -> str | None:
             ]
         except Exception as error:
             return f"does not run: {_brief(error)}"
-        differences = (_difference(np.asarray(a), np.asarray(b), case.tolerance) for a, b in pairs)
+        differences = (difference(np.asarray(a), np.asarray(b), case.tolerance) for a, b in pairs)
         return next((f"has an output that {text}." for text in differences if text), None)
 
     original = runner(case.model)
@@ -266,7 +266,7 @@ def _draw(rng: np.random.Generator, items: list[str], shape: list[int], dtype: n
     return np.array([one(item) for item in picks], dtype).reshape(shape)
 
 
-def _difference(want: np.ndarray, got: np.ndarray, tolerance: float | None) -> str | None:
+def difference(want: np.ndarray, got: np.ndarray, tolerance: float | None) -> str | None:
     if (want.dtype, want.shape) != (got.dtype, got.shape):
         return f"is {got.dtype}{list(got.shape)} instead of {want.dtype}{list(want.shape)}"
     if want.dtype.kind == "f":

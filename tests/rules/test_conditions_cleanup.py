@@ -49,7 +49,7 @@ LOOK_ALIKES = [
     ("fold_conv_add", image("c = Conv(x, w)  y = Add(c, k)", f"{W}, float[2] k = {{1, 2}}"), "one number for each channel"),
     ("fold_batch_norm", image("c = Conv(x, w)  y = BatchNormalization<epsilon = 0.0>(c, k, k, k, k)", f"{W}, float[2] k = {{1, 0}}"), "are finite"),
     ("fold_conv_mul", image("c = Conv(x, w)  y = Mul(c, k)", HALF % (25552, 25552), "float16"), "are finite"),  # 1000 * 1000
-    ("fold_conv_mul", image("c = Conv(x, w)  y = Mul(c, k)", "float16[1,2,1,1] w = {5145, 5145}, float16[1] k = {5145}", "float16"), "keeps its precision"),  # 0.001 * 0.001
+    ("fold_conv_mul", image("c = Conv(x, w)  y = Mul(c, k)", "float16[1,2,1,1] w = {5145, 5145}, float16[1] k = {5145}", "float16"), "fade away"),  # 0.001 * 0.001
     ("fold_conv_mul", large("c = Conv(x, w)  d = Mul(c, two)  e = Conv(x, w)  y = Sub(d, e)"), "makes the model no larger"),
     ("fold_conv_mul", with_weights(image("w = Cast<to = 1>(q)  c = Conv(x, w)  y = Mul(c, two)", ""), q=np.ones((600, 2, 1, 1), np.int8)), "makes the model no larger"),
     ("fold_conv_add", image("c = Conv(x, w)  d = Add(c, two)  y = Sub(d, c)", W), "nothing else reads conv"),

@@ -19,10 +19,10 @@ CATALOG = installed()
 TOLERANCE = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-8}
 
 
-def rewritten(model, rule):
+def rewritten(model, rule, target=None):
     """A neighbour may hand the site to a sibling, so the family is asked for too."""
     family = CATALOG.by_name[rule].about.family
-    session = Session(model, CATALOG.extended([f"family:{family}", f"rule:{rule}"], CATALOG))
+    session = Session(model, CATALOG.extended([f"family:{family}", f"rule:{rule}"], CATALOG), target=target)
     with suppress(
         ExplorerError
     ):  # A spoilt node may be one that ONNX Runtime runs and the converter refuses.
@@ -131,6 +131,10 @@ def test_a_site_among_neighbours_keeps_the_outputs(rule, seeds):
         model = sites.to_model(site, plain=site.pick(True, True, False))
         if trials := outputs_of(site, model):
             result, _ = rewritten(model, rule)  # A Mul after the site may hand it to another rule.
+            if result == model and rule.startswith(
+                "layernorm"
+            ):  # Several axes after an Add are not portable.
+                result, _ = rewritten(model, rule, "onnxruntime")
             assert result != model, f"seed {seed}\n{onnx.printer.to_text(model)}"
             assert_keeps(model, result, trials, seed)
             ran += 1

@@ -75,7 +75,8 @@ def _share_opsets(model: onnx.ModelProto, variants: Collection[onnx.FunctionProt
     """
     needed = {domain: opset for function in variants for domain, opset in protos.opsets(function).items()}
     opsets = needed | protos.opsets(model)
-    for owner in (model, *model.functions):
+    owners: list[onnx.ModelProto | onnx.FunctionProto] = [model, *model.functions]
+    for owner in owners:
         missing = [domain for domain in needed if domain not in protos.opsets(owner)]
         owner.opset_import.extend(onnx.helper.make_opsetid(domain, opsets[domain]) for domain in missing)
     for function in variants:

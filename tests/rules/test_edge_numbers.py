@@ -1,0 +1,103 @@
+"""Weights and settings at the end of their range."""
+
+import numpy as np
+import onnx
+import pytest
+
+from explorer import ExplorerError, Session
+from tests.helpers import NORM, assert_same_outputs, layernorm, model, noise, ops
+from tests.rules.look_alikes import assert_blocked_for_one_reason
+from tests.rules.test_conditions import group
+from tests.rules.test_conditions_fusions import keras, rms, skip
+
+
+def scaled_conv(weight, factor, dtype=np.float32, op="Conv"):
+    """With one input channel, and an output channel for each number of `weight`."""
+    kind = onnx.TensorProto.DataType.Name(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))).lower()
+    proto = model(f"c = {op}(x, w)  y = Mul(c, k)", f"{kind}[1,1,1,1] x", f"{kind}[1,?,1,1] y", opset=22)
+    arrays = {
+        "w": np.reshape(weight, (-1, 1, 1, 1) if op == "Conv" else (1, -1, 1, 1)),
+        "k": np.reshape(factor, (-1, 1, 1)),
+    }
+    proto.graph.initializer.extend(
+        onnx.numpy_helper.from_array(a.astype(dtype), n) for n, a in arrays.items()
+    )
+    return proto
+
+
+@pytest.mark.parametrize("op", ["Conv", "ConvTranspose"])
+@pytest.mark.parametrize(
+    ("weight", "factor", "dtype"),
+    [
+        (1e20, 1e20, np.float32),
+        (-3e38, 2, np.float32),
+        (1e-30, 1e-30, np.float32),
+        (1e-22, 1e-22, np.float32),  # Not 0, but with three bits left.
+        ([1, 1], [1, 1e-44], np.float32),
+        ([1e20] * 2000, 1e20, np.float32),
+        ([1e-30] * 2000, 1e-12, np.float32),
+        (1e200, 1e200, np.float64),
+        (1e-200, 1e-200, np.float64),
+        (1e20, 1e20, "bfloat16"),
+        (1e-30, 1e-30, "bfloat16"),
+        ([1, 1e-3], 1e-3, np.float16),
+        ([300] * 2000, 300, np.float16),
+    ],
+    ids=range(13),
+)
+def test_a_fold_that_leaves_the_range_is_blocked(weight, factor, dtype, op):
+    assert_blocked_for_one_reason(scaled_conv(weight, factor, dtype, op), "fold_conv_mul", "fade away")
+
+
+@pytest.mark.parametrize(
+    ("weight", "factor"), [(1e20, 1e-20), ([1, 1e-42], 0.3), ([1, 2], [0, 3]), (0, 1e-30)]
+)
+def test_a_fold_that_stays_in_range_or_meets_a_dead_channel_is_taken(weight, factor):
+    session = Session(proto := scaled_conv(weight, factor), "fold")
+    assert session.accept_all() == 1
+    assert_same_outputs(proto, session.to_proto(), {"x": noise(1, 1, 1, 1)})
+
+
+def test_a_large_weight_that_overflows_on_a_mild_factor_is_not_exported(tmp_path):
+    session = Session(scaled_conv([3e38] * 2000, 2), "fold")
+    assert session.accept_all() == 1
+    with pytest.raises(ExplorerError, match="beyond the range of float32"):
+        session.export(tmp_path / "out.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def with_negative_epsilon(proto):
+    for node in proto.graph.node:
+        if node.op_type.endswith("Normalization"):
+            kept = [attribute for attribute in node.attribute if attribute.name != "epsilon"]
+            del node.attribute[:]
+            node.attribute.extend([*kept, onnx.helper.make_attribute("epsilon", -1e-6)])
+    for tensor in proto.graph.initializer:
+        if tensor.name == "eps":
+            tensor.float_data[0] = -1e-6
+    return proto
+
+
+@pytest.mark.parametrize(
+    ("rule", "proto"),
+    [
+        ("layernorm", model(layernorm(), constants=NORM)),
+        ("layernorm_from_batchnorm", keras()),
+        ("rmsnorm", rms()),
+        ("groupnorm", group()),
+        ("skip_layernorm", skip()),
+        ("skip_rmsnorm", skip("RMSNormalization(s, scale)")),
+    ],
+    ids=lambda item: item if isinstance(item, str) else "",
+)
+def test_a_negative_epsilon_is_not_passed_to_a_kernel(rule, proto):
+    (match,) = Session(with_negative_epsilon(proto), [f"rule:{rule}"]).blocked()
+    assert ["epsilon is not negative" in reason for reason in match.reasons] == [True]
+
+
+@pytest.mark.parametrize("mean", [100, 1000])
+def test_a_group_norm_stays_precise_far_from_zero(mean):
+    session = Session(proto := group(), "groupnorm")
+    session.accept_all()
+    assert "GroupNormalization" in ops(result := session.to_proto())
+    assert_same_outputs(proto, result, {"x": noise(2, 4, 2, 2) / 4 + mean}, tolerance=mean * 2e-7)
