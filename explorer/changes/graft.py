@@ -24,7 +24,7 @@ class Graft:
         self._root = root
         self._graph = root.scope.graph
         self._values: dict[Value, Value] = {}  # For each of the proposal's, the one in this graph.
-        self._parts = splice.Parts(may_read_later_values=True)
+        self._parts = splice.Parts(borrowed=translation.borrowed)
         self._redefined: set[Value] = set()
         self._reserved: dict[Value, Value] = {}  # The results, by the proposal's value.
 
@@ -118,25 +118,26 @@ class Graft:
         for value in other.outputs:
             self._values[value] = self._reserved.get(value) or self._new_value(value, value.type())
         node = self._translation.node(other, self._values, self._values[other.outputs[0]].scope, self._order)
-        self._translation.adopt_weights(node.proto)
+        self._translation.plan_weights(node)
         if node.proto.name != self._root.proto.name:
             node.proto.name = self._translation.new_name(node.proto.name)
         splice.record_maker(node.proto, MAKER)
         self._place(node)
 
     def _add_constant(self, constant: Constant, value: Value) -> None:
-        proto = onnx.helper.make_node("Constant", [], [value.name], value=self._translation.tensor(constant))
-        self._add_provisional(proto, (), value)
+        node = self._add_provisional(onnx.helper.make_node("Constant", [], [value.name]), (), value)
+        splice.give_weight(node, constant)
 
     def _pass_on(self, source: Value, result: Value) -> None:
         proto = onnx.helper.make_node("Identity", [source.name], [result.name])
         splice.record_maker(proto, MAKER)
         self._add_provisional(proto, (source,), result)
 
-    def _add_provisional(self, proto: onnx.NodeProto, inputs: tuple[Value, ...], result: Value) -> None:
+    def _add_provisional(self, proto: onnx.NodeProto, inputs: tuple[Value, ...], result: Value) -> Node:
         node = Node(proto, proto.op_type, inputs, result.scope, self._order)
         node.outputs, node.is_provisional = (result,), True
         self._place(node)
+        return node
 
     @property
     def _order(self) -> tuple[int, ...]:

@@ -11,7 +11,6 @@ from explorer.changes.kinds import by_kind
 from explorer.changes.pairing import Pairing
 from explorer.changes.proposer import ChangeProposer
 from explorer.changes.translation import Translation
-from explorer.graph.borrowed import Borrowed
 from explorer.graph.graph import Graph
 
 
@@ -56,13 +55,8 @@ def cut_proposal(original: Graph, proposed: Graph, origin: Origin, notes: list[s
         changes = cut(pairing)
     interface.refuse_unrelated(original, pairing, origin.name)
     translation = Translation(original, proposed, pairing, changes)
-    library = onnx.ModelProto(
-        functions=proposed.skeleton.functions, opset_import=proposed.skeleton.opset_import
-    )
-    translation.adopt_weights(library)
-    borrowed = Borrowed.of(library)
     kinds = [
-        ChangeProposer(name, origin.name, group, changes, translation, borrowed)
+        ChangeProposer(name, origin.name, group, changes, translation)
         for name, group in by_kind(changes).items()
     ]
     return Proposal(

@@ -7,7 +7,6 @@ from explorer.changes.cutting import Change
 from explorer.changes.graft import Graft
 from explorer.changes.sides import in_the_original, sides_of
 from explorer.changes.translation import Translation
-from explorer.graph.borrowed import Borrowed
 from explorer.graph.edit import splice
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.proto import protos
@@ -34,13 +33,11 @@ class ChangeProposer(Proposer):
         changes: list[Change],
         all_changes: list[Change],
         translation: Translation,
-        borrowed: Borrowed,
     ) -> None:
         self.about = About(name, FAMILY, name, f"A change that {source} makes.")
         self.changes = changes
         self.translation = translation
         self._all_changes = all_changes
-        self._borrowed = borrowed
         self._by_root = {_address(change.root): change for change in changes}
         self._by_node: dict[_Address, list[Change]] = defaultdict(list)
         for change in changes:
@@ -101,7 +98,6 @@ class ChangeProposer(Proposer):
         root = assessment.site.root
         if assessment.replacement is None:
             return None
-        root.scope.graph.borrowed = self._borrowed  # It counts only for nodes that an edit brings.
         return Graft(self.change_at(root), self.translation, root).edit()
 
     def sides(self, assessment: Assessment) -> Sides:

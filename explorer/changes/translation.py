@@ -7,10 +7,10 @@ import onnx
 from explorer.changes.cutting import Change
 from explorer.changes.pairing import Pairing
 from explorer.changes.sameness import are_equal
+from explorer.graph.borrowed import Borrowed
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.proto import protos
-from explorer.graph.storage.constant_data import Constant
-from explorer.graph.storage.lazy_tensors import ComputedTensor, is_external
+from explorer.graph.storage.lazy_tensors import is_external
 
 
 class Translation:
@@ -20,6 +20,7 @@ class Translation:
         self.pairing = pairing
         self._ours, self._theirs = original.weights, proposed.weights
         self._ours.borrowed_files |= self._theirs.source_files - self._ours.source_files
+        self.borrowed = self._borrow(proposed.skeleton)
         self._taken = frozenset(original.names)
         self._their_names = proposed.names
         self._equal_constants: dict[Value, Value] = {}
@@ -65,13 +66,18 @@ class Translation:
         node.is_valid = other.is_valid
         return node
 
-    def adopt_weights(self, part: onnx.ModelProto | onnx.NodeProto) -> None:
-        """Make the stand-ins in a part of the proposal stand-ins of the original's."""
-        for tensor in filter(is_external, protos.tensors(part)):
-            tensor.CopyFrom(self._ours.hold(tensor.name, self._theirs.lazy(tensor)))
+    def plan_weights(self, node: Node) -> None:
+        """Make the stand-ins in a copy of the proposal's node stand-ins of the original's."""
+        for tensor in filter(is_external, protos.tensors(node.proto)):
+            planned = self._ours.plan(self._theirs.lazy(tensor))
+            node.planned_weights += (planned,)
+            tensor.external_data[0].CopyFrom(planned.stand_in.external_data[0])
 
-    def tensor(self, constant: Constant) -> onnx.TensorProto:
-        return self._ours.hold("", ComputedTensor(constant.dtype, constant.shape, lambda: constant.array))
+    def _borrow(self, skeleton: onnx.ModelProto) -> Borrowed:
+        library = onnx.ModelProto(functions=skeleton.functions, opset_import=skeleton.opset_import)
+        for tensor in filter(is_external, protos.tensors(library)):
+            tensor.CopyFrom(self._ours.hold(tensor.name, self._theirs.lazy(tensor)))
+        return Borrowed.of(library)
 
     def _constants_that_stay(self, change: Change) -> Iterator[tuple[Value, Value]]:
         for other, constant in change.after.constants.items():

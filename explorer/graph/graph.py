@@ -23,7 +23,7 @@ from explorer.graph.inference.shapes import Shapes
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType
 from explorer.graph.storage.constant_data import Constant
-from explorer.graph.storage.weights import Weights
+from explorer.graph.storage.weights import PlannedWeight, Weights
 
 T = TypeVar("T")
 
@@ -85,6 +85,7 @@ class Node:
         "op",
         "order",
         "outputs",
+        "planned_weights",
         "proto",
         "scope",
     )
@@ -109,6 +110,7 @@ class Node:
         self.domain_version: int | None = None  # For a new node whose rule asks for one.
         self.is_valid = True  # False for a standard operator that breaks its schema.
         self.is_provisional = False  # See provisional.py.
+        self.planned_weights: tuple[PlannedWeight, ...] = ()  # For the stand-ins in a new node's proto.
         self.live = False
 
     def altered(self, proto: onnx.NodeProto, inputs: tuple[Value | None, ...]) -> Node:
@@ -120,6 +122,7 @@ class Node:
         twin.domain_version = self.domain_version
         twin.is_valid = self.is_valid
         twin.is_provisional = self.is_provisional
+        twin.planned_weights = self.planned_weights
         return twin
 
     @property
@@ -223,7 +226,7 @@ class Scope:
 
     def in_order(self) -> list[Node]:
         nodes = sorted(self.nodes, key=attrgetter("order"))
-        if not self.graph.may_be_unsorted:
+        if not self.graph.borrowed:
             return nodes
         return makers_first(nodes, lambda node: (value.producer for value in node.reads()))
 
@@ -275,8 +278,7 @@ class Graph:
         self.scopes: dict[str, Scope] = {}
         self.names: set[str] = set()  # Taken by a node or a value, in any scope.
         self.provisional: set[Node] = set()
-        # Both come with the changes of another model, whose nodes may read values that this one makes later.
-        self.may_be_unsorted = False
+        # Set while it holds a change of another model, whose nodes may read values that this one makes later.
         self.borrowed: Borrowed | None = None
         # Each is told which nodes an edit is about to add or remove.
         self.edit_listeners: list[Callable[[Sequence[Node]], None]] = []

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import onnx
 
+from explorer.graph.borrowed import Borrowed
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.protos import MADE_BY
 from explorer.graph.storage.constant_data import Constant
 from explorer.graph.storage.lazy_tensors import ComputedTensor
-from explorer.graph.storage.weights import Weights
+from explorer.graph.storage.weights import stays_inside
 
 
 class Replacement(NamedTuple):
@@ -37,7 +38,7 @@ class Parts:
         default_factory=list
     )  # An earlier edit removed them, and this one needs them.
     revived: list[Value] = field(default_factory=list)  # Likewise.
-    may_read_later_values: bool = False
+    borrowed: Borrowed | None = None  # If the nodes are another model's.
 
 
 class Edit(NamedTuple):
@@ -50,6 +51,7 @@ class Edit(NamedTuple):
     rewired: dict[Node, Node]  # For each of those readers, the copy that takes its place.
     dropped: list[Value]
     parts: Parts
+    borrowed_before: Borrowed | None
 
     @property
     def definitions(self) -> list[Node]:
@@ -65,9 +67,17 @@ class Edit(NamedTuple):
         return [*self.parts.restored, *self.added, *self.rewired.values()]
 
     def apply(self) -> None:
+        """Its weights stay even if it is reverted, since a run in the background may be reading a snapshot."""
+        for node in self.added:
+            if node.planned_weights:
+                self.graph.weights.keep(node.planned_weights)
+        self.apply_on_trial()
+
+    def apply_on_trial(self) -> None:
+        """`revert` then leaves no trace of it."""
         self._swap(self.leaving, self.arriving)
         self.graph.names.update(self.parts.names)
-        self.graph.may_be_unsorted |= self.parts.may_read_later_values
+        self.graph.borrowed = self.parts.borrowed or self.borrowed_before
         for value in self.parts.made:
             value.scope.values[value.name] = value
         for value in self.parts.revived:
@@ -79,6 +89,7 @@ class Edit(NamedTuple):
         """Also mends an `apply` that was interrupted."""
         self._swap(self.arriving, self.leaving)
         self.graph.names.difference_update(self.parts.names)
+        self.graph.borrowed = self.borrowed_before
         for value in self.parts.made:
             value.scope.values.pop(value.name, None)
         for value in self.dropped:
@@ -155,6 +166,7 @@ def _edit(root: Node, parts: Parts, removed: dict[Node, None], dropped: list[Val
         rewired={reader: _rewired(reader, passed_on) for reader in dict.fromkeys(readers)},
         dropped=dropped,
         parts=parts,
+        borrowed_before=root.scope.graph.borrowed,
     )
 
 
@@ -185,9 +197,7 @@ class _Placer:
         proto.input.extend([value.name if value else "" for value in inputs])
         proto.output.extend([value.name for value in node.outputs])
         if unplaced.op == "Constant" and not proto.attribute and (weight := unplaced.outputs[0].constant):
-            proto.attribute.append(
-                onnx.helper.make_attribute("value", _deferred(weight, scope.graph.weights))
-            )
+            give_weight(node, weight)
         self._describe(proto, (original or self._root).proto)
         self.nodes.append(node)
 
@@ -238,12 +248,16 @@ def _can_omit_output(node: Node, index: int) -> bool:
     return index >= schema.min_output and node.op not in ("Split", "BatchNormalization")
 
 
-def _deferred(weight: Constant, weights: Weights) -> onnx.TensorProto:
-    """A tensor that does not hold the weight's data yet, unless shape inference may need to read it."""
+def give_weight(node: Node, weight: Constant) -> None:
+    """Fill in a new Constant node. The data is not worked out yet, unless shape inference may need to read it."""
     lazy = ComputedTensor(weight.dtype, weight.shape, lambda: weight.array)
-    if weight.key or weight.dtype in (onnx.TensorProto.INT64, onnx.TensorProto.INT32):
-        return weights.hold("", lazy)
-    return weights.stand_in(lazy)
+    is_read = weight.key or weight.dtype in (onnx.TensorProto.INT64, onnx.TensorProto.INT32)
+    if is_read and stays_inside(weight.dtype, weight.shape):
+        tensor = lazy.to_proto()
+    else:
+        node.planned_weights = (node.scope.graph.weights.plan(lazy),)
+        tensor = node.planned_weights[0].stand_in
+    node.proto.attribute.append(onnx.helper.make_attribute("value", tensor))
 
 
 def _can_read(reader: Node, value: Value) -> bool:

@@ -1,10 +1,12 @@
 """Keeps large tensors out of the model, so that copying, checking and converting it is cheap."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
+from weakref import WeakValueDictionary
 
 import onnx
 
@@ -29,11 +31,24 @@ def stays_inside(dtype: int, shape: Sequence[int]) -> bool:
     return math.prod(shape) <= (_LONGEST_LIST if is_list else SMALL)
 
 
+@dataclass(eq=False)
+class PlannedWeight:
+    """A tensor of an edit that may never be applied. Its stand-in can be read for as long as this lives."""
+
+    number: int
+    lazy: LazyTensor
+
+    @property
+    def stand_in(self) -> onnx.TensorProto:
+        return _stand_in(self.number, self.lazy)
+
+
 class Weights:
     """The large tensors of a model. Taking them out of `model` leaves its *skeleton*.
 
     Each leaves a *stand-in*: a tensor with the same name and type, whose external location is `#<number>`.
-    ONNX's checker takes that to mean "held in memory". Tensors from elsewhere join through `hold`.
+    ONNX's checker takes that to mean "held in memory". Tensors from elsewhere join through `hold`,
+    and those of an edit through `plan`.
     """
 
     def __init__(self, model: onnx.ModelProto, folder: Path | None, path: Path | None = None) -> None:
@@ -41,6 +56,7 @@ class Weights:
         self._path = path
         self._data_files = DataFiles(folder, path)
         self._tensors: dict[int, LazyTensor] = {}
+        self._planned: WeakValueDictionary[int, PlannedWeight] = WeakValueDictionary()
         self._numbers = count()
         # The main graph's initializers are nearly all of a model. Taken out of their list, they need no copy.
         initializers = list(model.graph.initializer)
@@ -71,22 +87,30 @@ class Weights:
         """What a skeleton holds for a tensor: all of a small one, and a stand-in for a large one."""
         if not isinstance(name, str):
             raise not_text()
-        is_small = stays_inside(lazy.dtype, lazy.shape)
-        tensor = protos.copy(lazy.to_proto()) if is_small else self.stand_in(lazy)
+        if stays_inside(lazy.dtype, lazy.shape):
+            tensor = protos.copy(lazy.to_proto())
+        else:
+            number = next(self._numbers)
+            self._tensors[number] = lazy
+            tensor = _stand_in(number, lazy)
         _rename(tensor, name)
         return tensor
 
-    def stand_in(self, lazy: LazyTensor) -> onnx.TensorProto:
-        number = next(self._numbers)
-        self._tensors[number] = lazy
-        tensor = onnx.TensorProto(data_type=lazy.dtype, dims=lazy.shape)
-        point(tensor, location=f"#{number}")
-        return tensor
+    def plan(self, lazy: LazyTensor) -> PlannedWeight:
+        """It leaves no trace here unless it is kept."""
+        planned = PlannedWeight(next(self._numbers), lazy)
+        self._planned[planned.number] = planned
+        return planned
+
+    def keep(self, planned: Iterable[PlannedWeight]) -> None:
+        for weight in planned:
+            self._tensors[weight.number] = weight.lazy
 
     def lazy(self, tensor: onnx.TensorProto) -> LazyTensor:
         """The data of one of the skeleton's tensors. Another model's `Weights` can `hold` it too."""
         if is_external(tensor):
-            return self._tensors[int(tensor.external_data[0].value.removeprefix("#"))]
+            number = int(tensor.external_data[0].value.removeprefix("#"))
+            return self._tensors.get(number) or self._planned[number].lazy
         return HeldTensor(tensor)
 
     def read(self, tensor: onnx.TensorProto) -> Array:
@@ -146,6 +170,12 @@ class Weights:
                 f"{about} {file.location!r}, which is cut short; copy or download that file again."
             )
         return FileTensor(proto, file, offset, external.length)
+
+
+def _stand_in(number: int, lazy: LazyTensor) -> onnx.TensorProto:
+    tensor = onnx.TensorProto(data_type=lazy.dtype, dims=lazy.shape)
+    point(tensor, location=f"#{number}")
+    return tensor
 
 
 def _rename(tensor: onnx.TensorProto, name: str) -> None:

@@ -146,7 +146,7 @@ class WorkingModel:
         """The matches that an edit would bring, and the ids of those that it would retire. Nothing changes."""
         index = self.index(catalog)
         try:
-            edit.apply()
+            edit.apply_on_trial()
             return index.after_trying(edit.leaving, edit.arriving)
         except BaseException:
             self.forget()
