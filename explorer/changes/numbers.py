@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from explorer.changes.containers import is_container
 from explorer.changes.cutting import Change
 from explorer.changes.pairing import Hints, Pairing
 from explorer.evidence.probes import equal_values as probe
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Value
 from explorer.graph.inference.shapes import with_input_shapes
+from explorer.graph.proto.types import numpy_dtype
 from explorer.runtimes.sandbox import SANDBOX, NotRun
 from explorer.runtimes.scratch import Scratch
 
@@ -94,7 +96,8 @@ def _models(original: Graph, proposed: Graph, hints: Hints, most_bytes: int) -> 
         ours = scratch.write(pinned, original.weights)
         theirs = scratch.write(proposed.skeleton, proposed.weights)
         our_names, their_names = (
-            [value.name for value in _computed(graph)] for graph in (original, proposed)
+            [value.name for value in _computed(graph) if _can_be_sampled(value)]
+            for graph in (original, proposed)
         )
         yield probe.Versions(ours, theirs, our_names, their_names, dict(hints.inputs), dict(hints.outputs))
 
@@ -102,6 +105,11 @@ def _models(original: Graph, proposed: Graph, hints: Hints, most_bytes: int) -> 
 def _computed(graph: Graph) -> list[Value]:
     nodes = graph.main.in_order()
     return [value for node in nodes for value in node.outputs if value.name and not constant_of(value)]
+
+
+def _can_be_sampled(value: Value) -> bool:
+    dtype = value.type().dtype
+    return not is_container(value) and (not dtype or numpy_dtype(dtype).type.__module__ == "numpy")
 
 
 def _reader_ops(value: Value) -> set[str]:
