@@ -206,23 +206,25 @@ def apply(
     from explorer.evidence.tolerance import Tolerance
     from explorer.graph.proto.protos import count_nodes
     from explorer.review.checking import Request, accept_agreeing, compare_whole
-    from explorer.review.keeping import export_model
-    from explorer.review.standing import standing
+    from explorer.review.keeping.exporting import export_model
+    from explorer.review.standing import named_caveats
 
     if not (verify or agreeing) and (inputs, rtol, atol) != (None, None, None):
         raise ExplorerError("--inputs, --rtol and --atol serve the comparison; add --verify or --agreeing.")
     if agreeing and recipe:
         raise ExplorerError("A recipe holds its own decisions; leave out --agreeing.")
     request = Request(inputs, Tolerance(rtol, atol), timeout)
-    review = options.decided(model, recipe, partial(accept_agreeing, request=request) if agreeing else None)
+    review, on_recipe = options.decided(
+        model, recipe, partial(accept_agreeing, request=request) if agreeing else None
+    )
     before, size, notes = size_of(review.source), None, list[str]()
     comparison = compare_whole(review, request) if verify else None
     if comparison is None or comparison.verdict == "agrees":
         written, notes = export_model(review, output, overwrite_source=overwrite_source)
         size = sum(file.stat().st_size for file in written)
     accepted = Counter(match.rule for match in review.model.accepted)
-    notes += standing(review).caveats
-    notes += [] if recipe else notes_on_what_is_left(review)
+    notes += named_caveats(review.model.accepted)
+    notes += on_recipe if recipe else notes_on_what_is_left(review)
     after = Size(count_nodes(review.skeleton()), size)
     applied = Applied(model, output, review.graph.opset, accepted, before, after, comparison, notes)
     if as_json:
@@ -359,12 +361,15 @@ def report(
 
     from explorer.cli.terminal import say
     from explorer.graph.edit.export import write_text
+    from explorer.review.checking import Request, judge_by
     from explorer.views.report import report
 
-    review = options.decided(model, recipe)
+    review, notes = options.decided(model, recipe)
+    if inputs is not None:
+        judge_by(review, Request(inputs, review.basis.tolerance))
     with Console(stderr=True).status("Running") as status:
-        write_text(output, report(review, inputs, status.update), review.source)
-    say(f"Wrote {output}.")
+        write_text(output, report(review, status.update), review.source)
+    say("\n".join([f"Wrote {output}.", *notes]))
 
 
 @main.command(epilog=_examples("lessons", "lessons ~/fusion-course"))

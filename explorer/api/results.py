@@ -105,7 +105,7 @@ class Match(_Finding):
     ) -> Comparison:
         """Run the site before and after the rewrite: on the values that it gets in the model, and on generated ones.
 
-        `inputs` are those of the whole model, as for `Session.compare`.
+        `inputs` are those of the whole model, as for `Session.compare`. What you leave out is as in the review.
         """
         return compare_match(self._review, self._finding, Request(inputs, Tolerance(rtol, atol), timeout))
 

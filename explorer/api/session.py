@@ -1,5 +1,6 @@
 """`Session`: a review, as programs use it."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Literal
 
@@ -25,13 +26,16 @@ from explorer.evidence.tolerance import Tolerance
 from explorer.graph.inference.shapes import InputShapes
 from explorer.graph.storage.source import ModelLike, load
 from explorer.paths import PathLike
-from explorer.review import checking, keeping, proposing
+from explorer.review import checking, proposing, redeciding
 from explorer.review.checking import Request
 from explorer.review.decisions import working_model
+from explorer.review.decisions.basis import Basis, shapes_of
+from explorer.review.keeping import exporting, restoring, writing
 from explorer.review.review import Review
 from explorer.rulebook.catalog import catalog_of
 from explorer.rulebook.checks import State
 from explorer.rulebook.rule import Rule, rule_of
+from explorer.rulebook.targets import target_of
 
 RuleName = str | type[Rule] | None
 
@@ -61,17 +65,17 @@ class Session:
     ) -> None:
         has_proposal = proposal is not None or optimizer is not None
         catalog = catalog_of([] if rules is None and has_proposal else rules)
-        self._inner = Review(load(model), catalog, {} if input_shapes is None else input_shapes)
-        if target is not None:
-            self._inner.use_target(target)
-        proposing.use_either(self._inner, proposal, optimizer)
+        shapes = shapes_of({} if input_shapes is None else input_shapes)
+        self._inner = Review(load(model), catalog, Basis(target_of(target), shapes))
+        proposing.begin_with(self._inner, proposal, optimizer)
         if opset is not None:
             self._inner.upgrade(opset)
 
     @property
     def _review(self) -> Review:
         """The one place where a session notices that a rule's notebook cell has run again."""
-        self._inner.take_up_redefinitions()
+        if self._inner.redefinitions.waiting:
+            _tell(redeciding.take_up_redefinitions(self._inner), stacklevel=4)
         return self._inner
 
     # Looking
@@ -136,7 +140,10 @@ class Session:
         rtol: float | None = None,
         atol: float | None = None,
     ) -> int:
-        """Like `accept_all`, but each match is run first, and is left undecided unless it agrees."""
+        """Like `accept_all`, but each match is run first, and is left undecided unless it agrees.
+
+        The inputs and the tolerance become the review's: its recipe holds them, and its matches are judged by them.
+        """
         return checking.accept_agreeing(self._review, _name(rule), Request(inputs, Tolerance(rtol, atol)))
 
     def upgrade(self, opset: int | Literal["auto"]) -> list[str]:
@@ -145,7 +152,7 @@ class Session:
         Returns notes for you, such as that ONNX Runtime no longer loads the model.
         """
         review = self._review
-        return keeping.notes_on_loading(review, review.skeleton()) if review.upgrade(opset) else []
+        return exporting.notes_on_loading(review) if review.upgrade(opset) else []
 
     def undo(self) -> bool:
         """Returns whether there was a step to undo."""
@@ -156,16 +163,16 @@ class Session:
 
     def dependents(self, *decisions: Decision | Match) -> list[Decision]:
         """The later decisions that cannot stand without these."""
-        return self._decisions(self._review.dependents(map(inner_decision, decisions)))
+        return self._decisions(redeciding.dependents(self._review, map(inner_decision, decisions)))
 
     def take_back(self, *decisions: Decision | Match) -> list[Decision]:
         """Take back decisions, out of order, with their dependents. Returns those. This too can be undone."""
-        return self._decisions(self._review.take_back(map(inner_decision, decisions)))
+        return self._decisions(redeciding.take_back(self._review, map(inner_decision, decisions)))
 
     def add_rules(self, *rules: object) -> None:
         """Add rules to this review. One that has the name of an earlier one replaces it."""
         review = self._review
-        review.use_catalog(review.catalog.extended(rules))
+        _tell(redeciding.use_rules(review, review.rules.extended(rules)))
 
     # Evidence
 
@@ -196,18 +203,18 @@ class Session:
 
     def to_proto(self) -> onnx.ModelProto:
         """The rewritten model, with all its weights in memory."""
-        return keeping.to_proto(self._review)
+        return exporting.to_proto(self._review)
 
     def export(self, path: PathLike, *, overwrite_source: bool = False) -> list[str]:
         """Check the rewritten model and write it. A failure leaves the old file. Returns notes for you."""
-        return keeping.export_model(self._review, path, overwrite_source=overwrite_source).notes
+        return exporting.export_model(self._review, path, overwrite_source=overwrite_source).notes
 
     def save_recipe(self, path: PathLike) -> None:
-        keeping.save_recipe(self._review, path)
+        writing.save_recipe(self._review, path)
 
     def replay(self, path: PathLike) -> None:
-        """Make a recipe's decisions in place of the present ones, as one step. Every one must apply."""
-        keeping.replay_recipe(self._review, path)
+        """Take up a recipe in place of the present review, as one step. Every decision must apply."""
+        _tell(restoring.replay_recipe(self._review, path))
 
     def __repr__(self) -> str:
         review = self._review
@@ -223,6 +230,11 @@ class Session:
 def review_of(session: Session) -> Review:
     """What is behind a session, for the views."""
     return session._review
+
+
+def _tell(news: redeciding.News, stacklevel: int = 3) -> None:
+    if text := str(news):
+        warnings.warn(text, stacklevel=stacklevel)
 
 
 def _name(rule: RuleName) -> str | None:

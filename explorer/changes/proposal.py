@@ -1,6 +1,7 @@
 """A second model, cut into changes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import onnx
@@ -12,19 +13,28 @@ from explorer.changes.pairing import Pairing
 from explorer.changes.proposer import ChangeProposer
 from explorer.changes.translation import Translation
 from explorer.graph.graph import Graph
+from explorer.graph.inference.shapes import InputShapes
+from explorer.graph.storage.source import Source
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Origin:
-    """Where a proposal came from."""
+    """The second model, and how it was made."""
 
     name: str  # Of its file, its graph or its optimiser.
-    path: Path | None = None
+    model: Source
+    path: Path | None = None  # Of the user's file.
+    file_size: int = 0
     optimizer: str = ""  # If it is one that is known by name.
+    input_shapes: InputShapes = field(default_factory=dict)  # That the optimiser was given.
     folder: object = None  # A temporary one, which has to live as long as its weights are read.
 
+    @cached_property
+    def digest(self) -> str:
+        return self.model.weights.digest_of(self.model.skeleton)
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Proposal:
     """Another model's changes to the original, one by one and by kind."""
 

@@ -11,8 +11,8 @@ from explorer.graph.proto import protos
 from explorer.graph.storage.source import Source
 from explorer.review.index.match import Match
 from explorer.review.review import Review
+from explorer.rulebook.catalog import is_beyond_the_target
 from explorer.rulebook.checks import State
-from explorer.rulebook.targets import ALLOWS
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,9 @@ def notes_on_what_is_left(review: Review) -> list[str]:
     wanted = set(review.wanted())
     waiting = [match for match in review.in_state(None, State.WAITING) if match.proposer in wanted]
     blocked = [match for match in review.in_state(None, State.BLOCKED) if match.proposer in wanted]
-    blocked = [match for match in blocked if not match.is_other_case and not _is_beyond_the_target(match)]
+    blocked = [
+        match for match in blocked if not match.is_other_case and not is_beyond_the_target(match.assessment)
+    ]
     if review.target:  # What still waits would be blocked after an upgrade.
         waiting, blocked = [], waiting + blocked
     notes = [_what_a_target_would_add(waiting)] if waiting else []
@@ -87,10 +89,6 @@ def notes_on_what_is_left(review: Review) -> list[str]:
     if tally := str(review.evidence.tally(undecided)):
         notes.append(f"Left {count(len(undecided), 'ready match', 'ready matches')}: {tally}.")
     return notes + (review.proposal.notes if review.proposal else [])
-
-
-def _is_beyond_the_target(match: Match) -> bool:
-    return any(check.sentence == ALLOWS for check in match.assessment.reasons())
 
 
 def _what_a_target_would_add(waiting: list[Match]) -> str:

@@ -14,7 +14,7 @@ from explorer.cli.terminal import finite, site_json
 from explorer.errors import brief, count
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.graph.proto.protos import count_nodes
-from explorer.review.checking import Request, compare_many
+from explorer.review.checking import Request, compare_many, judge_by, on_own_terms
 from explorer.review.evidence import Tally
 from explorer.review.index.match import Match
 from explorer.review.review import Review
@@ -34,6 +34,8 @@ class Diff:
     @classmethod
     def of(cls, review: Review, request: Request) -> Diff:
         assert review.proposal
+        judge_by(review, request)
+        request = on_own_terms(review, request)
         changes = review.in_state(None, State.READY, State.WAITING, State.BLOCKED)
         with Console(stderr=True).status("Running the original") as status:
 

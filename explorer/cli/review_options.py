@@ -37,20 +37,18 @@ class ReviewOptions:
 
     def review(self, model: str) -> "Review":
         from explorer.graph.storage.source import load
+        from explorer.review.decisions.basis import Basis
         from explorer.review.review import Review
         from explorer.rulebook.catalog import INSTALLED, Catalog
+        from explorer.rulebook.targets import target_of
 
-        catalog = Catalog().extended([INSTALLED, *map(Path, self.files)])
-        if self.has_proposal and not self.only:
-            catalog = Catalog().extended(list(map(Path, self.files)))
-        review = Review(load(Path(model)), catalog, parse_shapes(self.shapes))
-        if self.target is not None:
-            review.use_target(self.target)
+        installed = [] if self.has_proposal and not self.only else [INSTALLED]
+        rules = Catalog().extended([*installed, *map(Path, self.files)])
+        review = Review(load(Path(model)), rules, Basis(target_of(self.target), parse_shapes(self.shapes)))
         if self.has_proposal:
             self._propose(review)
         if self.only:
-            chosen = review.catalog.with_rules([]).extended(self.only, known=review.catalog)
-            review.use_catalog(chosen)
+            review.narrow_to(self.only)
         if self.opset is not None:
             review.upgrade(self.opset)
         return review
@@ -59,29 +57,29 @@ class ReviewOptions:
         from rich.console import Console
         from rich.text import Text
 
-        from explorer.review.proposing import use_either
+        from explorer.review.proposing import begin_with
 
         with Console(stderr=True).status("Reading the proposal") as status:
             second = None if self.proposal is None else Path(self.proposal)
-            use_either(review, second, self.optimizer, lambda text: status.update(Text(text)))
+            begin_with(review, second, self.optimizer, lambda text: status.update(Text(text)))
 
     def decided(
         self, model: str, recipe: str | None, accept: "Callable[[Review], int] | None" = None
-    ) -> "Review":
-        """With the recipe's decisions, or else with every match accepted, or those that `accept` takes."""
-        from explorer.review.keeping import replay_recipe
+    ) -> "tuple[Review, list[str]]":
+        """With the recipe's decisions, or else with every match accepted, or those that `accept` takes.
 
-        if recipe and (self.only or self.opset or self.target):
-            raise ExplorerError(
-                "A recipe holds its own rules and opset; leave out --rule, --opset and --target."
-            )
+        Also returns notes on the recipe.
+        """
+        if recipe and (self.only or self.opset):
+            raise ExplorerError("A recipe holds its own rules and opset; leave out --rule and --opset.")
         review = self.review(model)
         if recipe:
-            replay_recipe(review, recipe)
-            return review
+            from explorer.review.keeping.restoring import replay_recipe
+
+            return review, list(replay_recipe(review, recipe).notes)
         while (accept(review) if accept else review.accept_all()) and self.opset == "auto":
             review.upgrade("auto")  # An accepted match may enable one that waits.
-        return review
+        return review, []
 
     def arguments(self) -> dict[str, object]:
         """The same choices, for `explore`."""

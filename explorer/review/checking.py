@@ -1,6 +1,7 @@
 """Gathering evidence for a review: on one match, on the whole model, and on which rewrite is at fault."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from explorer.errors import ExplorerError
@@ -10,7 +11,7 @@ from explorer.evidence.inputs.given import Inputs
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.inference.shapes import with_input_shapes
 from explorer.review.decisions.working_model import Action, WorkingModel
-from explorer.review.evidence import GivenInputs
+from explorer.review.evidence import GENERATED, GivenInputs
 from explorer.review.index.match import Match
 from explorer.review.index.match_index import in_order
 from explorer.review.review import Review
@@ -21,7 +22,7 @@ from explorer.runtimes.sandbox import NotRun
 class Request(NamedTuple):
     """How the user wants something compared."""
 
-    inputs: Inputs | None = None
+    inputs: Inputs | GivenInputs | None = None
     tolerance: Tolerance = Tolerance()
     seconds: float | None = None
     is_timed: bool = True  # Timing a match takes longer than its verdict does.
@@ -30,9 +31,32 @@ class Request(NamedTuple):
 _USUAL = Request()
 
 
+def on_own_terms(review: Review, request: Request = _USUAL) -> Request:
+    """For a match: with the review's inputs and tolerance, where the request gives none."""
+    basis = review.basis
+    return request._replace(
+        inputs=_read(review, basis.inputs if request.inputs is None else request.inputs),
+        tolerance=basis.tolerance if request.tolerance == Tolerance() else request.tolerance,
+    )
+
+
+def judge_by(review: Review, request: Request) -> None:
+    """Make these the review's inputs and tolerance. The decisions stay, and their verdicts are made anew."""
+    inputs = _read(review, request.inputs)
+    with review.history.step():
+        review.history.basis = replace(review.basis, tolerance=request.tolerance, inputs=inputs)
+
+
+def _read(review: Review, inputs: Inputs | GivenInputs | None) -> GivenInputs:
+    if inputs is None or isinstance(inputs, GivenInputs):
+        return inputs or GENERATED
+    return GivenInputs.read(inputs, with_input_shapes(review.source.skeleton, review.basis.input_shapes))
+
+
 def compare_match(review: Review, match: Match, request: Request = _USUAL) -> Comparison:
     """The review stays free to change while the sandbox runs."""
-    return _compare(review, match, request, GivenInputs.read(request.inputs, match.site.root.scope.graph))
+    request = on_own_terms(review, request)
+    return _compare(review, match, request)
 
 
 def compare_many(
@@ -42,7 +66,11 @@ def compare_many(
     progress: Callable[[int], None] = lambda done: None,
 ) -> dict[Match, Comparison]:
     """Verdicts without times. They are made in graph order, so that one run of the model serves many."""
-    return _compare_many(review, matches, request, GivenInputs.read(request.inputs, review.graph), progress)
+    request, results = request._replace(inputs=_read(review, request.inputs), is_timed=False), {}
+    for match in sorted(matches, key=in_order):
+        results[match] = _compare(review, match, request)
+        progress(len(results))
+    return results
 
 
 def accept_agreeing(
@@ -52,35 +80,23 @@ def accept_agreeing(
     progress: Callable[[int], None] = lambda done: None,
 ) -> int:
     """`accept_all`, but only the matches that agree. Those that an accepted one enables are run when they appear."""
-    wanted = review.wanted(rule)
+    request, wanted = on_own_terms(review, request)._replace(is_timed=False), review.wanted(rule)
     ready = [match for match in review.in_state(rule, State.READY) if match.proposer in wanted]
-    given = GivenInputs.read(request.inputs, review.graph)
-    at_first = _compare_many(review, ready, request, given, progress)
+    at_first = compare_many(review, ready, request, progress)
     results = {match.subject: result for match, result in at_first.items()}
 
     def agrees(match: Match) -> bool:
         if match.subject not in results:
-            results[match.subject] = _compare(review, match, request._replace(is_timed=False), given)
+            results[match.subject] = _compare(review, match, request)
         return results[match.subject].verdict is Verdict.AGREES
 
-    return review.accept_all(rule, only=agrees)
+    with review.history.step():
+        judge_by(review, request)
+        return review.accept_all(rule, only=agrees)
 
 
-def _compare_many(
-    review: Review,
-    matches: Sequence[Match],
-    request: Request,
-    given: GivenInputs,
-    progress: Callable[[int], None],
-) -> dict[Match, Comparison]:
-    results = {}
-    for match in sorted(matches, key=in_order):
-        results[match] = _compare(review, match, request._replace(is_timed=False), given)
-        progress(len(results))
-    return results
-
-
-def _compare(review: Review, match: Match, request: Request, given: GivenInputs) -> Comparison:
+def _compare(review: Review, match: Match, request: Request) -> Comparison:
+    given = _read(review, request.inputs)
     seconds = SITE_SECONDS if request.seconds is None else request.seconds
     try:
         with review.lock:
@@ -90,6 +106,7 @@ def _compare(review: Review, match: Match, request: Request, given: GivenInputs)
         )
     except NotRun as reason:
         comparison = Comparison(Verdict.NOT_RUN, str(reason))
+    comparison = replace(comparison, tolerance=request.tolerance)  # Also of one that was not run.
     return review.evidence.keep(match.subject, given, comparison)
 
 
@@ -98,7 +115,7 @@ def compare_whole(review: Review, request: Request = _USUAL, model: WorkingModel
     with review.lock:
         model = model or review.model
         subject, result = model.subject, WholeModel(model.skeleton(), review.source)
-    given = GivenInputs.read(request.inputs, model.graph)
+    given = _read(review, request.inputs)
     original = WholeModel(with_input_shapes(review.source.skeleton, model.input_shapes), review.source)
     seconds = MODEL_SECONDS if request.seconds is None else request.seconds
     comparison = compare_models(original, result, given.feeds, request.tolerance, seconds)
@@ -107,10 +124,16 @@ def compare_whole(review: Review, request: Request = _USUAL, model: WorkingModel
 
 def bisect(review: Review, request: Request = _USUAL) -> Match | None:
     """The first accepted match after which the outputs differ, or None if they agree in the end."""
+    from explorer.review.decisions.replay import (  # It brings pydantic, which is slow to import.
+        entry_of,
+        replay,
+    )
+
     decisions = [decision for decision in review.model.decisions if decision.action is not Action.REJECT]
 
     def agrees(length: int) -> bool:
-        model, _ = review.replayed(decisions[:length])
+        entries = map(entry_of, decisions[:length])
+        model = replay(review.source, review.basis.input_shapes, entries, review.catalog).model
         result = compare_whole(review, request, model)
         if result.verdict is Verdict.NOT_RUN:
             raise ExplorerError(f"There is nothing to bisect by: {result.reason}.")

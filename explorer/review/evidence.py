@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import pickle
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from pathlib import Path
 from threading import Lock
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 
 from explorer.errors import count
@@ -23,35 +25,50 @@ from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.graph import Graph
 from explorer.graph.inference.shapes import with_input_shapes
-from explorer.review.index.match import Match, Subject
-from explorer.rulebook.proposer import Proposer
+from explorer.paths import user_path
+from explorer.review.index.match import Match
 from explorer.runtimes.sandbox import NotRun
 
 _RECORDERS = 2  # Each keeps a copy of the weights on disk.
 _GRAVEST_FIRST = list(Verdict)
-_GENERATED = ""  # The key of inputs that the user did not give.
 
 
 @dataclass(frozen=True)
 class GivenInputs:
     """The user's inputs, read and checked. Without feeds, inputs are generated."""
 
-    feeds: list[Feed]
-    label: str
-    key: str
+    feeds: list[Feed] = field(compare=False)
+    digest: str
+    path: Path | None = None
 
     @classmethod
-    def read(cls, inputs: Inputs | None, graph: Graph) -> GivenInputs:
-        if inputs is None:
-            return cls([], _label(None), _GENERATED)
-        feeds = read(inputs, _with_given_shapes(graph))
-        return cls(feeds, _label(inputs), blake2b(pickle.dumps(feeds)).hexdigest())
+    def read(cls, inputs: Inputs, model: onnx.ModelProto) -> GivenInputs:
+        feeds = read(inputs, model)
+        digest = blake2b(digest_size=8)
+        for name, value in (item for feed in feeds for item in sorted(feed.items())):
+            is_numbers = isinstance(value, np.ndarray) and value.dtype.kind != "O"
+            digest.update(ascii((name, value.shape if is_numbers else None)).encode())
+            digest.update(value.tobytes() if is_numbers else pickle.dumps(value))
+        path = user_path(inputs).absolute() if isinstance(inputs, str | os.PathLike) else None
+        return cls(feeds, digest.hexdigest(), path)
+
+    @property
+    def label(self) -> str:
+        """Completes "On …"."""
+        if self.path:
+            return f"the inputs in {self.path.name}"
+        return "your inputs" if self.feeds else "generated inputs"
 
 
-def _label(inputs: Inputs | None) -> str:
-    if inputs is None:
-        return "generated inputs"
-    return f"the inputs in {Path(inputs).name}" if isinstance(inputs, str | Path) else "your inputs"
+GENERATED = GivenInputs([], "")
+
+
+class Terms(NamedTuple):
+    """How a verdict was reached. A verdict on other terms never replaces it."""
+
+    inputs: str  # Their digest.
+    runtime: str
+    tolerance: Tolerance
 
 
 class Result(NamedTuple):
@@ -85,25 +102,32 @@ def _with_given_shapes(graph: Graph) -> onnx.ModelProto:
 
 
 class Evidence:
-    """Runs comparisons and keeps their results: for each subject, the latest on each set of inputs.
+    """Runs comparisons and keeps their results: for each subject, the latest on each of the terms.
 
-    A subject is a match, or the whole model after some decisions.
+    A subject is a match, or the whole model after some decisions. `terms` gives those of the review as it is now.
     """
 
-    def __init__(self) -> None:
-        self._results: dict[Hashable, dict[str, Result]] = {}
+    def __init__(self, terms: Callable[[], Terms]) -> None:
+        self._terms = terms
+        self._results: dict[Hashable, dict[Terms, Result]] = {}
         self._recorders: dict[tuple[Graph, str], Recorder] = {}
         self._lock = Lock()
         self.has_differences = False  # Until then, nobody need look through thousands of matches for one.
 
     def results(self, subject: Hashable) -> list[Result]:
-        """Those that differ come first."""
+        """On any terms. Those that differ come first."""
         results = list(self._results.get(subject, {}).values())
         return sorted(results, key=lambda each: _GRAVEST_FIRST.index(each.comparison.verdict))
 
     def gravest(self, subject: Hashable) -> Comparison | None:
-        results = self.results(subject) if subject in self._results else None
-        return results[0].comparison if results else None
+        """The verdict on the review's terms. Where its inputs are generated, one on the user's may refute that."""
+        if subject not in self._results:
+            return None
+        results, now = dict(self._results[subject]), self._terms()
+        for terms, (_, comparison) in results.items() if now.inputs == GENERATED.digest else ():
+            if comparison.verdict is Verdict.DIFFERS and terms._replace(inputs=now.inputs) == now:
+                return comparison
+        return results[now].comparison if now in results else None
 
     def tally(self, matches: Collection[Match]) -> Tally:
         gravest = [self.gravest(match.subject) for match in matches if match.subject in self._results]
@@ -112,19 +136,12 @@ class Evidence:
 
     def keep(self, subject: Hashable, given: GivenInputs, result: Comparison) -> Comparison:
         results = self._results.setdefault(subject, {})
+        terms = Terms(given.digest, result.runtime, result.tolerance)
         if result.verdict is Verdict.DIFFERS:
             self.has_differences = True
-        if result.verdict is not Verdict.NOT_RUN or given.key not in results:  # A timeout refutes nothing.
-            results[given.key] = Result(given.label, result)
+        if result.verdict is not Verdict.NOT_RUN or terms not in results:  # A timeout refutes nothing.
+            results[terms] = Result(given.label, result)
         return result
-
-    def forget(self, is_meant: Callable[[Proposer], bool], inputs: Inputs | None) -> None:
-        """Drop what some proposers' matches gave on these inputs."""
-        for subject, results in list(self._results.items()):
-            if isinstance(subject, Subject) and is_meant(subject.proposer):
-                self._results[subject] = {
-                    key: each for key, each in results.items() if each.inputs != _label(inputs)
-                }
 
     def compare_site(
         self, models: SiteModels, given: GivenInputs, tolerance: Tolerance, seconds: float, *, is_timed: bool
@@ -146,7 +163,7 @@ class Evidence:
 
     def _recorder(self, graph: Graph, given: GivenInputs) -> Recorder:
         with self._lock:
-            key = graph, given.key
+            key = graph, given.digest
             recorder = self._recorders.pop(key, None)
             if recorder is None:
                 recorder = Recorder(_with_given_shapes(graph), graph.weights, given.feeds)

@@ -1,17 +1,32 @@
-"""Making decisions again where something has changed, and keeping those that still apply.
+"""Changing what the decisions rest on, or taking some back. The others are made again, and checked.
 
-Each is one step, which can be undone.
+Each such change is one step, which can be undone.
 """
 
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from explorer.errors import ExplorerError
+import onnx
+
+from explorer.errors import ExplorerError, count
+from explorer.evidence.comparison import Verdict
 from explorer.graph.inference.shapes import InputShapes
 from explorer.review import proposing
-from explorer.review.autosave import Saved
-from explorer.review.decisions.recipe import Entry, MatchEntry
-from explorer.review.decisions.replay import entry_of, replay
-from explorer.review.review import Review
+from explorer.review.checking import Request, compare_many
+from explorer.review.decisions.basis import Basis, shapes_of
+from explorer.review.decisions.entries import Entry
+from explorer.review.decisions.replay import Replayed, entry_of, replay
+from explorer.review.decisions.working_model import Decision
+from explorer.review.evidence import Tally
+from explorer.review.index.match import Match
+from explorer.review.review import Review, catalog_for
+from explorer.rulebook.catalog import Catalog
+from explorer.rulebook.targets import target_of
+
+# Why a decision may no longer be what the user accepted, given its entry's position; empty if it is.
+Doubt = Callable[[int, Decision], str]
 
 
 class Lost(NamedTuple):
@@ -21,36 +36,214 @@ class Lost(NamedTuple):
     reason: str
 
 
-def resume(review: Review, saved: Saved) -> list[Lost]:
-    """Make a saved review's decisions in place of the present ones. Shapes that are given now win."""
-    recipe, proposal, catalog = saved.recipe, review.proposal, review.catalog
-    shapes = {**recipe.input_shapes, **review.model.input_shapes}
-    usable, trouble = catalog, ""
-    if recipe.proposal and proposal is None:
-        try:
-            proposal = proposing.proposal_of(recipe.proposal, saved.path, review.source, shapes)
-            usable = catalog = proposing.catalog_with(proposal, review)
-        except ExplorerError as error:
-            trouble = str(error)
-    elif recipe.proposal and proposal and recipe.proposal.name != proposal.name:
-        # Two optimisers may change the same nodes in different ways.
-        usable = catalog.with_rules(rule for rule in catalog if rule not in proposal.kinds)
-        trouble = f"it was a change of {recipe.proposal.name}, and this review is of {proposal.name}."
-    model, skipped = replay(review.source, shapes, recipe.decisions, usable)
-    with review.history.step():
-        review.proposal, review.catalog, review.history.model = proposal, catalog, model
+class News(NamedTuple):
+    """What the user has to be told of a change."""
 
-    lost = []
-    for position, reason in skipped.items():
-        entry = recipe.decisions[position]
-        lacks_rule = isinstance(entry, MatchEntry) and entry.rule not in usable.by_name
-        lost.append(Lost(entry, trouble if trouble and lacks_rule else reason))
+    lost: Sequence[Lost] = ()
+    notes: Sequence[str] = ()
+
+    def __str__(self) -> str:
+        sentences = list(self.notes)
+        if self.lost:
+            number = count(len(self.lost), "decision no longer applies", "decisions no longer apply")
+            first = self.lost[0]
+            sentences.append(f"{number}, from '{first.entry}' on: {first.reason} undo() goes back.")
+        return " ".join(sentences)
+
+
+class Remade(NamedTuple):
+    """A review that is ready to take the place of the present one."""
+
+    basis: Basis
+    rules: Catalog
+    replayed: Replayed
+    news: News
+
+    def adopt(self, review: Review) -> News:
+        with review.history.step():
+            review.rules, review.history.basis = self.rules, self.basis
+            review.history.model = self.replayed.model
+        return self.news
+
+
+def remake(
+    review: Review,
+    basis: Basis,
+    rules: Catalog,
+    entries: Sequence[Entry],
+    doubt: Doubt,
+    *,
+    keeps_changes: bool = False,
+    holds_to_own_opset: bool = False,
+) -> Remade:
+    """Make these decisions on another basis. An accepted rewrite that is in doubt is run, and stays if it agrees.
+
+    With `keeps_changes`, the proposal's changes stay whatever their verdicts.
+    """
+    catalog = catalog_for(rules, basis)
+
+    def replayed(positions: list[int]) -> Replayed:
+        chosen = [entries[position] for position in positions]
+        model, made, skipped = replay(
+            review.source, basis.input_shapes, chosen, catalog, holds_to_own_opset=holds_to_own_opset
+        )
+        return Replayed(
+            model,
+            {positions[i]: decision for i, decision in made.items()},
+            {positions[i]: reason for i, reason in skipped.items()},
+        )
+
+    result = replayed(list(range(len(entries))))
+    refuted, notes = _run_those_in_doubt(review, basis, result, doubt)
+    if keeps_changes:
+        refuted = {i: why for i, why in refuted.items() if not basis.is_on_a_change(result.made[i])}
+    if refuted:
+        result = replayed([position for position in range(len(entries)) if position not in refuted])
+        result.skipped.update(refuted)
+    lost = [Lost(entries[position], reason) for position, reason in sorted(result.skipped.items())]
+    return Remade(basis, rules, result, News(lost, notes))
+
+
+def _run_those_in_doubt(
+    review: Review, basis: Basis, replayed: Replayed, doubt: Doubt
+) -> tuple[dict[int, str], list[str]]:
+    """The reasons against those that do not agree, by position, and a sentence for each doubt."""
+    in_doubt: dict[str, dict[Match, int]] = {}
+    for position, decision in replayed.made.items():
+        if decision.match and decision.edit and (why := doubt(position, decision)):
+            in_doubt.setdefault(why, {})[decision.match] = position
+    refuted, notes = {}, []
+    for why, positions in in_doubt.items():
+        results = compare_many(review, list(positions), Request(basis.inputs, basis.tolerance))
+        for match, result in results.items():
+            if result.verdict is not Verdict.AGREES:
+                outcome = "differs" if result.verdict is Verdict.DIFFERS else "cannot be run"
+                refuted[positions[match]] = f"{why}, and the rewrite now {outcome}."
+        tally = Tally(Counter(result.verdict for result in results.values()), 0)
+        again = count(len(results), "accepted rewrite was", "accepted rewrites were")
+        notes.append(f"Since {why}, {again} run again: {tally}.")
+    return refuted, notes
+
+
+def _again(
+    review: Review,
+    decisions: list[Decision],
+    basis: Basis,
+    rules: Catalog,
+    *,
+    holds_to_own_opset: bool = False,
+) -> Remade:
+    """Some of the review's own decisions."""
+    are_shapes_wider = not shapes_imply(basis.input_shapes, review.basis.input_shapes)
+
+    def doubt(position: int, new: Decision) -> str:
+        old = decisions[position]
+        assert old.match and new.match
+        if review.basis.is_on_a_change(old):  # It has no conditions that would notice.
+            return "the input shapes changed" if are_shapes_wider else ""
+        is_other_rule = new.match.proposer is not old.match.proposer
+        return (
+            f"the rule {new.match.rule} changed" if is_other_rule and _written(old) != _written(new) else ""
+        )
+
+    entries = list(map(entry_of, decisions))
+    return remake(review, basis, rules, entries, doubt, holds_to_own_opset=holds_to_own_opset)
+
+
+def shapes_imply(new: InputShapes, old: InputShapes) -> bool:
+    """Whether all inputs of the new shapes have the old ones too."""
+    named: dict[str, int | str] = {}
+    for name, dims in old.items():
+        if len(new.get(name, ())) != len(dims):
+            return False
+        for was, now in zip(dims, new.get(name, ()), strict=True):
+            if now != (named.setdefault(was, now) if isinstance(was, str) else was):
+                return False
+    return True
+
+
+def _written(decision: Decision) -> str:
+    """A digest of the new nodes and their weights."""
+    assert decision.edit
+    weights, nodes = decision.edit.graph.weights, decision.edit.definitions
+    return weights.digest_of(onnx.ModelProto(graph=onnx.GraphProto(node=[node.proto for node in nodes])))
+
+
+# Changing the basis
+
+
+def use_target(review: Review, given: int | str | None) -> News:
+    """Choose a target as a user names it, or none."""
+    target = target_of(given)
+    with review.lock:
+        if str(target) == str(review.basis.target):
+            return News()
+        review.refuse_target(target)
+        basis = replace(review.basis, target=target)
+        return _again(review, review.model.decisions, basis, review.rules, holds_to_own_opset=True).adopt(
+            review
+        )
+
+
+def use_input_shapes(review: Review, given: InputShapes) -> News:
+    shapes = shapes_of(given)
+    with review.lock:
+        if shapes == review.basis.input_shapes:
+            return News()
+        proposal = review.proposal and proposing.cut(review.proposal.origin, review.source, shapes).proposal
+        basis = replace(review.basis, input_shapes=shapes, proposal=proposal)
+        return _again(review, review.model.decisions, basis, review.rules).adopt(review)
+
+
+# Changing the rules
+
+
+def use_rules(review: Review, rules: Catalog) -> News:
+    """Decisions are made again with the rules that replace theirs, so that no old rewrite lingers."""
+    with review.lock:
+        decided = (decision.match for decision in review.model.decisions if decision.match)
+        if any(rules.by_name.get(match.rule, match.proposer) is not match.proposer for match in decided):
+            return _again(review, review.model.decisions, review.basis, rules).adopt(review)
+        review.rules = rules
+        review.history.changed()
+        return News()
+
+
+def take_up_redefinitions(review: Review) -> News:
+    """Use the rules whose notebook cells have run again."""
+    proposers = review.redefinitions.take(review.rules.by_name)
+    return use_rules(review, review.rules.with_rules([*review.rules, *proposers])) if proposers else News()
+
+
+# Taking decisions back
+
+
+def dependents(review: Review, unwanted: Iterable[Decision | Match]) -> list[Decision]:
+    """The later decisions that cannot stand without these."""
+    return _without(review, unwanted)[1]
+
+
+def take_back(review: Review, unwanted: Iterable[Decision | Match]) -> list[Decision]:
+    """Returns the dependents, which go too."""
+    with review.lock:
+        remade, lost = _without(review, unwanted)
+        remade.adopt(review)
     return lost
 
 
-def use_input_shapes(review: Review, shapes: InputShapes) -> list[Lost]:
-    entries = list(map(entry_of, review.model.decisions))
-    model, skipped = replay(review.source, shapes, entries, review.catalog)
-    with review.history.step():
-        review.history.model = model
-    return [Lost(entries[position], reason) for position, reason in skipped.items()]
+def _without(review: Review, unwanted: Iterable[Decision | Match]) -> tuple[Remade, list[Decision]]:
+    decisions = review.model.decisions
+    known = set(decisions)
+    # A decision from before a replay is another object, but of the same match or opset.
+    by_subject = {decision.match or decision.opset: decision for decision in decisions}
+    gone: set[Decision | None] = set()
+    for item in unwanted:
+        if isinstance(item, Decision):
+            gone.add(item if item in known else by_subject.get(item.match or item.opset))
+        else:
+            gone.add(by_subject.get(item))
+    if None in gone:
+        raise ExplorerError("That is none of this session's decisions; choose one from session.decisions.")
+    kept = [decision for decision in decisions if decision not in gone]
+    remade = _again(review, kept, review.basis, review.rules)
+    return remade, [kept[position] for position in sorted(remade.replayed.skipped)]

@@ -1,7 +1,8 @@
 """One review of one model: what can be decided, and deciding it."""
 
-import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from threading import RLock
 from typing import Literal, NamedTuple
 
@@ -10,26 +11,27 @@ import onnx
 
 from explorer.changes.proposal import Proposal
 from explorer.drafting.draft import draft
-from explorer.errors import ExplorerError, count
+from explorer.errors import ExplorerError
 from explorer.graph.graph import Graph
-from explorer.graph.inference.shapes import InputShapes
 from explorer.graph.region import Region
 from explorer.graph.storage.source import Source
 from explorer.review import why
+from explorer.review.decisions.basis import Basis
 from explorer.review.decisions.fixpoint import accept_until_done
 from explorer.review.decisions.history import History
 from explorer.review.decisions.upgrading import upgraded_for, worth_an_upgrade
-from explorer.review.decisions.working_model import Address, Decision, WorkingModel
+from explorer.review.decisions.working_model import Address, WorkingModel
 from explorer.review.drafts import free_name
-from explorer.review.evidence import Evidence
+from explorer.review.evidence import Evidence, Terms
 from explorer.review.index.match import Match
 from explorer.review.index.match_index import MatchIndex, in_order
 from explorer.review.search import node_named
-from explorer.rulebook.catalog import Catalog
+from explorer.rulebook.catalog import Catalog, is_beyond_the_target
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.rule import Redefinitions
-from explorer.rulebook.targets import Target, target_of
+from explorer.rulebook.targets import Target
+from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 
 Opset = int | Literal["auto"]
 
@@ -41,20 +43,29 @@ class Effects(NamedTuple):
     retires: list[Match]
 
 
-class Review:
-    """A source model, the rules that propose rewrites for it, and the decisions so far. `Session` is its public face.
+def catalog_for(rules: Catalog, basis: Basis) -> Catalog:
+    """All that proposes matches on this basis: the proposal's kinds of change, and the rules."""
+    kinds = basis.proposal.kinds if basis.proposal else []
+    return rules.with_rules([*kinds, *rules]).with_target(basis.target)
 
-    Looking changes nothing. Where a method takes `rule`, that is a name of a rule or family, or None for all.
+
+class Review:
+    """A source model, the rules that propose rewrites for it, the decisions so far, and the basis of those.
+
+    `Session` is its public face. Looking changes nothing. Where a method takes `rule`, that is a name of a rule or
+    family, or None for all. redeciding.py changes the basis and the rules.
     """
 
-    def __init__(self, source: Source, catalog: Catalog, input_shapes: InputShapes) -> None:
+    def __init__(self, source: Source, rules: Catalog, basis: Basis) -> None:
         self.source = source
-        self.catalog = catalog
-        self.history = History(WorkingModel.start(source, input_shapes))
-        self.evidence = Evidence()
-        self.proposal: Proposal | None = None  # See proposing.py.
+        self.rules = rules
+        self.history = History(basis, WorkingModel.start(source, basis.input_shapes))
+        self.original_opset = self.graph.opset
+        self.evidence = Evidence(partial(_terms, self.history))
         self.progress: Callable[[int], None] = lambda accepted: None
-        self._redefinitions = Redefinitions()
+        self.redefinitions = Redefinitions()
+        self._catalog: tuple[object, Catalog] = None, rules  # With what it was made of.
+        self.refuse_target(basis.target)
 
     # Looking
 
@@ -76,8 +87,32 @@ class Review:
             return self.model.index(self.catalog)
 
     @property
+    def basis(self) -> Basis:
+        return self.history.basis
+
+    @property
     def target(self) -> Target | None:
-        return self.catalog.target
+        return self.basis.target
+
+    @property
+    def proposal(self) -> Proposal | None:
+        return self.basis.proposal
+
+    @property
+    def catalog(self) -> Catalog:
+        """The same object while its parts are, since the index of matches goes with it."""
+        basis = self.history.basis
+        parts = self.rules, basis.target, basis.proposal
+        if self._catalog[0] != parts:
+            self._catalog = parts, catalog_for(self.rules, basis)
+        return self._catalog[1]
+
+    def refuse_target(self, target: Target | None) -> None:
+        """Raise an ExplorerError if not even the original suits it."""
+        if target:
+            is_upgraded = self.graph.opset != self.original_opset
+            graph = WorkingModel.start(self.source, {}).graph if is_upgraded else self.graph
+            target.refuse_opset(graph, graph.opset)
 
     def skeleton(self) -> onnx.ModelProto:
         with self.lock:
@@ -94,10 +129,6 @@ class Review:
 
     def wanted(self, rule: str | None = None) -> list[Proposer]:
         return self.catalog.wanted(rule)
-
-    def is_on_a_change(self, decision: Decision) -> bool:
-        """Whether it accepts or rejects one of the proposal's changes."""
-        return bool(self.proposal and decision.match and decision.match.proposer in self.proposal.kinds)
 
     def current(self, match: Match | str) -> Match:
         """The match as it stands now, which an upgrade or an undo may have made anew."""
@@ -184,6 +215,8 @@ class Review:
     def accept_all(self, rule: str | None = None, only: Callable[[Match], bool] = lambda match: True) -> int:
         """Accept until no match is left, as one step. With a target, also upgrade when a match needs it."""
         wanted = dict.fromkeys(self.wanted(rule))
+        if rule is not None and not self.target:
+            self._ask_for(wanted)
 
         def is_wanted(match: Match) -> bool:
             return match.proposer in wanted and only(match)
@@ -201,6 +234,15 @@ class Review:
                 total += accepted
                 if not (accepted and self.target):  # An accepted match may have enabled one that waits.
                     return total
+
+    def _ask_for(self, rules: Collection[Proposer]) -> None:
+        """Naming a rule lets it write another domain's operator. Every match is then found anew, so only if needed."""
+        with self.lock:
+            unasked = [rule for rule in rules if rule.name in self.rules.unasked]
+            if any(
+                is_beyond_the_target(match.assessment) for match in self.index.among(unasked, State.BLOCKED)
+            ):
+                self.rules = self.rules.asking_for(rule.name for rule in unasked)
 
     def accept_these(self, matches: Iterable[Match]) -> int:
         """As `accept_all`, but only among these, whatever their rules. Of two that overlap, one is taken."""
@@ -230,86 +272,19 @@ class Review:
         return True
 
     def undo(self) -> bool:
-        with self.lock:
-            if self.history.done:
-                self._refuse_to_pass_the_target(self.history.done[-1].start)
-            return self.history.undo()
+        return self.history.undo()
 
     def redo(self) -> bool:
-        with self.lock:
-            if self.history.undone:
-                self._refuse_to_pass_the_target(self.history.undone[-1].end)
-            return self.history.redo()
+        return self.history.redo()
 
-    def _refuse_to_pass_the_target(self, model: WorkingModel) -> None:
-        """The user may have chosen the target since a step was made."""
-        if self.target and model.graph.opset > self.graph.opset:
-            self.target.refuse_opset(self.graph, model.graph.opset)
+    def narrow_to(self, names: Sequence[str]) -> None:
+        """Before any decision on a match: keep only the rules, families and kinds of change of these names."""
+        chosen = self.catalog.with_rules([]).extended(names, known=self.catalog)
+        kinds = [kind for kind in self.proposal.kinds if kind in chosen] if self.proposal else []
+        self.rules = chosen.with_rules(rule for rule in chosen if rule not in kinds)
+        if self.proposal:
+            self.history.start_from(replace(self.basis, proposal=replace(self.proposal, kinds=kinds)))
 
-    def dependents(self, unwanted: Iterable[Decision | Match]) -> list[Decision]:
-        """The later decisions that cannot stand without these."""
-        return self.replayed(self._all_but(unwanted))[1]
 
-    def take_back(self, unwanted: Iterable[Decision | Match]) -> list[Decision]:
-        """Returns the dependents, which go too."""
-        with self.history.step():
-            self.history.model, lost = self.replayed(self._all_but(unwanted))
-        return lost
-
-    def replayed(self, decisions: list[Decision]) -> tuple[WorkingModel, list[Decision]]:
-        """Another working model with only these decisions, and those of them that no longer apply."""
-        from explorer.review.decisions.replay import (  # It brings pydantic, which is slow to import.
-            entry_of,
-            replay,
-        )
-
-        model, skipped = replay(self.source, self.model.input_shapes, map(entry_of, decisions), self.catalog)
-        return model, [decisions[i] for i in skipped]
-
-    def _all_but(self, unwanted: Iterable[Decision | Match]) -> list[Decision]:
-        decisions = self.model.decisions
-        known = set(decisions)
-        # A decision from before a replay is another object, but of the same match or opset.
-        by_subject = {decision.match or decision.opset: decision for decision in decisions}
-        gone: set[Decision | None] = set()
-        for item in unwanted:
-            if isinstance(item, Decision):
-                gone.add(item if item in known else by_subject.get(item.match or item.opset))
-            else:
-                gone.add(by_subject.get(item))
-        if None in gone:
-            raise ExplorerError(
-                "That is none of this session's decisions; choose one from session.decisions."
-            )
-        return [decision for decision in decisions if decision not in gone]
-
-    # Changing the rules
-
-    def take_up_redefinitions(self) -> None:
-        """Use the rules whose notebook cells have run again. `Session` calls this first in each of its methods."""
-        if self._redefinitions.waiting and (proposers := self._redefinitions.take(self.catalog.by_name)):
-            self.use_catalog(self.catalog.with_rules([*self.catalog, *proposers]))
-
-    def use_target(self, given: int | str | None) -> None:
-        """Choose a target as a user names it, or none. The decisions so far stay."""
-        target = target_of(given)
-        if target:
-            target.refuse_opset(self.graph, self.graph.opset)
-        self.use_catalog(self.catalog.with_target(target))
-
-    def use_catalog(self, catalog: Catalog) -> None:
-        """Decisions are made again with the rules that replace theirs, so that no old rewrite lingers."""
-        old, self.catalog = self.catalog, catalog
-        replaced = {
-            name for name, proposer in old.by_name.items() if catalog.by_name.get(name) is not proposer
-        }
-        if any(decision.match and decision.match.rule in replaced for decision in self.model.decisions):
-            with self.history.step():
-                self.history.model, lost = self.replayed(self.model.decisions)
-            if lost:
-                warnings.warn(
-                    f"{count(len(lost), 'decision')} no longer applied after the rule changed, from "
-                    f"'{lost[0]}' on; undo() brings them back.",
-                    stacklevel=4,
-                )
-        self.history.changed()
+def _terms(history: History) -> Terms:
+    return Terms(history.basis.inputs.digest, ONNX_RUNTIME.name, history.basis.tolerance)

@@ -1,22 +1,52 @@
 """Where a review stands: what is decided, and what the evidence says of it."""
 
+from collections import Counter
 from dataclasses import dataclass
+from typing import NamedTuple
 
+from explorer.errors import brief
 from explorer.evidence.comparison import Comparison, Verdict
+from explorer.graph.proto import protos
+from explorer.review.decisions.basis import Basis
 from explorer.review.evidence import Result, Tally
 from explorer.review.index.match import Match
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
+from explorer.rulebook.targets import StandardOnnx
+
+
+class Counts(NamedTuple):
+    """How far the review has come. An optional rule's matches are alternatives, and not work that is left."""
+
+    accepted: int
+    rejected: int
+    ready: int
+    waiting: int  # For an opset.
+
+    def __str__(self) -> str:
+        return (
+            f"{self.accepted:,} accepted, {self.rejected:,} rejected, {self.ready + self.waiting:,} to review"
+        )
+
+
+def counts(review: Review) -> Counts:
+    with review.lock:
+        index, model = review.index, review.model
+        rules = [rule for rule in review.wanted() if index.has_any(rule)]
+        ready, waiting = (
+            sum(len(index.ordered(state, rule)) for rule in rules) for state in (State.READY, State.WAITING)
+        )
+        return Counts(len(model.accepted), len(model.rejected), ready, waiting)
 
 
 @dataclass(frozen=True)
 class Standing:
     """The report, the Export dialog and History all show this."""
 
+    basis: Basis
+    counts: Counts
     accepted: list[Match]
-    rejected: int
-    ready: int
-    waiting: int  # For an opset.
+    changes: int  # Of the accepted matches, those that are the proposal's.
     tally: Tally  # Of the accepted matches.
     differing: list[tuple[Match, Comparison]]  # Among them.
     unchecked: list[Match]  # Among them.
@@ -25,23 +55,38 @@ class Standing:
 
 
 def standing(review: Review) -> Standing:
-    evidence, wanted, accepted = review.evidence, review.wanted(), review.model.accepted
+    evidence, basis, accepted = review.evidence, review.basis, review.model.accepted
     results = [(match, evidence.gravest(match.subject)) for match in accepted]
-    with review.lock:
-        ready, waiting = (review.index.among(wanted, state) for state in (State.READY, State.WAITING))
     return Standing(
+        basis=basis,
+        counts=counts(review),
         accepted=accepted,
-        rejected=len(review.model.rejected),
-        ready=len(ready),
-        waiting=len(waiting),
+        changes=sum(basis.is_on_a_change(decision) for decision in review.model.decisions if decision.edit),
         tally=evidence.tally(accepted),
         differing=[
             (match, result) for match, result in results if result and result.verdict is Verdict.DIFFERS
         ],
         unchecked=[match for match, result in results if result is None],
         whole=evidence.results(review.model.subject),
-        caveats=named_caveats(accepted),
+        caveats=[*notes_on_other_domains(review), *named_caveats(accepted)],
     )
+
+
+def notes_on_other_domains(review: Review) -> list[str]:
+    """A target keeps new nodes of other domains out, but those that the source had are still there."""
+    graph, target = review.graph, review.basis.target
+    if not isinstance(target, StandardOnnx):
+        return []
+    functions = protos.functions(graph.skeleton)
+    others = Counter(
+        node.op
+        for node in graph.nodes()
+        if not protos.schema(node.op, node.scope.opset) and protos.callee(node.proto) not in functions
+    )
+    if not others:
+        return []
+    listed = brief(", ".join(f"{number:,} {op}" for op, number in others.most_common()))
+    return [f"The model came with nodes that opset {target} lacks, and still has them: {listed}."]
 
 
 def named_caveats(matches: list[Match]) -> list[str]:

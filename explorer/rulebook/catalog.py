@@ -14,10 +14,10 @@ from explorer.errors import ExplorerError, brief, suggest
 from explorer.graph.graph import Node
 from explorer.paths import user_path
 from explorer.rulebook import bridge
-from explorer.rulebook.checks import Assessment
+from explorer.rulebook.checks import Assessment, Outcome
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.rule import proposer_of
-from explorer.rulebook.targets import Target, own_opset
+from explorer.rulebook.targets import ALLOWS, Target, own_opset
 
 ENTRY_POINTS = "onnx_rewrite_explorer.rules"
 INSTALLED = "all"
@@ -43,13 +43,25 @@ class Catalog:
         catalog.target = target
         return catalog
 
+    def asking_for(self, names: Iterable[str]) -> "Catalog":
+        catalog = copy(self)
+        catalog.unasked = self.unasked.difference(names)
+        return catalog
+
     def assess(self, proposer: Proposer, root: Node) -> Assessment | None:
         """How a proposer fares at a site, with the target's say."""
         assessment = proposer.assess(root)
         if assessment:
-            target = self.target or own_opset(allows_other_domains=proposer.name not in self.unasked)
-            target.judge(assessment)
+            self._target_for(proposer).judge(assessment)
         return assessment
+
+    def objection(self, proposer: Proposer, assessment: Assessment) -> str:
+        """What the target would say of a match that it has not judged; empty if it could run the result."""
+        nodes = assessment.replacement.nodes if assessment.replacement else []
+        return self._target_for(proposer).objection(assessment, [n for n in nodes if not n.is_provisional])
+
+    def _target_for(self, proposer: Proposer) -> Target:
+        return self.target or own_opset(allows_other_domains=proposer.name not in self.unasked)
 
     def wanted(self, name: str | None = None) -> list[Proposer]:
         """Those whose matches "accept all" takes, of one rule or family or of all."""
@@ -112,6 +124,10 @@ class Catalog:
 
     def _family_called(self, name: str) -> list[Proposer]:
         return [rule for rule in self if _plain(rule.about.family) == _plain(name)]
+
+
+def is_beyond_the_target(assessment: Assessment) -> bool:
+    return any(result.about == ALLOWS and result.outcome is Outcome.FAILED for result in assessment.results)
 
 
 def catalog_of(rules: object) -> Catalog:

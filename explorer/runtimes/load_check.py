@@ -7,31 +7,28 @@ import onnx
 from explorer.graph.proto import protos
 from explorer.graph.storage.lazy_tensors import is_external
 from explorer.graph.storage.weights import Weights
-from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
-from explorer.runtimes.runtime import Runtime, refusal_to_load
+from explorer.runtimes.runtime import Refused, Runtime, refusal_to_load
 from explorer.runtimes.sandbox import SANDBOX, NotRun
 from explorer.runtimes.scratch import ModelFile, Scratch
 
 _SECONDS = 120
 
 
-def loading_notes(
-    result: onnx.ModelProto, original: onnx.ModelProto, weights: Weights, runtime: Runtime = ONNX_RUNTIME
-) -> list[str]:
-    """A note if a default session loads `original` but not `result`. Both are skeletons."""
-    reason = _refusal(result, weights, runtime)
-    if not reason or _refusal(original, weights, runtime):
-        return []
-    return [f"{runtime.name} loads the original on a CPU, but not the result: {reason}."]
+def new_refusal(
+    result: onnx.ModelProto, original: onnx.ModelProto, weights: Weights, runtime: Runtime
+) -> Refused | None:
+    """Why a default session does not load `result`, if it loads `original`. Both are skeletons."""
+    refusal = _refusal(result, weights, runtime)
+    return refusal if refusal and not _refusal(original, weights, runtime) else None
 
 
-def _refusal(skeleton: onnx.ModelProto, weights: Weights, runtime: Runtime) -> str:
+def _refusal(skeleton: onnx.ModelProto, weights: Weights, runtime: Runtime) -> Refused | None:
     try:
         with Scratch() as scratch:
             file = ModelFile.write(_without_weights(skeleton, weights), scratch.folder)
             return SANDBOX.run(partial(refusal_to_load, runtime, file.path), _SECONDS)
     except NotRun as reason:
-        return str(reason)
+        return Refused(str(reason))
 
 
 def _without_weights(skeleton: onnx.ModelProto, weights: Weights) -> onnx.ModelProto:

@@ -7,11 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from explorer.errors import brief
-from explorer.runtimes.runtime import Mode, Refused, Unsupported
+from explorer.runtimes.runtime import Missing, Mode, Refused, Unsupported
 
 PROVIDER = "CPUExecutionProvider"
 # Its refusal names the operator with or without the domain.
 _MADE_FOR_GPUS = re.compile(r"com\.microsoft\.GroupNorm\b|implementation for GroupNorm\(")
+_LACKING = re.compile(
+    r"NOT_IMPLEMENTED|is not a registered function/op|only \*guarantees\* support|Unsupported model IR"
+)
 _NOT_IN_NUMPY = re.compile(r"tensor\((bfloat16|float[468]\w*|u?int[24])\)", re.IGNORECASE)
 
 
@@ -85,7 +88,9 @@ def _translating_errors() -> Iterator[None]:
             message = message.split(" : ", 3)[-1]
         if message.startswith("Load model from "):
             message = message.partition(" failed:")[2]
-        kind = Unsupported if _MADE_FOR_GPUS.search(message) else Refused
+        if _MADE_FOR_GPUS.search(message):
+            raise Unsupported(brief(message, 240)) from None
+        kind = Missing if _LACKING.search(str(error)) else Refused
         raise kind(brief(message, 240)) from None
 
 

@@ -18,7 +18,11 @@ class Refused(Exception):
     """A runtime does not load a model, or does not run it on some inputs. The message is the runtime's reason."""
 
 
-class Unsupported(Refused):
+class Missing(Refused):
+    """The runtime lacks an operator, a type or an opset that the model uses. Another runtime may have it."""
+
+
+class Unsupported(Missing):
     """The reason is a limit of the runtime, and no fault of the model."""
 
 
@@ -54,10 +58,10 @@ class Runtime(Protocol):
         """This may be slow, since `kernels_of` remembers it."""
 
 
-def refusal_to_load(runtime: Runtime, file: Path) -> str:
-    """Why the runtime does not load a model in the mode that its users get; empty if it does."""
+def refusal_to_load(runtime: Runtime, file: Path) -> Refused | None:
+    """Why the runtime does not load a model in the mode that its users get; None if it does."""
     try:
         runtime.load(file, runtime.modes[-1])
     except Refused as refusal:
-        return str(refusal)
-    return ""
+        return refusal
+    return None

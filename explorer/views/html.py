@@ -16,6 +16,7 @@ from explorer.evidence import comparison, timing
 from explorer.evidence.comparison import Comparison
 from explorer.graph.proto.types import show_array
 from explorer.graph.storage.source import load
+from explorer.review.decisions.basis import Basis, show_shapes
 from explorer.review.index.match import Match
 from explorer.review.review import Review
 from explorer.review.why import NearMiss, NearMisses
@@ -43,6 +44,7 @@ def _environment() -> Environment:
     )
     environment.filters.update(
         count=count,
+        shapes=show_shapes,
         number="{:,}".format,
         speed=timing.show_speed,
         finding=comparison.finding,
@@ -100,7 +102,7 @@ def has_macro(template: str, macro: str) -> bool:
 def rule_diagrams(rule: Proposer) -> list[Diagram]:
     """The rule at work on its example model, or else the bare pattern."""
     try:
-        matches = Review(load(rule.example()), Catalog([rule]), {}).in_state(None, State.READY)
+        matches = Review(load(rule.example()), Catalog([rule]), Basis()).in_state(None, State.READY)
     except ExplorerError:
         matches = []
     return pictures.of_match(matches[-1]) if matches else [pictures.pattern(rule, "Pattern")]

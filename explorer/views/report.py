@@ -7,7 +7,6 @@ from typing import NamedTuple
 import onnx
 
 from explorer.evidence.comparison import Comparison, Verdict
-from explorer.evidence.inputs.given import Inputs
 from explorer.graph.proto import protos
 from explorer.review.checking import Request, compare_match, compare_whole
 from explorer.review.decisions.working_model import Action
@@ -32,9 +31,7 @@ class Section(NamedTuple):
     result: Comparison | None
 
 
-def report(
-    review: Review, inputs: Inputs | None = None, progress: Callable[[str], None] = lambda text: None
-) -> str:
+def report(review: Review, progress: Callable[[str], None] = lambda text: None) -> str:
     decisions, evidence = review.model.decisions, review.evidence
     groups = [
         (action, group)
@@ -42,13 +39,13 @@ def report(
         for group in grouping.grouped(d.match for d in decisions if d.match and d.action is action)
     ]
     firsts, others = [group[0] for _, group in groups], [match for _, group in groups for match in group[1:]]
-    todo = [m for m in (*firsts, *others) if inputs is not None or not evidence.results(m.subject)][:_SITES]
+    todo = [m for m in (*firsts, *others) if not evidence.gravest(m.subject)][:_SITES]
     for i, match in enumerate(sorted(todo, key=lambda match: match.sort_key), 1):
         progress(f"Running rewrite {i} of {len(todo)}")
-        compare_match(review, match, Request(inputs))
-    if inputs is not None or not standing(review).whole:
+        compare_match(review, match)
+    if review.basis.inputs.label not in (result.inputs for result in standing(review).whole):
         progress("Running the whole model")
-        compare_whole(review, Request(inputs))
+        compare_whole(review, Request(review.basis.inputs))
     sections = []
     for action, group in groups[:_GROUPS]:
         results = {match: evidence.gravest(match.subject) for match in group}

@@ -169,9 +169,13 @@ def test_a_recipe_brings_its_proposal_along(tmp_path):
     session.save_recipe(recipe := tmp_path / "review.json")
     (again := Session(original)).replay(recipe)
     assert again.to_proto() == session.to_proto()
-    (tmp_path / "fused.onnx").rename(tmp_path / "moved.onnx")
+    (tmp_path / "fused.onnx").rename(tmp_path / "renamed.onnx")
+    (again := Session(original)).replay(recipe)
+    assert again.to_proto() == session.to_proto()
+    (tmp_path / "elsewhere").mkdir()
+    moved = (tmp_path / "renamed.onnx").rename(tmp_path / "elsewhere" / "moved.onnx")
     with pytest.raises(ExplorerError, match=r"is not at 'fused\.onnx'; give it with --proposal"):
         Session(original).replay(recipe)
-    (again := Session(original, proposal=tmp_path / "moved.onnx")).replay(recipe)
+    (again := Session(original, proposal=moved)).replay(recipe)
     assert again.take_back(again.decisions[0]) == []
     assert [match.id for match in again.matches()] == [second.id]

@@ -106,7 +106,7 @@ def test_scan_and_report_take_a_proposal(files, tmp_path):
     assert (
         cli("report", files[0], "--proposal", files[1], "-o", page := tmp_path / "page.html").exit_code == 0
     )
-    assert "The changes are those of b.onnx." in page.read_text("utf-8")
+    assert "changes of b.onnx." in page.read_text("utf-8")
 
 
 @pytest.mark.parametrize("case", ["keepdims_0", "epsilon_raises_rank"])

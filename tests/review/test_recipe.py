@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from explorer import ExplorerError, Session
-from explorer.review.decisions.recipe import MAX_BYTES, VERSION
+from explorer.review.keeping.recipe import MAX_BYTES, VERSION
 from tests.helpers import assert_same_outputs, cli, noise, ops
 
 FOLDER = Path(__file__).parent / "recipes"  # What each release wrote. These files never change.
@@ -35,11 +35,16 @@ def test_a_recipe_of_each_version_opens_whole(version):
     assert {"LayerNormalization", "GroupNormalization", "Clip"} < set(ops(session.to_proto()))
 
 
-@pytest.mark.parametrize("version", [1, VERSION])
-def test_a_recipe_is_written_in_the_oldest_version_that_holds_it(tmp_path, version):
+@pytest.mark.parametrize("version", range(1, VERSION + 1))
+def test_a_recipe_of_each_version_is_saved_in_the_present_one_and_gives_the_same(tmp_path, version):
     folder = Path(shutil.copytree(FOLDER, tmp_path / "moved"))
-    replayed(kept := folder / f"version{version}.json").save_recipe(folder / "again.json")
-    assert (folder / "again.json").read_text("utf-8") == kept.read_text("utf-8")
+    (session := replayed(kept := folder / f"version{version}.json")).save_recipe(
+        again := folder / "again.json"
+    )
+    assert json.loads(again.read_text("utf-8"))["version"] == VERSION
+    assert replayed(again).to_proto() == session.to_proto()
+    if version == VERSION:
+        assert again.read_text("utf-8") == kept.read_text("utf-8")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -85,7 +90,7 @@ def test_replay_is_strict_and_names_the_decision():
         (TEXT[:200], "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),
         ("[]", 'lacks "format"'),
-        (TEXT.replace('"version": 1', '"version": 3'), "upgrade onnx-rewrite-explorer"),
+        (TEXT.replace('"version": 1', f'"version": {VERSION + 1}'), "upgrade onnx-rewrite-explorer"),
         (TEXT.replace('"opset": 21', '"opset": 21, "opset": 22'), "'opset' stands twice"),
         (TEXT.replace('"opset": 21', '"opset": "new"'), "wrong at decisions 3 upgrade opset"),
         (TEXT.replace('"root"', '"rooot"', 1), "wrong at decisions 1 accept root"),

@@ -96,9 +96,16 @@ def test_running_the_cell_again_replaces_the_rule_and_its_accepted_rewrites():
     session = Session(MODEL, cell(SOFTPLUS.replace("op.Softplus", "op.Relu"))["Softplus"])
     session.accept_all()
     cell(SOFTPLUS)
-    assert ops(session.to_proto()) == {"Softplus": 1}
+    with pytest.warns(
+        UserWarning, match="the rule softplus changed, 1 accepted rewrite was run again: 1 agrees"
+    ):
+        assert ops(session.to_proto()) == {"Softplus": 1}
+    cell(SOFTPLUS.replace("op.Softplus", "op.Abs"))
+    with pytest.warns(UserWarning, match="the rule softplus changed, and the rewrite now differs"):
+        assert session.to_proto() == MODEL
+    session.accept_all()
     cell(SOFTPLUS.replace("+ 1", "+ 2"))
-    with pytest.warns(UserWarning, match="1 decision no longer applied"):
+    with pytest.warns(UserWarning, match="1 decision no longer applies"):
         assert session.to_proto() == MODEL
     assert str(session.why_not("softplus")[0].differences[0]) == "The operand of s is 1; the rule needs 2."
 

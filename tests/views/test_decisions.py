@@ -2,8 +2,9 @@
 
 import pytest
 
-from explorer import ExplorerError, Rule, Tensor, explore, op
+from explorer import Rule, Tensor, explore, op
 from explorer.demo import demo_model
+from explorer.rules import HardSwish
 from tests.helpers import NORM, chain, hardswish, layernorm, model
 from tests.views.user import User
 
@@ -80,18 +81,19 @@ def test_a_step_that_upgrades_and_accepts_is_told_whole():
     assert "Redid: 2 decisions and the step from opset 14 to 24." in user.press("Redo")
 
 
-def test_redo_does_not_pass_a_target_that_was_chosen_since():
+def test_a_lower_target_takes_back_what_is_beyond_it_and_undo_brings_both_back():
     user = upgraded_twice()
-    user.press("Undo")
-    user.press("screen.use_target", target="20")
-    assert "Opset 24 is above the target 20" in user.press("Redo")
-    with pytest.raises(ExplorerError, match="above the target"):
-        user.view.session.redo()
-    assert user.view.session.opset == 14
+    before = decided(user)
+    text = user.press("screen.use_target", target="20")
+    assert "the target is 20, so the upgrade stops there" in text and "accept swish" in text
+    assert user.view.session.opset == 20
+    user.press("Go on")
+    assert "Undid: the step to the target 20" in user.press("Undo")
+    assert decided(user) == before and str(user.view.session._review.target) == "24"
+    user.press("Redo")
+    assert user.view.session.opset == 20
     user.press("review.filter", show="blocked")
     assert "swish" in user.text("side") and "Upgrade to opset" not in user.text()
-    user.press("screen.use_target", target="24")
-    assert "Redid" in user.press("Redo")
 
 
 def test_accepting_names_only_the_caveats_of_what_it_took():
@@ -123,13 +125,13 @@ def test_every_saved_review_can_be_resumed_also_after_a_decision():
     first = User(explore(rules="hardswish"))
     first.press("Accept everything")
     second = User(explore(rules="hardswish"))
-    assert "You made 3 decisions" in second.press("Reject")
+    assert "You made 3 decisions" in second.text()
+    assert "You made" not in second.press("Reject")
     third = User(explore(rules="hardswish"))
     listed = third.press("Choose among 2…")
     assert 0 < listed.index("0 accepted, 1 rejected") < listed.index("3 accepted, 0 rejected")
     third.press("Resume review 2")
     assert decided(third) == decided(first)
-    second.press("Start afresh")
     second.press("History")
     second.press("Earlier reviews…")
     second.press("Resume review 1")
@@ -155,10 +157,18 @@ def test_resuming_keeps_what_applies_and_names_the_rest():
 
 
 def test_decisions_that_are_lost_for_one_reason_give_it_once():
-    User(explore(rules="hardswish")).press("Accept everything")
+    class Mine(HardSwish):
+        name = "mine"
+
+    User(explore(rules=Mine)).press("Accept everything")
     text = User(explore(rules="layernorm")).press("Resume")
-    assert text.count("there is no rule 'hardswish'") == 1
-    assert text.count("accept hardswish at") == 3
+    assert text.count("there is no rule 'mine'") == 1
+    assert text.count("accept mine at") == 3
+
+
+def test_resuming_brings_the_installed_rules_that_it_needs():
+    User(explore(rules="hardswish")).press("Accept everything")
+    assert "3 accepted" in User(explore(rules="layernorm")).press("Resume")
 
 
 def test_a_damaged_autosave_does_not_hide_the_others():

@@ -40,7 +40,7 @@ def test_a_difference_on_the_users_inputs_shows_everywhere_until_the_model_chang
 
 
 def test_matches_that_wait_for_an_opset_are_undecided():
-    assert "1 undecided, of which 1 waiting for a newer opset" in text_of_report(
+    assert "1 to review, of which 1 waiting for a newer opset" in text_of_report(
         explore(model(hardswish(), opset=11))
     )
 

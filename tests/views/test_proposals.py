@@ -57,8 +57,8 @@ def test_sorting_by_error_and_a_tolerance(user):
     assert "is no number" in user.press("proposing.use_tolerance", atol="5%")
     user.press("proposing.use_tolerance", rtol="0.02")
     assert "Accept all 2 that agree" in user.wait()
-    assert "that agree" not in user.press("proposing.use_tolerance", rtol="")
-    assert "Accept the 1 that agrees" in user.wait()
+    assert "within rtol 0.02" in user.text("header")
+    assert "Accept the 1 that agrees" in user.press("proposing.use_tolerance", rtol="")
 
 
 def test_a_bad_proposal_gets_a_sentence_and_loses_nothing(user):
@@ -87,8 +87,8 @@ def test_resuming_brings_the_proposal_back_and_never_takes_another_for_it(user):
     text = again.press("Resume")
     assert "against second.onnx" in text and "2 accepted" in text
     other = User(explore(ORIGINAL, proposal=shifted(0.5, 0.5, 0.5)))
-    assert "it was a change of second.onnx" in other.press("Resume")
-    assert other.view.session.decisions == []
+    assert "It has the changes of second.onnx" in other.press("Resume")
+    assert other.view.session.to_proto() == user.view.session.to_proto()
 
 
 def test_the_changes_are_judged_on_the_users_inputs(user):
@@ -100,10 +100,12 @@ def test_the_changes_are_judged_on_the_users_inputs(user):
     user.press("proposing.use_tolerance", inputs="mine.npz")
     user.wait()
     details = user.press("Details of the evidence")
-    assert "On the inputs in mine.npz: ✗ Differs" in details and "On generated inputs" not in details
+    assert "On the inputs in mine.npz: ✗ Differs" in details
+    user.press("Close")
+    assert "the usual tolerance, the inputs in mine.npz." in user.press("Export…")
 
 
-def test_a_proposal_is_put_aside_only_without_decisions_on_it_and_undo_brings_none_back():
+def test_a_proposal_is_put_aside_only_without_decisions_on_it_and_undo_brings_it_back():
     user = User(explore(ORIGINAL, proposal=shifted(0.0, 0.0, 0.0)))
     user.press("Accept")
     user.press("Choose a proposal")
@@ -111,8 +113,8 @@ def test_a_proposal_is_put_aside_only_without_decisions_on_it_and_undo_brings_no
     user.view.session.take_back(user.view.session.decisions[0])
     user.press("proposing.drop")
     assert "hardswish" in {rule.name for rule in user.view.session.rules}
-    assert not user.view.session.undo()
-    assert user.view.session.decisions == []
+    assert user.view.session.undo() and user.view.session.undo()
+    assert "against test" in user.text("header") and "1 accepted" in user.text("header")
 
 
 def test_the_drafts_of_two_kinds_have_two_names():

@@ -81,7 +81,7 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("Export…", {}, ""),
         ("Save the recipe", {}, "r.json exists"),
         ("Overwrite", {}, "Wrote"),
-        ("Earlier reviews…", {}, "There is none"),
+        ("Earlier reviews…", {}, "5 accepted"),
         ("Close", {}, ""),
         ("Replay a recipe…", {}, ""),
         ("Replay", {"path": "r.json"}, "Replayed"),

@@ -4,7 +4,7 @@ import filecmp
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -54,8 +54,14 @@ class Exported(NamedTuple):
     notes: list[str]  # For the user.
 
 
-def export(skeleton: onnx.ModelProto, source: Source, path: PathLike, overwrite_source: bool) -> Exported:
-    """Check a model and write it with its weights."""
+def export(
+    skeleton: onnx.ModelProto,
+    source: Source,
+    path: PathLike,
+    overwrite_source: bool,
+    last_check: Callable[[], object],
+) -> Exported:
+    """Check a model and write it with its weights. If `last_check` raises once all is written, nothing stays."""
     given = output_path(path)
     _refuse_ort_suffix(given)
     if formats.format_of(given) != formats.BINARY:
@@ -76,6 +82,7 @@ def export(skeleton: onnx.ModelProto, source: Source, path: PathLike, overwrite_
             with _temporary_path(target) as temporary:
                 single_file.write(skeleton, source.weights, temporary)
                 _flush(temporary)
+                last_check()
                 _put_in_place(temporary, target)
             return Exported([target], notes)
         folder = given.parent.resolve()
@@ -86,7 +93,7 @@ def export(skeleton: onnx.ModelProto, source: Source, path: PathLike, overwrite_
                 "a model with external data does not load through such a link."
             )
             target = folder / given.name
-        data = _export_with_data(skeleton, source, target)
+        data = _export_with_data(skeleton, source, target, last_check)
         notes.append(f"The weights are in {data.name}; keep it beside the model.")
         others = [file for file in _data_files_named_after(target) if file != data]
     if unused := [file.name for file in others if not is_among(file, in_use)]:
@@ -96,7 +103,9 @@ def export(skeleton: onnx.ModelProto, source: Source, path: PathLike, overwrite_
     return Exported([target, data], notes)
 
 
-def _export_with_data(skeleton: onnx.ModelProto, source: Source, target: Path) -> Path:
+def _export_with_data(
+    skeleton: onnx.ModelProto, source: Source, target: Path, last_check: Callable[[], object]
+) -> Path:
     """Returns the data file.
 
     Two files cannot be replaced in one step. So no data file is ever changed or deleted, and the one step is
@@ -108,6 +117,7 @@ def _export_with_data(skeleton: onnx.ModelProto, source: Source, target: Path) -
         with temporary_data.open("wb") as file:
             source.weights.restore(model, (file, temporary_data.name))
         _flush(temporary_data)
+        last_check()
         with _placing_data(temporary_data, target) as data:
             for tensor in filter(is_external, protos.tensors(model)):
                 tensor.external_data[0].value = data.name

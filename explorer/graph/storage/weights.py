@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from itertools import count
 from pathlib import Path
 from typing import BinaryIO
@@ -82,6 +83,15 @@ class Weights:
     def size_of(self, skeleton: onnx.ModelProto) -> int:
         """The bytes that a skeleton's stand-ins stand for."""
         return sum(self.lazy(tensor).nbytes for tensor in protos.tensors(skeleton) if is_external(tensor))
+
+    def digest_of(self, skeleton: onnx.ModelProto) -> str:
+        """Of a model with all its data."""
+        digest, model = sha256(), protos.copy(skeleton)
+        for tensor in filter(is_external, protos.tensors(model)):
+            digest.update(self.lazy(tensor).to_proto().SerializeToString())
+            del tensor.external_data[:]  # A stand-in's number means nothing.
+        digest.update(model.SerializeToString())
+        return digest.hexdigest()[:16]
 
     def hold(self, name: str, lazy: LazyTensor) -> onnx.TensorProto:
         """What a skeleton holds for a tensor: all of a small one, and a stand-in for a large one."""

@@ -41,7 +41,7 @@ class Decision:
     match: Match | None = None
     opset: int | None = None
     edit: splice.Edit | None = None  # That accepting made.
-    keeps_identity: bool = False  # See `replay.replay`.
+    step: int = 0  # Equal for the decisions that were made together.
 
     def __repr__(self) -> str:
         if self.match is None:
@@ -67,18 +67,13 @@ class WorkingModel:
         self.graph = graph
         self.decisions = list(decisions)
         self.nodes_from_upgrades = 0  # Mostly Constants, for attributes that became inputs.
+        self.step = 0  # Of the decisions that are being made.
         self._index: MatchIndex | None = None
         self.forget()
 
     @classmethod
     def start(cls, source: Source, input_shapes: InputShapes) -> WorkingModel:
-        try:
-            shapes = dict(input_shapes)
-        except (TypeError, ValueError):
-            raise ExplorerError(
-                f"The input shapes are {input_shapes!r}; give each with its input's name, as in {{'x': [1, 3]}}."
-            ) from None
-        return cls(build_graph(source.skeleton, source.weights, shapes))
+        return cls(build_graph(source.skeleton, source.weights, input_shapes))
 
     def forget(self) -> None:
         """Drop all that is derived from the graph and the decisions, as after an interruption."""
@@ -140,7 +135,7 @@ class WorkingModel:
 
     def accept(self, match: Match) -> list[Match]:
         """Returns the matches that appeared."""
-        return self.push(Decision(Action.ACCEPT, match, edit=match.preview()))
+        return self.push(Decision(Action.ACCEPT, match, edit=match.preview(), step=self.step))
 
     def try_out(self, edit: splice.Edit, catalog: Catalog) -> tuple[list[Match], set[str]]:
         """The matches that an edit would bring, and the ids of those that it would retire. Nothing changes."""
@@ -155,7 +150,7 @@ class WorkingModel:
             edit.revert()
 
     def reject(self, match: Match) -> None:
-        self.push(Decision(Action.REJECT, match))
+        self.push(Decision(Action.REJECT, match, step=self.step))
 
     def push(self, decision: Decision) -> list[Match]:
         self.decisions.append(decision)  # First, so that `rewind` can mend an interrupted edit.
@@ -192,7 +187,8 @@ class WorkingModel:
                     f"The upgrade has to inline {decision.match.where}, which would lose your rejection there; "
                     "take that back, upgrade, and reject again."
                 )
-        model = WorkingModel(graph, [*self.decisions, Decision(Action.UPGRADE, opset=target)])
+        model = WorkingModel(graph, [*self.decisions, Decision(Action.UPGRADE, opset=target, step=self.step)])
+        model.step = self.step
         for old in self.graph.provisional:
             if (new := model.node_at(Address.of(old))) and new.op == old.op:
                 new.is_provisional = True

@@ -26,6 +26,9 @@ class OrderedMatches:
         self._face_of: Callable[[Match], Any] | None = None
         self._traits: Counter[str] | None = None
 
+    def __len__(self) -> int:
+        return len(self._by_identity)
+
     def in_any_order(self) -> Iterator[Match]:
         return iter(self._by_identity.values())
 

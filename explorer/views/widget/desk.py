@@ -9,8 +9,9 @@ from explorer.evidence.comparison import Comparison, Verdict
 from explorer.graph.edit.provisional import exported_node_count
 from explorer.graph.proto import protos
 from explorer.review.index.match import Finding, Match
+from explorer.review.redeciding import News
 from explorer.review.review import Review
-from explorer.review.standing import Standing, standing
+from explorer.review.standing import Counts, Standing, counts, standing
 from explorer.rulebook.proposer import Proposer
 from explorer.views.labels import shortened_kinds
 from explorer.views.widget.cursor import Cursor
@@ -26,7 +27,7 @@ class Host(Protocol):
     def transmit(self, message: dict[str, str], data: bytes) -> None: ...
     def progress(self, text: str) -> None: ...
     def in_background(self, work: Callable[[], None]) -> None: ...
-    def show(self, session: Session) -> None: ...
+    def show(self, session: Session, notice: str = "") -> None: ...
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,15 @@ class Desk:
     def differs(self, match: Match) -> bool:
         result = self.result(match)
         return result is not None and result.verdict is Verdict.DIFFERS
+
+    @property
+    def counts(self) -> Counts:
+        return counts(self.review)
+
+    def tell(self, news: News, done: str = "") -> None:
+        """Say what was done, and what that did to the decisions."""
+        self.notice = " ".join(filter(None, [done, *news.notes]))
+        self.dialog = Dialog("resuming.html", "lost", news.lost) if news.lost else None
 
     def show_match(self, match: Match) -> None:
         self.tab = "review"

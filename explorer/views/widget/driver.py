@@ -2,6 +2,7 @@
 
 import threading
 import time
+import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -18,6 +19,7 @@ from explorer.errors import ExplorerError, brief
 from explorer.evidence.comparison import Verdict
 from explorer.review.checking import compare_match
 from explorer.review.index.match import Match, Subject
+from explorer.review.redeciding import take_up_redefinitions
 from explorer.rulebook.checks import State
 from explorer.views.diagrams.diagram import data_url
 from explorer.views.widget.screen import REGIONS, Screen
@@ -56,11 +58,16 @@ class Driver:
             shell.events.register("post_run_cell", _weakly(self.after_cell))
 
     def after_cell(self) -> None:
-        self.screen.review.take_up_redefinitions()
+        review = self.screen.review
+        if review.redefinitions.waiting and str(news := take_up_redefinitions(review)):
+            warnings.warn(str(news), stacklevel=1)  # The explorer may be out of view.
+            self.screen.desk.tell(news)
+            self.refresh()
 
-    def show(self, session: Session) -> None:
+    def show(self, session: Session, notice: str = "") -> None:
         self.session, review = session, review_of(session)
         self.screen = Screen(review, self)
+        self.screen.desk.notice = notice
         review.history.listeners.append(_weakly(self.on_change))
         review.progress = lambda done: self.progress(f"Accepted {done:,}") if self.is_acting else None
         if len(review.graph) > _MANY_NODES and self.screen.desk.cursor.match and not self.is_acting:
@@ -170,10 +177,8 @@ class Driver:
                     return
                 match = screen.desk.cursor.match
             if match and self.needs_running(match):
-                request = screen.desk.survey.request_for(match)
                 self.timed.add(match.subject)
-                compare_match(screen.review, match, request)
-                screen.desk.survey.drop_if_outdated([match], request)
+                compare_match(screen.review, match)
         self.show_evidence()
         if self.still:
             threading.Timer(_REST, self.renew_still, [serial]).start()

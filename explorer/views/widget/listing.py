@@ -140,13 +140,6 @@ class Listing:
         return [rule for rule in self.rules if index.has_any(rule) or self._accepted.get(rule.name)]
 
     @cached_property
-    def to_review(self) -> int:
-        """An optional rule's matches are alternatives, and not work that is left."""
-        named = self.review.catalog.named
-        rules = [rule for rule in self.rules_with_matches if not rule.about.opt_in or rule.name in named]
-        return sum(len(self.shelf(rule, status)) for rule in rules for status in STATES[Show.TO_REVIEW])
-
-    @cached_property
     def _accepted_ids(self) -> set[int]:
         return {id(match) for matches in self._accepted.values() for match in matches}
 

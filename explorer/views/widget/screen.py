@@ -5,6 +5,7 @@ from typing import Any
 
 from explorer.errors import ExplorerError
 from explorer.graph.proto import protos
+from explorer.review.redeciding import use_target
 from explorer.review.review import Review
 from explorer.rulebook.targets import ONNXRUNTIME
 from explorer.views.diagrams.diagram import side_by_side
@@ -61,7 +62,7 @@ class Screen(Part):
     @property
     def targets(self) -> tuple[tuple[str, str], ...]:
         """The choices of the header's list, each with its title."""
-        opset, chosen = self.review.graph.opset, str(self.review.target or "")
+        opset, chosen = self.review.original_opset, str(self.review.target or "")
         opsets = {str(n): f"opset {n}" for n in range(opset, max(opset, protos.NEWEST_OPSET) + 1)}
         targets = {"": "its own opset", ONNXRUNTIME: "ONNX Runtime"} | opsets
         targets.setdefault(chosen, f"opset {chosen}")
@@ -69,7 +70,7 @@ class Screen(Part):
 
     @action
     def use_target(self, target: str) -> None:
-        self.review.use_target(target or None)
+        self.desk.tell(use_target(self.review, target or None))
 
     @action
     def help(self) -> None:

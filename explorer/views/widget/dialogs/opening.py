@@ -1,12 +1,12 @@
 """Opening another model or a recipe, and giving input shapes."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from explorer.api.session import Session
-from explorer.errors import count
-from explorer.review import keeping
+from explorer.api.session import Session, review_of
+from explorer.errors import ExplorerError, count
+from explorer.review.keeping.restoring import replay_recipe
 from explorer.review.redeciding import use_input_shapes
-from explorer.rulebook.catalog import installed
 from explorer.views.options import parse_path, parse_shapes_field
 from explorer.views.widget.action import Part, action
 from explorer.views.widget.desk import Dialog
@@ -24,11 +24,16 @@ class Opening(Part):
 
     @action
     def open_model(self, path: str, shapes: str = "") -> None:
-        # A proposal's changes belong to this model. Where they are all there is, the next gets the installed rules.
-        catalog = self.review.catalog
-        rules = [rule for rule in catalog if not self.desk.survey.is_change(rule)] or installed()
-        session = Session(Path(parse_path(path)), catalog.with_rules(rules), None, parse_shapes_field(shapes))
-        self.desk.host.show(session)
+        # Where a proposal's changes were all there is, the next model gets the installed rules.
+        rules = self.review.rules if self.review.rules.by_name else None
+        session = Session(Path(parse_path(path)), rules, None, parse_shapes_field(shapes))
+        review, notice = review_of(session), ""
+        try:
+            review.refuse_target(target := self.review.target)
+            review.history.start_from(replace(review.basis, target=target))
+        except ExplorerError:
+            notice = f"This model is at opset {review.graph.opset}, so the target is no longer {target}."
+        self.desk.host.show(session, notice)
 
     @action
     def ask_for_shapes(self) -> None:
@@ -40,10 +45,7 @@ class Opening(Part):
 
     @action
     def use_shapes(self, shapes: str) -> None:
-        given, lost = parse_shapes_field(shapes), []
-        if given != {name: list(dims) for name, dims in self.review.model.input_shapes.items()}:
-            lost = use_input_shapes(self.review, given)
-        self.desk.dialog = Dialog("resuming.html", "lost", lost) if lost else None
+        self.desk.tell(use_input_shapes(self.review, parse_shapes_field(shapes)))
         self.desk.cursor.filter = Filter()
         self.desk.cursor.seek_undecided()
 
@@ -53,6 +55,5 @@ class Opening(Part):
 
     @action
     def replay(self, path: str) -> None:
-        keeping.replay_recipe(self.review, parse_path(path))
-        self.desk.notice = f"Replayed {count(len(self.review.model.decisions), 'decision')}."
-        self.desk.dialog = None
+        news = replay_recipe(self.review, parse_path(path))
+        self.desk.tell(news, f"Replayed {count(len(self.review.model.decisions), 'decision')}.")

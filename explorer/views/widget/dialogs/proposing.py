@@ -6,7 +6,7 @@ from pathlib import Path
 from explorer.changes.optimizers import KNOWN
 from explorer.errors import count
 from explorer.evidence.tolerance import Tolerance
-from explorer.review.checking import Request
+from explorer.review.checking import Request, judge_by
 from explorer.review.drafts import free_name
 from explorer.review.proposing import drop_proposal, use_optimizer, use_proposal
 from explorer.views.options import parse_number, parse_path
@@ -44,7 +44,6 @@ class Proposing(Part):
         if self.review.proposal and not self.is_working:
             name = self.review.proposal.name
             drop_proposal(self.review)
-            self.desk.survey.request = Request()
             self.desk.dialog, self.desk.tab, self.desk.notice = None, "overview", f"Put {name} aside."
 
     def _adopt(self, propose: Callable[[], None]) -> None:
@@ -85,4 +84,7 @@ class Proposing(Part):
     @action
     def use_tolerance(self, rtol: str = "", atol: str = "", inputs: str = "") -> None:
         tolerance = Tolerance(parse_number(rtol), parse_number(atol))
-        self.desk.survey.judge_by(Request(parse_path(inputs) if inputs.strip() else None, tolerance))
+        present = self.review.basis.inputs
+        # Arrays in memory have no path to put in the field.
+        given = parse_path(inputs) if inputs.strip() else None if present.path else present
+        judge_by(self.review, Request(given, tolerance))

@@ -1,8 +1,8 @@
 """Offering the reviews of this model that were saved earlier."""
 
 from explorer.errors import count
-from explorer.review.autosave import Autosave
-from explorer.review.redeciding import resume
+from explorer.review.keeping.autosave import Autosave
+from explorer.review.keeping.restoring import resume
 from explorer.views.widget.action import Part, action
 from explorer.views.widget.desk import Desk, Dialog
 
@@ -16,7 +16,13 @@ class Resuming(Part):
         super().__init__(desk)
         self.autosave = Autosave(self.review)
         self.earlier = self.autosave.earlier()
-        self.is_offering = bool(self.earlier) and not self.autosave.has_work
+        self._is_answered = not self.earlier
+
+    @property
+    def is_offering(self) -> bool:
+        """Deciding anything is an answer too."""
+        self._is_answered = self._is_answered or self.autosave.has_work
+        return not self._is_answered
 
     @action
     def choose(self) -> None:
@@ -29,12 +35,11 @@ class Resuming(Part):
         saved = next((each for each in self.earlier if name in ("", each.path.stem)), None)
         if saved is None or not (self.is_offering or self.desk.dialog):
             return
-        lost = resume(self.review, saved)
-        self.is_offering = False
-        self.desk.notice = f"Resumed {count(len(self.review.model.decisions), 'decision')}."
-        self.desk.dialog = Dialog("resuming.html", "lost", lost) if lost else None
+        news = resume(self.review, saved.recipe, saved.path)
+        self._is_answered = True
+        self.desk.tell(news, f"Resumed {count(len(self.review.model.decisions), 'decision')}.")
         self.desk.cursor.seek_undecided()
 
     @action
     def dismiss(self) -> None:
-        self.is_offering = False
+        self._is_answered = True

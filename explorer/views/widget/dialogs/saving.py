@@ -9,9 +9,10 @@ from typing import Literal, NamedTuple
 from explorer.errors import ExplorerError
 from explorer.graph.edit import export
 from explorer.paths import output_path
-from explorer.review import keeping
-from explorer.review.checking import compare_match, compare_whole
+from explorer.review.checking import Request, compare_match, compare_whole
 from explorer.review.index.match import Finding
+from explorer.review.keeping.exporting import export_model
+from explorer.review.keeping.writing import recipe_text, save_recipe
 from explorer.views.options import parse_path
 from explorer.views.report import report
 from explorer.views.widget.action import Part, action
@@ -77,7 +78,7 @@ class Saving(Part):
             self._run_unchecked(math.inf)
             if not self.desk.standing.whole:
                 self.desk.host.progress("Running both models")
-                compare_whole(self.review)
+                compare_whole(self.review, Request(self.review.basis.inputs))
 
         self.desk.host.in_background(work)
 
@@ -86,7 +87,7 @@ class Saving(Part):
         for number, match in enumerate(unchecked, 1):
             if time.monotonic() < end and not self.desk.result(match):
                 self.desk.host.progress(f"Running rewrite {number} of {len(unchecked)}")
-                compare_match(self.review, match, self.desk.survey.request_for(match))
+                compare_match(self.review, match)
 
     @action
     def save(self, kind: Kind, path: str, download: bool = False) -> None:
@@ -126,19 +127,25 @@ class Saving(Part):
             raise ExplorerError("A model with external data is more than one file; save it instead.")
         if kind == "model" and source.weights.size_of(source.skeleton) > MAX_DOWNLOAD:
             raise ExplorerError(f"Downloads are limited to {MAX_DOWNLOAD >> 20} MB; save the model instead.")
-        with TemporaryDirectory() as folder:
-            file = Path(folder, name)
-            notes = self._write(kind, file)
-            self.desk.host.transmit({"kind": "download", "name": name}, file.read_bytes())
+        notes = []
+        if kind == "recipe":  # Nobody knows where it will lie, so its paths start from the model.
+            data = recipe_text(
+                self.review, (source.path.parent if source.path else Path()).resolve()
+            ).encode()
+        else:
+            with TemporaryDirectory() as folder:
+                notes = self._write(kind, file := Path(folder, name))
+                data = file.read_bytes()
+        self.desk.host.transmit({"kind": "download", "name": name}, data)
         self.desk.notice = " ".join([f"Sent {name} to the browser.", *notes])
         self.desk.dialog = None
 
     def _write(self, kind: Kind, path: Path, overwrite_source: bool = False) -> list[str]:
         """Returns notes for the user."""
         if kind == "model":
-            return keeping.export_model(self.review, path, overwrite_source=overwrite_source).notes
+            return export_model(self.review, path, overwrite_source=overwrite_source).notes
         if kind == "recipe":
-            keeping.save_recipe(self.review, path)
+            save_recipe(self.review, path)
         elif kind == "report":
             export.write_text(path, report(self.review, progress=self.desk.host.progress), self.review.source)
         elif self.site:

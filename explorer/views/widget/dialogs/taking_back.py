@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from explorer.errors import count
+from explorer.review import redeciding
 from explorer.review.decisions.working_model import Decision
 from explorer.review.index.match import Match
 from explorer.views.widget.action import Part, action
@@ -17,14 +18,14 @@ class Question(NamedTuple):
 
 
 def take_back_or_ask(desk: Desk, unwanted: Sequence[Decision | Match]) -> None:
-    if dependents := desk.review.dependents(unwanted):
+    if dependents := redeciding.dependents(desk.review, unwanted):
         desk.dialog = Dialog("taking_back.html", "question", Question(desk.revision, unwanted, dependents))
     else:
         _take_back(desk, unwanted)
 
 
 def _take_back(desk: Desk, unwanted: Sequence[Decision | Match]) -> None:
-    dependents = desk.review.take_back(unwanted)
+    dependents = redeciding.take_back(desk.review, unwanted)
     desk.notice = f"Took back {count(len(unwanted) + len(dependents), 'decision')}."
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from explorer.errors import count
 from explorer.review.checking import Request, bisect, compare_whole
+from explorer.review.decisions.basis import differences
 from explorer.review.decisions.history import Step
 from explorer.review.decisions.working_model import Decision
 from explorer.views.options import parse_path
@@ -28,8 +29,10 @@ def _in_words(step: Step) -> str:
     parts = []
     if on_matches:
         parts.append(str(on_matches[0]) if len(on_matches) == 1 else count(len(on_matches), "decision"))
+    elif changed := differences(step.start_basis, step.end_basis):
+        parts.append(f"the step to {', '.join(changed)}")
     elif not step.added:
-        parts.append("a replay, a take-back or new input shapes")
+        parts.append("a replay, a take-back or a changed rule")
     before, after = step.start.graph.opset, step.end.graph.opset
     if before != after or not parts:
         parts.append(f"the step from opset {before} to {after}")
@@ -51,15 +54,10 @@ class HistoryTab(Tab):
     def runs(self) -> list[Run]:
         """Newest first."""
         decisions = self.review.model.decisions
-        step_of = {
-            decision: number
-            for number, step in enumerate(self.review.history.done)
-            for decision in step.added
-        }
 
         def kind(position: int) -> object:
             decision = decisions[position]
-            return step_of.get(decision), decision.action, decision.opset
+            return decision.step, decision.action, decision.opset
 
         runs = []
         for _, group in groupby(range(len(decisions)), kind):
@@ -124,4 +122,4 @@ class HistoryTab(Tab):
         self.desk.host.in_background(work)
 
     def _request(self) -> Request:
-        return Request(parse_path(self.inputs) if self.inputs else None)
+        return Request(parse_path(self.inputs) if self.inputs else self.review.basis.inputs)

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from explorer.errors import count
 from explorer.evidence.comparison import Verdict
-from explorer.review import keeping
 from explorer.review.decisions.working_model import WorkingModel
 from explorer.review.index.match import Match
+from explorer.review.keeping.exporting import notes_on_loading
 from explorer.review.review import Effects
 from explorer.review.standing import named_caveats
 from explorer.rulebook.checks import State
@@ -208,11 +208,8 @@ class ReviewTab(Tab):
             self.desk.notice += f" The list had {listed:,}, but accepting one can bring or retire others."
         if self.review.graph.opset != earlier.graph.opset:
             self.desk.notice = f"{self._about_the_upgrade_of(earlier)} {self.desk.notice}"
-        if not rule and not self.review.target and (left := self._waiting()):
+        if not rule and not self.review.target and (left := self.desk.counts.waiting):
             self.desk.notice += f" {count(left, 'match waits', 'matches wait')} for a newer opset."
-
-    def _waiting(self) -> int:
-        return sum(len(self.cursor.listing.shelf(rule, State.WAITING)) for rule in self.review.wanted())
 
     @action
     def accept_shown(self, revision: int, rule: str, text: str) -> None:
@@ -249,7 +246,7 @@ class ReviewTab(Tab):
         if opset < self.review.graph.opset or not self.review.upgrade(opset):
             return
         self.desk.notice = self._about_the_upgrade_of(earlier)
-        self.desk.error = " ".join(keeping.notes_on_loading(self.review, self.review.skeleton()))
+        self.desk.error = " ".join(notes_on_loading(self.review))
 
     def _about_the_upgrade_of(self, earlier: WorkingModel) -> str:
         sentence = f"Raised the opset to {self.review.graph.opset}."

@@ -1,67 +1,57 @@
-"""The decisions of a review as JSON. A recipe names rules and never holds or imports code."""
+"""A review as JSON. A recipe names rules and files, and never holds or imports code."""
 
 import json
 from collections.abc import Iterable
-from typing import Annotated, Literal
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from explorer.errors import ExplorerError, brief
 from explorer.paths import PathLike, user_path
+from explorer.review.decisions.entries import Entry, MatchEntry, Strict
 
 FORMAT = "onnx-rewrite-explorer recipe"
-VERSION = 2  # It adds `proposal`. A recipe without one is still written as version 1.
+VERSION = 3
 MAX_BYTES = 64 * 2**20
 
-
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+Shapes = dict[str, list[int | str]]
 
 
-class UpgradeEntry(_Strict):
-    action: Literal["upgrade"] = "upgrade"
-    opset: int
-
-    def __str__(self) -> str:
-        return f"upgrade to opset {self.opset}"
-
-
-class MatchEntry(_Strict):
-    action: Literal["accept", "reject"]
-    rule: str
-    graph: str = ""
-    root: str
-    fingerprint: str
-    keeps_identity: bool = False  # See `replay.replay`. It is written only where it is true.
-
-    def __str__(self) -> str:
-        return f"{self.action} {self.rule} at {self.root!r}" + (f" in {self.graph!r}" if self.graph else "")
-
-
-Entry = UpgradeEntry | MatchEntry
-
-
-class ProposalEntry(_Strict):
+class ProposalEntry(Strict):
     """With neither a `model` nor an `optimizer`, the user has to give the proposal again."""
 
     name: str = ""
-    model: str = ""  # A path, from the recipe's folder.
+    model: str = ""  # A path, from the recipe's folder or from the model's.
+    bytes: int = 0  # Of that file.
     optimizer: str = ""
+    input_shapes: Shapes = Field(default_factory=dict)  # That the optimiser was given.
+    digest: str = ""
 
 
-class Head(_Strict):
+class InputsEntry(Strict):
+    """Without a `path`, they were arrays in memory."""
+
+    path: str = ""
+    digest: str = ""
+
+
+class Head(Strict):
     """All of a recipe but its decisions."""
 
     format: str = FORMAT
-    version: int = 1
+    version: int = VERSION
     model: str = ""
+    target: int | str | None = None
+    input_shapes: Shapes = Field(default_factory=dict)
     proposal: ProposalEntry | None = None
-    input_shapes: dict[str, list[int | str]] = {}
+    rtol: float | None = None
+    atol: float | None = None
+    inputs: InputsEntry | None = None
+    rules: dict[str, str] = Field(default_factory=dict)  # For each of the user's own, a digest of its source.
 
     def text_with(self, decision_lines: Iterable[str]) -> str:
-        fields = self.model_dump(exclude={"decisions", "proposal"})
-        if self.proposal:
-            fields |= {"version": VERSION, "proposal": self.proposal.model_dump(exclude_defaults=True)}
+        fields = {"format": FORMAT, "version": self.version}
+        fields |= self.model_dump(exclude={"decisions"}, exclude_defaults=True)
         head = [f"  {_json(key)}: {_json(value)}," for key, value in fields.items()]
         lines = ",\n".join(decision_lines)
         return "\n".join(["{", *head, '  "decisions": [', *filter(None, [lines]), "  ]", "}", ""])

@@ -1,0 +1,62 @@
+"""All that a review's decisions rest on."""
+
+from dataclasses import dataclass, field
+
+from explorer.changes.proposal import Proposal
+from explorer.errors import ExplorerError
+from explorer.evidence.tolerance import Tolerance
+from explorer.graph.inference.shapes import InputShapes
+from explorer.review.decisions.working_model import Decision
+from explorer.review.evidence import GENERATED, GivenInputs
+from explorer.rulebook.targets import Target
+
+
+@dataclass(frozen=True)
+class Basis:
+    """With the decisions, this is the whole review: what undo restores, a recipe holds, and every view reads."""
+
+    target: Target | None = None  # None is the model's own opset.
+    input_shapes: InputShapes = field(default_factory=dict)
+    proposal: Proposal | None = None
+    # By which matches are judged:
+    tolerance: Tolerance = field(default_factory=Tolerance)
+    inputs: GivenInputs = GENERATED
+
+    def is_on_a_change(self, decision: Decision) -> bool:
+        """Whether it accepts or rejects one of the proposal's changes."""
+        return bool(self.proposal and decision.match and decision.match.proposer in self.proposal.kinds)
+
+    def __str__(self) -> str:
+        target, *others = _phrases(self)
+        return ", ".join([target, *(phrase for phrase in others if not phrase.startswith("no "))])
+
+
+def shapes_of(given: InputShapes) -> InputShapes:
+    """A copy with lists, so that equal shapes compare equal. What is no list is refused when it is used."""
+    try:
+        shapes = dict(given)
+    except (TypeError, ValueError):
+        raise ExplorerError(
+            f"The input shapes are {given!r}; give each with its input's name, as in {{'x': [1, 3]}}."
+        ) from None
+    return {name: list(dims) if isinstance(dims, list | tuple) else dims for name, dims in shapes.items()}
+
+
+def show_shapes(shapes: InputShapes) -> str:
+    """As a user types them."""
+    return " ".join(f"{name}={','.join(map(str, dims))}" for name, dims in shapes.items())
+
+
+def differences(old: Basis, new: Basis) -> list[str]:
+    """What `new` has where the two differ, each in a few words."""
+    return [phrase for was, phrase in zip(_phrases(old), _phrases(new), strict=True) if was != phrase]
+
+
+def _phrases(basis: Basis) -> list[str]:
+    return [
+        f"the target {basis.target}" if basis.target else "the model's own opset as the target",
+        f"the input shapes {show_shapes(basis.input_shapes)}" if basis.input_shapes else "no input shapes",
+        f"the changes of {basis.proposal.name}" if basis.proposal else "no proposal",
+        str(basis.tolerance) or "the usual tolerance",
+        basis.inputs.label,
+    ]

@@ -1,0 +1,39 @@
+"""Decisions as plain data, which name their sites and so outlive the graph that they were made on."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+class UpgradeEntry(Strict):
+    action: Literal["upgrade"] = "upgrade"
+    opset: int
+    step: int = 0
+
+    def __str__(self) -> str:
+        return f"upgrade to opset {self.opset}"
+
+
+class MatchEntry(Strict):
+    action: Literal["accept", "reject"]
+    rule: str
+    graph: str = ""
+    root: str
+    fingerprint: str
+    step: int = 0
+    keeps_identity: bool = False  # See leftover_identities.py.
+
+    @property
+    def is_on_a_change(self) -> bool:
+        """Only a kind of change has an arrow in its name."""
+        return "→" in self.rule
+
+    def __str__(self) -> str:
+        return f"{self.action} {self.rule} at {self.root!r}" + (f" in {self.graph!r}" if self.graph else "")
+
+
+Entry = UpgradeEntry | MatchEntry

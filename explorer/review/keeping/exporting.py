@@ -1,0 +1,70 @@
+"""The reviewed model, in memory or in a file."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import onnx
+
+from explorer.errors import ExplorerError
+from explorer.graph.edit import export
+from explorer.graph.edit.export import Exported
+from explorer.graph.proto.types import show_dims
+from explorer.paths import PathLike
+from explorer.review.review import Review
+from explorer.review.standing import notes_on_other_domains
+from explorer.rulebook.targets import OnnxRuntime
+from explorer.runtimes.load_check import new_refusal
+from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
+from explorer.runtimes.runtime import Missing, Refused
+
+
+def to_proto(review: Review) -> onnx.ModelProto:
+    model = review.skeleton()
+    review.source.weights.restore(model)
+    return model
+
+
+def export_model(review: Review, path: PathLike, *, overwrite_source: bool = False) -> Exported:
+    skeleton = review.skeleton()
+    with ThreadPoolExecutor(1) as pool:  # The sandbox starts while the weights are written.
+        on_loading = pool.submit(_check_loading, review, skeleton)
+        files, notes = export.export(skeleton, review.source, path, overwrite_source, on_loading.result)
+    for name, dims in review.model.pinned_shapes.items():
+        notes.append(f"The input {name} is now {show_dims(tuple(dims))}, as you gave it.")
+    return Exported(files, [*on_loading.result(), *notes_on_other_domains(review), *notes])
+
+
+def notes_on_loading(review: Review) -> list[str]:
+    """A note if ONNX Runtime loads the source, but not the model as it is now."""
+    refusal = _new_refusal(review, review.skeleton())
+    return [f"{_in_words(refusal)}."] if refusal else []
+
+
+def _check_loading(review: Review, skeleton: onnx.ModelProto) -> list[str]:
+    """A result that no longer loads is refused, unless the user has asked for something that the runtime lacks."""
+    refusal = _new_refusal(review, skeleton)
+    if refusal and not (isinstance(refusal, Missing) and _may_be_asked_for(review)):
+        raise ExplorerError(
+            f"{_in_words(refusal)}; nothing was written, so take back the rewrite that made that node."
+        )
+    return [f"{_in_words(refusal)}."] if refusal else []
+
+
+def _may_be_asked_for(review: Review) -> bool:
+    """Whether the user has chosen a newer opset, or a rule or a proposal that may write operators of any runtime."""
+    if isinstance(review.target, OnnxRuntime):
+        return False
+    unasked = review.catalog.unasked
+    return review.graph.opset > review.original_opset or any(
+        match.rule not in unasked or match.proposer.about.opt_in for match in review.model.accepted
+    )
+
+
+def _new_refusal(review: Review, skeleton: onnx.ModelProto) -> Refused | None:
+    source = review.source
+    if skeleton == source.skeleton:
+        return None
+    return new_refusal(skeleton, source.skeleton, source.weights, ONNX_RUNTIME)
+
+
+def _in_words(refusal: Refused) -> str:
+    return f"{ONNX_RUNTIME.name} loads the original on a CPU, but not the result: {refusal}"

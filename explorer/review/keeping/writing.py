@@ -1,0 +1,88 @@
+"""Writing a review down as a recipe."""
+
+import os
+from functools import cache
+from hashlib import blake2b
+from pathlib import Path
+from weakref import WeakKeyDictionary
+
+from explorer.changes.proposal import Proposal
+from explorer.graph.edit import export
+from explorer.graph.inference.shapes import InputShapes
+from explorer.paths import PathLike, user_path
+from explorer.review.decisions.replay import entry_of
+from explorer.review.decisions.working_model import Decision
+from explorer.review.evidence import GivenInputs
+from explorer.review.keeping.recipe import Head, InputsEntry, ProposalEntry, Shapes, line_of
+from explorer.review.review import Review
+from explorer.rulebook.catalog import installed
+from explorer.rulebook.proposer import Proposer
+
+# Each decision's line. The widget saves a recipe at every step, of what may be thousands of decisions.
+_LINES: WeakKeyDictionary[Decision, str] = WeakKeyDictionary()
+
+
+def save_recipe(review: Review, path: PathLike) -> None:
+    export.write_text(
+        path, recipe_text(review, Path(os.path.realpath(user_path(path))).parent), review.source
+    )
+
+
+def recipe_text(review: Review, folder: Path) -> str:
+    """The paths in it start from `folder`."""
+    with review.lock:
+        basis, decisions = review.basis, list(review.model.decisions)
+    for decision in decisions:
+        if decision not in _LINES:
+            _LINES[decision] = line_of(entry_of(decision))
+    kinds = basis.proposal.kinds if basis.proposal else []
+    rules = dict.fromkeys(decision.match.proposer for decision in decisions if decision.match)
+    target = str(basis.target or "")
+    head = Head(
+        model=review.source.name,
+        target=int(target) if target.isdecimal() else target or None,
+        input_shapes=_listed(basis.input_shapes),
+        proposal=_proposal_entry(basis.proposal, folder) if basis.proposal else None,
+        rtol=None if basis.tolerance.rtol is None else float(basis.tolerance.rtol),
+        atol=None if basis.tolerance.atol is None else float(basis.tolerance.atol),
+        inputs=_inputs_entry(basis.inputs, folder) if basis.inputs.feeds else None,
+        rules={rule.name: digest_of(rule) for rule in rules if rule not in kinds and _is_the_users(rule)},
+    )
+    return head.text_with(_LINES[decision] for decision in decisions)
+
+
+def digest_of(rule: Proposer) -> str:
+    return blake2b(" ".join(rule.about.source.split()).encode(), digest_size=4).hexdigest()
+
+
+def _is_the_users(rule: Proposer) -> bool:
+    return rule not in _installed()
+
+
+@cache
+def _installed() -> frozenset[Proposer]:
+    return frozenset(installed())
+
+
+def _proposal_entry(proposal: Proposal, folder: Path) -> ProposalEntry:
+    origin = proposal.origin
+    return ProposalEntry(
+        name=origin.name,
+        model=_relative(origin.path, folder) if origin.path else "",
+        bytes=origin.file_size,
+        optimizer=origin.optimizer,
+        input_shapes=_listed(origin.input_shapes),
+        digest=origin.digest,
+    )
+
+
+def _inputs_entry(inputs: GivenInputs, folder: Path) -> InputsEntry:
+    return InputsEntry(path=_relative(inputs.path, folder) if inputs.path else "", digest=inputs.digest)
+
+
+def _relative(path: Path, folder: Path) -> str:
+    return Path(os.path.relpath(path.parent.resolve() / path.name, folder)).as_posix()
+
+
+def _listed(shapes: InputShapes) -> Shapes:
+    return {name: list(dims) for name, dims in shapes.items()}
