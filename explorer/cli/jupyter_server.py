@@ -3,16 +3,19 @@
 import json
 import os
 import secrets
+import ssl
 import subprocess
 import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from http.client import HTTPException
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.request import ProxyHandler, Request, build_opener
+from urllib.error import URLError
+from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
 import psutil
 from ipykernel.kernelspec import write_kernel_spec
@@ -21,6 +24,7 @@ from explorer.errors import ExplorerError, brief
 
 KERNEL_NAME = "python3"
 STARTUP_SECONDS = 120
+_LISTENING_SECONDS = 30  # From when the server has named its address.
 _SHUTDOWN_SECONDS = 20
 
 
@@ -36,8 +40,22 @@ class Server:
     def call(self, method: str, path: str, body: object = None, timeout: float = STARTUP_SECONDS) -> Any:
         data = None if body is None else json.dumps(body).encode()
         request = Request(self.url + path, data, {"Authorization": f"token {self.token}"}, method=method)
-        with build_opener(ProxyHandler({})).open(request, timeout=timeout) as response:
+        # This is our own child at the address that it gave. Its certificate is for the user's browser to judge.
+        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        with build_opener(ProxyHandler({}), HTTPSHandler(context=tls)).open(
+            request, timeout=timeout
+        ) as response:
             return json.loads(response.read() or "null")
+
+    def processes_of(self, kernel_id: str) -> list[psutil.Process]:
+        """The server replaces a kernel that dies, under the same id, so only these tell that it did."""
+        found = []
+        for process in psutil.Process(self.process.pid).children(recursive=True):
+            with suppress(psutil.Error):
+                if any(kernel_id in argument for argument in process.cmdline()):
+                    found.append(process)
+        return found
 
 
 @contextmanager
@@ -99,13 +117,32 @@ def _wait_until_serving(process: subprocess.Popen[bytes], token: str, folder: Pa
     while process.poll() is None and time.monotonic() < deadline:
         # The name holds the server's pid. That is not `process.pid` where `python` starts another program.
         for description in folder.glob("jpserver-*.json"):
-            with suppress(OSError, ValueError):  # The file is half written, or the port is not open yet.
+            with suppress(OSError, ValueError):  # The file is half written.
                 server = Server(process, json.loads(description.read_bytes())["url"], token, folder)
-                server.call("GET", "api/status")
-                return server
+                if _answers(server):
+                    return server
         time.sleep(0.1)
     last_line = (folder / "server.log").read_text("utf-8", "replace").strip().rpartition("\n")[2]
     raise ExplorerError(f"JupyterLab did not start ({brief(last_line)}); run `jupyter lab` to see why.")
+
+
+def _answers(server: Server) -> bool:
+    """False if it has ended. Only a port that is not open yet is worth waiting for."""
+    deadline = time.monotonic() + _LISTENING_SECONDS
+    while server.process.poll() is None:
+        try:
+            server.call("GET", "api/status")
+        except (OSError, HTTPException) as error:
+            is_closed = isinstance(error, URLError) and isinstance(error.reason, ConnectionRefusedError)
+            if not is_closed or time.monotonic() > deadline:
+                raise ExplorerError(
+                    f"JupyterLab started at {server.url}, but with your Jupyter configuration it cannot be reached "
+                    f"from here ({brief(error)}); run `jupyter lab`, and call explore() in a notebook."
+                ) from None
+            time.sleep(0.1)
+        else:
+            return True
+    return False
 
 
 def _stop(process: subprocess.Popen[bytes], server: Server | None) -> None:

@@ -9,10 +9,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
+from queue import Empty
 from typing import Any
 from urllib.parse import quote
 
 import nbformat
+import psutil
 from jupyter_client.blocking.client import BlockingKernelClient
 
 from explorer.cli.jupyter_server import KERNEL_NAME, STARTUP_SECONDS, Server, running_server
@@ -95,12 +97,6 @@ def _save(server: Server, notebook: Path, content: Any) -> None:
 
 def _run_in_new_kernel(server: Server, notebook: Path, source: str) -> list[Any]:
     """Start the notebook's kernel, run `source` in it, and return the outputs."""
-    outputs = []
-
-    def collect(message: dict[str, Any]) -> None:
-        if message["msg_type"] in ("display_data", "execute_result", "stream", "error"):
-            outputs.append(_v4.output_from_msg(message))
-
     session = {"path": notebook.name, "name": notebook.name, "type": "notebook"}
     try:
         kernel = server.call("POST", "api/sessions", session | {"kernel": {"name": KERNEL_NAME}})["kernel"]
@@ -110,8 +106,9 @@ def _run_in_new_kernel(server: Server, notebook: Path, source: str) -> list[Any]
         client.start_channels(hb=False)
         try:
             _wait_until_ready(client, server, kernel["id"])
-            client.execute_interactive(source, output_hook=collect, allow_stdin=False)
-            client.execute("view._open_as_launched()", silent=True, reply=True)
+            processes = server.processes_of(kernel["id"])
+            outputs = _execute(client, processes, source)
+            _execute(client, processes, "view._open_as_launched()", silent=True)
         finally:
             client.stop_channels()
     except OSError as error:
@@ -119,6 +116,36 @@ def _run_in_new_kernel(server: Server, notebook: Path, source: str) -> list[Any]
             f"The Python kernel did not start ({brief(error)}); run `python -m ipykernel` to see why."
         ) from None
     return outputs
+
+
+def _execute(
+    client: BlockingKernelClient, processes: list[psutil.Process], source: str, *, silent: bool = False
+) -> list[Any]:
+    """Returns the outputs. A large model may take any time to open, so this waits for as long as the kernel lives."""
+    request, outputs = client.execute(source, silent=silent, allow_stdin=False), []
+    while True:
+        try:
+            message = client.get_iopub_msg(timeout=1)
+        except Empty:
+            if all(map(_is_alive, processes)):
+                continue
+            raise ExplorerError(
+                "The Python kernel died while it opened the explorer, perhaps for lack of memory; "
+                "run `rewrite-explorer scan` on the model to see why."
+            ) from None
+        if message["parent_header"].get("msg_id") != request:
+            continue
+        if message["msg_type"] in ("display_data", "execute_result", "stream", "error"):
+            outputs.append(_v4.output_from_msg(message))
+        elif message["content"].get("execution_state") == "idle":
+            return outputs
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
 
 
 def _wait_until_ready(client: BlockingKernelClient, server: Server, kernel_id: str) -> None:

@@ -2,11 +2,13 @@
 
 import json
 import signal
+import ssl
+import subprocess
 import sys
 import time
 from pathlib import Path
 from urllib.error import HTTPError
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import HTTPSHandler, ProxyHandler, build_opener
 
 import nbformat
 import psutil
@@ -82,8 +84,21 @@ def attach_to_a_terminal(machine):
     machine.at_python_start(f"if 'explorer' in sys.orig_argv: {code}")
 
 
-def fetch(url):
-    with build_opener(ProxyHandler({})).open(url, timeout=60) as response:
+def configure_a_self_signed_certificate(machine, *more):
+    """It is for another name than the one under which the server is reached."""
+    key, certificate = machine.folder / "key.pem", machine.folder / "certificate.pem"
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=example.invalid"]
+    subprocess.run([*command, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    files = {"keyfile": key, "certfile": certificate} | dict.fromkeys(more, certificate)
+    config = Path(machine.environment["JUPYTER_CONFIG_DIR"], "jupyter_server_config.json")
+    config.write_text(json.dumps({"ServerApp": {name: str(path) for name, path in files.items()}}))
+    trust = ssl.create_default_context(cafile=certificate)
+    trust.check_hostname = False
+    return trust
+
+
+def fetch(url, trust=None):
+    with build_opener(ProxyHandler({}), HTTPSHandler(context=trust)).open(url, timeout=60) as response:
         return json.load(response)
 
 
@@ -166,4 +181,38 @@ def test_a_program_that_cannot_start_is_named(machine, program, message):
     with machine.launch() as launcher:
         assert launcher.wait(200) == 2
         assert message in launcher.stderr.read()
+    assert machine.leftovers() == []
+
+
+@pytest.mark.slow
+def test_it_serves_under_the_users_own_certificate(machine):
+    trust = configure_a_self_signed_certificate(machine)
+    with machine.launch() as launcher:
+        url, token = address_of(launcher).split("doc/tree/explorer.ipynb")
+        assert url.startswith("https://")
+        (cell,) = fetch(f"{url}api/contents/explorer.ipynb{token}", trust)["content"]["cells"]
+        assert WIDGET in cell["outputs"][0]["data"]
+        stop(launcher, signal.SIGTERM)
+    assert machine.leftovers() == []
+
+
+@pytest.mark.slow
+def test_a_server_that_refuses_the_launcher_is_named_without_a_long_wait(machine):
+    configure_a_self_signed_certificate(machine, "client_ca")
+    with machine.launch() as launcher:
+        assert launcher.wait(100) == 2
+        assert "cannot be reached from here" in launcher.stderr.read()
+    assert machine.leftovers() == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("is_redirected", [False, True])
+def test_a_kernel_that_dies_in_its_first_cell_is_named(machine, is_redirected):
+    if is_redirected:
+        redirect_python(machine)
+    die = "lambda event, about: event == 'import' and about[0] == 'explorer' and os._exit(1)"
+    machine.at_python_start(f"if 'ipykernel_launcher' in sys.orig_argv: sys.addaudithook({die})")
+    with machine.launch() as launcher:
+        assert launcher.wait(100) == 2
+        assert "kernel died while it opened the explorer" in launcher.stderr.read()
     assert machine.leftovers() == []
