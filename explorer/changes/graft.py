@@ -3,7 +3,7 @@
 import onnx
 
 from explorer.changes.cutting import Change
-from explorer.changes.translation import Translation
+from explorer.changes.renaming import Renaming
 from explorer.graph.borrowed import MAKER
 from explorer.graph.edit import splice
 from explorer.graph.graph import Node, Scope, Value
@@ -18,18 +18,18 @@ class Graft:
     removed, comes back as the original had it.
     """
 
-    def __init__(self, change: Change, translation: Translation, root: Node) -> None:
+    def __init__(self, change: Change, renaming: Renaming, root: Node) -> None:
         self._change = change
-        self._translation = translation
+        self._renaming = renaming
         self._root = root
         self._graph = root.scope.graph
         self._values: dict[Value, Value] = {}  # For each of the proposal's, the one in this graph.
-        self._parts = splice.Parts(borrowed=translation.borrowed)
+        self._parts = splice.Parts(borrowed=renaming.borrowed)
         self._redefined: set[Value] = set()
         self._reserved: dict[Value, Value] = {}  # The results, by the proposal's value.
 
     def edit(self) -> splice.Edit:
-        pairing, change = self._translation.pairing, self._change
+        pairing, change = self._renaming.pairing, self._change
         results = {own: self._graph.scopes[own.scope.path].values[own.name] for own in change.results}
         self._redefined.update(results.values())
         defined_by_nodes = [
@@ -52,7 +52,7 @@ class Graft:
             other = stack[-1]
             if other in self._values or self._find(other):
                 stack.pop()
-            elif constant := self._translation.pairing.theirs.constant(other):
+            elif constant := self._renaming.pairing.theirs.constant(other):
                 self._values[other] = self._new_value(other, constant.type)
                 self._add_constant(constant, self._values[other])
             else:
@@ -68,9 +68,9 @@ class Graft:
             other.producer and any(v in self._reserved for v in other.producer.outputs)
         ):
             return False
-        own = self._translation.stands_for(other)
+        own = self._renaming.stands_for(other)
         candidates = [self._graph.scopes[own.scope.path].values.get(own.name)] if own else []
-        candidates.append(self._home(other).values.get(self._translation.new_name(other.name)))
+        candidates.append(self._home(other).values.get(self._renaming.new_name(other.name)))
         for value in candidates:
             if value and self._bring_back(value):
                 self._values[other] = value
@@ -97,10 +97,10 @@ class Graft:
         return True
 
     def _home(self, other: Value) -> Scope:
-        return self._graph.scopes[self._translation.pairing.scopes[other.scope].path]
+        return self._graph.scopes[self._renaming.pairing.scopes[other.scope].path]
 
     def _new_value(self, other: Value, made_type: TensorType) -> Value:
-        scope, name = self._home(other), self._translation.new_name(other.name)
+        scope, name = self._home(other), self._renaming.new_name(other.name)
         value = scope.values.get(name)
         if value is None:
             value = Value(name, scope)
@@ -117,10 +117,10 @@ class Graft:
     def _add_node(self, other: Node) -> None:
         for value in other.outputs:
             self._values[value] = self._reserved.get(value) or self._new_value(value, value.type())
-        node = self._translation.node(other, self._values, self._values[other.outputs[0]].scope, self._order)
-        self._translation.plan_weights(node)
+        node = self._renaming.node(other, self._values, self._values[other.outputs[0]].scope, self._order)
+        self._renaming.plan_weights(node)
         if node.proto.name != self._root.proto.name:
-            node.proto.name = self._translation.new_name(node.proto.name)
+            node.proto.name = self._renaming.new_name(node.proto.name)
         splice.record_maker(node.proto, MAKER)
         self._place(node)
 

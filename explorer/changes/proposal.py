@@ -6,12 +6,12 @@ from pathlib import Path
 
 import onnx
 
-from explorer.changes import interface, numbers
+from explorer.changes import hints_from_runs, interface
+from explorer.changes.change_proposer import ChangeProposer
 from explorer.changes.cutting import Change, cut
 from explorer.changes.kinds import by_kind
 from explorer.changes.pairing import Pairing
-from explorer.changes.proposer import ChangeProposer
-from explorer.changes.translation import Translation
+from explorer.changes.renaming import Renaming
 from explorer.graph.graph import Graph
 from explorer.graph.inference.shapes import InputShapes
 from explorer.graph.storage.source import Source
@@ -56,17 +56,19 @@ def cut_proposal(original: Graph, proposed: Graph, origin: Origin, notes: list[s
     hints = interface.paired_ends(original, proposed, origin.name)
     pairing = Pairing(original, proposed, hints)
     changes = cut(pairing)
-    if changes and numbers.names_are_gone(original, proposed):
-        hints = hints._replace(equal=numbers.equal_values(original, proposed, hints))
+    if changes and hints_from_runs.names_are_gone(original, proposed):
+        hints = hints._replace(equal=hints_from_runs.equal_values(original, proposed, hints))
     else:
-        hints = hints._replace(reused=numbers.reused_names(original, proposed, hints, pairing, changes))
+        hints = hints._replace(
+            reused=hints_from_runs.reused_names(original, proposed, hints, pairing, changes)
+        )
     if hints.equal is not None or hints.reused:
         pairing = Pairing(original, proposed, hints)
         changes = cut(pairing)
     interface.refuse_unrelated(original, pairing, origin.name)
-    translation = Translation(original, proposed, pairing, changes)
+    renaming = Renaming(original, proposed, pairing, changes)
     kinds = [
-        ChangeProposer(name, origin.name, group, changes, translation)
+        ChangeProposer(name, origin.name, group, changes, renaming)
         for name, group in by_kind(changes).items()
     ]
     return Proposal(

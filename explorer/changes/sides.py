@@ -5,18 +5,18 @@ from collections.abc import Callable, Iterable
 import onnx
 
 from explorer.changes.cutting import Change
+from explorer.changes.renaming import Renaming
 from explorer.changes.sameness import is_random
-from explorer.changes.translation import Translation
 from explorer.errors import ExplorerError
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto.types import is_float, numpy_dtype
 from explorer.graph.region import Region, Sides
 
 
-def sides_of(change: Change, translation: Translation, later_borders: Callable[[], Iterable[Value]]) -> Sides:
+def sides_of(change: Change, renaming: Renaming, later_borders: Callable[[], Iterable[Value]]) -> Sides:
     _refuse_what_a_run_cannot_judge(change)
     if change.results:
-        before, after = change.before, in_the_original(change, translation)
+        before, after = change.before, in_the_original(change, renaming)
     else:  # Nothing reads these nodes, so there is nothing to differ.
         results = [value for value in change.root.outputs if value.name]
         before = after = Region(change.before.nodes, results, constant_of=change.before.constants.get)
@@ -25,19 +25,19 @@ def sides_of(change: Change, translation: Translation, later_borders: Callable[[
     return Sides(before, after, change.before.nodes, _holds_for_other_data(change), later_borders)
 
 
-def in_the_original(change: Change, translation: Translation) -> Region:
+def in_the_original(change: Change, renaming: Renaming) -> Region:
     """Copies of the proposal's nodes that read the original's values and define its results, as a rule's new nodes do.
 
     A result that none of them makes is passed on by a provisional Identity. They keep the proposal's scope, whose
     graph has their weights and functions.
     """
-    representative, after = translation.pairing.representative, change.after
+    representative, after = renaming.pairing.representative, change.after
     values = {other: representative[other] for other in after.inputs}
     values |= {other: own for own, other in change.results.items() if representative.get(other) is own}
     for other in (*after.constants, *(value for node in after.nodes for value in node.outputs)):
         if other not in values:
-            values[other] = Value(translation.new_name(other.name), other.scope)
-    nodes = [translation.node(node, values, node.scope, node.order) for node in after.nodes]
+            values[other] = Value(renaming.new_name(other.name), other.scope)
+    nodes = [renaming.node(node, values, node.scope, node.order) for node in after.nodes]
     for own, other in change.results.items():
         if (source := values.get(other) or representative[other]) is not own:
             proto = onnx.helper.make_node("Identity", [source.name], [own.name])

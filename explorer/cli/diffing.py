@@ -8,8 +8,8 @@ from typing import Any
 
 from rich.console import Console
 
+from explorer.changes.change_proposer import ChangeProposer
 from explorer.changes.proposal import Proposal
-from explorer.changes.proposer import ChangeProposer
 from explorer.cli.terminal import finite, site_json
 from explorer.errors import brief, count
 from explorer.evidence.comparison import Comparison, Verdict

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from explorer.changes.cutting import Change
 from explorer.changes.graft import Graft
+from explorer.changes.renaming import Renaming
 from explorer.changes.sides import in_the_original, sides_of
-from explorer.changes.translation import Translation
 from explorer.graph.edit import splice
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.proto import protos
@@ -32,11 +32,11 @@ class ChangeProposer(Proposer):
         source: str,
         changes: list[Change],
         all_changes: list[Change],
-        translation: Translation,
+        renaming: Renaming,
     ) -> None:
         self.about = About(name, FAMILY, name, f"A change that {source} makes.")
         self.changes = changes
-        self.translation = translation
+        self.renaming = renaming
         self._all_changes = all_changes
         self._by_root = {_address(change.root): change for change in changes}
         self._by_node: dict[_Address, list[Change]] = defaultdict(list)
@@ -55,14 +55,14 @@ class ChangeProposer(Proposer):
         after = {node for change in self.changes for node in change.after.nodes}
         old = {value for change in self.changes for value in change.before.constants}
         kept = {
-            self.translation.stands_for(value) for change in self.changes for value in change.after.constants
+            self.renaming.stands_for(value) for change in self.changes for value in change.after.constants
         }
         unread = [value for value in old - kept if value.users.keys() <= before and not value.is_output]
         return len(before) - len(after) + sum(value.producer is not None for value in unread)
 
     def regions(self) -> tuple[list[Region], list[Region]]:
         """Of each change, the original's nodes and those that take their place."""
-        afters = [in_the_original(change, self.translation) for change in self.changes]
+        afters = [in_the_original(change, self.renaming) for change in self.changes]
         return [change.before for change in self.changes], afters
 
     def change_at(self, root: Node) -> Change:
@@ -98,11 +98,11 @@ class ChangeProposer(Proposer):
         root = assessment.site.root
         if assessment.replacement is None:
             return None
-        return Graft(self.change_at(root), self.translation, root).edit()
+        return Graft(self.change_at(root), self.renaming, root).edit()
 
     def sides(self, assessment: Assessment) -> Sides:
         change = self.change_at(assessment.site.root)
-        return sides_of(change, self.translation, lambda: self._borders_from(change))
+        return sides_of(change, self.renaming, lambda: self._borders_from(change))
 
     def _borders_from(self, first: Change) -> Iterator[Value]:
         start = self._all_changes.index(first)

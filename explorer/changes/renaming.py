@@ -13,7 +13,7 @@ from explorer.graph.proto import protos
 from explorer.graph.storage.lazy_tensors import is_external
 
 
-class Translation:
+class Renaming:
     """Names are settled once, so that a node that several changes need is the same whichever brings it."""
 
     def __init__(self, original: Graph, proposed: Graph, pairing: Pairing, changes: list[Change]) -> None:
