@@ -37,3 +37,9 @@ def no_such_input(name: str, inputs: Collection[str]) -> ExplorerError:
 
 def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+
+
+def listed(names: list[str], most: int = 6) -> str:
+    """The first few names, and how many more there are."""
+    rest = [f"{len(names) - most:,} more"] if len(names) > most else []
+    return ", ".join([*names[:most], *rest])

@@ -13,7 +13,6 @@ from explorer.unstable import WithoutSymbolicInference, certain_shape
 
 Array = NDArray[Any]
 _MILD = 1e6  # Up to this factor, only a weight at the very end of float's range could leave it.
-FLOATS = ("float16", "float32", "float64")
 
 
 def by_channel(weight: Array, groups: int, is_transposed: bool) -> Array:
@@ -222,10 +221,6 @@ class FoldGemm(_Fold):
     @require("x and the weight are certain to be matrices", defining=True)
     def has_matrices(self) -> bool:
         return len(certain_shape(self.x) or ()) == self.weight.rank == 2
-
-    @require("they hold floats, since ONNX Runtime has no Gemm for integers", defining=True)
-    def has_floats(self) -> bool:
-        return self.weight.dtype in FLOATS
 
     @require("the bias is one row or one number", defining=True)
     def has_row_bias(self) -> bool:

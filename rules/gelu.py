@@ -13,10 +13,6 @@ class _Gelu(Rule):
 
     x = Tensor()
 
-    @require("x is not double, for which ONNX Runtime has no kernel")
-    def has_kernel(self) -> bool:
-        return self.x.dtype != "float64"
-
 
 class GeluErf(_Gelu):
     """x * (1 + erf(x / sqrt 2)) / 2 is one operator: x times the chance that a normal variable is below x."""
@@ -47,6 +43,10 @@ class GeluTanh(_Gelu):
     factored = product_of(slope, x, 1 + (product_of(bend, x**2) | product_of(bend, x, x)))
     gate = 1 + op.Tanh(cubic | factored)
     pattern = see_through(product_of(x, 0.5, gate))
+
+    @require("x is not double, since ONNX defines this Gelu with constants of float's precision")
+    def is_not_double(self) -> bool:
+        return self.x.dtype != "float64"
 
     def replacement(self) -> Expr:
         return op.Gelu(self.x, approximate="tanh")

@@ -9,9 +9,9 @@ class _Activation(Rule):
     shifted = x + 3
     gate = op.Clip(shifted, 0, 6) | op.Min(op.Relu(shifted), 6)
 
-    @require("x is float or float16, the types in which ONNX Runtime can run the result")
-    def has_kernel(self) -> bool:
-        return self.x.dtype in ("float32", "float16")
+    @require("x is not double, since ONNX keeps the slope of 1/6 as a float")
+    def is_not_double(self) -> bool:
+        return self.x.dtype != "float64"
 
 
 class HardSwish(_Activation):

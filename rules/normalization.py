@@ -33,6 +33,8 @@ def stretched(weights: Operand, like: Operand, axes: int) -> object:
 
     One that varies along an earlier axis has no such form. It stays as it is, for the target to judge.
     """
+    if weights.rank == axes and all(isinstance(size, int) and size != 1 for size in weights.shape):
+        return weights  # It has no size that could broadcast.
     extra = max(weights.rank - axes, 0)
     if not axes or not _is_sure(lambda: weights.shape[:extra] == (1,) * extra):
         return weights

@@ -18,10 +18,6 @@ class _Contrib(Rule, WithoutSymbolicInference):
 
     x = Tensor()
 
-    @require("x is float or float16, the types that the kernel runs")
-    def has_kernel(self) -> bool:
-        return self.x.dtype in ("float32", "float16")
-
 
 class _SkipNorm(_Contrib, _WithEpsilon):
     skip = Tensor()

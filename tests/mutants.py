@@ -35,6 +35,8 @@ EXAMPLES = [
     "tests/matching/test_language.py",
     "tests/matching/test_formulas.py",
     "tests/rules/test_cases.py",
+    "tests/rules/test_look_alikes.py",
+    "tests/rules/test_edge_numbers.py",
     *sorted(str(path) for path in Path("tests/rules").glob("test_conditions*.py")),
     "tests/graph/test_removal.py",
 ]

@@ -24,7 +24,7 @@ class DropsEpsilon(_Norm):
 
 class WrongAxis(_Norm):
     def replacement(self):
-        return op.LayerNormalization(self.x, [1.0] * 4, epsilon=self.eps, axis=0)
+        return op.LayerNormalization(self.x, op.Expand(1.0, op.Shape(self.x)), epsilon=self.eps, axis=0)
 
 
 class SwapsOperands(Rule):

@@ -30,7 +30,7 @@ from explorer.rulebook.catalog import Catalog, is_beyond_the_target
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.rule import Redefinitions
-from explorer.rulebook.targets import Target
+from explorer.rulebook.targets import Target, own_opset
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 
 Opset = int | Literal["auto"]
@@ -265,8 +265,7 @@ class Review:
         is_any_scope_behind = any(0 < scope.opset != opset for scope in self.graph.scopes.values())
         if opset == self.graph.opset and not is_any_scope_behind:
             return False
-        if self.target:
-            self.target.refuse_opset(self.graph, int(opset))
+        (self.target or own_opset(allows_other_domains=False)).refuse_opset(self.graph, int(opset))
         with self.history.step():
             self.history.model = self.model.upgraded(int(opset))
         return True

@@ -57,8 +57,7 @@ class Catalog:
 
     def objection(self, proposer: Proposer, assessment: Assessment) -> str:
         """What the target would say of a match that it has not judged; empty if it could run the result."""
-        nodes = assessment.replacement.nodes if assessment.replacement else []
-        return self._target_for(proposer).objection(assessment, [n for n in nodes if not n.is_provisional])
+        return self._target_for(proposer).check(assessment).detail
 
     def _target_for(self, proposer: Proposer) -> Target:
         return self.target or own_opset(allows_other_domains=proposer.name not in self.unasked)

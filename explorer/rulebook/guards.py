@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from explorer.errors import listed
 from explorer.graph.constants import CONSTANT_OPS, constant_of, origin
 from explorer.graph.edit import provisional, splice
 from explorer.graph.edit.splice import Replacement
@@ -185,11 +186,9 @@ def is_unshared(site: Site, value: Value) -> bool:
     if value.is_output:
         raise Objection(f"{value.name} is an output of {value.scope}", place)
     if others:
-        names = [node.label for node in others[:_NAMED_READERS]]
-        if len(others) > _NAMED_READERS:
-            names.append(f"{len(others) - _NAMED_READERS:,} more")
+        names = listed([node.label for node in others], _NAMED_READERS)
         remedy = "The match becomes ready if a rewrite removes the other readers."
-        raise Objection(f"{value.name} is also read by {', '.join(names)}", place, remedy)
+        raise Objection(f"{value.name} is also read by {names}", place, remedy)
     return True
 
 

@@ -1,26 +1,25 @@
 """What the user's runtime can run. A target blocks every match whose result it could not."""
 
-import os
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from functools import cache
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import onnx
 
-from explorer.errors import ExplorerError, suggest
+from explorer.errors import ExplorerError, listed, suggest
 from explorer.graph.graph import Graph, Node
 from explorer.graph.proto import protos
-from explorer.matching.patterns.copies import COPYING_OPS
-from explorer.rulebook import portability
+from explorer.rulebook import portability, runnability
 from explorer.rulebook.checks import Assessment, Outcome, Result
+from explorer.runtimes.kernels import kernels_of
+from explorer.runtimes.onnx_runtime import ONNX_RUNTIME, broadcasts_in_norms
 
 ONNXRUNTIME = "onnxruntime"
 ALLOWS = "the target can run the result"
 _ALLOWED = Result(ALLOWS, Outcome.PASSED)
-_NAMED_OPERATORS = 6
-_TYPES_OF_EVERY_KERNEL = (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16)  # It casts float16 to float.
+_FOR_A_RECENT_RUNTIME = (
+    f"If you ship a recent ONNX Runtime, install that and choose the target {ONNXRUNTIME}."
+)
 
 
 class Target(ABC):
@@ -29,22 +28,37 @@ class Target(ABC):
     remedy = "Choose another target."
 
     @abstractmethod
-    def objection(self, assessment: Assessment, nodes: list[Node]) -> str:
+    def _objection(self, assessment: Assessment, nodes: list[Node]) -> str:
         """Why it could not run a match's new nodes; empty if it could."""
 
-    @abstractmethod
+    @property
+    def needs_portable_forms(self) -> bool:
+        return True
+
     def refuse_opset(self, graph: Graph, opset: int) -> None:
         """Raise an ExplorerError if the model cannot have this opset."""
+        made = (node.proto for node in graph.nodes() if _is_made_by_a_rule(node.proto))
+        if loss := runnability.loss_by_upgrading(ONNX_RUNTIME, made, graph.opset, opset):
+            raise ExplorerError(
+                f"The model cannot go to opset {opset}: {loss}; take back the rewrites that made those nodes."
+            )
 
     def judge(self, assessment: Assessment) -> None:
         """Add a check to a match that has a chance."""
-        if assessment.failed:
-            return
-        nodes = assessment.replacement.nodes if assessment.replacement else []
-        real_nodes = [node for node in nodes if not node.is_provisional]
-        objection = self.objection(assessment, real_nodes)
-        refusal = objection and Result(ALLOWS, Outcome.FAILED, objection, remedy=self.remedy)
-        assessment.results.append(refusal or _ALLOWED)
+        if not assessment.failed:
+            assessment.results.append(self.check(assessment))
+
+    def check(self, assessment: Assessment) -> Result:
+        new_nodes = assessment.replacement.nodes if assessment.replacement else []
+        nodes = [node for node in new_nodes if not node.is_provisional]
+        if objection := self._objection(assessment, nodes):
+            return Result(ALLOWS, Outcome.FAILED, objection, remedy=self.remedy)
+        if self.needs_portable_forms and (objection := portability.objection(assessment, nodes)):
+            return Result(ALLOWS, Outcome.FAILED, objection, remedy=_FOR_A_RECENT_RUNTIME)
+        # Evidence comes from this runtime, so no target takes what it could not run any more.
+        if objection := runnability.objection(ONNX_RUNTIME, assessment, nodes):
+            return Result(ALLOWS, Outcome.FAILED, objection)
+        return _ALLOWED
 
 
 class StandardOnnx(Target):
@@ -56,13 +70,13 @@ class StandardOnnx(Target):
     def __str__(self) -> str:
         return str(self.opset)
 
-    def objection(self, assessment: Assessment, nodes: list[Node]) -> str:
+    def _objection(self, assessment: Assessment, nodes: list[Node]) -> str:
         opset = assessment.opset
         if opset > self.opset:
             return f"this needs opset {opset}, and the target is {self.opset}"
         if op := _beyond_the_standard(assessment, nodes):
             return f"{op} is not standard ONNX, and the target is {self.opset}"
-        return portability.objection(assessment, nodes)
+        return ""
 
     def refuse_opset(self, graph: Graph, opset: int) -> None:
         if graph.opset > self.opset:
@@ -74,6 +88,7 @@ class StandardOnnx(Target):
             raise ExplorerError(
                 f"Opset {opset} is above the target {self.opset}; choose a lower opset or a higher target."
             )
+        super().refuse_opset(graph, opset)
 
     def _in_the_way(self, graph: Graph) -> str:
         missing, changed = [], []
@@ -84,7 +99,7 @@ class StandardOnnx(Target):
             elif now and then and now.since_version != then.since_version:
                 changed.append(op)
         parts = [
-            f"{verb} {_listed(ops)}" for verb, ops in (("lacks", missing), ("has an older", changed)) if ops
+            f"{verb} {listed(ops)}" for verb, ops in (("lacks", missing), ("has an older", changed)) if ops
         ]
         return f", which {' and '.join(parts)}" if parts else ", and an opset is never lowered"
 
@@ -97,13 +112,14 @@ class OwnOpset(Target):
     def __init__(self, allows_other_domains: bool) -> None:
         self._allows_other_domains = allows_other_domains
 
-    def objection(self, assessment: Assessment, nodes: list[Node]) -> str:
+    def _objection(self, assessment: Assessment, nodes: list[Node]) -> str:
         if not self._allows_other_domains and (op := _beyond_the_standard(assessment, nodes)):
             return f"{op} is not standard ONNX, and no target is named"
-        return portability.objection(assessment, nodes)
+        return ""
 
     def refuse_opset(self, graph: Graph, opset: int) -> None:
-        """It follows the model to any opset."""
+        _refuse_beyond_the_runtime(graph, opset)
+        super().refuse_opset(graph, opset)
 
 
 own_opset = cache(OwnOpset)
@@ -119,42 +135,44 @@ def _beyond_the_standard(assessment: Assessment, nodes: list[Node]) -> str:
     return ""
 
 
-class OnnxRuntime(Target):
-    """The CPU provider of the installed ONNX Runtime. It expands an operator that has no kernel again."""
-
-    def __init__(self) -> None:
-        self._lost: WeakKeyDictionary[Graph, dict[int, list[str]]] = WeakKeyDictionary()
+class InstalledRuntime(Target):
+    """The CPU provider of the installed ONNX Runtime."""
 
     def __str__(self) -> str:
         return ONNXRUNTIME
 
-    def objection(self, assessment: Assessment, nodes: list[Node]) -> str:
-        ops = [node.op for node in nodes if node.op != "Constant"]
-        without_kernel = [op for op in ops if not _has_kernel(op, assessment.opset)]
-        if without_kernel and not _expand_into_fewer(ops, assessment):
-            return f"ONNX Runtime has no CPU kernel for {without_kernel[0]}"
-        return self._objection_to_opset(assessment.site.root.scope.graph, assessment.opset)
+    @property
+    def needs_portable_forms(self) -> bool:
+        return not broadcasts_in_norms(newest_opset())
+
+    def _objection(self, assessment: Assessment, nodes: list[Node]) -> str:
+        newest = newest_opset()
+        if assessment.opset > newest:
+            return f"this needs opset {assessment.opset}, and {ONNX_RUNTIME.name} loads none above {newest}"
+        return runnability.objection_to_expanding(ONNX_RUNTIME, assessment, nodes)
 
     def refuse_opset(self, graph: Graph, opset: int) -> None:
-        if objection := self._objection_to_opset(graph, opset):
-            raise ExplorerError(f"The model cannot go to opset {opset}: {objection}; choose another target.")
+        _refuse_beyond_the_runtime(graph, opset)
+        nodes = (node.proto for node in graph.nodes())
+        if loss := runnability.loss_by_upgrading(ONNX_RUNTIME, nodes, graph.opset, opset):
+            raise ExplorerError(f"The model cannot go to opset {opset}: {loss}; choose another target.")
 
-    def _objection_to_opset(self, graph: Graph, opset: int) -> str:
-        if opset > graph.opset and (lost := self._lost_by_upgrading(graph, opset)):
-            return f"at opset {opset}, ONNX Runtime has no CPU kernel for the model's {_listed(lost)}"
-        return ""
 
-    def _lost_by_upgrading(self, graph: Graph, opset: int) -> list[str]:
-        known = self._lost.setdefault(graph, {})
-        if opset not in known:
-            ops = {
-                protos.op_name(node) for node in protos.nodes(graph.skeleton.graph, *graph.skeleton.functions)
-            }
-            remaining = (op for op in sorted(ops) if protos.schema(op, opset))  # The rest are converted.
-            known[opset] = [
-                op for op in remaining if _has_kernel(op, graph.opset) and not _has_kernel(op, opset)
-            ]
-        return known[opset]
+def newest_opset() -> int:
+    """That the installed runtime loads. Only a target of a higher number leads beyond it."""
+    return kernels_of(ONNX_RUNTIME).newest_opset
+
+
+def _refuse_beyond_the_runtime(graph: Graph, opset: int) -> None:
+    if opset > graph.opset and opset > newest_opset():
+        raise ExplorerError(
+            f"The model cannot go to opset {opset}; choose one up to {newest_opset()}, "
+            f"the newest that {ONNX_RUNTIME.name} loads, or make {opset} the target."
+        )
+
+
+def _is_made_by_a_rule(node: onnx.NodeProto) -> bool:
+    return any(entry.key == protos.MADE_BY for entry in node.metadata_props)
 
 
 def target_of(given: object) -> Target | None:
@@ -163,63 +181,12 @@ def target_of(given: object) -> Target | None:
         return None
     text = str(given).strip().lower()
     if text == ONNXRUNTIME:
-        return OnnxRuntime()
-    newest = onnx.defs.onnx_opset_version()  # No upgrade leads there, but a model may be there already.
-    if isinstance(given, str | int | np.integer) and text.isdecimal() and 1 <= int(text) <= newest:
+        return InstalledRuntime()
+    if (
+        isinstance(given, str | int | np.integer)
+        and text.isdecimal()
+        and 1 <= int(text) <= protos.NEWEST_OPSET
+    ):
         return StandardOnnx(int(text))
     hint = suggest(text, [ONNXRUNTIME], f"give an opset from 1 to {protos.NEWEST_OPSET}, or {ONNXRUNTIME!r}.")
     raise ExplorerError(f"{given!r} is no target; {hint}")
-
-
-def _expand_into_fewer(ops: list[str], assessment: Assessment) -> bool:
-    """Whether the runtime would execute fewer nodes for these new operators than for the site.
-
-    It replaces an operator without a kernel by its definition, and that of HardSwish is only two nodes.
-    """
-    site, opset = assessment.site, assessment.opset
-    executed = []
-    for op in ops:
-        schema = protos.schema(op, opset)
-        definition = schema.function_body.node if schema and not _has_kernel(op, opset) else []
-        executed += [node.op_type for node in definition if node.op_type != "Constant"] or [op]
-    if len(executed) >= len([node for node in site.nodes if node.op not in COPYING_OPS]):
-        return False
-    if site.type_of(site.root.outputs[0]).dtype not in _TYPES_OF_EVERY_KERNEL:
-        return False
-    inner = [value for node in site.nodes if node is not site.root for value in node.outputs]
-    assessment.watched_values += inner
-    do_all_go = not any(value.is_output or site.other_readers(value) for value in inner)
-    return do_all_go and all(_has_kernel(op, opset) for op in executed)
-
-
-def _has_kernel(op: str, opset: int) -> bool:
-    versions = _kernels().get(op, [])
-    schema = protos.schema(op, opset)
-    if schema is None:  # One of the runtime's own.
-        return bool(versions)
-    # A kernel that is open at the end serves only the version that it starts at.
-    return any(
-        first == schema.since_version or first < schema.since_version <= last < 2**30
-        for first, last in versions
-    )
-
-
-@cache
-def _kernels() -> dict[str, list[tuple[int, int]]]:
-    """For each operator, the first and last version of each of its CPU kernels."""
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # It has to be set before the import.
-    from onnxruntime.capi.onnxruntime_pybind11_state import get_all_opkernel_def
-
-    kernels = defaultdict(list)
-    for kernel in get_all_opkernel_def():
-        if kernel.provider == "CPUExecutionProvider":
-            op = protos.join_op(kernel.domain, kernel.op_name)
-            kernels[op].append(kernel.version_range)
-    return kernels
-
-
-def _listed(ops: list[str]) -> str:
-    names = ops[:_NAMED_OPERATORS]
-    if len(ops) > _NAMED_OPERATORS:
-        names.append(f"{len(ops) - _NAMED_OPERATORS} more")
-    return ", ".join(names)

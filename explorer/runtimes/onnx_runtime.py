@@ -26,3 +26,8 @@ class _OnnxRuntime:
 
 
 ONNX_RUNTIME: Runtime = _OnnxRuntime()
+
+
+def broadcasts_in_norms(newest_opset: int) -> bool:
+    """Whether it computes a norm rightly whose scale broadcasts. It does since 1.24, the first to load opset 24."""
+    return newest_opset >= 24

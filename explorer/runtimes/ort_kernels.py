@@ -41,7 +41,18 @@ def listed() -> Iterator[Kernel]:
         for schema in schemas[op] if kernel.provider == PROVIDER else ():
             # A kernel that is open at the end serves only the version that it starts at.
             if schema.since_version == first or first < schema.since_version <= last < _OPEN_END:
-                yield _kernel(schema, kernel.type_constraints)
+                yield _kernel(schema, _allowed_by(schema, kernel.type_constraints))
+
+
+def _allowed_by(schema: Any, types: dict[str, list[str]]) -> dict[str, list[str]]:
+    """Some kernels take a type that their own schema refuses, as SkipLayerNormalization's takes double."""
+    allowed = {
+        constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints
+    }
+    return {
+        variable: [name for name in names if name in allowed.get(variable, names)]
+        for variable, names in types.items()
+    }
 
 
 def tried() -> Iterator[Kernel]:

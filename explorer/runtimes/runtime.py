@@ -1,6 +1,6 @@
 """What a runtime has to offer. A new one is a class with these members, and knows its own limits and errors."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -44,7 +44,7 @@ class Executable(Protocol):
         """In its first run, if it was loaded with `count_nodes`."""
 
 
-class Runtime(Protocol):
+class Runtime(Hashable, Protocol):
     """Its methods are called in the sandbox only, so they import its package themselves."""
 
     name: str  # As in a sentence.

@@ -187,7 +187,7 @@ def test_what_only_a_default_session_gets_wrong_differs_and_says_so(rule):
         + "y = Relu(n_norm)"
     )
     proto = model(body, "float[2,3,4] x, float[2,3,4] z", "float[2,3,4] y", "int64[2] axes = {1, 2}")
-    session = Session(proto, [rule])
+    session = Session(proto, [rule], target="onnxruntime")  # Any other blocks this form.
     (match,) = session.matches()
     session.accept(match)
     for result in (match.compare(), session.compare()):

@@ -48,7 +48,7 @@ def test_wrong_input_shapes_are_refused(shapes, message):
 @pytest.mark.parametrize(("size", "is_ready"), [("N", True), ("?", False), ('"?"', False), ("-1", False)])
 def test_two_unknown_sizes_are_not_equal(size, is_ready):
     proto = model(RESIDUAL, f"float[{size},4] x, float[{size},4] z", "float[?,4] y", NORM)
-    assert bool(Session(proto).matches()) == is_ready
+    assert bool(Session(proto, target="onnxruntime").matches()) == is_ready
 
 
 def test_declared_shapes_serve_where_inference_ends():

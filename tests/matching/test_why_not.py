@@ -60,9 +60,17 @@ def test_channels_first_is_blocked_by_its_axes_with_the_whole_checklist():
         ("y_mean", "Needs: the reduced axes are the last ones (axes = [0], which is [-2] from the end).")
     ]
     outcomes = [check.outcome for check in miss.match.checks]
-    assert outcomes == ["passed", "failed", "passed", "passed", "passed", *["unknown"] * len(GUARDS)]
-    assert miss.match.checks[1].source.startswith("normalization.py:")
-    assert "transpose" in miss.match.checks[1].remedy
+    assert outcomes == [
+        "passed",
+        "passed",
+        "failed",
+        "passed",
+        "passed",
+        "passed",
+        *["unknown"] * len(GUARDS),
+    ]
+    assert miss.match.checks[2].source.startswith("normalization.py:")
+    assert "transpose" in miss.match.checks[2].remedy
 
 
 def test_the_variance_of_keras_is_a_near_miss():

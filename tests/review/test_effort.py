@@ -40,7 +40,7 @@ def test_the_trace_spares_symbolic_inference_where_onnx_loses_the_rank():
     proto = model(spectrum + norm, "float[1,N] x", "float[A,B,C,D] y", constants)
     proto.graph.output[0].type.tensor_type.ClearField("shape")
     session = Session(proto)
-    assert session.accept_all() == 2
+    assert session.accept_all("layernorm") == 2
     assert max(review_of(session).graph.shapes._inferred) is Effort.TRACED
 
 

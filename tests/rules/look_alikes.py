@@ -2,8 +2,10 @@ from explorer import Session
 
 
 def assert_blocked_for_one_reason(proto, rule, sentence):
-    session = Session(proto)
-    assert session.matches(f"rule:{rule}") == []
-    (match,) = session.blocked(f"rule:{rule}")
-    (reason,) = match.reasons
-    assert sentence in reason
+    """A condition that fails at several places of a site is still one reason."""
+    name = f"rule:{rule}"
+    session = Session(proto, ["all", name])
+    assert session.matches(name) == []
+    (match,) = session.blocked(name)
+    assert match.state == "blocked"
+    assert {sentence in reason for reason in match.reasons} == {True}, match.reasons

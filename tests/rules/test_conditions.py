@@ -1,11 +1,10 @@
-"""For each condition, a look-alike that it alone blocks, and the sentence that the user reads."""
+"""Look-alikes for the families hardswish, layernorm, groupnorm, zero_bias and fill, and how their rules combine."""
 
 import onnx
 import pytest
 
 from explorer import Session
 from tests.helpers import NORM, assert_same_outputs, hardswish, layernorm, model, noise, ops
-from tests.rules.look_alikes import assert_blocked_for_one_reason
 
 IMAGE = "float[2,4,2,2]"
 
@@ -53,7 +52,7 @@ EIGHT_GROUPS = {
 }
 GEMM = "float[4,4] w = {1,2,3,4,1,2,3,4,1,2,3,4,1,2,3,4}, float[4] b = {0, 0, 0, %s}"
 LOOK_ALIKES = [
-    ("hardswish", doubles(model(hardswish())), "x is float or float16, the types in which ONNX Runtime can run the result (x is f64[2,4])"),
+    ("hardswish", doubles(model(hardswish())), "x is not double, since ONNX keeps the slope of 1/6 as a float (x is f64[2,4])"),
     ("layernorm", norm("y_square, last", "y_square, first", "int64[1] first = {0}"), "the mean and the variance reduce the same axes (axes = [-1], variance_axes = [0], which is [-2] from the end)"),
     ("layernorm", norm("last", "first", "int64[1] first = {0}"), "the reduced axes are the last ones (axes = [0], which is [-2] from the end)"),
     ("layernorm", doubles(norm("eps", "tiny", "double tiny = {1e-60}")), "epsilon survives as a float attribute (epsilon = 1e-60)"),
@@ -78,13 +77,6 @@ LOOK_ALIKES = [
     ("fill_slice", backward(-100, -100), "no backward slice starts before the front or ends at the largest integer"),
     ("fill_slice", backward(3, 2**63 - 1), "no backward slice starts before the front or ends at the largest integer"),
 ]  # fmt: skip
-
-
-@pytest.mark.parametrize(
-    ("rule", "proto", "sentence"), LOOK_ALIKES, ids=[f"{r}-{s[:30]}" for r, _, s in LOOK_ALIKES]
-)
-def test_look_alike_is_blocked_for_its_one_reason(rule, proto, sentence):
-    assert_blocked_for_one_reason(proto, rule, sentence)
 
 
 def test_unscaled_is_offered_only_where_layernorm_is_neither_ready_nor_waiting():

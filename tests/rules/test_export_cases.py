@@ -6,7 +6,9 @@ from tests.helpers import cli
 from tests.rules.export_cases import EXPORT_CASES, load_export_case
 from tests.rules.test_properties import default_session
 
-MENDED = [path for path in EXPORT_CASES if path.stem.startswith(("fold", "positions", "scale", "upgrade"))]
+MENDED = [
+    path for path in EXPORT_CASES if path.stem.startswith(("fold", "positions", "scale", "swish", "upgrade"))
+]
 
 
 @pytest.mark.parametrize("case", MENDED, ids=lambda path: path.stem)

@@ -139,3 +139,15 @@ def test_a_site_among_neighbours_keeps_the_outputs(rule, seeds):
             assert_keeps(model, result, trials, seed)
             ran += 1
     assert ran >= len(seeds) / 3
+
+
+@pytest.mark.parametrize("rule", [rule.name for rule in CATALOG if rule.about.family != "cleanup"])
+@seeds(quick=1, full=6)
+def test_a_site_keeps_the_outputs_at_the_newest_opsets(rule, seeds):
+    for seed in seeds:
+        site = sites.Site(rule, Random(seed))
+        model = sites.to_model(site, plain=True)
+        trials = outputs_of(site, model)
+        for opset in range(25, 29):
+            upgraded = Session(model, [], opset=opset).to_proto()
+            assert_keeps(model, rewritten(upgraded, rule)[0], trials, seed)

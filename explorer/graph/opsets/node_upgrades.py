@@ -22,8 +22,8 @@ from explorer.graph.sizes.known_sizes import fact_of
 _FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
 # Their new versions only admit more types. Scan's change at opset 9 is refused.
 _NEVER_REWRITTEN = ("Constant", "If", "Loop", "Scan", "SequenceMap")
-# Beside `protos.RUNTIME_OPERATORS`, ONNX Runtime has these, but only below the opset given here.
-_RUNTIME_OPERATORS_UNTIL = {
+# The operators that ONNX once had as experiments, each with the opset from which on it is gone or defined anew.
+_EXPERIMENTAL_UNTIL = {
     "Affine": 10, "Crop": 10, "DynamicSlice": 10, "GivenTensorFill": 10, "GRUUnit": 10, "ImageScaler": 10,
     "MeanVarianceNormalization": 9, "ParametricSoftplus": 10, "Scale": 10, "ScaledTanh": 10,
 }  # fmt: skip
@@ -80,10 +80,10 @@ class Upgrader:
     def _refuse_if_impossible(self, node: Node) -> None:
         op, opset = protos.op_name(node.proto), node.scope.opset
         who = f"Node {node.label!r} ({op})"
-        if opset < _RUNTIME_OPERATORS_UNTIL.get(op, 0):
-            if self._target >= _RUNTIME_OPERATORS_UNTIL[op]:
+        if opset < _EXPERIMENTAL_UNTIL.get(op, 0):
+            if self._target >= _EXPERIMENTAL_UNTIL[op]:
                 raise CannotUpgrade(
-                    f"{who} is an experimental operator that ends with opset {_RUNTIME_OPERATORS_UNTIL[op] - 1}"
+                    f"{who} is an experimental operator that ends with opset {_EXPERIMENTAL_UNTIL[op] - 1}"
                 )
         elif op in protos.RUNTIME_OPERATORS and not onnx.defs.has(op, opset):
             mixes_types = len({_dtype(value) for value in node.inputs} - {0}) > 1

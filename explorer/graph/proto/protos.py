@@ -15,8 +15,7 @@ Body = onnx.GraphProto | onnx.FunctionProto
 FunctionKey = tuple[str, str, str]
 M = TypeVar("M", bound=Message)
 
-# ONNX Runtime 1.32 refuses opset 29, although onnx can write it.
-NEWEST_OPSET = 28
+NEWEST_OPSET = onnx.defs.onnx_opset_version()
 # ONNX Runtime has these in the default domain although the standard does not, or not yet. They keep their meaning.
 RUNTIME_OPERATORS = frozenset({
     "LayerNormalization", "SimplifiedLayerNormalization", "ThresholdedRelu", "MemcpyFromHost", "MemcpyToHost",

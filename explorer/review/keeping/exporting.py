@@ -11,7 +11,7 @@ from explorer.graph.proto.types import show_dims
 from explorer.paths import PathLike
 from explorer.review.review import Review
 from explorer.review.standing import notes_on_other_domains
-from explorer.rulebook.targets import OnnxRuntime
+from explorer.rulebook.targets import InstalledRuntime
 from explorer.runtimes.load_check import new_refusal
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.runtime import Missing, Refused
@@ -51,7 +51,7 @@ def _check_loading(review: Review, skeleton: onnx.ModelProto) -> list[str]:
 
 def _may_be_asked_for(review: Review) -> bool:
     """Whether the user has chosen a newer opset, or a rule or a proposal that may write operators of any runtime."""
-    if isinstance(review.target, OnnxRuntime):
+    if isinstance(review.target, InstalledRuntime):
         return False
     unasked = review.catalog.unasked
     return review.graph.opset > review.original_opset or any(

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from explorer.errors import ExplorerError
-from explorer.graph.proto import protos
 from explorer.review.redeciding import use_target
 from explorer.review.review import Review
-from explorer.rulebook.targets import ONNXRUNTIME
+from explorer.rulebook.targets import ONNXRUNTIME, newest_opset
 from explorer.views.diagrams.diagram import side_by_side
 from explorer.views.html import has_macro, render
 from explorer.views.widget.action import Actions, Part, action
@@ -63,7 +62,7 @@ class Screen(Part):
     def targets(self) -> tuple[tuple[str, str], ...]:
         """The choices of the header's list, each with its title."""
         opset, chosen = self.review.original_opset, str(self.review.target or "")
-        opsets = {str(n): f"opset {n}" for n in range(opset, max(opset, protos.NEWEST_OPSET) + 1)}
+        opsets = {str(n): f"opset {n}" for n in range(opset, max(opset, newest_opset()) + 1)}
         targets = {"": "its own opset", ONNXRUNTIME: "ONNX Runtime"} | opsets
         targets.setdefault(chosen, f"opset {chosen}")
         return tuple(targets.items())

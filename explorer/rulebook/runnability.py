@@ -1,0 +1,95 @@
+"""Whether the installed runtime could still run a model after a match or an upgrade."""
+
+from collections.abc import Iterable
+
+import onnx
+
+from explorer.errors import listed
+from explorer.graph.graph import Graph, Node
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import numpy_dtype
+from explorer.matching.patterns.copies import COPYING_OPS
+from explorer.matching.sites.site import Site
+from explorer.rulebook.checks import Assessment
+from explorer.runtimes.execution import Dtypes, executed_ops
+from explorer.runtimes.kernels import kernels_of
+from explorer.runtimes.runtime import Runtime
+
+
+def objection(runtime: Runtime, assessment: Assessment, nodes: list[Node]) -> str:
+    """Why it could not run what a match needs; empty if it could, or if it is not meant to.
+
+    It is not meant to where it lacks the opset, a node of the site, or an operator beyond the standard altogether.
+    """
+    site, opset, kernels = assessment.site, assessment.opset, kernels_of(runtime)
+    if opset > kernels.newest_opset:
+        return ""
+    for node in nodes:
+        is_meant = protos.is_standard(node.op) or kernels.has(node.op, opset)
+        if is_meant and _executed(runtime, site, node, opset) is None:
+            old_nodes = (old for old in site.nodes if old.is_standard)
+            if all(_executed(runtime, site, old, old.scope.opset) is not None for old in old_nodes):
+                return _without_kernel(runtime, site, node, opset)
+    graph = site.root.scope.graph
+    if opset <= graph.opset:
+        return ""
+    losses = graph.table(_losses)
+    if (runtime, opset) not in losses:
+        every_node = protos.nodes(graph.skeleton.graph, *graph.skeleton.functions)
+        losses[runtime, opset] = loss_by_upgrading(runtime, every_node, graph.opset, opset)
+    return losses[runtime, opset]
+
+
+def _losses(graph: Graph) -> dict[tuple[Runtime, int], str]:
+    return {}
+
+
+def loss_by_upgrading(runtime: Runtime, nodes: Iterable[onnx.NodeProto], opset: int, new_opset: int) -> str:
+    """Which of these operators it runs now, and would not run then; empty if there is none."""
+    kernels = kernels_of(runtime)
+    if not opset < new_opset <= kernels.newest_opset:
+        return ""
+
+    def runs(node: onnx.NodeProto, at: int) -> bool:
+        return (
+            executed_ops(kernels, node, at, tuple([0 if name else None for name in node.input])) is not None
+        )
+
+    by_op = {protos.op_name(node): node for node in nodes}
+    remaining = (op for op in sorted(by_op) if protos.schema(op, new_opset))  # The rest are converted.
+    lost = [op for op in remaining if runs(by_op[op], opset) and not runs(by_op[op], new_opset)]
+    return (
+        f"at opset {new_opset}, {runtime.name} has no CPU kernel for the model's {listed(lost)}"
+        if lost
+        else ""
+    )
+
+
+def objection_to_expanding(runtime: Runtime, assessment: Assessment, nodes: list[Node]) -> str:
+    """An operator without a kernel is expanded again. That is a gain only if fewer nodes run than at the site."""
+    site, opset = assessment.site, assessment.opset
+    executed = {node: _executed(runtime, site, node, opset) for node in nodes if node.op != "Constant"}
+    without_kernel = [node for node, ops in executed.items() if ops != [node.op]]
+    if not without_kernel:
+        return ""
+    old_nodes = [node for node in site.nodes if node.op not in COPYING_OPS]
+    if None not in executed.values() and sum(len(ops or ()) for ops in executed.values()) < len(old_nodes):
+        inner = [value for node in site.nodes if node is not site.root for value in node.outputs]
+        assessment.watched_values += inner
+        if not any(value.is_output or site.other_readers(value) for value in inner):
+            return ""
+    return _without_kernel(runtime, site, without_kernel[0], opset)
+
+
+def _executed(runtime: Runtime, site: Site, node: Node, opset: int) -> list[str] | None:
+    return executed_ops(kernels_of(runtime), node.proto, opset, _dtypes(site, node))
+
+
+def _dtypes(site: Site, node: Node) -> Dtypes:
+    return tuple([site.type_of(value).dtype if value else None for value in node.inputs])
+
+
+def _without_kernel(runtime: Runtime, site: Site, node: Node, opset: int) -> str:
+    dtype = next(filter(None, _dtypes(site, node)), 0)
+    on = f" on {numpy_dtype(dtype)}" if dtype else ""
+    return f"{runtime.name} has no CPU kernel for {node.op}{on} at opset {opset}"
