@@ -8,7 +8,7 @@ import onnxruntime as ort
 from click.testing import CliRunner
 
 from explorer import Session
-from explorer.__main__ import main
+from explorer.cli.commands import main
 from explorer.graph.proto import protos
 
 CONSTANTS = "float zero = {0}, float two = {2}, float three = {3}, float six = {6}, float eps = {1e-5}"

@@ -7,7 +7,7 @@ import onnx
 
 import explorer
 from explorer import rules
-from explorer.__main__ import main
+from explorer.cli.commands import main
 from explorer.demo import demo_model
 from tests.helpers import cli
 

@@ -16,14 +16,14 @@ from explorer.rulebook.checks import State
 
 
 @dataclass(frozen=True)
-class Size:
+class Footprint:
     nodes: int  # With those of subgraphs and functions.
     bytes: int | None  # Of the model's file and its data files; None if it was not written.
 
 
-def size_of(source: Source) -> Size:
+def size_of(source: Source) -> Footprint:
     files = source.weights.source_files
-    return Size(protos.count_nodes(source.skeleton), sum(file.stat().st_size for file in files))
+    return Footprint(protos.count_nodes(source.skeleton), sum(file.stat().st_size for file in files))
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class Applied:
     output: str
     opset: int
     rewrites: Counter[str]
-    before: Size
-    after: Size
+    before: Footprint
+    after: Footprint
     comparison: Comparison | None
     notes: list[str]
 

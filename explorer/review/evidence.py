@@ -71,7 +71,7 @@ class Terms(NamedTuple):
     tolerance: Tolerance
 
 
-class Result(NamedTuple):
+class Record(NamedTuple):
     """A comparison, and the inputs that it was made on."""
 
     inputs: str  # Completes "On …".
@@ -109,12 +109,12 @@ class Evidence:
 
     def __init__(self, terms: Callable[[], Terms]) -> None:
         self._terms = terms
-        self._results: dict[Hashable, dict[Terms, Result]] = {}
+        self._results: dict[Hashable, dict[Terms, Record]] = {}
         self._recorders: dict[tuple[Graph, str], Recorder] = {}
         self._lock = Lock()
         self.has_differences = False  # Until then, nobody need look through thousands of matches for one.
 
-    def results(self, subject: Hashable) -> list[Result]:
+    def results(self, subject: Hashable) -> list[Record]:
         """On any terms. Those that differ come first."""
         results = list(self._results.get(subject, {}).values())
         return sorted(results, key=lambda each: _GRAVEST_FIRST.index(each.comparison.verdict))
@@ -140,7 +140,7 @@ class Evidence:
         if result.verdict is Verdict.DIFFERS:
             self.has_differences = True
         if result.verdict is not Verdict.NOT_RUN or terms not in results:  # A timeout refutes nothing.
-            results[terms] = Result(given.label, result)
+            results[terms] = Record(given.label, result)
         return result
 
     def compare_site(

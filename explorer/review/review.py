@@ -16,10 +16,10 @@ from explorer.graph.graph import Graph
 from explorer.graph.region import Region
 from explorer.graph.storage.source import Source
 from explorer.review import why
+from explorer.review.decisions import scheduler
 from explorer.review.decisions.basis import Basis
-from explorer.review.decisions.fixpoint import accept_until_done
 from explorer.review.decisions.history import History
-from explorer.review.decisions.upgrading import upgraded_for, worth_an_upgrade
+from explorer.review.decisions.upgrading import worth_an_upgrade
 from explorer.review.decisions.working_model import Address, WorkingModel
 from explorer.review.drafts import free_name
 from explorer.review.evidence import Evidence, Terms
@@ -214,26 +214,11 @@ class Review:
 
     def accept_all(self, rule: str | None = None, only: Callable[[Match], bool] = lambda match: True) -> int:
         """Accept until no match is left, as one step. With a target, also upgrade when a match needs it."""
-        wanted = dict.fromkeys(self.wanted(rule))
-        if rule is not None and not self.target:
-            self._ask_for(wanted)
-
-        def is_wanted(match: Match) -> bool:
-            return match.proposer in wanted and only(match)
-
-        needed = self.catalog.with_those_yielded_to(wanted)
-        idle = [other for other in self.catalog if other not in needed]
-        total = 0
-        with self.history.step():
-            while True:
-                if self.target:
-                    self.history.model = upgraded_for(wanted, self.model, self.catalog, only)
-                ready = self.index.among(wanted, State.READY)
-                with self.index.putting_off(idle):
-                    accepted = accept_until_done(self.model, self.index, ready, is_wanted, self.progress)
-                total += accepted
-                if not (accepted and self.target):  # An accepted match may have enabled one that waits.
-                    return total
+        with self.lock:
+            wanted = self.wanted(rule)
+            if rule is not None and not self.target:
+                self._ask_for(wanted)
+            return scheduler.accept_all(self.history, self.catalog, wanted, only, self.progress)
 
     def _ask_for(self, rules: Collection[Proposer]) -> None:
         """Naming a rule lets it write another domain's operator. Every match is then found anew, so only if needed."""
@@ -249,7 +234,9 @@ class Review:
         chosen = set(matches)
         with self.history.step():
             ready = self.index.by_state(State.READY)
-            return accept_until_done(self.model, self.index, ready, chosen.__contains__, self.progress)
+            return scheduler.accept_until_done(
+                self.model, self.index, ready, chosen.__contains__, self.progress
+            )
 
     def upgrade(self, opset: Opset) -> bool:
         """Returns whether the model changed."""

@@ -8,7 +8,7 @@ from explorer.errors import brief
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.graph.proto import protos
 from explorer.review.decisions.basis import Basis
-from explorer.review.evidence import Result, Tally
+from explorer.review.evidence import Record, Tally
 from explorer.review.index.match import Match
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
@@ -50,7 +50,7 @@ class Standing:
     tally: Tally  # Of the accepted matches.
     differing: list[tuple[Match, Comparison]]  # Among them.
     unchecked: list[Match]  # Among them.
-    whole: list[Result]  # Of the model as it is now, those that differ first.
+    whole: list[Record]  # Of the model as it is now, those that differ first.
     caveats: list[str]
 
 

@@ -9,7 +9,7 @@ import onnx_ir as ir
 from explorer import Session, explore
 from explorer.api.session import review_of
 from tests.benchmarks.measuring import in_turns, ms, seconds, table
-from tests.views.user import User
+from tests.views.widget.user import User
 
 PAINTED = """() => { window.painted = new Promise(resolve => {
   const root = document.querySelector(".rx");

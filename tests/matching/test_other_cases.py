@@ -6,7 +6,7 @@ import onnx
 from click.testing import CliRunner
 
 from explorer import Const, Rule, Session, Tensor, op, require
-from explorer.__main__ import main
+from explorer.cli.commands import main
 
 CONV = onnx.parser.parse_model("""
 <ir_version: 8, opset_import: ["" : 14]>

@@ -11,9 +11,9 @@ import pytest
 from explorer import ExplorerError, Rule, Session, Tensor, explore, op
 from explorer.views.report import report
 from tests.helpers import assert_same_outputs, cli, hardswish, model, noise, ops
-from tests.views.test_nothing_is_lost import PROPOSALS, network
 from tests.views.test_text_stays_text import Page
-from tests.views.user import User
+from tests.views.widget.test_nothing_is_lost import PROPOSALS, network
+from tests.views.widget.user import User
 
 RULE = """
 from explorer import Rule, Tensor, op

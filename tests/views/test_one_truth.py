@@ -8,7 +8,7 @@ from tests import wrong_rules
 from tests.evidence.test_in_place import SITE, AtMostAMillion
 from tests.helpers import hardswish, model
 from tests.views.test_text_stays_text import Page
-from tests.views.user import User
+from tests.views.widget.user import User
 
 
 def text_of_report(view):

@@ -6,7 +6,7 @@ import pytest
 
 from explorer import Session
 from explorer.cli.launch import cell_source
-from explorer.views.diagrams.diagram import Box, Diagram, Role, clean, side_by_side
+from explorer.views.diagrams.diagram import Box, Diagram, Look, clean, side_by_side
 from tests.helpers import cli
 from tests.hostile import NAMES, hostile_model
 
@@ -29,7 +29,7 @@ class Page(HTMLParser):
 
 @pytest.mark.parametrize("name", NAMES[:-1], ids=range(len(NAMES) - 1))
 def test_in_a_diagram(name):
-    diagram = Diagram(name, [Box(name, Role.NEIGHBOUR, [name])], [(0, 0, name)])
+    diagram = Diagram(name, [Box(name, Look.NEIGHBOUR, [name])], [(0, 0, name)])
     texts = [
         text.text.strip()
         for text in ElementTree.fromstring(side_by_side([diagram], name)).iterfind(".//{*}text")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from graphlib import TopologicalSorter
 
 from explorer.errors import count
-from explorer.views.diagrams.diagram import Box, Diagram, Role
+from explorer.views.diagrams.diagram import Box, Diagram, Look
 
 _FEW = 12  # With no more changes than this, and no heavy operator among them, all are drawn.
 _SMALL_SITE = 10  # Its Before shows all that was matched, also the nodes that stay.
@@ -20,9 +20,9 @@ _HEAVY = ("MatMul", "Gemm", "Conv", "Softmax", "Attention", "Einsum")
 def folded(diagram: Diagram, opened: Container[str] = ()) -> Diagram:
     """`opened` has the keys of the folds whose nodes are drawn all the same."""
     wiring = _Wiring(diagram)
-    kept = [i for i in wiring.in_order if diagram.boxes[i].role == Role.KEPT and not wiring.must_show(i)]
+    kept = [i for i in wiring.in_order if diagram.boxes[i].look == Look.KEPT and not wiring.must_show(i)]
     is_small_site = len(wiring.nodes) <= _SMALL_SITE and any(
-        box.role == Role.REMOVED for box in diagram.boxes
+        box.look == Look.REMOVED for box in diagram.boxes
     )
     if len(kept) < _SHORTEST_CHAIN or is_small_site:
         kept = []
@@ -47,7 +47,7 @@ class _Wiring:
 
     def __init__(self, diagram: Diagram) -> None:
         self.boxes = diagram.boxes
-        self.nodes = {i for i, box in enumerate(self.boxes) if box.role != Role.NEIGHBOUR}
+        self.nodes = {i for i, box in enumerate(self.boxes) if box.look != Look.NEIGHBOUR}
         self.sources: dict[int, list[int]] = {i: [] for i in self.nodes}
         self.readers: dict[int, list[int]] = {i: [] for i in self.nodes}  # Among the nodes.
         for tail, head, _ in diagram.arrows:
@@ -67,14 +67,14 @@ class _Wiring:
         return bool(self.readers[i]) and not self.must_show(i)
 
     def shape_arithmetic(self, without: set[int]) -> list[list[int]]:
-        """All that is computed from shapes alone, as one group for each role."""
+        """All that is computed from shapes alone, as one group for each look."""
         sizes = {i for i, box in enumerate(self.boxes) if box.holds_sizes}
-        groups: dict[Role, list[int]] = {}
+        groups: dict[Look, list[int]] = {}
         for i in self.in_order:
             if self.sources[i] and sizes.issuperset(self.sources[i]):
                 sizes.add(i)
             if i in sizes and i not in without and self.can_fold(i):
-                groups.setdefault(self.boxes[i].role, []).append(i)
+                groups.setdefault(self.boxes[i].look, []).append(i)
         return [group for group in groups.values() if len(group) >= _SHORTEST_CHAIN]
 
     def side_chains(self, without: set[int]) -> list[list[int]]:
@@ -85,9 +85,9 @@ class _Wiring:
         for i in reversed(rest):
             if i in main_path or not self.can_fold(i):
                 continue
-            role = self.boxes[i].role
+            look = self.boxes[i].look
             readers = set(self.readers[i]) - without
-            fitting = (c for c in chains if self.boxes[c[0]].role == role and readers.issubset(c))
+            fitting = (c for c in chains if self.boxes[c[0]].look == look and readers.issubset(c))
             if readers and (chain := next(fitting, None)):
                 chain.insert(0, i)
             else:
@@ -120,7 +120,7 @@ def _fold(diagram: Diagram, group: list[int], *, holds_sizes: bool) -> Box:
     last = members[-1]
     if holds_sizes:
         lines = ["shape arithmetic"]
-    elif last.role == Role.KEPT:
+    elif last.look == Look.KEPT:
         lines = ["used elsewhere"]
     else:
         lines = [
@@ -129,10 +129,10 @@ def _fold(diagram: Diagram, group: list[int], *, holds_sizes: bool) -> Box:
         ]
     return Box(
         count(len(members), "node"),
-        last.role,
+        last.look,
         [line for line in lines if line],
         note="click to open",
-        key=f"{last.role} {last.key or max(group)}",
+        key=f"{last.look} {last.key or max(group)}",
         holds_sizes=holds_sizes,
         folded=len(members),
     )
@@ -155,7 +155,7 @@ def _redrawn(diagram: Diagram, folds: list[tuple[list[int], Box]], opened: Conta
         tail, head = stand_in[tail], stand_in[head]
         # Shapes are read all over a site. Those arrows would hide the flow of the data.
         reads_shapes = boxes[head].folded and boxes[head].holds_sizes
-        leaves_the_site = boxes[tail].folded and boxes[head].role == Role.NEIGHBOUR
+        leaves_the_site = boxes[tail].folded and boxes[head].look == Look.NEIGHBOUR
         if tail != head and not reads_shapes and not leaves_the_site:
             arrows[tail, head, text] = None
 
@@ -163,7 +163,7 @@ def _redrawn(diagram: Diagram, folds: list[tuple[list[int], Box]], opened: Conta
     result, numbers = Diagram(diagram.caption), {}
     result.has_open_folds = any(fold.key in opened for _, fold in folds)
     for i, box in enumerate(boxes):
-        if stand_in[i] == i and (i in linked or box.role != Role.NEIGHBOUR):
+        if stand_in[i] == i and (i in linked or box.look != Look.NEIGHBOUR):
             numbers[i] = result.add(box)
     result.arrows = [(numbers[tail], numbers[head], text) for tail, head, text in arrows]
     return result

@@ -9,10 +9,10 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from explorer.views.diagrams.layout import Direction, Link, Point, Route, Size, lay_out, text_width
+from explorer.views.diagrams.layout import Direction, Extent, Link, Point, Route, lay_out, text_width
 
 
-class Role(StrEnum):
+class Look(StrEnum):
     """What a box stands for. The values are class names in the SVG."""
 
     REMOVED = "removed"
@@ -23,14 +23,14 @@ class Role(StrEnum):
     NEIGHBOUR = "neighbour"
 
 
-# Sign, outline and fill. The sign and the line style tell the roles apart without colour.
+# Sign, outline and fill. The sign and the line style tell the looks apart without colour.
 _LOOKS = {
-    Role.REMOVED: ("− ", "#d1434f", "#fdebec"),
-    Role.ADDED: ("+ ", "#23914a", "#e5f6ea"),
-    Role.KEPT: ("= ", "#4f79d1", "#edf2fd"),
-    Role.PLAIN: ("", "#4f79d1", "#edf2fd"),
-    Role.MARKED: ("", "#d98e04", "#fff3d9"),
-    Role.NEIGHBOUR: ("", "#a9b0ba", "#f6f7f9"),
+    Look.REMOVED: ("− ", "#d1434f", "#fdebec"),
+    Look.ADDED: ("+ ", "#23914a", "#e5f6ea"),
+    Look.KEPT: ("= ", "#4f79d1", "#edf2fd"),
+    Look.PLAIN: ("", "#4f79d1", "#edf2fd"),
+    Look.MARKED: ("", "#d98e04", "#fff3d9"),
+    Look.NEIGHBOUR: ("", "#a9b0ba", "#f6f7f9"),
 }
 _TEXT, _DIM, _ARROW = "#1f2430", "#667080", "#868d99"
 _TITLE_SIZE, _LINE_SIZE = 12.5, 11  # The panes never open a diagram at less than its own size.
@@ -45,7 +45,7 @@ class Box:
     """A node, a value or a fold, as it is drawn."""
 
     title: str
-    role: Role
+    look: Look
     lines: list[str] = field(default_factory=list)
     marks: list[int] = field(default_factory=list)
     details: list[tuple[str, str]] = field(default_factory=list)
@@ -68,7 +68,7 @@ class Box:
             return 3
         if self.marks or self.stressed:
             return 2
-        return 1 if self.role in (Role.REMOVED, Role.ADDED) else 0
+        return 1 if self.look in (Look.REMOVED, Look.ADDED) else 0
 
     def abridged(self) -> "Box":
         """Without its note, and without its settings unless it goes, comes or is marked."""
@@ -126,8 +126,8 @@ class _Row(NamedTuple):
 
 
 def _rows(box: Box) -> list[_Row]:
-    is_dim = box.role == Role.NEIGHBOUR
-    title = _LOOKS[box.role][0] + _label(box.title) + "".join(f" ({mark})" for mark in box.marks)
+    is_dim = box.look == Look.NEIGHBOUR
+    title = _LOOKS[box.look][0] + _label(box.title) + "".join(f" ({mark})" for mark in box.marks)
     lines = box.lines
     if len(lines) > _MOST_LINES:
         lines = lines[: max(_MOST_LINES - 1, len(box.stressed))]
@@ -140,16 +140,16 @@ def _rows(box: Box) -> list[_Row]:
     return rows
 
 
-def _size(rows: list[_Row]) -> Size:
+def _size(rows: list[_Row]) -> Extent:
     widest = max(row.width for row in rows)
-    return Size(math.ceil(widest) + 2 * _PADDING, len(rows) * _LINE_HEIGHT + 9)
+    return Extent(math.ceil(widest) + 2 * _PADDING, len(rows) * _LINE_HEIGHT + 9)
 
 
-def _box(number: int, box: Box, rows: list[_Row], size: Size, centre: Point) -> str:
-    _, outline, fill = _LOOKS[box.role]
+def _box(number: int, box: Box, rows: list[_Row], size: Extent, centre: Point) -> str:
+    _, outline, fill = _LOOKS[box.look]
     left, top = centre[0] - size.width / 2, centre[1] - size.height / 2
     style = f'rx="7" fill="{fill}" stroke="{outline}" stroke-width="{2.2 if box.marks else 1.2}"'
-    if box.role == Role.NEIGHBOUR:
+    if box.look == Look.NEIGHBOUR:
         style += ' stroke-dasharray="4 3"'
     shifts = (3, 0) if box.folded else (0,)  # A fold looks like a pile.
     parts = [
@@ -158,7 +158,7 @@ def _box(number: int, box: Box, rows: list[_Row], size: Size, centre: Point) -> 
     ]
     for i, row in enumerate(rows):
         parts.append(_text_at(row, centre[0], top + 15 + i * _LINE_HEIGHT))
-    return f'<g class="node {box.role} box-{number}" data-urgency="{box.urgency}">{"".join(parts)}</g>'
+    return f'<g class="node {box.look} box-{number}" data-urgency="{box.urgency}">{"".join(parts)}</g>'
 
 
 @lru_cache(maxsize=1024)
@@ -171,8 +171,8 @@ def _text_at(row: _Row, x: float, y: float) -> str:
     return f'<text x="{x}" y="{y:.1f}" {style}>{html.escape(row.text)}</text>'
 
 
-def _arrow_label_size(text: str) -> Size | None:
-    return Size(math.ceil(_Row(_label(text)).width) + 12, _LINE_HEIGHT + 2) if text else None
+def _arrow_label_size(text: str) -> Extent | None:
+    return Extent(math.ceil(_Row(_label(text)).width) + 12, _LINE_HEIGHT + 2) if text else None
 
 
 @lru_cache(maxsize=1024)

@@ -34,7 +34,7 @@ _WIDTHS = {
 }
 
 
-class Size(NamedTuple):
+class Extent(NamedTuple):
     width: int
     height: int
 
@@ -42,7 +42,7 @@ class Size(NamedTuple):
 class Link(NamedTuple):
     tail: int
     head: int
-    label: Size | None
+    label: Extent | None
 
 
 class Route(NamedTuple):
@@ -52,7 +52,7 @@ class Route(NamedTuple):
 
 
 class Layout(NamedTuple):
-    size: Size
+    size: Extent
     centres: list[Point]
     routes: list[Route]
 
@@ -67,7 +67,9 @@ def text_width(text: str, font_size: float, is_bold: bool) -> float:
 
 
 @lru_cache(maxsize=256)
-def lay_out(boxes: tuple[Size, ...], links: tuple[Link, ...], direction: Direction, is_tight: bool) -> Layout:
+def lay_out(
+    boxes: tuple[Extent, ...], links: tuple[Link, ...], direction: Direction, is_tight: bool
+) -> Layout:
     """In pixels, from the top left."""
     with _GRAPHVIZ:
         graph = pygraphviz.AGraph(string=_dot_source(boxes, links, direction, is_tight))
@@ -83,11 +85,11 @@ def lay_out(boxes: tuple[Size, ...], links: tuple[Link, ...], direction: Directi
         tip, *curve = map(point, edge["pos"].removeprefix("e,").split())
         routes.append(Route(tuple(curve), tip, point(edge["lp"]) if "lp" in edge else None))
     centres = [point(node["pos"]) for node in placed.get("objects", [])]
-    return Layout(Size(ceil(width), ceil(height)), centres, routes)
+    return Layout(Extent(ceil(width), ceil(height)), centres, routes)
 
 
 def _dot_source(
-    boxes: tuple[Size, ...], links: tuple[Link, ...], direction: Direction, is_tight: bool
+    boxes: tuple[Extent, ...], links: tuple[Link, ...], direction: Direction, is_tight: bool
 ) -> str:
     gap = _TIGHT_GAP if is_tight else _GAPS[direction]
     lines = [

@@ -8,19 +8,19 @@ import onnx
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Node, Value
 from explorer.views.diagrams import node_text
-from explorer.views.diagrams.diagram import Box, Diagram, Role, clean
-from explorer.views.diagrams.node_text import Setting, ShortTypes, TypeOf
+from explorer.views.diagrams.diagram import Box, Diagram, Look, clean
+from explorer.views.diagrams.node_text import Detail, ShortTypes, TypeOf
 
 _LONGEST_NAME = 18
 
 
 class NodePicture:
-    """A box for each node in `roles`, with its constants inside, and one for each node that they read."""
+    """A box for each node in `looks`, with its constants inside, and one for each node that they read."""
 
-    def __init__(self, caption: str, roles: Mapping[Node, Role], type_of: TypeOf, short: ShortTypes) -> None:
+    def __init__(self, caption: str, looks: Mapping[Node, Look], type_of: TypeOf, short: ShortTypes) -> None:
         self.diagram = Diagram(caption)
-        self.nodes = sorted(roles, key=attrgetter("order"))
-        self._roles = roles
+        self.nodes = sorted(looks, key=attrgetter("order"))
+        self._roles = looks
         self._type_of = type_of
         self._short = short
         self._makers = {value: node for node in self.nodes for value in node.outputs}
@@ -29,7 +29,7 @@ class NodePicture:
             drawn = {
                 i: v for i, v in enumerate(node.inputs) if v and (v in self._makers or not constant_of(v))
             }
-            needs_names = roles[node] == Role.ADDED and len(drawn) > 2 and node.op not in ("Concat", "Where")
+            needs_names = looks[node] == Look.ADDED and len(drawn) > 2 and node.op not in ("Concat", "Where")
             for i, value in drawn.items():
                 self._arrow(value, self._number(node), node_text.input_name(node, i) if needs_names else "")
             self._number(node)
@@ -41,7 +41,7 @@ class NodePicture:
     def box(self, node: Node) -> Box:
         return self.diagram.boxes[self._number(node)]
 
-    def settings(self, node: Node) -> dict[str, Setting]:
+    def settings(self, node: Node) -> dict[str, Detail]:
         return node_text.settings(node, self._makers)
 
     def lines(self, node: Node) -> list[str]:
@@ -79,15 +79,15 @@ class NodePicture:
         return self._numbers[node]
 
     def _node_box(self, node: Node) -> Box:
-        role = self._roles.get(node, Role.NEIGHBOUR)
+        look = self._roles.get(node, Look.NEIGHBOUR)
         is_ahead = node_text.is_ahead_of_its_opset(node)
         op = node.proto.op_type if is_ahead else node.op
-        box = Box(op.rpartition(".")[2].rpartition(":")[2], role, key=key_of(node))
+        box = Box(op.rpartition(".")[2].rpartition(":")[2], look, key=key_of(node))
         box.details = node_text.details(node, self._type_of)
-        box.holds_sizes = node.op in ("Shape", "Size") or all(map(self._holds_sizes, node.outputs))
+        box.holds_sizes = node.op in ("Shape", "Extent") or all(map(self._holds_sizes, node.outputs))
         if node in self._roles:
             box.lines = self.lines(node)
-            if role == Role.KEPT:
+            if look == Look.KEPT:
                 box.note = "used elsewhere"
             elif is_ahead:
                 box.note = f"not standard at opset {node.scope.opset}"
@@ -127,7 +127,7 @@ class NodePicture:
     def _end(self, kind: str, value: Value) -> Box:
         """An input or an output of the graph."""
         details = [(kind, node_text.about(value, self._type_of))]
-        return Box(clean(value.name, _LONGEST_NAME), Role.NEIGHBOUR, [kind.lower()], details=details)
+        return Box(clean(value.name, _LONGEST_NAME), Look.NEIGHBOUR, [kind.lower()], details=details)
 
 
 def key_of(node: Node) -> str:

@@ -19,7 +19,7 @@ _LONGEST_NUMBERS = 26  # In characters. The details have them all.
 TypeOf = Callable[[Value], TensorType]
 
 
-class Setting(NamedTuple):
+class Detail(NamedTuple):
     """An attribute or a constant input."""
 
     line: str
@@ -47,7 +47,7 @@ class ShortTypes:
         return self._short[name]
 
 
-def settings(node: Node, drawn: Container[Value]) -> dict[str, Setting]:
+def settings(node: Node, drawn: Container[Value]) -> dict[str, Detail]:
     """By name. `drawn` are the values that come by an arrow."""
     found = {}
     for i, value in enumerate(node.inputs):
@@ -55,13 +55,13 @@ def settings(node: Node, drawn: Container[Value]) -> dict[str, Setting]:
             name = input_name(node, i)
             is_short = known.key and len(_compact(known)) <= _LONGEST_NUMBERS
             text = _compact(known) if is_short else _weight(value, known)
-            found[name] = Setting(f"{name} = {text}", known.key or (origin(value), known.type))
+            found[name] = Detail(f"{name} = {text}", known.key or (origin(value), known.type))
     for attribute, (name, known) in zip(node.proto.attribute, _attributes(node), strict=True):
         text = _compact(known) if known else "not constant"
         if (node.op, name) == ("Cast", "to") and attribute.i in DTYPES:
             text = str(TensorType(attribute.i))
         content = known.key if known and known.key else attribute
-        found[name] = Setting(f"{name} = {text}", content, _is_routine(node, attribute))
+        found[name] = Detail(f"{name} = {text}", content, _is_routine(node, attribute))
     return found
 
 

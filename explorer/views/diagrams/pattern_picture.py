@@ -7,7 +7,7 @@ from explorer.matching.patterns.found import constant
 from explorer.matching.patterns.literals import show_literal
 from explorer.matching.patterns.pieces import Call, Choice, Hole, Literal, Output, Piece, Unshared
 from explorer.matching.sites.bindings import Bindings
-from explorer.views.diagrams.diagram import Box, Diagram, Role
+from explorer.views.diagrams.diagram import Box, Diagram, Look
 
 
 class PatternPicture:
@@ -37,11 +37,11 @@ class PatternPicture:
             return self.draw(piece.call)
         if isinstance(piece, Call):
             return self._draw_call(piece)
-        return self.diagram.add(Box(_word(piece), Role.NEIGHBOUR, _remarks(piece)))
+        return self.diagram.add(Box(_word(piece), Look.NEIGHBOUR, _remarks(piece)))
 
     def _draw_call(self, call: Call) -> int:
         marks = self._marks.get(call, [])
-        box = Box(call.op, Role.MARKED if marks else Role.PLAIN, marks=marks)
+        box = Box(call.op, Look.MARKED if marks else Look.PLAIN, marks=marks)
         number = self.diagram.add(box)
         for i, argument in enumerate(call.arguments):
             piece = argument.piece

@@ -12,7 +12,7 @@ from explorer.matching.sites.site import Site
 from explorer.review.index.match import Match
 from explorer.review.why import NearMiss
 from explorer.rulebook.proposer import Proposer
-from explorer.views.diagrams.diagram import Box, Diagram, Role
+from explorer.views.diagrams.diagram import Box, Diagram, Look
 from explorer.views.diagrams.node_picture import NodePicture
 from explorer.views.diagrams.node_text import ShortTypes
 from explorer.views.diagrams.pattern_picture import PatternPicture
@@ -28,7 +28,7 @@ def of_match(match: Match) -> list[Diagram]:
     removed, in_site = set(edit.removed), set(site.nodes)
     # Constants are drawn inside their readers, even those that nodes compute.
     unused = [n for n in edit.removed if n not in in_site and not all(map(constant_of, n.outputs))]
-    kept = {node: Role.KEPT for node in site.nodes if node not in removed}
+    kept = {node: Look.KEPT for node in site.nodes if node not in removed}
     added = [node for node in edit.added if not node.is_provisional]
     # A new weight gets a box of its own only where it is a result, so that no new node reads it.
     read = {value for node in edit.definitions for value in node.inputs}
@@ -37,7 +37,7 @@ def of_match(match: Match) -> list[Diagram]:
     short = ShortTypes()
     before = NodePicture(
         f"Before · {count(len(in_site) + len(unused), 'node')}",
-        dict.fromkeys([*site.nodes, *unused[:_MOST_UNUSED]], Role.REMOVED) | kept,
+        dict.fromkeys([*site.nodes, *unused[:_MOST_UNUSED]], Look.REMOVED) | kept,
         site.type_of,
         short,
     )
@@ -45,7 +45,7 @@ def of_match(match: Match) -> list[Diagram]:
     size = count(len(weights), "constant") if is_only_constants else count(len(kept) + len(added), "node")
     after = NodePicture(
         f"After · {size}",
-        kept | dict.fromkeys([*added, *weights], Role.ADDED),
+        kept | dict.fromkeys([*added, *weights], Look.ADDED),
         site.type_of,
         short,
     )
@@ -97,8 +97,8 @@ def of_near_miss(miss: NearMiss) -> list[Diagram]:
 
 
 def _of_site(site: Site, marks: dict[object, list[int]]) -> Diagram:
-    roles = {node: Role.MARKED if node in marks else Role.PLAIN for node in site.nodes}
-    picture = NodePicture("The model has", roles, site.type_of, ShortTypes())
+    looks = {node: Look.MARKED if node in marks else Look.PLAIN for node in site.nodes}
+    picture = NodePicture("The model has", looks, site.type_of, ShortTypes())
     picture.add_readers()
     for node in site.nodes:
         picture.box(node).marks = marks.get(node, [])
@@ -107,8 +107,8 @@ def _of_site(site: Site, marks: dict[object, list[int]]) -> Diagram:
 
 def of_picked(nodes: list[Node]) -> Diagram:
     """With enough neighbours to go on from. It opens on the last of `nodes`."""
-    roles = dict.fromkeys(nodes, Role.PLAIN)
-    picture = NodePicture(f"Picked · {count(len(nodes), 'node')}", roles, Value.type, ShortTypes())
+    looks = dict.fromkeys(nodes, Look.PLAIN)
+    picture = NodePicture(f"Picked · {count(len(nodes), 'node')}", looks, Value.type, ShortTypes())
     picture.add_readers(each=_READERS_TO_PICK)
     for node in picture.neighbours:
         picture.box(node).lines[:0] = picture.lines(node)[:2]
@@ -127,5 +127,5 @@ def pattern(
     if rule.pattern:
         picture.draw(rule.pattern.piece)
     else:
-        picture.diagram.add(Box(rule.name, Role.PLAIN, ["its pattern cannot be drawn"]))
+        picture.diagram.add(Box(rule.name, Look.PLAIN, ["its pattern cannot be drawn"]))
     return picture.diagram

@@ -1,4 +1,4 @@
-"""How a button reaches Python. The browser sends `PART.METHOD`, and the method's arguments by name."""
+"""How a button reaches Python. The browser sends `CONTROLLER.METHOD`, and the method's arguments by name."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
@@ -13,12 +13,12 @@ _DECLARED: dict[object, Callable[..., None]] = {}  # Each action, and the same w
 
 
 def action(method: Method) -> Method:
-    """Let the browser call a method of a `Part`. What it sends is converted to the annotated types."""
+    """Let the browser call a method of a `Controller`. What it sends is converted to the annotated types."""
     _DECLARED[method] = validate_call(method)
     return method
 
 
-class Part:
+class Controller:
     """A piece of the explorer with a state and actions of its own, such as a tab."""
 
     name: ClassVar[str]
@@ -29,18 +29,18 @@ class Part:
 
 
 class BadAction(Exception):
-    """A template or a script asks for something that no part declares."""
+    """A template or a script asks for something that no controller declares."""
 
 
 class Actions:
-    """The declared actions of some parts, by their full names."""
+    """The declared actions of some controllers, by their full names."""
 
-    def __init__(self, parts: Iterable[Part]) -> None:
+    def __init__(self, controllers: Iterable[Controller]) -> None:
         self.by_name: dict[str, Callable[..., None]] = {}
-        for part in parts:
-            for name, member in vars(type(part)).items():
+        for controller in controllers:
+            for name, member in vars(type(controller)).items():
                 if callable(member) and member in _DECLARED:
-                    self.by_name[f"{part.name}.{name}"] = partial(_DECLARED[member], part)
+                    self.by_name[f"{controller.name}.{name}"] = partial(_DECLARED[member], controller)
 
     def perform(self, name: str, fields: Mapping[str, Any]) -> None:
         if name not in self.by_name:

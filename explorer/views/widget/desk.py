@@ -1,4 +1,4 @@
-"""What all parts of the explorer share."""
+"""What all controllers of the explorer share."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ from explorer.views.widget.survey import Survey
 
 
 class Host(Protocol):
-    """What the widget does for the parts."""
+    """What the widget does for the controllers."""
 
     def transmit(self, message: dict[str, str], data: bytes) -> None: ...
     def progress(self, text: str) -> None: ...
@@ -40,7 +40,7 @@ class Dialog:
 
 
 class Desk:
-    """The review, where the user is in it, and the messages and the dialog that any part may put up."""
+    """The review, where the user is in it, and the messages and the dialog that any controller may put up."""
 
     def __init__(self, review: Review, host: Host) -> None:
         self.review = review
@@ -52,6 +52,7 @@ class Desk:
         self.dialog: Dialog | None = None
         self.stage = Stage()
         self.error = ""
+        self.traceback = ""  # Where the error is a bug of ours.
         self.notice = ""
         self._savings = Savings()
         self._summaries: tuple[Listing, dict[Proposer, Summary]] | None = None

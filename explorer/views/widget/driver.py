@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from traceback import format_exception
 from typing import Any
 from uuid import uuid4
 
@@ -101,7 +102,7 @@ class Driver:
         with screen.review.lock:
             self.is_acting = True
             if name != "model.send":  # The browser sends that one by itself.
-                screen.desk.error = screen.desk.notice = ""
+                screen.desk.error = screen.desk.notice = screen.desk.traceback = ""
             try:
                 with self.showing_errors():
                     screen.perform(name, message.get("with", {}))
@@ -119,9 +120,9 @@ class Driver:
         except ExplorerError as error:
             self.screen.desk.error = str(error)
         except Exception as error:
-            self.screen.desk.error = (
-                f"Something unexpected happened ({type(error).__name__}: {brief(error)})."
-            )
+            desk = self.screen.desk
+            desk.error = f"Something unexpected happened ({type(error).__name__}: {brief(error)})."
+            desk.traceback = "".join(format_exception(error))
 
     def refresh(self, answered: str = "") -> None:
         screen = self.screen
@@ -232,7 +233,7 @@ class Driver:
             image = f'<img class="rx-still" alt="The explorer\'s diagrams" src="{data_url(svg)}">'
             show({"text/html": image, "image/svg+xml": svg}, raw=True, display_id=self.still_id)
 
-    # What the parts ask for
+    # What the controllers ask for
 
     def transmit(self, message: dict[str, str], data: bytes) -> None:
         self.widget.send(message, [data])

@@ -1,9 +1,9 @@
 """Opening and closing the folds of a diagram."""
 
-from explorer.views.widget.action import Part, action
+from explorer.views.widget.action import Controller, action
 
 
-class Folds(Part):
+class Folds(Controller):
     name = "folds"
 
     @action

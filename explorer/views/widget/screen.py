@@ -1,4 +1,4 @@
-"""The whole explorer: its parts, their actions, and the HTML of each region."""
+"""The whole explorer: its controllers, their actions, and the HTML of each region."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from explorer.review.review import Review
 from explorer.rulebook.targets import ONNXRUNTIME, newest_opset
 from explorer.views.diagrams.diagram import side_by_side
 from explorer.views.html import has_macro, render
-from explorer.views.widget.action import Actions, Part, action
+from explorer.views.widget.action import Actions, Controller, action
 from explorer.views.widget.desk import Desk, Dialog, Host
 from explorer.views.widget.dialogs.opening import Opening
 from explorer.views.widget.dialogs.proposing import Proposing
@@ -24,7 +24,7 @@ TAB_REGIONS = ("tools", "side", "intro", "stage", "evidence", "foot")
 REGIONS = ("header", *TAB_REGIONS, "dialog", "banner")
 
 
-class Screen(Part):
+class Screen(Controller):
     """The tabs and dialogs of one review, around their shared desk. It knows nothing of the browser."""
 
     name = "screen"

@@ -8,12 +8,12 @@ from explorer.errors import ExplorerError, count
 from explorer.review.keeping.restoring import replay_recipe
 from explorer.review.redeciding import use_input_shapes
 from explorer.views.options import parse_path, parse_shapes_field
-from explorer.views.widget.action import Part, action
+from explorer.views.widget.action import Controller, action
 from explorer.views.widget.desk import Dialog
 from explorer.views.widget.listing import Filter
 
 
-class Opening(Part):
+class Opening(Controller):
     """The dialogs that start a review anew."""
 
     name = "opening"

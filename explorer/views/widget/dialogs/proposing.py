@@ -10,12 +10,12 @@ from explorer.review.checking import Request, judge_by
 from explorer.review.drafts import free_name
 from explorer.review.proposing import drop_proposal, use_optimizer, use_proposal
 from explorer.views.options import parse_number, parse_path
-from explorer.views.widget.action import Part, action
+from explorer.views.widget.action import Controller, action
 from explorer.views.widget.desk import Desk, Dialog
 from explorer.views.widget.listing import Filter
 
 
-class Proposing(Part):
+class Proposing(Controller):
     """The dialogs about another optimiser's work."""
 
     name = "proposing"

@@ -3,11 +3,11 @@
 from explorer.errors import count
 from explorer.review.keeping.autosave import Autosave
 from explorer.review.keeping.restoring import resume
-from explorer.views.widget.action import Part, action
+from explorer.views.widget.action import Controller, action
 from explorer.views.widget.desk import Desk, Dialog
 
 
-class Resuming(Part):
+class Resuming(Controller):
     """The autosave, and the offer to take up an earlier one."""
 
     name = "resuming"

@@ -15,7 +15,7 @@ from explorer.review.keeping.exporting import export_model
 from explorer.review.keeping.writing import recipe_text, save_recipe
 from explorer.views.options import parse_path
 from explorer.views.report import report
-from explorer.views.widget.action import Part, action
+from explorer.views.widget.action import Controller, action
 from explorer.views.widget.desk import Desk, Dialog
 
 Kind = Literal["model", "recipe", "report", "site"]
@@ -34,7 +34,7 @@ class Overwrite(NamedTuple):
     previous: Dialog | None
 
 
-class Saving(Part):
+class Saving(Controller):
     """The dialogs that write a file."""
 
     name = "saving"

@@ -7,7 +7,7 @@ from explorer.errors import count
 from explorer.review import redeciding
 from explorer.review.decisions.working_model import Decision
 from explorer.review.index.match import Match
-from explorer.views.widget.action import Part, action
+from explorer.views.widget.action import Controller, action
 from explorer.views.widget.desk import Desk, Dialog
 
 
@@ -29,7 +29,7 @@ def _take_back(desk: Desk, unwanted: Sequence[Decision | Match]) -> None:
     desk.notice = f"Took back {count(len(unwanted) + len(dependents), 'decision')}."
 
 
-class TakingBack(Part):
+class TakingBack(Controller):
     name = "taking_back"
 
     @action

@@ -6,10 +6,10 @@ from explorer.review.index.match import Finding, Match
 from explorer.review.why import NearMiss
 from explorer.views.diagrams import pictures
 from explorer.views.diagrams.diagram import Diagram
-from explorer.views.widget.action import Part
+from explorer.views.widget.action import Controller
 
 
-class Tab(Part):
+class Tab(Controller):
     """Its template is `templates/NAME.html`, with a macro for each region that it fills."""
 
     title: ClassVar[str]

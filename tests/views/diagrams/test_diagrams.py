@@ -10,10 +10,10 @@ from explorer.api.session import review_of
 from explorer.rulebook.checks import State
 from explorer.views.diagrams import pictures
 from explorer.views.diagrams.collapsing import folded
-from explorer.views.diagrams.diagram import Box, Diagram, Role
+from explorer.views.diagrams.diagram import Box, Diagram, Look
 from tests.helpers import NORM, layernorm, model
 from tests.large_sites import FixedHeads, attention
-from tests.views.user import User
+from tests.views.widget.user import User
 
 
 def diagrams(proto, rules):
@@ -74,7 +74,7 @@ def test_folding_loses_no_node_and_hides_nothing_that_is_marked(seed):
     random, whole = Random(seed), Diagram("")
     for i in range(random.randint(10, 70)):
         title = random.choice(["Add", "Cast", "Mul", "Neg", "Slice", "MatMul"])
-        box = Box(title, random.choice([Role.REMOVED] * 5 + [Role.KEPT]), key=str(i))
+        box = Box(title, random.choice([Look.REMOVED] * 5 + [Look.KEPT]), key=str(i))
         box.holds_sizes = random.random() < 0.1
         box.marks = [1] if random.random() < 0.05 else []
         whole.add(box)
@@ -83,8 +83,8 @@ def test_folding_loses_no_node_and_hides_nothing_that_is_marked(seed):
 
     shown = folded(whole)
     for role in ("removed", "kept"):
-        drawn = sum(box.folded or 1 for box in shown.boxes if box.role == role)
-        assert drawn == len([box for box in whole.boxes if box.role == role])
+        drawn = sum(box.folded or 1 for box in shown.boxes if box.look == role)
+        assert drawn == len([box for box in whole.boxes if box.look == role])
     assert all(box in shown.boxes for box in whole.boxes if box.marks or box.title == "MatMul")
     assert "<svg" in shown.drawn("across")
     reopened = folded(whole, {box.key for box in shown.boxes})

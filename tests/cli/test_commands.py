@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 import pytest
 
-from explorer.__main__ import main
+from explorer.cli.commands import main
 from explorer.demo import demo_model
 from tests.helpers import cli, hardswish, model, ops, renamed
 

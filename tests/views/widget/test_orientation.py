@@ -8,7 +8,7 @@ from explorer import Rule, Session, Tensor, explore, op
 from explorer.api.session import review_of
 from explorer.views.labels import distinct_parts, shortened_kinds
 from tests.helpers import chain, hardswish, model, ops
-from tests.views.user import User
+from tests.views.widget.user import User
 
 
 def test_the_nodes_that_a_rule_would_save_are_those_that_it_saves():

@@ -12,7 +12,7 @@ from explorer.review.keeping.recipe import MAX_BYTES, VERSION
 from tests.helpers import assert_same_outputs, cli, noise, ops
 
 FOLDER = Path(__file__).parent / "recipes"  # What each release wrote. These files never change.
-MODEL = Path(__file__).parents[1] / "cases" / "structure" / "all_families.onnxtxt"
+MODEL = Path(__file__).parents[2] / "cases" / "structure" / "all_families.onnxtxt"
 TEXT = (FOLDER / "version1.json").read_text("utf-8")
 
 

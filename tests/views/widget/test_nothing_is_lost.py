@@ -25,7 +25,7 @@ from explorer.api.session import review_of
 from explorer.review.keeping import recipe
 from tests.helpers import NORM, assert_same_outputs, hardswish, layernorm, model, noise
 from tests.views.test_text_stays_text import Page
-from tests.views.user import User
+from tests.views.widget.user import User
 
 FLATTEN = "size = Shape<end = 1>(h) to = Concat<axis = 0>(size, halves) cut = Reshape(h, to)"
 SILU = "gate = Sigmoid(r) y = Mul(r, gate)"

@@ -7,7 +7,7 @@ from explorer import Session, explore
 from explorer.demo import demo_model
 from explorer.views.widget import netron
 from tests.helpers import chain, hardswish, model
-from tests.views.user import User
+from tests.views.widget.user import User
 
 
 def opened(tab, *arguments, **options):

@@ -47,7 +47,7 @@ REMOVABLE = f"""
 OUTPUTS = "float[2,4] y, float[2,4] z, float[2,4] echo"
 MODELS += [model(REMOVABLE, outputs=OUTPUTS, constants=f"{NORM}, float unit = {{1}}, bool yes = {{1}}")] * 2
 MODELS += [
-    onnx.load(Path(__file__).parents[1] / "cases/structure" / f"{name}.onnxtxt")
+    onnx.load(Path(__file__).parents[2] / "cases/structure" / f"{name}.onnxtxt")
     for name in ("all_families", "function_called_twice")
 ]
 UNTIDY = """

@@ -1,16 +1,49 @@
-"""Accepting matches until none is left, or until it is clear that this would never end."""
+"""The order in which "accept all" takes matches, until none is left or it is clear that this would never end."""
 
 from collections.abc import Callable, Iterable
 from heapq import heappop, heappush
 from itertools import count
 
 from explorer.errors import ExplorerError
+from explorer.review.decisions.history import History
+from explorer.review.decisions.upgrading import upgraded_for
 from explorer.review.decisions.working_model import Decision, WorkingModel
 from explorer.review.index.match import Match
 from explorer.review.index.match_index import MatchIndex
+from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import State
+from explorer.rulebook.proposer import Proposer
 
 MAX_GENERATIONS = 50
+
+
+def accept_all(
+    history: History,
+    catalog: Catalog,
+    rules: Iterable[Proposer],
+    only: Callable[[Match], bool],
+    progress: Callable[[int], None],
+) -> int:
+    """The matches of these rules, as one step. Where a target allows it, the model is upgraded as they need."""
+    wanted = dict.fromkeys(rules)
+    needed = catalog.with_those_yielded_to(wanted)
+    idle = [other for other in catalog if other not in needed]
+
+    def is_wanted(match: Match) -> bool:
+        return match.proposer in wanted and only(match)
+
+    total = 0
+    with history.step():
+        while True:
+            if catalog.target:
+                history.model = upgraded_for(wanted, history.model, catalog, only)
+            index = history.model.index(catalog)
+            ready = index.among(wanted, State.READY)
+            with index.putting_off(idle):
+                accepted = accept_until_done(history.model, index, ready, is_wanted, progress)
+            total += accepted
+            if not (accepted and catalog.target):  # An accepted match may have enabled one that waits.
+                return total
 
 
 def accept_until_done(

@@ -6,7 +6,7 @@ import pytest
 
 from explorer import explore
 from tests.helpers import model
-from tests.views.user import User
+from tests.views.widget.user import User
 
 ORIGINAL = model("a = Add(x, x) b = Sin(a) c = Add(b, b) d = Sin(c) e = Add(d, d) y = Sin(e)")
 

@@ -12,7 +12,7 @@ from explorer.views.widget.screen import Screen
 from tests import wrong_rules
 from tests.helpers import NORM, chain, layernorm, model
 from tests.large_sites import FixedHeads, attention
-from tests.views.user import User
+from tests.views.widget.user import User
 
 
 @pytest.fixture(autouse=True)
@@ -248,3 +248,11 @@ def test_the_next_match_is_drawn_ahead_while_earlier_evidence_still_runs(monkeyp
     finally:
         released.set()
     user.wait()
+
+
+def test_a_bug_of_ours_shows_with_its_traceback_and_is_no_verdict(monkeypatch):
+    monkeypatch.setattr("explorer.review.evidence.compare_site", lambda *_, **__: 1 / 0)
+    user = User(explore(rules="hardswish"))
+    user.view._driver.wait()
+    assert "ZeroDivisionError" in user.text("banner") and "in compare_site" in user.text("banner")
+    assert "Differs" not in user.text()

@@ -2,7 +2,7 @@ import onnx
 import pytest
 from click.testing import CliRunner
 
-from explorer.__main__ import main
+from explorer.cli.commands import main
 
 MODEL = """
 <ir_version: 8, opset_import: ["" : 14]>

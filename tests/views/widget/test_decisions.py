@@ -6,7 +6,7 @@ from explorer import Rule, Tensor, explore, op
 from explorer.demo import demo_model
 from explorer.rules import HardSwish
 from tests.helpers import NORM, chain, hardswish, layernorm, model
-from tests.views.user import User
+from tests.views.widget.user import User
 
 
 def decided(user):

@@ -1,0 +1,351 @@
+"""The commands. Each imports what it needs, so that `--help` is instant."""
+
+import json
+import sys
+from collections import Counter
+from dataclasses import replace
+from functools import partial
+from importlib.resources import files
+from pathlib import Path
+
+import click
+
+from explorer.cli.program import Program
+from explorer.cli.review_options import (
+    Command,
+    Names,
+    ReviewOptions,
+    input_shape,
+    only,
+    optimizer,
+    review_options,
+)
+from explorer.errors import ExplorerError
+from explorer.paths import user_path
+from explorer.views.options import parse_shapes
+
+
+def _examples(*lines: str) -> str:
+    return "\b\nExamples:\n" + "\n".join(f"  rewrite-explorer {line}" for line in lines)
+
+
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_recipe = click.option("--recipe", metavar="FILE", help="Make exactly the decisions in this recipe.")
+_inputs = click.option(
+    "--inputs", metavar="FILE.npz", help="Your inputs: a .npz file, or a test_data_set folder."
+)
+
+
+def _evidence_options(command: Command) -> Command:
+    seconds = click.FloatRange(0, min_open=True)
+    for option in (
+        click.option("--timeout", type=seconds, default=600, show_default=True, help="Seconds."),
+        click.option(
+            "--atol", type=float, help="Absolute tolerance. The default follows each output's size."
+        ),
+        click.option("--rtol", type=float, help="Relative tolerance. The default suits each type."),
+        _inputs,
+    ):
+        command = option(command)
+    return command
+
+
+def _print_json(data: object) -> None:
+    click.echo(json.dumps(data, indent=2))
+
+
+@click.group(
+    cls=Program,
+    subcommand_metavar="[MODEL | COMMAND [ARGS]...]",
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog=_examples(
+        "model.onnx",
+        "scan model.onnx",
+        "apply model.onnx -o out.onnx --opset auto",
+        "why model.onnx layernorm",
+        "diff model.onnx --optimizer onnxruntime",
+    )
+    + "\n\nThe exit status is 1 when outputs differ or a gate fails, 2 for bad input, and otherwise 0.",
+)
+@click.version_option(package_name="onnx-rewrite-explorer")
+def main() -> None:
+    """See, trust and debug ONNX graph rewrites. With no command, opens MODEL or a demo in JupyterLab."""
+
+
+@main.command(
+    "open", epilog=_examples("", "model.onnx --rules my_rules.py", "model.onnx --no-browser --port 8890")
+)
+@click.argument("model", required=False)
+@review_options
+@click.option("--port", type=click.IntRange(0, 65535), help="JupyterLab's port.")
+@click.option("--no-browser", is_flag=True, help="Only print the address.")
+def open_(model: str | None, options: ReviewOptions, port: int | None, no_browser: bool) -> None:
+    """Start JupyterLab with the explorer showing (the default)."""
+    from explorer.cli.launch import cell_source, launch
+
+    # Bad input is refused here, not in a browser ten seconds later.
+    if options.optimizer is not None and options.proposal is None:
+        from explorer.changes.optimizers import job_for
+
+        job_for(options.optimizer)
+    if model:
+        replace(options, opset=None, optimizer=options.proposal and options.optimizer).review(model)
+    click.echo("Starting JupyterLab…")
+    launch(
+        cell_source(model, **options.arguments()),
+        port,
+        not no_browser,
+        click.echo,
+    )
+
+
+@main.command(
+    epilog=_examples(
+        "scan model.onnx", "scan model.onnx --opset auto --json", "scan model.onnx --rules gelu.py"
+    )
+)
+@click.argument("model")
+@only
+@review_options
+@_json
+def scan(model: str, options: ReviewOptions, as_json: bool) -> None:
+    """List the matches in MODEL, and what blocks the others."""
+    from explorer.cli import terminal
+
+    review = options.review(model)
+    if not as_json:
+        return terminal.scan(review)
+    return _print_json({"model": model, **terminal.scan_json(review)})
+
+
+@main.command(
+    epilog=_examples(
+        "apply model.onnx -o out.onnx --opset auto",
+        "apply model.onnx -o out.onnx --target 24",
+        "apply model.onnx -o out.onnx --rule layernorm --rule fill",
+        "apply model.onnx -o out.onnx --opset auto --verify --inputs tokens.npz --json",
+        "apply model.onnx -o out.onnx --proposal int8.onnx --agreeing --atol 0.05",
+        "apply retrained.onnx -o out.onnx --recipe review.json",
+    )
+)
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="OUT", help="The model to write.")
+@only
+@review_options
+@_recipe
+@click.option("--overwrite-source", is_flag=True, help="Allow OUT to be MODEL itself.")
+@click.option(
+    "--verify", is_flag=True, help="Compare first. Unless it agrees, write nothing and exit with 1."
+)
+@click.option("--agreeing", is_flag=True, help="Run each match first, and accept only those that agree.")
+@_evidence_options
+@_json
+def apply(
+    model: str,
+    output: str,
+    options: ReviewOptions,
+    recipe: str | None,
+    overwrite_source: bool,
+    verify: bool,
+    agreeing: bool,
+    inputs: str | None,
+    rtol: float | None,
+    atol: float | None,
+    timeout: float,
+    as_json: bool,
+) -> None:
+    """Accept every match, or replay a recipe, and write the result."""
+    from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
+    from explorer.runtimes.sandbox import SANDBOX
+
+    # First, so that the runtime loads while we work.
+    SANDBOX.warm_up(ONNX_RUNTIME.package, *(["explorer.evidence.compare"] if verify or agreeing else []))
+
+    from explorer.cli.applying import Applied, Footprint, notes_on_what_is_left, size_of
+    from explorer.cli.terminal import say
+    from explorer.evidence.tolerance import Tolerance
+    from explorer.graph.proto.protos import count_nodes
+    from explorer.review.checking import Request, accept_agreeing, compare_whole
+    from explorer.review.keeping.exporting import export_model
+    from explorer.review.standing import named_caveats
+
+    if not (verify or agreeing) and (inputs, rtol, atol) != (None, None, None):
+        raise ExplorerError("--inputs, --rtol and --atol serve the comparison; add --verify or --agreeing.")
+    if agreeing and recipe:
+        raise ExplorerError("A recipe holds its own decisions; leave out --agreeing.")
+    request = Request(inputs, Tolerance(rtol, atol), timeout)
+    review, on_recipe = options.decided(
+        model, recipe, partial(accept_agreeing, request=request) if agreeing else None
+    )
+    before, size, notes = size_of(review.source), None, list[str]()
+    comparison = compare_whole(review, request) if verify else None
+    if comparison is None or comparison.verdict == "agrees":
+        written, notes = export_model(review, output, overwrite_source=overwrite_source)
+        size = sum(file.stat().st_size for file in written)
+    accepted = Counter(match.rule for match in review.model.accepted)
+    notes += named_caveats(review.model.accepted)
+    notes += on_recipe if recipe else notes_on_what_is_left(review)
+    after = Footprint(count_nodes(review.skeleton()), size)
+    applied = Applied(model, output, review.graph.opset, accepted, before, after, comparison, notes)
+    if as_json:
+        _print_json(applied.to_json())
+    else:
+        say(applied)
+    sys.exit(0 if applied.is_written else 1)
+
+
+@main.command(
+    epilog=_examples(
+        "why model.onnx layernorm", "why model.onnx hardswish --at Clip_12", "why model.onnx --at Div_7"
+    )
+)
+@click.argument("model")
+@click.argument("rule", required=False)
+@click.option(
+    "--at", metavar="NODE", help="Any node or value of the site. With no RULE, ranks every rule there."
+)
+@review_options
+@_json
+def why(model: str, rule: str | None, at: str | None, options: ReviewOptions, as_json: bool) -> None:
+    """Say why RULE does not match, with each difference."""
+    from explorer.cli import terminal
+
+    found = options.review(model).why_not(rule, at)
+    if as_json:
+        _print_json({"summary": found.summary, "near_misses": list(map(terminal.near_miss_json, found))})
+    else:
+        terminal.say(found)
+
+
+@main.command(
+    epilog=_examples(
+        "compare model.onnx out.onnx",
+        "compare model.onnx out.onnx --inputs tokens.npz --json",
+        "compare model.onnx out.onnx --strict --input-shape x=4,3,224,224",
+    )
+)
+@click.argument("a")
+@click.argument("b")
+@_evidence_options
+@_json
+@input_shape
+@click.option("--strict", is_flag=True, help="Exit with 1 also if the comparison could not be run.")
+def compare(
+    a: str,
+    b: str,
+    inputs: str | None,
+    rtol: float | None,
+    atol: float | None,
+    timeout: float,
+    as_json: bool,
+    shapes: Names,
+    strict: bool,
+) -> None:
+    """Run A and B on the same inputs. Exits with 1 if their outputs differ."""
+    from explorer.cli import terminal
+    from explorer.evidence.compare import compare_files
+    from explorer.evidence.comparison import Verdict
+    from explorer.evidence.tolerance import Tolerance
+
+    result = compare_files(Path(a), Path(b), inputs, parse_shapes(shapes), Tolerance(rtol, atol), timeout)
+    if as_json:
+        _print_json(terminal.comparison_json(result))
+    else:
+        terminal.say(result)
+    has_failed = result.verdict is Verdict.DIFFERS or (strict and result.verdict is Verdict.NOT_RUN)
+    sys.exit(1 if has_failed else 0)
+
+
+@main.command(
+    epilog=_examples(
+        "diff model.onnx slim.onnx",
+        "diff model.onnx --optimizer onnxruntime",
+        "diff model.onnx int8.onnx --inputs tokens.npz --atol 0.05 --json",
+    )
+)
+@click.argument("a")
+@click.argument("b", required=False)
+@optimizer
+@_evidence_options
+@_json
+@input_shape
+def diff(
+    a: str,
+    b: str | None,
+    optimizer: str | None,
+    inputs: str | None,
+    rtol: float | None,
+    atol: float | None,
+    timeout: float,
+    as_json: bool,
+    shapes: Names,
+) -> None:
+    """List the changes that lead from A to B, and run each. Exits with 1 if one differs."""
+    from explorer.cli.diffing import Diff
+    from explorer.cli.terminal import say
+    from explorer.evidence.tolerance import Tolerance
+    from explorer.review.checking import Request
+
+    if (b is None) == (optimizer is None):
+        raise ExplorerError("diff needs either a second model or --optimizer; give one of them.")
+    request = Request(inputs, Tolerance(rtol, atol), timeout)
+    found = Diff.of(ReviewOptions(shapes=shapes, proposal=b, optimizer=optimizer).review(a), request)
+    if as_json:
+        _print_json(found.to_json())
+    else:
+        say(found)
+    sys.exit(1 if found.has_a_difference else 0)
+
+
+@main.command(
+    epilog=_examples(
+        "report model.onnx -o review.html --recipe review.json",
+        "report model.onnx -o review.html --opset auto",
+    )
+)
+@click.argument("model")
+@click.option("-o", "--output", required=True, metavar="OUT.html", help="The page to write.")
+@only
+@review_options
+@_recipe
+@_inputs
+def report(
+    model: str,
+    output: str,
+    options: ReviewOptions,
+    recipe: str | None,
+    inputs: str | None,
+) -> None:
+    """Write one HTML page about a review. Without a recipe, every match is accepted."""
+    from rich.console import Console
+
+    from explorer.cli.terminal import say
+    from explorer.graph.edit.export import write_text
+    from explorer.review.checking import Request, judge_by
+    from explorer.views.report import report
+
+    review, notes = options.decided(model, recipe)
+    if inputs is not None:
+        judge_by(review, Request(inputs, review.basis.tolerance))
+    with Console(stderr=True).status("Running") as status:
+        write_text(output, report(review, status.update), review.source)
+    say("\n".join([f"Wrote {output}.", *notes]))
+
+
+@main.command(epilog=_examples("lessons", "lessons ~/fusion-course"))
+@click.argument("folder", default="lessons", type=user_path)
+def lessons(folder: Path) -> None:
+    """Copy the course's notebooks to FOLDER. Those already there are kept."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for lesson in sorted(files("explorer.lessons").iterdir(), key=str):
+            if lesson.name.endswith(".ipynb"):
+                is_new = not (target := folder / lesson.name).exists()
+                if is_new:
+                    target.write_bytes(lesson.read_bytes())
+                click.echo(f"{'Copied' if is_new else 'Kept your'} {target}")
+    except OSError as error:
+        raise ExplorerError(
+            f"{str(folder)!r} cannot be written ({error.strerror}); choose another folder."
+        ) from None
+    click.echo("Open them with `jupyter lab`.")
