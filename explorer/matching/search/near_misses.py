@@ -22,6 +22,7 @@ _ACCOUNTS = 500  # Alignments that are weighed per site.
 # One of these can stand in a pattern's way without making the site another computation.
 _RESHAPING = frozenset({"Reshape", "Squeeze", "Unsqueeze", "Cast", "CastLike"})
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Clip"})
+_EVERYDAY = _RESHAPING | _ARITHMETIC | {"Transpose", "Sigmoid"}
 _GRAVE = 2  # What a grave fault weighs beyond an ordinary one.
 
 
@@ -108,9 +109,9 @@ def _is_grave(fault: Fault) -> bool:
 
 
 def is_everyday(pattern: Piece) -> bool:
-    """Whether it is one or two nodes that reshape or do arithmetic. Half of a model is almost that."""
+    """Whether it is one or two nodes that reshape, gate or do arithmetic. Half of a model is almost that."""
     calls = shortest_spelling(pattern)
-    return len(calls) <= 2 and all(call.op in _RESHAPING | _ARITHMETIC for call in calls)
+    return len(calls) <= 2 and all(call.op in _EVERYDAY for call in calls)
 
 
 def everywhere(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> list[Candidate]:
