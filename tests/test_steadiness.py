@@ -47,7 +47,7 @@ def long_chains():
     session = Session(
         model(f"v0 = ConstantOfShape(size) {steps}", "", "float[2] v5000", "int64[1] size = {2}"), CATALOG
     )
-    assert session.accept_all() == 5_000 and ops(session.to_proto()) == {"ConstantOfShape": 1}
+    assert session.accept_all("fill") == 5_000 and ops(session.to_proto()) == {"ConstantOfShape": 1}
     backwards = "".join(f"v{i + 1} = Identity(v{i}) " for i in reversed(range(20_000)))
     assert Session(model(f"{backwards} v0 = Identity(six) {hardswish(top='v20000')}"), CATALOG).why_not(
         "hardswish"
@@ -58,7 +58,9 @@ def many_readers():
     body = "f = ConstantOfShape(size)" + "".join(f"v{i} = Neg(f) " for i in range(10_000))
     session = Session(model(body + hardswish("x", "y"), constants="int64[1] size = {2}"), CATALOG)
     assert session.matches()[0]._repr_html_() and session.why_not(at="f")
-    assert session.accept_all() == 10_001
+    assert (
+        session.accept_all() == 20_001
+    )  # Each Neg folds, the fills merge, the last is stored, and a HardSwish.
     assert session.undo()
 
 

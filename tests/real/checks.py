@@ -7,6 +7,7 @@ import onnx
 
 from explorer import Session
 from explorer.graph.proto import protos
+from explorer.rulebook.catalog import installed
 from tests.helpers import cli, runner
 from tests.older_runtime import NEWEST_OPSET, faults
 
@@ -35,12 +36,15 @@ def check_on_older_runtime(runtime, source, folder, inputs, steady=lambda model,
 
 
 def check(source, out, sites, inputs, steady=lambda model, feed: model, compare_whole=True):
-    """`apply --opset auto` fuses every site, and the export loads, is no less valid, and agrees."""
+    """`apply --opset auto` fuses every site, and the export loads, is no less valid, and agrees.
+
+    `sites` counts the rewrites of all families but `cleanup`, whose effect the outputs judge.
+    """
     result = cli("apply", source, "-o", out, "--opset", "auto")
     assert result.exit_code == 0, result.output
-    assert {
-        line.split()[1]: int(line.split()[0]) for line in result.output.splitlines() if line[0] == " "
-    } == sites
+    counted = {rule.name for rule in installed() if rule.about.family != "cleanup"}
+    rewrites = [line.split() for line in result.output.splitlines() if line[0] == " "]
+    assert {rule: int(number) for number, rule in rewrites if rule in counted} == sites
     before, after = onnx.load(source), onnx.load(out)
     assert protos.complaint(after, full=protos.complaint(before, full=True) is None) is None
     for field in ("producer_name", "doc_string", "metadata_props"):
@@ -51,12 +55,13 @@ def check(source, out, sites, inputs, steady=lambda model, feed: model, compare_
         assert want.shape == got.shape and want.std() > 0
         assert np.linalg.norm(got - want) <= 1e-3 * np.linalg.norm(want)
 
-    session = Session(source, opset="auto")
+    session = Session(source, ["all", "groupnorm"], opset="auto")
     upgraded = {(node.name, node.op_type, *node.output) for node in session._review.skeleton().graph.node}
     assert {(node.name, node.op_type, *node.output) for node in before.graph.node} <= upgraded
     alternatives = [match for match in session.matches() if match._finding.proposer.about.opt_in]
     session.accept_all()
-    matches = [decision.match for decision in session.decisions if decision.match] + alternatives
+    matches = [decision.match for decision in session.decisions if decision.match]
+    matches = [match for match in matches if match.rule in counted] + alternatives
     assert Counter(match.compare().verdict for match in matches) == {"agrees": len(matches)}
     if compare_whole:
         assert session.compare(inputs).verdict == "agrees"

@@ -89,5 +89,5 @@ def test_every_site_is_fused_and_the_outputs_stay(tmp_path, older_runtime, make,
 
 def test_hand_written_norms_explain_themselves(tmp_path):
     export(HandWrittenNorms, 8, 17, source := tmp_path / "in.onnx")
-    answers = [[d.summary for d in miss.differences] for miss in Session(source).why_not("layernorm")]
+    answers = [[d.summary for d in miss.differences] for miss in Session(source).why_not("rule:layernorm")]
     assert answers == [["no Sub", "no ReduceMean"], ["needs: the reduced axes are the last ones"]]

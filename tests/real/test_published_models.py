@@ -12,11 +12,12 @@ def norms(count):
 
 
 SITES = {
-    "minilm": norms(13),
-    "kokoro": norms(70),  # 65 normalisations, of which three feed two or three scales each.
-    "piper": {"fill_scale": 60, "fill_expand": 18, "fill_unary": 4} | norms(36),
-    "ppocr_cls": {"hardswish": 18},
-    "ppocr_rec": {"hardswish": 28} | norms(5),
+    "minilm": norms(13) | {"gelu_erf": 6},
+    "kokoro": {"layernorm_unscaled": 65, "gelu_tanh": 12},  # Its scales vary from row to row.
+    "piper": {"fill_scale": 60, "fill_expand": 18, "fill_unary": 4, "gelu_erf": 24, "fold_pad": 12}
+    | norms(36),
+    "ppocr_cls": {"hardswish": 18, "fold_batch_norm": 35, "fold_conv_add": 18, "fold_gemm": 1},
+    "ppocr_rec": {"hardswish": 28, "fold_batch_norm": 6, "fold_conv_mul": 28, "fold_conv_add": 28} | norms(5),
 }
 
 
@@ -39,7 +40,9 @@ def test_every_site_is_fused_and_the_outputs_stay(name, tmp_path):
     unsteady = {"steady": with_a_given_pitch, "compare_whole": False} if name == "kokoro" else {}
     session = check(fetch(name), tmp_path / "out.onnx", SITES[name], INPUTS[name], **unsteady)
     assert ops(session.to_proto())["ReduceMean"] == 0
-    assert all(match.rule.startswith("zero_bias") for match in session.blocked())
+    session = Session(fetch(name), ["hardswish", "layernorm", "groupnorm", "fill", "gelu"], opset="auto")
+    session.accept_all()
+    assert session.blocked() == []
 
 
 @pytest.mark.parametrize("name", SITES)
@@ -74,7 +77,7 @@ def minilm_in_float16():
     ids=["int8", "float16"],
 )
 def test_rounding_in_a_coarse_model_comes_with_figures(coarse, cosine, cause):
-    session = Session(coarse(), opset="auto")
+    session = Session(coarse(), ["layernorm"], opset="auto")
     assert session.accept_all() == 26
     result = session.compare()
     assert result.verdict == "differs" and cosine < result.cosine < 1 and cause in result.notes[-1]
@@ -94,7 +97,7 @@ def test_a_minilm_that_ignores_its_mask_differs(tmp_path):
 def test_a_gelu_is_no_layernorm():
     session = Session(fetch("minilm"))
     assert session.why_not("layernorm") == session.why_not("hardswish") == session.why_not("groupnorm") == []
-    (answer,) = session.why_not("layernorm", at="/encoder/layer.0/intermediate/intermediate_act_fn/Erf")
+    (answer,) = session.why_not("rule:layernorm", at="/encoder/layer.0/intermediate/intermediate_act_fn/Erf")
     assert "resembles this rule, which is made of" in str(answer)
 
 
