@@ -88,7 +88,10 @@ def test_only_with_target_has_no_effect_and_opt_in_holds_a_rule_back(tmp_path):
 def test_a_standard_model_stays_standard_whichever_listed_matches_are_accepted():
     session = Session(demo_model())
     (blocked,) = session.blocked("groupnorm_ort")
-    assert "com.microsoft.GroupNorm is not standard ONNX, and no target is named" in blocked.reasons[0]
+    assert (
+        "com.microsoft.GroupNorm is not standard ONNX, and the target is the model's own opset"
+        in blocked.reasons[0]
+    )
     while matches := session.matches():
         session.accept(matches[-1])
     assert [entry.domain for entry in session.to_proto().opset_import] == [""]

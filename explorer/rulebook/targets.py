@@ -114,7 +114,7 @@ class OwnOpset(Target):
 
     def _objection(self, assessment: Assessment, nodes: list[Node]) -> str:
         if not self._allows_other_domains and (op := _beyond_the_standard(assessment, nodes)):
-            return f"{op} is not standard ONNX, and no target is named"
+            return f"{op} is not standard ONNX, and the target is the model's own opset"
         return ""
 
     def refuse_opset(self, graph: Graph, opset: int) -> None:
