@@ -4,7 +4,7 @@ import re
 from collections import ChainMap, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
 
 import onnx
@@ -14,8 +14,8 @@ from explorer.graph.proto import protos
 from explorer.graph.proto.types import DTYPES, UNNAMED, Dims, MadeUpSize, TensorType, read_type
 
 B = TypeVar("B", bound=protos.Body)
-Entry = onnx.ValueInfoProto | onnx.TensorProto
-Table = dict[str, Entry]
+# For each name its serialised type. Unlike messages, bytes give Python's collector nothing to visit.
+Table = dict[str, bytes]
 OPAQUE = "explorer.opaque"  # A domain for nodes that inference must not look into.
 _INSTANCE_LIMIT = 1_000  # Differently typed calls of local functions, beyond one for each.
 _NAMED_BY_INFERENCE = re.compile(r"unk__|\b_d\d")
@@ -48,18 +48,20 @@ class Inferred:
         self.model = model
         self._effort = effort
         self._tables: dict[Place, list[Table]] = {}
-        self._known: dict[tuple[Place, str], TensorType] = {}
+        self._known: dict[Place, dict[str, TensorType]] = defaultdict(dict)
         self._parsed: dict[bytes, TensorType] = {}
-        sizes = (dim for info in model.graph.input for dim in self._read(info.type).shape or ())
+        sizes = (
+            dim for info in model.graph.input for dim in self._read(info.type.SerializeToString()).shape or ()
+        )
         self._input_sizes = {dim for dim in sizes if isinstance(dim, str)}
 
     def lookup(self, place: Place, name: str) -> TensorType:
-        known = self._known.get((place, name))
+        known = self._known[place].get(name)
         if known is None:
             if place not in self._tables:
                 graphs = self._instances.get(place.function, []) if place.function else [self.model.graph]
                 self._tables[place] = [_table(place.within(graph)) for graph in graphs]
-            types = [self._read(_type_in(table, name)) for table in self._tables[place]]
+            types = [self._read(table.get(name, b"")) for table in self._tables[place]]
             known = types[0] if len(types) == 1 else _join(types)
             if known.shape and UNNAMED in known.shape:
                 dims = (
@@ -67,7 +69,7 @@ class Inferred:
                     for i, dim in enumerate(known.shape)
                 )
                 known = TensorType(known.dtype, tuple(dims))
-            self._known[place, name] = known
+            self._known[place][name] = known
         return known
 
     def can_learn_from(self, graph: onnx.GraphProto) -> bool:
@@ -77,7 +79,7 @@ class Inferred:
         """
         adds_something = False
         for info in (*graph.value_info, *graph.output):
-            declared, known = self._read(info.type), self.lookup(Place(), info.name)
+            declared, known = self._read(info.type.SerializeToString()), self.lookup(Place(), info.name)
             sizes = zip(declared.shape or (), known.shape or (), strict=False)
             fixes_a_free_size = any(isinstance(a, int) and b in self._input_sizes for a, b in sizes)
             if declared.contradicts(known) or fixes_a_free_size:
@@ -86,10 +88,9 @@ class Inferred:
                 adds_something = True
         return adds_something
 
-    def _read(self, proto: onnx.TypeProto) -> TensorType:
-        key = proto.SerializeToString()
+    def _read(self, key: bytes) -> TensorType:
         if key not in self._parsed:
-            dtype, dims = read_type(proto)
+            dtype, dims = read_type(onnx.TypeProto.FromString(key))
             if dims:  # Each inference numbers its unknowns from 0, so keep them apart.
                 dims = tuple(
                     MadeUpSize.of(self._effort, d) if _NAMED_BY_INFERENCE.search(str(d)) else d for d in dims
@@ -103,7 +104,7 @@ class Inferred:
         functions = protos.functions(self.model)
         by_function: dict[protos.FunctionKey, dict[bytes, onnx.GraphProto]] = defaultdict(dict)
         instances = 0
-        stack: list[tuple[onnx.GraphProto, ChainMap[str, Entry]]] = [(self.model.graph, ChainMap())]
+        stack: list[tuple[onnx.GraphProto, ChainMap[str, bytes]]] = [(self.model.graph, ChainMap())]
         while stack:
             graph, outer = stack.pop()
             types = outer.new_child(_table(graph))
@@ -127,28 +128,31 @@ class Inferred:
 
 def _table(graph: onnx.GraphProto) -> Table:
     """Where a name has several entries, an input's counts most, then an initializer's, then an output's."""
-    entries: list[Entry] = [*graph.value_info[::-1], *graph.output, *graph.initializer, *graph.input]
-    return {entry.name: entry for entry in entries}
+    table: Table = {}
+    for info in graph.value_info:
+        table.setdefault(info.name, info.type.SerializeToString())
+    table.update((info.name, info.type.SerializeToString()) for info in graph.output)
+    table.update((tensor.name, _stored_type(tensor.data_type, *tensor.dims)) for tensor in graph.initializer)
+    table.update((info.name, info.type.SerializeToString()) for info in graph.input)
+    return table
 
 
-def _type_in(table: Mapping[str, Entry], name: str) -> onnx.TypeProto:
-    entry = table.get(name)
-    if isinstance(entry, onnx.ValueInfoProto):
-        return entry.type
-    if entry is not None and entry.data_type in DTYPES:
-        return onnx.helper.make_tensor_type_proto(entry.data_type, entry.dims)
-    return onnx.TypeProto()
+@lru_cache(maxsize=1024)
+def _stored_type(dtype: int, *dims: int) -> bytes:
+    return onnx.helper.make_tensor_type_proto(dtype, dims).SerializeToString() if dtype in DTYPES else b""
 
 
 def _instantiate(
-    function: onnx.FunctionProto, call: onnx.NodeProto, types: Mapping[str, Entry]
+    function: onnx.FunctionProto, call: onnx.NodeProto, types: Mapping[str, bytes]
 ) -> onnx.ModelProto:
     """A function's body as a model, with one caller's input types and attributes."""
     graph = onnx.GraphProto(name="instance", node=function.node)
     arguments = dict(zip(function.input, call.input, strict=False))
     for name in function.input:
         argument = arguments.get(name, "")
-        graph.input.add(name=name, type=_type_in(types, argument) if argument in types else None)
+        graph.input.add(
+            name=name, type=onnx.TypeProto.FromString(types[argument]) if argument in types else None
+        )
     given = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.attribute)}
     for node in protos.nodes(graph):
         for attribute in node.attribute:

@@ -14,13 +14,14 @@ _IN_ORDER = attrgetter("order")
 class Bindings:
     """What each piece of a pattern has matched so far, and which spelling each choice took."""
 
-    __slots__ = ("also_found", "chosen", "copiers", "found", "played")
+    __slots__ = ("also_found", "calls", "chosen", "copiers", "found", "players")
 
     def __init__(self) -> None:
         self.found: dict[Piece, Found] = {}
         # The search copies bindings often. So the rest are never changed in place, and copies share them.
         self.chosen: dict[Choice, Piece] = {}
-        self.played: tuple[tuple[Call, Node], ...] = ()
+        self.calls: tuple[Call, ...] = ()
+        self.players: tuple[Node, ...] = ()  # One for each call.
         self.copiers: tuple[Node, ...] = ()  # The nodes that the pattern has seen through.
         # Further values that count as a piece: one that the model computes twice, or that a repair excused.
         self.also_found: tuple[tuple[Piece, Found], ...] = ()
@@ -29,10 +30,15 @@ class Bindings:
         twin = Bindings.__new__(Bindings)
         twin.found = self.found.copy()
         twin.chosen = self.chosen
-        twin.played = self.played
+        twin.calls, twin.players = self.calls, self.players
         twin.copiers = self.copiers
         twin.also_found = self.also_found
         return twin
+
+    @property
+    def played(self) -> list[tuple[Call, Node]]:
+        """The pairs are not kept, since Python's collector would visit those of every match time and again."""
+        return list(zip(self.calls, self.players, strict=True))
 
     def bind(self, piece: Piece, found: Found) -> None:
         if piece in self.found:
@@ -50,7 +56,8 @@ class Bindings:
     def play(self, call: Call, node: Node) -> None:
         """Record that `node` is the model's counterpart of `call`."""
         self.bind(call, node.outputs[0])
-        self.played += ((call, node),)
+        self.calls += (call,)
+        self.players += (node,)
 
     def has_met(self, piece: Piece, found: Found) -> bool:
         """Whether this very pair was dealt with before."""
@@ -81,5 +88,5 @@ class Bindings:
 
     def nodes(self) -> tuple[Node, ...]:
         """The matched nodes, in graph order."""
-        nodes = dict.fromkeys([node for _, node in self.played] + list(self.copiers))
+        nodes = dict.fromkeys(self.players + self.copiers)
         return tuple(sorted(nodes, key=_IN_ORDER))  # Quick, since the search meets them nearly backwards.

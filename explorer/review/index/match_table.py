@@ -22,9 +22,10 @@ class MatchTable:
         self.by_state: dict[tuple[str | None, State], OrderedMatches] = defaultdict(OrderedMatches)
         self._rejected_ids = rejected_ids
         self._totals: dict[Proposer, int] = defaultdict(int)
-        self._homes: dict[Key, list[OrderedMatches]] = {}  # The collections that each match is in.
+        self._states: dict[Key, State] = {}  # Under which each match is listed.
         # The matches to look at again when a node goes, and when a value gains or loses a reader.
-        self._watching_node: dict[Node, Keys] = defaultdict(dict)
+        # Most nodes have one such match, and then all of its nodes share one tuple.
+        self._watching_node: dict[Node, Keys | tuple[Key]] = {}
         self._watching_value: dict[Value | None, Keys] = defaultdict(dict)
 
     def has_any(self, proposer: Proposer) -> bool:
@@ -37,26 +38,33 @@ class MatchTable:
     def add(self, key: Key, match: Match) -> None:
         self.by_key[key] = match
         self._totals[match.proposer] += 1
-        self._homes[key] = self._homes_for(match)
-        for matches in self._homes[key]:
-            matches.add(match)
+        is_rejected = bool(self._rejected_ids) and match.id in self._rejected_ids
+        state = self._states[key] = State.REJECTED if is_rejected else match.state
+        self.by_state[None, state].add(match)
+        self.by_state[match.rule, state].add(match)
+        alone = (key,)
         for node in (*match.site.nodes, *match.assessment.watched):
-            self._watching_node[node][key] = None
+            keys = self._watching_node.setdefault(node, alone)
+            if isinstance(keys, dict):
+                keys[key] = None
+            elif keys != alone:
+                self._watching_node[node] = {keys[0]: None, key: None}
         for value in match.assessment.watched_values:
             self._watching_value[value][key] = None
 
     def drop(self, key: Key) -> None:
         match = self.by_key.pop(key)
         self._totals[match.proposer] -= 1
-        for matches in self._homes.pop(key):
-            matches.remove(match)
+        state = self._states.pop(key)
+        self.by_state[None, state].remove(match)
+        self.by_state[match.rule, state].remove(match)
 
     def take_stale(self, removed: Iterable[Node], moved: Iterable[Node]) -> Keys:
         """The places to look at again after an edit. Each is named once, until its match is added again."""
         keys: Keys = {}
         for node in removed:
-            if node in self._watching_node:
-                keys |= self._watching_node.pop(node)
+            for key in self._watching_node.pop(node, ()):
+                keys[key] = None
         if self._watching_value:  # Few rules watch any.
             for node in moved:
                 for value in node.inputs:
@@ -66,8 +74,3 @@ class MatchTable:
     def stop_watching(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             self._watching_node.pop(node, None)
-
-    def _homes_for(self, match: Match) -> list[OrderedMatches]:
-        is_rejected = bool(self._rejected_ids) and match.id in self._rejected_ids
-        state = State.REJECTED if is_rejected else match.state
-        return [self.by_state[None, state], self.by_state[match.rule, state]]
