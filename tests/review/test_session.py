@@ -14,7 +14,7 @@ def test_the_demo_holds_six_families_in_graph_order():
     session = Session(demo_model(), opset="auto")
     assert [match.rule for match in session.matches()] == [
         "zero_bias_conv", "hardswish", "hardswish", "zero_bias_conv", "hardswish",
-        "groupnorm", "layernorm", "layernorm", "fill_scale", "gelu_erf",
+        "groupnorm", "layernorm", "gelu_erf", "layernorm", "fill_scale",
     ]  # fmt: skip
 
 

@@ -21,6 +21,10 @@ class Replayed(NamedTuple):
     skipped: dict[int, str]  # For each entry that no longer applies, the reason.
 
 
+class _NoSuchSite(ExplorerError):
+    """An entry's nodes are not in the model."""
+
+
 def entry_of(decision: Decision) -> Entry:
     match = decision.match
     if match is None:
@@ -63,6 +67,8 @@ def replay(
             else:
                 _follow(model, entry, _find(model, entry, catalog, is_held))
             made[position] = model.decisions[-1]
+        except _NoSuchSite as error:
+            skipped[position] = "it may have built on one that no longer applies." if skipped else str(error)
         except ExplorerError as error:
             skipped[position] = str(error)
     return Replayed(model, made, skipped)
@@ -94,13 +100,13 @@ def _find(model: WorkingModel, entry: MatchEntry, catalog: Catalog, is_held: boo
         raise ExplorerError(f"there is no rule {entry.rule!r}; add it with --rules or rules=.")
     root = model.node_at(Address(entry.graph, entry.root))
     if root is None or root.first_output_name != entry.root:
-        raise ExplorerError("the model has no such value; is this the right model?")
+        raise _NoSuchSite("the model has no such value; is this the right model?")
     assessment = catalog.assess(proposer, root) if is_held else proposer.assess(root)
     if assessment and entry.keeps_identity and entry.action == "accept":
         assessment = leaving_an_identity(assessment)
     match = Match(proposer, assessment) if assessment else None
     if match is None or match.fingerprint != entry.fingerprint:
-        raise ExplorerError("the nodes there are not those that were reviewed; review that site again.")
+        raise _NoSuchSite("the nodes there are not those that were reviewed; review that site again.")
     if match.id in model.rejected:
         raise ExplorerError("that match is already rejected; remove one of the two decisions.")
     return match
