@@ -330,3 +330,11 @@ def test_a_cached_model_cannot_reach_further_than_its_links_into_the_cache(tmp_p
         source.write_bytes(proto.SerializeToString())
         with pytest.raises(ExplorerError, match="outside the model's folder"):
             Session(source)
+
+
+def test_a_huge_tensor_with_too_little_data_gets_one_sentence(tmp_path):
+    proto = model("y = Add(x, short)", constants="float[4] short = {1, 2, 3, 4}")
+    proto.graph.initializer[-1].dims[0] = 10**9
+    with pytest.raises(ExplorerError, match="'short' does not fit its shape"):
+        Session(proto).export(tmp_path / "out.onnx")
+    assert list(tmp_path.iterdir()) == []

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 import onnx
 
+from explorer.errors import ExplorerError
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array, bit_width
 from explorer.graph.storage.data_files import DataFile
@@ -85,7 +86,13 @@ class HeldTensor(LazyTensor):
         return self._proto
 
     def stream(self, file: BinaryIO) -> onnx.TensorProto:
-        file.write(self._proto.raw_data or onnx.numpy_helper.from_array(self.read()).raw_data)
+        try:
+            data = self._proto.raw_data or onnx.numpy_helper.from_array(self.read()).raw_data
+        except ValueError:
+            raise ExplorerError(
+                f"The data of the tensor {self._proto.name!r} does not fit its shape; export the model afresh."
+            ) from None
+        file.write(data)
         # A copy of the whole proto would stay in the model's memory even after its data was cleared.
         return onnx.TensorProto(
             doc_string=self._proto.doc_string or None, metadata_props=self._proto.metadata_props
