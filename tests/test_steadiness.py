@@ -181,7 +181,7 @@ def test_damaged_models(seeds, tmp_path):
 
 
 def test_damaged_recipes(tmp_path):
-    original, refused = (TESTS / "review/recipes/version1.json").read_bytes(), 0
+    original, refused = (TESTS / "review/keeping/recipes/version1.json").read_bytes(), 0
     session = Session(TESTS / "cases/structure/all_families.onnxtxt")
     for seed in range(400):
         (recipe := tmp_path / "recipe.json").write_bytes(damage_bytes(original, Random(seed)))
