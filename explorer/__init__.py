@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from explorer.api.session import Session as Session
     from explorer.errors import ExplorerError as ExplorerError
     from explorer.errors import Unknown as Unknown
+    from explorer.graph.sizes.footing import Footing as Footing
+    from explorer.matching.authoring.any_node import AnyNode as AnyNode
     from explorer.matching.authoring.computed import computed as computed
     from explorer.matching.authoring.formulas import mean as mean
     from explorer.matching.authoring.formulas import product_of as product_of
@@ -35,9 +37,12 @@ if TYPE_CHECKING:
     from explorer.matching.authoring.holes import Tensors as Tensors
     from explorer.matching.authoring.language import Expr as Expr
     from explorer.matching.authoring.language import Operand as Operand
+    from explorer.matching.authoring.language import evaluated as evaluated
     from explorer.matching.authoring.language import near as near
     from explorer.matching.authoring.language import op as op
+    from explorer.matching.authoring.language import shared as shared
     from explorer.matching.authoring.language import unshared as unshared
+    from explorer.matching.sites.shape import surely as surely
     from explorer.rulebook.conditions import require as require
     from explorer.rulebook.rule import Rule as Rule
     from explorer.views.widget.explore import explore as explore
@@ -47,13 +52,19 @@ else:
         "Session": "api.session",
         "computed": "matching.authoring.computed",
         **dict.fromkeys(["ExplorerError", "Unknown"], "errors"),
+        "AnyNode": "matching.authoring.any_node",
+        "Footing": "graph.sizes.footing",
+        "surely": "matching.sites.shape",
         "Rule": "rulebook.rule",
         "require": "rulebook.conditions",
         **dict.fromkeys(["Axes", "Const", "Ints", "Scalar", "Tensor", "Tensors"], "matching.authoring.holes"),
         **dict.fromkeys(
             ["mean", "product_of", "rsqrt", "see_through", "square", "sum_of"], "matching.authoring.formulas"
         ),
-        **dict.fromkeys(["Expr", "Operand", "near", "op", "unshared"], "matching.authoring.language"),
+        **dict.fromkeys(
+            ["Expr", "Operand", "evaluated", "near", "op", "shared", "unshared"],
+            "matching.authoring.language",
+        ),
     }
     __all__ = sorted(_HOMES)
 

@@ -15,6 +15,8 @@ class ExplorerError(Exception):
 class Unknown(Exception):
     """A condition needs a shape or type that is not known. Unknown is not false."""
 
+    remedy = ""  # What would help, if not the sizes of the inputs.
+
 
 def brief(error: object, limit: int = 300) -> str:
     """Another library's message, as part of one sentence."""

@@ -9,10 +9,25 @@ from typing import Any, ClassVar
 import numpy as np
 from onnx import TensorProto, helper
 
-from explorer import Expr, Ints, Operand, Rule, Scalar, Tensor, op, require, see_through, unshared
-from explorer.rules._traced import integers, is_known_to_be
-from explorer.unstable import measure, shared, traced_shape, traced_values
+from explorer import (
+    Expr,
+    Footing,
+    Ints,
+    Operand,
+    Rule,
+    Scalar,
+    Tensor,
+    evaluated,
+    op,
+    require,
+    see_through,
+    shared,
+    surely,
+    unshared,
+)
+from explorer.rules.rotary import integers, may_be_equal
 
+FLOAT = np.dtype(np.float32)
 HEADS_FIRST = [0, 2, 1, 3]  # Between [batch, tokens, heads, width] and [batch, heads, tokens, width].
 
 
@@ -35,9 +50,43 @@ def converted(formula: Expr, dtype: np.dtype[Any], wanted: np.dtype[Any]) -> Exp
     return formula if dtype == wanted else op.Cast(formula, to=helper.np_dtype_to_tensor_dtype(wanted))
 
 
+def is_filled(*parts: Operand) -> bool:
+    return all(size > 0 for part in parts for size in part.shape)
+
+
+def has_size(part: Operand, axis: int, size: object) -> bool:
+    """Whether it is sure to. The axis counts from the back, and the part may lack it."""
+    return part.rank >= -axis and surely(lambda: part.shape[axis] == size)
+
+
+def broadcast_size(axis: int, result: Operand, *parts: Operand) -> Expr:
+    """The size of the result, measured on the parts that broadcast to it. None of them is empty."""
+    for part in parts:
+        if has_size(part, axis, result.shape[axis]):
+            return part.measure(axis)
+    deciding: list[Operand] = []
+    for part in parts:
+        known = [1, *(other.shape[axis] for other in deciding)]
+        if part.rank >= -axis and not any(has_size(part, axis, size) for size in known):
+            deciding.append(part)
+    return op.Max(*[part.measure(axis) for part in deciding])
+
+
+def spread(formula: Expr, batch: Expr | None, tokens: Expr | None) -> Expr:
+    """Attention broadcasts neither its queries, its keys nor its values, so those that may be too few are expanded."""
+    if tokens:
+        return op.Expand(formula, op.Concat(batch or [1], [1], tokens, [1], axis=0))
+    return op.Expand(formula, op.Concat(batch, [1, 1, 1], axis=0)) if batch else formula
+
+
 class _Attention(Rule):
     family = "attention"
     opset = 23
+    trusts = Footing.NOT_EMPTY
+
+    def has(self, name: str) -> bool:
+        """Whether the spelling that matched contains the part of this name."""
+        return self.spelled(getattr(type(self), name))
 
 
 class Attention(_Attention):
@@ -89,16 +138,16 @@ class Attention(_Attention):
 
     @require("q, k and v have the axes batch, heads, tokens and width")
     def has_four_axes(self) -> bool:
-        return all(len(traced_shape(part)) == 4 for part in (self.q, self.keys, self.v, self.pattern))
+        return all(part.rank == 4 for part in (self.q, self.keys, self.v, self.pattern))
 
     @require("the softmax runs over the keys")
     def normalises_keys(self) -> bool:
-        return self.axis in (-1, len(traced_shape(self.softmax)) - 1)
+        return self.axis in (-1, self.softmax.rank - 1)
 
     @require("the Reshapes around the Transpose only merge and restore the batch and heads", when=unstacked)
     def transposes_keys(self) -> bool:
-        k, keys = traced_shape(self.k), traced_shape(self.keys)
-        return traced_shape(self.stacked)[1:] == k[-2:] and keys == (*k[:-2], k[-1], k[-2])
+        k, keys = self.k.shape, self.keys.shape
+        return self.stacked.shape[1:] == k[-2:] and keys == (*k[:-2], k[-1], k[-2])
 
     @require("the scale is one positive number")
     def has_one_scale(self) -> bool:
@@ -106,14 +155,18 @@ class Attention(_Attention):
 
     @require("neither the keys, the values nor the mask enlarges the queries' batch, heads or tokens")
     def keeps_queries(self) -> bool:
-        return traced_shape(self.pattern)[-4:-1] == traced_shape(self.q)[-4:-1]
+        """A batch or tokens that may be enlarged only at run time are expanded."""
+        result, q = self.pattern.shape[-4:-1], self.q.shape[-4:-1]
+        return len(result) == len(q) and all(map(may_be_equal, result, q)) and result[-2:-1] == q[-2:-1]
 
     @require("the keys and the values have the same heads and tokens")
     def keys_suit_values(self) -> bool:
-        keys, v = traced_shape(self.keys), traced_shape(self.v)
-        # The product with v fixes the number of scores in a row, so only the mask could make up for fewer keys.
-        has_all_keys = is_known_to_be(keys[-1], traced_shape(self.softmax)[-1]) or keys[-1] == v[-2]
-        return has_all_keys and keys[-3:-2] == v[-3:-2]
+        keys, v = self.keys.shape, self.v.shape
+        return may_be_equal(keys[-1], v[-2]) and keys[-3:-2] == v[-3:-2]
+
+    @require("only an empty input can leave it without queries or keys, which Attention refuses")
+    def has_work(self) -> bool:
+        return is_filled(self.q, self.keys, self.v, self.pattern)
 
     def scale(self) -> float:
         factors = self.number("q_factor") * self.number("k_factor") * self.number("factor")
@@ -121,10 +174,10 @@ class Attention(_Attention):
 
     def number(self, name: str) -> float:
         """One of the factors and divisors. It is 1 in a spelling that lacks it."""
-        if not self.spelled(getattr(Attention, name)):
+        if not self.has(name):
             return 1.0
-        (value,) = traced_values(getattr(self, name))
-        return float(value)
+        number = getattr(self, name)
+        return float(evaluated(number).array.item() if isinstance(number, Operand) else number)
 
     def untransposed_keys(self) -> Expr:
         if self.spelled(Attention.unstacked):
@@ -133,60 +186,71 @@ class Attention(_Attention):
         perm = [batch, heads, tokens, width]
         return self.k if perm == [0, 1, 2, 3] else op.Transpose(self.k, perm=perm)
 
-    def with_batch(self, formula: Expr, part: Operand) -> Expr:
-        """ONNX Runtime does not broadcast keys or values over the batch."""
-        if is_known_to_be(traced_shape(part)[0], traced_shape(self.q)[0]):
-            return formula
-        return op.Expand(formula, op.Concat(measure(self.q, 0), [1, 1, 1], axis=0))
+    def masks(self) -> list[Operand]:
+        return [getattr(self, name) for name in ("mask", "bias") if self.has(name)]
+
+    def batch_for(self, part: Operand) -> Expr | None:
+        """The result's batch, unless the part is sure to have it."""
+        if has_size(part, -4, self.pattern.shape[0]):
+            return None
+        return broadcast_size(-4, self.pattern, self.q, self.keys, self.v, *self.masks())
+
+    def rows(self) -> Expr:
+        return broadcast_size(-2, self.pattern, self.q, *self.masks())
+
+    def has_all_keys(self) -> bool:
+        """The product with v fixes the number of scores in a row, so only the mask could make up for fewer keys."""
+        return has_size(self.keys, -1, self.softmax.shape[-1]) or has_size(self.keys, -1, self.v.shape[-2])
 
     def safe_mask(self) -> Expr:
         """The mask, such that a row which hides every key gives what it gave."""
         dtype, has_bias = self.mask.dtype, self.spelled(Attention.bias)
         lowest = np.finfo(dtype).min
+        if has_bias and dtype == "float16":  # Two masks that hide a score would overflow.
+            both = converted(self.bias, dtype, FLOAT) + converted(self.mask, dtype, FLOAT)
+            return converted(self.shifted(both, FLOAT), FLOAT, dtype)
         mask = self.bias + self.mask if has_bias else self.mask
         is_two_numbers = self.spelled(Attention.chosen) and not has_bias and self.kept == 0
         if is_two_numbers and self.hidden == -np.inf:
             return mask
         if dtype == "float16":
-            # The runtime's Add works in float, and its Attention in float16, where a large number swallows the
-            # scores. A softmax is the same when its whole row is shifted.
-            largest = op.ReduceMax(mask, axes=[-1] if self.mask_shape() else None)
-            return mask - op.Max(largest, lowest)
+            return self.shifted(mask, dtype)
         if is_two_numbers and self.hidden != lowest:
             return mask
-        if is_two_numbers and len(traced_shape(self.keep)) >= 2:
+        if is_two_numbers and self.keep.rank >= 2:
             return self.chosen.replace(Y=just_above_lowest(dtype))
         if self.mask.is_constant and not has_bias and lowest not in self.mask.array:
             return mask
         return op.Where(op.Equal(mask, lowest), just_above_lowest(dtype), mask)
 
-    def mask_shape(self) -> tuple[Any, ...]:
-        """Or that of the bias, if that has more axes. Their sum is at least as large as either."""
-        shapes = [traced_shape(self.mask)]
-        if self.spelled(Attention.bias):
-            shapes.append(traced_shape(self.bias))
-        return max(shapes, key=len)
+    def shifted(self, mask: Expr, dtype: np.dtype[Any]) -> Expr:
+        """In float16 a large number swallows the scores, and a softmax is the same when its whole row is shifted."""
+        largest = op.ReduceMax(mask, axes=[-1] if any(part.rank for part in self.masks()) else None)
+        return mask - op.Max(largest, np.finfo(dtype).min)
 
     def full_mask(self) -> Expr:
         """The mask with a row for each query and a column for each key."""
-        shape = self.mask_shape()
-        has_rows = is_known_to_be(shape[-2:-1], traced_shape(self.q)[2:3])
-        has_columns = is_known_to_be(shape[-1:], traced_shape(self.keys)[3:]) or is_known_to_be(
-            shape[-1:], traced_shape(self.v)[2:3]
-        )
+        widest = max(self.masks(), key=lambda part: part.rank)  # Their sum is at least as large as either.
+        has_rows = has_size(widest, -2, self.pattern.shape[2])
+        has_columns = has_size(widest, -1, self.keys.shape[3]) or has_size(widest, -1, self.v.shape[2])
         if has_rows and has_columns:
             return self.safe_mask()
-        rows = [1] if has_rows else measure(self.q, 2)
-        columns = [1] if has_columns else measure(self.v, 2)
+        rows = [1] if has_rows else self.rows()
+        columns = [1] if has_columns else self.v.measure(2)
         return op.Expand(self.safe_mask(), op.Concat(rows, columns, axis=0))
 
     def replacement(self) -> Expr:
         has_mask = self.spelled(Attention.mask)
         dtype = self.mask.dtype if has_mask else self.q.dtype
+        rows = None if has_size(self.q, -2, self.pattern.shape[2]) else self.rows()
+        columns = None if self.has_all_keys() else self.v.measure(2)
+        q = spread(self.q, self.batch_for(self.q), rows)
+        k = spread(self.untransposed_keys(), self.batch_for(self.keys), columns)
+        v = spread(self.v, self.batch_for(self.v), None)
         fused = op.Attention(
-            converted(self.q, self.q.dtype, dtype),
-            converted(self.with_batch(self.untransposed_keys(), self.keys), self.q.dtype, dtype),
-            converted(self.with_batch(self.v, self.v), self.v.dtype, dtype),
+            converted(q, self.q.dtype, dtype),
+            converted(k, self.q.dtype, dtype),
+            converted(v, self.v.dtype, dtype),
             self.full_mask() if has_mask else None,
             scale=self.scale(),
             softmax_precision=None if self.softmax.dtype == dtype else TensorProto.FLOAT,
@@ -200,6 +264,11 @@ class _AroundAttention(_Attention):
     mask = Tensor(example=(2, 1, 3, 5), default=None)
     scale, precision = Scalar(default=None), Scalar(example=1, default=None)
     settings: ClassVar = {"scale": scale, "softmax_precision": precision}
+
+
+def keeps_heads(target: Operand) -> bool:
+    """Whether an Expand to it enlarges only the batch or the tokens, as one that `spread` writes does."""
+    return len(target.as_shape) == 4 and target.as_shape[1::2] == (1, 1)
 
 
 def repeated(x: Expr) -> tuple[Any, Any, Any]:
@@ -218,42 +287,46 @@ class AttentionGroupedHeads(_AroundAttention):
     q, k, v = Tensor(example=(2, 4, 3, 4)), Tensor(example=(2, 2, 5, 4)), Tensor(example=(2, 2, 5, 4))
     k_widened, k_copies, k_repeated = repeated(k)
     v_widened, v_copies, v_repeated = repeated(v)
-    keys, values = k_repeated | op.Cast(k_repeated, to=1), v_repeated | op.Cast(v_repeated, to=1)
+    k_spread, v_spread = Tensor(), Tensor()
+    all_k, all_v = k_repeated | op.Expand(k_repeated, k_spread), v_repeated | op.Expand(v_repeated, v_spread)
+    keys, values = all_k | op.Cast(all_k, to=1), all_v | op.Cast(all_v, to=1)
     pattern = op.Attention(q, keys, values, _AroundAttention.mask, **_AroundAttention.settings)
 
     @require("each head is repeated in place, as often for the keys as for the values")
     def repeats_heads(self) -> bool:
         k = (self.k, self.k_widened, self.k_copies, self.k_repeated)
         v = (self.v, self.v_widened, self.v_copies, self.v_repeated)
-        return (
-            repeats_each_head(*k)
-            and repeats_each_head(*v)
-            and traced_shape(self.k)[1] == traced_shape(self.v)[1]
-        )
+        return repeats_each_head(*k) and repeats_each_head(*v) and self.k.shape[1] == self.v.shape[1]
+
+    @require("an Expand after that leaves the heads as they are")
+    def spreads_no_heads(self) -> bool:
+        return all(keeps_heads(getattr(self, name)) for name in ("k_spread", "v_spread") if self.has(name))
 
     def replacement(self) -> Expr:
-        k = converted(self.k, self.k.dtype, self.keys.dtype)
-        v = converted(self.v, self.v.dtype, self.values.dtype)
+        k: Expr = op.Expand(self.k, self.k_spread) if self.has("k_spread") else self.k
+        v: Expr = op.Expand(self.v, self.v_spread) if self.has("v_spread") else self.v
+        k, v = converted(k, self.k.dtype, self.keys.dtype), converted(v, self.v.dtype, self.values.dtype)
         return self.pattern.replace(K=k, V=v)
 
 
 def repeats_each_head(x: Operand, widened: Operand, copies: Operand, result: Operand) -> bool:
-    if len(traced_shape(x)) != 4 or len(traced_shape(copies)) != 5:
+    if x.rank != 4 or copies.rank != 5:
         return False
-    batch, heads, tokens, width = traced_shape(x)
-    times = traced_shape(copies)[2]
+    batch, heads, tokens, width = x.shape
+    times = copies.shape[2]
     return (
-        traced_shape(widened) == (batch, heads, 1, tokens, width)
-        and traced_shape(copies) == (batch, heads, times, tokens, width)
-        and traced_shape(result) == (batch, heads * times, tokens, width)
+        widened.shape == (batch, heads, 1, tokens, width)
+        and copies.shape == (batch, heads, times, tokens, width)
+        and result.shape == (batch, heads * times, tokens, width)
     )
 
 
-def in_heads(x: Expr, *example: int) -> Any:
-    """x split into heads, and then perhaps rotated and converted."""
+def in_heads(x: Expr, target: Expr, *example: int) -> tuple[Any, Any]:
+    """x split into heads, and that after it is perhaps rotated, expanded to `target` and converted."""
     split = op.Transpose(op.Reshape(x, integers(*example), ...), perm=HEADS_FIRST)
     rotated = split | op.RotaryEmbedding(split, ...)
-    return rotated | op.Cast(rotated, to=1)
+    expanded = rotated | op.Expand(rotated, target)
+    return split, expanded | op.Cast(expanded, to=1)
 
 
 def before_split(part: Operand, x: Operand) -> Expr:
@@ -263,22 +336,31 @@ def before_split(part: Operand, x: Operand) -> Expr:
     source = part.inputs[0]
     assert source
     if part.op == "RotaryEmbedding":
-        return part.replace(X=before_split(source, x), num_heads=traced_shape(part)[1])
+        return part.replace(X=before_split(source, x), num_heads=part.shape[1])
+    if part.op == "Expand":
+        return op.Expand(before_split(source, x), op.Gather(part.inputs[1], np.array([0, 2, 3])))
     return part.replace(input=before_split(source, x))
 
 
 class AttentionMergedHeads(_AroundAttention):
-    """Attention can itself split its inputs into heads, append to a key-value cache, and merge its result."""
+    """Attention can itself split its inputs into heads, append to a key-value cache, and merge its result.
+
+    Its cache has a value for each key, so a runtime refuses past keys and past values of different lengths.
+    """
 
     name = "attention_merged_heads"
     title = "Split and merge heads inside Attention"
 
     q, k, v = Tensor(example=(2, 3, 8)), Tensor(example=(2, 5, 8)), Tensor(example=(2, 5, 8))
-    q_heads, k_heads, v_heads = in_heads(q, 2, 3, 2, 4), in_heads(k, 2, 5, 2, 4), in_heads(v, 2, 5, 2, 4)
+    q_spread, k_spread, v_spread, cache_spread = Tensor(), Tensor(), Tensor(), Tensor()
+    q_split, q_heads = in_heads(q, q_spread, 2, 3, 2, 4)
+    k_split, k_heads = in_heads(k, k_spread, 2, 5, 2, 4)
+    v_split, v_heads = in_heads(v, v_spread, 2, 5, 2, 4)
     past_k, past_v, k_axis, v_axis = Tensor(), Tensor(), Scalar(), Scalar()
     present_k, present_v = op.Concat(past_k, k_heads, axis=k_axis), op.Concat(past_v, v_heads, axis=v_axis)
     plain = op.Attention(q_heads, k_heads, v_heads, _AroundAttention.mask, **_AroundAttention.settings)
-    cached = op.Attention(q_heads, present_k, present_v, _AroundAttention.mask, **_AroundAttention.settings)
+    all_k = present_k | op.Expand(present_k, cache_spread)
+    cached = op.Attention(q_heads, all_k, present_v, _AroundAttention.mask, **_AroundAttention.settings)
     attended = plain | cached
     # PyTorch reshapes the result to the shape that it has.
     restated = attended | op.Reshape(attended, Tensor(), ...)
@@ -287,18 +369,31 @@ class AttentionMergedHeads(_AroundAttention):
 
     @require("the first Reshapes split only the last axis, into a known number of heads")
     def splits_heads(self) -> bool:
-        for whole, split in ((self.q, self.q_heads), (self.k, self.k_heads), (self.v, self.v_heads)):
-            batch, heads, tokens, width = traced_shape(split)
-            if traced_shape(whole) != (batch, tokens, heads * width):
+        for whole, split in ((self.q, self.q_split), (self.k, self.k_split), (self.v, self.v_split)):
+            batch, heads, tokens, width = split.shape
+            if whole.shape != (batch, tokens, heads * width):
                 return False
         return True
 
+    @require("an Expand between those and Attention leaves the heads as they are")
+    def spreads_no_heads(self) -> bool:
+        targets = [getattr(self, name) for name in ("q_spread", "k_spread", "v_spread") if self.has(name)]
+        return all(map(keeps_heads, targets))
+
+    @require("the cached keys are expanded only to the number of values", when=cache_spread)
+    def spreads_only_keys(self) -> bool:
+        return keeps_heads(self.cache_spread) and self.cache_spread.as_shape[:1] == (1,)
+
+    @require("only an empty input can leave it without new keys, which Attention refuses", when=cached)
+    def has_new_keys(self) -> bool:
+        return is_filled(self.k, self.v)
+
     @require("the last Reshape merges the heads")
     def merges_heads(self) -> bool:
-        batch, heads, tokens, width = traced_shape(self.attended)
-        merged = traced_shape(self.pattern)
+        batch, heads, tokens, width = self.attended.shape
+        merged = self.pattern.shape
         return (
-            traced_shape(self.restated) == traced_shape(self.attended)
+            self.restated.shape == self.attended.shape
             and merged[-1:] == (heads * width,)
             and (len(merged) == 2 or merged[:-1] == (batch, tokens))
         )
@@ -309,7 +404,7 @@ class AttentionMergedHeads(_AroundAttention):
 
     @require("the cache has as many keys as values", when=cached)
     def has_even_cache(self) -> bool:
-        return traced_shape(self.k)[:2] == traced_shape(self.v)[:2]
+        return bool(self.k_heads.shape[:3:2] == self.v_heads.shape[:3:2])
 
     def replacement(self) -> Mapping[Operand, Expr]:
         has_cache = self.spelled(AttentionMergedHeads.cached)
@@ -319,8 +414,8 @@ class AttentionMergedHeads(_AroundAttention):
             before_split(self.v_heads, self.v),
             self.mask,
             *((self.past_k, self.past_v) if has_cache else ()),
-            q_num_heads=traced_shape(self.q_heads)[1],
-            kv_num_heads=traced_shape(self.k_heads)[1],
+            q_num_heads=self.q_split.shape[1],
+            kv_num_heads=self.k_split.shape[1],
             scale=self.scale,
             softmax_precision=self.precision,
         )
@@ -332,7 +427,7 @@ class AttentionMergedHeads(_AroundAttention):
     def finished(self, y: Expr) -> Expr:
         """GPT-2 merges the batch with the tokens as well."""
         y = converted(y, self.attended.dtype, self.pattern.dtype)
-        shape = traced_shape(self.pattern)
+        shape = self.pattern.shape
         return op.Reshape(y, [-1, shape[-1]]) if len(shape) == 2 else y
 
 

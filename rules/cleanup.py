@@ -7,9 +7,23 @@ from contextlib import suppress
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from explorer import Const, ExplorerError, Expr, Ints, Operand, Rule, Scalar, Tensor, Unknown, op, require
+from explorer import (
+    AnyNode,
+    Const,
+    ExplorerError,
+    Expr,
+    Footing,
+    Ints,
+    Operand,
+    Rule,
+    Scalar,
+    Tensor,
+    Unknown,
+    evaluated,
+    op,
+    require,
+)
 from explorer.rules.constant_fill import is_ordinary
-from explorer.unstable import AnyNode, WithoutSymbolicInference, evaluated, own_bytes, twins
 
 SMALL = 1024  # A new constant of up to this many elements is always affordable.
 
@@ -19,12 +33,13 @@ def is_affordable(new: Operand, *sources: Operand | None) -> bool:
     elements = math.prod(new.shape)
     if elements <= SMALL:
         return True
-    freed = {source.stored: own_bytes(source) for source in sources if source is not None}
+    freed = {source.stored: source.own_bytes for source in sources if source is not None}
     return bool(elements * new.dtype.itemsize <= sum(freed.values()))
 
 
-class _Cleanup(Rule, WithoutSymbolicInference):
+class _Cleanup(Rule):
     family = "cleanup"
+    trusts = Footing.PROVED
 
     x = Tensor()
 
@@ -134,7 +149,7 @@ class Duplicate(_Cleanup):
     pattern = AnyNode.repeated(example=op.Relu(_Cleanup.x) + op.Relu(_Cleanup.x))
 
     def replacement(self) -> Mapping[Operand, Expr]:
-        return twins(self.pattern)
+        return self.pattern.twins
 
 
 class ConstantResult(_Cleanup):

@@ -4,33 +4,37 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from explorer import Expr, Ints, Operand, Tensor, op, require
+from explorer import AnyNode, Expr, Ints, Operand, Scalar, Tensor, evaluated, op, require, surely
 from explorer.rules.cleanup import _Cleanup, _NoOp
-from explorer.unstable import AnyNode, certain_numbers, certain_shape, evaluated, twins
+
+
+def has_rank(x: Operand) -> bool:
+    return surely(lambda: x.rank >= 0)
 
 
 def have_one_shape(a: Operand, b: Operand) -> bool:
-    shape = certain_shape(a)
-    return shape is not None and shape == certain_shape(b)
+    return surely(lambda: a.shape == b.shape)
 
 
 def constant_target(x: Operand, result: Operand, old_target: Operand | None) -> list[int] | None:
-    """A target that reshapes x like `result` in every run: a 0 copies a size of x, and a -1 takes what is left."""
-    wanted = certain_shape(result)
-    if wanted is None:
+    """A target that reshapes x like `result` in every run: a 0 copies a size of x, and a -1 takes what is left.
+
+    `old_target` is that of the Reshape which makes the result, unless it has `allowzero` and so copies no size.
+    """
+    if not has_rank(result):
         return None
-    sizes_of_x, target = certain_shape(x) or (), []
-    for axis, size in enumerate(wanted):
+
+    def entry(axis: int, size: object) -> int:
         if isinstance(size, int) and size > 0:
-            target.append(size)
-        else:
-            target.append(0 if sizes_of_x[axis : axis + 1] == (size,) else -1)
+            return size
+        return 0 if surely(lambda: x.shape[axis : axis + 1] == (size,)) else -1
+
+    target = [entry(axis, size) for axis, size in enumerate(result.shape)]
     if target.count(-1) > 1:
         return None
     if -1 in target and 0 in target:
         # A copied size may be 0 at run time, and then nothing tells what is left. That risk must not be new.
-        old_numbers = certain_numbers(old_target) if old_target is not None else None
-        return target if old_numbers and old_numbers[target.index(-1)] == -1 else None
+        return target if old_target and surely(lambda: old_target.as_shape[target.index(-1)] == -1) else None
     return target
 
 
@@ -59,12 +63,13 @@ class ReshapeChain(_Cleanup):
     first_sizes = Tensor(default=None, example=np.array([6, 4]))
     second_sizes = Tensor(default=None, example=np.array([2, 12]))
     first = (op.Reshape | op.Unsqueeze | op.Squeeze)(x, first_sizes, ...) | op.Flatten(x, ...)
-    reshape = op.Reshape(first, second_sizes, ...)
+    allowzero = Scalar(example=0)
+    reshape = op.Reshape(first, second_sizes, allowzero=allowzero)
     pattern = reshape | (op.Unsqueeze | op.Squeeze)(first, second_sizes) | op.Flatten(first, ...)
-    yields_to = ("unsqueeze_chain",)
+    yields_to = ("unsqueeze_chain", "groupnorm")
 
     def new_target(self) -> list[int] | None:
-        old_target = self.second_sizes if self.spelled(ReshapeChain.reshape) else None
+        old_target = self.second_sizes if self.spelled(ReshapeChain.reshape) and not self.allowzero else None
         return constant_target(self.x, self.pattern, old_target)
 
     @require("a constant target can say the final shape in every run", defining=True)
@@ -87,10 +92,10 @@ class UnsqueezeChain(_Cleanup):
 
     @require("the rank of x is certain, or no axis counts from the back", defining=True)
     def can_count_axes(self) -> bool:
-        return min(*self.first, *self.second, 0) == 0 or certain_shape(self.x) is not None
+        return min(*self.first, *self.second, 0) == 0 or has_rank(self.x)
 
     def replacement(self) -> Expr:
-        rank, inserted = len(certain_shape(self.x) or ()), list[int]()
+        rank, inserted = self.x.rank if has_rank(self.x) else 0, list[int]()
         for axes in (self.first, self.second):
             rank += len(axes)
             for new in sorted(axis + rank if axis < 0 else axis for axis in axes):
@@ -107,10 +112,11 @@ class ReshapeTarget(_Cleanup):
 
     x = Tensor()
     target = Tensor(example=op.Concat(op.Shape(x, end=2), [2, 2], axis=0))
-    pattern = op.Reshape(x, target, ...)
+    allowzero = Scalar(example=0)
+    pattern = op.Reshape(x, target, allowzero=allowzero)
 
     def new_target(self) -> list[int] | None:
-        return constant_target(self.x, self.pattern, self.target)
+        return constant_target(self.x, self.pattern, None if self.allowzero else self.target)
 
     @require("the target is computed, and a constant can say it in every run", defining=True)
     def has_target(self) -> bool:
@@ -140,4 +146,4 @@ class DuplicateSizes(_Cleanup):
     pattern = AnyNode.with_repeated_sizes(example=op.Shape(x) + op.Shape(op.Relu(x)))
 
     def replacement(self) -> Mapping[Operand, Expr]:
-        return twins(self.pattern)
+        return self.pattern.twins

@@ -1,14 +1,12 @@
 """A fill is a ConstantOfShape. An operator on a fill is another fill, so chains fold one step at a time."""
 
 import math
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from explorer import Expr, Ints, Rule, Scalar, Tensor, Unknown, op, require
-from explorer.unstable import WithoutSymbolicInference
+from explorer import Expr, Footing, Ints, Rule, Scalar, Tensor, op, require, surely
 
 ARITHMETIC = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide}
 
@@ -21,6 +19,7 @@ def is_ordinary(dtype: np.dtype[Any]) -> bool:
 class _Fill(Rule):
     family = "fill"
     opset = 9
+    trusts = Footing.PROVED
 
     shape = Tensor(example=np.array([2, 3]))
     value = Scalar(default=np.float32(0), example=np.array([5], np.float32))
@@ -30,11 +29,7 @@ class _Fill(Rule):
         return op.ConstantOfShape(shape, value=np.array([value]))
 
 
-class _Resizing(_Fill, WithoutSymbolicInference):
-    """It stores sizes, and those that only symbolic inference knows are never certain enough for that."""
-
-
-class FillReshape(_Resizing):
+class FillReshape(_Fill):
     """Every element of a fill is the same, so reshaping it is filling the new shape."""
 
     title = "Fold a Reshape into a fill"
@@ -127,7 +122,7 @@ class FillCast(_Fill):
             return self.filled(self.shape, self.value.astype(self.dtype))
 
 
-class FillExpand(_Resizing):
+class FillExpand(_Fill):
     """Expanding a fill is filling the larger shape. Expand broadcasts both ways, so that may not be its target."""
 
     title = "Fold an Expand into a fill"
@@ -138,12 +133,10 @@ class FillExpand(_Resizing):
     def result_shape(self) -> object:
         if self.target.same_as(self.shape):
             return self.shape
-        with suppress(Unknown):
-            if self.target.as_shape.fits_in(self.shape.as_shape):
-                return self.shape
-        with suppress(Unknown):
-            if self.shape.as_shape.fits_in(self.target.as_shape):
-                return self.target
+        if surely(lambda: self.target.as_shape.fits_in(self.shape.as_shape)):
+            return self.shape
+        if surely(lambda: self.shape.as_shape.fits_in(self.target.as_shape)):
+            return self.target
         return list(self.pattern.shape.sizes)
 
     @require("the result's shape is known, or is known to be the fill's or the target")
@@ -154,7 +147,7 @@ class FillExpand(_Resizing):
         return self.filled(self.result_shape(), self.value)
 
 
-class FillSlice(_Resizing):
+class FillSlice(_Fill):
     """A slice of a fill is a smaller fill."""
 
     title = "Fold a Slice into a fill"

@@ -7,9 +7,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer import Const, Expr, Ints, Rule, Scalar, Tensor, computed, op, require, unshared
+from explorer import Const, Expr, Footing, Ints, Rule, Scalar, Tensor, computed, op, require, surely, unshared
 from explorer.rules.cleanup import SMALL, is_affordable
-from explorer.unstable import WithoutSymbolicInference, certain_shape
 
 Array = NDArray[Any]
 _MILD = 1e6  # Up to this factor, only a weight at the very end of float's range could leave it.
@@ -46,8 +45,9 @@ def scaled(weight: Array, factor: Array, groups: int, is_transposed: bool) -> Ar
     return result
 
 
-class _Fold(Rule, WithoutSymbolicInference):
+class _Fold(Rule):
     family = "fold"
+    trusts = Footing.DECLARED
     opset = 7  # Broadcasting and BatchNormalization had other rules before.
 
 
@@ -214,13 +214,15 @@ class FoldGemm(_Fold):
 
     title = "Fuse MatMul and Add into Gemm"
 
+    trusts = Footing.PROVED
+
     x = Tensor(example=(3, 4))
     weight, bias = Const(example=(4, 2)), Const(example=(2,))
     pattern = unshared(x @ weight) + bias
 
     @require("x and the weight are certain to be matrices", defining=True)
     def has_matrices(self) -> bool:
-        return len(certain_shape(self.x) or ()) == self.weight.rank == 2
+        return surely(lambda: self.x.rank == self.weight.rank == 2)
 
     @require("the bias is one row or one number", defining=True)
     def has_row_bias(self) -> bool:

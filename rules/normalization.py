@@ -1,14 +1,13 @@
 """What the rules for LayerNormalization and RMSNormalization have in common."""
 
 import math
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer import Axes, Operand, Rule, Scalar, Tensor, Unknown, op, require
+from explorer import Axes, Operand, Rule, Scalar, Tensor, Unknown, op, require, surely
 
 Array = NDArray[Any]
 EXAMPLE_SCALE = np.array([0.5, 1, 1.5, 2], np.float32)
@@ -36,9 +35,9 @@ def stretched(weights: Operand, like: Operand, axes: int) -> object:
     if weights.rank == axes and all(isinstance(size, int) and size != 1 for size in weights.shape):
         return weights  # It has no size that could broadcast.
     extra = max(weights.rank - axes, 0)
-    if not axes or not _is_sure(lambda: weights.shape[:extra] == (1,) * extra):
+    if not axes or not surely(lambda: weights.shape[:extra] == (1,) * extra):
         return weights
-    has_all = weights.rank >= axes and _is_sure(lambda: weights.shape[extra:] == like.shape[-axes:])
+    has_all = weights.rank >= axes and surely(lambda: weights.shape[extra:] == like.shape[-axes:])
     if has_all and not extra:
         return weights
     if weights.is_constant:
@@ -46,13 +45,6 @@ def stretched(weights: Operand, like: Operand, axes: int) -> object:
         return numbers if has_all else _repeated(numbers, like, axes)
     trimmed = op.Squeeze(weights, axes=list(range(extra))) if extra else weights
     return trimmed if has_all else op.Expand(trimmed, op.Shape(like, start=-axes))
-
-
-def _is_sure(claim: Callable[[], bool]) -> bool:
-    try:
-        return claim()
-    except Unknown:
-        return False
 
 
 def _repeated(numbers: Array, like: Operand, axes: int) -> object:

@@ -1,8 +1,20 @@
 """Operators of ONNX Runtime's own domain, in the forms that its CPU kernels run."""
 
-from explorer import Axes, Const, Expr, Operand, Rule, Scalar, Tensor, op, require, see_through, unshared
+from explorer import (
+    Axes,
+    Const,
+    Expr,
+    Footing,
+    Operand,
+    Rule,
+    Scalar,
+    Tensor,
+    op,
+    require,
+    see_through,
+    unshared,
+)
 from explorer.rules.normalization import EXAMPLE_SCALE, _WithEpsilon
-from explorer.unstable import WithoutSymbolicInference
 
 microsoft = op["com.microsoft"]
 
@@ -12,8 +24,9 @@ def is_one_per_column(weights: Operand, x: Operand) -> bool:
     return weights.rank == 1 and weights.shape == x.shape[-1:]
 
 
-class _Contrib(Rule, WithoutSymbolicInference):
+class _Contrib(Rule):
     family = "onnxruntime"
+    trusts = Footing.DECLARED
     caveat = "Only ONNX Runtime knows the operators of com.microsoft."
 
     x = Tensor()

@@ -1,17 +1,37 @@
 """Rotary position embeddings: each pair of features is turned by an angle that grows with the token's position.
 
-Exporters compute the Reshapes' targets at run time, so the conditions read the traced shapes of their results.
+Exporters compute the Reshapes' targets at run time, so the conditions read the shapes of their results.
 """
 
 from typing import Any
 
 import numpy as np
 
-from explorer import Const, Expr, Operand, Rule, Scalar, Tensor, op, require, see_through
-from explorer.rules._traced import integers, is_known_to_be
-from explorer.unstable import measure, shared, traced_shape, traced_values
+from explorer import (
+    Const,
+    Expr,
+    Footing,
+    Operand,
+    Rule,
+    Scalar,
+    Tensor,
+    op,
+    require,
+    see_through,
+    shared,
+    surely,
+)
 
 END = 2**63 - 1
+
+
+def integers(*example: int) -> Tensor:
+    """A list of sizes, axes or bounds, which may be constant or computed."""
+    return Tensor(example=np.array(example, np.int64))
+
+
+def may_be_equal(a: object, b: object) -> bool:
+    return not (isinstance(a, int) and isinstance(b, int)) or a == b
 
 
 def sliced(x: Expr, start: int, end: int, step: int = 1) -> Any:
@@ -25,11 +45,11 @@ def features(part: Operand) -> range | None:
     """The places along the last axis that a Slice takes. None if it cuts another axis, or runs backwards."""
     x, starts, ends, axes, steps = (*part.inputs, None, None)[:5]
     assert x and starts and ends
-    shape = traced_shape(x)
-    if axes is None or traced_values(axes) not in ((-1,), (len(shape) - 1,)):
+    shape = x.shape
+    if axes is None or axes.as_shape.sizes not in ((-1,), (len(shape) - 1,)):
         return None
-    (start,), (end,) = traced_values(starts), traced_values(ends)
-    (step,) = traced_values(steps) if steps else (1,)
+    (start,), (end,) = starts.as_shape.sizes, ends.as_shape.sizes
+    (step,) = steps.as_shape.sizes if steps else (1,)
     return range(shape[-1])[start:end:step] if step > 0 else None
 
 
@@ -42,6 +62,7 @@ class _Rotation(Rule):
 
     family = "rotary"
     opset = 23
+    trusts = Footing.NOT_EMPTY
 
     x = Tensor(example=(2, 2, 3, 4))
     cos: Any
@@ -53,25 +74,35 @@ class _Rotation(Rule):
 
     @require("x has four axes, and its heads share one angle for each token and feature")
     def heads_share_angles(self) -> bool:
-        x, angles = traced_shape(self.x), traced_shape(self.cos)
-        if len(x) != 4 or angles != traced_shape(self.sin) or angles[-1:] != x[-1:]:
+        x, angles = self.x.shape, self.cos.shape
+        if len(x) != 4 or angles != self.sin.shape or angles[-1:] != x[-1:]:
             return False
         return self.heads_axis() is not None
 
     @require("the angles do not enlarge x")
     def angles_fit(self) -> bool:
-        return traced_shape(self.pattern) == traced_shape(self.x)
+        """A batch or tokens that may be enlarged only at run time are expanded."""
+        result, x = self.pattern.shape, self.x.shape
+        return len(result) == len(x) and all(map(may_be_equal, result, x))
+
+    @require("x has heads, and they have features")
+    def has_features(self) -> bool:
+        return self.width() > 0 and (self.heads_axis() != 2 or self.x.shape[2] > 0)
 
     def width(self) -> int:
-        return int(traced_shape(self.x)[-1])
+        return int(self.x.shape[-1])
 
     def angles_shape(self) -> tuple[Any, ...]:
-        shape = traced_shape(self.cos)
+        shape = self.cos.shape
         return (1,) * (4 - len(shape)) + tuple(shape)
 
     def heads_axis(self) -> int | None:
         """Llama has the heads before the tokens, and GPT-J after them."""
-        return next((axis for axis in (1, 2) if is_known_to_be(self.angles_shape()[axis], 1)), None)
+        return next((axis for axis in (1, 2) if self.has_one_angle_along(axis)), None)
+
+    def has_one_angle_along(self, axis: int) -> bool:
+        shape = self.angles_shape()
+        return surely(lambda: shape[axis] == 1)
 
     def per_token(self, table: Expr, rows: tuple[Any, ...]) -> Expr:
         """A table whose axes before the last are `rows`, as `[batch, tokens, pairs]`.
@@ -80,24 +111,36 @@ class _Rotation(Rule):
         """
         tokens_axis = 2 if self.heads_axis() == 1 else 1
         batch, tokens = self.angles_shape()[0], self.angles_shape()[tokens_axis]
-        if not is_known_to_be(rows, (batch, tokens)):
-            rest = [-1, self.width() // 2]
-            sizes = (
-                [batch, *rest] if isinstance(batch, int) else op.Concat(measure(self.cos, 0), rest, axis=0)
-            )
-            table = op.Reshape(table, sizes)
-        has_batch = is_known_to_be(batch, traced_shape(self.x)[0])
-        has_tokens = is_known_to_be(tokens, traced_shape(self.x)[tokens_axis])
+        if not surely(lambda: rows == (batch, tokens)):
+            table = self.with_three_axes(table, tokens_axis)
+        has_batch = surely(lambda: batch == self.x.shape[0])
+        has_tokens = surely(lambda: tokens == self.x.shape[tokens_axis])
         if has_batch and has_tokens:
             return table
-        wanted_tokens = [1] if has_tokens else measure(self.x, tokens_axis)
-        return op.Expand(table, op.Concat(measure(self.x, 0), wanted_tokens, [1], axis=0))
+        wanted_tokens = [1] if has_tokens else self.x.measure(tokens_axis)
+        return op.Expand(table, op.Concat(self.x.measure(0), wanted_tokens, [1], axis=0))
+
+    def with_three_axes(self, table: Expr, tokens_axis: int) -> Expr:
+        batch, pairs = self.angles_shape()[0], self.width() // 2
+        if not surely(lambda: batch > 0):  # In an empty batch, nothing would tell what a -1 stands for.
+            sizes = op.Concat(self.cos.measure(0), self.cos.measure(tokens_axis), [pairs], axis=0)
+            return op.Reshape(table, sizes, allowzero=1)
+        if isinstance(batch, int):
+            return op.Reshape(table, [batch, -1, pairs])
+        return op.Reshape(table, op.Concat(self.cos.measure(0), [-1, pairs], axis=0))
+
+    def whole_x(self) -> Expr:
+        """x with the result's batch and tokens."""
+        if surely(lambda: self.pattern.shape == self.x.shape):
+            return self.x
+        sizes = [self.cos.measure(axis) for axis in range(self.cos.rank - 1)]
+        return op.Expand(self.x, op.Concat(*sizes, [1], axis=0))
 
     def fused(self, cos: Expr, sin: Expr, interleaved: int | None = None) -> Expr:
         if self.heads_axis() == 1:
-            return op.RotaryEmbedding(self.x, cos, sin, interleaved=interleaved)
-        heads = int(traced_shape(self.x)[2])
-        merged = op.Reshape(self.x, [0, 0, heads * self.width()])
+            return op.RotaryEmbedding(self.whole_x(), cos, sin, interleaved=interleaved)
+        heads = int(self.x.shape[2])
+        merged = op.Reshape(self.whole_x(), [0, 0, heads * self.width()])
         rotated = op.RotaryEmbedding(merged, cos, sin, interleaved=interleaved, num_heads=heads)
         return op.Reshape(rotated, [0, 0, heads, self.width()])
 
@@ -112,11 +155,11 @@ class _Halves(_Rotation):
 
     @require("the two halves of the last axis change places")
     def swaps_halves(self) -> bool:
-        x, half = traced_shape(self.x), self.width() // 2
-        if self.width() % 2 or traced_shape(self.turned) != x:
+        x, half = self.x.shape, self.width() // 2
+        if self.width() % 2 or self.turned.shape != x:
             return False
         if not self.spelled(_Halves.by_slices):
-            return traced_shape(self.front)[-1:] == (half,)
+            return self.front.shape[-1:] == (half,)
         return features(self.first) == range(half) and features(self.second) == range(half, 2 * half)
 
 
@@ -142,16 +185,14 @@ class Rotary(_Halves):
 
     @require("both halves have the same angles")
     def angles_repeat(self) -> bool:
-        return (
-            int(traced_shape(self.angle)[-1]) * 2 == int(traced_shape(self.both_halves)[-1]) == self.width()
-        )
+        return int(self.angle.shape[-1]) * 2 == int(self.both_halves.shape[-1]) == self.width()
 
     def table(self, half: Expr, scaled: Expr) -> Expr:
         if self.spelled(scaled) and self.factor != 1:
             half = half * self.factor
         if self.angle.dtype != self.x.dtype:
             half = op.Cast(half, to=self.to)
-        return self.per_token(half, traced_shape(self.angle)[:-1])
+        return self.per_token(half, self.angle.shape[:-1])
 
     def replacement(self) -> Expr:
         cos = self.table(op.Cos(self.angle), Rotary.scaled_cos)
@@ -186,7 +227,7 @@ class RotaryStored(_Halves):
         )
 
     def table(self, rows: Operand) -> Expr:
-        return self.per_token(op.Slice(rows, [0], [self.width() // 2], [-1]), traced_shape(rows)[:-1])
+        return self.per_token(op.Slice(rows, [0], [self.width() // 2], [-1]), rows.shape[:-1])
 
     def replacement(self) -> Expr:
         return self.fused(self.table(self.cos_rows), self.table(self.sin_rows))
@@ -220,19 +261,19 @@ class RotaryInterleaved(_Rotation):
 
     @require("each even feature changes places with the odd one after it")
     def swaps_neighbours(self) -> bool:
-        x, width = traced_shape(self.x), self.width()
+        x, width = self.x.shape, self.width()
         return (
             features(self.even) == range(0, width, 2)
             and features(self.odd) == range(1, width, 2)
-            and traced_shape(self.odd_column)[-1] == 1
-            and traced_shape(self.pairs)[-1] == 2
-            and traced_shape(self.turned) == x
+            and self.odd_column.shape[-1] == 1
+            and self.pairs.shape[-1] == 2
+            and self.turned.shape == x
         )
 
     @require("both features of a pair have the same angle")
     def angles_repeat(self) -> bool:
         return all(
-            traced_shape(column)[-1] == 1 and traced_shape(pairs) == (*traced_shape(column)[:-1], 2)
+            column.shape[-1] == 1 and pairs.shape == (*column.shape[:-1], 2)
             for column, pairs in ((self.cosines, self.cos_pairs), (self.sines, self.sin_pairs))
         )
 
@@ -247,6 +288,7 @@ class RotaryPartial(Rule):
     family = "rotary"
     title = "Let RotaryEmbedding pass the other features on"
     opset = 23
+    trusts = Footing.NOT_EMPTY
 
     x = Tensor(example=(2, 2, 3, 6))
     cos, sin = Tensor(example=(2, 3, 2)), Tensor(example=(2, 3, 2))
@@ -260,31 +302,32 @@ class RotaryPartial(Rule):
 
     @require("the first features of each head are turned, and the others follow them")
     def keeps_order(self) -> bool:
-        x, turned = traced_shape(self.x), int(traced_shape(self.part)[-1])
+        x, turned = self.x.shape, int(self.part.shape[-1])
         return (
             len(x) == 4
+            and turned > 0
             and features(self.part) == range(turned)
             and features(self.rest) == range(turned, x[-1])
-            and traced_shape(self.pattern) == x
+            and self.pattern.shape == x
         )
 
     @require("the Reshapes merge the heads and split them again", when=tokens_first)
     def keeps_heads(self) -> bool:
-        part = traced_shape(self.part)
+        part = self.part.shape
         return (
-            part[2] == int(self.heads)
-            and traced_shape(self.merged) == (*part[:2], part[2] * part[3])
-            and traced_shape(self.rotated) == part
+            part[2] == int(self.heads) > 0
+            and self.merged.shape == (*part[:2], part[2] * part[3])
+            and self.rotated.shape == part
         )
 
     def replacement(self) -> Expr:
         settings = {
             "interleaved": self.interleaved or None,
-            "rotary_embedding_dim": traced_shape(self.part)[-1],
+            "rotary_embedding_dim": self.part.shape[-1],
         }
         if self.spelled(RotaryPartial.heads_first):
             return op.RotaryEmbedding(self.x, self.cos, self.sin, **settings)
-        heads, width = traced_shape(self.x)[2:].sizes
+        heads, width = self.x.shape[2:].sizes
         merged = op.Reshape(self.x, [0, 0, heads * width])
         rotated = op.RotaryEmbedding(merged, self.cos, self.sin, num_heads=heads, **settings)
         return op.Reshape(rotated, [0, 0, heads, width])

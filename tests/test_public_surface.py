@@ -23,7 +23,7 @@ def parameters(function):
 def test_names():
     assert (
         " ".join(explorer.__all__)
-        == "Axes Const ExplorerError Expr Ints Operand Rule Scalar Session Tensor Tensors Unknown computed explore mean near op product_of require rsqrt see_through square sum_of unshared"
+        == "AnyNode Axes Const ExplorerError Expr Footing Ints Operand Rule Scalar Session Tensor Tensors Unknown computed evaluated explore mean near op product_of require rsqrt see_through shared square sum_of surely unshared"
     )
     assert all(getattr(explorer, name) is not None for name in explorer.__all__)
     assert [rule.name for rule in explorer.Session(demo_model()).rules] == [
@@ -81,11 +81,13 @@ def test_results():
 
 
 def test_the_rule_language():
-    assert public(explorer.Rule) == "caveat example opset opt_in replacement spelled yields_to"
+    assert public(explorer.Rule) == "caveat example opset opt_in replacement spelled trusts yields_to"
     assert (
         public(explorer.Operand)
-        == "array as_shape dtype inputs is_constant name op rank replace same_as shape stored"
+        == "array as_shape dtype inputs is_constant measure name op own_bytes rank replace same_as shape stored twins"
     )
+    assert public(explorer.AnyNode) == "on_constants repeated with_known_sizes with_repeated_sizes"
+    assert [footing.name for footing in explorer.Footing] == ["PROVED", "NOT_EMPTY", "DECLARED", "SYMBOLIC"]
     assert [parameters(item) for item in (explorer.Tensor, explorer.near, explorer.require)] == [
         "default example",
         "value rel",

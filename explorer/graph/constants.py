@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -42,6 +43,23 @@ def constant_of(value: Value | None, depth: int = DEPTH) -> Constant | None:
     except (ValueError, TypeError, IndexError, KeyError, OverflowError):
         return None  # The data does not fit its declaration, so nothing may be assumed of it.
     return value.constant
+
+
+def first_constant(value: Value) -> Constant | None:
+    """The data that the value was stored with, or is a copy of. No later rewrite changes the answer."""
+    node = value.first_producer
+    while node and node.op == "Identity" and node.inputs[0]:
+        value = node.inputs[0]
+        node = value.first_producer
+    if node is None or (node.op == "Constant" and node is value.producer):
+        return constant_of(value)
+    with suppress(ValueError, TypeError, IndexError, KeyError, OverflowError):
+        return (
+            from_attribute(node.proto.attribute[0], value.scope.graph.weights)
+            if node.op == "Constant"
+            else None
+        )
+    return None
 
 
 def short_integers(value: Value) -> Constant | None:

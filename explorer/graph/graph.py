@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import onnx
 
@@ -59,7 +59,7 @@ class Value:
         self._type: TensorType | None = None
 
     def type(self, effort: Effort = Effort.FROM_INPUTS) -> TensorType:
-        """As inference has it. For `Effort.TRACED`, `tracing.traced_type` adds the trace."""
+        """As inference has it. What a rewrite may rely on of the shape is in `sizes/`."""
         if effort:  # More than the least.
             return self.made_type or self.scope.graph.shapes.lookup(self.scope.place, self.name, effort)
         if self._type is None:
@@ -256,19 +256,11 @@ def makers_first(nodes: list[Node], makers_of: Callable[[Node], Iterable[Node | 
     return list(ordered)
 
 
-class SizeCertainty(Protocol):
-    """Which inferred shapes are sure to be the ones at run time. uncertain_sizes.py works that out."""
-
-    def has_certain_sizes(self, value: Value) -> bool: ...
-
-    def has_certain_rank(self, value: Value) -> bool: ...
-
-
 class Graph:
     """A whole model as it stands after the edits so far: the scopes of its main graph, functions and subgraphs."""
 
     shapes: Shapes
-    uncertain_sizes: SizeCertainty
+    first_nodes: list[Node]  # Those that it had before any edit.
 
     def __init__(self, skeleton: onnx.ModelProto, weights: Weights) -> None:
         """An empty graph, which `indexing.build_graph` fills."""

@@ -10,7 +10,6 @@ from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.inference.inferred import Place
 from explorer.graph.inference.shapes import Hint, InputShapes, Shapes
 from explorer.graph.proto import protos, structure
-from explorer.graph.sizes.uncertain_sizes import UncertainSizes
 from explorer.graph.storage.weights import Weights
 
 _NO_ATTRIBUTES: dict[str, object] = {}
@@ -39,7 +38,7 @@ def build_graph(skeleton: onnx.ModelProto, weights: Weights, input_shapes: Input
         for scope in graph.scopes.values():
             for value in scope.values.values():
                 value.forget_type()
-    graph.uncertain_sizes = UncertainSizes(graph)
+    graph.first_nodes = list(graph.nodes())
     return graph
 
 

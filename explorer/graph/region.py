@@ -13,8 +13,8 @@ from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node, Value, makers_first
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType
-from explorer.graph.sizes.known_sizes import fact_of
-from explorer.graph.sizes.tracing import trace
+from explorer.graph.sizes.derivation import fact_of
+from explorer.graph.sizes.footing import Footing
 from explorer.graph.small_model import Declarations, small_model
 from explorer.graph.storage.constant_data import Constant
 
@@ -102,7 +102,7 @@ class Region:
         if shape is None or len(shape) > 1:
             return False
         is_shape = dtype == onnx.TensorProto.INT64 and value.producer.op in _MAKE_SHAPES
-        return is_shape or trace(value).content is not None
+        return is_shape or fact_of(value, Footing.NOT_EMPTY).content is not None
 
     def _with(
         self, nodes: Iterable[Node], along: Callable[[Value], Node | None], other: Region | None = None

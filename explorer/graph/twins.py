@@ -8,7 +8,8 @@ from explorer.graph.constants import constant_of, is_stored
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.sizes import evaluation
-from explorer.graph.sizes.known_sizes import fact_of, is_plain_node
+from explorer.graph.sizes.derivation import fact_of
+from explorer.graph.sizes.facts import is_plain_node
 
 _IN_ORDER = attrgetter("order")
 _RANDOM = protos.RANDOM_OPERATORS | {"Dropout"}

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from explorer.errors import ExplorerError, Unknown, brief
+from explorer.errors import ExplorerError, Unknown
 from explorer.graph.constants import cast, constant_of
 from explorer.graph.graph import Node, Scope, Value
+from explorer.graph.inference.one_node import Frozen, infer_node, unwired_proto
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import UNKNOWN, Array, TensorType, numpy_dtype, read_type
+from explorer.graph.proto.types import UNKNOWN, Array, TensorType, numpy_dtype
 from explorer.graph.storage.constant_data import Constant
 from explorer.matching.patterns import arguments, literals
 from explorer.matching.patterns.found import constant
@@ -19,7 +20,6 @@ from explorer.matching.patterns.pieces import Call, Choice, Given, Literal, Outp
 
 _A = onnx.AttributeProto
 _INT64 = onnx.TensorProto.INT64
-Frozen = tuple[int, tuple[int, ...], bytes]
 
 
 def operators(formulas: Iterable[Piece]) -> list[str]:
@@ -113,7 +113,7 @@ class Builder:
             return self._weights[known]
         is_short = known.key and known.dtype != onnx.TensorProto.STRING
         attributes = (_attribute("value", _A.TENSOR, known.array),) if is_short else ()
-        node = self._add(_unwired_proto("Constant", attributes), "Constant", [], [known.type])
+        node = self._add(unwired_proto("Constant", attributes), "Constant", [], [known.type])
         node.is_provisional = True
         node.outputs[0].constant = known
         self._weights[known] = node.outputs[0]
@@ -172,7 +172,7 @@ class Builder:
 
     def node(self, op: str, inputs: list[Value | None], attributes: list[bytes], outputs: int = 1) -> Node:
         results = self._result_types(op, inputs, attributes, outputs) if protos.is_standard(op) else None
-        return self._add(_unwired_proto(op, tuple(attributes)), op, inputs, results or [UNKNOWN] * outputs)
+        return self._add(unwired_proto(op, tuple(attributes)), op, inputs, results or [UNKNOWN] * outputs)
 
     def _result_types(
         self, op: str, inputs: list[Value | None], attributes: list[bytes], outputs: int
@@ -189,7 +189,7 @@ class Builder:
             known = constant_of(value) if found and found.dtype == _INT64 else None
             types.append(found)
             small.append(known.key if known else None)
-        inferred = _infer(op, self.opset, tuple(attributes), tuple(types), tuple(small), outputs)
+        inferred = infer_node(op, self.opset, tuple(attributes), tuple(types), tuple(small), outputs)
         if isinstance(inferred, str):
             self.objection = self.objection or inferred
             return None
@@ -234,42 +234,3 @@ def _encode(name: str, kind: int, dtype: np.dtype[Any], shape: tuple[int, ...], 
     elif kind in (_A.FLOATS, _A.INTS):
         value = (array.astype(float) if kind == _A.FLOATS else array).ravel().tolist()
     return onnx.helper.make_attribute(name, value, attr_type=kind or None).SerializeToString()
-
-
-@lru_cache(maxsize=1024)
-def _unwired_proto(op: str, attributes: tuple[bytes, ...]) -> onnx.NodeProto:
-    domain, op_type = protos.split_op(op)
-    return onnx.NodeProto(op_type=op_type, domain=domain or None, attribute=map(_A.FromString, attributes))
-
-
-@lru_cache(maxsize=4096)
-def _infer(
-    op: str,
-    opset: int,
-    attributes: tuple[bytes, ...],
-    types: tuple[TensorType | None, ...],
-    small: tuple[Frozen | None, ...],
-    outputs: int,
-) -> list[TensorType] | str:
-    """The output types, or what the operator's schema holds against the node."""
-    if (schema := protos.schema(op, opset)) is None:
-        return f"opset {opset} has no {op}"
-    node = protos.copy(_unwired_proto(op, attributes))
-    if any(attribute.ref_attr_name for attribute in node.attribute):
-        return [UNKNOWN] * outputs
-    names = [f"input{i}" if found else "" for i, found in enumerate(types)]
-    node.input.extend(names)
-    node.output.extend(f"output{i}" for i in range(outputs))
-    given = {name: found.to_proto() for name, found in zip(names, types, strict=True) if found}
-    data = {
-        name: onnx.TensorProto(data_type=known[0], dims=known[1], raw_data=known[2])
-        for name, known in zip(names, small, strict=True)
-        if known
-    }
-    try:
-        inferred = onnx.shape_inference.infer_node_outputs(
-            schema, node, given, data, opset_imports=[onnx.helper.make_opsetid("", opset)]
-        )
-    except Exception as error:  # The schema's C++ errors arrive as many unrelated types.
-        return f"{op} refuses {', '.join(map(str, filter(None, types)))} ({brief(error, 160)})"
-    return [read_type(inferred[name]) if name in inferred else UNKNOWN for name in node.output]

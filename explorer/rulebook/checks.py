@@ -12,13 +12,13 @@ from explorer.graph.edit.splice import Replacement
 from explorer.graph.graph import Graph, Node, Value
 from explorer.matching.build import Builder
 from explorer.matching.patterns.pieces import Piece
+from explorer.matching.sites.doubts import GIVE_SIZES
 from explorer.matching.sites.site import Site
 from explorer.rulebook import guards
 from explorer.rulebook.conditions import Condition
 from explorer.words import Word
 
 BUILDS = "the rule builds a replacement"
-_GIVE_SIZES = "Give the sizes of"
 _UPGRADE = "Upgrade the model:"
 _NOT_REACHED = "not checked, since there is no replacement yet"
 
@@ -122,7 +122,9 @@ class Assessment:
                 return True
             outcome, detail = Outcome.FAILED, "it returned None" if answer is None else ""
         except Unknown as unknown:
-            outcome, detail = Outcome.UNKNOWN, str(unknown)
+            reads = tuple(self.site.reads)
+            self.results.append(Result(about, Outcome.UNKNOWN, str(unknown), reads, remedy=unknown.remedy))
+            return False
         except guards.Objection as objection:
             self.results.append(_failure(about, objection)._replace(detail=brief(objection)))
             return False
@@ -182,7 +184,7 @@ class Assessment:
         detail = "; ".join(filter(None, [result.detail, ", ".join(read)]))
         remedy = ""
         if outcome is Outcome.UNKNOWN:
-            remedy = _ask_for_shapes(self.site.root.scope.graph)
+            remedy = result.remedy or _ask_for_shapes(self.site.root.scope.graph)
             if self.state is State.WAITING:
                 remedy = "Shapes are inferred again after the upgrade."
         elif outcome is Outcome.FAILED:
@@ -207,7 +209,7 @@ def _failure(about: Condition | str, objection: guards.Objection) -> Result:
 
 def asks_for_shapes(check: Check) -> bool:
     """Whether its remedy is to give input shapes, for which the explorer has a field of its own."""
-    return check.remedy.startswith(_GIVE_SIZES)
+    return check.remedy.startswith(GIVE_SIZES)
 
 
 def asks_for_an_upgrade(check: Check) -> bool:
@@ -222,7 +224,7 @@ def _ask_for_shapes(graph: Graph) -> str:
     if not open_inputs:
         return "The inputs' shapes are all known, so only a value_info in the model can supply this one."
     names = ", ".join(open_inputs[:4])
-    return f"{_GIVE_SIZES} {names}: --input-shape {open_inputs[0]}=1,…, or Session(input_shapes=)."
+    return f"{GIVE_SIZES} {names}: --input-shape {open_inputs[0]}=1,…, or Session(input_shapes=)."
 
 
 def _file(filename: str) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from explorer.graph.graph import Node
-from explorer.graph.sizes import folding
+from explorer.graph.sizes import known_results
 from explorer.graph.twins import SameOperation, SameSizes, Twins
 from explorer.matching.authoring.any_node import NodeWith, Quality
 from explorer.matching.search.prefilter import Glimpse
@@ -36,7 +36,7 @@ class _NodeProposer(PatternProposer):
     def __init__(self, about: About, definition: Definition, quality: Quality) -> None:
         super().__init__(about, definition)
         self.quality = quality
-        self.root_ops = self.ops = None if quality is Quality.REPEATED else folding.OPERATORS
+        self.root_ops = self.ops = None if quality is Quality.REPEATED else known_results.OPERATORS
         self.looks_at_feeders = False
         self.pattern = None
         self.needs = f"The rule needs {_NEEDS[quality]}."
@@ -48,7 +48,7 @@ class _NodeProposer(PatternProposer):
         """The pattern ends in the last of them."""
         bindings = Bindings()
         bindings.bind(self.definition.pattern, nodes[-1].outputs[0])
-        site = Site(nodes[-1], nodes, bindings)
+        site = Site(nodes[-1], nodes, bindings, self.definition.first_footing)
         site.is_computed_as_is = True
         return self._judge(site)
 
@@ -59,7 +59,9 @@ class _FoldProposer(_NodeProposer):
 
     def likely_roots(self, nodes: list[Node]) -> list[Node]:
         has_quality = (
-            folding.is_on_constants if self.quality is Quality.ON_CONSTANTS else folding.has_known_sizes
+            known_results.is_on_constants
+            if self.quality is Quality.ON_CONSTANTS
+            else known_results.has_known_sizes
         )
         return list(filter(has_quality, nodes))
 

@@ -9,7 +9,8 @@ from typing import Any
 import onnx
 
 from explorer.graph.graph import Node, Value
-from explorer.graph.inference.effort import Effort
+from explorer.graph.sizes.footing import Footing
+from explorer.graph.sizes.fragile_reshapes import FragileReshapes
 from explorer.matching.authoring import results
 from explorer.matching.build import Builder, lowest_opset, operators
 from explorer.matching.patterns.copies import COPYING_OPS, readers_beyond_copies
@@ -36,7 +37,11 @@ class Definition:
     conditions: Sequence[Condition]
     opset: int
     instance_at: Callable[[Site], Any]  # The `self` of the conditions and of `replacement`.
-    most_effort: Effort = Effort.SYMBOLIC
+    trusts: Footing
+
+    @property
+    def first_footing(self) -> Footing:
+        return min(self.trusts, Footing.NOT_EMPTY)
 
 
 class PatternProposer(Proposer):
@@ -90,7 +95,7 @@ class PatternProposer(Proposer):
         first_blocked = None
         try:
             for alignment in islice(align(self.definition.pattern, root), _ALIGNMENTS):
-                assessment = self._with_least_effort(root, alignment)
+                assessment = self._on_the_firmest_footing(root, alignment)
                 if assessment.state is not State.BLOCKED:
                     return assessment
                 if first_blocked is None or (first_blocked.is_other_case and not assessment.is_other_case):
@@ -99,14 +104,14 @@ class PatternProposer(Proposer):
             return first_blocked or _given_up(root)
         return first_blocked
 
-    def _with_least_effort(self, root: Node, alignment: Alignment) -> Assessment:
-        """Starting from the cheapest source of shapes each time keeps one match from depending on another."""
+    def _on_the_firmest_footing(self, root: Node, alignment: Alignment) -> Assessment:
+        """Starting from the same one each time keeps one match from depending on another."""
         bindings = alignment.bindings
         nodes = bindings.nodes()
-        best = latest = self._judge(Site(root, nodes, bindings))
-        while self._more_effort_may_tell(latest):
-            latest = self._judge(Site(root, nodes, bindings, Effort(latest.site.effort + 1)))
-            # A costlier source may know less of some size. That must not block a match that was ready.
+        best = latest = self._judge(Site(root, nodes, bindings, self.definition.first_footing))
+        while self._a_looser_footing_may_tell(latest):
+            latest = self._judge(Site(root, nodes, bindings, Footing(latest.site.footing + 1)))
+            # A looser footing may know less of some size. That must not block a match that was ready.
             if latest.state is State.READY or latest.failed or best.state is not State.READY:
                 best = latest
         return best
@@ -126,7 +131,7 @@ class PatternProposer(Proposer):
             if condition.when is None or site.bindings.has(condition.when):
                 all_hold &= assessment.run(condition, condition.test, instance)
         # A site with an undecided condition is built too, for its preview.
-        if all_hold or not (assessment.failed or self._more_effort_may_tell(assessment)):
+        if all_hold or not (assessment.failed or self._a_looser_footing_may_tell(assessment)):
             is_built = assessment.run(BUILDS, self._build, assessment, instance)
             # Failing to build is a finding only if every condition holds. Otherwise the rule may just have
             # tripped over what the undecided condition would rule out.
@@ -153,13 +158,36 @@ class PatternProposer(Proposer):
         assessment.opset = lowest_opset(operators(formulas.values()), assessment.opset)
         builder = Builder(site.root.scope, assessment.opset, site.type_of)
         assessment.guard(builder, builder.results(formulas), checks_further_inputs=True)
+        if reshape := _endangered_reshape(assessment):
+            assessment.results.append(_for_the_sake_of(reshape))
         return True
 
-    def _more_effort_may_tell(self, assessment: Assessment) -> bool:
+    def _a_looser_footing_may_tell(self, assessment: Assessment) -> bool:
         site = assessment.site
-        if not site.doubted or site.effort >= self.definition.most_effort:
+        if not site.doubted or site.footing >= self.definition.trusts or assessment.failed:
             return False
-        return assessment.opset == site.root.scope.opset and not assessment.failed
+        # Symbolic inference is not worth its time for a match that waits: the upgrade infers all shapes again.
+        return assessment.opset == site.root.scope.opset or site.footing < Footing.DECLARED
+
+
+def _endangered_reshape(assessment: Assessment) -> Node | None:
+    """The fragile Reshape whose target the rewrite would make easier to read, if there is one."""
+    assert assessment.replacement
+    fragile = assessment.site.root.scope.graph.table(FragileReshapes)
+    for new, old in assessment.replacement.results.items():
+        is_removal = new.producer is not None and new.producer.op == "Identity"
+        if reshape := fragile.by_step.get(old) or (fragile.by_tensor.get(old) if is_removal else None):
+            return reshape
+    return None
+
+
+def _for_the_sake_of(reshape: Node) -> Result:
+    return Result(
+        "no Reshape of a tensor that may be empty gets a simpler target",
+        Outcome.FAILED,
+        f"a runtime's optimiser could then give {reshape.label} a -1, which an empty tensor does not decide",
+        remedy="Input shapes help only if they rule out that the tensor is empty.",
+    )
 
 
 def _given_up(root: Node) -> Assessment:

@@ -16,7 +16,7 @@ import onnx
 
 from explorer.display import html_of
 from explorer.errors import ExplorerError
-from explorer.graph.inference.effort import Effort
+from explorer.graph.sizes.footing import Footing
 from explorer.matching.authoring.any_node import NodeWith
 from explorer.matching.authoring.holes import Hole
 from explorer.matching.authoring.language import Expr, Operand, Part, piece_of
@@ -80,6 +80,7 @@ class Rule(metaclass=_RuleType):
     caveat: ClassVar[str] = ""
     opt_in: ClassVar[bool] = False  # `accept_all` takes its matches only when the rule is named.
     yields_to: ClassVar[tuple[str, ...]] = ()  # It is not offered inside a match of these rules.
+    trusts: ClassVar[Footing] = Footing.SYMBOLIC  # The most that the sizes which it reads may rest on.
 
     _lines: ClassVar[list[str]]
     _proposer: ClassVar[Proposer]
@@ -114,10 +115,6 @@ class Rule(metaclass=_RuleType):
         if cls.__module__ == "__main__" and cls.__qualname__ == cls.__name__:
             for listener in Redefinitions.listening:
                 listener.waiting[cls.name] = cls._proposer
-
-
-class WithoutSymbolicInference:
-    """A further base for a rule that is not worth the seconds which symbolic inference of a shape takes."""
 
 
 def default_name(class_name: str) -> str:
@@ -170,8 +167,7 @@ def _make_proposer(rule: type[Rule], members: dict[str, Any]) -> Proposer:
         yields_to=tuple(rule.yields_to),
     )
     parts = [piece_of(member) for member in vars(rule).values() if isinstance(member, Expr)]
-    effort = Effort.TRACED if issubclass(rule, WithoutSymbolicInference) else Effort.SYMBOLIC
-    definition = Definition(piece_of(rule.pattern), parts, conditions, rule.opset, rule, effort)
+    definition = Definition(piece_of(rule.pattern), parts, conditions, rule.opset, rule, rule.trusts)
     proposer = proposer_for(about, definition)
     proposer.face = rule
     return proposer
@@ -198,3 +194,5 @@ def _check(rule: type[Rule], members: dict[str, Any]) -> None:
         raise fault(f"has more than {MAX_OPERATORS} operators in its pattern; split it")
     if not isinstance(rule.opset, int) or isinstance(rule.yields_to, str):
         raise fault("needs a number as its opset and a tuple of names as yields_to; mend them")
+    if not isinstance(rule.trusts, Footing):
+        raise fault("has a `trusts` that is no Footing; write, say, trusts = Footing.PROVED")

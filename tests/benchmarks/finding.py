@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from explorer import Session
 from explorer.api.session import review_of
-from explorer.graph.sizes.known_sizes import KnownSizes
+from explorer.graph.sizes.derivation import Derivation
 from tests.benchmarks.measuring import in_turns, ms, seconds, table
 from tests.benchmarks.peers import FIRST_FAMILIES, pass_for_every_family, pass_for_the_first_families
 
@@ -19,10 +19,10 @@ def loader(path, **options):
     scanned.matches()
     graph = review_of(scanned).graph
     efforts = sorted(graph.shapes._inferred)
-    traces = {
+    derived = {
         make: [(value.scope.path, value.name) for value in known._facts]
         for make, known in graph._tables.items()
-        if isinstance(known, KnownSizes)
+        if isinstance(known, Derivation)
     }
 
     def load():
@@ -30,7 +30,7 @@ def loader(path, **options):
         graph = review_of(session).graph
         for effort in efforts:
             graph.shapes.at(effort)
-        for make, values in traces.items():
+        for make, values in derived.items():
             for scope, name in values:
                 graph.table(make).fact(graph.scopes[scope].values[name])
         return session

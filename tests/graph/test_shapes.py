@@ -10,7 +10,8 @@ from explorer import ExplorerError, Session
 from explorer.graph.indexing import build_graph
 from explorer.graph.inference import inferred
 from explorer.graph.proto.types import TensorType
-from explorer.graph.sizes import exact_operators
+from explorer.graph.sizes import by_inference
+from explorer.graph.sizes.derivation import fact_of
 from explorer.graph.storage.weights import Weights
 from tests.helpers import NORM, assert_same_outputs, cli, hardswish, layernorm, model, noise, runner
 
@@ -45,10 +46,14 @@ def test_wrong_input_shapes_are_refused(shapes, message):
         Session(OPEN, input_shapes=shapes)
 
 
-@pytest.mark.parametrize(("size", "is_ready"), [("N", True), ("?", False), ('"?"', False), ("-1", False)])
-def test_two_unknown_sizes_are_not_equal(size, is_ready):
+@pytest.mark.parametrize(
+    ("size", "given", "is_ready"),
+    [("N", None, False), ("N", "N", True), ("?", "N", True), ("?", "?", False), ('"?"', None, False), ("-1", None, False)],
+)  # fmt: skip
+def test_two_sizes_of_inputs_are_equal_if_the_user_gives_them_one_name(size, given, is_ready):
     proto = model(RESIDUAL, f"float[{size},4] x, float[{size},4] z", "float[?,4] y", NORM)
-    assert bool(Session(proto, target="onnxruntime").matches()) == is_ready
+    shapes = {"x": [given, 4], "z": [given, 4]} if given else None
+    assert bool(Session(proto, input_shapes=shapes, target="onnxruntime").matches("layernorm")) == is_ready
 
 
 def test_declared_shapes_serve_where_inference_ends():
@@ -134,7 +139,10 @@ def test_a_size_that_inference_gets_wrong_is_never_stored(step, declared, sizes)
         body.partition("y_scaled")[0], f"float[{declared}] x", "float[?] flat, float[] y_norm", constants
     )
     session = Session(proto)
-    assert session.accept_all("fill") + session.accept_all("layernorm") == 1
+    is_derived = (
+        "Cast<to = 9>" in step or step == SLICE_FROM_ANYWHERE
+    )  # The true sizes are, and those are stored.
+    assert (session.accept_all("fill"), session.accept_all("layernorm")) == (is_derived, 1)
     assert_same_outputs(proto, session.to_proto(), {"x": noise(*sizes)})
     session = Session(proto)
     session.accept_all()
@@ -177,7 +185,7 @@ def test_a_size_is_stored_only_if_it_follows_through_trusted_operators(body, is_
 def test_every_certain_size_in_the_backend_tests_is_the_real_one():
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")
-    trusted, checked = exact_operators.SIZED_BY_SHAPES | exact_operators.SIZED_BY_NUMBERS, set()
+    trusted, checked = by_inference.SIZED_BY_SHAPES | by_inference.SIZED_BY_NUMBERS, set()
     for case in cases:
         if len(case.model.graph.node) > 1 or case.model.graph.node[0].op_type not in trusted:
             continue
@@ -192,10 +200,11 @@ def test_every_certain_size_in_the_backend_tests_is_the_real_one():
         graph = build_graph(proto, Weights(proto, None), {})
         for info, real in zip(proto.graph.output, outputs, strict=True):
             value = graph.scopes[""].values[info.name]
-            if value.type().shape is not None and graph.uncertain_sizes.has_certain_sizes(value):
+            if (sizes := fact_of(value).shape) is not None:
                 shape = tuple(real.dims) if isinstance(real, onnx.TensorProto) else np.shape(real)
-                assert not value.type().contradicts(TensorType(0, shape)), case.name
-                checked.add(value.producer.op)
+                assert not TensorType(0, sizes).contradicts(TensorType(0, shape)), case.name
+                if all(isinstance(size, int) for size in sizes):
+                    checked.add(value.producer.op)
     assert len(checked) > 130
 
 

@@ -1,11 +1,12 @@
-"""What the trace says of a shape is what the runtime gives, and it says as much as transformers need."""
+"""What is derived of a shape for inputs that are not empty is what the runtime gives, and is all that transformers need."""
 
 import numpy as np
 import onnx
 import pytest
 
 from explorer.graph.indexing import build_graph
-from explorer.graph.sizes.tracing import trace
+from explorer.graph.sizes.derivation import fact_of
+from explorer.graph.sizes.footing import Footing
 from explorer.graph.storage.weights import Weights
 from tests.helpers import runner
 
@@ -62,17 +63,21 @@ def terms(batch, length, past):
     return {B: batch, S: length, "P": past, TOTAL: past + length, "B * S": batch * length}
 
 
-def traced_shape(proto):
+def derived(value):
+    return fact_of(value, Footing.NOT_EMPTY)
+
+
+def derived_shape(proto):
     """Each size as a number, as one of the `terms`, or else as UNKNOWN."""
-    values = build_graph(proto, Weights(proto, None), {}).main.values
-    known = terms(*trace(values["x"]).shape[:2], trace(values["past"]).shape[1])
+    values = build_graph(proto, Weights(proto, None), {"x": ["B", "S", 8], "past": ["B", "P", 8]}).main.values
+    known = terms(*derived(values["x"]).shape[:2], derived(values["past"]).shape[1])
     names = {size: name for name, size in known.items()}
-    return tuple(size if isinstance(size, int) else names.get(size) for size in trace(values["y"]).shape)
+    return tuple(size if isinstance(size, int) else names.get(size) for size in derived(values["y"]).shape)
 
 
 @pytest.mark.parametrize(("body", "wanted"), CASES.values(), ids=CASES)
-def test_a_traced_shape_is_the_one_at_run_time(body, wanted):
-    assert traced_shape(proto := parsed(body)) == wanted
+def test_a_derived_shape_is_the_one_at_run_time(body, wanted):
+    assert derived_shape(proto := parsed(body)) == wanted
     for batch, length, past in SIZES:
         feed = {"x": np.zeros((batch, length, 8), np.float32), "past": np.zeros((batch, past, 8), np.float32)}
         (real,) = runner(proto)(feed)
@@ -81,4 +86,4 @@ def test_a_traced_shape_is_the_one_at_run_time(body, wanted):
 
 
 def test_two_named_sizes_that_broadcast_are_neither_of_them():
-    assert traced_shape(parsed("y = Add(x, past)")) == (B, UNKNOWN, 8)
+    assert derived_shape(parsed("y = Add(x, past)")) == (B, UNKNOWN, 8)

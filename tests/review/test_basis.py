@@ -227,7 +227,6 @@ def test_naming_a_rule_in_accept_all_asks_for_its_operator():
     assert session.matches("quick_gelu") == [] and session.accept_all("quick_gelu") == 1
 
 
-@pytest.mark.xfail(reason="names still count")
 def test_an_older_recipe_that_counted_on_a_shared_name_says_so_in_its_input_shapes():
     body = "a = Shape(x) b = Shape(mask) y = Sub(b, a)"
     proto = model(body, "float[n] x, float[n] mask", "int64[1] y")

@@ -4,10 +4,9 @@ import subprocess
 import sys
 
 import onnx
+import onnx_shape_inference
 
 from explorer import Rule, Session, Tensor, op, require
-from explorer.api.session import review_of
-from explorer.graph.inference.effort import Effort
 from tests.helpers import NORM, hardswish, layernorm, model
 
 
@@ -33,7 +32,9 @@ def test_a_rule_is_not_asked_while_only_others_are_wanted():
     assert asked == ["h"]
 
 
-def test_the_trace_spares_symbolic_inference_where_onnx_loses_the_rank():
+def test_no_symbolic_inference_is_needed_where_onnx_loses_the_rank(monkeypatch):
+    ran = []
+    monkeypatch.setattr(onnx_shape_inference, "infer_symbolic_shapes", lambda *_, **__: ran.append(True))
     spectrum = "s = STFT(x, step, , length)"
     norm = layernorm("s").replace("last", "fourth").replace("scale)", "two)").replace("bias", "six")
     constants = f"{NORM}, int64[1] fourth = {{3}}, int64 step = {{2}}, int64 length = {{4}}"
@@ -41,7 +42,7 @@ def test_the_trace_spares_symbolic_inference_where_onnx_loses_the_rank():
     proto.graph.output[0].type.tensor_type.ClearField("shape")
     session = Session(proto)
     assert session.accept_all("layernorm") == 2
-    assert max(review_of(session).graph.shapes._inferred) is Effort.TRACED
+    assert not ran
 
 
 def test_apply_imports_nothing_that_only_other_work_needs(tmp_path):

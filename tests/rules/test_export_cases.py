@@ -6,12 +6,8 @@ from tests.helpers import cli
 from tests.rules.export_cases import EXPORT_CASES, load_export_case
 from tests.rules.test_properties import default_session
 
-MENDED = [
-    path for path in EXPORT_CASES if path.stem.startswith(("fold", "positions", "scale", "swish", "upgrade"))
-]
 
-
-@pytest.mark.parametrize("case", MENDED, ids=lambda path: path.stem)
+@pytest.mark.parametrize("case", EXPORT_CASES, ids=lambda path: path.stem)
 def test_the_export_gives_the_originals_outputs(case, tmp_path):
     proto, options, feed = load_export_case(case)
     result = cli("apply", case, "-o", out := tmp_path / "out.onnx", *options)

@@ -19,10 +19,18 @@ CATALOG = installed()
 TOLERANCE = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-8}
 
 
-def rewritten(model, rule, target=None):
+def as_declared(model):
+    """Input shapes by which a user says that sizes with one name are equal."""
+    return {
+        info.name: [dim.dim_param or dim.dim_value for dim in info.type.tensor_type.shape.dim]
+        for info in model.graph.input
+    }
+
+
+def rewritten(model, rule, target=None, input_shapes=None):
     """A neighbour may hand the site to a sibling, so the family is asked for too."""
-    family = CATALOG.by_name[rule].about.family
-    session = Session(model, CATALOG.extended([f"family:{family}", f"rule:{rule}"], CATALOG), target=target)
+    rules = CATALOG.extended([f"family:{CATALOG.by_name[rule].about.family}", f"rule:{rule}"], CATALOG)
+    session = Session(model, rules, target=target, input_shapes=input_shapes)
     with suppress(
         ExplorerError
     ):  # A spoilt node may be one that ONNX Runtime runs and the converter refuses.
@@ -95,7 +103,7 @@ def test_every_site_is_offered_and_keeps_the_outputs(rule, seeds):
     for seed in seeds:
         site = sites.Site(rule, Random(seed))
         model = sites.to_model(site)
-        result, offered = rewritten(model, rule)
+        result, offered = rewritten(model, rule, input_shapes=as_declared(model))
         assert offered, f"seed {seed}\n{onnx.printer.to_text(model)}\n{Session(model).why_not(rule)}"
         if trials := outputs_of(site, model):
             assert_keeps(model, result, trials, seed)
@@ -130,11 +138,12 @@ def test_a_site_among_neighbours_keeps_the_outputs(rule, seeds):
         neighbours.surround(site)
         model = sites.to_model(site, plain=site.pick(True, True, False))
         if trials := outputs_of(site, model):
-            result, _ = rewritten(model, rule)  # A Mul after the site may hand it to another rule.
+            # A Mul after the site may hand it to another rule.
+            result, _ = rewritten(model, rule, input_shapes=as_declared(model))
             if result == model and rule.startswith(
                 "layernorm"
             ):  # Several axes after an Add are not portable.
-                result, _ = rewritten(model, rule, "onnxruntime")
+                result, _ = rewritten(model, rule, "onnxruntime", as_declared(model))
             assert result != model, f"seed {seed}\n{onnx.printer.to_text(model)}"
             assert_keeps(model, result, trials, seed)
             ran += 1

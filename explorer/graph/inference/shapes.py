@@ -6,8 +6,8 @@ were looked at before.
 
 import logging
 import warnings
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from itertools import count
 from typing import NamedTuple
 
@@ -87,27 +87,38 @@ class Shapes:
             self._inferred[effort] = self._infer(effort)
         return self._inferred[effort]
 
-    @cached_property
-    def symbolic_from_inputs(self) -> Inferred:
-        """Symbolic inference that owes nothing to the shapes that the model declares."""
-        plain = self.at(Effort.FROM_INPUTS)
-        refined = _infer_symbolically(plain.model)
-        return Inferred(refined, Effort.SYMBOLIC) if refined else plain
-
     def _infer(self, effort: Effort) -> Inferred:
         if effort == Effort.FROM_INPUTS:
             return Inferred(infer(self._prepared(declared=False)), effort)
-        if effort == Effort.WITH_DECLARED:
-            before = self.at(Effort.FROM_INPUTS)
-            if any(tensor.data_type == tensor.INT64 for tensor in self._defaults()):
-                return before  # Whoever declared the shapes will have taken such defaults for granted.
-            model = self._prepared(declared=True)
-            return Inferred(infer(model), effort) if before.can_learn_from(model.graph) else before
-        before = self.at(Effort.WITH_DECLARED)
-        if effort == Effort.TRACED:  # `tracing.traced_type` adds to this, value by value.
-            return before
-        refined = _infer_symbolically(before.model)
-        return Inferred(refined, effort) if refined else before
+        if effort == Effort.SYMBOLIC:
+            before = self.at(Effort.WITH_DECLARED)
+            refined = _infer_symbolically(before.model)
+            return Inferred(refined, effort) if refined else before
+        before, model = self.at(Effort.FROM_INPUTS), self._prepared(declared=True)
+        # Whoever declared the shapes will have taken the defaults of lists of sizes for granted.
+        has_defaults = any(tensor.data_type == tensor.INT64 for tensor in self._defaults())
+        if has_defaults or not before.can_learn_from(model.graph):
+            model = self._prepared(declared=False)
+        self._set_names_apart(model)
+        return Inferred(infer(model), effort)
+
+    def _set_names_apart(self, model: onnx.ModelProto) -> None:
+        """Exporters give one name to sizes that differ, and no runtime checks it. Only the user's names stay."""
+        given = {dim for dims in self.input_shapes.values() for dim in dims}
+        graph = model.graph
+        of_inputs = [(info.name, dim) for info in graph.input for dim in info.type.tensor_type.shape.dim]
+        uses = Counter(dim.dim_param for _, dim in of_inputs)
+        for number, (name, dim) in enumerate(of_inputs):
+            if dim.dim_param and uses[dim.dim_param] > 1 and name not in self.input_shapes:
+                dim.dim_param = f"unk__apart{number}"
+        inner = [
+            body for body in protos.bodies(graph) if body is not graph and isinstance(body, onnx.GraphProto)
+        ]
+        for body in (graph, *inner):
+            for info in (*body.output, *body.value_info, *(() if body is graph else body.input)):
+                for dim in info.type.tensor_type.shape.dim:
+                    if dim.dim_param and dim.dim_param not in given:
+                        dim.ClearField("dim_param")
 
     def _defaults(self) -> list[onnx.TensorProto]:
         """Initializers that say nothing of the value that a caller will pass."""

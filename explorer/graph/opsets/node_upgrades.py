@@ -4,7 +4,7 @@ onnx's converter does most of it. This module steps in where the converter chang
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from explorer.graph.inference.effort import Effort
 from explorer.graph.opsets.converter import CannotUpgrade, Request, changes, convert
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import UNNAMED, Array, TensorType, numpy_dtype
-from explorer.graph.sizes.known_sizes import fact_of
+from explorer.graph.sizes.derivation import fact_of
 
 _FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
 # Their new versions only admit more types. Scan's change at opset 9 is refused.
@@ -171,7 +171,7 @@ class Upgrader:
         if self._target >= 14:
             return [shape, flat, softmax, make_node("Reshape", operands, [y], allowzero=1)]
         # The Reshape of opset 13 takes a size of 0 to mean "copy". That is right for the first axis alone.
-        sizes = x.type().shape if self._graph.uncertain_sizes.has_certain_sizes(x) else None
+        sizes = fact_of(x).shape
         at_risk = sizes[1:] if sizes and axis > 0 else sizes
         if at_risk is not None and all(isinstance(size, int) and size > 0 for size in at_risk):
             return [shape, flat, softmax, make_node("Reshape", operands, [y])]
@@ -196,13 +196,7 @@ class Upgrader:
 
     def _certain_rank(self, value: Value) -> int | None:
         """Never from a shape that the model declares, which may be stale."""
-        if not self._graph.uncertain_sizes.has_certain_rank(value):
-            return None
-        shape: Sequence[object] | None = value.type().shape
-        if shape is None:
-            shape = fact_of(value).shape
-        if shape is None:
-            shape = self._graph.shapes.symbolic_from_inputs.lookup(value.scope.place, value.name).shape
+        shape = fact_of(value).shape
         return None if shape is None else len(shape)
 
     def _node(self, op: str, inputs: list[str], stem: str, **attributes: Any) -> onnx.NodeProto:

@@ -1,1 +1,1 @@
-"""The sizes and small constants that are certain before the model runs."""
+"""What can be worked out before the model runs: each value's sizes and small constants, and what they rest on."""

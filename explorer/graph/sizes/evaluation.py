@@ -11,16 +11,15 @@ from explorer.graph.constants import can_cast, cast
 from explorer.graph.proto.types import Array, numpy_dtype
 from explorer.graph.sizes import size_rules
 from explorer.graph.sizes.facts import Arguments, plain
-from explorer.graph.sizes.symbols import Size, Undefined, is_at_least, quotient
+from explorer.graph.sizes.symbols import Integer, Undefined, is_at_least, least_of, quotient, symbols_in
 
 # What a node that breaks its schema or its inputs' shapes makes numpy raise. `Undefined` is a ValueError.
 FAILURES = (ValueError, TypeError, IndexError, KeyError, OverflowError)
 _HALF_ROUNDING = 1e-2  # A float16 result that is further off has overflowed or underflowed.
+_SMALL_MULTIPLE = 4096
 
-Shape = tuple[int, ...]
 
-
-def evaluate(given: Arguments, shape: Shape) -> Array:
+def evaluate(given: Arguments, shape: tuple[int, ...]) -> Array:
     """The node's result, whose shape the caller has from `size_rules`."""
     op = given.node.op
     with np.errstate(all="ignore"):
@@ -50,24 +49,24 @@ def result_dtype(given: Arguments) -> int:
 # Operators that only move elements about
 
 
-def _reshape(given: Arguments, shape: Shape) -> Array:
+def _reshape(given: Arguments, shape: tuple[int, ...]) -> Array:
     return given.content().reshape(shape)
 
 
-def _slice(given: Arguments, shape: Shape) -> Array:
+def _slice(given: Arguments, shape: tuple[int, ...]) -> Array:
     data, cuts = given.content(), size_rules.cuts(given)
     return data[
         tuple(slice(*plain(cuts[axis])) if axis in cuts else slice(None) for axis in range(data.ndim))
     ]
 
 
-def _gather(given: Arguments, shape: Shape) -> Array:
+def _gather(given: Arguments, shape: tuple[int, ...]) -> Array:
     data, indices = given.contents()
     picked = np.take(data, indices.ravel(), given.axis(data.ndim, 0))
     return picked.reshape(shape)
 
 
-def _fill(given: Arguments, shape: Shape) -> Array:
+def _fill(given: Arguments, shape: tuple[int, ...]) -> Array:
     value = given.attribute("value", None)
     if value and onnx.external_data_helper.uses_external_data(value):
         raise Undefined("the value is kept in another file")
@@ -75,7 +74,7 @@ def _fill(given: Arguments, shape: Shape) -> Array:
     return np.broadcast_to(item.reshape(()), shape)
 
 
-_MOVES: dict[str, Callable[[Arguments, Shape], Any]] = {
+_MOVES: dict[str, Callable[[Arguments, tuple[int, ...]], Any]] = {
     **dict.fromkeys(["Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze"], _reshape),
     "Concat": lambda given, shape: np.concatenate(given.contents(), given.attribute("axis")),
     "ConstantOfShape": _fill,
@@ -172,25 +171,41 @@ def _on_integers(given: Arguments, arrays: list[Array]) -> Any:
 
 
 def _on_sizes(given: Arguments, arrays: list[Array], dtype: np.dtype[Any]) -> Any:
-    """At least one element is known only at run time. A size is taken to fit 32 bits."""
+    """At least one element is known only at run time."""
 
-    def divide(a: Size, b: Size) -> Size:
+    def divide(a: Integer, b: Integer) -> Integer:
         if (exact := quotient(a, b)) is not None:
             return exact
         least = 0 if is_at_least(a, 0) and is_at_least(b, 0) else None
         return given.symbols.named("quotient", a, b, least=least)
 
+    def largest(*sizes: Integer) -> Integer:
+        if not least_of(*sizes):
+            raise Undefined("a size is known only at run time")
+        return sizes[0] if len(set(sizes)) == 1 else given.symbols.named("largest", frozenset(sizes), least=1)
+
     op, arrays = given.node.op, [array.astype(object) for array in arrays]
-    if op in CASTS and dtype in (np.int32, np.int64):
-        return arrays[0]
-    if op in ("Add", "Mul", "Neg", "Sub"):
-        return np.asarray(_ON_ANY_NUMBERS[op](*arrays), object)
+    if (op in CASTS and dtype in (np.int32, np.int64)) or op in ("Add", "Mul", "Neg", "Sub"):
+        result = np.asarray(arrays[0] if op in CASTS else _ON_ANY_NUMBERS[op](*arrays), object)
+        if dtype == np.int32 and not all(map(_fits_32_bits, result.flat)):
+            raise Undefined("a number may wrap around")
+        return result
+    if op == "Max":
+        return np.asarray(np.frompyfunc(largest, len(arrays), 1)(*arrays), object)
     if op in ("Div", "Equal"):
         return np.asarray(np.frompyfunc(divide if op == "Div" else _is_equal, 2, 1)(*arrays), object)
     raise Undefined("a size is known only at run time")
 
 
-def _is_equal(a: Size, b: Size) -> bool:
+def _fits_32_bits(number: Integer) -> bool:
+    """A size is taken to fit, and so is a small multiple of one. Any other number that the model computes is not."""
+    if isinstance(number, int):
+        return -(2**31) <= number < 2**31
+    is_made_of_sizes = all(symbol.least is not None for symbol in symbols_in(number))
+    return is_made_of_sizes and all(abs(times) <= _SMALL_MULTIPLE for _, times in number.terms)
+
+
+def _is_equal(a: Integer, b: Integer) -> bool:
     if a == b or is_at_least(a - b, 1) or is_at_least(b - a, 1):
         return a == b
     raise Undefined("two sizes may or may not be equal")

@@ -1,4 +1,4 @@
-"""What is certain of a value before the model runs, and a node's arguments in those terms."""
+"""What is known of a value before the model runs, and a node's arguments in those terms."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -7,18 +7,27 @@ import onnx
 
 from explorer.graph.graph import Node
 from explorer.graph.proto.types import Array
-from explorer.graph.sizes.symbols import Size, Symbols, Undefined
+from explorer.graph.sizes.symbols import Integer, Symbols, Undefined
 
-Sizes = tuple[Size, ...]
+Integers = tuple[Integer, ...]
+PartlyKnown = Sequence[Integer | None]
 _REQUIRED: Any = object()
 
 
 class Fact(NamedTuple):
-    """It holds in every run that the model completes."""
+    """It holds in every run that the model completes, and that its footing allows for."""
 
-    shape: Sizes | None = None
+    shape: Integers | None = None
     content: Array | None = None  # An array of objects if any element is a `Polynomial`.
     dtype: int = onnx.TensorProto.UNDEFINED  # Of the content.
+
+
+def is_plain_node(node: Node) -> bool:
+    """Whether this is a standard operator whose attributes are all at hand, and hold no subgraph."""
+    if not node.is_standard or node.bodies:
+        return False
+    is_in_function = node.scope.place.function is not None
+    return not (is_in_function and any(attribute.ref_attr_name for attribute in node.proto.attribute))
 
 
 class Arguments:
@@ -29,13 +38,13 @@ class Arguments:
         self.facts = facts  # None for an input that is left out.
         self.symbols = symbols
 
-    def shape(self, position: int = 0) -> Sizes:
+    def shape(self, position: int = 0) -> Integers:
         fact = self.facts[position]
         if fact is None or fact.shape is None:
             raise Undefined("the shape of an input is not known")
         return fact.shape
 
-    def shapes(self) -> list[Sizes]:
+    def shapes(self) -> list[Integers]:
         return [self.shape(position) for position in range(len(self.facts))]
 
     def content(self, position: int = 0) -> Array:
@@ -49,12 +58,14 @@ class Arguments:
 
     def attribute(self, name: str, default: Any = _REQUIRED) -> Any:
         if attribute := self.node.attribute(name):
+            if attribute.ref_attr_name:
+                raise Undefined(f"each caller gives its own {name}")
             return onnx.helper.get_attribute_value(attribute)
         if default is _REQUIRED:
             raise Undefined(f"{name} is missing")
         return default
 
-    def sizes(self, name: str, position: int, default: Any = _REQUIRED) -> list[Size]:
+    def sizes(self, name: str, position: int, default: Any = _REQUIRED) -> list[Integer]:
         """A list that older opsets keep as an attribute and newer ones as an input."""
         if position < len(self.facts) and self.facts[position] is not None:
             return list(self.content(position).ravel().tolist())
@@ -67,7 +78,7 @@ class Arguments:
         return from_front([self.attribute("axis", default)], rank)[0]
 
 
-def plain(sizes: Sequence[Size | None]) -> list[int]:
+def plain(sizes: Sequence[Integer | None]) -> list[int]:
     integers = [size for size in sizes if isinstance(size, int)]
     if len(integers) < len(sizes):
         raise Undefined("a size is known only at run time")

@@ -4,11 +4,17 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import zip_longest
 
-from explorer.graph.sizes.facts import Arguments, Sizes, from_front
-from explorer.graph.sizes.symbols import Size, Symbols, Undefined, is_at_least, quotient
-
-PartlyKnown = Sequence[Size | None]
-_TO_THE_END = 2**31 - 1  # Exporters write this or more as the end of a Slice.
+from explorer.graph.sizes.facts import Arguments, Integers, PartlyKnown, from_front
+from explorer.graph.sizes.symbols import (
+    TO_THE_END,
+    Integer,
+    Symbols,
+    Undefined,
+    is_at_least,
+    least_of,
+    lower_bound,
+    quotient,
+)
 
 
 def result_shapes(given: Arguments) -> Sequence[PartlyKnown]:
@@ -19,38 +25,52 @@ def result_shapes(given: Arguments) -> Sequence[PartlyKnown]:
     return [_RULES[op](given)] if op in _RULES else []
 
 
-def product(sizes: Sequence[Size]) -> Size:
-    total: Size = 1
+def product(sizes: Sequence[Integer]) -> Integer:
+    total: Integer = 1
     for size in sizes:
         total *= size
     return total
 
 
-def _broadcast(symbols: Symbols, *shapes: Sequence[Size]) -> Sizes:
+def _broadcast(symbols: Symbols, *shapes: Sequence[Integer]) -> Integers:
     columns = zip_longest(*map(reversed, shapes), fillvalue=1)
     return tuple([reduce(symbols.broadcast, column) for column in columns])[::-1]
 
 
-def _elementwise(given: Arguments) -> Sizes:
+def _elementwise(given: Arguments) -> Integers:
     if given.node.scope.opset < 7:
         raise Undefined("broadcasting had other rules before opset 7")
     return _broadcast(given.symbols, *given.shapes())
 
 
-def _matmul(given: Arguments) -> Sizes:
+def _matmul(given: Arguments) -> Integers:
     a, b = given.shapes()
     columns = b[-1:] if len(b) > 1 else ()
     return (*_broadcast(given.symbols, a[:-2], b[:-2]), *a[-2:-1], *columns)
 
 
-def _gemm(given: Arguments) -> Sizes:
-    rows = given.shape(0)[1 if given.attribute("transA", 0) else 0]
-    return rows, given.shape(1)[0 if given.attribute("transB", 0) else 1]
+def _gemm(given: Arguments) -> Integers:
+    rows, _ = given.shape(0)[:: -1 if given.attribute("transA", 0) else 1]
+    _, columns = given.shape(1)[:: -1 if given.attribute("transB", 0) else 1]
+    return rows, columns
 
 
 def _conv(given: Arguments) -> PartlyKnown:
     x, weight = given.shape(0), given.shape(1)
-    return [x[0], weight[0], *[None for _ in x[2:]]]
+    return [x[0], weight[0], *[_convolved(given, axis) for axis in range(len(x) - 2)]]
+
+
+def _convolved(given: Arguments, axis: int) -> Integer | None:
+    """Of a size that varies and is not 0, only how much is left at least. Inference has the numbers."""
+    x, window = given.shape(0), given.shape(1)[2 + axis]
+    size, rank = x[2 + axis], len(x) - 2
+    if isinstance(size, int) or not isinstance(window, int) or not is_at_least(size, 1):
+        return None
+    pads = given.attribute("pads", [0] * 2 * rank)
+    reach = given.attribute("dilations", [1] * rank)[axis] * (window - 1) + 1
+    room = (lower_bound(size) or 0) + pads[axis] + pads[rank + axis] - reach
+    least = max(room, 0) // max(given.attribute("strides", [1] * rank)[axis], 1) + 1
+    return given.symbols.named("convolved", given.node, axis, least=least)
 
 
 def _conv_transpose(given: Arguments) -> PartlyKnown:
@@ -67,8 +87,29 @@ def _pad(given: Arguments) -> PartlyKnown:
     except Undefined:
         return [None for _ in shape]
     ends = zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True)
-    padded = [axis for axis, before, after in ends if (before, after) != (0, 0)]
-    return [None if axis in padded else size for axis, size in enumerate(shape)]
+    sizes: list[Integer | None] = list(shape)
+    for axis, before, after in ends:
+        if (before, after) != (0, 0):
+            sizes[axis] = _padded(given, axis, before + after)
+    return sizes
+
+
+def _padded(given: Arguments, axis: int, added: Integer) -> Integer | None:
+    """Of a size that varies, only whether something is left. Inference has the numbers."""
+    size = given.shape()[axis]
+    if isinstance(size, int) or not isinstance(added, int):
+        return None
+    return given.symbols.named("padded", given.node, axis, least=least_of(size, size + added))
+
+
+def _resize(given: Arguments) -> PartlyKnown:
+    """To a list of sizes. Scales are left to onnx's inference."""
+    if given.attribute("axes", None) or given.attribute("keep_aspect_ratio_policy", b"stretch") != b"stretch":
+        raise Undefined("the sizes are not those of the result")
+    sizes = given.sizes("sizes", 3)
+    if len(sizes) != len(given.shape()):
+        raise Undefined("there is no size for each axis")
+    return sizes
 
 
 def _pool(given: Arguments) -> PartlyKnown:
@@ -92,7 +133,7 @@ def permutation(given: Arguments) -> list[int]:
 def _reshape(given: Arguments) -> PartlyKnown:
     source = given.facts[0].shape if given.facts[0] else None
     target = given.sizes("shape", 1)
-    sizes: list[Size | None] = []
+    sizes: list[Integer | None] = []
     for axis, size in enumerate(target):
         if not is_at_least(size, 0):
             sizes.append(None)
@@ -103,13 +144,12 @@ def _reshape(given: Arguments) -> PartlyKnown:
         else:
             sizes.append(given.symbols.unless_zero(size, source[axis]) if axis < len(source) else size)
     if source is not None and -1 in target and sizes.count(None) == 1:
-        total, others = product(source), product([size for size in sizes if size is not None])
-        rest = quotient(total, others)
-        sizes[target.index(-1)] = given.symbols.named("rest", total, others) if rest is None else rest
+        others = product([size for size in sizes if size is not None])
+        sizes[target.index(-1)] = given.symbols.rest(product(source), others)
     return sizes
 
 
-def _flatten(given: Arguments) -> Sizes:
+def _flatten(given: Arguments) -> Integers:
     shape, axis = given.shape(), given.attribute("axis", 1)
     return product(shape[:axis]), product(shape[axis:])
 
@@ -148,11 +188,16 @@ def _reduction(given: Arguments) -> PartlyKnown:
 def _concat(given: Arguments) -> PartlyKnown:
     shapes = given.shapes()
     axis = given.axis(len(shapes[0]))
-    sizes: list[Size | None] = []
+    sizes: list[Integer | None] = []
     for place, column in enumerate(zip(*shapes, strict=True)):
-        # ONNX Runtime lets an empty input differ on the other axes too, so only an agreement is certain.
-        agreed = column[0] if len(set(column)) == 1 else given.symbols.named("joined", column)
-        sizes.append(sum(column) if place == axis else agreed)
+        if place == axis:
+            sizes.append(sum(column))
+        elif len(set(column)) == 1:
+            sizes.append(column[0])
+        else:
+            # ONNX Runtime lets an empty input differ on the other axes too, so only a full one tells the size.
+            full = [shape[place] for shape in shapes if least_of(*shape)]
+            sizes.append(full[-1] if full else given.symbols.named("joined", column))
     return sizes
 
 
@@ -163,7 +208,7 @@ def _split(given: Arguments) -> list[PartlyKnown]:
     return [[*shape[:axis], length, *shape[axis + 1 :]] for length in lengths]
 
 
-def cuts(given: Arguments) -> dict[int, tuple[Size, Size, int]]:
+def cuts(given: Arguments) -> dict[int, tuple[Integer, Integer, int]]:
     """For each axis that a Slice cuts: the start, the end and the step."""
     starts, ends = given.sizes("starts", 1), given.sizes("ends", 2)
     axes = from_front(given.integers("axes", 3, range(len(starts))), len(given.shape()))
@@ -173,33 +218,33 @@ def cuts(given: Arguments) -> dict[int, tuple[Size, Size, int]]:
 
 def _slice(given: Arguments) -> PartlyKnown:
     shape = given.shape()
-    sizes: list[Size | None] = list(shape)
+    sizes: list[Integer | None] = list(shape)
     for axis, (start, end, step) in cuts(given).items():
         sizes[axis] = _slice_length(given.symbols, shape[axis], start, end, step)
     return sizes
 
 
-def _slice_length(symbols: Symbols, size: Size, start: Size, end: Size, step: int) -> Size | None:
+def _slice_length(symbols: Symbols, size: Integer, start: Integer, end: Integer, step: int) -> Integer | None:
     if isinstance(size, int) and isinstance(start, int) and isinstance(end, int):
-        runtimes_disagree = step < 0 and (start < -size or end >= _TO_THE_END)
+        runtimes_disagree = step < 0 and (start < -size or end >= TO_THE_END)
         return None if runtimes_disagree else len(range(size)[start:end:step])
-    if start == 0 and step == 1 and (end == size or is_at_least(end, _TO_THE_END)):
+    if start == 0 and step == 1 and (end == size or is_at_least(end, TO_THE_END)):
         return size
     return symbols.sliced(size, start, end, step)
 
 
-def _tile(given: Arguments) -> Sizes:
+def _tile(given: Arguments) -> Integers:
     pairs = zip(given.shape(), given.sizes("repeats", 1), strict=True)
     return tuple([size * times for size, times in pairs])
 
 
-def _gather(given: Arguments) -> Sizes:
+def _gather(given: Arguments) -> Integers:
     data, indices = given.shapes()
     axis = given.axis(len(data), 0)
     return (*data[:axis], *indices, *data[axis + 1 :])
 
 
-def _gather_nd(given: Arguments) -> Sizes:
+def _gather_nd(given: Arguments) -> Integers:
     data, indices = given.shapes()
     if given.attribute("batch_dims", 0) or not isinstance(indices[-1], int):
         raise Undefined("the rank is not known")
@@ -215,7 +260,7 @@ def _range(given: Arguments) -> PartlyKnown:
     return [limit - start if step == 1 and is_at_least(limit - start, 0) else None]
 
 
-def measured(given: Arguments) -> Sizes:
+def measured(given: Arguments) -> Integers:
     """What a Shape returns."""
     return given.shape()[given.attribute("start", 0) : given.attribute("end", None)]
 
@@ -249,6 +294,7 @@ _RULES: dict[str, Callable[[Arguments], PartlyKnown]] = {
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
+    "Resize": _resize,
     "STFT": lambda given: [given.shape()[0], None, None, 2],
     "Shape": lambda given: [len(measured(given))],
     "Size": lambda given: [],

@@ -1,6 +1,6 @@
 """Arithmetic on sizes that are known only at run time.
 
-A size is a plain integer or a `Polynomial` over symbols. Two sizes that compare equal are equal in every run. Two that
+An `Integer` is a plain one or a `Polynomial` over symbols. Two that compare equal are equal in every run. Two that
 do not may still be.
 """
 
@@ -9,8 +9,11 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from explorer.graph.proto.types import MadeUpSize
+
+TO_THE_END = 2**31 - 1  # Exporters write this or more as the end of a Slice.
 _MOST_TERMS = 8  # And factors in a term. Repeated squaring would otherwise take exponential time.
 
 
@@ -20,10 +23,17 @@ class Undefined(ValueError):
 
 @dataclass(eq=False, slots=True)
 class Symbol:
+    """A number that is known only at run time."""
+
     number: int  # Sorts the factors of a product.
     least: int | None  # The lowest value that it can have; None if it may be negative.
-    usually: Size | None = None  # It equals this size, unless that is 0.
-    broadcast_of: frozenset[Size] = frozenset()
+    label: str  # For people. Sizes that differ may have one label.
+    is_namesake: bool = False  # Whether it comes from inputs' sizes that only the model says are equal.
+    usually: Integer | None = None  # It equals this size, unless that is 0.
+    broadcast_of: frozenset[Integer] = frozenset()
+    ratio: tuple[Integer, Integer] | None = (
+        None  # For a Reshape's -1: all elements, and those of the other axes.
+    )
 
 
 Product = tuple[Symbol, ...]
@@ -35,23 +45,23 @@ class Polynomial:
 
     terms: frozenset[tuple[Product, int]]
 
-    def __add__(self, other: Size) -> Size:
-        return _sum([*self.terms, *_terms(other)])
+    def __add__(self, other: Integer) -> Integer:
+        return _sum([*self.terms, *terms_of(other)])
 
-    def __mul__(self, other: Size) -> Size:
+    def __mul__(self, other: Integer) -> Integer:
         return _sum(
             (tuple(sorted(left + right, key=lambda symbol: symbol.number)), a * b)
             for left, a in self.terms
-            for right, b in _terms(other)
+            for right, b in terms_of(other)
         )
 
-    def __neg__(self) -> Size:
+    def __neg__(self) -> Integer:
         return self * -1
 
-    def __sub__(self, other: Size) -> Size:
+    def __sub__(self, other: Integer) -> Integer:
         return self + -other
 
-    def __rsub__(self, other: Size) -> Size:
+    def __rsub__(self, other: Integer) -> Integer:
         return -self + other
 
     __radd__ = __add__
@@ -61,14 +71,14 @@ class Polynomial:
         return "?"
 
 
-Size: TypeAlias = int | Polynomial
+Integer: TypeAlias = int | Polynomial
 
 
-def _terms(size: Size) -> Iterable[tuple[Product, int]]:
+def terms_of(size: Integer) -> Iterable[tuple[Product, int]]:
     return size.terms if isinstance(size, Polynomial) else [((), int(size))]
 
 
-def _sum(terms: Iterable[tuple[Product, int]]) -> Size:
+def _sum(terms: Iterable[tuple[Product, int]]) -> Integer:
     totals: dict[Product, int] = {}
     for product, coefficient in terms:
         totals[product] = totals.get(product, 0) + coefficient
@@ -78,38 +88,66 @@ def _sum(terms: Iterable[tuple[Product, int]]) -> Size:
     return Polynomial(frozenset(totals.items())) if any(totals) else totals.get((), 0)
 
 
-def _single_term(size: Size) -> tuple[Product, int] | None:
-    first, *rest = _terms(size)
+def single_term(size: Integer) -> tuple[Product, int] | None:
+    first, *rest = terms_of(size)
     return None if rest else first
 
 
-def _lone_symbol(size: Size) -> Symbol | None:
-    term = _single_term(size)
+def lone_symbol(size: Integer) -> Symbol | None:
+    term = single_term(size)
     return term[0][0] if term and len(term[0]) == 1 and term[1] == 1 else None
 
 
-def is_at_least(size: Size, bound: int) -> bool:
+def symbols_in(size: Integer) -> set[Symbol]:
+    return {symbol for product, _ in terms_of(size) for symbol in product}
+
+
+def size_of(symbol: Symbol) -> Polynomial:
+    return Polynomial(frozenset([((symbol,), 1)]))
+
+
+def label_of(size: Integer) -> int | str:
+    """Sizes get one label if they are equal, or would be if the model's names held."""
+    if isinstance(size, int):
+        return size
+    if symbol := lone_symbol(size):
+        return symbol.label
+    terms = ((sorted(symbol.label for symbol in product), times) for product, times in size.terms)
+    return MadeUpSize.of(*sorted(terms))
+
+
+def least_of(*sizes: Integer) -> int:
+    """1 if none of these can be 0, and otherwise 0."""
+    return int(all(is_at_least(size, 1) for size in sizes))
+
+
+def is_at_least(size: Integer, bound: int) -> bool:
     """Whether that holds in every run."""
+    lowest = size if isinstance(size, int) else lower_bound(size)
+    return lowest is not None and lowest >= bound
+
+
+def lower_bound(size: Integer) -> int | None:
     total = 0
-    for product, coefficient in _terms(size):
+    for product, coefficient in terms_of(size):
         if product and coefficient < 0:
-            return False
+            return None
         for symbol in product:
             if symbol.least is None:
-                return False
+                return None
             coefficient *= symbol.least
         total += coefficient
-    return total >= bound
+    return total
 
 
-def quotient(dividend: Size, divisor: Size) -> Size | None:
+def quotient(dividend: Integer, divisor: Integer) -> Integer | None:
     """None unless the division leaves no remainder in any run."""
-    term = _single_term(divisor)
+    term = single_term(divisor)
     if term is None or term[1] == 0:
         return None
     factors, number = Counter(term[0]), term[1]
     terms = []
-    for product, coefficient in _terms(dividend):
+    for product, coefficient in terms_of(dividend):
         if coefficient % number or not factors <= Counter(product):
             return None
         terms.append((tuple((Counter(product) - factors).elements()), coefficient // number))
@@ -121,60 +159,99 @@ class Symbols:
 
     def __init__(self) -> None:
         self._known: dict[Hashable, Polynomial] = {}
+        self.broadcast_with_numbers: dict[tuple[Integer, Integer], None] = {}
+        # For a size, the sets of sizes whose broadcast it cannot enlarge.
+        self._fits: dict[Integer, set[frozenset[Integer]]] = {}
 
-    def named(
-        self,
-        *origin: Hashable,
-        least: int | None = 0,
-        usually: Size | None = None,
-        broadcast_of: frozenset[Size] = frozenset(),
-    ) -> Polynomial:
-        if origin not in self._known:
-            symbol = Symbol(len(self._known), least, usually, broadcast_of)
-            self._known[origin] = Polynomial(frozenset([((symbol,), 1)]))
-        return self._known[origin]
+    def named(self, *origin: Hashable, least: int | None = 0, label: str = "", **traits: Any) -> Polynomial:
+        key = (origin, least)
+        if key not in self._known:
+            number = len(self._known)
+            self._known[key] = size_of(
+                Symbol(number, least, label or MadeUpSize.of("size", number), **traits)
+            )
+        return self._known[key]
 
-    def broadcast(self, a: Size, b: Size) -> Size:
+    def broadcast(self, a: Integer, b: Integer) -> Integer:
         """The size that broadcasting gives, in a run where it succeeds. Either symbol may turn out to be 1."""
         if a == b or b == 1:
             return a
         if a == 1:
             return b
         if isinstance(a, int) or isinstance(b, int):
-            return a if isinstance(a, int) else b
-        parts: set[Size] = set()
-        for size in (a, b):
-            symbol = _lone_symbol(size)
-            parts |= symbol.broadcast_of if symbol and symbol.broadcast_of else {size}
-        # Where a size is 0 the result is 0 too, so one that differs from it only then adds nothing.
-        needed = frozenset(part for part in parts if _usually(part) not in parts)
+            number, size = (a, b) if isinstance(a, int) else (b, a)
+            self.broadcast_with_numbers[size, number] = None
+            return number
+        parts = parts_of(a) | parts_of(b)
+        needed = frozenset(part for part in parts if not self._adds_nothing(part, parts)) or parts
         if len(needed) == 1:
             return next(iter(needed))
-        remembered = needed if len(needed) <= _MOST_TERMS else frozenset()
-        return self.named("broadcast", needed, broadcast_of=remembered)
+        label, *other_labels = {name for name in map(label_of, needed) if isinstance(name, str)}
+        symbols = [lone_symbol(part) for part in needed]
+        return self.named(
+            "broadcast",
+            needed,
+            least=least_of(*needed),
+            label="" if other_labels else label,
+            is_namesake=not other_labels and all(symbol and symbol.is_namesake for symbol in symbols),
+            broadcast_of=needed if len(needed) <= _MOST_TERMS else frozenset(),
+        )
 
-    def sliced(self, size: Size, start: Size, end: Size, step: int) -> Size:
+    def _adds_nothing(self, part: Integer, parts: frozenset[Integer]) -> bool:
+        # Where a size is 0 the result is 0 too, so one that differs from it only then adds nothing.
+        return _usually(part) in parts or any(others <= parts for others in self._fits.get(part, ()))
+
+    def sliced(self, size: Integer, start: Integer, end: Integer, step: int) -> Integer:
         """What a Slice leaves of an axis, where that depends on the run."""
-        return self.named("slice", size, start, end, step)
+        is_front = start == 0 and is_at_least(end, 1)
+        least = 0
+        if step > 0 and (is_front or (is_at_least(-start, 1) and is_at_least(end, TO_THE_END))):
+            least = least_of(size)
+        elif step == 1 and isinstance(start, int) and isinstance(end, int) and start >= 0:
+            left = lower_bound(size) or 0
+            least = max((left + end if end < 0 else min(left, end)) - start, 0)
+        length = self.named("slice", size, start, end, step, least=least)
+        if is_front and step == 1 and isinstance(size, int) and size > 1:
+            # A table of 512 positions that is cut to a text's length broadcasts with the text only if it is as long.
+            self.note_fit(length, end)
+        return length
 
-    def unless_zero(self, size: Size, fallback: Size) -> Size:
+    def rest(self, total: Integer, others: Integer) -> Integer:
+        """What a Reshape's -1 stands for."""
+        if (exact := quotient(total, others)) is not None:
+            return exact
+        return self.named("rest", total, others, least=least_of(total), ratio=(total, others))
+
+    def unless_zero(self, size: Integer, fallback: Integer) -> Integer:
         """`size`, or `fallback` in a run where `size` is 0. This is how Reshape reads its target."""
         if size == 0 or _usually(fallback) == size:
             return fallback
         if size == fallback or is_at_least(size, 1) or _vanishes_with(fallback, size):
             return size
-        return self.named("unless zero", size, fallback, least=int(is_at_least(fallback, 1)), usually=size)
+        label = label_of(size)
+        assert isinstance(label, str)
+        return self.named("unless zero", size, fallback, least=least_of(fallback), label=label, usually=size)
+
+    def note_fit(self, size: Integer, larger: Integer) -> None:
+        """From now on a broadcast of both is `larger`, as one of a mask's batch and that of the tokens may be."""
+        self._fits.setdefault(size, set()).add(parts_of(larger))
 
 
-def _usually(size: Size) -> Size | None:
-    symbol = _lone_symbol(size)
+def parts_of(size: Integer) -> frozenset[Integer]:
+    """The sizes of which this one is the broadcast."""
+    symbol = lone_symbol(size)
+    return symbol.broadcast_of if symbol and symbol.broadcast_of else frozenset([size])
+
+
+def _usually(size: Integer) -> Integer | None:
+    symbol = lone_symbol(size)
     return symbol.usually if symbol else None
 
 
-def _vanishes_with(size: Size, cause: Size) -> bool:
+def _vanishes_with(size: Integer, cause: Integer) -> bool:
     """Whether `size` is 0 whenever `cause` is."""
-    term = _single_term(cause)
+    term = single_term(cause)
     if term is None:
         return False
     may_be_zero = {symbol for symbol in term[0] if not symbol.least}
-    return size == 0 or all(may_be_zero <= set(product) for product, _ in _terms(size))
+    return size == 0 or all(may_be_zero <= set(product) for product, _ in terms_of(size))

@@ -30,20 +30,20 @@ class AnyNode:
 
     @staticmethod
     def on_constants(*, example: Expr) -> Part[Operand]:
-        """Arithmetic, a Cast or a rearrangement, all of whose inputs are constants. See `unstable.evaluated`."""
+        """Arithmetic, a Cast or a rearrangement, all of whose inputs are constants. See `evaluated`."""
         return Part(NodeWith(Quality.ON_CONSTANTS, piece_of(example)))
 
     @staticmethod
     def with_known_sizes(*, example: Expr) -> Part[Operand]:
-        """A step in a computation on shapes whose result is the same in every run. See `unstable.evaluated`."""
+        """A step in a computation on shapes whose result is the same in every run. See `evaluated`."""
         return Part(NodeWith(Quality.KNOWN_SIZES, piece_of(example)))
 
     @staticmethod
     def repeated(*, example: Expr) -> Part[Operand]:
-        """A node with the operator, attributes and inputs of an earlier one. See `unstable.twins`."""
+        """A node with the operator, attributes and inputs of an earlier one. See `Operand.twins`."""
         return Part(NodeWith(Quality.REPEATED, piece_of(example)))
 
     @staticmethod
     def with_repeated_sizes(*, example: Expr) -> Part[Operand]:
-        """A step in a computation on shapes whose result an earlier node has too. See `unstable.twins`."""
+        """A step in a computation on shapes whose result an earlier node has too. See `Operand.twins`."""
         return Part(NodeWith(Quality.REPEATED_SIZES, piece_of(example)))

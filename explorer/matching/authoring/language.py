@@ -199,6 +199,20 @@ class Operand(Expr):
         """The sizes that this list of integers holds."""
         return self._piece.as_shape()
 
+    def measure(self, axis: int) -> Expr:
+        """For a replacement, from opset 15: the size of this axis at run time, as a list of one number."""
+        return Expr(self._piece.measure(axis))
+
+    @property
+    def twins(self) -> dict[Operand, Operand]:
+        """For a pattern that is a repeated node: each of its outputs, with the earlier node's."""
+        return {Operand(later): Operand(earlier) for later, earlier in self._piece.twins()}
+
+    @property
+    def own_bytes(self) -> int:
+        """The size of the stored data behind a constant, or 0 if something outside the match needs that too."""
+        return self._piece.own_bytes()
+
     def same_as(self, other: Operand) -> bool:
         """Whether both are one value, or the Shape of one value."""
         return self._piece.same_as(other._piece)
@@ -222,8 +236,13 @@ class Operand(Expr):
         return Expr(Call(node.op, _keyword_arguments(changes), original=node))
 
 
-def matched_value(operand: Operand) -> MatchedValue:
-    return operand._piece
+def evaluated(part: Operand) -> Operand:
+    """A part's result as a constant. One of more than 1,024 elements is worked out only when it is needed.
+
+    Raises `Unknown` if it depends on the run, and `ExplorerError` where runtimes could disagree, as on a float16
+    overflow or an integer division by zero.
+    """
+    return Operand(part._piece.evaluated())
 
 
 def operand(site: Site, found: Found) -> Operand | None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -9,13 +11,16 @@ import numpy as np
 from explorer.errors import ExplorerError, Unknown
 from explorer.graph.constants import origin
 from explorer.graph.graph import Node, Value
-from explorer.graph.proto.types import Array, MadeUpSize, numpy_dtype
-from explorer.graph.sizes.facts import Fact
-from explorer.graph.sizes.folding import folded
-from explorer.graph.sizes.known_sizes import fact_of
+from explorer.graph.proto.types import Array, TensorType, numpy_dtype
+from explorer.graph.sizes.derivation import derivation_of, fact_of
+from explorer.graph.sizes.facts import Fact, Integers
+from explorer.graph.sizes.footing import Footing
+from explorer.graph.sizes.known_results import folded, is_on_constants
 from explorer.graph.storage.constant_data import Constant
 from explorer.matching.patterns.found import constant
-from explorer.matching.patterns.pieces import Given
+from explorer.matching.patterns.pieces import Given, Literal, Piece
+from explorer.matching.sites.doubts import ListDoubts, ShapeDoubts
+from explorer.matching.sites.measuring import measured
 from explorer.matching.sites.shape import Shape, Size
 from explorer.matching.sites.site import Site
 
@@ -26,42 +31,58 @@ class MatchedValue(Given):
     def __init__(self, site: Site, found: Value | Constant) -> None:
         self.site = site
         self.found = found
-        self.type = site.type_of(found) if isinstance(found, Value) else found.type
+
+    @property
+    def type(self) -> TensorType:
+        return self.site.type_of(self.found) if isinstance(self.found, Value) else self.found.type
 
     @property
     def name(self) -> str:
         return self.found.name if isinstance(self.found, Value) else "an attribute"
 
     def dtype(self) -> np.dtype[Any]:
-        if not self.type.dtype:
+        found = constant(self.found) or self.found
+        dtype = self.site.dtype_of(found) if isinstance(found, Value) else found.dtype
+        if not dtype:
             raise self.site.doubt(f"the type of {self.name} is not known")
-        return numpy_dtype(self.type.dtype)
+        return numpy_dtype(dtype)
 
     def rank(self) -> int:
-        if self.type.shape is None:
-            raise self._unknown_shape()
-        return len(self.type.shape)
+        return len(self._sizes())
 
     def shape(self) -> Shape:
-        if self.type.shape is None:
-            raise self._unknown_shape()
-        sizes = [Size(dim, self._unknown_shape) if isinstance(dim, str) else dim for dim in self.type.shape]
-        return Shape(sizes, self._confirm_shape)
+        sizes = self._sizes()
+        if not isinstance(self.found, Value) or self.is_constant():
+            return Shape(sizes)
+        return self._as_seen(sizes, attrgetter("shape"), ShapeDoubts(self.site, self.found))
 
-    def has_certain_shape(self) -> bool:
-        """Declared shapes and symbolic inference are sometimes wrong, and so is onnx after some operators."""
-        value = self.found
-        if not isinstance(value, Value) or self.is_constant():
-            return True
-        return value.type() == self.type and value.scope.graph.uncertain_sizes.has_certain_sizes(value)
+    def _sizes(self) -> Integers:
+        if known := constant(self.found):
+            return known.shape
+        assert isinstance(self.found, Value)
+        sizes = fact_of(self.found, self.site.footing).shape
+        if sizes is None:
+            raise ShapeDoubts(self.site, self.found).no_rank()
+        return sizes
 
-    def _unknown_shape(self) -> Unknown:
-        known = "is not known" if self.type.shape is None else f"is only known as {self.type}"
-        return self.site.doubt(f"the shape of {self.name} {known}")
+    def _as_seen(
+        self, sizes: Integers, read: Callable[[Fact], Integers | None], doubts: ShapeDoubts
+    ) -> Shape:
+        """`read` gets these sizes from the value's fact."""
+        seen = [size if isinstance(size, int) else Size(size, doubts) for size in sizes]
+        if self.site.footing <= Footing.NOT_EMPTY:
+            return Shape(seen)
+        assert isinstance(self.found, Value)
+        proved = dict(enumerate(read(fact_of(self.found, Footing.NOT_EMPTY)) or ()))
+        return Shape(seen, tuple([None if proved.get(i) == size else doubts for i, size in enumerate(sizes)]))
 
-    def _confirm_shape(self) -> None:
-        if not self.has_certain_shape():
-            raise Unknown(f"{self.name} is inferred as {self.type}, which is not certain enough to be stored")
+    def measure(self, axis: int) -> Piece:
+        sizes, scope = self._sizes(), self.site.root.scope
+        if not isinstance(self.found, Value):
+            return Literal(np.array([sizes[axis]], np.int64))
+        inputs = derivation_of(scope.graph, self.site.footing).inputs.axes if scope.is_main else {}
+        is_claimed = self.site.footing > Footing.NOT_EMPTY and not self.is_constant()
+        return measured(None if is_claimed else sizes[axis], (self.found, axis % len(sizes)), inputs)
 
     def is_constant(self) -> bool:
         return constant(self.found) is not None
@@ -83,26 +104,26 @@ class MatchedValue(Given):
         return self
 
     def as_shape(self) -> Shape:
-        if self.is_constant():
-            return Shape(self.array().tolist())
-        node = self.shape_node()
-        if node and not node.proto.attribute and node.inputs[0]:
-            measured = MatchedValue(self.site, node.inputs[0])
-            if measured.has_certain_shape():
-                return measured.shape()
-        names = [MadeUpSize.of(self.name, i) for i in range(self.shape()[0])]
-        return Shape([Size(name, self._unknown_sizes) for name in names])
-
-    def _unknown_sizes(self) -> Unknown:
-        return self.site.doubt(f"the sizes in {self.name} are known only at run time")
-
-    def fact(self) -> Fact:
-        if isinstance(self.found, Value):
-            return fact_of(self.found)
-        return Fact(self.found.shape, self.found.array if self.found.key else None)
+        if not isinstance(self.found, Value) or self.is_constant():
+            return Shape(self.array().ravel().tolist())
+        derivation = derivation_of(self.site.root.scope.graph, self.site.footing)
+        sizes = _numbers(derivation.fact(self.found))
+        if sizes is None:
+            sizes = derivation.unknown_numbers(self.found, int(self.shape()[0]))
+        return self._as_seen(sizes, _numbers, ListDoubts(self.site, self.found))
 
     def evaluated(self) -> MatchedValue:
-        return MatchedValue(self.site, folded(self.node()))
+        """The result of a part whose inputs are constants, a constant, or a short list that known sizes decide."""
+        site = self.site
+        makers = [node for node in site.nodes if self.found in node.outputs]
+        if makers and is_on_constants(makers[0]):
+            return MatchedValue(site, folded(makers[0]))
+        if not isinstance(self.found, Value) or (self.is_constant() and not makers):
+            return self
+        content = fact_of(self.found, min(site.footing, Footing.NOT_EMPTY)).content
+        if content is None or content.dtype == object:
+            raise Unknown(f"the numbers in {self.name} are known only at run time")
+        return MatchedValue(site, Constant.of(content))
 
     def twins(self) -> list[tuple[MatchedValue, MatchedValue]]:
         site = self.site
@@ -155,3 +176,7 @@ class MatchedValue(Given):
         node = self.node()
         self.site.examined += (node,)
         return [MatchedValue(self.site, value) if value else None for value in node.inputs]
+
+
+def _numbers(fact: Fact) -> Integers | None:
+    return None if fact.content is None else tuple(fact.content.ravel().tolist())

@@ -3,36 +3,57 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn, SupportsIndex, overload
+from typing import Any, NoReturn, Protocol, SupportsIndex, overload
 
 from explorer.errors import Unknown
 from explorer.graph.proto.types import show_dims
+from explorer.graph.sizes.symbols import Polynomial, is_at_least, label_of
 
-Doubt = Callable[[], Unknown]
+
+class Doubts(Protocol):
+    """Whoever made a shape, and so can say why a question about it has no answer."""
+
+    def not_known(self, size: Polynomial, other: Polynomial | None = None) -> Unknown: ...
+
+    def may_be_empty(self, size: Polynomial) -> Unknown: ...
+
+    def not_proved(self) -> Unknown: ...
 
 
 class Size:
-    """A size that is known only by name. It equals itself, and nothing else can be said of it."""
+    """A size that is known only at run time. It equals the sizes that are sure to be the same, and may be above 0."""
 
-    __slots__ = ("_doubt", "name")
+    __slots__ = ("_doubts", "_integer")
 
-    def __init__(self, name: str, doubt: Doubt) -> None:
-        self.name = name
-        self._doubt = doubt
+    def __init__(self, integer: Polynomial, doubts: Doubts) -> None:
+        self._integer = integer
+        self._doubts = doubts
 
     def _unknown(self, *_: object) -> NoReturn:
-        raise self._doubt()
+        raise self._doubts.not_known(self._integer)
 
     def __eq__(self, other: object) -> bool:
-        return (isinstance(other, Size) and other.name == self.name) or self._unknown()
+        integer = other._integer if isinstance(other, Size) else None
+        if integer != self._integer:
+            raise self._doubts.not_known(self._integer, integer)
+        return True
+
+    def __gt__(self, other: object) -> bool:
+        if not isinstance(other, int):
+            self._unknown()
+        if is_at_least(self._integer, other + 1):
+            return True
+        raise (
+            self._doubts.may_be_empty(self._integer) if other == 0 else self._doubts.not_known(self._integer)
+        )
 
     def __hash__(self) -> int:
-        return hash(self.name)
+        return hash(self._integer)
 
     def __repr__(self) -> str:
-        return self.name
+        return show_dims((label_of(self._integer),))[1:-1]
 
-    __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __index__ = __int__ = __float__ = _unknown
+    __lt__ = __le__ = __ge__ = __bool__ = __index__ = __int__ = __float__ = _unknown
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __mod__ = __rmod__ = _unknown
     __floordiv__ = __rfloordiv__ = __truediv__ = __rtruediv__ = _unknown
 
@@ -40,12 +61,12 @@ class Size:
 class Shape(tuple[Any, ...]):
     """The sizes of a tensor, each a number or a `Size`."""
 
-    _confirm: Callable[[], None] | None
+    _claims: tuple[Doubts | None, ...]
 
-    def __new__(cls, sizes: Iterable[Any] = (), confirm: Callable[[], None] | None = None) -> Shape:
-        """`confirm` raises Unknown if the numbers are too uncertain to be stored in a model."""
+    def __new__(cls, sizes: Iterable[Any] = (), claims: tuple[Doubts | None, ...] = ()) -> Shape:
+        """`claims` has an entry for each axis, if any is a number that is only claimed. That axis has the doubts."""
         self = tuple.__new__(cls, sizes)
-        self._confirm = confirm
+        self._claims = claims
         return self
 
     @overload
@@ -54,9 +75,7 @@ class Shape(tuple[Any, ...]):
     def __getitem__(self, index: slice) -> Shape: ...
     def __getitem__(self, index: SupportsIndex | slice) -> Any:
         item = tuple.__getitem__(self, index)
-        if not isinstance(index, slice):
-            return item
-        return Shape(item, self._confirm if item else None)
+        return Shape(item, self._claims[index]) if isinstance(index, slice) else item
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, (tuple, list)) or len(other) != len(self):
@@ -77,14 +96,25 @@ class Shape(tuple[Any, ...]):
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """Plain numbers that a replacement may store. Unknown unless every size is one, for certain."""
+        """Plain numbers that a replacement may store. Unknown unless every size is one, and not just a claim."""
         sizes = tuple([int(size) for size in self])
-        if self._confirm:
-            self._confirm()
+        for doubts in filter(None, self._claims):
+            raise doubts.not_proved()
         return sizes
 
     def __repr__(self) -> str:
-        return show_dims(tuple(size.name if isinstance(size, Size) else size for size in self))
+        return f"[{','.join(map(repr, self))}]"
+
+
+def surely(claim: Callable[[], object]) -> bool:
+    """Whether a claim about sizes is known to hold. Where that cannot be told, this is false.
+
+    It serves to choose between two right replacements, of which the longer is for a size that is not known.
+    """
+    try:
+        return bool(claim())
+    except Unknown:
+        return False
 
 
 def _all_equal(pairs: Iterable[tuple[Any, Any]]) -> bool:

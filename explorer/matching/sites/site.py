@@ -13,7 +13,8 @@ from explorer.graph.graph import Node, Value
 from explorer.graph.inference.effort import Effort
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType
-from explorer.graph.sizes.tracing import traced_type
+from explorer.graph.sizes.derivation import derivation_of
+from explorer.graph.sizes.footing import EFFORTS, Footing
 from explorer.matching.patterns.found import Found, constant
 from explorer.matching.patterns.pieces import Hole, Piece
 from explorer.matching.sites.bindings import Bindings
@@ -26,8 +27,8 @@ class Site:
         "_readings",
         "bindings",
         "doubted",
-        "effort",
         "examined",
+        "footing",
         "is_computed_as_is",
         "nodes",
         "reads",
@@ -40,13 +41,13 @@ class Site:
         root: Node,
         nodes: tuple[Node, ...],
         bindings: Bindings | None = None,
-        effort: Effort = Effort.FROM_INPUTS,
+        footing: Footing = Footing.PROVED,
     ) -> None:
         self.root = root  # The node in which the pattern ends.
         self.nodes = nodes  # In graph order.
         self.bindings = bindings or Bindings()
-        self.effort = effort  # How hard to try at inferring shapes.
-        self.doubted = False  # Whether more effort could change what a rule made of this site.
+        self.footing = footing  # What its sizes may rest on.
+        self.doubted = False  # Whether a looser footing could change what a rule made of this site.
         self.reads: list[Piece] = []
         # The nodes whose inputs the rule has asked for, and the constants whose data it has.
         self.examined: tuple[Node | Found, ...] = ()
@@ -88,10 +89,18 @@ class Site:
         return [node for node in value.users if node not in self.nodes]
 
     def type_of(self, value: Value) -> TensorType:
+        """For showing and building. Sizes that have one name here need not be equal."""
         if known := constant_of(value):
             return known.type
-        found = traced_type(value) if self.effort is Effort.TRACED else value.type(self.effort)
-        return found if found.dtype else TensorType(self._implied_dtype(value), found.shape)
+        dims = (
+            derivation_of(value.scope.graph, self.footing).dims(value) if value.name else value.type().shape
+        )
+        return TensorType(self.dtype_of(value), dims)
+
+    def dtype_of(self, value: Value) -> int:
+        """0 if it is not known. A runtime checks a type that the model declares, so any footing can take that."""
+        effort = max(EFFORTS[self.footing], Effort.WITH_DECLARED)
+        return value.type().dtype or self._implied_dtype(value) or value.type(effort).dtype
 
     def _implied_dtype(self, value: Value) -> int:
         """What is added to a float is a float, even where inference lost track after a custom operator."""
@@ -99,7 +108,7 @@ class Site:
         while stack:
             current = stack.pop()
             known = constant_of(current)
-            if dtype := known.dtype if known else current.type(self.effort).dtype:
+            if dtype := known.dtype if known else current.type().dtype:
                 return dtype
             for node in self.nodes:
                 ends = _type_variables(node)

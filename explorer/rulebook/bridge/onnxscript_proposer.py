@@ -12,6 +12,7 @@ from explorer.graph.constants import constant_of
 from explorer.graph.edit import splice
 from explorer.graph.graph import Node
 from explorer.graph.proto import protos
+from explorer.graph.sizes.footing import Footing
 from explorer.matching.search import near_misses
 from explorer.matching.search.alignment import Alignment
 from explorer.matching.search.differences import Difference, differences, marked_by
@@ -113,7 +114,7 @@ class OnnxscriptProposer(Proposer):
             nodes = (root,)
         else:
             return None
-        return Site(root, nodes, bindings, sizes.EFFORT)
+        return Site(root, nodes, bindings, Footing.DECLARED)
 
     def _is_listed_at_an_earlier_root(self, root: Node, tried: Attempt) -> bool:
         """A pattern with two equal ends fits the same nodes from either."""

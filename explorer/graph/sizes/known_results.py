@@ -10,8 +10,8 @@ from explorer.graph.constants import constant_of, is_plain
 from explorer.graph.graph import Node
 from explorer.graph.proto.types import Array, numpy_dtype
 from explorer.graph.sizes import evaluation, size_rules
-from explorer.graph.sizes.facts import Arguments, Fact, plain
-from explorer.graph.sizes.known_sizes import fact_of, is_plain_node
+from explorer.graph.sizes.derivation import fact_of
+from explorer.graph.sizes.facts import Arguments, Fact, is_plain_node, plain
 from explorer.graph.sizes.symbols import Symbols, Undefined
 from explorer.graph.storage.constant_data import Constant
 from explorer.graph.storage.weights import SMALL
@@ -40,13 +40,10 @@ def has_known_sizes(node: Node) -> bool:
 
 
 def folded(node: Node) -> Constant:
-    """A small result is worked out at once, and a large one when it is read. Raises ExplorerError if it cannot be."""
-    if has_known_sizes(node):
-        content = fact_of(node.outputs[0]).content
-        assert content is not None
-        return Constant.of(content)
-    if not is_on_constants(node):
-        raise ExplorerError(f"the result of {node.label} is known only at run time")
+    """For a node that `is_on_constants`. A small result is worked out at once, and a large one when it is read.
+
+    Raises ExplorerError if it cannot be.
+    """
     try:
         return _from_constants(node, [constant_of(value) for value in node.inputs])
     except evaluation.FAILURES as error:

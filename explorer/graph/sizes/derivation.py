@@ -1,0 +1,331 @@
+"""The one source of sizes: each value's shape, and the numbers in its short lists, derived from the model's inputs.
+
+onnx's inference loses track at a Reshape's -1 and at any arithmetic on a named size, takes no size to be 0, and takes
+one name for one size. This does none of that, so a rewrite can rely on what it finds.
+
+A rewrite does not change what a value holds. So each fact is worked out once for each `Footing`, from the node that
+first made the value, and stays true whatever is accepted or undone.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from functools import cached_property, partial
+
+import numpy as np
+import onnx
+
+from explorer.graph.constants import first_constant
+from explorer.graph.graph import Graph, Node, Scope, Value
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import Dims, MadeUpSize, numpy_dtype
+from explorer.graph.sizes import by_inference, evaluation, size_rules
+from explorer.graph.sizes.facts import Arguments, Fact, Integers, PartlyKnown, is_plain_node, plain
+from explorer.graph.sizes.footing import EFFORTS, Footing
+from explorer.graph.sizes.forced import FORCING, Forced
+from explorer.graph.sizes.input_sizes import Axis, InputSizes, cache_lengths
+from explorer.graph.sizes.symbols import Integer, Symbols, label_of, least_of, symbols_in
+
+_T = onnx.TensorProto
+_LONGEST = 32  # The numbers in a longer list are not followed.
+_INTEGERS = (_T.INT64, _T.INT32)
+_FLOATS = (_T.FLOAT16, _T.FLOAT, _T.DOUBLE)
+_MOST_CALLS = 1_000  # Of one function, each with other shapes.
+_DEEPEST_CALL = 50
+_MOST_ROUNDS = 3  # Two sizes that are forced to be equal may show that others are.
+
+Facts = dict[Value, Fact]
+
+
+def fact_of(value: Value, footing: Footing = Footing.PROVED) -> Fact:
+    return derivation_of(value.scope.graph, footing).fact(value)
+
+
+def derivation_of(graph: Graph, footing: Footing) -> Derivation:
+    return graph.table(_MAKERS[footing])
+
+
+class Derivation:
+    """The facts of one graph on one footing, each worked out when it is first needed."""
+
+    def __init__(self, graph: Graph, footing: Footing) -> None:
+        self._graph = graph
+        self._footing = footing
+        self._symbols = Symbols()
+        self._facts: Facts = {}
+        self._dims: dict[Value, Dims | None] = {}
+        self._functions = protos.functions(graph.skeleton)
+        self._calls: dict[protos.FunctionKey, dict[Hashable, list[PartlyKnown | None]]] = defaultdict(dict)
+        self._depth = 0
+        # Runtimes round floats in their own ways, so what comes through one, such as a size's root, is not proved.
+        self._followed = (*_INTEGERS, _T.BOOL, *(_FLOATS if footing > Footing.PROVED else ()))
+        self.inputs = InputSizes(graph, self._symbols, self._least_at)
+        if footing > Footing.PROVED and self.inputs.has_namesakes:
+            self._learn_what_is_forced()
+
+    def fact(self, value: Value) -> Fact:
+        return self._facts.get(value) or self._derive(value, self._facts)
+
+    def dims(self, value: Value) -> Dims | None:
+        """The shape for people, with inference's guess where that says more. One name need not mean one size."""
+        if value not in self._dims:
+            sizes, guess = self.fact(value).shape, value.type().shape
+            dims = guess if sizes is None else tuple([label_of(size) for size in sizes])
+            if dims and guess and dims != guess and len(dims) == len(guess):
+                dims = tuple([_more_telling(*pair) for pair in zip(dims, guess, strict=True)])
+            self._dims[value] = dims
+        return self._dims[value]
+
+    # The inputs
+
+    def _least_at(self, axis: Axis) -> int:
+        if self._footing is Footing.PROVED:
+            return 0
+        value, position = axis
+        return int(
+            derivation_of(self._graph, Footing.PROVED).inputs.shapes[value][position] not in self._caches
+        )
+
+    @cached_property
+    def _caches(self) -> set[Integer]:
+        return cache_lengths(self._graph, lambda value: fact_of(value).shape)
+
+    def _learn_what_is_forced(self) -> None:
+        """A late node may force what an early one needs, so the facts are then worked out anew."""
+        nodes = [node for node in self._graph.first_nodes if node.op in FORCING and node.scope.is_main]
+        for _ in range(_MOST_ROUNDS):
+            forced = Forced(self._symbols)
+            for node in nodes:
+                facts = [self.fact(value) if value else None for value in node.inputs]
+                forced.look_at(Arguments(node, facts, self._symbols))
+            forced.look_at_broadcasts()
+            if forced.has_learnt:
+                self._facts.clear()
+                self._calls.clear()
+            if not forced.equal:
+                return
+            self.inputs.merge(forced.equal)
+
+    # One value from those before it
+
+    def _derive(self, value: Value, facts: Facts) -> Fact:
+        """`facts` are the graph's, or those within one call of a function."""
+        stack = [value]
+        while stack:
+            current = stack[-1]
+            node = current.first_producer
+            if current in facts:
+                stack.pop()
+            elif node is None or node.op == "Constant":
+                facts[current] = self._of_source(current)
+            else:
+                read = (*node.inputs, *_branch_results(node, current)) if node.bodies else node.inputs
+                if missing := [each for each in read if each and each not in facts]:
+                    stack += missing
+                else:
+                    facts[current] = self._of_result(node, current, facts)
+        return facts[value]
+
+    def _of_source(self, value: Value) -> Fact:
+        if known := first_constant(value):
+            if known.dtype in self._followed and known.size <= _LONGEST:
+                with suppress(*evaluation.FAILURES):
+                    return Fact(known.shape, known.array, known.dtype)
+            return Fact(known.shape)
+        if value in self.inputs.shapes:
+            return Fact(self.inputs.shapes[value])
+        # What a loop's body declares of its inputs may hold for the first iteration alone.
+        is_parameter = value.first_producer is None and value.scope.place.function and not value.scope.owner
+        return Fact(self._completed(value, self._of_parameter(value) if is_parameter else None))
+
+    def _of_result(self, node: Node, value: Value, facts: Facts) -> Fact:
+        given = Arguments(node, [facts[read] if read else None for read in node.inputs], self._symbols)
+        output = node.outputs.index(value)
+        if node.bodies:
+            return Fact(
+                self._completed(value, _joined([facts[v].shape for v in _branch_results(node, value)]))
+            )
+        if not node.is_standard:
+            return Fact(self._completed(value, self._of_call(given, output)))
+        try:
+            sizes: PartlyKnown | None = size_rules.result_shapes(given)[output]
+        except evaluation.FAILURES:
+            sizes = None
+        if sizes is None or None in sizes:
+            is_filled = self._footing > Footing.PROVED and by_inference.leaves_something(given)
+            return Fact(self._completed(value, _filled(sizes, self._inferred(given, value)), int(is_filled)))
+        if len(sizes) <= 1 and node.op in evaluation.OPERATORS and is_plain_node(node):
+            with suppress(*evaluation.FAILURES):
+                return self._with_content(given, tuple(plain(sizes)))
+        return Fact(self._completed(value, sizes))
+
+    def _inferred(self, given: Arguments, value: Value) -> PartlyKnown | None:
+        """For a proof, only the numbers that inference finds both in the whole model and in this one node."""
+        output = given.node.outputs.index(value)
+        if self._footing > Footing.PROVED:
+            return by_inference.inferred_shape(given, output)
+        dims = None if value.made_type else value.type().shape
+        sizes = None if dims is None else by_inference.inferred_shape(given, output)
+        if dims is None or sizes is None or len(sizes) != len(dims):
+            return None
+        return [
+            dim if isinstance(dim, int) and dim == size else None
+            for dim, size in zip(dims, sizes, strict=True)
+        ]
+
+    def _completed(self, value: Value, sizes: PartlyKnown | None, least: int = 0) -> Integers | None:
+        """Each size that is still open gets a symbol of its own."""
+        if self._footing >= Footing.DECLARED:
+            sizes = self._with_claims(value, sizes)
+        if sizes is None:
+            return None
+        named = self._symbols.named
+        return tuple([named("size", value, i, least=least) if n is None else n for i, n in enumerate(sizes)])
+
+    def _with_claims(self, value: Value, sizes: PartlyKnown | None) -> PartlyKnown | None:
+        """What a rewrite believed of its own values depends on the order of decisions, so that is not used."""
+        dims = None if value.made_type else value.type(EFFORTS[self._footing]).shape
+        if dims is None or (sizes is not None and len(sizes) != len(dims)):
+            return sizes
+        claimed = [dim if isinstance(dim, int) else self._claimed(dim) for dim in dims]
+        if sizes is None:
+            return claimed
+        # A number is worth more than a symbol.
+        return [
+            theirs if ours is None or (isinstance(theirs, int) and not isinstance(ours, int)) else ours
+            for ours, theirs in zip(sizes, claimed, strict=True)
+        ]
+
+    def _claimed(self, name: str) -> Integer:
+        return self._named_inputs.get(name) or self._symbols.named("claimed", name, label=name)
+
+    @cached_property
+    def _named_inputs(self) -> dict[int | str, Integer]:
+        """The inputs' sizes, by the names that they have in this footing's inference."""
+        effort = EFFORTS[self._footing]
+        return {
+            name: size
+            for value, sizes in self.inputs.shapes.items()
+            for name, size in zip(value.type(effort).shape or (), sizes, strict=True)
+        }
+
+    # The numbers in a list
+
+    def unknown_numbers(self, value: Value, length: int) -> Integers:
+        return tuple([self._symbols.named("item", value, i, least=None) for i in range(length)])
+
+    def _with_content(self, given: Arguments, shape: tuple[int, ...]) -> Fact:
+        if math.prod(shape) > _LONGEST:
+            return Fact(shape)
+        if given.node.op == "Concat":
+            given.facts = self._with_placeholders(given.node, given.facts)
+        dtype = evaluation.result_dtype(given)
+        if dtype not in self._followed:
+            return Fact(shape)
+        content = evaluation.evaluate(given, shape)
+        if all(isinstance(item, int) for item in content.ravel().tolist()):
+            content = content.astype(numpy_dtype(dtype))
+        return Fact(shape, content, dtype)
+
+    def _with_placeholders(self, node: Node, facts: Sequence[Fact | None]) -> Sequence[Fact | None]:
+        """One unknown number in a Reshape's target should not hide the others."""
+        dtype = next((fact.dtype for fact in facts if fact and fact.dtype in _INTEGERS), None)
+        filled = []
+        for value, fact in zip(node.inputs, facts, strict=True):
+            if dtype and value and fact and fact.shape and fact.content is None:
+                (length,) = plain(fact.shape)
+                fact = Fact(fact.shape, np.array(self.unknown_numbers(value, length), object), dtype)
+            filled.append(fact)
+        return filled
+
+    # Local functions
+
+    def _of_call(self, given: Arguments, output: int) -> PartlyKnown | None:
+        """The function's body is gone through with this caller's shapes."""
+        key = protos.callee(given.node.proto)
+        if key not in self._bodies or self._depth > _DEEPEST_CALL:
+            return None
+        function, scope, known = self._functions[key], self._bodies[key], self._calls[key]
+        shapes = tuple([fact and fact.shape for fact in given.facts])
+        if shapes not in known and len(known) < _MOST_CALLS:
+            passed = dict(zip(function.input, shapes, strict=False))
+            facts = {
+                scope.values[name]: Fact(passed.get(name)) for name in function.input if name in scope.values
+            }
+            self._depth += 1
+            results = [self._derive(scope.values[name], facts).shape for name in function.output]
+            self._depth -= 1
+            # A symbol from within the body stands for another number in the next call.
+            outer = {symbol for shape in shapes for size in shape or () for symbol in symbols_in(size)}
+            known[shapes] = [
+                shape and [n if symbols_in(n) <= outer else None for n in shape] for shape in results
+            ]
+        return dict(enumerate(known.get(shapes, ()))).get(output)
+
+    def _of_parameter(self, value: Value) -> PartlyKnown | None:
+        """What holds for every caller. Two sizes that are equal in each call are equal."""
+        key = value.scope.place.function
+        names = list(self._functions[key].input) if key else []
+        if not key or value.name not in names or self._depth > _DEEPEST_CALL:
+            return None
+        position = names.index(value.name)
+        arguments = [dict(enumerate(node.inputs)).get(position) for node in self._callers[key]]
+        self._depth += 1
+        shapes = [self.fact(argument).shape if argument else None for argument in arguments]
+        self._depth -= 1
+        if (joined := _joined(shapes)) is None:
+            return None
+        columns = zip(*filter(None, shapes), strict=True)
+        return [
+            self._symbols.named("passed", key, column, least=least_of(*column)) if size is None else size
+            for size, column in zip(joined, columns, strict=True)
+        ]
+
+    @cached_property
+    def _bodies(self) -> dict[protos.FunctionKey, Scope]:
+        scopes = self._graph.scopes.values()
+        return {scope.place.function: scope for scope in scopes if scope.place.function and not scope.owner}
+
+    @cached_property
+    def _callers(self) -> dict[protos.FunctionKey, list[Node]]:
+        callers = defaultdict(list)
+        for node in self._graph.first_nodes:
+            if not node.is_standard:
+                callers[protos.callee(node.proto)].append(node)
+        return callers
+
+
+_MAKERS = {footing: partial(Derivation, footing=footing) for footing in Footing}
+
+
+def _branch_results(node: Node, value: Value) -> list[Value]:
+    """What the branches of an If give for this output. Nothing for another operator."""
+    if node.op != "If":
+        return []
+    output = node.outputs.index(value)
+    pairs = zip(node.bodies, protos.subgraphs(node.proto), strict=True)
+    results = [
+        body.lookup(proto.output[output].name) for body, (_, proto) in pairs if output < len(proto.output)
+    ]
+    return list(filter(None, results)) if len(results) == 2 and all(results) else []
+
+
+def _joined(shapes: Sequence[Integers | None]) -> PartlyKnown | None:
+    """What they have in common."""
+    known = [shape for shape in shapes if shape is not None]
+    if len(known) < len(shapes) or len(set(map(len, known))) != 1:
+        return None
+    return [column[0] if len(set(column)) == 1 else None for column in zip(*known, strict=True)]
+
+
+def _more_telling(ours: int | str, guess: int | str) -> int | str:
+    return guess if isinstance(ours, MadeUpSize) and not isinstance(guess, MadeUpSize) else ours
+
+
+def _filled(sizes: PartlyKnown | None, others: PartlyKnown | None) -> PartlyKnown | None:
+    if sizes is None or others is None or len(sizes) != len(others):
+        return others if sizes is None else sizes
+    return [theirs if ours is None else ours for ours, theirs in zip(sizes, others, strict=True)]
