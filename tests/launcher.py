@@ -24,9 +24,9 @@ def isolated(folder):
 
 
 @contextmanager
-def launched(work, environment, *arguments):
+def launched(work, environment, *arguments, python=sys.executable):
     """The launcher's process, started in the folder `work`."""
-    command = [sys.executable, "-m", "explorer", *arguments, "--no-browser", "--port", "0"]
+    command = [python, "-m", "explorer", *arguments, "--no-browser", "--port", "0"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=work, env=environment, **pipes) as launcher:
         try:

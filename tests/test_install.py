@@ -1,13 +1,22 @@
-"""Installed outside the checkout, the package works. Its dependencies are borrowed from this environment."""
+"""Installed outside the checkout, the package works, also with the lowest versions that it allows."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
+import onnx
 import pytest
+from playwright.sync_api import expect
+
+from explorer.demo import demo_model
+from tests.browser.jupyter import Tab, browser
+from tests.helpers import ops
+from tests.launcher import address_of, isolated, launched
+from tests.real.models import fetch
 
 ROOT = Path(__file__).parents[1]
 CHECK = """
@@ -27,14 +36,23 @@ def run(*command, **options):
     return done.stdout
 
 
+def copy_of_the_source(folder):
+    for name in ("explorer", "rules", "notebooks"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, folder)
+    return folder
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_install(tmp_path, route):
-    source, site, pip = tmp_path / "source", tmp_path / "site", [sys.executable, "-m", "pip"]
-    for name in ("explorer", "rules", "notebooks"):
-        shutil.copytree(ROOT / name, source / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(ROOT / name, source)
+    """Its dependencies are borrowed from this environment."""
+    source, site, pip = (
+        copy_of_the_source(tmp_path / "source"),
+        tmp_path / "site",
+        [sys.executable, "-m", "pip"],
+    )
     if route == "wheel":
         run(*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source)
         (package,) = tmp_path.glob("*.whl")
@@ -52,18 +70,82 @@ def test_install(tmp_path, route):
     assert run(site / "bin/rewrite-explorer", "lessons", **elsewhere).count("Copied") == 12
 
 
-COMPILE_TEMPLATES = """
-import explorer, jinja2, sys
+USE_IT = """
+import onnx
+from explorer import Session, explore
+from explorer.demo import demo_model
 from explorer.views import html
-assert jinja2.__file__.startswith(sys.argv[1])
 for name in html._environment().list_templates():
     html._environment().get_template(name)
-assert "<svg" in explorer.explore()._regions["stage"]
+assert "<svg" in explore()._regions["stage"]
+onnx.save(demo_model(), "demo.onnx")
+onnx.save(demo_model(), "apart.onnx", save_as_external_data=True, size_threshold=64)
+for rule in Session("demo.onnx").rules:
+    assert "<svg" in rule._repr_html_() or not hasattr(rule, "pattern"), rule
 """
 
 
+def uv(*arguments, **options):
+    return run(sys.executable, "-m", "uv", "--quiet", *arguments, **options)
+
+
+def command(python, line, folder):
+    return subprocess.run(
+        [python, "-m", "explorer", *line.split()], capture_output=True, text=True, cwd=folder
+    )
+
+
+@pytest.fixture(scope="module")
+def lowest(tmp_path_factory):
+    """The interpreter of an environment that has each dependency at its lower bound.
+
+    It is filled as the README says for one that has its own ONNX Runtime, and gets that only afterwards.
+    """
+    folder = tmp_path_factory.mktemp("lowest")
+    python = folder / "env/bin/python"
+    dependencies = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["dependencies"]
+    bounds = dict(re.match(r"([\w-]+)[>=]=([\d.]+)", each).groups() for each in dependencies)
+    (folder / "bounds.txt").write_text("".join(f"{name}=={version}\n" for name, version in bounds.items()))
+    install = ["pip", "install", "--python", python, "--constraint", folder / "bounds.txt"]
+    uv("venv", "--python", sys.executable, folder / "env")
+    uv(*install, "--excludes", "-", copy_of_the_source(folder / "source"), input="onnxruntime")
+    onnx.save(demo_model(), folder / "demo.onnx")
+    without = command(python, "apply demo.onnx -o out.onnx --verify", folder)
+    assert without.returncode and "run `pip install onnxruntime`" in without.stdout + without.stderr
+    assert "Traceback" not in without.stderr
+    uv(*install, "onnxruntime")
+    return python
+
+
 @pytest.mark.slow
-def test_the_oldest_jinja_that_we_allow_reads_every_template(tmp_path):
-    oldest = re.search(r'"jinja2>=([\d.]+)"', (ROOT / "pyproject.toml").read_text("utf-8"))[1]
-    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path, f"jinja2=={oldest}")
-    run(sys.executable, "-c", COMPILE_TEMPLATES, tmp_path, env=os.environ | {"PYTHONPATH": str(tmp_path)})
+def test_the_commands_work_with_the_lowest_versions(lowest, tmp_path):
+    run(lowest, "-c", USE_IT, cwd=tmp_path)
+    shutil.copy(fetch("minilm"), tmp_path / "minilm.onnx")
+    for line, expected in {
+        "apply apart.onnx -o out.onnx --target 21 --verify": "agree",
+        "apply minilm.onnx -o out.onnx --target onnxruntime --verify": "agree",
+        "apply minilm.onnx -o out.onnx --target 23 --verify": "agree",
+        "diff demo.onnx --optimizer onnxruntime": "agree",
+        "why demo.onnx hardswish": "almost",
+        "report demo.onnx -o report.html": "report.html",
+        "lessons": "copied",
+    }.items():
+        done = command(lowest, line, tmp_path)
+        assert done.returncode == 0 and expected in done.stdout.lower(), (line, done.stdout, done.stderr)
+    result = onnx.load(tmp_path / "out.onnx")
+    assert (ops(result)["LayerNormalization"], ops(result)["Attention"], ops(result)["Gelu"]) == (13, 6, 6)
+
+
+@pytest.mark.slow
+def test_a_review_in_the_browser_works_with_the_lowest_versions(lowest, tmp_path):
+    with browser() as chromium, launched(tmp_path, isolated(tmp_path), python=lowest) as launcher:
+        tab = Tab(chromium)
+        tab.page.goto(address_of(launcher))
+        expect(screen := tab.page.locator(".rx:popover-open")).to_contain_text("What to try next")
+        tab.press("r", "a", "d", "d", "j", "a")
+        tab.page.reload()
+        expect(screen).to_contain_text("1 accepted, 0 rejected")
+        tab.press("r")
+        expect(screen).to_contain_text("1 accepted, 1 rejected")
+        expect(screen).to_contain_text("grees")
+        tab.close()

@@ -14,10 +14,12 @@ export default function widget() {
       retryIfNotFound(manager, model.get("_id"), () => isShown);
     },
 
-    /** @param {{model: Model, el: HTMLElement, signal: AbortSignal}} context */
-    render({ model, el, signal }) {
+    /** @param {{model: Model, el: HTMLElement}} context */
+    render({ model, el }) {
       isShown = true;
-      new View(model, el, signal).update();
+      const life = new AbortController(); // anywidget has a signal of its own only from 0.11.
+      new View(model, el, life.signal).update();
+      return () => life.abort();
     },
   };
 }
