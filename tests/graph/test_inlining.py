@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import onnx
 import onnx.inliner
@@ -6,7 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 from explorer import ExplorerError, Session
 from explorer.graph.proto.inlining import inlined
-from tests.helpers import assert_same_outputs, model, ops
+from tests.helpers import assert_same_outputs, cli, model, ops
 
 X = np.array([[-4, -2, 2, 4]] * 2, np.float32)
 HEAD = '<domain: "local", opset_import: ["" : 13, "local" : 1]'
@@ -81,3 +83,29 @@ def test_a_function_that_calls_itself_is_an_error():
                 "y = local.Again(x)", opset=13, functions=f"{HEAD}> Again (v) => (r) {{ r = local.Again(v) }}"
             )
         )
+
+
+def verdict_by_the_reference(before, after, folder):
+    """ONNX Runtime has no Erf for doubles, so onnx's reference judges."""
+    paths = []
+    for name, body in (("a", before), ("b", after)):
+        proto = calling(f"{body.replace('y =', 'z =')} d = Cast<to = 11>(z) e = Erf(d) y = Cast<to = 1>(e)")
+        paths.append(folder / f"{name}.onnx")
+        onnx.save(proto, paths[-1])
+    result = json.loads(cli("compare", *paths, "--json").output)
+    assert any("reference" in note for note in result["notes"])
+    return result["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [
+        ("y = local.Leaky(x)", "y = LeakyRelu<alpha = 0.5>(x)", "agrees"),
+        ("y = local.Leaky(x)", "y = LeakyRelu(x)", "differs"),
+        ("y = local.F:a(x)", "y = LeakyRelu<alpha = 2.0>(x)", "agrees"),
+        ("y = local.F:b(x)", "y = Relu(x)", "agrees"),
+        ("y = local.F:a(x)", "y = local.F:b(x)", "differs"),
+    ],
+)
+def test_the_reference_judges_by_overloads_and_defaults(before, after, verdict, tmp_path):
+    assert verdict_by_the_reference(before, after, tmp_path) == verdict
