@@ -79,7 +79,9 @@ def _keeps_node(schema: Any, first_type: str, file: Path) -> bool:
 def _one_node(schema: Any, first_type: str) -> onnx.ModelProto:
     graph = onnx.GraphProto(name="one node")
     node = graph.node.add(op_type=schema.name, domain=schema.domain)
-    node.output.extend(f"output {i}" for i in range(max(schema.min_output, 1)))
+    # The runtime's own inference may write to an optional output that is not there, and abort.
+    outputs = len(schema.outputs) if schema.domain else schema.min_output
+    node.output.extend(f"output {i}" for i in range(max(outputs, 1)))
     graph.output.add(name=node.output[0])
     for formal in schema.inputs:  # Some kernels crash without their optional ones.
         usual = next((name for name in _TRIED if name in formal.types), "")
