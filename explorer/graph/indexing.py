@@ -9,28 +9,19 @@ from explorer.graph.constants import SEEN_THROUGH, short_integers
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.inference.inferred import Place
 from explorer.graph.inference.shapes import Hint, InputShapes, Shapes
-from explorer.graph.proto import protos, structure
+from explorer.graph.proto import protos, sorting, validity
 from explorer.graph.storage.weights import Weights
 
 _NO_ATTRIBUTES: dict[str, object] = {}
 
 
-class _Unsorted(Exception):
-    """A node reads a value that no node before it produces."""
-
-
 def build_graph(skeleton: onnx.ModelProto, weights: Weights, input_shapes: InputShapes) -> Graph:
     """The skeleton is left as it is. If its nodes are out of order, the graph has a sorted copy."""
-    is_valid = protos.complaint(skeleton, full=False) is None
-    invalid = set() if is_valid else {node.SerializeToString() for node in structure.invalid_nodes(skeleton)}
-    try:
-        graph = _Indexer(Graph(skeleton, weights), invalid).run()
-    except _Unsorted:
-        skeleton = protos.copy(skeleton)
-        structure.sort(skeleton.graph)
-        for function in skeleton.functions:
-            structure.sort(function)
-        graph = _Indexer(Graph(skeleton, weights), invalid).run()
+    is_valid = validity.complaint(skeleton, full=False) is None
+    invalid = set() if is_valid else {node.SerializeToString() for node in validity.invalid_nodes(skeleton)}
+    if not is_valid:  # The checker also demands that the nodes are in order.
+        skeleton = sorting.in_running_order(skeleton)
+    graph = _Indexer(Graph(skeleton, weights), invalid).run()
     graph.shapes = Shapes(skeleton, input_shapes, is_valid, [])
     # Reading a CastLike asks for a type, and so may infer once without the hints.
     if hints := list(_hints(graph)):
@@ -57,7 +48,7 @@ class _Indexer:
             scope = Scope(graph, path, Place(key), protos.opsets(function).get("", 0))
             self._fill(scope, function, (len(skeleton.graph.node) + i,))
         if not all(isinstance(name, str) for name in graph.names):
-            raise structure.not_text()
+            raise validity.not_text()
         return graph
 
     def _fill(self, scope: Scope, body: protos.Body, order: tuple[int, ...]) -> None:
@@ -118,7 +109,7 @@ def overridable_names(scope: Scope, body: onnx.GraphProto) -> set[str]:
 
 def _visible(scope: Scope, name: str) -> Value:
     if (value := scope.lookup(name)) is None:
-        raise _Unsorted
+        raise sorting.nothing_produces(name)
     return value
 
 

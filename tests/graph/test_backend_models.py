@@ -13,7 +13,7 @@ from onnx.backend.test.loader import DATA_DIR, load_model_tests
 from onnx.reference import ReferenceEvaluator
 
 from explorer import ExplorerError, Session
-from explorer.graph.proto import protos
+from explorer.graph.proto import protos, validity
 from explorer.rulebook.catalog import Catalog, installed
 from explorer.rulebook.targets import newest_opset
 from tests.helpers import runner
@@ -109,7 +109,7 @@ def test_rewritten_backend_models_give_their_expected_outputs(rules, target, lea
             engines = [reference]
         compared += bool(engines)
         try:
-            assert protos.new_and_inherited_faults(result, sample.model).new is None
+            assert validity.new_and_inherited_faults(result, sample.model).new is None
             for engine in engines:
                 assert_gives_expected(engine, result, sample)
         except Exception as fault:

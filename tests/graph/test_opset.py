@@ -6,7 +6,7 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 from explorer import ExplorerError, Session
-from explorer.graph.proto import protos
+from explorer.graph.proto import protos, validity
 from tests.helpers import NORM, assert_same_outputs, hardswish, model, noise, ops, runner
 
 FUNCTIONS = """
@@ -127,7 +127,7 @@ def upgraded(proto, target, *feeds):
     """Checks that the upgrade gives the same outputs, and is valid if the original is."""
     result = Session(proto, opset=target).to_proto()
     assert protos.opsets(result)[""] == target
-    assert protos.complaint(proto, full=True) or protos.complaint(result, full=True) is None
+    assert validity.complaint(proto, full=True) or validity.complaint(result, full=True) is None
     for feed in feeds:
         assert_same_outputs(proto, result, feed)
     return result
@@ -187,7 +187,7 @@ def test_a_group_normalization_of_opset_18_gets_one_weight_per_channel(target):
         "y = GroupNormalization<num_groups = 2>(x, s, b)", "float[2,4,3] x", "float[2,4,3] y", weights
     )
     result = upgraded(proto, target, {"x": noise(2, 4, 3)})
-    assert (protos.complaint(result, full=True) is None) == (target == 21)
+    assert (validity.complaint(result, full=True) is None) == (target == 21)
 
 
 @pytest.mark.parametrize("before", range(3))
@@ -238,7 +238,7 @@ def older_backend_models():
             for schema in protos.schemas(protos.op_name(graph.node[0])):
                 proto = protos.copy(case.model)
                 proto.ir_version, proto.opset_import[0].version = 10, max(schema.since_version, 7)
-                if schema.since_version < 21 and protos.complaint(proto, full=True) is None:
+                if schema.since_version < 21 and validity.complaint(proto, full=True) is None:
                     yield (
                         case.name,
                         proto,

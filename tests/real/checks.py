@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from explorer import Session
-from explorer.graph.proto import protos
+from explorer.graph.proto import validity
 from explorer.rulebook.catalog import installed
 from tests.helpers import cli, runner
 from tests.older_runtime import NEWEST_OPSET, faults
@@ -46,7 +46,7 @@ def check(source, out, sites, inputs, steady=lambda model, feed: model, compare_
     rewrites = [line.split() for line in result.output.splitlines() if line[0] == " "]
     assert {rule: int(number) for number, rule in rewrites if rule in counted} == sites
     before, after = onnx.load(source), onnx.load(out)
-    assert protos.complaint(after, full=protos.complaint(before, full=True) is None) is None
+    assert validity.complaint(after, full=validity.complaint(before, full=True) is None) is None
     for field in ("producer_name", "doc_string", "metadata_props"):
         assert getattr(after, field) == getattr(before, field)
     assert (after.graph.input, after.graph.output) == (before.graph.input, before.graph.output)

@@ -9,7 +9,7 @@ import onnxruntime as ort
 import pytest
 
 from explorer import ExplorerError, Session
-from explorer.graph.proto import protos
+from explorer.graph.proto import validity
 from explorer.rulebook.catalog import installed
 from tests.helpers import runner
 from tests.rules import judge, neighbours, sites
@@ -82,7 +82,7 @@ def assert_keeps(model, result, trials, seed):
     if result == model:  # Nothing to compare, and a spoilt model need not give the same twice.
         return
     story = f"seed {seed}\n{onnx.printer.to_text(model)}\n{onnx.printer.to_text(result)}"
-    assert protos.complaint(model, full=True) or protos.complaint(result, full=True) is None, story
+    assert validity.complaint(model, full=True) or validity.complaint(result, full=True) is None, story
     assert_gives(judge.runner(result), trials, story)
     if "com.microsoft.GroupNorm" in story:  # That has no kernel for a CPU.
         return

@@ -16,7 +16,7 @@ import onnx
 from explorer.errors import ExplorerError, brief
 from explorer.graph.borrowed import is_from_a_proposal
 from explorer.graph.inference.inferred import OPAQUE
-from explorer.graph.proto import formats, protos, structure
+from explorer.graph.proto import formats, protos, validity
 from explorer.graph.storage import single_file
 from explorer.graph.storage.lazy_tensors import is_external
 from explorer.graph.storage.source import Source
@@ -163,14 +163,14 @@ def _data_files_named_after(model: Path) -> list[Path]:
 
 
 def _check(skeleton: onnx.ModelProto, original: onnx.ModelProto) -> list[str]:
-    fault, inherited = protos.new_and_inherited_faults(skeleton, original)
+    fault, inherited = validity.new_and_inherited_faults(skeleton, original)
     if fault is not None:
         hidden = protos.copy(skeleton)
         nodes = protos.nodes(hidden.graph, *hidden.functions)
         if ops := _hide([node for node in nodes if protos.is_runtime_only(protos.op_name(node))], hidden):
             note = f"The export uses {', '.join(ops)}, which ONNX Runtime has but ONNX's checker refuses."
             return [note, *_check(hidden, original)]
-        if ops := _hide(list(filter(is_from_a_proposal, structure.invalid_nodes(hidden))), hidden):
+        if ops := _hide(list(filter(is_from_a_proposal, validity.invalid_nodes(hidden))), hidden):
             note = f"The export has {', '.join(ops)} as the proposal does, in a form that ONNX's checker refuses."
             return [note, *_check(hidden, original)]
         raise ExplorerError(

@@ -16,7 +16,7 @@ import onnx
 from explorer.errors import ExplorerError, no_such_input
 from explorer.graph.inference.effort import Effort
 from explorer.graph.inference.inferred import OPAQUE, Inferred, Place, infer
-from explorer.graph.proto import protos, structure
+from explorer.graph.proto import protos, validity
 from explorer.graph.proto.types import UNNAMED, Array, TensorType, read_type, show_dims
 
 InputShapes = Mapping[str, Sequence[int | str]]
@@ -131,7 +131,7 @@ class Shapes:
         pin_inputs(model, self.input_shapes)
         for owner in (model, *model.functions):
             owner.opset_import.add(domain=OPAQUE, version=1)  # type: ignore[attr-defined]
-        for node in [] if self._is_valid else structure.invalid_nodes(model):
+        for node in [] if self._is_valid else validity.invalid_nodes(model):
             node.domain = OPAQUE
         for hint in self._hints:
             hint.write(model)

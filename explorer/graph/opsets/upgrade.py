@@ -14,7 +14,7 @@ from explorer.graph.graph import Graph, Node, Scope
 from explorer.graph.indexing import build_graph
 from explorer.graph.opsets.converter import CannotUpgrade, changes
 from explorer.graph.opsets.node_upgrades import Upgrader
-from explorer.graph.proto import protos
+from explorer.graph.proto import protos, validity
 from explorer.graph.proto.inlining import inlined
 
 
@@ -45,7 +45,7 @@ def _upgraded(graph: Graph, target: int) -> onnx.ModelProto:
             function = scope.place.function
             _replace_nodes(scope, functions[function] if function else model.graph, replacements)
     _declare_opset(model, target)
-    if (fault := protos.new_and_inherited_faults(model, before).new) is not None:
+    if (fault := validity.new_and_inherited_faults(model, before).new) is not None:
         raise CannotUpgrade(f"The converted model is invalid ({brief(fault)})")
     return model
 

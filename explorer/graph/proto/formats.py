@@ -7,7 +7,7 @@ from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from explorer.errors import ExplorerError, brief
-from explorer.graph.proto import structure
+from explorer.graph.proto import validity
 
 BINARY, ONNX_TEXT = "protobuf", "onnxtxt"  # As `onnx.serialization` calls them.
 _TEXT_ERRORS = (
@@ -43,7 +43,7 @@ def parse_text(text: str, form: str, name: str) -> onnx.ModelProto:
             return onnx.parser.parse_model(text)
         return onnx.serialization.registry.get(form).deserialize_proto(text.encode(), onnx.ModelProto())
     except DecodeError:
-        raise structure.too_deep() from None
+        raise validity.too_deep() from None
     except _TEXT_ERRORS as error:
         kind = "text" if form == ONNX_TEXT else form
         raise ExplorerError(f"{name} is not valid ONNX {kind} ({brief(error)}); mend it there.") from None
@@ -60,7 +60,7 @@ def _parse_binary(data: bytes, name: str) -> onnx.ModelProto:
         return onnx.ModelProto.FromString(data)
     except DecodeError as error:
         if "depth" in str(error).lower():
-            raise structure.too_deep() from None
+            raise validity.too_deep() from None
         if _looks_binary(data):
             raise ExplorerError(f"{name} is truncated or damaged; export or download it again.") from None
         if data.startswith(b"version https://git-lfs"):

@@ -5,7 +5,7 @@ Busy loops here and elsewhere go over `field[:]`. A loop over the repeated field
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableSequence
 from functools import cache
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import onnx
 from google.protobuf.message import Message
@@ -208,32 +208,3 @@ def input_name(op: str, opset: int, index: int) -> str:
 def type_variable(op: str, opset: int, index: int) -> str:
     formals = formal_inputs(op, opset)
     return formals[min(index, len(formals) - 1)][1] if formals else ""
-
-
-def complaint(model: onnx.ModelProto, *, full: bool) -> str | None:
-    """What ONNX's checker holds against a model."""
-    try:
-        onnx.checker.check_model(model, full_check=full)
-    except Exception as error:  # The checker's C++ errors arrive as many unrelated types.
-        return str(error)
-    return None
-
-
-class Faults(NamedTuple):
-    """What ONNX's checker holds against a changed model. At most one of the two is set."""
-
-    new: str | None = None  # The original passed the same check.
-    inherited: str | None = None  # What it already held against the original.
-
-
-def new_and_inherited_faults(model: onnx.ModelProto, original: onnx.ModelProto) -> Faults:
-    """If the original fails the full check, the model must still pass the basic one wherever the original does."""
-    inherited = None
-    for full in (True, False):
-        fault = complaint(model, full=full)
-        if fault is None:
-            break
-        inherited = complaint(original, full=full)
-        if inherited is None:
-            return Faults(new=fault)
-    return Faults(inherited=inherited)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Union
 import onnx
 
 from explorer.errors import ExplorerError
-from explorer.graph.proto import formats, protos, structure
+from explorer.graph.proto import formats, protos, validity
 from explorer.graph.storage.weights import Weights
 from explorer.paths import PathLike, user_path
 
@@ -42,17 +42,11 @@ def load(model: ModelLike) -> Source:
     else:
         proto, folder = _from_ir(model)
     name = path.name if path else str(proto.graph.name) or "model"
-    if not (
-        proto.HasField("graph") and proto.ir_version > 0 and (proto.opset_import or proto.ir_version < 3)
-    ):
-        raise ExplorerError(f"{name!r} lacks the graph or the versions of an ONNX model; export it again.")
-    if (opset := protos.opsets(proto).get("", 0)) not in range(onnx.defs.onnx_opset_version() + 1):
-        raise ExplorerError(f"{name!r} uses opset {opset}, which this onnx package lacks; upgrade onnx.")
-    structure.check_nesting(proto)
+    validity.check(proto, name)
     weights = Weights(proto, folder, path)
     if (
         b"ai.onnx" in proto.SerializeToString()
-    ):  # Much quicker than asking each node, now that the weights are out.
+    ):  # With the weights out, this is quicker than asking each node.
         _respell_default_domain(proto)
     return Source(name, path, proto, weights)
 

@@ -13,8 +13,8 @@ import onnx
 
 from explorer.errors import ExplorerError, brief
 from explorer.graph.proto import protos
-from explorer.graph.proto.structure import not_text
 from explorer.graph.proto.types import Array
+from explorer.graph.proto.validity import not_text
 from explorer.graph.storage.data_files import DataFiles
 from explorer.graph.storage.lazy_tensors import FileTensor, HeldTensor, LazyTensor, is_external, point
 
