@@ -86,6 +86,10 @@ class GroupNorm(_Grouped):
 
     pattern = _Grouped.affine
 
+    @require("the batch cannot be empty, or the pattern's Reshape refuses that as the fused operator does")
+    def has_samples(self) -> bool:
+        return (self.grouping.is_constant and -1 in self.grouping.array) or bool(self.x.shape[0] > 0)
+
     def replacement(self) -> Expr:
         dtype = self.x.dtype
         return op.GroupNormalization(

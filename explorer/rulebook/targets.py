@@ -9,7 +9,7 @@ import onnx
 from explorer.errors import ExplorerError, listed, suggest
 from explorer.graph.graph import Graph, Node
 from explorer.graph.proto import protos
-from explorer.rulebook import portability, runnability
+from explorer.rulebook import empty_axes, portability, runnability
 from explorer.rulebook.checks import Assessment, Outcome, Result
 from explorer.runtimes.kernels import kernels_of
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME, broadcasts_in_norms
@@ -56,7 +56,8 @@ class Target(ABC):
         if self.needs_portable_forms and (objection := portability.objection(assessment, nodes)):
             return Result(ALLOWS, Outcome.FAILED, objection, remedy=_FOR_A_RECENT_RUNTIME)
         # Evidence comes from this runtime, so no target takes what it could not run any more.
-        if objection := runnability.objection(ONNX_RUNTIME, assessment, nodes):
+        objection = runnability.objection(ONNX_RUNTIME, assessment, nodes)
+        if objection := objection or empty_axes.objection(assessment.site, nodes):
             return Result(ALLOWS, Outcome.FAILED, objection)
         return _ALLOWED
 

@@ -1,0 +1,46 @@
+"""A fused norm refuses to normalise an axis of length 0, where its formula gives an empty result."""
+
+from explorer.errors import Unknown
+from explorer.graph.graph import Graph, Node, Value
+from explorer.matching.sites.matched_value import MatchedValue
+from explorer.matching.sites.site import Site
+from explorer.rulebook.portability import NORMS
+
+_SELECTING = frozenset({"NonZero", "Compress", "NonMaxSuppression"})
+
+
+def objection(site: Site, nodes: list[Node]) -> str:
+    """Why one of a match's new nodes would fail where the model selects nothing; empty if none would."""
+    for node in nodes:
+        if node.op in NORMS and (x := node.inputs[0]) and all(old.op not in NORMS for old in site.nodes):
+            axis = given.i if (given := node.attribute("axis")) else -1
+            if _may_be_empty(site, x, axis) and (selection := _selection_before(x)):
+                return f"{node.op} refuses an empty axis, and {selection.label} may select nothing"
+    return ""
+
+
+def _may_be_empty(site: Site, x: Value, axis: int) -> bool:
+    try:
+        return not all(size > 0 for size in MatchedValue(site, x).shape()[axis:])
+    except Unknown:
+        return True
+
+
+def _selection_before(start: Value) -> Node | None:
+    unselected = start.scope.graph.table(_unselected_values)
+    seen, stack = set[Value](), [start]
+    while stack:
+        value = stack.pop()
+        if value not in seen and value not in unselected and (maker := value.first_producer):
+            seen.add(value)
+            for node in maker.with_nested():
+                if node.op in _SELECTING:
+                    return node
+                stack += filter(None, node.inputs)
+    unselected |= seen
+    return None
+
+
+def _unselected_values(graph: Graph) -> set[Value]:
+    """Those that are known to follow no selection, so that no part of a model is searched twice."""
+    return set()
