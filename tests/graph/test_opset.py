@@ -68,7 +68,7 @@ def test_weights_of_ir_version_3_stay_constants():
     ("proto", "target", "message"),
     [
         (model("a = Relu(x) [odd] y = Unheard(a)", opset=11), 14, "Node 'odd' is no valid Unheard"),
-        (model('a = Neg(x) [old] b = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn">(a, s, s) y = Neg(b)', constants="float[2] s = {1, 1}", opset=11), 14, r"node 'old' \(Resize\).*tf_half_pixel_for_nn"),
+        (model('a = Neg(x) [old] b = Resize<coordinate_transformation_mode = "tf_half_pixel_for_nn">(a, s, s) y = Neg(b)', constants="float[2] s = {1, 1}", opset=11), 14, r"Node 'old' \(Resize\).*tf_half_pixel_for_nn"),
         (model("a = Neg(x) [old] y = Affine<alpha = 2.0, beta = 1.0>(a)", opset=9), 14, r"'old' \(Affine\) is an experimental operator that ends with opset 9"),
         (model("[old] y = LayerNormalization(x, s)", "float16[2,4] x, float[4] s", opset=14), 17, "'old'.* has inputs of two types"),
         (model(f"[old] y = {BATCHED_SCAN}", opset=8), 14, r"'old' \(Scan\) has a batch axis"),

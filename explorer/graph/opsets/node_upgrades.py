@@ -19,6 +19,7 @@ from explorer.graph.proto import protos
 from explorer.graph.proto.types import UNNAMED, Array, TensorType, numpy_dtype
 from explorer.graph.sizes.derivation import fact_of
 
+_DROPPED_RESIZE_MODE = "tf_half_pixel_for_nn"
 _FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
 # Their new versions only admit more types. Scan's change at opset 9 is refused.
 _NEVER_REWRITTEN = ("Constant", "If", "Loop", "Scan", "SequenceMap")
@@ -93,6 +94,9 @@ class Upgrader:
             raise CannotUpgrade(f"Node {node.label!r} is no valid {node.proto.op_type} at this opset")
         elif op == "Scan" and self._crosses(node, 9):
             raise CannotUpgrade(f"{who} has a batch axis, which Scan lost at opset 9")
+        elif op == "Resize" and self._crosses(node, 13) and _has_mode(node, _DROPPED_RESIZE_MODE):
+            # The converter of an older onnx lets it pass.
+            raise CannotUpgrade(f"{who} has the mode {_DROPPED_RESIZE_MODE}, which ends with opset 12")
         elif op == "Resize" and self._crosses(node, 11) and _may_drop_pixels(node):
             # At opset 10 ONNX Runtime rounds up on axes that shrink. The converter always writes "floor".
             raise CannotUpgrade(f"{who} may shrink, which rounds otherwise later")
@@ -207,6 +211,11 @@ def _is_old_group_normalization(node: Node) -> bool:
     """The checker rejects it for being deprecated, but it runs."""
     is_complete = len(node.inputs) == 3 and all(node.inputs) and node.attribute("num_groups") is not None
     return protos.op_name(node.proto) == "GroupNormalization" and 18 <= node.scope.opset < 21 and is_complete
+
+
+def _has_mode(resize: Node, mode: str) -> bool:
+    given = resize.attribute("coordinate_transformation_mode")
+    return given is not None and given.s == mode.encode()
 
 
 def _may_drop_pixels(resize: Node) -> bool:
