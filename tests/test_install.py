@@ -151,3 +151,5 @@ def test_a_review_in_the_browser_works_with_the_lowest_versions(lowest, tmp_path
         expect(screen).to_contain_text("1 accepted, 1 rejected")
         expect(screen).to_contain_text("grees")
         tab.close()
+        launcher.terminate()
+        assert (launcher.wait(60), launcher.stderr.read()) == (0, "")

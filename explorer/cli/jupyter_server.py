@@ -18,7 +18,6 @@ from urllib.error import URLError
 from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
 import psutil
-from ipykernel.kernelspec import write_kernel_spec
 
 from explorer.errors import ExplorerError, brief
 
@@ -100,6 +99,10 @@ def _configure(folder: Path, token: str) -> dict[str, str]:
     }
     for name in ("jupyter_server_config.json", "jupyter_lab_config.json"):
         (folder / name).write_text(json.dumps(config), "utf-8")
+    # Importing an older ipykernel would print its debugger's warning about frozen modules, here and in the kernel.
+    os.environ.setdefault("PYDEVD_DISABLE_FILE_VALIDATION", "1")
+    from ipykernel.kernelspec import write_kernel_spec
+
     write_kernel_spec(folder / "kernels" / KERNEL_NAME)
 
     # A kernel that is stopped in the middle of a comparison cannot remove its copy of the model.
