@@ -65,15 +65,16 @@ class SameOperation(Twins):
     def key(self, node: Node) -> Hashable:
         if not is_plain_node(node):
             return None
-        attributes = frozenset([attribute.SerializeToString() for attribute in node.proto.attribute[:]])
-        outputs = tuple([bool(value.name) for value in node.outputs])
-        return node.scope, node.op, tuple(map(_identity, node.inputs)), attributes, outputs
+        # It holds only numbers and text, so that Python's collector need not visit it.
+        attributes = sorted([attribute.SerializeToString() for attribute in node.proto.attribute[:]])
+        outputs = [value.name and "output" for value in node.outputs]
+        return id(node.scope), node.op, *map(_identity, node.inputs), *attributes, *outputs
 
 
 def _identity(value: Value | None) -> Hashable:
     known = constant_of(value) if value and is_stored(value) else None
     # The bytes of an array of strings are addresses.
-    return known.key if known and known.key and known.array.dtype.kind not in "OSU" else value
+    return known.key if known and known.key and known.array.dtype.kind not in "OSU" else id(value)
 
 
 class SameSizes(Twins):

@@ -160,6 +160,9 @@ class Derivation:
         if len(sizes) <= 1 and node.op in evaluation.OPERATORS and is_plain_node(node):
             with suppress(*evaluation.FAILURES):
                 return self._with_content(given, tuple(plain(sizes)))
+        first = given.facts[0] if given.facts else None
+        if first and first.shape is sizes and first.content is None and self._footing < Footing.DECLARED:
+            return first  # A chain of elementwise nodes shares one fact.
         return Fact(self._completed(value, sizes))
 
     def _inferred(self, given: Arguments, value: Value) -> PartlyKnown | None:
