@@ -9,7 +9,7 @@ from explorer.errors import count
 from explorer.graph.graph import Graph, Node
 from explorer.matching.patterns.pieces import last_calls, shortest_spelling
 from explorer.matching.search.differences import Difference
-from explorer.matching.search.near_misses import Candidate, is_everyday
+from explorer.matching.search.near_misses import Candidate, is_everyday, retells
 from explorer.matching.sites.site import Site
 from explorer.review.index.match import Finding, Match
 from explorer.review.index.match_index import MatchIndex
@@ -96,9 +96,11 @@ def everywhere(
                 other_cases.append(_from_match(match))
         is_asked = are_named or proposer.name not in index.catalog.unasked
         if proposer.pattern and (is_asked or not is_everyday(proposer.pattern.piece)):
-            own = proposer.near_misses(nodes, _spoken_for(index, proposer))
+            barred, shared = _spoken_for(index, proposer)
             candidates += [
-                (proposer, each) for each in own if not _is_a_siblings_match(index, proposer, each)
+                (proposer, each)
+                for each in proposer.near_misses(nodes, barred)
+                if not (retells(each, shared) or _is_a_siblings_match(index, proposer, each))
             ]
     candidates.sort(key=lambda pair: pair[1].rank)
     if not are_named:  # An RMSNorm is no failed LayerNorm.
@@ -115,7 +117,7 @@ def _one_for_each_site(candidates: list[tuple[Proposer, Candidate]]) -> list[tup
     kept: list[tuple[Proposer, Candidate]] = []
     told: set[Node] = set()
     for proposer, candidate in candidates:
-        if 2 * len(told.intersection(candidate.nodes)) <= len(candidate.nodes):
+        if not retells(candidate, told):
             kept.append((proposer, candidate))
             told.update(candidate.nodes)
     return kept
@@ -204,8 +206,8 @@ def _answers_at(index: MatchIndex, proposer: Proposer, targets: list[Node]) -> l
         answers.append(_Answer(closeness, rank, _from_match(match, note)))
     pattern = proposer.pattern
     if pattern and not answers:
-        barred = _spoken_for(index, proposer)
-        if barred.intersection(targets):
+        barred, shared = _spoken_for(index, proposer)
+        if any(node in barred or node in shared for node in targets):
             barred = set()
         for candidate in proposer.near_misses_around(targets, barred):
             if candidate.alignment.faults:
@@ -247,12 +249,27 @@ def _is_a_siblings_match(index: MatchIndex, proposer: Proposer, candidate: Candi
     )
 
 
-def _spoken_for(index: MatchIndex, proposer: Proposer) -> set[Node]:
-    """The nodes in a match of this rule, or of one that it gives way to."""
+def _spoken_for(index: MatchIndex, proposer: Proposer) -> tuple[set[Node], set[Node]]:
+    """The nodes in a match of this rule, or of one that it gives way to: a match's own, and those that it shares.
+
+    A near miss may have the latter too, as all layers have one mask and one table of cosines.
+    """
     matches = index.of(proposer)
     for other in filter(None, map(index.catalog.by_name.get, proposer.about.yields_to)):
         matches += [match for match in index.of(other) if match.state is not State.BLOCKED]
-    return {node for match in matches for node in match.site.nodes}
+    shared = {node for match in matches for node in _shared_nodes(match.site)}
+    shared.difference_update(match.site.root for match in matches)
+    return {node for match in matches for node in match.site.nodes} - shared, shared
+
+
+def _shared_nodes(site: Site) -> set[Node]:
+    """Those from which something outside the site is computed, other than through the site's end or a Shape."""
+    own = set(site.nodes)
+    for node in reversed(site.nodes):
+        users = (user for value in node.outputs for user in value.users)
+        if node is not site.root and any(user not in own and user.op != "Shape" for user in users):
+            own.remove(node)
+    return set(site.nodes) - own
 
 
 def _from_candidate(proposer: Proposer, candidate: Candidate) -> NearMiss:

@@ -66,6 +66,17 @@ def plant(s, step, kind):
     return step
 
 
+def is_harmless(rule, seed, output, kind):
+    """Behind a part that the pattern can do without, such as the queries' factor, a hole takes an extra node."""
+    if kind != "extra node":
+        return False
+    s = sites.Site(rule, Random(seed), is_plain=True)
+    step = next(step for step in s.steps if step.output == output)
+    return bool(
+        plant(s, step, kind) and Session(sites.to_model(s, plain=True), CATALOG).matches(f"rule:{rule}")
+    )
+
+
 def with_faults(rule, seed):
     """Faults sit at nodes that do not touch, since two at one edge have more than one true account."""
     s = sites.Site(rule, Random(seed), is_plain=True)
@@ -73,7 +84,9 @@ def with_faults(rule, seed):
     spots = [(step, kind) for step in s.steps for kind in KINDS]
     for step, kind in s.random.sample(spots, len(spots)):
         around = {step.output, *step.inputs, *(reader.output for reader in readers(s, step))}
-        if len(faults) < wanted and step.output not in near and (faulty := plant(s, step, kind)):
+        if len(faults) == wanted or step.output in near or is_harmless(rule, seed, step.output, kind):
+            continue
+        if faulty := plant(s, step, kind):
             faults[f"{faulty.output}_node"] = kind
             near |= around | {reader.output for reader in readers(s, faulty)}
     return sites.to_model(s, plain=True), faults

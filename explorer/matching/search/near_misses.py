@@ -11,9 +11,19 @@ from explorer.matching.patterns.pieces import Call, Hole, Literal, Piece, shorte
 from explorer.matching.search.align import FUEL, TooHard, align
 from explorer.matching.search.alignment import Alignment
 from explorer.matching.search.goals import ABOUT_A_CALL, Fault, Goal, Kind
-from explorer.matching.search.prospects import MOST_FAULTS, below, budgets, near_telltales, reads, weight
-from explorer.matching.search.repairs import Budget
+from explorer.matching.search.prospects import (
+    MOST_FAULTS,
+    below,
+    budgets,
+    ends_without_telltale,
+    near_telltales,
+    reads,
+    weight,
+)
+from explorer.matching.search.repairs import Budget, single_inputs
+from explorer.matching.sites.site import Site
 
+_ONE = Budget(1)
 _SHORT = Budget(MOST_FAULTS)
 # For a large pattern, when the user asks at a node and nothing closer is found.
 _LONG = Budget(MOST_FAULTS + 2)
@@ -23,6 +33,7 @@ _ACCOUNTS = 500  # Alignments that are weighed per site.
 _RESHAPING = frozenset({"Reshape", "Squeeze", "Unsqueeze", "Cast", "CastLike"})
 _ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Pow", "Min", "Max", "Clip"})
 _EVERYDAY = _RESHAPING | _ARITHMETIC | {"Transpose", "Sigmoid"}
+_MOVING = _RESHAPING | {"Transpose", "Slice", "Split", "Concat", "Gather", "Expand", "Flatten", "Tile"}
 _GRAVE = 2  # What a grave fault weighs beyond an ordinary one.
 
 
@@ -31,7 +42,8 @@ class Rank(NamedTuple):
 
     faults_less_agreement: int
     negated_agreement: int
-    arbitrary_operators: int  # Just before a missing node, any node at all would pass for a wrong operator.
+    arbitrary_operators: int  # Beside a missing node, any node at all would pass for a wrong operator.
+    grave_faults: int
     missing_nodes: int
     wrong_operators_and_values: int
     unusual_spellings: int
@@ -54,13 +66,14 @@ class Candidate(NamedTuple):
     def rank(self) -> Rank:
         faults = self.alignment.faults
         gaps = [fault.goal.found for fault in faults if fault.kind is Kind.MISSING]
-        wrong_operators = [fault.goal.found for fault in faults if fault.kind is Kind.OPERATOR]
+        wrong_operators = [fault for fault in faults if fault.kind is Kind.OPERATOR]
         wrong_values = [fault for fault in faults if fault.kind in (Kind.VALUE, Kind.OUTPUT)]
         chosen = self.alignment.bindings.chosen.items()
         return Rank(
             faults_less_agreement=self.faults_less_agreement,
             negated_agreement=-self.agreement,
-            arbitrary_operators=len([value for value in wrong_operators if value in gaps]),
+            arbitrary_operators=len([f for f in wrong_operators if f.goal.found in gaps or not _is_akin(f)]),
+            grave_faults=sum(map(_is_grave, faults)),
             missing_nodes=len(gaps),
             wrong_operators_and_values=len(wrong_operators) + len(wrong_values),
             unusual_spellings=len([choice for choice, option in chosen if option is not choice.options[0]]),
@@ -90,6 +103,16 @@ def _is_of_another_sort(fault: Fault) -> bool:
     return any(wanted.op in sort and fault.node.op not in sort for sort in (_RESHAPING, _ARITHMETIC))
 
 
+def _is_akin(fault: Fault) -> bool:
+    """Whether a wrong operator could be a slip for the right one: it is of its sort, and has as many inputs."""
+    wanted, node = fault.goal.piece, fault.node
+    assert isinstance(wanted, Call)
+    if node.proto.op_type == wanted.op:  # In another domain.
+        return True
+    is_of_its_sort = all((wanted.op in sort) == (node.op in sort) for sort in (_MOVING, _ARITHMETIC))
+    return is_of_its_sort and len(node.inputs) == len(single_inputs(wanted, node.scope.opset))
+
+
 def _is_grave(fault: Fault) -> bool:
     """Whether it suggests another computation rather than a slip. It takes a large pattern to outweigh that."""
     kind, node, goal = fault
@@ -116,8 +139,17 @@ def is_everyday(pattern: Piece) -> bool:
 
 def everywhere(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> list[Candidate]:
     """The near misses in a model, best first. None overlaps a better one or a `barred` node."""
-    candidates = _best_at_each(pattern, budgets(pattern, nodes, barred), barred)
-    return distinct(c for c in candidates if c.alignment.faults and c.is_worth_listing)
+    telling = near_telltales(pattern, nodes, barred)
+    candidates = _best_at_each(pattern, budgets(pattern, nodes, telling, barred), barred)
+    listed = (c for c in candidates if c.alignment.faults and c.is_worth_listing)
+    return distinct(c for c in listed if c.root in telling or _is_plain_without_telltale(pattern, c))
+
+
+def _is_plain_without_telltale(pattern: Piece, candidate: Candidate) -> bool:
+    """Whether what is left is as long as the whole pattern can be. A dense layer's transposed weight does not count."""
+    agreeing = {node for call, node in candidate.alignment.bindings.played if call.op == node.op}
+    on_data = [node for node in agreeing if not all(map(constant, filter(None, node.inputs)))]
+    return len(on_data) >= len(shortest_spelling(pattern))
 
 
 def around(
@@ -125,11 +157,12 @@ def around(
 ) -> list[Candidate]:
     """The best accounts that involve one of `targets`: a short one however poor, or else a long but good one."""
     everything = list(next(iter(targets)).scope.graph.nodes()) if targets else []
-    possible = set(near_telltales(pattern, everything, barred))
-    roots = [
-        node for node in islice(below(targets, height + MOST_FAULTS - 1, barred), 100) if node in possible
-    ]
-    short = [c for c in _best_at_each(pattern, dict.fromkeys(roots, _SHORT), barred, targets) if c.agreement]
+    telling = near_telltales(pattern, everything, barred)
+    nearby = list(islice(below(targets, height + MOST_FAULTS - 1, barred), 100))
+    roots = [node for node in nearby if node in telling]
+    others = [node for node in nearby if node not in telling and node.op in ends_without_telltale(pattern)]
+    allowed = dict.fromkeys(roots, _SHORT) | dict.fromkeys(others, _ONE)
+    short = [c for c in _best_at_each(pattern, allowed, barred, targets) if c.agreement]
     if any(candidate.is_similar for candidate in short) or len(shortest_spelling(pattern)) <= MOST_FAULTS:
         return distinct(short)
     long = _best_at_each(pattern, dict.fromkeys(roots[:10], _LONG), barred, targets)
@@ -147,6 +180,8 @@ def _best_at_each(
             for alignment in islice(
                 _accounts(align(pattern, root, budget, barred, fuel), root, involving), _ACCOUNTS
             ):
+                if best and len(alignment.faults) > len(best.alignment.faults) and best.is_worth_listing:
+                    break  # Mending these fewer faults is enough, whatever a longer spelling would need.
                 agreement, possible = _weigh(alignment)
                 if best is None or len(alignment.faults) - agreement <= best.faults_less_agreement:
                     nodes = tuple(sorted(_nodes(alignment), key=attrgetter("order")))
@@ -179,10 +214,14 @@ def _weigh(alignment: Alignment) -> tuple[int, int]:
     bindings = alignment.bindings
     agreement = possible = 0
     for call, node in dict(bindings.played).items():
-        agreement += weight(call) if call.op == node.op else _numbers_in_common(call, node)
+        agreement += (
+            weight(call) if call.op in (node.op, node.proto.op_type) else _numbers_in_common(call, node)
+        )
         possible += weight(call)
-    for kind, _, goal in alignment.faults:
+    for kind, node, goal in alignment.faults:
         piece = goal.piece
+        if kind is Kind.SWAPPED and not _could_be_swapped(node):
+            agreement -= 1
         if kind in ABOUT_A_CALL and isinstance(piece, Call):
             if kind is Kind.MISSING:
                 possible += weight(piece)
@@ -194,6 +233,15 @@ def _weigh(alignment: Alignment) -> tuple[int, int]:
         else:
             possible += 1
     return agreement, possible
+
+
+def _could_be_swapped(node: Node) -> bool:
+    """Not a product of matrices that in the other order would pair a fixed size with another size."""
+    if node.op != "MatMul":
+        return True
+    left, right = (Site(node, (node,)).type_of(value).shape or () for value in node.inputs if value)
+    sizes = {*left[-2:-1], *right[-1:]}
+    return len(sizes) < 2 or not any(isinstance(size, int) for size in sizes)
 
 
 def _numbers_in_common(call: Call, node: Node) -> int:
@@ -208,13 +256,30 @@ def _written_literal(goal: Goal) -> Literal | None:
     return None
 
 
+def retells(candidate: Candidate, told: Container[Node]) -> bool:
+    """Whether most of its nodes are `told`, and the rest too few to be another layer that shares those."""
+    fresh = len([node for node in candidate.nodes if node not in told])
+    return 2 * fresh < len(candidate.nodes) and fresh <= MOST_FAULTS + 1
+
+
 def distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
-    """Best first, without those that mostly retell a better one or share a root with it."""
+    """Best first, without those that mostly retell a better one or share a root with it.
+
+    Of two good accounts of one place, the one with fewer faults is kept: any gap ends if enough nodes are called extra.
+    """
+
+    def priority(candidate: Candidate) -> tuple[int, Rank, tuple[int, ...]]:
+        faults = len(candidate.alignment.faults) if candidate.is_worth_listing else _LONG.faults + 1
+        return faults, candidate.rank, candidate.root.order
+
     kept, taken, roots = [], set[Node](), set[Node]()
-    for candidate in sorted(candidates, key=lambda c: (c.rank, c.root.order)):
-        shared = taken.intersection(candidate.nodes)
-        if candidate.root not in taken and not shared & roots and 2 * len(shared) <= len(candidate.nodes):
+    for candidate in sorted(candidates, key=priority):
+        if (
+            roots.isdisjoint(candidate.nodes)
+            and candidate.root not in taken
+            and not retells(candidate, taken)
+        ):
             kept.append(candidate)
             taken.update(candidate.nodes)
             roots.add(candidate.root)
-    return kept
+    return sorted(kept, key=lambda candidate: (candidate.rank, candidate.root.order))

@@ -56,11 +56,21 @@ def weight(call: Call) -> int:
     return len(_numbers(call)) + (1 if call.op in _COMMON else 2)
 
 
-def budgets(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> dict[Node, Budget]:
-    """The nodes in which a site that is similar to the pattern may end, each with the faults that it can have."""
+def budgets(
+    pattern: Piece, nodes: Collection[Node], telling: Container[Node], barred: Container[Node]
+) -> dict[Node, Budget]:
+    """The nodes in which a site that is similar to the pattern may end, each with the faults that it can have.
+
+    Those that are not `telling` have no telltale near them, and that must be their only fault.
+    """
     ops = {call.op for call in calls_in(pattern)}
-    possible = near_telltales(pattern, nodes, barred)
-    roots = [node for node in possible if node not in barred and (node.op in ops or _reads_one_of(node, ops))]
+    ends = ends_without_telltale(pattern)
+    roots = [
+        node
+        for node in nodes
+        if (node.op in ops or _reads_one_of(node, ops) if node in telling else node.op in ends)
+        and node not in barred
+    ]
     if not roots:
         return {}
     by_op = _by_op(nodes, barred)
@@ -70,19 +80,33 @@ def budgets(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) ->
         for node in traces.keys() & below(starts, depth + MOST_FAULTS, barred):
             traces[node].append(trace)
     found = {root: _budget(pattern, frozenset(present)) for root, present in traces.items() if present}
-    return {root: budget for root, budget in found.items() if budget.faults}
+    return {
+        root: budget if root in telling else budget._replace(faults=1)
+        for root, budget in found.items()
+        if budget.faults and (root in telling or budget.reserved == 1)
+    }
 
 
-def near_telltales(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> Collection[Node]:
+def near_telltales(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> set[Node]:
     """A pattern with many spellings takes long to try, and nearly fits anywhere if only everyday operators count."""
     calls = calls_in(pattern)
     telltales = {call.op for call in calls} - _EVERYDAY
     if not telltales or (len(calls) <= _MANY_CALLS and telltales.isdisjoint(_WHOLE_LAYERS)):
-        return nodes
+        return set(nodes)
     by_op, near = _by_op(nodes, barred), set[Node]()
     for op in telltales:
         near.update(below(by_op[op], _depths(pattern)[Trace(op)] + MOST_FAULTS, barred))
-    return [node for node in nodes if node in near]
+    return near
+
+
+@lru_cache(maxsize=1024)
+def ends_without_telltale(pattern: Piece) -> frozenset[str]:
+    """The last operators of a pattern that one slip can rob of every telltale, as attention of its Softmax."""
+    telltales = frozenset(call for call in calls_in(pattern) if call.op not in _EVERYDAY)
+    needed = _likeliest_spelling(pattern, telltales) & telltales
+    if len(needed) != 1 or any(call.op in _WHOLE_LAYERS for call in needed):
+        return frozenset()
+    return pattern.heads or frozenset()
 
 
 def below(starts: Iterable[Node], depth: int, barred: Container[Node]) -> dict[Node, None]:

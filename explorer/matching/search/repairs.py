@@ -13,7 +13,7 @@ from explorer.graph.graph import Node, Value
 from explorer.graph.proto.protos import COMMUTATIVE
 from explorer.matching.patterns import arguments
 from explorer.matching.patterns.arguments import Slot
-from explorer.matching.patterns.copies import copier, original
+from explorer.matching.patterns.copies import COPYING_OPS, copier, original
 from explorer.matching.patterns.found import Found, constant, is_weight, producer
 from explorer.matching.patterns.pieces import (
     Call,
@@ -69,17 +69,18 @@ class Repairs:
         node = producer(value)
         if node in self.barred:
             node = None
+        is_last = len(state.faults) + 1 == self.budget
         if isinstance(piece, Call):
             yield from missing_node(state, goal, piece, node, self.budget)
         if node and isinstance(piece, Call | Output) and not is_weight(value):
-            yield from extra_node(state, goal, node)
+            yield from extra_node(state, goal, node, is_last)
         if node and isinstance(piece, Call):
             if state.may_play(piece, node):
                 pairing = Pairing(piece, node)
                 yield from swapped_operands(state, goal, pairing)
                 yield from unmentioned_arguments(state, pairing)
             elif node.op != piece.op and not is_weight(value) and not self._is_invisible(piece, value):
-                yield from wrong_operator(state, goal, piece, node)
+                yield from wrong_operator(state, goal, piece, node, is_last)
 
     def _is_invisible(self, call: Call, value: Value) -> bool:
         """A node that the pattern would see through is no wrong operator."""
@@ -131,7 +132,8 @@ def missing_node(state: Alignment, goal: Goal, call: Call, node: Node | None, bu
         return
     for kept, others in _operands(call, blamed.scope.opset):
         lost = [inner for inner in others if inner not in state.bindings.found]
-        if len(state.faults) + len(lost) < budget:
+        spare = budget - len(state.faults) - len(lost) - 1
+        if spare > 0 or (spare == 0 and _may_fit(state, kept, goal.found)):
             missing = [call, *lost]
             fork = state.fork(*[Fault(Kind.MISSING, blamed, goal.with_pair(c, goal.found)) for c in missing])
             fork.bindings.allow(call, goal.found)
@@ -142,32 +144,34 @@ def missing_node(state: Alignment, goal: Goal, call: Call, node: Node | None, bu
 @lru_cache(maxsize=4096)
 def _operands(call: Call, opset: int) -> list[tuple[Piece, list[Call]]]:
     """Each computed operand, with the operators that only the others need, the last one first."""
-    operands = [slot.piece for slot in _single_inputs(call, opset) if slot.piece.is_data]
+    operands = [slot.piece for slot in single_inputs(call, opset) if slot.piece.is_data]
     needed = {inner for operand in operands for inner in shortest_spelling(operand)}
     last_first = sorted(needed, key=lambda inner: len(shortest_spelling(inner)), reverse=True)
     return [(kept, [each for each in last_first if each not in shortest_spelling(kept)]) for kept in operands]
 
 
-def extra_node(state: Alignment, goal: Goal, node: Node) -> Forks:
+def extra_node(state: Alignment, goal: Goal, node: Node, is_last: bool) -> Forks:
     """A node stands between two of the pattern's, and the pattern goes on at one of its inputs."""
     if goal.reader is None:
         return
     for value in dict.fromkeys(node.inputs[:_INPUTS_OF_AN_EXTRA_NODE]):
-        if value and not is_weight(value):
+        if value and (not is_last or _may_fit(state, goal.piece, value)) and not is_weight(value):
             fork = state.fork(Fault(Kind.EXTRA, node, goal))
             fork.bindings.allow(goal.piece, goal.found)
             fork.expect([goal.with_pair(goal.piece, value)])
             yield fork
 
 
-def wrong_operator(state: Alignment, goal: Goal, call: Call, node: Node) -> Forks:
+def wrong_operator(state: Alignment, goal: Goal, call: Call, node: Node, is_last: bool) -> Forks:
     """A node has another operator. Those of its operands that do not fit are no further faults."""
     if call in state.bindings.found:
         return
     orders = [node.inputs, node.inputs[::-1]] if len(node.inputs) == 2 else [node.inputs]
+    slots = single_inputs(call, node.scope.opset)
     for order in dict.fromkeys(orders):
         inputs: dict[int | None, Value | None] = dict(enumerate(order))
-        slots = _single_inputs(call, node.scope.opset)
+        if is_last and not all(_may_fit(state, slot.piece, inputs.get(slot.position)) for slot in slots):
+            continue
         goals = [Goal(slot.piece, inputs.get(slot.position), node, call, slot) for slot in slots]
         goals = [inner for inner in goals if inner.piece.heads or _could_be_met(inner)]
         if all(inner.found for inner in goals):
@@ -234,8 +238,22 @@ def extra_node_at_hole(state: Alignment, goal: Goal) -> list[Alignment]:
 def wrong_repeat(state: Alignment, goal: Goal, hole: Hole) -> Forks:
     """A hole that occurs twice has met two unrelated things."""
     if goal.is_attribute and not hole.is_data:
-        return _blame_reader(state, goal, Kind.ATTRIBUTE)
-    return _blame_reader(state, goal, Kind.CONSTANT if hole.role is Role.SETTING else Kind.VALUE)
+        yield from _blame_reader(state, goal, Kind.ATTRIBUTE)
+        return
+    yield from _wrong_first_reading(state, goal, hole)
+    yield from _blame_reader(state, goal, Kind.CONSTANT if hole.role is Role.SETTING else Kind.VALUE)
+
+
+def _wrong_first_reading(state: Alignment, goal: Goal, hole: Hole) -> Forks:
+    """Of three places that should read one value, the odd one may be the first that the search has met."""
+    first, second = state.bindings.found[hole], goal.found
+    if hole.role is Role.DATA and isinstance(second, Value) and len(second.users) > 1:
+        readers = [(call, node) for call, node in state.bindings.played if first in node.inputs]
+        if len(readers) == 1:
+            ((call, node),) = readers
+            fork = state.fork(Fault(Kind.VALUE, node, Goal(hole, first, node, call)))
+            fork.bindings.found[hole] = second
+            yield fork
 
 
 def is_coherent(state: Alignment) -> bool:
@@ -261,10 +279,20 @@ def _blame_reader(state: Alignment, goal: Goal, kind: Kind) -> Forks:
 
 
 @lru_cache(maxsize=4096)
-def _single_inputs(call: Call, opset: int) -> list[Slot]:
+def single_inputs(call: Call, opset: int) -> list[Slot]:
     """The slots of a call's inputs, as if its variadic holes took none."""
     (layout,) = arguments.layouts(call, opset, 0)
     return [slot for slot in layout.slots if slot.position is not None and slot.length is None]
+
+
+def _may_fit(state: Alignment, piece: Piece, found: Found) -> bool:
+    """A glance at whether a piece could be met with no further fault. Most forks that spend the last one fail it."""
+    if piece.heads is None:
+        return True
+    maker = found.producer if isinstance(found, Value) else None
+    if maker and (maker.op in piece.heads or maker.op in COPYING_OPS):
+        return True
+    return any(fault.goal.found is found for fault in state.faults)
 
 
 def _could_be_met(goal: Goal) -> bool:

@@ -1,0 +1,53 @@
+"""One fault in a model whose layers share values is named alone, by the rule that loses its match."""
+
+import onnx
+import pytest
+
+from explorer import Session
+from tests.planting import KINDS, Planting, assert_all_named, trials
+from tests.small_transformer import small_transformer
+
+
+def planted(kind, name, place=0, layers=2):
+    planting = Planting(small_transformer(layers), [name])
+    getattr(planting, kind)(planting.nodes[name], place)
+    return planting.model
+
+
+def told(misses):
+    return [[(each.kind, each.node) for each in miss.differences] for miss in misses]
+
+
+def test_each_kind_of_fault_at_each_node_of_a_match(tmp_path):
+    found = list(trials(small_transformer(), tmp_path))
+    assert_all_named(found, {"attention", "rotary", "rmsnorm"})
+    assert {trial.kind for trial in found if trial.outcome == "named"} == set(KINDS)
+    assert not [trial for trial in found if trial.outcome == "named otherwise"]
+
+
+def test_a_fault_in_the_shared_cosines_is_listed_at_every_site_that_it_costs():
+    misses = Session(planted("extra_node", "cosines", layers=3)).why_not("rule:rotary")
+    assert told(misses) == [[("extra node", "extra")]] * 6
+
+
+@pytest.mark.parametrize("name", ["q_negated1", "keys1", "scores1"])
+def test_the_list_for_all_rules_has_the_fault_too(name):
+    assert [("extra node", "extra")] in told(Session(planted("extra_node", name)).why_not())
+
+
+def test_a_mask_that_a_hole_takes_is_not_blamed_beside_the_fault():
+    model = planted("extra_node", "scores1")
+    (mask,) = [node for node in model.graph.node if node.name == "mask"]
+    mask.input[1] = "bias"
+    model.graph.input.append(onnx.helper.make_tensor_value_info("bias", 1, [2, 2, 3, 3]))
+    for at in (None, "extra"):
+        assert told(Session(model).why_not("rule:attention", at))[0] == [("extra node", "extra")]
+
+
+def test_two_dense_layers_are_not_attention_without_its_softmax():
+    model = """
+        <ir_version: 10, opset_import: ["" : 23]>
+        g (float[3, 2] x) => (float[3, 2] y) <float[2, 2] w = {1, 2, 3, 4}, float[2] b = {1, 2}>
+        { t = Transpose<perm = [1, 0]>(w)  p = MatMul(x, t)  s = Add(p, b)  r = Relu(s)  y = MatMul(r, w) }
+    """
+    assert not Session(model).why_not("rule:attention")
