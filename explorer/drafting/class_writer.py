@@ -82,6 +82,10 @@ class ClassWriter:
         others = [user for value in inner for user in value.users if user not in region.nodes]
         if any(user.order < last.order for user in others) or any(v.scope is not last.scope for v in inner):
             return own
+        # Nor if the like of a chosen node reads one. That is another layer, and they cannot all define it.
+        readers = {(value, user.op) for value in inner for user in value.users if user in region.nodes}
+        if any((value, user.op) in readers for user in others for value in user.inputs):
+            return own
         return own + inner
 
     # The pattern

@@ -11,7 +11,6 @@ from explorer.graph.graph import Node, Value
 from explorer.graph.proto import protos
 from explorer.matching.build import Builder
 from explorer.matching.patterns.arguments import BROADCASTING
-from explorer.matching.patterns.pieces import Shared
 from explorer.matching.search.goals import Pairing
 from explorer.matching.sites.matched_value import MatchedValue
 from explorer.matching.sites.shape import Shape
@@ -76,20 +75,12 @@ def constants_fit(subject: Subject) -> None:
 
 
 def has_no_cycle(subject: Subject) -> None:
-    site = subject.site
-    replaced = subject.replacement.results.values()
-    # A fill inside a site simply stays if an input is computed from it. One fill may feed every layer of a model,
-    # and searching back to it from each would take time that grows with the square of their number. The same goes
-    # for a part that the pattern marks `shared`.
-    parts = [piece for piece in site.bindings.chosen if isinstance(piece, Shared)]
-    shared_values = [value for part in parts for value in site.bindings.values(part)]
-    shared = _feeding(site, shared_values) if shared_values else ()
-    inside = [
-        node
-        for node in site.nodes
-        if (node.op != "ConstantOfShape" and node not in shared) or node.outputs[0] in replaced
-    ]
-    first = inside[0].order
+    """A node is replaced if it makes a result, or its altered copy does. Any other stays for as long as it is read."""
+    results = subject.replacement.results
+    replaced = results.values()
+    makers = {subject.site.root, *(value.producer for value in replaced if value.producer)}
+    makers.update(node for twin, node in subject.replacement.copies.items() if twin.outputs[0] in results)
+    first = min(node.order for node in makers)
     taken_over = [value for node in subject.replacement.copies.values() for value in node.outputs[1:]]
     seen: set[Node] = set()
     for value in subject.read:
@@ -97,12 +88,12 @@ def has_no_cycle(subject: Subject) -> None:
             raise Objection(f"the replacement reads {value.name}, which it defines")
         if value in taken_over:
             raise Objection(f"the replacement reads {value.name}, which it takes over")
-        stack = [] if value.producer in site.nodes else [value.producer]
+        stack = [] if value.producer in makers else [value.producer]
         while stack:
             node = stack.pop()
             if node is None or node.order < first or node in seen:
                 continue
-            if node in inside:
+            if node in makers:
                 raise Objection(f"{value.name} is computed from {node.label}")
             seen.add(node)
             subject.watched.append(node)

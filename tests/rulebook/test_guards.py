@@ -5,6 +5,7 @@ import pytest
 
 from explorer import Const, Rule, Session, Tensor, op
 from tests.helpers import assert_same_outputs, blocked_because, hardswish, model, noise, ops
+from tests.small_transformer import small_transformer
 
 
 def careless(shape, result):
@@ -154,3 +155,38 @@ def test_the_body_of_a_sequence_map_is_left_alone():
     assert "this is a SequenceMap's" in blocked_because(
         model(body, "seq(float[4]) x", "seq(float[4]) y"), "hardswish"
     )
+
+
+class Gate(Rule):
+    x, gate = Tensor(), Tensor()
+    negated = op.Neg(x)
+    pattern = negated * gate
+
+    def replacement(self):
+        return op.Neg(self.x * self.gate)
+
+
+FED_BY_ITS_OWN_NODE = "n = Neg(x) g = Sigmoid(n) y = Mul(n, g)"
+
+
+def test_an_input_may_be_computed_from_a_node_that_stays():
+    session = Session(proto := model(FED_BY_ITS_OWN_NODE), rules=[Gate])
+    session.accept(*session.matches())
+    assert sorted(node.op_type for node in session.to_proto().graph.node) == ["Mul", "Neg", "Neg", "Sigmoid"]
+    assert_same_outputs(proto, session.to_proto(), {"x": noise(2, 4)})
+
+
+def test_an_input_must_not_be_computed_from_a_further_result():
+    class Both(Gate):
+        def replacement(self):
+            return {self.pattern: op.Neg(self.x * self.gate), self.negated: 0 - self.x}
+
+    assert "g is computed from n" in blocked_because(model(FED_BY_ITS_OWN_NODE), Both)
+
+
+def test_a_draft_matches_wherever_it_fits_though_layers_share_its_nodes():
+    nodes = ["cosines", "cos", "q_cos0", "q_rotated0"]
+    names = {}
+    exec(Session(small_transformer()).draft_rule(nodes, "Draft"), names)
+    session = Session(small_transformer(), rules=[names["Draft"]])
+    assert (len(session.matches()), session.blocked()) == (4, [])
