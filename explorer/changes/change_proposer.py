@@ -11,20 +11,18 @@ from explorer.graph.edit import splice
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.region import Region, Sides
-from explorer.matching.search.prefilter import Glimpse
 from explorer.matching.sites.site import Site
 from explorer.rulebook.checks import Assessment, Outcome, Result
-from explorer.rulebook.proposer import About, Disturbance, Proposer
+from explorer.rulebook.lookout import Disturbance, Lookout
+from explorer.rulebook.proposer import About, Proposer
 
 FAMILY = "proposal"
+_WHY_NO_PATTERN = "A kind of change has no pattern, and so no near misses."
 _Address = tuple[str, str]  # A node's scope and first output, which are the same in every graph of a review.
 
 
 class ChangeProposer(Proposer):
     """Offers each change of one kind wherever the original's nodes are still there."""
-
-    why_no_pattern = "A kind of change has no pattern, and so no near misses."
-    needs_first_output = False
 
     def __init__(
         self,
@@ -34,7 +32,9 @@ class ChangeProposer(Proposer):
         all_changes: list[Change],
         renaming: Renaming,
     ) -> None:
-        self.about = About(name, FAMILY, name, f"A change that {source} makes.")
+        self.about = About(
+            name, FAMILY, name, f"A change that {source} makes.", why_no_pattern=_WHY_NO_PATTERN
+        )
         self.changes = changes
         self.renaming = renaming
         self._all_changes = all_changes
@@ -44,9 +44,12 @@ class ChangeProposer(Proposer):
             for node in change.before.nodes:
                 self._by_node[_address(node)].append(change)
         self._cyclic = [change for change in changes if change.may_make_a_cycle]
-        self.root_ops = frozenset(change.root.op for change in changes)
+        root_ops = frozenset(change.root.op for change in changes)
         ops = frozenset(node.op for change in changes for node in change.before.nodes)
-        self.ops = None if self._cyclic else ops  # An edit to any operator may open or close a cycle.
+        # An edit to any operator may open or close a cycle.
+        self.lookout = Lookout(
+            self._roots_near, root_ops, None if self._cyclic else ops, needs_first_output=False
+        )
 
     @property
     def nodes_saved(self) -> int:
@@ -68,10 +71,7 @@ class ChangeProposer(Proposer):
     def change_at(self, root: Node) -> Change:
         return self._by_root[_address(root)]
 
-    def may_end_in(self, glimpse: Glimpse) -> bool:
-        return True
-
-    def roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
+    def _roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
         graph = disturbance.moved[0].scope.graph
         touched = [change for node in disturbance.changed for change in self._by_node.get(_address(node), ())]
         for change in (*touched, *self._cyclic):

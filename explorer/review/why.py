@@ -99,7 +99,7 @@ def everywhere(
             barred, shared = _spoken_for(index, proposer)
             candidates += [
                 (proposer, each)
-                for each in proposer.near_misses(nodes, barred)
+                for each in proposer.pattern.near_misses(nodes, barred)
                 if not (retells(each, shared) or _is_a_siblings_match(index, proposer, each))
             ]
     candidates.sort(key=lambda pair: pair[1].rank)
@@ -145,7 +145,9 @@ def _summary(
         word: sum(len(index.by_state(state, each)) for each in proposers) for state, word in words.items()
     }
     matches = [f"{total:,} {word}" for word, total in totals.items() if total]
-    sentences = list(dict.fromkeys(each.why_no_pattern for each in proposers if each.why_no_pattern))
+    sentences = list(
+        dict.fromkeys(each.about.why_no_pattern for each in proposers if each.about.why_no_pattern)
+    )
     counts = [count(misses, "near miss", "near misses")] if misses else []
     if blocked:
         counts.append(count(blocked, "blocked match", "blocked matches"))
@@ -157,8 +159,8 @@ def _summary(
         sentences.append(
             f"{'Nothing else' if matches else 'Nothing'} in this model resembles {name or 'any rule'}."
         )
-    if len(proposers) == 1 and proposers[0].needs:
-        sentences.append(proposers[0].needs)
+    if len(proposers) == 1 and proposers[0].about.needs:
+        sentences.append(proposers[0].about.needs)
     if matches:
         sentences.insert(len(sentences) if counts else 0, f"Matches: {', '.join(matches)}.")
     return " ".join(sentences)
@@ -193,7 +195,7 @@ def at(graph: Graph, index: MatchIndex, proposers: Sequence[Proposer], name: str
             f" It reads the result of a match of {before[0].rule}; more may match once that is accepted."
         )
     if len(proposers) == 1 and not proposers[0].pattern:
-        summary += f" {proposers[0].why_no_pattern or proposers[0].needs}"
+        summary += f" {proposers[0].about.why_no_pattern or proposers[0].about.needs}"
     return NearMisses([answer.miss for answer in answers], summary)
 
 
@@ -209,7 +211,7 @@ def _answers_at(index: MatchIndex, proposer: Proposer, targets: list[Node]) -> l
         barred, shared = _spoken_for(index, proposer)
         if any(node in barred or node in shared for node in targets):
             barred = set()
-        for candidate in proposer.near_misses_around(targets, barred):
+        for candidate in pattern.near_misses_around(targets, barred):
             if candidate.alignment.faults:
                 closeness = _Closeness.SIMILAR if candidate.is_similar else _Closeness.REMOTE
                 answers.append(_Answer(closeness, candidate.rank, _from_candidate(proposer, candidate)))
@@ -274,7 +276,8 @@ def _shared_nodes(site: Site) -> set[Node]:
 
 def _from_candidate(proposer: Proposer, candidate: Candidate) -> NearMiss:
     site = Site(candidate.root, candidate.nodes, candidate.alignment.bindings)
-    return NearMiss(proposer, site, proposer.differences(candidate.alignment))
+    assert proposer.pattern
+    return NearMiss(proposer, site, proposer.pattern.differences(candidate.alignment))
 
 
 def _from_match(match: Match, note: str = "") -> NearMiss:
@@ -302,7 +305,7 @@ def _node_at_fault(site: Site, result: Result | None) -> Node:
 
 def _nothing_alike(proposer: Proposer, node: Node) -> NearMiss:
     if pattern := proposer.pattern:
-        ops, place = ", ".join(sorted(pattern.ops)), last_calls(pattern.piece)[0]
+        ops, place = ", ".join(sorted(pattern.prefilter.ops)), last_calls(pattern.piece)[0]
         sentence = f"Nothing around {node.label} ({node.op}) resembles this rule, which is made of {ops}."
     else:
         sentence, place = f"This rule has no match at {node.label} ({node.op}).", None

@@ -1,17 +1,19 @@
 """Proposing rewrites by a rule whose pattern is an `AnyNode`."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 
 from explorer.graph.graph import Node
 from explorer.graph.sizes import known_results
 from explorer.graph.twins import SameOperation, SameSizes, Twins
 from explorer.matching.authoring.any_node import NodeWith, Quality
-from explorer.matching.search.prefilter import Glimpse
 from explorer.matching.sites.bindings import Bindings
 from explorer.matching.sites.site import Site
 from explorer.rulebook.checks import Assessment
+from explorer.rulebook.lookout import Disturbance, Lookout
 from explorer.rulebook.pattern_rules import Definition, PatternProposer
-from explorer.rulebook.proposer import About, Disturbance
+from explorer.rulebook.proposer import About
 
 _NEEDS = {
     Quality.ON_CONSTANTS: "arithmetic, a Cast or a rearrangement whose inputs are all constants",
@@ -33,16 +35,19 @@ def proposer_for(about: About, definition: Definition) -> PatternProposer:
 class _NodeProposer(PatternProposer):
     """It finds its sites without a search, and judges them as any rule does."""
 
-    def __init__(self, about: About, definition: Definition, quality: Quality) -> None:
-        super().__init__(about, definition)
-        self.quality = quality
-        self.root_ops = self.ops = None if quality is Quality.REPEATED else known_results.OPERATORS
-        self.looks_at_feeders = False
-        self.pattern = None
-        self.needs = f"The rule needs {_NEEDS[quality]}."
+    _can_wait = False
 
-    def may_end_in(self, glimpse: Glimpse) -> bool:
-        return True
+    def __init__(self, about: About, definition: Definition, quality: Quality) -> None:
+        super().__init__(replace(about, needs=f"The rule needs {_NEEDS[quality]}."), definition)
+        self.quality = quality
+        self.pattern = None
+        ops = None if quality is Quality.REPEATED else known_results.OPERATORS
+        self.lookout = Lookout(
+            self._roots_near, ops, ops, likely_roots=self._likely_roots, can_wait=self._can_wait
+        )
+
+    @abstractmethod
+    def _likely_roots(self, nodes: list[Node]) -> list[Node]: ...
 
     def _judge_nodes(self, *nodes: Node) -> Assessment:
         """The pattern ends in the last of them."""
@@ -54,10 +59,10 @@ class _NodeProposer(PatternProposer):
 
 
 class _FoldProposer(_NodeProposer):
-    def roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
+    def _roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
         return iter(disturbance.changed)
 
-    def likely_roots(self, nodes: list[Node]) -> list[Node]:
+    def _likely_roots(self, nodes: list[Node]) -> list[Node]:
         has_quality = (
             known_results.is_on_constants
             if self.quality is Quality.ON_CONSTANTS
@@ -66,25 +71,25 @@ class _FoldProposer(_NodeProposer):
         return list(filter(has_quality, nodes))
 
     def assess(self, root: Node) -> Assessment | None:
-        return self._judge_nodes(root) if self.likely_roots([root]) else None
+        return self._judge_nodes(root) if self._likely_roots([root]) else None
 
 
 class _TwinProposer(_NodeProposer):
     """A site is the first node of a group of twins and one of the others."""
 
     # All sites of a group go stale with its first node, and other rules may take one after another.
-    can_wait = True
+    _can_wait = True
 
     def _twins(self, node: Node) -> Twins:
         graph = node.scope.graph
         return graph.table(SameOperation) if self.quality is Quality.REPEATED else graph.table(SameSizes)
 
-    def roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
+    def _roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
         for node in disturbance.changed:
             group = self._twins(node).group(node)
             yield from group if group and group[0] is node else [node]
 
-    def likely_roots(self, nodes: list[Node]) -> list[Node]:
+    def _likely_roots(self, nodes: list[Node]) -> list[Node]:
         twins = self._twins(nodes[0]) if nodes else None
         return [node for node in nodes if twins and len(twins.group(node)) > 1]
 

@@ -17,13 +17,14 @@ from explorer.matching.patterns.copies import COPYING_OPS, readers_beyond_copies
 from explorer.matching.patterns.pieces import Piece
 from explorer.matching.search.align import TooHard, align
 from explorer.matching.search.alignment import Alignment
-from explorer.matching.search.prefilter import Glimpse, Prefilter
+from explorer.matching.search.pattern import Pattern
 from explorer.matching.sites.site import Site
 from explorer.rulebook import guards
 from explorer.rulebook.checks import BUILDS, Assessment, Outcome, Result, State
 from explorer.rulebook.conditions import Condition
 from explorer.rulebook.examples import example
-from explorer.rulebook.proposer import About, Disturbance, Pattern, Proposer
+from explorer.rulebook.lookout import Disturbance, Lookout
+from explorer.rulebook.proposer import About, Proposer
 
 _ALIGNMENTS = 16  # Tried per site, when the operands fit in several ways and a condition fails.
 
@@ -50,22 +51,17 @@ class PatternProposer(Proposer):
     def __init__(self, about: About, definition: Definition) -> None:
         self.about = about
         self.definition = definition
-        self._prefilter = Prefilter(definition.pattern)
-        self.opset = definition.opset
-        self.root_ops = self._prefilter.roots
-        self.looks_at_feeders = self._prefilter.height > 1
-        self.ops = (
-            self._prefilter.ops | COPYING_OPS if self._prefilter.seeing_through else self._prefilter.ops
+        self.pattern = pattern = Pattern(definition.pattern)
+        self._prefilter = prefilter = pattern.prefilter
+        self.lookout = Lookout(
+            self._roots_near,
+            root_ops=prefilter.roots,
+            ops=prefilter.ops | COPYING_OPS if prefilter.seeing_through else prefilter.ops,
+            may_end_in=prefilter.may_end_in if prefilter.height > 1 else None,
+            likely_roots=lambda nodes: list(filter(prefilter.has_its_number, nodes)),
         )
-        self.pattern = Pattern(definition.pattern, self._prefilter.height, self._prefilter.ops)
 
-    def may_end_in(self, glimpse: Glimpse) -> bool:
-        return self._prefilter.may_end_in(glimpse)
-
-    def likely_roots(self, nodes: list[Node]) -> list[Node]:
-        return list(filter(self._prefilter.has_its_number, nodes))
-
-    def roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
+    def _roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
         prefilter = self._prefilter
         readers_of = readers_beyond_copies if prefilter.seeing_through else attrgetter("users")
         level = {node: None for node in disturbance.changed if node.op in prefilter.ops}

@@ -165,6 +165,7 @@ def _make_proposer(rule: type[Rule], members: dict[str, Any]) -> Proposer:
         read_source=partial(_source_of, rule),
         opt_in=rule.opt_in,
         yields_to=tuple(rule.yields_to),
+        opset=rule.opset,
     )
     parts = [piece_of(member) for member in vars(rule).values() if isinstance(member, Expr)]
     definition = Definition(piece_of(rule.pattern), parts, conditions, rule.opset, rule, rule.trusts)

@@ -40,9 +40,9 @@ def upgraded_for(
         return _serving(list(filter(only, waiting_matches(proposers, start, catalog))), start, catalog)
 
     guess = model
-    for opset in sorted({proposer.opset for proposer in wanted}, reverse=True):
+    for opset in sorted({proposer.about.opset for proposer in wanted}, reverse=True):
         if guess is model and opset > model.graph.opset:
-            guess = serving([proposer for proposer in wanted if proposer.opset == opset], model)
+            guess = serving([proposer for proposer in wanted if proposer.about.opset == opset], model)
     final = serving(wanted, guess)
     is_in_two_steps = guess is not model and final is not guess
     return model.upgraded(final.graph.opset) if is_in_two_steps else final

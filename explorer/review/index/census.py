@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from explorer.graph.graph import Graph, Node
 from explorer.matching.search.prefilter import Glimpse, glimpse
-from explorer.rulebook.proposer import Proposer
+from explorer.rulebook.lookout import Lookout
 
 
 class Census:
@@ -21,20 +21,20 @@ class Census:
             else:
                 self._without_first_output.append(node)
 
-    def possible_roots(self, proposer: Proposer) -> list[Node]:
+    def possible_roots(self, lookout: Lookout) -> list[Node]:
         """In graph order."""
-        ops = proposer.root_ops
+        ops = lookout.root_ops
         roots = []
         for op in self._by_op.keys() if ops is None else self._by_op.keys() & ops:
-            if not proposer.looks_at_feeders:
+            if lookout.may_end_in is None:
                 roots += self._by_op[op]
                 continue
             for seen, nodes in self._glimpses(op).items():
-                if proposer.may_end_in(seen):
+                if lookout.may_end_in(seen):
                     roots += nodes
-        if not proposer.needs_first_output:
+        if not lookout.needs_first_output:
             roots += [node for node in self._without_first_output if ops is None or node.op in ops]
-        return sorted(proposer.likely_roots(roots), key=attrgetter("order"))
+        return sorted(lookout.likely_roots(roots), key=attrgetter("order"))
 
     def _glimpses(self, op: str) -> dict[Glimpse, list[Node]]:
         if op not in self._by_glimpse:

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Sequence
 from explorer.graph import constants
 from explorer.graph.graph import Node
 from explorer.matching.search.prefilter import Glimpse, glimpse
-from explorer.rulebook.proposer import Disturbance, Proposer
+from explorer.rulebook.lookout import Disturbance
+from explorer.rulebook.proposer import Proposer
 
 
 class Followers:
@@ -21,9 +22,9 @@ class Followers:
 
     def add(self, proposer: Proposer) -> None:
         self._by_glimpse.clear()
-        if proposer.ops is None:
+        if proposer.lookout.ops is None:
             self._affected_by_any_op.append(proposer)
-        for op in proposer.ops or ():
+        for op in proposer.lookout.ops or ():
             self._affected_by_op[op].append(proposer)
         for name in proposer.about.yields_to:
             self.yielding_to[name].append(proposer)
@@ -36,17 +37,21 @@ class Followers:
 
     def that_may_end_in(self, node: Node) -> list[Proposer]:
         if not (node.outputs and node.outputs[0].name):
-            lenient = (proposer for proposer in self.all if not proposer.needs_first_output)
+            lenient = (proposer for proposer in self.all if not proposer.lookout.needs_first_output)
             return [proposer for proposer in lenient if may_be_root(proposer, node)]
         seen = glimpse(node)
         if seen not in self._by_glimpse:
             candidates = (proposer for proposer in self.all if may_be_root(proposer, node))
-            self._by_glimpse[seen] = [proposer for proposer in candidates if proposer.may_end_in(seen)]
+            self._by_glimpse[seen] = [proposer for proposer in candidates if _may_end_in(proposer, seen)]
         return self._by_glimpse[seen]
 
 
+def _may_end_in(proposer: Proposer, seen: Glimpse) -> bool:
+    return proposer.lookout.may_end_in is None or proposer.lookout.may_end_in(seen)
+
+
 def may_be_root(proposer: Proposer, node: Node) -> bool:
-    return proposer.root_ops is None or node.op in proposer.root_ops
+    return proposer.lookout.root_ops is None or node.op in proposer.lookout.root_ops
 
 
 def disturbance_of(removed: Sequence[Node], added: Sequence[Node]) -> Disturbance:

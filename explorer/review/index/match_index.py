@@ -14,7 +14,8 @@ from explorer.review.index.match_table import Key, Keys, MatchTable
 from explorer.review.index.ordered_matches import OrderedMatches
 from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import State
-from explorer.rulebook.proposer import Disturbance, Proposer
+from explorer.rulebook.lookout import Disturbance
+from explorer.rulebook.proposer import Proposer
 
 in_order = attrgetter("sort_key")
 _CROWD = 64  # Matches.
@@ -117,7 +118,7 @@ class MatchIndex:
         if proposer not in self._followers.all:
             self._followers.add(proposer)
         self._census = self._census or Census(self._graph)
-        self.refresh([(proposer, root) for root in self._census.possible_roots(proposer)])
+        self.refresh([(proposer, root) for root in self._census.possible_roots(proposer.lookout)])
         del self._unscanned[proposer]
 
     # Following edits
@@ -168,7 +169,7 @@ class MatchIndex:
 
     def _without_those_that_can_wait(self, keys: Keys, aside: Keys) -> Keys:
         for key in keys:
-            if key[0].can_wait and key in self._table.by_key:
+            if key[0].lookout.can_wait and key in self._table.by_key:
                 self._table.drop(key)
                 aside[key] = None
         return {key: None for key in keys if key not in aside}
@@ -191,7 +192,7 @@ class MatchIndex:
 
     def _follow(self, disturbance: Disturbance, proposers: list[Proposer], keys: Keys) -> list[Match]:
         for proposer in proposers:
-            for root in proposer.roots_near(disturbance):
+            for root in proposer.lookout.roots_near(disturbance):
                 keys[proposer, root] = None
         roots = {root for _, root in keys if root.live}
         possible = {root: self._followers.that_may_end_in(root) for root in roots}

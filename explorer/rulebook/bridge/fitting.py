@@ -9,33 +9,48 @@ from explorer.graph.graph import Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.protos import COMMUTATIVE
 from explorer.matching.patterns.pieces import last_calls
+from explorer.matching.search import near_misses
 from explorer.matching.search.align import TooHard, align
 from explorer.matching.search.alignment import Alignment
+from explorer.matching.search.differences import Difference, differences, marked_by
 from explorer.matching.search.goals import Kind
 from explorer.matching.search.near_misses import Candidate
-from explorer.matching.search.prefilter import Prefilter
+from explorer.matching.search.pattern import Pattern
 from explorer.matching.search.prospects import MOST_FAULTS, below, weight
 from explorer.matching.search.repairs import Budget
 from explorer.rulebook.bridge import refusals
 from explorer.rulebook.bridge.translation import Translation
-from explorer.rulebook.proposer import Pattern
 
 _ALIGNMENTS = 64  # Weighed per site.
 
 
-class Fitter:
+class TranslatedPattern(Pattern):
     """Finds how one translated pattern fits, or almost fits. `commutes` says that the rule tries both orders."""
 
     def __init__(self, translation: Translation, *, commutes: bool) -> None:
-        prefilter = Prefilter(translation.piece)
+        super().__init__(translation.piece)
         self.translation = translation
-        self.pattern = Pattern(translation.piece, prefilter.height, prefilter.ops)
         self._commutes = commutes
         self._starts_at_its_end = translation.start in last_calls(translation.piece)
 
-    def slips(self, nodes: Collection[Node], barred: Container[Node]) -> Iterator[Candidate]:
+    def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> list[Candidate]:
+        usual = map(self._in_likeliest_order, super().near_misses(nodes, barred))
+        return near_misses.distinct([*self._slips(nodes, barred), *usual])
+
+    def near_misses_around(self, targets: Collection[Node], barred: Container[Node]) -> list[Candidate]:
+        return list(map(self._in_likeliest_order, super().near_misses_around(targets, barred)))
+
+    def differences(self, alignment: Alignment) -> tuple[Difference, ...]:
+        hinted = []
+        for fault in sorted(alignment.faults, key=lambda fault: fault.node.order):
+            (plain,) = differences(Alignment([], alignment.bindings, (fault,)))
+            sentence = f"{plain} {refusals.hint(fault)}".strip()
+            hinted.append(Difference(plain.kind, plain.node, plain.summary, sentence, *marked_by(plain)))
+        return tuple(hinted)
+
+    def _slips(self, nodes: Collection[Node], barred: Container[Node]) -> Iterator[Candidate]:
         """Sites that differ only in the order of operands or in a domain. They are never noise."""
-        height, ops = self.pattern.height, self.pattern.ops
+        height, ops = self.prefilter.height, self.prefilter.ops
         op_types = {protos.split_op(op)[1] for op in ops}
         strangers = [node for node in nodes if node.proto.op_type in op_types and node.op not in ops]
         near_strangers = below(strangers, height, barred)
@@ -55,7 +70,7 @@ class Fitter:
 
     def closest(self, root: Node) -> Alignment | None:
         """How the translated pattern fits where their matcher starts at `root`. Its only faults are swaps."""
-        ends = [root] if self._starts_at_its_end else below([root], self.pattern.height, ())
+        ends = [root] if self._starts_at_its_end else below([root], self.prefilter.height, ())
         fits = [
             self._counting_swaps(alignment)
             for end in ends
@@ -66,12 +81,12 @@ class Fitter:
 
     def _alignments(self, end: Node, budget: int = 0, barred: Container[Node] = ()) -> Iterator[Alignment]:
         with suppress(TooHard):
-            yield from islice(align(self.pattern.piece, end, Budget(budget), barred), _ALIGNMENTS)
+            yield from islice(align(self.piece, end, Budget(budget), barred), _ALIGNMENTS)
 
     def _counting_swaps(self, alignment: Alignment) -> Alignment:
         return alignment if self._commutes else alignment.fork(*refusals.swapped_pairs(alignment))
 
-    def in_likeliest_order(self, candidate: Candidate) -> Candidate:
+    def _in_likeliest_order(self, candidate: Candidate) -> Candidate:
         """The search takes either order of an Add's operands as equally good, and may blame the wrong one."""
         accounts = [candidate.alignment]
         if any(node.op in COMMUTATIVE for node in candidate.nodes):

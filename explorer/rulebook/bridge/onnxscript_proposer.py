@@ -1,6 +1,6 @@
 """An onnxscript rule as a `Proposer`."""
 
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Iterable
 from itertools import islice
 from operator import attrgetter
 from typing import Any
@@ -13,23 +13,20 @@ from explorer.graph.edit import splice
 from explorer.graph.graph import Node
 from explorer.graph.proto import protos
 from explorer.graph.sizes.footing import Footing
-from explorer.matching.search import near_misses
-from explorer.matching.search.alignment import Alignment
-from explorer.matching.search.differences import Difference, differences, marked_by
-from explorer.matching.search.near_misses import Candidate
 from explorer.matching.search.prefilter import Glimpse, Prefilter
 from explorer.matching.search.prospects import below
 from explorer.matching.sites.site import Site
 from explorer.rulebook.bridge import refusals, replacements, sizes
 from explorer.rulebook.bridge.attempts import Attempt, Stage, attempt, with_distinct_ends
-from explorer.rulebook.bridge.fitting import Fitter
+from explorer.rulebook.bridge.fitting import TranslatedPattern
 from explorer.rulebook.bridge.mirror import MOST_READERS, Mirror, window
 from explorer.rulebook.bridge.replacements import BridgedAssessment
 from explorer.rulebook.bridge.translation import Untranslatable, translate
 from explorer.rulebook.checks import BUILDS, Assessment
 from explorer.rulebook.examples import example
 from explorer.rulebook.guards import Objection
-from explorer.rulebook.proposer import About, Disturbance, Proposer
+from explorer.rulebook.lookout import Disturbance, Lookout
+from explorer.rulebook.proposer import About, Proposer
 
 ACCEPTS = "onnxscript's matcher and the rule's check accept the site"
 SIZES_ARE_CERTAIN = "the sizes that the rule relies on are certain"
@@ -47,30 +44,30 @@ class OnnxscriptProposer(Proposer):
         self._first_op = target.output_nodes[0].op
         self._has_several_ends = not target.has_single_output_node
         self._height: int = target.num_nodes()
-        self._fitter: Fitter | None = None
-        self._prefilter: Prefilter | None = None
+        self._translated: TranslatedPattern | None = None
+        why_no_pattern, may_end_in = "", self._ends_in_its_first_operator
         try:
             translation = translate(target)
         except Untranslatable as reason:
-            self.why_no_pattern = (
+            why_no_pattern = (
                 f"The pattern of {name} {reason}, so it cannot be translated for drawing and near misses."
             )
         else:
-            self._fitter = Fitter(translation, commutes=len(variants) > 1)
-            self._prefilter = Prefilter(translation.start)
-            self.pattern = self._fitter.pattern
-            self._height = self.pattern.height
-        self.about = About(name, "onnxscript", name, summary, caveat=self.why_no_pattern)
+            self.pattern = self._translated = TranslatedPattern(translation, commutes=len(variants) > 1)
+            self._height = self.pattern.prefilter.height
+            may_end_in = Prefilter(translation.start).may_end_in
+        self.about = About(
+            name, "onnxscript", name, summary, caveat=why_no_pattern, why_no_pattern=why_no_pattern
+        )
+        self.lookout = Lookout(self._roots_near, may_end_in=may_end_in)
 
     # Where to look
 
-    def may_end_in(self, glimpse: Glimpse) -> bool:
-        if self._prefilter:
-            return self._prefilter.may_end_in(glimpse)
+    def _ends_in_its_first_operator(self, glimpse: Glimpse, /) -> bool:
         _, op_type = protos.split_op(glimpse[0])
         return bool(self._first_op.matches(op_type))
 
-    def roots_near(self, disturbance: Disturbance) -> Iterable[Node]:
+    def _roots_near(self, disturbance: Disturbance) -> Iterable[Node]:
         """Their matcher and checks also look at who else reads a value."""
         read = [value for node in disturbance.moved for value in node.inputs if value]
         makers = [value.producer for value in read if value.producer and not constant_of(value)]
@@ -104,7 +101,7 @@ class OnnxscriptProposer(Proposer):
 
     def _site(self, root: Node, tried: Attempt) -> Site | None:
         """The nodes that their pattern has matched, or else those that would fit but for its strictness."""
-        alignment = self._fitter.closest(root) if self._fitter else None
+        alignment = self._translated.closest(root) if self._translated else None
         bindings = alignment.bindings if alignment else None
         if tried.stage > Stage.PATTERN:
             nodes = tuple(sorted(tried.nodes, key=attrgetter("order")))
@@ -131,9 +128,9 @@ class OnnxscriptProposer(Proposer):
             raise Objection(tried.crash)
         if tried.stage is Stage.CHECK:
             raise Objection(tried.reason or "the check refuses it, and gives no reason", tried.node_at_fault)
-        assert self._fitter
+        assert self._translated
         known = refusals.objections(
-            self._fitter.translation, site.bindings, removes_nodes=self.variants[0].remove_nodes
+            self._translated.translation, site.bindings, removes_nodes=self.variants[0].remove_nodes
         )
         raise next(known, Objection(f"onnxscript says: {tried.reason}", tried.node_at_fault))
 
@@ -169,24 +166,3 @@ class OnnxscriptProposer(Proposer):
         if self.pattern is None:
             return super().example()
         return example(self.name, self.pattern.piece, (), 1, self.assess)
-
-    # Explaining a miss
-
-    def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> list[Candidate]:
-        if self._fitter is None:
-            return []
-        usual = map(self._fitter.in_likeliest_order, super().near_misses(nodes, barred))
-        return near_misses.distinct([*self._fitter.slips(nodes, barred), *usual])
-
-    def near_misses_around(self, targets: Collection[Node], barred: Container[Node]) -> list[Candidate]:
-        if self._fitter is None:
-            return []
-        return list(map(self._fitter.in_likeliest_order, super().near_misses_around(targets, barred)))
-
-    def differences(self, alignment: Alignment) -> tuple[Difference, ...]:
-        hinted = []
-        for fault in sorted(alignment.faults, key=lambda fault: fault.node.order):
-            (plain,) = differences(Alignment([], alignment.bindings, (fault,)))
-            sentence = f"{plain} {refusals.hint(fault)}".strip()
-            hinted.append(Difference(plain.kind, plain.node, plain.summary, sentence, *marked_by(plain)))
-        return tuple(hinted)

@@ -1,0 +1,31 @@
+"""A rule's pattern, as it is drawn and asked for near misses."""
+
+from collections.abc import Collection, Container
+
+from explorer.graph.graph import Node
+from explorer.matching.patterns.pieces import Piece
+from explorer.matching.search import near_misses
+from explorer.matching.search.alignment import Alignment
+from explorer.matching.search.differences import Difference, differences
+from explorer.matching.search.near_misses import Candidate
+from explorer.matching.search.prefilter import Prefilter
+
+
+class Pattern:
+    """No near miss contains a `barred` node."""
+
+    def __init__(self, piece: Piece) -> None:
+        self.piece = piece
+        self.prefilter = Prefilter(piece)
+
+    def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> list[Candidate]:
+        """The sites among `nodes` that almost fit, best first."""
+        return near_misses.everywhere(self.piece, nodes, barred)
+
+    def near_misses_around(self, targets: Collection[Node], barred: Container[Node]) -> list[Candidate]:
+        """The best accounts of the sites that contain one of `targets`, however poorly they fit."""
+        return near_misses.around(self.piece, self.prefilter.height, targets, barred)
+
+    def differences(self, alignment: Alignment) -> tuple[Difference, ...]:
+        """The faults of a near miss, in words."""
+        return differences(alignment)
