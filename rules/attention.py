@@ -132,7 +132,7 @@ class Attention(_Attention):
     weights = guarded | op.Cast(guarded, to=Scalar())
     pattern = see_through(weights @ v)
 
-    @require("all steps are in float or float16, the types for which ONNX Runtime has a kernel")
+    @require("all steps are in float or float16, since the scale is only a float")
     def has_usual_types(self) -> bool:
         return all(part.dtype in ("float32", "float16") for part in (self.q, self.softmax, self.v))
 

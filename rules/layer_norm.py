@@ -48,10 +48,11 @@ class _Normalization(_AlongLastAxes):
 class LayerNorm(_Normalization):
     """Subtracting the mean, dividing by the standard deviation and scaling is one operator.
 
-    In float16 the fused operator keeps its statistics in float, so let the evidence decide. Where several scales
-    share one normalisation, each is a match of its own, and the shared nodes go with the last. A scale or a bias
-    that broadcasts is stretched to the normalised shape. One that varies from row to row cannot be, so only the
-    target onnxruntime takes it; under any other, the rule without a scale takes the site.
+    ONNX lets the fused operator keep its statistics in float whatever the type of x, though ONNX Runtime keeps
+    those of doubles in double. Where several scales share one normalisation, each is a match of its own, and the
+    shared nodes go with the last. A scale or a bias that broadcasts is stretched to the normalised shape. One that
+    varies from row to row cannot be, so only the target onnxruntime takes it. Under any other, the rule without a
+    scale takes the site.
     """
 
     name = "layernorm"

@@ -68,10 +68,6 @@ class _Rotation(Rule):
     cos: Any
     sin: Any
 
-    @require("x is float or float16, the types for which ONNX Runtime has RotaryEmbedding")
-    def has_usual_type(self) -> bool:
-        return self.x.dtype in ("float32", "float16")
-
     @require("x has four axes, and its heads share one angle for each token and feature")
     def heads_share_angles(self) -> bool:
         x, angles = self.x.shape, self.cos.shape

@@ -181,3 +181,30 @@ def test_a_recipe_keeps_another_order(tmp_path):
     again.replay(recipe)
     assert again.to_proto() == session.to_proto()
     assert "LayerNormalization" not in ops(again.to_proto())
+
+
+def test_a_rule_of_ones_own_takes_a_group_norm_back_to_float_statistics():
+    class InFloat(Rule):
+        x = Tensor()
+        pattern = op.GroupNormalization(x, ..., stash_type=11)
+
+        def replacement(self):
+            return self.pattern.replace(stash_type=None)
+
+    def attributes(rules):
+        session = Session(demo_model(), rules, target=21)
+        session.accept_all()
+        (node,) = [node for node in session.to_proto().graph.node if node.op_type == "GroupNormalization"]
+        return {attribute.name for attribute in node.attribute}
+
+    assert attributes(["groupnorm"]) - attributes(["groupnorm", InFloat]) == {"stash_type"}
+
+
+def test_a_recipe_without_a_target_replays_what_the_runtime_cannot_run(tmp_path):
+    session = Session(model(SILU, opset=24), "swish")
+    assert session.accept_all() == 1
+    session.save_recipe(recipe := tmp_path / "recipe.json")
+    later = Session(model(SILU, opset=25))
+    assert later.matches() == []
+    later.replay(recipe)
+    assert ops(later.to_proto()) == {"Swish": 1}

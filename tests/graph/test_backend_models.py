@@ -89,7 +89,7 @@ def test_every_backend_model_opens_scans_and_exports_unchanged(tmp_path):
 
 @pytest.mark.parametrize(
     ("rules", "target", "least", "refused"),
-    [("all", protos.NEWEST_OPSET, 450, INVALID), (["onnxruntime", "rmsnorm"], "onnxruntime", 20, [])],
+    [("all", protos.NEWEST_OPSET, 450, INVALID), ("onnxruntime", "onnxruntime", 5, [])],
     ids=["standard", "onnxruntime"],
 )
 def test_rewritten_backend_models_give_their_expected_outputs(rules, target, least, refused, tmp_path):

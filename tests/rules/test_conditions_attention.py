@@ -92,7 +92,7 @@ MODELS = {
     "attention_scale": scaled,
 }  # fmt: skip
 LOOK_ALIKES = [
-    ("rotary", ("float", "double"), "x is float or float16"),
+    ("rotary", ("float", "double"), "the replacement accepts these types"),
     ("rotary", ("[2,1,3,2] f", "[2,2,3,2] f"), "its heads share one angle"),
     ("rotary", ("[2,2,3,4] x", "[1,2,3,4] x"), "the angles do not enlarge x"),
     ("rotary", ("zero, two, last", "one, three, last"), "the two halves of the last axis change places"),
