@@ -22,6 +22,7 @@ from explorer.matching.patterns.pieces import MOST_VARIADIC
 
 # If one of these had another reader, it would stay beside the fused form, and the work would be done twice.
 _COSTLY = frozenset({"Conv", "ConvTranspose", "Gemm", "MatMul"})
+UNFINISHED = "# This draft is not finished, so all its matches are blocked."
 
 
 class _Line(NamedTuple):
@@ -231,7 +232,7 @@ class ClassWriter:
         lines = []
         if to_do:
             remedy = " ".join([*to_do, "Then delete the condition is_finished."])
-            lines += comment("This draft is not finished, so all its matches are blocked.")
+            lines.append(UNFINISHED)
             lines += _condition("is_finished", "the draft is finished", remedy, ["False"])
         if found.on_weights:
             sentence = "the weights that are dropped hold what they did at the drafted sites"

@@ -4,7 +4,7 @@ from collections.abc import Hashable, Sequence
 
 import onnx
 
-from explorer.drafting.class_writer import ClassWriter
+from explorer.drafting.class_writer import UNFINISHED, ClassWriter
 from explorer.drafting.rule_text import check_class_name, comment
 from explorer.errors import ExplorerError, count
 from explorer.graph.constants import from_attribute
@@ -61,6 +61,11 @@ def draft(
     imports = set[str]().union(*(writer.imports for writer in writers))
     head.append(f"from explorer import {', '.join(sorted(imports))}")
     return "\n\n\n".join(["\n".join(head), *classes]) + "\n"
+
+
+def is_finished(source: str) -> bool:
+    """Whether a draft can be used as it is, with nothing left for a person to fill in."""
+    return UNFINISHED not in map(str.strip, source.splitlines())
 
 
 def _check_chosen(region: Region) -> None:

@@ -1,11 +1,13 @@
 """What each rule has found, in figures: for the list of matches and for the overview."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import cached_property
 from operator import is_
 from typing import NamedTuple
 
 from explorer.evidence.comparison import Verdict
+from explorer.graph.constants import constant_of
+from explorer.graph.edit.splice import Edit
 from explorer.graph.graph import Node
 from explorer.review.decisions.working_model import Address
 from explorer.review.evidence import Tally
@@ -30,7 +32,7 @@ class _Effect(NamedTuple):
 
 def _effect_of(match: Match) -> _Effect:
     if edit := match.preview():
-        leaving, arriving = _lasting(edit.removed), len(_lasting(edit.added))
+        leaving, arriving = _really_removed(edit), len(_lasting(edit.added))
     else:  # It waits for an opset, at which it becomes one operator.
         leaving, arriving = list(match.site.nodes), 1
     return _Effect(Address.of(match.site.root), frozenset(map(Address.of, leaving)), arriving)
@@ -40,7 +42,18 @@ def _saved_by(accepted: Match) -> int:
     """This needs no estimate. A node that several matches shared has gone with the last."""
     edit = accepted.accepted_edit
     assert edit
-    return len(_lasting(edit.removed)) - len(_lasting(edit.added))
+    return len(_really_removed(edit)) - len(_lasting(edit.added))
+
+
+def _really_removed(edit: Edit) -> list[Node]:
+    """A number that the replacement only writes again is no saving, though it becomes an initializer."""
+    rewritten = {_number_in(node) for node in edit.added} - {None}
+    return [node for node in _lasting(edit.removed) if _number_in(node) not in rewritten]
+
+
+def _number_in(node: Node) -> Hashable:
+    known = constant_of(node.outputs[0]) if node.op == "Constant" else None
+    return known.key if known else None
 
 
 def _lasting(nodes: Iterable[Node]) -> list[Node]:

@@ -28,6 +28,13 @@ def test_accepted_matches_count_the_nodes_that_they_shared():
     assert "~3 nodes fewer" in user.text("side")
 
 
+def test_a_draft_that_builds_the_same_nodes_saves_none():
+    proto = model("c = Constant<value_float = 0.25>() a = Mul(x, c) y = Neg(a)")
+    names = {}
+    exec(Session(proto).draft_rule(["a", "y"], "Same"), names)
+    assert "about as many nodes" in User(explore(proto, [names["Same"]])).text("side")
+
+
 def test_a_row_is_found_by_the_name_that_it_shows():
     proto = chain(39)
     for node in proto.graph.node:

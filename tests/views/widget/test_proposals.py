@@ -126,9 +126,22 @@ def test_the_drafts_of_two_kinds_have_two_names():
     assert "class MyRule2(Rule)" in user.press("Make this a rule…")
 
 
+ROWS = "float[4] v = {1, 2, 3, 4}, float[4] w = {2, 4, 6, 8}"
+
+
+@pytest.mark.parametrize(("proposal", "is_finished"), [("y = Add(x, x)", True), ("y = Mul(x, w)", False)])
+def test_a_draft_says_whether_it_is_finished_and_how_to_add_it(proposal, is_finished):
+    original = model("y = Mul(x, two)" if is_finished else "a = Mul(x, v) y = Mul(a, two)", constants=ROWS)
+    user = User(explore(original, proposal=model(proposal, constants=ROWS)))
+    shown = user.press("Make this a rule…")
+    assert ("This draft is not finished. The sites" not in shown) == is_finished
+    assert "view.session.add_rules(MyRule)" in shown
+    assert ("finish it, and call" not in user.press("Copy the rule")) == is_finished
+
+
 def test_why_not_leads_from_a_change_to_the_rules_only_if_there_are_any(user):
     propose(user, shifted(0.0, 0.0, 0.0))
     user.press("Start reviewing")
-    assert "Ask about every rule" in user.press("Why not")
+    assert "type one of its operators" in user.press("Why not")
     alone = User(explore(ORIGINAL, proposal=shifted(0.0, 0.0, 0.0)))
-    assert "Ask about every rule" not in alone.press("Why not")
+    assert "type one of its operators" not in alone.press("Why not")

@@ -23,6 +23,12 @@ def sent_to_netron(user, monkeypatch):
     return onnx.load_from_string(sent[-1])
 
 
+def test_the_tab_opens_on_every_rule():
+    user = opened("Why not", model("i = Identity(x) " + hardswish("i", "y", "two")))
+    assert "All rules: 1 near miss" in user.text("intro")
+    assert "Almost hardswish" in user.text("intro")
+
+
 def test_an_operator_offers_its_nodes():
     user = opened("Why not")
     user.press("why.ask", rule="hardswish", at="clip")

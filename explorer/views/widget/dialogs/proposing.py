@@ -2,8 +2,10 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from explorer.changes.optimizers import KNOWN
+from explorer.drafting.draft import is_finished
 from explorer.errors import count
 from explorer.evidence.tolerance import Tolerance
 from explorer.review.checking import Request, judge_by
@@ -13,6 +15,12 @@ from explorer.views.options import parse_number, parse_path
 from explorer.views.widget.action import Controller, action
 from explorer.views.widget.desk import Desk, Dialog
 from explorer.views.widget.listing import Filter
+
+
+class _Draft(NamedTuple):
+    name: str
+    source: str
+    is_finished: bool
 
 
 class Proposing(Controller):
@@ -74,12 +82,15 @@ class Proposing(Controller):
     def make_a_rule(self, kind: str) -> None:
         of_others = [name for other, name in self._drafted.items() if other != kind]
         name = self._drafted[kind] = free_name("MyRule", self.review.catalog, of_others)
-        self.desk.dialog = Dialog("proposing.html", "drafted", self.review.draft_from_kind(kind, name))
+        source = self.review.draft_from_kind(kind, name)
+        self.desk.dialog = Dialog("proposing.html", "drafted", _Draft(name, source, is_finished(source)))
 
     @action
     def copied(self) -> None:
         """The browser has put the drafted rule on the clipboard."""
-        self.desk.notice = "Copied the rule. Paste it into a cell or a .py file."
+        if self.desk.dialog and isinstance(draft := self.desk.dialog.about, _Draft):
+            steps = "Paste it into a cell" if draft.is_finished else "Paste it into a cell, finish it"
+            self.desk.notice = f"Copied the rule. {steps}, and call view.session.add_rules({draft.name})."
 
     @action
     def use_tolerance(self, rtol: str = "", atol: str = "", inputs: str = "") -> None:

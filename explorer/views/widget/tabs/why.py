@@ -5,6 +5,7 @@ from explorer.graph.graph import Node
 from explorer.review.index.match import Finding, Match
 from explorer.review.search import search
 from explorer.review.why import NearMiss, NearMisses
+from explorer.rulebook.checks import State
 from explorer.views.diagrams.node_picture import nodes_by_key
 from explorer.views.widget.action import action
 from explorer.views.widget.desk import Desk
@@ -19,14 +20,15 @@ class WhyTab(Tab):
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
-        self.rule = next((rule.name for rule in self.review.catalog), "")  # Empty for every rule.
+        self.rule = ""  # Empty for every rule.
         self.at = ""
         self.index = 0
         self.choices: list[Node] = []  # What `at` may mean, if it names no node.
         self._answers: tuple[object, NearMisses] | None = None
 
     def enter(self, finding: Finding | None) -> None:
-        if isinstance(finding, Match) and not self.at:
+        """A blocked match raises the question for its rule. Any other says nothing of what the user misses."""
+        if isinstance(finding, Match) and finding.state is State.BLOCKED and not self.at:
             self.rule = finding.rule
 
     @property
