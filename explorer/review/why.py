@@ -1,5 +1,6 @@
 """Answering "why didn't it match?"."""
 
+import re
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from operator import attrgetter
@@ -15,6 +16,8 @@ from explorer.review.index.match import Finding, Match
 from explorer.review.index.match_index import MatchIndex
 from explorer.review.search import nodes_to_ask_at
 from explorer.rulebook.checks import BUILDS, Outcome, Result, State
+from explorer.rulebook.conditions import Condition
+from explorer.rulebook.guards import FURTHER_INPUT_GUARDS, GUARDS
 from explorer.rulebook.proposer import Proposer
 
 CONDITION = "condition"
@@ -287,11 +290,31 @@ def _from_match(match: Match, note: str = "") -> NearMiss:
         result.sentence: result for result in match.assessment.results if result.outcome is not Outcome.PASSED
     }
     for check in match.assessment.reasons():
-        node = _node_at_fault(site, results.get(check.sentence))
+        result = results.get(check.sentence)
+        node = _node_at_fault(site, result)
         place = next((call for call, player in site.bindings.played if player is node), None)
         summary = f"{'needs' if check.outcome is Outcome.FAILED else 'unknown'}: {check.sentence}"
+        if result and _has_many_reasons(result):
+            summary = _without_names(result.detail, site)
         differences.append(Difference(CONDITION, node.label, summary, str(check), node, place))
     return NearMiss(match.proposer, site, tuple(differences), match, note)
+
+
+def _has_many_reasons(result: Result) -> bool:
+    """A condition or a guard asks one thing. The one line of an onnxscript rule stands for all that it asks."""
+    asks_one_thing = isinstance(result.about, Condition) or result.about in GUARDS | FURTHER_INPUT_GUARDS
+    return result.outcome is Outcome.FAILED and bool(result.detail) and not asks_one_thing
+
+
+def _without_names(text: str, site: Site) -> str:
+    """So that it reads the same at every site. A name that could be an English word stays."""
+    values = [value for node in site.nodes for value in (*node.inputs, *node.outputs) if value]
+    readers = [user for node in site.nodes for value in node.outputs for user in value.users]
+    names = {value.name for value in values} | {node.label for node in (*site.nodes, *readers)}
+    for name in sorted(names, key=len, reverse=True):
+        if name and not name.isalpha() and name in text:
+            text = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "…", text)
+    return text
 
 
 def _node_at_fault(site: Site, result: Result | None) -> Node:

@@ -4,6 +4,7 @@ import onnx
 import pytest
 
 from tests.helpers import cli
+from tests.planting import assert_all_named, trials
 from tests.real import architectures
 from tests.real.checks import check_on_older_runtime
 from tests.real.models import CACHE
@@ -33,3 +34,10 @@ def test_every_site_is_fused_and_padded_batches_agree(tmp_path, name, target):
 def test_the_export_for_opset_21_is_right_on_an_older_runtime(tmp_path, older_runtime, name):
     source = architectures.export(name, CACHE / "transformers")
     check_on_older_runtime(older_runtime, source, tmp_path, feed_for(onnx.load(source), 3, 12, 5, "right"))
+
+
+@pytest.mark.parametrize("name", ["llama", "llama_dynamo", "gpt2", "whisper_dynamo", "dinov2", "t5"])
+def test_why_not_names_each_planted_fault(tmp_path, name):
+    source = architectures.export(name, CACHE / "transformers")
+    rules = {"attention", "rotary", "rmsnorm"} if name.startswith("llama") else {"attention"}
+    assert_all_named(list(trials(onnx.load(source), tmp_path)), rules)

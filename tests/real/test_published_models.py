@@ -3,6 +3,7 @@ import pytest
 
 from explorer import Session
 from tests.helpers import cli, ops, runner
+from tests.planting import assert_all_named, trials
 from tests.real.checks import check, check_on_older_runtime
 from tests.real.models import INPUTS, fetch
 
@@ -104,3 +105,12 @@ def test_a_gelu_is_no_layernorm():
 def test_why_not_lists_few_sites_of_piper():
     near_misses = [miss for miss in Session(fetch("piper")).why_not() if miss.match is None]
     assert len(near_misses) <= 40
+
+
+def test_why_not_names_each_fault_that_is_planted_in_minilm(tmp_path):
+    found = list(trials(onnx.load(fetch("minilm")), tmp_path))
+    assert_all_named(found, {"attention", "layernorm", "gelu_erf"})
+    # Without its scale the norm ends in the bias's Add, which is what a wrong operator would leave too.
+    assert [trial.node for trial in found if trial.outcome == "named otherwise"] == [
+        "/encoder/layer.5/output/LayerNorm/Mul"
+    ]

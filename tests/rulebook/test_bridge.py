@@ -8,7 +8,7 @@ import onnx
 import onnx_ir as ir
 import pytest
 from onnx_ir.passes import common as passes
-from onnxscript.rewriter import RewriteRule, RewriteRuleSet, ort_fusions, rules
+from onnxscript.rewriter import MatchResult, RewriteRule, RewriteRuleSet, ort_fusions, rules
 from onnxscript.rewriter.rules import common
 from onnxscript.rewriter.rules.fusion import _layer_norm
 
@@ -116,6 +116,19 @@ def test_our_guards_have_the_last_word():
 
 def rule(pattern, replacement=lambda op, x, **_: op.Abs(x), check=None, name="mine"):
     return RewriteRule(pattern, replacement, check, name=name)
+
+
+def test_sites_that_their_check_refuses_are_grouped_by_its_reason():
+    def check(context, x):
+        reason = "reads the input" if x.name == "x" else f"{x.name} is computed"
+        return MatchResult().fail(reason)
+
+    proto = model("n_1 = Neg(x) n_2 = Neg(n_1) y = Neg(n_2)")
+    groups = Session(proto, [rule(lambda op, x: op.Neg(x), check=check)]).why_not().groups()
+    assert [(group[0].differences[0].summary, len(group)) for group in groups] == [
+        ("reads the input", 1),
+        ("… is computed", 2),
+    ]
 
 
 def said(misses):
