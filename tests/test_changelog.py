@@ -46,6 +46,11 @@ def test_every_rule_is_listed_and_taken(tmp_path):
     assert [match["rule"] for match in scanned["matches"]] == ["no_op_identity", "hardswish"]
 
 
+def test_a_drafts_holes_are_named_as_the_schema_names_the_inputs():
+    source = Session(model("y = LayerNormalization(x, scale, bias)", constants=NORM)).draft_rule(["y"])
+    assert "pattern = op.LayerNormalization(x, scale, layernormalization_b)" in source
+
+
 def test_naming_the_first_families_takes_only_those(tmp_path):
     session = Session(UNTIDY, FIRST_FAMILIES)
     assert rules_of(session.matches()) == ["hardswish"]

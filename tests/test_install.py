@@ -14,7 +14,7 @@ from playwright.sync_api import expect
 
 from explorer.demo import demo_model
 from tests.browser.jupyter import Tab, browser
-from tests.helpers import ops
+from tests.helpers import model, ops
 from tests.launcher import address_of, isolated, launched
 from tests.real.models import fetch
 
@@ -123,7 +123,17 @@ def lowest(tmp_path_factory):
 def test_the_commands_work_with_the_lowest_versions(lowest, tmp_path):
     run(lowest, "-c", USE_IT, cwd=tmp_path)
     shutil.copy(fetch("minilm"), tmp_path / "minilm.onnx")
+    for name, (opset, node) in {
+        "resize": (10, 'Resize<mode = "linear">(x, scales)'),
+        "upsample": (9, "Upsample(x, scales)"),
+    }.items():
+        old = model(
+            f"y = {node}", outputs="float[2,10] y", constants="float[2] scales = {1, 2.5}", opset=opset
+        )
+        onnx.save(old, tmp_path / f"{name}.onnx")
     for line, expected in {
+        "apply resize.onnx -o out.onnx --opset 18 --verify": "agree",
+        "apply upsample.onnx -o out.onnx --opset 18 --verify": "agree",
         "apply apart.onnx -o out.onnx --target 21 --verify": "agree",
         "apply minilm.onnx -o out.onnx --target onnxruntime --verify": "agree",
         "apply minilm.onnx -o out.onnx --target 23 --verify": "agree",

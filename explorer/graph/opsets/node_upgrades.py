@@ -117,6 +117,8 @@ class Upgrader:
     def _corrected(self, node: Node, nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
         if node.op in ("Clip", "Pad") and self._crosses(node, 11):
             _retype_float_constants(nodes, _dtype(node.inputs[0]))
+        if node.op in ("Resize", "Upsample") and self._crosses(node, 11):
+            _keep_coordinates(nodes[-1])
         if node.op == "Dropout" and self._changes_mask(node):
             return [*nodes, *self._mask_of_zeros(node)]
         return nodes
@@ -211,6 +213,15 @@ def _is_old_group_normalization(node: Node) -> bool:
     """The checker rejects it for being deprecated, but it runs."""
     is_complete = len(node.inputs) == 3 and all(node.inputs) and node.attribute("num_groups") is not None
     return protos.op_name(node.proto) == "GroupNormalization" and 18 <= node.scope.opset < 21 and is_complete
+
+
+def _keep_coordinates(resize: onnx.NodeProto) -> None:
+    """Opset 11 has other defaults than Resize had before. The converter of an older onnx leaves them in force."""
+    given = {attribute.name: attribute.s for attribute in resize.attribute}
+    if "coordinate_transformation_mode" not in given:
+        resize.attribute.append(make_attribute("coordinate_transformation_mode", "asymmetric"))
+        if given.get("mode", b"nearest") == b"nearest":
+            resize.attribute.append(make_attribute("nearest_mode", "floor"))
 
 
 def _has_mode(resize: Node, mode: str) -> bool:
