@@ -41,7 +41,7 @@ def just_above_lowest(dtype: np.dtype[Any]) -> Any:
 
 
 def is_positive_float(scale: float) -> bool:
-    """ONNX Runtime takes no other scale."""
+    """Attention takes the root of its scale, which is a float."""
     limits = np.finfo(np.float32)
     return float(limits.tiny) < scale < float(limits.max)
 
@@ -92,7 +92,7 @@ class _Attention(Rule):
 class Attention(_Attention):
     """Scoring each query against every key, and averaging the values by the softmax of the scores, is one operator.
 
-    ONNX Runtime does not broadcast a mask over the queries or keys, so such a mask is expanded. It also gives zeros
+    Not every runtime broadcasts a mask over the queries or keys, so such a mask is expanded. Some give zeros
     for a row that is all the lowest float, where the model gives the mean of the values. Left padding makes such
     rows. So the rewrite raises that mask value to the next float, and those rows keep their result. In float16 it
     shifts each row of the mask to end at 0 instead.
@@ -103,7 +103,7 @@ class Attention(_Attention):
     caveat = (
         "A row that is masked wholly by -inf gives zeros, also where the model gave NaN. "
         "Where the model turns NaN weights into 0, a NaN in the queries or keys is no longer hidden. "
-        "ONNX Runtime refuses an empty batch or sequence."
+        "A runtime may refuse an empty batch or sequence that the caller passes."
     )
 
     q, k, v = Tensor(example=(2, 2, 3, 4)), Tensor(example=(2, 2, 5, 4)), Tensor(example=(2, 2, 5, 4))

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
@@ -23,9 +24,13 @@ from explorer import (
     op,
     require,
 )
-from explorer.rules.constant_fill import is_ordinary
 
 SMALL = 1024  # A new constant of up to this many elements is always affordable.
+
+
+def is_ordinary(dtype: np.dtype[Any]) -> bool:
+    """Strings and types of 8-bit floats or less have rounding and saturation rules of their own."""
+    return dtype.name == "bfloat16" or (dtype.kind in "biuf" and dtype.type.__module__ == "numpy")
 
 
 def is_affordable(new: Operand, *sources: Operand | None) -> bool:

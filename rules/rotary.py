@@ -103,7 +103,7 @@ class _Rotation(Rule):
     def per_token(self, table: Expr, rows: tuple[Any, ...]) -> Expr:
         """A table whose axes before the last are `rows`, as `[batch, tokens, pairs]`.
 
-        ONNX Runtime broadcasts neither the batch nor the tokens, so they are expanded where they may be 1.
+        RotaryEmbedding need broadcast neither the batch nor the tokens, so they are expanded where they may be 1.
         """
         tokens_axis = 2 if self.heads_axis() == 1 else 1
         batch, tokens = self.angles_shape()[0], self.angles_shape()[tokens_axis]

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any
+from functools import cache, lru_cache
 
 import numpy as np
 import onnx
 
+from explorer.graph.evaluation.contents import FAILURES
+from explorer.graph.evaluation.facts import is_plain_node
+from explorer.graph.evaluation.on_constants import result_of
 from explorer.graph.graph import Node, Value
-from explorer.graph.proto.types import DTYPES, Array, is_float, numpy_dtype
+from explorer.graph.proto.types import DTYPES, numpy_dtype
 from explorer.graph.storage.constant_data import Constant
-from explorer.graph.storage.weights import SMALL, Weights
+from explorer.graph.storage.weights import Weights
 
 SEEN_THROUGH = frozenset(
     {"Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "ConstantOfShape"}
@@ -39,8 +41,8 @@ def constant_of(value: Value | None, depth: int = DEPTH) -> Constant | None:
         elif node and node.op == "Constant":
             value.constant = from_attribute(node.proto.attribute[0], value.scope.graph.weights)
         elif node and node.op in SEEN_THROUGH and depth:
-            return _see_through(node, depth - 1)  # Not remembered: a rewrite upstream may be undone.
-    except (ValueError, TypeError, IndexError, KeyError, OverflowError):
+            return _see_through(node, depth - 1)  # Asked each time: a rewrite upstream may be undone.
+    except FAILURES:
         return None  # The data does not fit its declaration, so nothing may be assumed of it.
     return value.constant
 
@@ -53,7 +55,7 @@ def first_constant(value: Value) -> Constant | None:
         node = value.first_producer
     if node is None or (node.op == "Constant" and node is value.producer):
         return constant_of(value)
-    with suppress(ValueError, TypeError, IndexError, KeyError, OverflowError):
+    with suppress(*FAILURES):
         return (
             from_attribute(node.proto.attribute[0], value.scope.graph.weights)
             if node.op == "Constant"
@@ -112,67 +114,32 @@ def _from_tensor(tensor: onnx.TensorProto, weights: Weights) -> Constant | None:
     return Constant(tensor.data_type, tuple(tensor.dims), lambda: weights.read(tensor))
 
 
-def argument(node: Node, name: str, index: int, depth: int = DEPTH) -> Constant | None:
-    """A constant that older opsets keep as an attribute and newer ones as an input."""
-    if attribute := node.attribute(name):
-        return from_attribute(attribute)
-    return constant_of(node.inputs[index], depth) if index < len(node.inputs) else None
-
-
 def _see_through(node: Node, depth: int) -> Constant | None:
     source = constant_of(node.inputs[0], depth)
     if source is None or node.op == "Identity":
         return source
-    if any(attribute.ref_attr_name for attribute in node.proto.attribute):
+    inputs: list[Constant | None] = [source]
+    if node.op == "CastLike":
+        like = node.inputs[1]
+        inputs.append(_like(like.type().dtype) if like else None)
+    elif len(node.inputs) > 1:
+        inputs.append(constant_of(node.inputs[1], depth // 4))
+    if node.seen_through is None or node.seen_through[0] != inputs:
+        node.seen_through = inputs, None  # In case it fails.
+        node.seen_through = inputs, _worked_out(node, inputs)
+    return node.seen_through[1]
+
+
+@cache
+def _like(dtype: int) -> Constant:
+    return Constant.of(np.zeros(0, numpy_dtype(dtype)))
+
+
+def _worked_out(node: Node, inputs: list[Constant | None]) -> Constant | None:
+    is_fill, lacks_axes = node.op == "ConstantOfShape", node.op == "Squeeze" and not node.proto.attribute
+    if not is_plain_node(node) or (lacks_axes and len(inputs) == 1):
         return None
-    if node.op == "ConstantOfShape":
-        shape = tuple(source.array.tolist()) if source.key else (-1,)
-        item = argument(node, "value", 1) if node.proto.attribute else Constant.of(np.zeros(1, np.float32))
-        if not item or min(shape, default=0) < 0 or math.prod(shape) > _LARGEST_FILL:
-            return None
-        return Constant(item.dtype, shape, lambda: np.broadcast_to(item.array.reshape(()), shape))
-    if node.op in ("Cast", "CastLike"):
-        like, given_type = node.inputs[-1], node.attribute("to")
-        assert like
-        to = given_type.i if given_type else like.type().dtype
-        dtype = numpy_dtype(to)
-        sample = source.array if source.size <= SMALL else np.array([np.inf]).astype(np.float32)
-        if not (is_plain(numpy_dtype(source.dtype)) and can_cast(sample, dtype)):
-            return None
-        return Constant(to, source.shape, lambda: cast(source.array, dtype))
-    # The rest only rearrange sizes, so work on an array that takes no memory.
-    hollow = np.broadcast_to(np.False_, source.shape)
-    given = argument(node, "shape" if node.op == "Reshape" else "axes", 1, depth // 4)
-    if not given or not given.key:
+    if not all(known and known.key for known in (inputs if is_fill else inputs[1:])):
         return None
-    numbers = tuple(given.array.ravel().tolist())
-    if node.op == "Reshape":
-        allowzero = node.attribute("allowzero")
-        sizes = [
-            source.shape[i] if n == 0 and not (allowzero and allowzero.i) else n
-            for i, n in enumerate(numbers)
-        ]
-        shape = hollow.reshape(sizes).shape
-    else:
-        shape = (np.expand_dims(hollow, numbers) if node.op == "Unsqueeze" else hollow.squeeze(numbers)).shape
-    return Constant(source.dtype, shape, lambda: source.array.reshape(shape))
-
-
-def is_plain(dtype: np.dtype[Any]) -> bool:
-    """Booleans, and numbers of 8 bits or more that no saturation or rounding mode bears on."""
-    return dtype.name == "bfloat16" or (dtype.kind in "biuf" and dtype.type.__module__ == "numpy")
-
-
-def can_cast(array: Array, dtype: np.dtype[Any]) -> bool:
-    """ONNX leaves a float undefined when it does not fit the integer type, and runtimes do differ there."""
-    if not (is_plain(array.dtype) and is_plain(dtype)):
-        return False
-    if not (is_float(array.dtype) and dtype.kind in "iu"):
-        return True
-    limits = np.iinfo(dtype)
-    return all(limits.min <= item <= limits.max for item in array.astype(float).ravel().tolist())
-
-
-def cast(array: Array, dtype: np.dtype[Any]) -> Array:
-    with np.errstate(all="ignore"):
-        return array.astype(dtype)
+    result = result_of(node, inputs, to_store=False)
+    return None if is_fill and result.size > _LARGEST_FILL else result

@@ -88,6 +88,7 @@ class Node:
         "planned_weights",
         "proto",
         "scope",
+        "seen_through",
     )
 
     def __init__(
@@ -106,6 +107,8 @@ class Node:
         self.order = order  # Sorts topologically, across scopes too.
         self.bodies: tuple[Scope, ...] = ()
         self.attributes: dict[str, Any] | None = None  # Remembered by `goals.attributes_of`.
+        # Constant inputs and their result, remembered by `constants.constant_of`.
+        self.seen_through: tuple[list[Constant | None], Constant | None] | None = None
         self.generation = 0  # How many rewrites, one on top of the other, led to this node.
         self.domain_version: int | None = None  # For a new node whose rule asks for one.
         self.is_valid = True  # False for a standard operator that breaks its schema.

@@ -5,11 +5,11 @@ from collections.abc import Hashable, Iterable, Sequence
 from operator import attrgetter
 
 from explorer.graph.constants import constant_of, is_stored
+from explorer.graph.evaluation import contents
+from explorer.graph.evaluation.facts import is_plain_node
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.proto import protos
-from explorer.graph.sizes import evaluation
 from explorer.graph.sizes.derivation import fact_of
-from explorer.graph.sizes.facts import is_plain_node
 
 _IN_ORDER = attrgetter("order")
 _RANDOM = protos.RANDOM_OPERATORS | {"Dropout"}
@@ -81,7 +81,7 @@ class SameSizes(Twins):
     """The same sizes, some of which are known only at run time, however they are computed."""
 
     def key(self, node: Node) -> Hashable:
-        if node.op not in evaluation.OPERATORS:
+        if node.op not in contents.OPERATORS:
             return None
         shape, content, dtype = fact_of(node.outputs[0])
         if content is None or content.dtype != object:

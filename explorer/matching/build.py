@@ -8,7 +8,8 @@ import numpy as np
 import onnx
 
 from explorer.errors import ExplorerError, Unknown
-from explorer.graph.constants import cast, constant_of
+from explorer.graph.constants import constant_of
+from explorer.graph.evaluation.casts import cast
 from explorer.graph.graph import Node, Scope, Value
 from explorer.graph.inference.one_node import Frozen, infer_node, unwired_proto
 from explorer.graph.proto import protos

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from explorer.graph.graph import Node
-from explorer.graph.sizes import known_results
+from explorer.graph.sizes import foldable
 from explorer.graph.twins import SameOperation, SameSizes, Twins
 from explorer.matching.authoring.any_node import NodeWith, Quality
 from explorer.matching.sites.bindings import Bindings
@@ -41,7 +41,7 @@ class _NodeProposer(PatternProposer):
         super().__init__(replace(about, needs=f"The rule needs {_NEEDS[quality]}."), definition)
         self.quality = quality
         self.pattern = None
-        ops = None if quality is Quality.REPEATED else known_results.OPERATORS
+        ops = None if quality is Quality.REPEATED else foldable.OPERATORS
         self.lookout = Lookout(
             self._roots_near, ops, ops, likely_roots=self._likely_roots, can_wait=self._can_wait
         )
@@ -64,9 +64,7 @@ class _FoldProposer(_NodeProposer):
 
     def _likely_roots(self, nodes: list[Node]) -> list[Node]:
         has_quality = (
-            known_results.is_on_constants
-            if self.quality is Quality.ON_CONSTANTS
-            else known_results.has_known_sizes
+            foldable.is_on_constants if self.quality is Quality.ON_CONSTANTS else foldable.has_known_sizes
         )
         return list(filter(has_quality, nodes))
 

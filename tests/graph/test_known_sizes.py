@@ -11,10 +11,10 @@ from onnx import helper, numpy_helper
 
 from explorer import Session
 from explorer.api.session import review_of
+from explorer.graph.evaluation.facts import Arguments
+from explorer.graph.evaluation.size_rules import result_shapes
+from explorer.graph.evaluation.symbols import Symbols
 from explorer.graph.sizes.derivation import fact_of
-from explorer.graph.sizes.facts import Arguments
-from explorer.graph.sizes.size_rules import result_shapes
-from explorer.graph.sizes.symbols import Symbols
 from tests.helpers import model, noise, runner
 from tests.rules.test_properties import default_session
 from tests.seeding import seeds

@@ -11,7 +11,8 @@ import numpy as np
 import onnx
 from onnx.helper import make_attribute, make_node
 
-from explorer.graph.constants import cast, constant_of
+from explorer.graph.constants import constant_of
+from explorer.graph.evaluation.casts import cast
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.inference.effort import Effort
 from explorer.graph.opsets.converter import CannotUpgrade, Request, changes, convert

@@ -4,11 +4,11 @@ Its numbers count only for the operators that it sizes exactly as a runtime does
 """
 
 from explorer.graph.constants import first_constant
+from explorer.graph.evaluation.facts import Arguments, PartlyKnown, is_plain_node
+from explorer.graph.evaluation.symbols import Integer, least_of
 from explorer.graph.graph import Node
 from explorer.graph.inference.one_node import Frozen, infer_node
 from explorer.graph.proto.types import Array, TensorType, onnx_dtype
-from explorer.graph.sizes.facts import Arguments, PartlyKnown, is_plain_node
-from explorer.graph.sizes.symbols import Integer, least_of
 
 _LONGEST = 64  # Of a list that decides sizes.
 
@@ -127,7 +127,7 @@ def _has_explicit_pads(node: Node) -> bool:
 
 
 def _scales_by_whole_numbers(node: Node, numbers: list[Array | None]) -> bool:
-    """100 × 0.9 is 89 for inference and 90 for ONNX Runtime."""
+    """100 × 0.9 is 89 for inference and may be 90 for a runtime."""
     policy, mode = (
         node.attribute("keep_aspect_ratio_policy"),
         node.attribute("coordinate_transformation_mode"),

@@ -19,15 +19,16 @@ import numpy as np
 import onnx
 
 from explorer.graph.constants import first_constant
+from explorer.graph.evaluation import contents, size_rules
+from explorer.graph.evaluation.facts import Arguments, Fact, Integers, PartlyKnown, is_plain_node, plain
+from explorer.graph.evaluation.symbols import Integer, Symbols, label_of, least_of, symbols_in
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Dims, MadeUpSize, numpy_dtype
-from explorer.graph.sizes import by_inference, evaluation, size_rules
-from explorer.graph.sizes.facts import Arguments, Fact, Integers, PartlyKnown, is_plain_node, plain
+from explorer.graph.sizes import by_inference
 from explorer.graph.sizes.footing import EFFORTS, Footing
 from explorer.graph.sizes.forced import FORCING, Forced
 from explorer.graph.sizes.input_sizes import Axis, InputSizes, cache_lengths
-from explorer.graph.sizes.symbols import Integer, Symbols, label_of, least_of, symbols_in
 
 _T = onnx.TensorProto
 _LONGEST = 32  # The numbers in a longer list are not followed.
@@ -132,7 +133,7 @@ class Derivation:
     def _of_source(self, value: Value) -> Fact:
         if known := first_constant(value):
             if known.dtype in self._followed and known.size <= _LONGEST:
-                with suppress(*evaluation.FAILURES):
+                with suppress(*contents.FAILURES):
                     return Fact(known.shape, known.array, known.dtype)
             return Fact(known.shape)
         if value in self.inputs.shapes:
@@ -152,13 +153,13 @@ class Derivation:
             return Fact(self._completed(value, self._of_call(given, output)))
         try:
             sizes: PartlyKnown | None = size_rules.result_shapes(given)[output]
-        except evaluation.FAILURES:
+        except contents.FAILURES:
             sizes = None
         if sizes is None or None in sizes:
             is_filled = self._footing > Footing.PROVED and by_inference.leaves_something(given)
             return Fact(self._completed(value, _filled(sizes, self._inferred(given, value)), int(is_filled)))
-        if len(sizes) <= 1 and node.op in evaluation.OPERATORS and is_plain_node(node):
-            with suppress(*evaluation.FAILURES):
+        if len(sizes) <= 1 and node.op in contents.OPERATORS and is_plain_node(node):
+            with suppress(*contents.FAILURES):
                 return self._with_content(given, tuple(plain(sizes)))
         first = given.facts[0] if given.facts else None
         if first and first.shape is sizes and first.content is None and self._footing < Footing.DECLARED:
@@ -225,10 +226,10 @@ class Derivation:
             return Fact(shape)
         if given.node.op == "Concat":
             given.facts = self._with_placeholders(given.node, given.facts)
-        dtype = evaluation.result_dtype(given)
+        dtype = contents.result_dtype(given)
         if dtype not in self._followed:
             return Fact(shape)
-        content = evaluation.evaluate(given, shape)
+        content = contents.evaluate(given, shape)
         if all(isinstance(item, int) for item in content.ravel().tolist()):
             content = content.astype(numpy_dtype(dtype))
         return Fact(shape, content, dtype)

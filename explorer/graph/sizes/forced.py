@@ -7,9 +7,9 @@ from collections import Counter
 from contextlib import suppress
 from fractions import Fraction
 
-from explorer.graph.sizes import size_rules
-from explorer.graph.sizes.facts import Arguments
-from explorer.graph.sizes.symbols import (
+from explorer.graph.evaluation import size_rules
+from explorer.graph.evaluation.facts import Arguments
+from explorer.graph.evaluation.symbols import (
     Integer,
     Symbol,
     Symbols,

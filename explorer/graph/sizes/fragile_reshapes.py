@@ -4,10 +4,10 @@ An optimiser that sees through a target writes 0 for a size that is copied and -
 once the copied size is 0. So where the model itself can make it 0, the target's computation has to stay as it is.
 """
 
+from explorer.graph.evaluation.symbols import is_at_least
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.sizes.derivation import fact_of
 from explorer.graph.sizes.footing import Footing
-from explorer.graph.sizes.symbols import is_at_least
 
 
 class FragileReshapes:

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Callable
 
+from explorer.graph.evaluation.facts import Integers
+from explorer.graph.evaluation.symbols import Integer, Symbols
 from explorer.graph.graph import Graph, Node, Value
-from explorer.graph.sizes.facts import Integers
-from explorer.graph.sizes.symbols import Integer, Symbols
 
 Axis = tuple[Value, int]
 _REARRANGING = frozenset({"Cast", "Gather", "Identity", "Split", "Squeeze", "Transpose"})

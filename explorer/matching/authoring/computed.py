@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from explorer.errors import ExplorerError, brief
-from explorer.graph.constants import cast
+from explorer.graph.evaluation.casts import cast
 from explorer.graph.proto.types import Array, is_float, numpy_dtype, onnx_dtype
 from explorer.graph.storage.constant_data import Constant
 from explorer.matching.authoring.language import Expr, Operand, piece_of

@@ -6,6 +6,7 @@ engine. The kinds of hole are in `holes.py`.
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, Generic, Self, TypeVar, overload
 
@@ -236,13 +237,14 @@ class Operand(Expr):
         return Expr(Call(node.op, _keyword_arguments(changes), original=node))
 
 
-def evaluated(part: Operand) -> Operand:
+def evaluated(part: Operand, instead: Mapping[Operand, Any] | None = None) -> Operand:
     """A part's result as a constant. One of more than 1,024 elements is worked out only when it is needed.
 
-    Raises `Unknown` if it depends on the run, and `ExplorerError` where runtimes could disagree, as on a float16
-    overflow or an integer division by zero.
+    `instead` gives arrays that stand in for some of its inputs. Raises `Unknown` if the result depends on the run, and
+    `ExplorerError` where runtimes could disagree, as on a float16 overflow or an integer division by zero.
     """
-    return Operand(part._piece.evaluated())
+    arrays = {x._piece.found: Constant.of(np.asarray(array)) for x, array in (instead or {}).items()}
+    return Operand(part._piece.evaluated(arrays))
 
 
 def operand(site: Site, found: Found) -> Operand | None:

@@ -1,10 +1,10 @@
 """Why a question about a value's sizes has no answer, and what would give it one."""
 
 from explorer.errors import Unknown
+from explorer.graph.evaluation.symbols import Polynomial, Symbol, label_of, size_of, symbols_in
 from explorer.graph.graph import Value
 from explorer.graph.proto.types import MadeUpSize, TensorType, show_dims
 from explorer.graph.sizes.derivation import derivation_of, fact_of
-from explorer.graph.sizes.symbols import Polynomial, Symbol, label_of, size_of, symbols_in
 from explorer.matching.sites.site import Site
 
 GIVE_SIZES = "Give the sizes of"

@@ -10,12 +10,12 @@ import numpy as np
 
 from explorer.errors import ExplorerError, Unknown
 from explorer.graph.constants import origin
+from explorer.graph.evaluation.facts import Fact, Integers
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto.types import Array, TensorType, numpy_dtype
 from explorer.graph.sizes.derivation import derivation_of, fact_of
-from explorer.graph.sizes.facts import Fact, Integers
+from explorer.graph.sizes.foldable import folded, is_on_constants
 from explorer.graph.sizes.footing import Footing
-from explorer.graph.sizes.known_results import folded, is_on_constants
 from explorer.graph.storage.constant_data import Constant
 from explorer.matching.patterns.found import constant
 from explorer.matching.patterns.pieces import Given, Literal, Piece
@@ -112,12 +112,14 @@ class MatchedValue(Given):
             sizes = derivation.unknown_numbers(self.found, int(self.shape()[0]))
         return self._as_seen(sizes, _numbers, ListDoubts(self.site, self.found))
 
-    def evaluated(self) -> MatchedValue:
+    def evaluated(self, instead: dict[Value | Constant, Constant]) -> MatchedValue:
         """The result of a part whose inputs are constants, a constant, or a short list that known sizes decide."""
         site = self.site
         makers = [node for node in site.nodes if self.found in node.outputs]
-        if makers and is_on_constants(makers[0]):
-            return MatchedValue(site, folded(makers[0]))
+        if instead or (makers and is_on_constants(makers[0])):
+            node = self.node()
+            inputs = [(instead.get(value) or constant(value)) if value else None for value in node.inputs]
+            return MatchedValue(site, folded(node, inputs))
         if not isinstance(self.found, Value) or (self.is_constant() and not makers):
             return self
         content = fact_of(self.found, min(site.footing, Footing.NOT_EMPTY)).content

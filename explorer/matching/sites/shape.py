@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, Protocol, SupportsIndex, overload
 
 from explorer.errors import Unknown
+from explorer.graph.evaluation.symbols import Polynomial, is_at_least, label_of
 from explorer.graph.proto.types import show_dims
-from explorer.graph.sizes.symbols import Polynomial, is_at_least, label_of
 
 
 class Doubts(Protocol):

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from itertools import zip_longest
 
-from explorer.graph.sizes.facts import Arguments, Integers, PartlyKnown, from_front
-from explorer.graph.sizes.symbols import (
+from explorer.graph.evaluation.facts import Arguments, Integers, PartlyKnown, from_front
+from explorer.graph.evaluation.symbols import (
     TO_THE_END,
     Integer,
     Symbols,
@@ -198,7 +198,7 @@ def _concat(given: Arguments) -> PartlyKnown:
         elif len(set(column)) == 1:
             sizes.append(column[0])
         else:
-            # ONNX Runtime lets an empty input differ on the other axes too, so only a full one tells the size.
+            # A runtime may let an empty input differ on the other axes too, so only a full one tells the size.
             full = [shape[place] for shape in shapes if least_of(*shape)]
             sizes.append(full[-1] if full else given.symbols.named("joined", column))
     return sizes

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import onnx
 
+from explorer.graph.evaluation.symbols import Integer, Symbols, Undefined
 from explorer.graph.graph import Node
 from explorer.graph.proto.types import Array
-from explorer.graph.sizes.symbols import Integer, Symbols, Undefined
 
 Integers = tuple[Integer, ...]
 PartlyKnown = Sequence[Integer | None]
@@ -33,10 +33,13 @@ def is_plain_node(node: Node) -> bool:
 class Arguments:
     """A node with the facts about its inputs. Asking for something that is not known raises `Undefined`."""
 
-    def __init__(self, node: Node, facts: Sequence[Fact | None], symbols: Symbols) -> None:
+    def __init__(
+        self, node: Node, facts: Sequence[Fact | None], symbols: Symbols, may_overflow: bool = False
+    ) -> None:
         self.node = node
         self.facts = facts  # None for an input that is left out.
         self.symbols = symbols
+        self.may_overflow = may_overflow  # Whether a float16 result may be rounded to infinity or to 0.
 
     def shape(self, position: int = 0) -> Integers:
         fact = self.facts[position]

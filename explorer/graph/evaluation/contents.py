@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from explorer.graph.constants import can_cast, cast
-from explorer.graph.proto.types import Array, numpy_dtype
-from explorer.graph.sizes import size_rules
-from explorer.graph.sizes.facts import Arguments, plain
-from explorer.graph.sizes.symbols import Integer, Undefined, is_at_least, least_of, quotient, symbols_in
+from explorer.graph.evaluation import size_rules
+from explorer.graph.evaluation.casts import can_cast, cast
+from explorer.graph.evaluation.facts import Arguments, plain
+from explorer.graph.evaluation.symbols import Integer, Undefined, is_at_least, least_of, quotient, symbols_in
+from explorer.graph.proto.types import Array, is_float, numpy_dtype
 
 # What a node that breaks its schema or its inputs' shapes makes numpy raise. `Undefined` is a ValueError.
 FAILURES = (ValueError, TypeError, IndexError, KeyError, OverflowError)
@@ -137,8 +137,10 @@ def _calculate(given: Arguments) -> Any:
     if op in CASTS:
         if not can_cast(arrays[0], dtype):
             raise Undefined("a float does not fit the integer type")
-        return _to_half(arrays[0]) if dtype == np.float16 else cast(arrays[0], dtype)
-    if arrays[0].dtype.kind != "f":
+        return (
+            _to_half(arrays[0]) if dtype == np.float16 and not given.may_overflow else cast(arrays[0], dtype)
+        )
+    if not is_float(arrays[0].dtype):
         return _on_integers(given, arrays)
     if op == "Mod" or (op in ("Max", "Min") and any(np.isnan(array).any() for array in arrays)):
         raise Undefined(f"runtimes disagree on this {op}")
@@ -149,7 +151,7 @@ def _calculate(given: Arguments) -> Any:
 
 
 def _to_half(exact: Array) -> Array:
-    """ONNX Runtime carries float16 chains in float, so its next step could undo an overflow."""
+    """A runtime may carry a chain of float16 in float, so its next step could undo an overflow."""
     rounded = cast(np.asarray(exact), np.dtype(np.float16))
     if not np.isclose(rounded.astype(float), exact, rtol=_HALF_ROUNDING, atol=0, equal_nan=True).all():
         raise Undefined("a float16 result would overflow or underflow")
