@@ -26,6 +26,7 @@ from explorer.graph.storage.constant_data import Constant
 from explorer.graph.storage.weights import PlannedWeight, Weights
 
 T = TypeVar("T")
+_WIDE = 64  # Inputs.
 
 
 class Value:
@@ -132,6 +133,11 @@ class Node:
     def is_standard(self) -> bool:
         """Whether this is one of ONNX's own operators, used as its schema says."""
         return self.is_valid and protos.is_standard(self.op)
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether it has so many inputs that no edit of one of them should go through them all."""
+        return len(self.inputs) > _WIDE
 
     @property
     def label(self) -> str:

@@ -1,6 +1,7 @@
 """Finding the nodes that compute the same thing, in time that does not grow with a value's readers."""
 
 from bisect import bisect_left, insort
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from operator import attrgetter
 
@@ -30,14 +31,15 @@ class Twins:
         self._groups: dict[Hashable, list[Node]] = {}  # Each in graph order.
         self._group_of: dict[Node, list[Node]] = {}
         self._unsettled = dict.fromkeys(graph.nodes())
+        self._wide: dict[tuple[str, int], dict[Node, None]] = defaultdict(dict)  # By operator and width.
         graph.edit_listeners.append(self._note)
 
     def group(self, node: Node) -> Sequence[Node]:
         """The node and its twins in graph order, or nothing if it cannot have any."""
-        if self._unsettled:
-            for unsettled in self._unsettled:
-                self._settle(unsettled)
-            self._unsettled = {}
+        while self._unsettled:
+            unsettled, self._unsettled = self._unsettled, {}
+            for each in unsettled:
+                self._settle(each)
         return self._group_of.get(node, ())
 
     def key(self, node: Node) -> Hashable:
@@ -47,16 +49,29 @@ class Twins:
     def _note(self, moved: Iterable[Node]) -> None:
         for node in moved:
             self._unsettled[node] = None
-            if node.op == "Constant":
+            if node.op == "Constant" or node.is_provisional:
                 self._unsettled.update(dict.fromkeys(node.outputs[0].users))
 
     def _settle(self, node: Node) -> None:
         if old := self._group_of.pop(node, None):
             del old[old.index(node, bisect_left(old, node.order, key=_IN_ORDER))]
         is_eligible = node.live and not node.is_provisional and node.outputs and node.outputs[0].name
+        if node.is_wide and not self._has_a_like(node):
+            return
         if is_eligible and node.op not in _LEFT_ALONE and (key := self.key(node)):
             group = self._group_of[node] = self._groups.setdefault(key, [])
             insort(group, node, key=_IN_ORDER)
+
+    def _has_a_like(self, wide: Node) -> bool:
+        """Whether another node is as wide. If not, its many inputs need not be gone through after each edit."""
+        alike = self._wide[wide.op, len(wide.inputs)]
+        if not wide.live:
+            alike.pop(wide, None)
+        elif wide not in alike:
+            if len(alike) == 1:
+                self._unsettled.update(alike)
+            alike[wide] = None
+        return len(alike) > 1
 
 
 class SameOperation(Twins):
@@ -72,6 +87,8 @@ class SameOperation(Twins):
 
 
 def _identity(value: Value | None) -> Hashable:
+    if value and value.producer and value.producer.is_provisional and value.producer.op == "Identity":
+        value = value.producer.inputs[0]
     known = constant_of(value) if value and is_stored(value) else None
     # The bytes of an array of strings are addresses.
     return known.key if known and known.key and known.array.dtype.kind not in "OSU" else id(value)

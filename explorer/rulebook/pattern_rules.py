@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from operator import attrgetter
 from typing import Any
 
 import onnx
@@ -13,7 +12,7 @@ from explorer.graph.sizes.footing import Footing
 from explorer.graph.sizes.fragile_reshapes import FragileReshapes
 from explorer.matching.authoring import results
 from explorer.matching.build import Builder, lowest_opset, operators
-from explorer.matching.patterns.copies import COPYING_OPS, readers_beyond_copies
+from explorer.matching.patterns.copies import COPYING_OPS
 from explorer.matching.patterns.pieces import Piece
 from explorer.matching.search.align import TooHard, align
 from explorer.matching.search.alignment import Alignment
@@ -62,26 +61,7 @@ class PatternProposer(Proposer):
         )
 
     def _roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
-        prefilter = self._prefilter
-        readers_of = readers_beyond_copies if prefilter.seeing_through else attrgetter("users")
-        level = {node: None for node in disturbance.changed if node.op in prefilter.ops}
-        if prefilter.seeing_through:
-            copies = [node.outputs[0] for node in disturbance.changed if node.op in COPYING_OPS]
-            level |= {
-                user: None for value in copies for user in readers_of(value) if user.op in prefilter.ops
-            }
-        for _ in range(prefilter.height):
-            yield from [node for node in level if node.op in prefilter.roots]
-            level = {
-                user: None
-                for node in level
-                if (readers := prefilter.readers[node.op])
-                for value in node.outputs
-                for user in readers_of(value)
-                if user.op in readers
-            }
-            if not level:
-                return
+        return self._prefilter.roots_near(disturbance.changed)
 
     def example(self) -> onnx.ModelProto:
         definition = self.definition

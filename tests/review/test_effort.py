@@ -59,19 +59,24 @@ def test_apply_imports_nothing_that_only_other_work_needs(tmp_path):
 
 def test_sessions_that_are_dropped_are_freed_without_asking_the_collector():
     script = """if True:
-        import weakref
-        from explorer.api.session import Session, review_of
+        import sys
+        from explorer import Session
         from tests.helpers import chain
 
-        proto, graphs = chain(500), weakref.WeakSet()
-        for _ in range(60):
-            session = Session(proto)
-            session.matches()
-            graphs.add(review_of(session).graph)
-        print(len(graphs))
+        def blocks_after(sessions):
+            for _ in range(sessions):
+                Session(proto).matches()
+            return sys.getallocatedblocks()
+
+        proto = chain(500)
+        before = blocks_after(1)
+        kept = Session(proto)
+        kept.matches()
+        one = blocks_after(0) - before
+        print((blocks_after(60) - before) / one)
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert int(done.stdout) < 30
+    assert 0 < float(done.stdout) < 30
 
 
 def test_accepting_one_rule_heeds_a_rule_that_it_gives_way_to_only_through_another():

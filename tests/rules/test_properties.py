@@ -9,14 +9,14 @@ import onnxruntime as ort
 import pytest
 
 from explorer import ExplorerError, Session
-from explorer.graph.proto import validity
+from explorer.graph.proto import protos, validity
 from explorer.rulebook.catalog import installed
-from tests.helpers import runner
+from tests.helpers import ops, runner
 from tests.rules import judge, neighbours, sites
 from tests.seeding import seeds
 
 CATALOG = installed()
-TOLERANCE = {"float16": 2e-2, "float32": 1e-4, "float64": 1e-8}
+TOLERANCE = {onnx.TensorProto.FLOAT16: 2e-2, onnx.TensorProto.FLOAT: 1e-4, onnx.TensorProto.DOUBLE: 1e-8}
 
 
 def as_declared(model):
@@ -64,17 +64,21 @@ def default_session(model):
     return lambda feed: session.run(None, feed)
 
 
-def assert_gives(run, trials, story):
-    is_half = "float16" in story or "to: int = 10" in story
+def tolerance_of(model):
+    """That of the coarsest float which the model takes, stores or casts to."""
+    bodies = protos.bodies(model.graph, *model.functions)
+    types = {info.type.tensor_type.elem_type for info in model.graph.input}
+    types |= {tensor.data_type for tensor in protos.tensors(model)}
+    types |= {a.i for body in bodies for node in body.node for a in node.attribute if a.name == "to"}
+    return max(TOLERANCE.get(dtype, 0) for dtype in types)
+
+
+def assert_gives(run, trials, tolerance, story):
     for feed, expected in trials:
         for want, got in zip(expected, run(feed), strict=True):
-            tolerance = TOLERANCE.get("float16" if is_half and want.dtype.kind == "f" else want.dtype.name, 0)
-            if want.dtype == np.float64 and "to: int = 1>" in story:  # It was cast from float and back.
-                tolerance = max(tolerance, TOLERANCE["float32"])
-            if "com.microsoft.GroupNorm" in story:
-                got = got.reshape(want.shape)  # The reference's Loop misstacks.
-            slack = tolerance * np.abs(want[np.isfinite(want)].astype(float)).max(initial=0)
-            np.testing.assert_allclose(got, want, tolerance, slack, err_msg=story, strict=True)
+            allowed = tolerance if want.dtype.kind == "f" else 0
+            slack = allowed * np.abs(want[np.isfinite(want)].astype(float)).max(initial=0)
+            np.testing.assert_allclose(got, want, allowed, slack, err_msg=story, strict=True)
 
 
 def assert_keeps(model, result, trials, seed):
@@ -83,14 +87,20 @@ def assert_keeps(model, result, trials, seed):
         return
     story = f"seed {seed}\n{onnx.printer.to_text(model)}\n{onnx.printer.to_text(result)}"
     assert validity.complaint(model, full=True) or validity.complaint(result, full=True) is None, story
-    assert_gives(judge.runner(result), trials, story)
-    if "com.microsoft.GroupNorm" in story:  # That has no kernel for a CPU.
+    tolerance, run = tolerance_of(model), judge.runner(result)
+    if "com.microsoft.GroupNorm" in ops(
+        result
+    ):  # It has no kernel for a CPU, and the reference's Loop misstacks.
+        for feed, expected in trials:
+            restacked = [got.reshape(want.shape) for got, want in zip(run(feed), expected, strict=True)]
+            assert_gives(lambda _, outputs=restacked: outputs, [(feed, expected)], tolerance, story)
         return
+    assert_gives(run, trials, tolerance, story)
     try:
-        assert_gives(default_session(result), trials, story)
+        assert_gives(default_session(result), trials, tolerance, story)
     except Exception as fault:
         try:
-            assert_gives(default_session(model), trials, story)
+            assert_gives(default_session(model), trials, tolerance, story)
         except Exception:
             return
         raise AssertionError(f"Only the original is right in a default session.\n{story}") from fault

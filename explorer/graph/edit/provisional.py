@@ -3,7 +3,8 @@
 A provisional *Constant* holds a weight that a rewrite made. It is exported as an initializer.
 
 A provisional *Identity* gives an output its name after the node that made it was removed. On export, the
-node that makes the Identity's input takes that name over, if it can.
+node that makes the Identity's input takes that name over, if it can. One that only wide nodes read, which no edit
+copies, is passed by: on export they read its input.
 
 Doing both only on export means that no decision renames a value. Match ids and recipes depend on the names.
 """
@@ -32,7 +33,9 @@ def _has_namesake_inside(value: Value) -> bool:
 def left_out(graph: Graph) -> set[Node]:
     """The provisional nodes that are no nodes in an export."""
     constants = {node for node in graph.provisional if node.op == "Constant" and _can_be_initializer(node)}
-    candidates = [node for node in graph.provisional if node.op == "Identity"]
+    copies = {node for node in graph.provisional if node.op == "Identity"}
+    passed_by = set(filter(_can_be_passed_by, copies))
+    candidates = copies - passed_by
     identities: dict[Value, Node] = {}
     for node in sorted(candidates, key=lambda node: node.order):
         if (source := node.inputs[0]) and can_take_name(source, node.outputs[0]):
@@ -43,7 +46,14 @@ def left_out(graph: Graph) -> set[Node]:
         for node in constants
         if (node.outputs[0].is_output or node.outputs[0] in identities) and _has_untyped_output(node.scope)
     }
-    return (constants - inner_outputs) | set(identities.values())
+    return (constants - inner_outputs) | set(identities.values()) | passed_by
+
+
+def _can_be_passed_by(identity: Node) -> bool:
+    source, result = identity.inputs[0], identity.outputs[0]
+    if source is None or result.is_output or not any(user.is_wide for user in result.users):
+        return False
+    return not (_has_namesake_inside(source) or _has_namesake_inside(result))
 
 
 def _has_untyped_output(scope: Scope) -> bool:
@@ -74,11 +84,11 @@ def settle(scope: Scope, body: protos.Body, dropped: set[Node]) -> None:
             for inner, (_, subgraph) in zip(node.bodies, protos.subgraphs(proto), strict=True):
                 settle(inner, subgraph, dropped)
     provisional = [(node, proto) for node, proto in zip(nodes, body.node, strict=True) if node.is_provisional]
-    new_names = {
-        proto.input[0]: proto.output[0]
-        for node, proto in provisional
-        if node.op == "Identity" and node in dropped
-    }
+    copies = [(node, proto) for node, proto in provisional if node.op == "Identity" and node in dropped]
+    sources = {proto.output[0]: proto.input[0] for node, proto in copies if _can_be_passed_by(node)}
+    if sources:
+        _rename(body, sources)
+    new_names = {proto.input[0]: proto.output[0] for node, proto in copies if not _can_be_passed_by(node)}
     if new_names:
         _rename(body, new_names)
     for node, proto in provisional:

@@ -157,7 +157,9 @@ def _edit(root: Node, parts: Parts, removed: dict[Node, None], dropped: list[Val
                 dropped.append(result)
                 continue
         added.append(node)
-    readers = [user for result in passed_on for user in result.users if user not in removed]
+    readers = [
+        user for result in passed_on for user in result.users if user not in removed and not user.is_wide
+    ]
     return Edit(
         graph=root.scope.graph,
         removed=list(removed),
@@ -266,7 +268,8 @@ def _can_read(reader: Node, value: Value) -> bool:
 
 
 def _needs_its_name(result: Value, source: Value) -> bool:
-    return result.is_output or not all(_can_read(user, source) for user in result.users)
+    """A wide reader goes on reading the result until the export, since to copy it for each input is quadratic."""
+    return result.is_output or any(user.is_wide or not _can_read(user, source) for user in result.users)
 
 
 def _rewired(reader: Node, passed_on: dict[Value, Value]) -> Node:

@@ -4,6 +4,8 @@ from explorer.graph.graph import Node, Value
 from explorer.matching.patterns.found import Found
 
 COPYING_OPS = frozenset({"Identity", "Cast", "CastLike"})  # Those that may be such a node.
+# In a row. Without a limit, each edit in a long chain of copies would be followed to the chain's end.
+MOST_COPIES = 8
 
 
 def copier(found: Found) -> Node | None:
@@ -21,18 +23,11 @@ def copier(found: Found) -> Node | None:
 
 
 def original(found: Found) -> tuple[Found, list[Node]]:
-    """What `found` is a copy of, and the nodes in between. Anything that is no copy is its own original."""
-    nodes = []
-    while node := copier(found):
+    """What `found` is a copy of, and the nodes in between. It is its own original if there are none, or too many."""
+    source, nodes = found, list[Node]()
+    while node := copier(source):
+        if len(nodes) == MOST_COPIES:
+            return found, []
         nodes.append(node)
-        found = node.inputs[0]
-    return found, nodes
-
-
-def readers_beyond_copies(value: Value) -> list[Node]:
-    """The nodes that read a value, or something that may be a copy of it."""
-    readers = list(value.users)
-    for node in readers:  # The list grows as the walk goes on.
-        if node.op in COPYING_OPS:
-            readers += node.outputs[0].users
-    return readers
+        source = node.inputs[0]
+    return source, nodes

@@ -91,7 +91,8 @@ class _Search:
             if piece.heads:  # It wants an operator.
                 if bindings.has_met(piece, goal.found):
                     continue
-                if goal.call in self.seeing_through and (node := copies.copier(goal.found)):
+                if goal.call in self.seeing_through and (chain := copies.original(goal.found)[1]):
+                    node = chain[0]
                     if node.op not in piece.heads:
                         _see_through(state, goal, node)
                         continue
@@ -115,7 +116,7 @@ class _Search:
         if node is None or node in self.barred or not state.may_play(call, node):
             return False
         pairing = Pairing(call, node)
-        if pairing.unmentioned():
+        if pairing.is_far_too_wide() or pairing.unmentioned():
             return False
         ways = pairing.ways(likely_only=not self.most_faults or self._must_fit(state, call.children))
         if not ways:

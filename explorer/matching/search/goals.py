@@ -126,6 +126,11 @@ class Pairing:
             goals.append(Goal(slot.piece, found, self.node, self.call, slot))
         return goals
 
+    def is_far_too_wide(self) -> bool:
+        """A quick way to tell that the call leaves inputs unmentioned, without a fault for each of hundreds."""
+        node = self.node
+        return node.is_wide and not self.call.is_open and self.layouts[0].leading_inputs < len(node.inputs)
+
     def unmentioned(self) -> list[Fault]:
         """What the call does not mention must be absent or at its default, since it may change the meaning."""
         call, node = self.call, self.node

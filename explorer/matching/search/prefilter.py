@@ -1,11 +1,11 @@
 """What the engine needs to know of a pattern, to look only in the right places."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 
 from explorer.graph.graph import Node
 from explorer.matching.patterns import literals
-from explorer.matching.patterns.copies import COPYING_OPS
+from explorer.matching.patterns.copies import COPYING_OPS, MOST_COPIES
 from explorer.matching.patterns.found import constant
 from explorer.matching.patterns.pieces import (
     Call,
@@ -20,17 +20,26 @@ from explorer.matching.patterns.pieces import (
 )
 
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div"}  # Both their arguments are inputs, at every opset.
+_LONGEST_RUN = (
+    2 * MOST_COPIES + 2
+)  # Of nodes that may be copies: a pattern may have Casts of its own among them.
 
 # A node's operator, and a glimpse of each node that feeds it. The furthest nodes are only their operator.
 Glimpse = tuple[str, tuple["Glimpse | str", ...]]
+_ANYTHING = ("",)  # The feeders of a node that has too many to look at.
 
 
 def glimpse(node: Node) -> Glimpse:
     """Three levels of operators. Models repeat themselves, so what holds for one glimpse serves many nodes."""
+    if node.is_wide:
+        return node.op, _ANYTHING
     feeders: list[Glimpse] = []
     for value in node.inputs:
         if value and (maker := value.producer):
-            feeders.append((maker.op, tuple([v.producer.op for v in maker.inputs if v and v.producer])))
+            if maker.is_wide:
+                feeders.append((maker.op, _ANYTHING))
+            else:
+                feeders.append((maker.op, tuple([v.producer.op for v in maker.inputs if v and v.producer])))
     return node.op, tuple(feeders)
 
 
@@ -63,6 +72,40 @@ class Prefilter:
                 return True
         return False
 
+    def roots_near(self, changed: Sequence[Node]) -> Iterator[Node]:
+        """The nodes in which a site may end that contains one of these."""
+        level = {node: int(node.op in COPYING_OPS) for node in changed if node.op in self.ops}
+        if self.seeing_through:
+            copies = {node: 1 for node in changed if node.op in COPYING_OPS}
+            level |= {user: run for user, run in self._readers_of(copies) if user.op in self.ops}
+        seen = set(level)
+        for _ in range(self.height):
+            yield from [node for node in level if node.op in self.roots]
+            level = {
+                user: run
+                for node, before in level.items()
+                if (readers := self.readers[node.op])
+                for user, run in self._readers_of({node: before})
+                if user.op in readers and user not in seen
+            }
+            if not level:
+                return
+            seen.update(level)
+
+    def _readers_of(self, nodes: dict[Node, int]) -> list[tuple[Node, int]]:
+        """With those beyond copies, if the pattern sees through any. Each number counts the copies in a row so far."""
+        found: list[tuple[Node, int]] = []
+        stack = list(nodes.items())
+        for node, run in stack:  # The list grows as the walk goes on.
+            for value in node.outputs:
+                for user in value.users:
+                    if not (self.seeing_through and user.op in COPYING_OPS):
+                        found.append((user, 0))
+                    elif run < _LONGEST_RUN:
+                        found.append((user, run + 1))
+                        stack.append((user, run + 1))
+        return found
+
     def _may_be(self, piece: Piece, seen: Glimpse | str) -> bool:
         if piece.heads is None:
             return True
@@ -78,7 +121,7 @@ class Prefilter:
         return all(self._may_be_among(child, feeders, sees_through) for child in operators)
 
     def _may_be_among(self, piece: Piece, feeders: tuple[Glimpse | str, ...], sees_through: bool) -> bool:
-        if any(self._may_be(piece, feeder) for feeder in feeders):
+        if feeders == _ANYTHING or any(self._may_be(piece, feeder) for feeder in feeders):
             return True
         for feeder in feeders if sees_through else ():
             if isinstance(feeder, str):
