@@ -76,7 +76,7 @@ def test_results():
     assert public(session.effects(session.matches()[0])) == "enables retires"
     assert (
         public(match.compare())
-        == "after before cosine dropped elements inputs largest_error notes output reason seconds_after seconds_before shapes snr_db timings trials verdict"
+        == "after before cosine counterexample dropped elements inputs largest_error notes output plainest_inputs reason runtime seconds_after seconds_before shapes snr_db timings tolerance trials verdict"
     )
 
 
@@ -121,5 +121,5 @@ def test_commands_and_their_json(tmp_path):
         "id rule where nodes state needs_opset reasons",
         "summary near_misses",
         "rule where nodes differences",
-        "verdict reason largest_error trials seconds_before seconds_after notes output cosine snr_db shapes dropped timings",
+        "verdict reason largest_error trials seconds_before seconds_after notes output counterexample cosine snr_db shapes dropped timings",
     ]

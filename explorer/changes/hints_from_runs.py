@@ -20,7 +20,8 @@ _SECONDS = 300
 _FEW_NAMES = 0.3  # Values that have a namesake, as a share of those of the smaller model.
 _MOST_FOR_PAIRING = 2**31  # Bytes of weights.
 _MOST_FOR_REUSE = 2**27  # Less, since every opening of such a proposal has to wait for the run.
-_APART, _TOGETHER = 0.1, 1e-4  # Relative distances.
+_SMALL_MODEL = 300  # Nodes.
+_APART, _TOGETHER = 0.01, 1e-4  # Relative distances.
 
 
 def names_are_gone(original: Graph, proposed: Graph) -> bool:
@@ -57,30 +58,45 @@ def equal_values(original: Graph, proposed: Graph, hints: Hints) -> dict[str, st
 def reused_names(
     original: Graph, proposed: Graph, hints: Hints, pairing: Pairing, changes: list[Change]
 ) -> frozenset[str]:
-    """Values between changes that differ, although all that follows agrees: their names mean something else now."""
+    """Values between changes that differ, although all that follows agrees: their names mean something else now.
+
+    In a small model they may also pass through nodes that stay, as a factor that is moved across a Relu does.
+    """
     followers: dict[Value, list[Value]] = defaultdict(list)
     for change in changes:
         for value in change.before.inputs:
             followers[value] += change.results
+    leading_to_a_change = set(followers)
+    twins = [node for node in original.main.in_order() if node in pairing.twins]
+    for node in reversed(twins) if len(original) <= _SMALL_MODEL else ():
+        made = [value for value in node.outputs if value in pairing.counterpart]
+        for value in node.reads():
+            followers[value] += made
+            if not leading_to_a_change.isdisjoint(made):
+                leading_to_a_change.add(value)
 
     def is_between_changes(value: Value) -> bool:
-        is_read_by_a_twin = any(reader in pairing.twins for reader in value.users)
-        return (
-            value.scope.is_main and not value.is_output and bool(followers[value]) and not is_read_by_a_twin
-        )
+        is_followed = len(original) <= _SMALL_MODEL or not any(node in pairing.twins for node in value.users)
+        return value.scope.is_main and not value.is_output and value in leading_to_a_change and is_followed
 
-    results = [value for change in changes for value in change.results if value.scope.is_main]
-    between = [value for value in results if is_between_changes(value)]
+    between = [value for change in changes for value in change.results if is_between_changes(value)]
     if not between:
         return frozenset()
-    pairs = {value.name: pairing.counterpart[value].name for value in results}
+    seen = set(between)
+    for value in between:  # The list grows.
+        further = [v for v in followers[value] if v not in seen and v.scope.is_main]
+        seen.update(further)
+        between += filter(is_between_changes, further)
+    pairs = {value.name: pairing.counterpart[value].name for value in seen}
     try:
         with _models(original, proposed, hints, _MOST_FOR_REUSE) as models:
             distances = SANDBOX.run(partial(probe.distances, models, pairs), _SECONDS)
     except NotRun:
         return frozenset()
     reused: set[str] = set()
-    for value in reversed(between):
+    for value in sorted(
+        between, key=lambda value: value.producer.order if value.producer else (), reverse=True
+    ):
         is_made_good = all(v.name in reused or distances.get(v.name, 1) < _TOGETHER for v in followers[value])
         if distances.get(value.name, 0) > _APART and is_made_good:
             reused.add(value.name)

@@ -7,10 +7,12 @@ import onnx
 from explorer.changes.cutting import Change
 from explorer.changes.pairing import Pairing
 from explorer.changes.sameness import are_equal
+from explorer.evidence.inputs.given import overridable
 from explorer.graph.borrowed import Borrowed
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.proto import protos
 from explorer.graph.storage.lazy_tensors import is_external
+from explorer.graph.unedited import Unedited
 
 
 class Renaming:
@@ -18,6 +20,8 @@ class Renaming:
 
     def __init__(self, original: Graph, proposed: Graph, pairing: Pairing, changes: list[Change]) -> None:
         self.pairing = pairing
+        self.original = Unedited(original, pairing.ours.constant)
+        self.defaults = frozenset(overridable(original.skeleton, proposed.skeleton))
         self._ours, self._theirs = original.weights, proposed.weights
         self._ours.borrowed_files |= self._theirs.source_files - self._ours.source_files
         self.borrowed = self._borrow(proposed.skeleton)

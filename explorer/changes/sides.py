@@ -6,7 +6,6 @@ import onnx
 
 from explorer.changes.cutting import Change
 from explorer.changes.renaming import Renaming
-from explorer.changes.sameness import is_random
 from explorer.errors import ExplorerError
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto.types import is_float, numpy_dtype
@@ -14,7 +13,8 @@ from explorer.graph.region import Region, Sides
 
 
 def sides_of(change: Change, renaming: Renaming, later_borders: Callable[[], Iterable[Value]]) -> Sides:
-    _refuse_what_a_run_cannot_judge(change)
+    if change.reads_a_given_container:
+        raise ExplorerError("it reads an input that is no tensor; compare the whole model")
     if change.results:
         before, after = change.before, in_the_original(change, renaming)
     else:  # Nothing reads these nodes, so there is nothing to differ.
@@ -22,7 +22,18 @@ def sides_of(change: Change, renaming: Renaming, later_borders: Callable[[], Ite
         before = after = Region(change.before.nodes, results, constant_of=change.before.constants.get)
     if change.lead_in:
         before, after = before.fed_by(change.lead_in), after.fed_by(change.lead_in)
-    return Sides(before, after, change.before.nodes, _holds_for_other_data(change), later_borders)
+    old, new = ({node.op for node in side.nodes} for side in (change.before, change.after))
+    return Sides(
+        before,
+        after,
+        change.before.nodes,
+        renaming.original,
+        # A quantiser rests on the range of the data that it was calibrated with.
+        holds_only_in_place="QuantizeLinear" in new - old or change.may_make_a_cycle,
+        holds_for_other_data=_holds_for_other_data(change),
+        defaults=renaming.defaults,
+        later_borders=later_borders,
+    )
 
 
 def in_the_original(change: Change, renaming: Renaming) -> Region:
@@ -34,6 +45,8 @@ def in_the_original(change: Change, renaming: Renaming) -> Region:
     representative, after = renaming.pairing.representative, change.after
     values = {other: representative[other] for other in after.inputs}
     values |= {other: own for own, other in change.results.items() if representative.get(other) is own}
+    kept = {other: renaming.stands_for(other) for other in after.constants}
+    values |= {other: own for other, own in kept.items() if own and own.has_default}
     for other in (*after.constants, *(value for node in after.nodes for value in node.outputs)):
         if other not in values:
             values[other] = Value(renaming.new_name(other.name), other.scope)
@@ -47,19 +60,8 @@ def in_the_original(change: Change, renaming: Renaming) -> Region:
     return Region(nodes, change.results, constant_of=constants.get)
 
 
-def _refuse_what_a_run_cannot_judge(change: Change) -> None:
-    if change.reads_a_given_container:
-        raise ExplorerError("it reads an input that is no tensor; compare the whole model")
-    old, new = (sum(map(is_random, side.nodes)) for side in (change.before, change.after))
-    if change.results and old != new:
-        raise ExplorerError("it changes how often random numbers are drawn")
-
-
 def _holds_for_other_data(change: Change) -> bool:
     """Whether the change rests on no equality between values outside it, so that other data can be tried."""
-    old, new = ({node.op for node in side.nodes} for side in (change.before, change.after))
-    if "QuantizeLinear" in new - old:  # It rests on the range of the data that it was calibrated with.
-        return False
 
     def is_data(value: Value) -> bool:
         dtype = value.type().dtype

@@ -162,7 +162,7 @@ def apply(
     SANDBOX.warm_up(ONNX_RUNTIME.package, *(["explorer.evidence.compare"] if verify or agreeing else []))
 
     from explorer.cli.applying import Applied, Footprint, notes_on_what_is_left, size_of
-    from explorer.cli.terminal import say
+    from explorer.cli.terminal import say, showing_progress
     from explorer.evidence.tolerance import Tolerance
     from explorer.graph.proto.protos import count_nodes
     from explorer.review.checking import Request, accept_agreeing, compare_whole
@@ -178,7 +178,8 @@ def apply(
         model, recipe, partial(accept_agreeing, request=request) if agreeing else None
     )
     before, size, notes = size_of(review.source), None, list[str]()
-    comparison = compare_whole(review, request) if verify else None
+    with showing_progress() as progress:
+        comparison = compare_whole(review, request._replace(progress=progress)) if verify else None
     if comparison is None or comparison.verdict == "agrees":
         written, notes = export_model(review, output, overwrite_source=overwrite_source)
         size = sum(file.stat().st_size for file in written)
@@ -247,7 +248,9 @@ def compare(
     from explorer.evidence.comparison import Verdict
     from explorer.evidence.tolerance import Tolerance
 
-    result = compare_files(Path(a), Path(b), inputs, parse_shapes(shapes), Tolerance(rtol, atol), timeout)
+    tolerance = Tolerance(rtol, atol)
+    with terminal.showing_progress() as progress:
+        result = compare_files(Path(a), Path(b), inputs, parse_shapes(shapes), tolerance, timeout, progress)
     if as_json:
         _print_json(terminal.comparison_json(result))
     else:

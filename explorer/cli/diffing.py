@@ -130,6 +130,8 @@ class Diff:
                 f"{title}: {match.rule} at {match.place}",
                 f"  {brief(self.results[match].reason, 240)}",
             ]
+            shown = self.results[match].counterexample
+            lines += [f"  {shown}"] if shown else []
         if len(matches) > _CHANGES:
             lines.append(f"And {len(matches) - _CHANGES:,} more; --json lists them.")
         return lines

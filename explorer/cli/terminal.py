@@ -3,8 +3,12 @@
 import math
 import re
 import sys
+import time
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import cache
 from typing import Any
 
 import click
@@ -15,7 +19,9 @@ from explorer.review.index.match import Finding, Match
 from explorer.review.review import Review
 from explorer.review.why import NearMiss
 from explorer.rulebook.checks import State
+from explorer.runtimes.sandbox import Progress
 
+_PATIENCE = 1.0  # Seconds.
 _SITES = 5  # Listed per rule and reason; --json has them all.
 
 
@@ -30,6 +36,25 @@ def _printable(text: str, *, err: bool = False) -> str:
     text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
     encoding = (sys.stderr if err else sys.stdout).encoding or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    """A line that says how far a long run is. A short one shows nothing, and does not wait for rich's import."""
+    start = time.monotonic()
+    with ExitStack() as stack:
+
+        @cache
+        def status() -> Any:
+            from rich.console import Console
+
+            return stack.enter_context(Console(stderr=True).status(""))
+
+        def progress(text: str) -> None:
+            if time.monotonic() - start > _PATIENCE and sys.stderr.isatty():
+                status().update(text)
+
+        yield progress
 
 
 def scan(review: Review) -> None:
@@ -104,6 +129,7 @@ def comparison_json(result: Comparison) -> dict[str, Any]:
         "seconds_after": result.seconds_after,
         "notes": result.notes,
         "output": result.output,
+        "counterexample": result.counterexample,
         "cosine": result.cosine,
         "snr_db": finite(result.snr_db),
         "shapes": result.shapes,

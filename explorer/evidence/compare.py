@@ -1,45 +1,35 @@
 """Handing two models to the sandbox, and getting their comparison back."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import onnx
 
 from explorer.evidence.comparison import Comparison, Verdict
-from explorer.evidence.inputs.given import Feed, Inputs, read, required
-from explorer.evidence.inputs.sampler import Trial
+from explorer.evidence.inputs.given import Feed, Inputs, read
 from explorer.evidence.inputs.schedule import Reach
-from explorer.evidence.probes.recording import Recording
-from explorer.evidence.probes.taps import Tap
+from explorer.evidence.probes.recorder import Recorder
+from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
 from explorer.evidence.verdict.experiment import Experiment
+from explorer.evidence.verdict.remarks import ON_WHAT_COULD_ARRIVE
+from explorer.evidence.verdict.site_job import SiteJob, SitePair
 from explorer.graph.inference.shapes import InputShapes, with_input_shapes
-from explorer.graph.proto.types import TensorType, onnx_dtype
 from explorer.graph.storage.source import Source, load
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.runtime import Runtime
 from explorer.runtimes.sandbox import SANDBOX, NotRun, Progress, silently
-from explorer.runtimes.scratch import ModelFile, Scratch
+from explorer.runtimes.scratch import Scratch
 
 SITE_SECONDS, MODEL_SECONDS = 60.0, 600.0
+_GROSS_DB = 30
 
 
 class WholeModel(NamedTuple):
     skeleton: onnx.ModelProto
     source: Source  # Which holds its weights.
-
-
-@dataclass(frozen=True)
-class SitePair:
-    """A few nodes of a model before and after a rewrite, as two small models with the same inputs."""
-
-    before: onnx.ModelProto
-    after: onnx.ModelProto
-    border: list[Tap]  # The values of the whole model that these inputs stand for.
-    reach: Reach = Reach.ANY
 
 
 def compare_files(
@@ -49,13 +39,13 @@ def compare_files(
     shapes: InputShapes,
     tolerance: Tolerance,
     seconds: float,
+    progress: Progress = silently,
 ) -> Comparison:
     before, after = load(first), load(second)
     pinned = with_input_shapes(before.skeleton, shapes)
     given = [] if inputs is None else read(inputs, pinned)
-    return compare_models(
-        WholeModel(pinned, before), WholeModel(after.skeleton, after), given, tolerance, seconds
-    )
+    models = WholeModel(pinned, before), WholeModel(after.skeleton, after)
+    return compare_models(*models, given, tolerance, seconds, promised=shapes, progress=progress)
 
 
 def compare_models(
@@ -66,13 +56,18 @@ def compare_models(
     seconds: float,
     *,
     runtime: Runtime = ONNX_RUNTIME,
+    promised: Collection[str] = (),
     is_timed: bool = True,
     progress: Progress = silently,
 ) -> Comparison:
+    """`promised` names the inputs whose shapes the user gave."""
     try:
         with Scratch() as scratch:
+            progress("Writing both models")
             first, second = (scratch.write(skeleton, source.weights) for skeleton, source in (before, after))
-            experiment = Experiment(first, second, runtime, tolerance, given, is_timed=is_timed)
+            experiment = Experiment(
+                first, second, runtime, tolerance, given, list(promised), is_timed=is_timed
+            )
             result = SANDBOX.run(experiment.run, seconds, progress)
     except NotRun as reason:
         result = Comparison(Verdict.NOT_RUN, str(reason))
@@ -80,84 +75,59 @@ def compare_models(
 
 
 def compare_site(
-    site: SitePair,
-    with_neighbours: SitePair | None,
-    recording: Recording | None,
+    models: SiteModels,
+    recorder: Recorder,
     tolerance: Tolerance,
     seconds: float,
     *,
     runtime: Runtime = ONNX_RUNTIME,
     is_timed: bool,
 ) -> Comparison:
-    try:
-        job = partial(_compare_site, site, with_neighbours, recording, runtime, tolerance, is_timed)
-        result = SANDBOX.run(job, seconds)
-    except NotRun as reason:
-        result = Comparison(Verdict.NOT_RUN, str(reason))
-    return replace(result, runtime=runtime.name, tolerance=tolerance)
+    """Raises `NotRun` if the sandbox gives no answer, or the model does not run on the user's inputs."""
 
+    def run(site: SitePair, wider: SitePair | None = None, *, is_timed: bool) -> Comparison:
+        recording, notes = None, []
+        try:
+            if site.border:
+                needed = list(dict.fromkeys([*site.border, *(wider.border if wider else ())]))
+                recording = recorder.recording_of(needed, models.values_for_other_sites(), seconds)
+        except NotRun as reason:
+            if recorder.given:
+                raise NotRun(f"the model did not run on your inputs: {reason}") from None
+            notes.append(f"Not run in its place, since {reason}.")
+        if site.reach is Reach.IN_PLACE and models.first.scope.may_run_often:
+            notes.append("It was run on the values of one turn or call only; compare the whole model too.")
+        job = SiteJob(site, wider, recording, bool(recorder.given), runtime, tolerance, is_timed)
+        result = SANDBOX.run(job.run, seconds)
+        return replace(result, notes=(*result.notes, *notes), runtime=runtime.name, tolerance=tolerance)
 
-def _compare_site(
-    site: SitePair,
-    with_neighbours: SitePair | None,
-    recording: Recording | None,
-    runtime: Runtime,
-    tolerance: Tolerance,
-    is_timed: bool,
-) -> Comparison:
-    in_place = recording.trials(site.border) if recording else []
-    result = _run(site, in_place, runtime, tolerance, is_timed=is_timed)
-    if recording and in_place:
-        result = replace(result, notes=(*result.notes, *recording.notes))
-    elif recording:
-        result = replace(
-            result, notes=(*result.notes, "Not run in its place: the model's inputs never reach it.")
-        )
-    if with_neighbours and result.verdict is Verdict.AGREES:
-        # A default session merges nodes with their neighbours, and may do so wrongly.
-        in_place = recording.trials(with_neighbours.border) if recording else []
-        wider = _run(with_neighbours, in_place, runtime, tolerance, only_optimiser=True)
-        if wider.verdict is Verdict.DIFFERS:
-            return replace(wider, reason=f"with the nodes around it, {wider.reason}")
+    result = run(models.site, models.wider, is_timed=is_timed)
+    if _may_be_made_good(result) and (behind := models.with_readers()):
+        further = run(behind, is_timed=is_timed)
+        if further.verdict is Verdict.AGREES:
+            note = (
+                f"It gives {result.output} other values, but the nodes that read it give the same as before."
+            )
+            return replace(further, notes=(note, *further.notes))
+    elif _may_be_amplified(result, models) and (behind := models.with_readers()):
+        further = run(behind, is_timed=False)
+        if further.verdict is Verdict.DIFFERS:
+            return replace(further, reason=f"with the nodes that read it, {further.reason}")
     return result
 
 
-def _run(
-    pair: SitePair,
-    in_place: list[Trial],
-    runtime: Runtime,
-    tolerance: Tolerance,
-    *,
-    only_optimiser: bool = False,
-    is_timed: bool = False,
-) -> Comparison:
-    with Scratch() as scratch:
-        files = []
-        for model in (pair.before, pair.after):
-            _mend_declarations(model, [trial.feed for trial in in_place])
-            files.append(ModelFile.write(model, scratch.folder))
-        return Experiment(
-            files[0],
-            files[1],
-            runtime,
-            tolerance,
-            in_place=in_place,
-            is_site=True,
-            only_optimiser=only_optimiser,
-            reach=pair.reach,
-            is_timed=is_timed,
-        ).run()
+def _may_be_amplified(result: Comparison, models: SiteModels) -> bool:
+    """An epsilon is within any tolerance where it is added, and matters to the division that follows."""
+    is_worth_a_run = models.alters_an_epsilon or models.site.reach is Reach.INPUTS
+    is_inexact = result.verdict is Verdict.AGREES and bool(result.largest_error)
+    return is_inexact and is_worth_a_run and result.tolerance == Tolerance()
 
 
-def _mend_declarations(model: onnx.ModelProto, feeds: Sequence[Feed]) -> None:
-    """Where inference knew no type or rank, a site's input has a guessed one. The recorded values know better."""
-    declared = required(model)
-    for info in model.graph.input:
-        seen = [TensorType(onnx_dtype(feed[info.name].dtype), feed[info.name].shape) for feed in feeds]
-        if any(declared[info.name].contradicts(found) for found in seen):
-            shapes = [feed[info.name].shape for feed in feeds]
-            columns = zip(*shapes, strict=False)
-            dims = [sizes[0] if len(set(sizes)) == 1 and sizes[0] > 0 else None for sizes in columns]
-            info.type.CopyFrom(onnx.helper.make_tensor_type_proto(seen[0].dtype, dims))
-            for output in model.graph.output:
-                output.ClearField("type")
+def _may_be_made_good(result: Comparison) -> bool:
+    """An optimiser may keep a value's name and change its meaning, where its readers do not mind.
+
+    That shows at once, and is no small error. A rarer or slighter difference is a fault, even if what follows hides it.
+    """
+    is_rare = not set(result.notes).isdisjoint(ON_WHAT_COULD_ARRIVE.values())
+    is_gross = result.snr_db is None or result.snr_db < _GROSS_DB
+    return result.verdict is Verdict.DIFFERS and result.output is not None and is_gross and not is_rare

@@ -14,7 +14,7 @@ from explorer.graph.proto.types import Array, show_dims
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.words import Word
 
-_NAMED_INPUTS = 4
+_NAMED_INPUTS = _NAMED_SHAPES = 4
 
 
 class Verdict(Word):
@@ -42,6 +42,8 @@ class Comparison(Drawn):
     before: Array | None = field(default=None, compare=False)
     after: Array | None = field(default=None, compare=False)
     elements: Array | None = field(default=None, compare=False)  # Flat indices, worst first.
+    counterexample: str = ""  # The plainest inputs that still show it, in a sentence.
+    plainest_inputs: dict[str, Any] | None = field(default=None, compare=False)
     # The worst of any output on any input. The ratio is infinite where the outputs are equal.
     cosine: float | None = None
     snr_db: float | None = None
@@ -52,7 +54,12 @@ class Comparison(Drawn):
     tolerance: Tolerance = field(default_factory=Tolerance)
 
     def __repr__(self) -> str:
-        lines = [f"{self.verdict.capitalize()}{finding(self)}.", figures(self), shapes_tried(self)]
+        lines = [
+            f"{self.verdict.capitalize()}{finding(self)}.",
+            self.counterexample,
+            figures(self),
+            shapes_tried(self),
+        ]
         return "\n".join(filter(None, [*lines, *map(str, self.timings), *self.notes]))
 
 
@@ -78,7 +85,14 @@ def figures(result: Comparison) -> str:
 
 
 def shapes_tried(result: Comparison) -> str:
-    parts = [f"{name} {' and '.join(map(show_dims, shapes))}" for name, shapes in result.shapes.items()]
+    parts = [f"{name} {_some(shapes)}" for name, shapes in result.shapes.items()]
     if len(parts) > _NAMED_INPUTS:
         parts[_NAMED_INPUTS:] = [count(len(parts) - _NAMED_INPUTS, "more input")]
     return f"Shapes: {'; '.join(parts)}." if parts else ""
+
+
+def _some(shapes: list[tuple[int, ...]]) -> str:
+    """Of many, the first ones and the largest."""
+    if len(shapes) <= _NAMED_SHAPES:
+        return " and ".join(map(show_dims, shapes))
+    return f"{show_dims(shapes[0])} and {len(shapes) - 1} more, up to {show_dims(max(shapes, key=math.prod))}"

@@ -39,7 +39,8 @@ class Runner:
         return self
 
     def __call__(self, feed: Mapping[str, Any]) -> list[Any]:
-        assert self._executable
+        if self._executable is None:
+            raise Refused(str(self.refusal))
         accepted = {name: value for name, value in feed.items() if name in self._inputs}
         try:
             outputs = self._executable.run(self._outputs, accepted)

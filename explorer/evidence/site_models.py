@@ -5,16 +5,20 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 
-from explorer.evidence.compare import SitePair
+import onnx
+
 from explorer.evidence.inputs.schedule import Reach
 from explorer.evidence.probes.taps import Tap
+from explorer.evidence.reading.aims import TINY
+from explorer.evidence.surroundings import downstream, is_free, is_plain, upstream
+from explorer.evidence.verdict.site_job import SitePair
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node, Value
 from explorer.graph.inference.inferred import Place
-from explorer.graph.proto.types import numpy_dtype
 from explorer.graph.region import Region, Sides, side_by_side
 
 _BEHIND = 4  # A review moves forwards, so a node behind a site counts as this many times as far away.
+_GUARDING = frozenset({"Add", "Sub", "Max", "Clip"})
 _READERS = 2  # Of each result, among the neighbours.
 _NEIGHBOUR_WEIGHT = 2**22  # Elements. A node with a larger constant is not taken along.
 # They would put a sequence or an optional on the border, where only tensors can be recorded.
@@ -33,6 +37,10 @@ class SiteModels:
     nodes: Sequence[Node]  # Of the site.
     # The values that the next sites will need, if those are known.
     later_borders: Callable[[], Iterable[Value]] | None = None
+    with_readers: Callable[[], SitePair | None] = lambda: (
+        None
+    )  # Of a change, which they may make good or amplify.
+    alters_an_epsilon: bool = False
 
     @property
     def first(self) -> Node:
@@ -42,7 +50,7 @@ class SiteModels:
         """The values of this site's graph, starting with those that the next sites are likely to need."""
         if self.later_borders:
             values = dict.fromkeys(self.later_borders())
-            return (_tap(value, value.type().dtype) for value in values if _is_plain(value))
+            return (_tap(value, value.type().dtype) for value in values if is_plain(value))
         return self._values_nearby()
 
     def _values_nearby(self) -> Iterator[Tap]:
@@ -56,7 +64,7 @@ class SiteModels:
         takes_untyped = any(not tap.dtype and tap.place == Place() for tap in self.site.border)
         for value in alike | dict.fromkeys(values):
             dtype = value.type().dtype
-            can_be_kept = _is_plain(value) or (not dtype and takes_untyped and value in alike)
+            can_be_kept = is_plain(value) or (not dtype and takes_untyped and value in alike)
             if can_be_kept and value.name and value.made_type is None and not constant_of(value):
                 yield _tap(value, dtype)
 
@@ -72,20 +80,52 @@ class SiteModels:
                 yield from filter(None, maker.inputs)
 
 
-def _is_plain(value: Value) -> bool:
-    """Whether it is known to be a tensor that numpy can store."""
-    dtype = value.type().dtype
-    return bool(dtype) and numpy_dtype(dtype).type.__module__ == "numpy"
+def of_a_change(sides: Sides) -> SiteModels:
+    """For another optimiser's change, which has to hold only on what can arrive where it is."""
+
+    def with_readers() -> SitePair | None:
+        behind = downstream(sides)
+        return behind and _with_producers(behind)
+
+    alters_an_epsilon = _epsilons(sides.before) != _epsilons(sides.after)
+    return SiteModels(
+        _with_producers(sides), None, sides.nodes, sides.later_borders, with_readers, alters_an_epsilon
+    )
 
 
-def in_place_only(sides: Sides) -> SiteModels:
-    """For another optimiser's change, which has to hold only where it is."""
+def _epsilons(side: Region) -> set[float]:
+    """Those that are added to a value, or that bound it."""
+    read = (
+        side.constants.get(value)
+        for node in side.nodes
+        if node.op in _GUARDING
+        for value in node.inputs
+        if value
+    )
+    numbers = (
+        known.array.item() for known in read if known and known.size == 1 and known.array.dtype.kind == "f"
+    )
+    return {number for number in numbers if 0 < abs(number) <= TINY}
+
+
+def _with_producers(sides: Sides) -> SitePair:
+    """Values are generated some nodes upstream, so that the real producers shape them."""
+    producers, reach = upstream(sides)
     # The two sides may disagree on a result's type, which is for the run to show.
-    before, after, border = side_by_side(sides.before, sides.after, types_results=False)
-    reach = Reach.SCALED if sides.holds_for_other_data else Reach.IN_PLACE
-    if sides.holds_for_other_data and sides.nodes[0].scope.may_run_often:
-        reach = Reach.ANY  # A recording holds only one of its runs.
-    return SiteModels(SitePair(before, after, _taps(border), reach), None, sides.nodes, sides.later_borders)
+    before, after, border = side_by_side(
+        sides.before.fed_by(producers), sides.after.fed_by(producers), types_results=False
+    )
+    defaults = {
+        t.name: t for model in (before, after) for t in model.graph.initializer if t.name in sides.defaults
+    }
+    for model in (before, after) if defaults else ():
+        stored = {tensor.name for tensor in model.graph.initializer}
+        for name, tensor in defaults.items():
+            model.graph.input.append(onnx.helper.make_tensor_value_info(name, tensor.data_type, tensor.dims))
+            if name not in stored:
+                model.graph.initializer.append(tensor)
+    held = (value.name for value in border if reach is Reach.INNER and not is_free(value, sides))
+    return SitePair(before, after, _taps(border), reach, frozenset(held))
 
 
 def cut_out(site: Region, new_nodes: Sequence[Node], opset: int) -> SiteModels:

@@ -20,10 +20,15 @@ _SAMPLE = 4096  # Elements that are looked at to tell an output's typical size.
 
 @dataclass(frozen=True)
 class Mismatch:
-    reason: str
+    worst: str  # As in "is 1 instead of 2 at [0]".
     before: Array | None = None
     after: Array | None = None
     elements: Array | None = None  # Flat indices, worst first.
+
+    def __str__(self) -> str:
+        if self.before is None or self.elements is None:
+            return self.worst
+        return f"{self.worst}, and {len(self.elements):,} of {count(self.before.size, 'element')} differ"
 
 
 @dataclass(frozen=True)
@@ -112,6 +117,11 @@ class Tolerance:
         return (rtol + drift) * sizes + drift * typical_size(expected) + cancelled
 
 
+def rounding_step(dtype: np.dtype[Any]) -> float:
+    """Relative to a number's size. 0 for a type that does not round."""
+    return _ROUNDING_STEP.get(dtype.name, 0.0)
+
+
 def _integer_errors(before: Array, after: Array) -> Array:
     """Subtracted as integers, since two large ones can round to the same float. Wrapping around keeps that exact."""
     wide = np.uint64 if before.dtype.kind == "u" else np.int64
@@ -159,8 +169,5 @@ def _mismatch(before: Array, after: Array, errors: Array, is_wrong: Array) -> Mi
     elements = elements[np.argsort(-errors[elements], kind="stable")]
     first = elements[0]
     index = [int(i) for i in np.unravel_index(first, before.shape)]
-    reason = (
-        f"is {after.flat[first]!s} instead of {before.flat[first]!s} at {index}, "
-        f"and {len(elements):,} of {count(before.size, 'element')} differ"
-    )
-    return Mismatch(reason, before, after, elements)
+    text = f"is {after.flat[first]!s} instead of {before.flat[first]!s} at {index}"
+    return Mismatch(text, before, after, elements)

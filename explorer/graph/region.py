@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple
@@ -17,6 +17,7 @@ from explorer.graph.sizes.derivation import fact_of
 from explorer.graph.sizes.footing import Footing
 from explorer.graph.small_model import Declarations, small_model
 from explorer.graph.storage.constant_data import Constant
+from explorer.graph.unedited import Unedited
 
 _MAKE_SHAPES = frozenset({"Shape", "Concat", "Gather", "Slice", "Squeeze", "Unsqueeze"})
 
@@ -170,7 +171,10 @@ class Sides(NamedTuple):
     before: Region
     after: Region
     nodes: Sequence[Node]  # That it replaces, in the graph whose run gives the border its values.
-    holds_for_other_data: bool  # False if it counts on what its values are in this model.
+    original: Unedited  # That graph.
+    holds_only_in_place: bool  # Then no other values are a fair test, even from the model's inputs.
+    holds_for_other_data: bool  # False if it counts on two of the model's values being equal.
+    defaults: Collection[str]  # The stored constants for which a caller may pass other values.
     later_borders: Callable[[], Iterable[Value]]  # What the next sites will need from such a run.
 
 

@@ -16,7 +16,7 @@ from explorer.review.index.match import Match
 from explorer.review.index.match_index import in_order
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
-from explorer.runtimes.sandbox import NotRun
+from explorer.runtimes.sandbox import NotRun, Progress, silently
 
 
 class Request(NamedTuple):
@@ -26,6 +26,7 @@ class Request(NamedTuple):
     tolerance: Tolerance = Tolerance()
     seconds: float | None = None
     is_timed: bool = True  # Timing a match takes longer than its verdict does.
+    progress: Progress = silently  # Of a whole model.
 
 
 _USUAL = Request()
@@ -118,7 +119,15 @@ def compare_whole(review: Review, request: Request = _USUAL, model: WorkingModel
     given = _read(review, request.inputs)
     original = WholeModel(with_input_shapes(review.source.skeleton, model.input_shapes), review.source)
     seconds = MODEL_SECONDS if request.seconds is None else request.seconds
-    comparison = compare_models(original, result, given.feeds, request.tolerance, seconds)
+    comparison = compare_models(
+        original,
+        result,
+        given.feeds,
+        request.tolerance,
+        seconds,
+        promised=model.input_shapes,
+        progress=request.progress,
+    )
     return review.evidence.keep(subject, given, comparison)
 
 

@@ -6,7 +6,7 @@ import os
 import pickle
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from hashlib import blake2b
 from pathlib import Path
 from threading import Lock
@@ -19,15 +19,12 @@ from explorer.errors import count
 from explorer.evidence.compare import compare_site
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs.given import Feed, Inputs, read
-from explorer.evidence.inputs.schedule import Reach
 from explorer.evidence.probes.recorder import Recorder
 from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.graph import Graph
-from explorer.graph.inference.shapes import with_input_shapes
 from explorer.paths import user_path
 from explorer.review.index.match import Match
-from explorer.runtimes.sandbox import NotRun
 
 _RECORDERS = 2  # Each keeps a copy of the weights on disk.
 _GRAVEST_FIRST = list(Verdict)
@@ -97,10 +94,6 @@ class Tally(NamedTuple):
         return ", ".join(filter(None, parts))
 
 
-def _with_given_shapes(graph: Graph) -> onnx.ModelProto:
-    return with_input_shapes(graph.skeleton, graph.shapes.input_shapes)
-
-
 class Evidence:
     """Runs comparisons and keeps their results: for each subject, the latest on each of the terms.
 
@@ -146,27 +139,15 @@ class Evidence:
     def compare_site(
         self, models: SiteModels, given: GivenInputs, tolerance: Tolerance, seconds: float, *, is_timed: bool
     ) -> Comparison:
-        recording, notes = None, []
-        needed = list(dict.fromkeys([*models.site.border, *(models.wider.border if models.wider else ())]))
-        try:
-            if models.site.border:
-                recorder = self._recorder(models.first.scope.graph, given)
-                recording = recorder.recording_of(needed, models.values_for_other_sites(), seconds)
-        except NotRun as reason:
-            if given.feeds:
-                return Comparison(Verdict.NOT_RUN, f"the model did not run on {given.label}: {reason}")
-            notes.append(f"Not run in its place, since {reason}.")
-        if models.site.reach is Reach.IN_PLACE and models.first.scope.may_run_often:
-            notes.append("It was run on the values of one turn or call only; compare the whole model too.")
-        result = compare_site(models.site, models.wider, recording, tolerance, seconds, is_timed=is_timed)
-        return replace(result, notes=(*result.notes, *notes))
+        recorder = self._recorder(models.first.scope.graph, given)
+        return compare_site(models, recorder, tolerance, seconds, is_timed=is_timed)
 
     def _recorder(self, graph: Graph, given: GivenInputs) -> Recorder:
         with self._lock:
             key = graph, given.digest
             recorder = self._recorders.pop(key, None)
             if recorder is None:
-                recorder = Recorder(_with_given_shapes(graph), graph.weights, given.feeds)
+                recorder = Recorder(graph, given.feeds)
             self._recorders[key] = recorder
             if len(self._recorders) > _RECORDERS:
                 del self._recorders[next(iter(self._recorders))]

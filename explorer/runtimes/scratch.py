@@ -40,8 +40,12 @@ class ModelFile(NamedTuple):
         """A changed copy of the skeleton, which shares the weights."""
         return self.write(skeleton, self.path.parent)
 
-    def read(self, tensor: onnx.TensorProto) -> Array:
-        return onnx.numpy_helper.to_array(protos.copy(tensor), str(self.path.parent))
+    def read(self, tensor: onnx.TensorProto) -> Array | None:
+        """One of the skeleton's tensors. None if its data does not fit its type."""
+        try:
+            return onnx.numpy_helper.to_array(protos.copy(tensor), str(self.path.parent))
+        except (ValueError, TypeError, KeyError):
+            return None
 
 
 class Scratch:

@@ -44,8 +44,7 @@ def report(review: Review, progress: Callable[[str], None] = lambda text: None) 
         progress(f"Running rewrite {i} of {len(todo)}")
         compare_match(review, match)
     if review.basis.inputs.label not in (result.inputs for result in standing(review).whole):
-        progress("Running the whole model")
-        compare_whole(review, Request(review.basis.inputs))
+        compare_whole(review, Request(review.basis.inputs, progress=progress))
     sections = []
     for action, group in groups[:_GROUPS]:
         results = {match: evidence.gravest(match.subject) for match in group}

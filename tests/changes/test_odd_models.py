@@ -91,7 +91,7 @@ def test_a_change_that_reads_a_sequence_gets_the_real_one(index, verdict):
 
 def test_merging_two_random_draws_does_not_agree():
     before = model("a = RandomUniformLike(x) b = RandomUniformLike(x) y = Sub(a, b)")
-    assert verdicts(before, model("a = RandomUniformLike(x) y = Sub(a, a)")) == ["not run"]
+    assert verdicts(before, model("a = RandomUniformLike(x) y = Sub(a, a)")) == ["differs"]
 
 
 def test_a_change_of_an_outputs_element_type_is_blocked():
@@ -200,27 +200,24 @@ def test_dropping_a_far_bound_differs(limit):
     assert verdicts(before, after) == ["differs"]
 
 
-def after_a_detector(rest):
-    """No generated input is large enough to be found."""
-    found = "sure = Greater(x, huge) found = Compress(x, sure)"
-    return model(f"{found} {rest}", "float[n] x", "float[m] y", "float huge = {1e9}")
+def after_a_detector(rest, test="Less(x, huge)"):
+    """No ordinary input is found."""
+    found = f"sure = {test} found = Compress(x, sure)"
+    return model(f"{found} {rest}", "float[n] x", "float[m] y", "float huge = {-1e9}")
 
 
-def test_a_change_that_gets_only_empty_tensors_is_run_on_others():
+def test_a_change_behind_a_detector_gets_inputs_that_are_found():
     before = after_a_detector("a = Neg(found) y = Neg(a)")
     assert verdicts(before, after_a_detector("y = Abs(found)")) == ["differs"]
     assert verdicts(before, after_a_detector("y = Sub(found, zero)")) == ["agrees"]
 
 
-def test_a_change_that_counts_on_its_place_is_not_judged_on_empty_tensors():
-    before = after_a_detector("a = Sin(found) b = Cos(found) y = Add(a, b)")
-    assert verdicts(before, after_a_detector("a = Sin(found) y = Add(a, a)")) == ["not run"]
-
-
-def test_a_whole_model_with_an_empty_output_says_so():
-    session = Session(after_a_detector("y = Neg(found)"), proposal=after_a_detector("y = Abs(found)"))
+def test_neither_a_change_nor_a_whole_model_is_judged_on_empty_tensors():
+    before, after = (after_a_detector(f"y = {op}(found)", "Less(x, x)") for op in ("Neg", "Abs"))
+    assert verdicts(before, after) == ["not run"]
+    session = Session(before, proposal=after)
     session.accept_all()
-    assert "The output y is empty on these inputs, so its agreement says little." in session.compare().notes
+    assert session.compare().reason.startswith("y was empty on every input")
 
 
 def test_the_nodes_that_a_kind_saves_include_the_constants_that_go():

@@ -55,9 +55,9 @@ def test_bisect_finds_one_wrong_rewrite_among_200_right_ones():
 
 def test_a_right_rule_agrees_with_its_error_and_times():
     result = Session(model(hardswish())).matches()[0].compare()
-    assert (result.verdict, result.trials) == ("agrees", 14)
+    assert result.verdict == "agrees" and result.trials > 10
     assert result.largest_error < 1e-4 and result.seconds_before > 0 and result.seconds_after > 0
-    assert str(result).startswith("Agrees on 14 inputs, largest difference")
+    assert str(result).startswith(f"Agrees on {result.trials} inputs, largest difference")
 
 
 def test_nan_and_infinity_are_compared():
@@ -142,14 +142,16 @@ def test_bad_inputs_get_one_sentence(inputs, message):
         accepted(model(hardswish())).compare(inputs)
 
 
-def test_a_random_model_is_not_blamed_on_the_rewrite():
+def test_a_random_model_gets_the_same_draws_on_both_sides():
     session = accepted(model(hardswish(y="h") + "r = RandomNormalLike(h) y = Add(h, r)"))
-    result = session.compare()
-    assert result.verdict == "agrees" or "other outputs each time" in result.reason
+    assert session.compare().verdict == "agrees"
 
 
-def test_a_constant_output_is_pointed_out():
-    assert "y is constant" in accepted(model(hardswish(y="h") + "y = Mul(h, zero)")).compare().notes[0]
+def test_outputs_that_never_vary_show_nothing():
+    body = hardswish(y="h") + "y = Mul(h, zero)"
+    assert accepted(model(body)).compare().reason.startswith("y was the same on every input")
+    result = accepted(model(body + " z = Neg(h)", outputs="float[2,4] y, float[2,4] z")).compare()
+    assert result.verdict == "agrees" and "y is constant" in result.notes[0]
 
 
 def test_what_no_runtime_can_run_is_not_run():

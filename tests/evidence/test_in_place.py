@@ -12,14 +12,14 @@ from tests import wrong_rules
 from tests.helpers import chain, hardswish, model
 
 
-class AtMostAMillion(Rule):
+class Saturates(Rule):
     """Wrong only far beyond any generated input."""
 
     x = Tensor()
     pattern = op.Softsign(x * x) * x
 
     def replacement(self):
-        return op.Softsign(self.x * self.x) * op.Min(self.x, 1e7)
+        return op.Softsign(self.x * self.x) * op.Tanh(self.x / 1e9) * 1e9
 
 
 SITE = "q = Mul(far, far) s = Softsign(q) {0} = Mul(s, far)"
@@ -47,7 +47,7 @@ PLACES = {
 def test_a_fault_that_only_the_models_own_values_show(place):
     body, functions = PLACES[place]
     proto = model(body, constants="bool yes = {1}, int64 trips = {2}", functions=functions)
-    (match,) = Session(proto, [AtMostAMillion]).matches()
+    (match,) = Session(proto, [Saturates]).matches()
     result = match.compare()
     assert result.reason.endswith("on the values that random inputs give here")
     assert np.abs(result.inputs["far"]).max() > 1e8
@@ -55,12 +55,12 @@ def test_a_fault_that_only_the_models_own_values_show(place):
 
 def test_a_branch_that_is_never_taken_says_so():
     proto = model(PLACES["branch"][0], constants="bool yes = {0}")
-    (match,) = Session(proto, [AtMostAMillion]).matches()
+    (match,) = Session(proto, [Saturates]).matches()
     assert "Not run in its place: the model's inputs never reach it." in match.compare().notes
 
 
 def test_the_users_inputs_reach_the_site():
-    (match,) = Session(model("far = Neg(x)" + SITE.format("y")), [AtMostAMillion]).matches()
+    (match,) = Session(model("far = Neg(x)" + SITE.format("y")), [Saturates]).matches()
     assert match.compare().verdict == "agrees"
     result = match.compare({"x": np.full((2, 4), -5e8)})
     assert result.reason.endswith("on the values that your inputs give here")
@@ -111,9 +111,9 @@ def test_a_recording_keeps_what_fits_in_its_limit(tmp_path, monkeypatch):
     (path := tmp_path / "model.onnx").write_bytes(proto.SerializeToString())
     a, b, c = (Tap(Place(), name, 1) for name in "abc")
     monkeypatch.setattr(recording, "MAX_BYTES", 64)
-    assert recording.record(ModelFile(path, proto), [], [a], [b, c], tmp_path / "r").taps == {a, c}
+    assert recording.record(ModelFile(path, proto), [], [], [a], [b, c], tmp_path / "r").taps == {a, c}
     with pytest.raises(recording.TooLarge):
-        recording.record(ModelFile(path, proto), [], [b], [], tmp_path / "r")
+        recording.record(ModelFile(path, proto), [], [], [b], [], tmp_path / "r")
 
 
 def test_a_model_that_does_not_run_still_gives_evidence_on_its_sites():

@@ -8,7 +8,7 @@ import pytest
 
 from explorer import Rule, Session, Tensor, op
 from explorer.evidence import timing
-from tests.helpers import NORM, cli, hardswish, layernorm, model
+from tests.helpers import NORM, cli, hardswish, layernorm, model, renamed
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def test_a_batch_above_1_is_tried_also_where_the_first_sizes_do_not_run(compare)
     )
     assert compare(same, mixed)["verdict"] == "differs"
     result = compare(same, same)
-    assert result["shapes"] == {"x": [[2, 8], [3, 12], [1, 8]]}
+    assert result["shapes"]["x"][:3] == [[2, 8], [3, 12], [1, 8]]
     assert result["dropped"] == 3 and result["notes"][0].startswith(
         "Dropped 3 trials where the original fails"
     )
@@ -92,7 +92,7 @@ def test_a_batch_above_1_is_tried_also_where_the_first_sizes_do_not_run(compare)
 def test_a_dimension_that_takes_one_size_only_is_told(compare):
     proto = model("y = Reshape(x, to)", "float[N,W] x", "float[?,8] y", "int64[2] to = {0, 8}")
     result = compare(proto, proto)
-    assert result["shapes"] == {"x": [[2, 8], [3, 8], [1, 8]]}
+    assert {width for _, width in result["shapes"]["x"]} == {8}
     assert "The original ran in one size only of W = 8." in result["notes"]
 
 
@@ -115,17 +115,19 @@ def test_a_decoders_mask_covers_its_cache_and_the_new_tokens(compare, total):
 
 
 def test_a_float_mask_gets_padding_and_no_other_numbers(compare):
-    added, chosen, ignored = (
+    added, squared, chosen, ignored = (
         model(f"{body} y = Softmax(s)", "float[B,T] x, float[B,T] mask", "float[B,T] y", constants)
         for constants in ["float one = {1}, float fill = {-10000}"]
         for body in (
             "k = Sub(one, mask) m = Mul(k, fill) s = Add(x, m)",
+            "q = Mul(mask, mask) k = Sub(one, q) m = Mul(k, fill) s = Add(x, m)",
             "c = Cast<to = 9>(mask) s = Where(c, x, fill)",
             "s = Identity(x)",
         )
     )
     assert compare(added, ignored)["reason"].endswith("padded on the right")
-    assert compare(added, chosen)["verdict"] == "agrees"
+    assert compare(added, squared)["verdict"] == "agrees"
+    assert compare(added, chosen)["reason"].endswith("on a mask of zeros")
 
 
 def test_outputs_that_are_only_nan_show_nothing(compare):
@@ -133,9 +135,10 @@ def test_outputs_that_are_only_nan_show_nothing(compare):
     assert compare(proto, proto)["reason"].startswith("the original gives only NaN")
 
 
-def test_an_input_that_kept_its_default_is_told(compare):
+def test_an_input_with_a_default_takes_other_values(compare):
     proto = model("y = Mul(x, w)", "float[2,4] x, float[1] w = {1}")
-    assert "1 input with a default, such as w, took no other value." in compare(proto, proto)["notes"]
+    assert compare(proto, proto)["verdict"] == "agrees"
+    assert compare(proto, model("y = Identity(x)"))["reason"].endswith("on inputs with w = [1.5]")
 
 
 def test_large_integers_are_not_excused_as_rounding(compare):
@@ -149,7 +152,7 @@ def test_large_integers_are_not_excused_as_rounding(compare):
 def test_sizes_come_from_both_models_and_from_the_user(compare):
     free, fixed = (model("y = Relu(x)", f"float[{dims}] x", "float[?,?] y") for dims in ("N,C", "N,4"))
     result = compare(free, fixed)
-    assert (result["verdict"], result["shapes"]) == ("agrees", {"x": [[2, 4], [3, 4], [1, 4]]})
+    assert (result["verdict"], {width for _, width in result["shapes"]["x"]}) == ("agrees", {4})
     assert "The second model takes x only as f32[N,4], and the first as f32[N,C]." in result["notes"]
     assert compare(free, free, "--input-shape", "x=7,9")["shapes"] == {"x": [[7, 9]]}
 
@@ -275,7 +278,7 @@ def test_strict_fails_unless_it_agrees(compare):
     assert compare(known, known, "--strict")["status"] == 0
 
 
-def test_a_model_that_amplifies_rounding_never_agrees_and_says_why(compare):
+def test_a_model_that_amplifies_rounding_is_judged_part_by_part(compare):
     numbers = "float big = {3e7}, float small = {3.3333333e-8}, float high = {5}, float low = {-5}"
     original, rounded, clipped = (
         model(f"{phase} c = Sin(p) {term} y = Add(c, t)", "float[64] x", "float[64] y", numbers)
@@ -286,6 +289,9 @@ def test_a_model_that_amplifies_rounding_never_agrees_and_says_why(compare):
         ]
     )
     result = compare(original, rounded)
+    assert result["verdict"] == "agrees" and result["largest_error"] > 1
+    assert "That is rounding" in result["notes"][-1]
+    result = compare(original, renamed(rounded, {"p": "p2", "c": "c2"}))
     assert result["verdict"] == "not run" and result["reason"].startswith("inconclusive")
     result = compare(original, clipped)
-    assert result["verdict"] == "differs" and "the original amplifies rounding" in " ".join(result["notes"])
+    assert result["verdict"] == "differs" and "The first inner value that differs is t." in result["notes"]

@@ -5,7 +5,7 @@ import numpy as np
 from explorer import explore
 from explorer.views.report import report
 from tests import wrong_rules
-from tests.evidence.test_in_place import SITE, AtMostAMillion
+from tests.evidence.test_in_place import SITE, Saturates
 from tests.helpers import hardswish, model
 from tests.views.test_text_stays_text import Page
 from tests.views.widget.user import User
@@ -25,7 +25,7 @@ def all_three(view):
 
 
 def test_a_difference_on_the_users_inputs_shows_everywhere_until_the_model_changes():
-    view = explore(model("far = Neg(x)" + SITE.format("y")), [AtMostAMillion])
+    view = explore(model("far = Neg(x)" + SITE.format("y")), [Saturates])
     view.session.accept_all()
     assert view.session.compare({"x": np.full((2, 4), -5e8)}).verdict == "differs"
     assert view.session.compare().verdict == "agrees"
@@ -48,7 +48,7 @@ def test_matches_that_wait_for_an_opset_are_undecided():
 def test_every_site_of_a_group_is_run_also_if_nobody_has_viewed_it():
     near = SITE.format("a").replace("far", "x").replace("q", "p").replace("s =", "t =").replace("(s,", "(t,")
     body = near + " k = Constant<value_float = 1e9>() far = Mul(a, k) " + SITE.format("y")
-    view = explore(model(body), [AtMostAMillion])
+    view = explore(model(body), [Saturates])
     view.session.accept_all()
     assert "1 differs, 1 agrees" in text_of_report(view)
     for text in all_three(view):

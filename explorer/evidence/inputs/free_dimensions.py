@@ -1,27 +1,31 @@
 """Choosing sizes for the dimensions that the inputs leave free."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 
 import onnx
 
 from explorer.evidence.inputs.given import Feed, required
-from explorer.evidence.inputs.roles import is_named_mask
+from explorer.evidence.reading.flow import Flow, int_attribute
+from explorer.evidence.reading.roles import is_named_mask
 from explorer.graph.inference.inferred import infer
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType, read_type
 from explorer.runtimes.sandbox import NotRun
 
-Sizes = dict[str, int]  # For each free dimension.
-Shapes = dict[str, tuple[int, ...]]  # For each input.
+Lengths = dict[str, int]  # For each free dimension.
+InputSizes = dict[str, tuple[int, ...]]  # For each input.
 _USUAL_SIZES = (8, 32, 48, 224)  # Of models that halve an image several times, or take one height only.
-_LONG = 70  # Beyond the usual small windows and blocks.
+_SOUND_SIZES = (2000, 16000)  # Of models that take their samples in windows.
+_UNEQUAL_PLACES = 3  # Of each name.
 
 
-class FreeSizes:
+class FreeDimensions:
     """The dimensions that are left open by all of the models, and by the inputs that the user gave."""
 
-    def __init__(self, models: Sequence[onnx.ModelProto], given: Feed, *, is_site: bool) -> None:
+    def __init__(self, flows: Sequence[Flow], given: Feed, *, is_site: bool) -> None:
+        models = [flow.model for flow in flows]
         self._same_as: dict[str, int | str] = {}
         self._dims: dict[str, list[int | str]] = {}
         inputs = required(models[0])
@@ -34,7 +38,7 @@ class FreeSizes:
             self._unify(name, list(getattr(value, "shape", ())))
         self._missing = [name for name in inputs if name not in given]
         self.names: list[str] = []
-        self._batches: set[str] = set()
+        self.batches: set[str] = set()
         self._image_sides: set[str] = set()  # A network shrinks them, so they must not start small.
         for name in self._missing:
             if name not in self._dims:
@@ -46,32 +50,42 @@ class FreeSizes:
                 dim for dim in dict.fromkeys(dims) if isinstance(dim, str) and dim not in self.names
             ]
             if dims and isinstance(dims[0], str) and (len(dims) > 1 or not is_site):
-                self._batches.add(dims[0])
+                self.batches.add(dims[0])
             if len(dims) == 4 and dims[1] in (1, 3, 4) and not is_site:
                 self._image_sides.update(dim for dim in dims[2:] if isinstance(dim, str))
         self._sums = {name: terms for name in self.names if (terms := self._terms(name))}
         self._sums |= self._mask_over_cache(models[0])
         self.names = [name for name in self.names if name not in self._sums]
+        self.not_batches = [name for name in self.names if name not in self.batches]
+        self.sequences = [name for name in self.not_batches if name not in self._image_sides]
+        self.caches = self._caches(flows[0])
 
-    def first_tries(self) -> Iterator[Sizes]:
+    @staticmethod
+    def groups(names: list[str], most_alone: int) -> list[list[str]]:
+        """The dimensions to change: all at once, and then each alone."""
+        alone = [[name] for name in names[:most_alone]] if len(names) > 1 else []
+        return [names, *alone] if names else []
+
+    def first_tries(self) -> Iterator[Lengths]:
         """Sizes to try until the model runs. Unequal ones come first, since they show a wrong axis."""
         unequal = {name: 5 + i % 5 for i, name in enumerate(self.names)}
         unequal |= {name: 64 + 32 * (i % 2) for i, name in enumerate(self.names) if name in self._image_sides}
         others = [unequal, *(dict.fromkeys(self.names, size) for size in _USUAL_SIZES)]
+        others += [unequal | dict.fromkeys(self.sequences[-1:], size) for size in _SOUND_SIZES]
         tried = []
         for batch in (2, 1):
             for sizes in others:
-                sizes = sizes | dict.fromkeys(self._batches & sizes.keys(), batch)
+                sizes = sizes | dict.fromkeys(self.batches & sizes.keys(), batch)
                 if sizes not in tried:
                     tried.append(sizes)
                     yield sizes
 
-    def other_tries(self, first: Sizes, names: Sequence[str]) -> Iterator[Sizes]:
+    def other_tries(self, first: Lengths, names: Sequence[str]) -> Iterator[Lengths]:
         """Sizes that differ from `first` in these dimensions: by an odd step, an even one, and a factor.
 
         The odd step comes first, since strides and padding treat odd and even sizes differently.
         """
-        batches = {name: first[name] + 1 for name in names if name in self._batches}
+        batches = {name: first[name] + 1 for name in names if name in self.batches}
         steps = {name: 32 if name in self._image_sides else 4 for name in names if name not in batches}
         odd = {name: first[name] + step - 1 for name, step in steps.items()}
         even = {name: first[name] + step for name, step in steps.items()}
@@ -82,14 +96,28 @@ class FreeSizes:
                 tried.append(sizes)
                 yield first | batches | sizes
 
-    def with_batch_of_one(self, first: Sizes, names: Sequence[str]) -> Sizes:
-        return first | {name: 1 for name in names if name in self._batches}
+    def unequal(self, first: Lengths, promised: Collection[str]) -> Iterator[tuple[str, InputSizes]]:
+        """For a name that stands at several places, shapes in which one of them is longer.
 
-    def lengthened(self, first: Sizes, names: Sequence[str]) -> Sizes:
-        lengths = [name for name in names if name not in self._batches | self._image_sides]
-        return first | {name: max(first[name], _LONG) for name in lengths}
+        No runtime checks a name. Only in the inputs whose shape the user has `promised` does it hold.
+        """
+        shapes, places = self.shapes(first), defaultdict(list)
+        for name in self._missing:
+            for axis, dim in enumerate(map(self._resolve, self._dims[name])):
+                places[dim].append((name, axis))
+        for dim, found in places.items():
+            bound = [place for place in found if place[0] in promised]
+            groups = [[place] for place in found if place not in bound] + ([bound] if bound else [])
+            for group in groups[:_UNEQUAL_PLACES] if isinstance(dim, str) and len(groups) > 1 else ():
+                yield (
+                    str(dim),
+                    {
+                        name: tuple(size + 2 * ((name, axis) in group) for axis, size in enumerate(shape))
+                        for name, shape in shapes.items()
+                    },
+                )
 
-    def shapes(self, sizes: Sizes) -> Shapes:
+    def shapes(self, sizes: Lengths) -> InputSizes:
         def size(dim: int | str) -> int:
             dim = self._resolve(dim)
             if isinstance(dim, int):
@@ -115,6 +143,20 @@ class FreeSizes:
             dim = self._same_as[dim]
         return dim
 
+    def _caches(self, flow: Flow) -> list[str]:
+        """The lengths of inputs that are named as a cache, or to which a Concat appends. They start at 0."""
+        dims = []
+        for name in self._missing:
+            own = list(map(self._resolve, self._dims[name]))
+            if "past" in name or "cache" in name:
+                dims += [dim for dim in own if dim not in self.batches or len(own) == 1]
+            for node, position in flow.readers[name]:
+                axis = int_attribute(node, "axis")
+                appends = node.op_type == "Concat" and position == 0 and len(set(node.input)) > 1
+                if appends and -len(own) <= axis < len(own) and own[axis] not in self.batches:
+                    dims.append(own[axis])
+        return [name for name in self.names if name in dims]
+
     def _mask_over_cache(self, model: onnx.ModelProto) -> dict[str, list[int | str]]:
         """A decoder's mask covers its cache and the new tokens, whatever the exporter has called that length."""
         dims = {name: list(map(self._resolve, self._dims.get(name, []))) for name in required(model)}
@@ -122,7 +164,7 @@ class FreeSizes:
         caches = [name for name in dims if "past" in name]
         tokens = [name for name in dims if name not in masks + caches and len(dims[name]) >= 2]
         past = [dim for name in caches for dim in dims[name] if isinstance(dim, str)]
-        past = [dim for dim in past if dim not in self._batches]
+        past = [dim for dim in past if dim not in self.batches]
         if not (masks and tokens and past):
             return {}
         total = dims[masks[0]][-1]
@@ -148,7 +190,7 @@ def _name(dim: object, model: int, place: str) -> int | str:
     return f"{name} of the second model" if model else name
 
 
-def refuse_huge(model: onnx.ModelProto, shapes: Shapes, limit: int) -> None:
+def refuse_huge(model: onnx.ModelProto, shapes: InputSizes, limit: int) -> None:
     """Infer every tensor's size before anything is allocated."""
     model = protos.copy(model)
     for info in model.graph.input:

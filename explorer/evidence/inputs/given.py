@@ -23,6 +23,18 @@ def required(model: onnx.ModelProto) -> dict[str, TensorType]:
     return {info.name: read_type(info.type) for info in model.graph.input if info.name not in defaults}
 
 
+def overridable(first: onnx.ModelProto, second: onnx.ModelProto) -> list[str]:
+    """The first model's inputs that have a default, and that a caller may mean to pass.
+
+    Some exporters list every weight as an input, and before IR version 4 all had to. To stop that is no fault.
+    """
+    weights = {tensor.name for tensor in first.graph.initializer}
+    listed = [info.name for info in first.graph.input if info.name in weights and first.ir_version >= 4]
+    if len(listed) == len(weights) > 1:
+        return [info.name for info in second.graph.input if info.name in listed]
+    return listed
+
+
 def read(inputs: Inputs, model: onnx.ModelProto) -> list[Feed]:
     """Feeds from a dict, several dicts, a .npz file, or ONNX's test_data_set folders."""
     if isinstance(inputs, str | os.PathLike):

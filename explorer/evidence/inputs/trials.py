@@ -1,26 +1,34 @@
 """The trials of one comparison: inputs on which the original runs, and a count of those on which it does not."""
 
 import math
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 
 from explorer.errors import count
-from explorer.evidence.inputs.free_dimensions import FreeSizes, Shapes, Sizes, refuse_huge
+from explorer.evidence.inputs.free_dimensions import FreeDimensions, InputSizes, Lengths, refuse_huge
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.sampler import Kind, Sampler, Trial
+from explorer.evidence.inputs.variations import Variations
+from explorer.evidence.reading.aims import Aims
+from explorer.evidence.reading.contrast import Contrast
+from explorer.evidence.reading.flow import Flow
 from explorer.runtimes.runtime import Refused
 from explorer.runtimes.sandbox import NotRun
 
 MAX_SITE_ELEMENTS, MAX_MODEL_ELEMENTS = 2**24, 2**28
 _VARIED_ALONE = 8  # Dimensions, where they cannot all change at once.
-_LONG_ELEMENTS = 2**18  # Of all inputs together, in the trial with long ones.
+_LONG = 70  # Beyond the usual small windows and blocks.
+_LONG_ELEMENTS = 2**20  # Of all inputs together, in a trial with long ones.
+_LONG_WORK = 2e11  # A length times the number of weights.
+_LONGEST, _LONGEST_IF_LARGE = 2**16 + 2, 2**13 + 2
+_MOST_LENGTHS = 6
+_EVERY_LENGTH = (2, 3, 4, 6, 7, 8, 9, 12, 16, 17, 33)
 Ran = tuple[Trial, list[Any]]  # With the original's outputs.
 
 
-def shapes_of(feed: Feed) -> Shapes:
+def shapes_of(feed: Feed) -> InputSizes:
     return {name: tuple(value.shape) for name, value in feed.items() if hasattr(value, "shape")}
 
 
@@ -35,132 +43,196 @@ def is_empty(output: Any) -> bool:
 class _Sizing(NamedTuple):
     """What trying sizes has taught about a model."""
 
-    free: FreeSizes
-    first: Sizes  # In which it runs.
-    flexible: list[str]  # The dimensions that took a second size.
+    free: FreeDimensions
+    first: Lengths  # In which it runs.
+    single: Lengths  # Those, with a batch of 1 if it takes one.
     given: Feed
     gently: bool
 
 
 class Trials:
-    """Tries inputs on the first of `models`, through `run`. All of the models bear on which are chosen."""
+    """Tries inputs on the first of two models, through `run`. Both bear on which are chosen.
+
+    The user has `promised` the shapes of some inputs, so dimensions of one name are equal there.
+    """
 
     def __init__(
-        self, models: Sequence[onnx.ModelProto], run: Callable[[Feed], list[Any]], *, is_site: bool
+        self,
+        contrast: Contrast,
+        run: Callable[[Feed], list[Any]],
+        *,
+        is_site: bool,
+        promised: Collection[str] = (),
     ) -> None:
-        self.sampler = Sampler(models)
+        self.contrast = contrast
+        self.aims = Aims(contrast)
+        self.sampler = Sampler(contrast.flows[0], self.aims)
         self.dropped: list[str] = []  # The reason for each trial that could not be judged.
         self.notes: list[str] = []
-        self._models = models
+        self._flows = list(dict.fromkeys(contrast.flows))
         self._run = run
         self._is_site = is_site
+        self._promised = promised
         self._failure = ""
         self._sizing: _Sizing | None = None
+        self._allowed: list[InputSizes] = []
+
+    @classmethod
+    def of_one(cls, flow: Flow, run: Callable[[Feed], list[Any]], promised: Collection[str] = ()) -> "Trials":
+        """For a whole model that is not being compared."""
+        return cls(Contrast(flow, flow), run, is_site=False, promised=promised)
+
+    def first(self, given: Feed) -> Ran:
+        """Ordinary inputs in the first sizes that run. What is `given` is kept. Raises `NotRun` if there are none."""
+        free = FreeDimensions(self._flows, given, is_site=self._is_site)
+        for number, lengths in enumerate(free.first_tries()):
+            shapes = free.shapes(lengths)
+            if reason := self._too_large(shapes | shapes_of(given)):
+                if number == 0:
+                    raise NotRun(reason)
+                continue
+            for gently in (False, True) if self.sampler.draws_integers(shapes) else (False,):
+                if ran := next(self.that_run([self._ordinary(shapes, given, gently)]), None):
+                    self._sizing = _Sizing(free, lengths, lengths, given, gently)
+                    return ran
+        advice = "" if given or self._is_site else "; pass your own inputs"
+        raise NotRun(f"the original fails on these inputs ({self._failure}){advice}")
 
     def in_each_size(self, given: Feed) -> Iterator[Ran]:
-        """Ordinary, padded and switched inputs. Each free dimension takes two sizes, and the batch also 1.
-
-        What is `given` is kept.
-        """
-        free = FreeSizes(self._models, given, is_site=self._is_site)
-        first, gently, ran = self._first_that_runs(free, given)
-        yield ran
-        yield from self.that_run(self.sampler.padded(ran[0].feed, given))
-        yield from self.that_run(self.sampler.switched(ran[0].feed, given))
+        """The `first` inputs, also padded and switched. Then a second size of each dimension, and a batch of 1."""
+        yield (ran := self.first(given))
+        assert self._sizing
+        free, first = self._sizing.free, self._sizing.first
+        variations = Variations(self.sampler, ran[0].feed, given)
+        yield from self.that_run([*variations.padded(), *variations.switched()])
         unvaried = list(free.names)
-        groups = [free.names]
-        if len(free.names) > 1:
-            groups += [[name] for name in free.names[:_VARIED_ALONE]]
-        for group in groups:  # All at once, and then singly those that have not yet changed.
+        for group in free.groups(free.names, _VARIED_ALONE):  # Singly only those that have not yet changed.
             if set(group).isdisjoint(unvaried):
                 continue
-            if other := self._first_of(free.other_tries(first, group), free, given, gently):
+            tries = map(free.shapes, free.other_tries(first, group))
+            if other := next(self._in_shapes(tries, is_expected=True), None):
                 unvaried = [name for name in unvaried if name not in group]
                 yield other
-                yield from self.that_run(self.sampler.padded(other[0].feed, given))
+                yield from self.that_run(Variations(self.sampler, other[0].feed, given).padded())
         if unvaried:
             sizes = ", ".join(f"{name} = {first[name]}" for name in unvaried)
             self.notes.append(f"The original ran in one size only of {sizes}.")
-        flexible = [name for name in free.names if name not in unvaried]
-        self._sizing = _Sizing(free, first, flexible, given, gently)
-        single = free.with_batch_of_one(first, flexible)
-        if single != first and (alone := self._try(free.shapes(single), given, gently)):
+        single = first | {name: 1 for name in free.batches if name in first and name not in unvaried}
+        for alone in self._in_shapes([free.shapes(single)] if single != first else [], is_expected=True):
+            self._sizing = self._sizing._replace(single=single)
             yield alone
 
-    def long(self) -> Iterator[Ran]:
-        """One long input, which shows a dropped window or limit. It builds on the latest `in_each_size`."""
+    # These build on the latest `first`. Many models refuse such sizes, which is not worth a note.
+
+    def in_odd_sizes(self) -> Iterator[Ran]:
+        """A length of 1, empty caches, and unequal sizes where they only share a name."""
         assert self._sizing
-        free, first, flexible, given, gently = self._sizing
-        single = free.with_batch_of_one(first, flexible)
-        sizes = free.lengthened(single, flexible)
-        elements = sum(map(math.prod, free.shapes(sizes).values()))
-        is_worth_trying = sizes != single and elements <= _LONG_ELEMENTS
-        if is_worth_trying and (ran := self._first_of([sizes], free, given, gently)):
+        free, first = self._sizing.free, self._sizing.first
+        groups = free.groups(free.not_batches, _VARIED_ALONE if self.contrast.is_small else 0)
+        yield from self._in_lengths(first | dict.fromkeys(group, 1) for group in groups)
+        yield from self._in_lengths([first | dict.fromkeys(free.caches, 0)], "inputs with an empty cache")
+        for name, shapes in free.unequal(first, self._promised):
+            yield from self._in_shapes([shapes], f"inputs in which the sizes called {name} are unequal")
+
+    def at_lengths(self, lengths: Collection[int]) -> Iterator[Ran]:
+        """Just past the longest of these lengths, and in a small model around each."""
+        assert self._sizing
+        free, first, single = self._sizing[:3]
+        if self.contrast.is_small:
+            lengths = sorted(n for n in lengths if 2 < n < _LONGEST)[-_MOST_LENGTHS:]
+            for group in free.groups(free.names, _VARIED_ALONE):
+                around = (m for n in lengths for m in (n + 1, n, n - 1, 2 * n + 1) if m < _LONGEST)
+                yield from self._in_lengths(first | dict.fromkeys(group, m) for m in dict.fromkeys(around))
+            return
+        longest = max((n for n in lengths if n < _LONGEST_IF_LARGE), default=0)
+        if longest <= min((first[name] for name in free.sequences), default=longest):
+            return
+        if longest * self._flows[0].weight_count > _LONG_WORK:
+            self.notes.append(f"A changed node counts up to {longest:,}, and no input was that long.")
+            return
+        for ran in self._in_lengths(
+            single | dict.fromkeys(free.sequences, n) for n in (longest + 1, longest)
+        ):
             yield ran
+            return
 
-    def varied(self, feed: Feed, fixed: Collection[str]) -> Iterator[Ran]:
-        """Other values in the shapes of `feed`."""
-        yield from self.that_run(self.sampler.variations(feed, fixed))
+    def long(self) -> Iterator[Ran]:
+        assert self._sizing
+        free, _, single = self._sizing[:3]
+        yield from self._in_lengths([single | {name: max(single[name], _LONG) for name in free.sequences}])
 
-    def not_finite(self, feed: Feed) -> Iterator[Ran]:
-        if self.sampler.drops_a_guard_for_masked_rows:
-            self.notes.append(
-                "No NaN or infinity was tried: the original's guard is for rows that are masked whole."
-            )
-        else:
-            yield from self.that_run(self.sampler.not_finite(feed))
+    def in_every_size(self) -> Iterator[Ran]:
+        """Sizes that divide others, or equal them. Also none at all, where a change is about that."""
+        assert self._sizing
+        free, first = self._sizing.free, self._sizing.first
+        for group in free.groups(free.names, 3):
+            yield from self._in_lengths(first | dict.fromkeys(group, n) for n in (1, *_EVERY_LENGTH))
+            if self.aims.alters_allowzero:
+                yield from self._in_lengths([first | dict.fromkeys(group, 0)], "empty inputs")
 
-    def that_run(self, trials: Iterable[Trial]) -> Iterator[Ran]:
+    def that_run(self, trials: Iterable[Trial], *, is_expected: bool = True) -> Iterator[Ran]:
+        """A trial that `is_expected` to run is counted if it does not."""
         for trial in trials:
             try:
                 outputs = self._run(trial.feed)
-            except Refused as error:
-                self._failure = self._failure or str(error)
-                self.dropped.append(f"the original fails ({self._failure})")
+            except Refused as refusal:
+                if is_expected:
+                    self._failure = self._failure or str(refusal)
+                    self.dropped.append(f"the original fails ({self._failure})")
             else:
                 yield trial, outputs
 
     def has_free_sizes(self) -> bool:
-        return bool(FreeSizes(self._models, {}, is_site=self._is_site).names)
+        return bool(FreeDimensions(self._flows, {}, is_site=self._is_site).names)
 
     def refuse_huge(self, given: Feed) -> None:
         """Even loading a model may compute its constants, so this comes first."""
-        free = FreeSizes(self._models, given, is_site=self._is_site)
-        self._refuse_huge(free.shapes(next(free.first_tries())) | shapes_of(given))
+        free = FreeDimensions(self._flows, given, is_site=self._is_site)
+        if reason := self._too_large(free.shapes(next(free.first_tries())) | shapes_of(given)):
+            raise NotRun(reason)
 
     def note_on_dropped(self) -> list[str]:
         reasons = dict.fromkeys(self.dropped)
         return [f"Dropped {count(self.dropped.count(reason), 'trial')} where {reason}." for reason in reasons]
 
-    def _first_that_runs(self, free: FreeSizes, given: Feed) -> tuple[Sizes, bool, Ran]:
-        for sizes in free.first_tries():
-            shapes = free.shapes(sizes)
-            self._refuse_huge(shapes | shapes_of(given))
-            for gently in (False, True) if self.sampler.draws_integers(shapes) else (False,):
-                if ran := self._try(shapes, given, gently):
-                    return sizes, gently, ran
-        advice = "" if given or self._is_site else "; pass your own inputs"
-        raise NotRun(f"the original fails on these inputs ({self._failure}){advice}")
+    def _in_lengths(self, tries: Iterable[Lengths], about: str = "") -> Iterator[Ran]:
+        assert self._sizing
+        free, known = self._sizing.free, (self._sizing.first, self._sizing.single)
+        shapes = (free.shapes(lengths) for lengths in tries if lengths not in known)
+        fitting = (each for each in shapes if sum(map(math.prod, each.values())) <= _LONG_ELEMENTS)
+        return self._in_shapes(fitting, about)
 
-    def _first_of(self, tries: Iterable[Sizes], free: FreeSizes, given: Feed, gently: bool) -> Ran | None:
-        for sizes in tries:
-            shapes = free.shapes(sizes)
-            try:
-                self._refuse_huge(shapes | shapes_of(given))
-            except NotRun as reason:
-                self.dropped.append(str(reason))
+    def _in_shapes(
+        self, tries: Iterable[InputSizes], about: str = "", *, is_expected: bool = False
+    ) -> Iterator[Ran]:
+        assert self._sizing
+        given, gently = self._sizing.given, self._sizing.gently
+        for shapes in tries:
+            if reason := self._too_large(shapes | shapes_of(given)):
+                self.dropped += [reason] if is_expected else []
                 continue
-            if ran := self._try(shapes, given, gently):
-                return ran
-        return None
+            trial = self._ordinary(shapes, given, gently)
+            yield from self.that_run([trial._replace(about=about or trial.about)], is_expected=is_expected)
 
-    def _try(self, shapes: Shapes, given: Feed, gently: bool) -> Ran | None:
+    def _ordinary(self, shapes: InputSizes, given: Feed, gently: bool) -> Trial:
         feed = self.sampler.ordinary(shapes, gently=gently) | given
-        trial = (
+        return (
             Trial(feed, Kind.GIVEN, "your inputs") if given else Trial(feed, Kind.ORDINARY, "random inputs")
         )
-        return next(self.that_run([trial]), None)
 
-    def _refuse_huge(self, shapes: Shapes) -> None:
-        for model in self._models:
-            refuse_huge(model, shapes, MAX_SITE_ELEMENTS if self._is_site else MAX_MODEL_ELEMENTS)
+    def _too_large(self, shapes: InputSizes) -> str:
+        """Inference is slower than many a run, so it is spared for sizes near some that have passed."""
+        if any(_is_near(shapes, allowed) for allowed in self._allowed):
+            return ""
+        limit = MAX_SITE_ELEMENTS if self._is_site else MAX_MODEL_ELEMENTS
+        try:
+            for flow in self._flows:
+                refuse_huge(flow.model, shapes, limit)
+        except NotRun as reason:
+            return str(reason)
+        self._allowed.append(shapes)
+        return ""
+
+
+def _is_near(shapes: InputSizes, others: InputSizes) -> bool:
+    return all(name in others and math.prod(shapes[name]) <= 3 * math.prod(others[name]) for name in shapes)

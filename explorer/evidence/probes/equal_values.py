@@ -15,6 +15,7 @@ import onnx
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.trials import Trials, shapes_of
 from explorer.evidence.probes.taps import Tap, TappedModel, sample_of
+from explorer.evidence.reading.flow import Flow
 from explorer.evidence.runner import Runner
 from explorer.graph.inference.inferred import Place
 from explorer.graph.proto import protos
@@ -173,8 +174,7 @@ class _Sampling:
 
     def __init__(self, model: ModelFile, names: list[str], forced: Feed | None = None) -> None:
         tapped = TappedModel(model.skeleton)
-        for name, value in (forced or {}).items():
-            tapped.force(name, TensorType(onnx_dtype(value.dtype), value.shape))
+        tapped.force({name: TensorType(onnx_dtype(v.dtype), v.shape) for name, v in (forced or {}).items()})
         # The model's own outputs are there in any case, and need not be tensors.
         whole = set(protos.output_names(model.skeleton.graph))
         self._outputs = {name: [name] if name in whole else tapped.add_sample(name) for name in names}
@@ -201,7 +201,7 @@ def _feed(models: Versions) -> Feed:
     """Where the model has a mask, the second trial is a padded one. It is preferred, so that the mask has an effect."""
     model = models.original
     with closing(_runner(model, list(protos.output_names(model.skeleton.graph)))) as runner:
-        trials = Trials([model.skeleton], runner, is_site=False).in_each_size({})
+        trials = Trials.of_one(Flow(model), runner).in_each_size({})
         feeds = [trial.feed for trial, _ in islice(trials, 2)]
     return feeds[-1] if shapes_of(feeds[-1]) == shapes_of(feeds[0]) else feeds[0]
 

@@ -5,12 +5,11 @@ from functools import partial
 from itertools import count, islice
 from threading import Lock
 
-import onnx
-
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.probes.recording import Recording, TooLarge, record
 from explorer.evidence.probes.taps import Tap
-from explorer.graph.storage.weights import Weights
+from explorer.graph.graph import Graph
+from explorer.graph.inference.shapes import with_input_shapes
 from explorer.runtimes.sandbox import SANDBOX, NotRun
 from explorer.runtimes.scratch import ModelFile, Scratch
 
@@ -22,10 +21,11 @@ _MOST_WISHED = 5000
 class Recorder:
     """The recordings of one model, on one set of the user's inputs or on generated ones."""
 
-    def __init__(self, skeleton: onnx.ModelProto, weights: Weights, given: list[Feed]) -> None:
-        self._skeleton = skeleton
-        self._weights = weights
-        self._given = given
+    def __init__(self, graph: Graph, given: list[Feed]) -> None:
+        self.given = given
+        self._skeleton = with_input_shapes(graph.skeleton, graph.shapes.input_shapes)
+        self._weights = graph.weights
+        self._promised = list(graph.shapes.input_shapes)
         self._scratch = Scratch()
         self._file: ModelFile | None = None
         self._recordings: list[Recording] = []
@@ -62,7 +62,9 @@ class Recorder:
         if self._file is None:
             self._file = self._write_model()
         stem = self._scratch.folder / f"recording{next(self._numbers)}"
-        return SANDBOX.run(partial(record, self._file, self._given, needed, wished, stem), seconds)
+        return SANDBOX.run(
+            partial(record, self._file, self.given, self._promised, needed, wished, stem), seconds
+        )
 
     def _write_model(self) -> ModelFile:
         if self._weights.size_of(self._skeleton) > MAX_WEIGHTS:

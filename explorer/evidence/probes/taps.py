@@ -1,6 +1,6 @@
 """Leading values from anywhere in a model out as outputs, also from subgraphs and functions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import NamedTuple
 
@@ -79,13 +79,17 @@ class TappedModel:
         self._model.graph.output.extend(onnx.ValueInfoProto(name=each) for each in (shape, sample))
         return [shape, sample]
 
-    def force(self, name: str, like: TensorType) -> None:
-        """Make a value of the main graph an input, so that its readers get what is fed."""
-        graph = self._model.graph
-        for node in graph.node:
-            node.output[:] = [self._fresh() if output == name else output for output in node.output]
-        graph.input.append(onnx.helper.make_value_info(name, like.to_proto()))
-        protos.remove(graph.value_info, lambda info: info.name == name)
+    def force(self, types: Mapping[str, TensorType]) -> dict[str, str]:
+        """Make values of the main graph inputs, so that their readers get what is fed.
+
+        Returns the names under which they are still computed.
+        """
+        graph, computed = self._model.graph, {name: self._fresh() for name in types}
+        for node in graph.node if computed else ():
+            node.output[:] = [computed.get(name, name) for name in node.output]
+        graph.input.extend(onnx.helper.make_value_info(name, like.to_proto()) for name, like in types.items())
+        protos.remove(graph.value_info, lambda info: info.name in types)
+        return computed
 
     def finished(self) -> onnx.ModelProto:
         """The constants come last, since putting them in front moves the nodes that places count."""

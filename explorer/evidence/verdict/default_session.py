@@ -1,14 +1,19 @@
 """The second pass: the trials that agreed with the optimiser off, now in the session that users get."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from explorer.evidence.comparison import Comparison
+from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.sampler import Kind, Trial
 from explorer.evidence.runner import Runner
-from explorer.evidence.verdict.judge import Judge, where_defined
+from explorer.evidence.tolerance import Tolerance
+from explorer.evidence.verdict.judge import Judge
 from explorer.evidence.verdict.ledger import Ledger, difference, failure
+from explorer.evidence.verdict.rounding import Cause, Rounding
 from explorer.runtimes.runtime import Refused
+from explorer.runtimes.worker import report
 
 _FAR_WORSE = 20  # Times the error that the runtime's optimiser causes in the original.
 
@@ -17,13 +22,16 @@ _FAR_WORSE = 20  # Times the error that the runtime's optimiser causes in the or
 class DefaultSession:
     """Looks for a difference between two models that run with the runtime's optimiser on."""
 
-    before: Runner
+    before: Callable[[Feed], list[Any]]  # It is run only where the rewrite seems wrong.
     after: Runner
     judge: Judge
+    rounding: Rounding
     ledger: Ledger
+    can_arrive: Callable[[Trial], bool]
 
     def first_difference(self) -> Comparison | None:
-        for trial, expected in self.ledger.counted:
+        for number, (trial, expected) in enumerate(self.ledger.counted, 1):
+            report(f"Comparing in a default session, on input {number:,} of {len(self.ledger.counted):,}")
             if trial.kind is not Kind.NOT_FINITE and (found := self._compare(trial, expected)):
                 return found
         return None
@@ -32,19 +40,16 @@ class DefaultSession:
         """`expected` is what the original gave with the optimiser off."""
         judge, ledger = self.judge, self.ledger
         try:
-            original = self.before(trial.feed)
-        except Refused:
-            ledger.note("On some inputs the original itself fails in a default session.")
-            return None
-        try:
             actual = self.after(trial.feed)
         except Refused as error:
+            if self._original_on(trial) is None:
+                return None
             return failure(f"in a default session the rewritten model fails ({error})", trial)
-        distance = judge.distance(expected, actual)
-        if distance.mismatch and (defined := where_defined(trial, expected, actual)):
-            distance = judge.distance(expected, defined)
+        distance = judge.lenient_distance(trial, expected, actual)
         if not distance.mismatch:
             ledger.distances.append(distance)
+            return None
+        if (original := self._original_on(trial)) is None:
             return None
         own = judge.distance(expected, original)
         if own.mismatch and not distance.largest_error > _FAR_WORSE * own.largest_error:
@@ -53,12 +58,24 @@ class DefaultSession:
                 "so there only the run with the optimiser off counts."
             )
             return None
-        if not judge.distance(original, actual).mismatch:
-            return None
-        if judge.is_amplified_rounding(
-            self.before, trial, original, distance.largest_error, seen_before=bool(ledger.amplified)
-        ):
-            ledger.drop("a default session amplifies the original's rounding")
+        if not judge.distance(original, actual).mismatch or self._is_rounding(trial, expected, actual):
             return None
         ledger.distances.append(distance)
         return difference(trial, distance, "in a default session, though not with the optimiser off, ")
+
+    def _original_on(self, trial: Trial) -> list[Any] | None:
+        """None if the trial is no fair test."""
+        try:
+            outputs = self.before(trial.feed)
+        except Refused:
+            self.ledger.note("On some inputs the original itself fails in a default session.")
+            return None
+        return outputs if self.can_arrive(trial) else None
+
+    def _is_rounding(self, trial: Trial, expected: list[Any], actual: list[Any]) -> bool:
+        """No inner value is left to go by. A model that amplifies rounding does so on ties too."""
+        if self.judge.tolerance != Tolerance():
+            return False
+        if self.ledger.amplified and trial.kind is Kind.EXACT:
+            trial = trial._replace(kind=Kind.WIDE)
+        return self.rounding.as_a_whole(trial, expected, actual).cause is not Cause.FAULT

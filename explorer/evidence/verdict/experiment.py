@@ -1,39 +1,57 @@
 """One comparison, from loading the models to the verdict. This is what the sandbox process runs."""
 
+from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass, field
+from itertools import chain
 
 from explorer.evidence import timing
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs.given import Feed, required
 from explorer.evidence.inputs.sampler import Trial
-from explorer.evidence.inputs.schedule import Reach, model_trials, site_trials, trials_in_place
-from explorer.evidence.inputs.trials import Trials
+from explorer.evidence.inputs.schedule import Reach, at_a_site, from_inputs
+from explorer.evidence.inputs.trials import Trials, shapes_of
+from explorer.evidence.probes.recording import WholeOriginal
+from explorer.evidence.reading.contrast import Contrast
+from explorer.evidence.reading.flow import Flow
 from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Tolerance, worst
+from explorer.evidence.variants.fair import made_fair
+from explorer.evidence.verdict import remarks
 from explorer.evidence.verdict.default_session import DefaultSession
 from explorer.evidence.verdict.judge import Judge
 from explorer.evidence.verdict.ledger import Ledger
 from explorer.evidence.verdict.optimiser_off import OptimiserOff
-from explorer.evidence.verdict.remarks import on_agreement, on_rounding
+from explorer.evidence.verdict.plainest import with_plainest_inputs
+from explorer.evidence.verdict.rounding import Rounding
 from explorer.runtimes.runtime import Mode, Refused, Runtime, Unsupported
 from explorer.runtimes.sandbox import NotRun
 from explorer.runtimes.scratch import ModelFile
+from explorer.runtimes.worker import report
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where two small models stand in a whole one."""
+
+    reach: Reach
+    held: Collection[str]  # The inputs that keep their recorded values.
+    recorded: list[Trial]
+    original: WholeOriginal | None  # None if it does not run.
 
 
 @dataclass(frozen=True)
 class Experiment:
-    """Two models and how to compare them, in a form that can be sent to the sandbox."""
+    """Two models and how to compare them."""
 
     before: ModelFile
     after: ModelFile
     runtime: Runtime
     tolerance: Tolerance
     given: list[Feed] = field(default_factory=list)  # The user's inputs to a whole model, maybe partial.
-    in_place: list[Trial] = field(default_factory=list)  # The values that a site gets inside its model.
-    is_site: bool = False
+    promised: Collection[str] = ()  # The inputs whose shapes the user gave.
+    site: Setting | None = None
     only_optimiser: bool = False  # Asks only whether a default session breaks what is right without it.
-    reach: Reach = Reach.ANY
     is_timed: bool = True
 
     def run(self) -> Comparison:
@@ -45,120 +63,175 @@ class Experiment:
 
 
 class _Run:
-    """The state of an experiment while it runs. Only one pair of sessions is open at a time, to save memory."""
+    """The state of an experiment while it runs. Only one mode's sessions are open at a time, to save memory."""
 
     def __init__(self, experiment: Experiment) -> None:
-        self.experiment = experiment
-        self.models = experiment.before.skeleton, experiment.after.skeleton
-        graph = self.models[0].graph
-        self.outputs = [info.name for info in graph.output]
-        self.trials = Trials(self.models, lambda feed: self.before(feed), is_site=experiment.is_site)
-        self.judge = Judge(self.outputs, len(graph.node), experiment.tolerance, self.trials.sampler)
+        report("Loading both models")
+        self.experiment, self.runtime, self.site = experiment, experiment.runtime, experiment.site
+        self.files = experiment.before, experiment.after
+        self.outputs = [info.name for info in experiment.before.skeleton.graph.output]
+        self.contrast = Contrast(*map(Flow, self.files))
+        self.sides = made_fair(self.contrast.flows)
+        self.trials = Trials(
+            self.contrast,
+            lambda feed: self.before(feed),
+            is_site=bool(self.site),
+            promised=experiment.promised,
+        )
+        self.judge = Judge(self.outputs, len(experiment.before.skeleton.graph.node), experiment.tolerance)
+        self.rounding = Rounding(self.runtime, self.contrast, self.sides, self.outputs)
         self.ledger = Ledger(self.trials)
-        known = [*experiment.given, *(trial.feed for trial in experiment.in_place)]
+        self.runners: dict[tuple[object, Mode], Runner] = {}
+        known = [*experiment.given, *(trial.feed for trial in (self.site.recorded if self.site else ()))]
         self.trials.refuse_huge(known[0] if known else {})
-        self.runtime = experiment.runtime
-        self.before = self.load(experiment.before, self.runtime.modes[0])
-        self.after = self.load(experiment.after, self.runtime.modes[0])
 
-    def load(self, model: ModelFile, mode: Mode) -> Runner:
-        return Runner(self.runtime, model, self.outputs, mode, count_nodes=self.experiment.is_timed)
+    def load(self, file: ModelFile, mode: Mode) -> Runner:
+        if (file.path, mode) not in self.runners:
+            is_timed = self.experiment.is_timed and file.path in (each.path for each in self.files)
+            self.runners[file.path, mode] = Runner(
+                self.runtime, file, self.outputs, mode, count_nodes=is_timed
+            )
+        return self.runners[file.path, mode]
 
     def close(self) -> None:
-        self.before.close()
-        self.after.close()
+        self.rounding.close()
+        while self.runners:
+            self.runners.popitem()[1].close()
 
     def comparison(self) -> Comparison:
-        if reason := self.difference_in_interface() or self.difference_in_loading():
-            return Comparison(Verdict.NOT_RUN if self.experiment.only_optimiser else Verdict.DIFFERS, reason)
-        self.before.or_reference("original")
-        self.after.or_reference("rewritten model")
+        experiment, mode = self.experiment, self.runtime.modes[0]
+        if reason := self.difference_in_interface() or self.difference_in_loading(mode):
+            return Comparison(Verdict.NOT_RUN if experiment.only_optimiser else Verdict.DIFFERS, reason)
+        self.before = self.load(self.sides[0].file(), mode).or_reference("original")
+        self.after = self.load(self.sides[1].file(), mode).or_reference("rewritten model")
         difference = self.with_optimiser_off()
-        if difference and self.experiment.only_optimiser:
-            raise NotRun(difference.reason)
         if self.before.is_reference or self.after.is_reference:
             side = "original" if self.before.is_reference else "rewritten model"
             self.ledger.note(
                 f"{self.runtime.name} cannot run the {side} on a CPU, so onnx's reference did, untimed."
             )
-        elif difference is None or (self.experiment.is_timed and difference.largest_error is not None):
-            self.time(self.runtime.modes[0])
+        elif difference is None or (experiment.is_timed and difference.largest_error is not None):
+            self.time(mode)
             if len(self.runtime.modes) > 1:
                 difference = self.in_default_session(difference)
         self.add_remarks(difference)
         return self.ledger.completed(difference or Comparison(Verdict.AGREES))
 
     def difference_in_interface(self) -> str:
-        first, second = self.models
+        first, second = (file.skeleton for file in self.files)
         outputs = [info.name for info in second.graph.output]
         if sorted(outputs) != sorted(self.outputs):
             return f"the outputs are {outputs} instead of {self.outputs}"
-        if extra := required(second).keys() - {info.name for info in first.graph.input}:
+        if extra := required(second).keys() - required(first).keys():
             return f"the second model also needs the inputs {sorted(extra)}"
         return ""
 
-    def difference_in_loading(self) -> str:
-        refusal = self.after.refusal
-        if not refusal or self.before.refusal or isinstance(refusal, Unsupported):
+    def difference_in_loading(self, mode: Mode) -> str:
+        refusal = self.load(self.files[1], mode).refusal
+        if not refusal or isinstance(refusal, Unsupported) or self.load(self.files[0], mode).refusal:
             return ""
         return f"{self.runtime.name} loads the original but not the rewritten model ({refusal})"
 
     def with_optimiser_off(self) -> Comparison | None:
-        experiment = self.experiment
-        first_pass = OptimiserOff(self.before, self.after, self.judge, self.ledger)
-        if experiment.reach is not Reach.ANY:
-            rescale = experiment.tolerance.atol is None  # The user's is meant for values of the real size.
-            runs = list(self.trials.that_run(experiment.in_place))
-            schedule = trials_in_place(self.trials, runs, experiment.reach, rescale=rescale)
-            found = first_pass.first_difference(schedule)
-            return found and first_pass.largest_difference(found, runs)
-        if experiment.is_site:
-            schedule = site_trials(self.trials, experiment.in_place, vary=not experiment.only_optimiser)
+        experiment, trials = self.experiment, self.trials
+        search = OptimiserOff(
+            self.before, self.after, self.judge, self.rounding, self.ledger, self.can_arrive
+        )
+        if self.site:
+            found = self.at_its_site(search, self.site)
         else:
-            schedule = model_trials(self.trials, experiment.given)
-        return first_pass.first_difference(schedule)
+            feeds = experiment.given or [{}]
+            found = search.first_difference(chain.from_iterable(from_inputs(trials, feed) for feed in feeds))
+        if found is None:
+            search.refuse_inconclusive()
+            if not self.site or self.site.reach is Reach.INPUTS:
+                remarks.refuse_unvaried(self.contrast.flows[0], self.ledger.counted, is_site=bool(self.site))
+            return None
+        if experiment.only_optimiser:
+            raise NotRun(found.reason)
+        report("Making the counterexample small")
+        reach, held = (self.site.reach, self.site.held) if self.site else (Reach.INPUTS, ())
+        return with_plainest_inputs(found, search, reach, held)
+
+    def at_its_site(self, search: OptimiserOff, site: Setting) -> Comparison | None:
+        trials = self.trials
+        recorded = list(trials.that_run(site.recorded))
+        found = search.largest_difference(recorded)
+        if found or (recorded and self.experiment.only_optimiser):
+            return found
+        if self.experiment.only_optimiser:
+            return search.first_difference(trials.in_each_size({}))
+        found = search.first_difference(at_a_site(trials, recorded, site.reach, site.held))
+        if found and recorded:
+            self.ledger.note(remarks.ON_WHAT_COULD_ARRIVE[site.reach])
+        if (
+            not found
+            and site.original
+            and site.reach in (Reach.INNER, Reach.IN_PLACE)
+            and trials.aims.windows
+        ):
+            found = search.first_difference(trials.that_run(site.original.trials_at(trials.aims.windows)))
+        return found
+
+    def can_arrive(self, trial: Trial) -> bool:
+        """The nodes that a site leaves out may refuse sizes and indices which it takes."""
+        site = self.site
+        if not (site and site.original and site.reach is Reach.INPUTS) or trial.is_in_place:
+            return True
+        is_usual = any(shapes_of(trial.feed) == shapes_of(other.feed) for other in site.recorded)
+        has_integers = any(value.dtype.kind in "iu" for value in trial.feed.values())
+        return (is_usual and not has_integers) or site.original.takes(trial.feed)
 
     def in_default_session(self, difference: Comparison | None) -> Comparison | None:
         """If the run with the optimiser off has found a `difference`, only the times are still of use."""
         self.close()
-        self.before = self.load(self.experiment.before, Mode.DEFAULT_SESSION)
-        if refusal := self.before.refusal:
-            self.ledger.note(f"A default session does not load the original ({refusal}).")
-            return difference
-        self.after = self.load(self.experiment.after, Mode.DEFAULT_SESSION)
-        if refusal := self.after.refusal:
+        mode = Mode.DEFAULT_SESSION
+        if refusal := self.load(self.files[1], mode).refusal:
+            if own := self.load(self.files[0], mode).refusal:
+                self.ledger.note(f"A default session does not load the original ({own}).")
+                return difference
             reason = f"a default session loads the original but not the rewritten model ({refusal})"
             return difference or Comparison(Verdict.DIFFERS, reason)
         if difference is None:
-            difference = DefaultSession(self.before, self.after, self.judge, self.ledger).first_difference()
-        self.time(Mode.DEFAULT_SESSION)
+            before, after = (side.file(rounds=False) for side in self.sides)
+            difference = DefaultSession(
+                lambda feed: self.load(before, mode)(feed),
+                self.load(after, mode),
+                self.judge,
+                self.rounding,
+                self.ledger,
+                self.can_arrive,
+            ).first_difference()
+        self.time(mode)
         return difference
 
-    def time(self, session: Mode) -> None:
+    def time(self, mode: Mode) -> None:
         if not self.experiment.is_timed:
             return
+        report("Timing both models")
         feed = self.ledger.counted[0][0].feed
+        before, after = (self.load(file, mode) for file in self.files)
         try:
             # The first run is slow, and is the one that counts nodes.
-            for runner in (self.before, self.after):
+            for runner in (before, after):
                 if not runner.has_run:
                     runner(feed)
-            times = timing.race(lambda: self.before(feed), lambda: self.after(feed))
+            times = timing.race(lambda: before(feed), lambda: after(feed))
         except Refused:  # That a side fails is the verdict's matter.
             return
-        nodes = self.before.executed_nodes(), self.after.executed_nodes()
-        self.ledger.timings.append(timing.summarize(session, *times, nodes))
+        nodes = before.executed_nodes(), after.executed_nodes()
+        self.ledger.timings.append(timing.summarize(mode, *times, nodes))
 
     def add_remarks(self, difference: Comparison | None) -> None:
         experiment, ledger = self.experiment, self.ledger
-        if difference is None and not experiment.is_site:
-            outputs = [outputs for _, outputs in ledger.counted]
-            ledger.note(*on_agreement(self.models, experiment.given, outputs))
+        models = [file.skeleton for file in self.files]
+        if difference is None and not self.site:
+            ledger.note(*remarks.on_agreement(models, experiment.given, ledger.counted))
+        if difference is None and ledger.amplified:
+            ledger.note(remarks.on_amplified_rounding(ledger.amplified))
+        if difference:
+            ledger.note(*map(str, self.contrast.altered_weights[: remarks.NAMED_WEIGHTS]))
         if difference and difference.largest_error is not None:
-            ledger.note(*on_rounding(self.models, worst(ledger.distances)))
-            if ledger.amplified and not experiment.is_site:
-                ledger.note(
-                    "On other inputs the original amplifies rounding, so see each match's evidence too."
-                )
+            ledger.note(*remarks.on_rounding(models, difference, worst(ledger.distances)))
         if experiment.tolerance != Tolerance():
             ledger.note(f"Judged with {experiment.tolerance}.")

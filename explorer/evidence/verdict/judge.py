@@ -1,28 +1,24 @@
-"""Reading one trial: is a difference the rewrite's fault, or the original's own overflow, rounding or randomness?"""
+"""Reading one trial: how far apart are the outputs, where the original has a number to go by?"""
 
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from explorer.evidence.inputs.sampler import Kind, Sampler, Trial
+from explorer.evidence.inputs.sampler import Kind, Trial
 from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Distance, Tolerance, typical_size, worst
 from explorer.graph.proto.types import Array, is_float
-from explorer.runtimes.runtime import Refused
 from explorer.runtimes.sandbox import NotRun
-
-_NOISE_FACTOR = 5  # A rewrite rounds otherwise at several places, and the inputs are nudged at one.
 
 
 class Judge:
     """Measures outputs against those of the original."""
 
-    def __init__(self, names: list[str], nodes: int, tolerance: Tolerance, sampler: Sampler) -> None:
+    def __init__(self, names: list[str], nodes: int, tolerance: Tolerance) -> None:
         self._names = names
         self._nodes = nodes
-        self._tolerance = tolerance
-        self._sampler = sampler
+        self.tolerance = tolerance
         self._usual_sizes = [0.0] * len(names)
 
     def calibrate(self, ordinary_outputs: list[Any]) -> None:
@@ -31,7 +27,7 @@ class Judge:
     def distance(self, expected: list[Any], actual: list[Any]) -> Distance:
         outputs = zip(self._names, expected, actual, self._usual_sizes, strict=True)
         return worst(
-            replace(self._tolerance.measure(before, after, self._nodes, usual), output=name)
+            replace(self.tolerance.measure(before, after, self._nodes, usual), output=name)
             for name, before, after, usual in outputs
         )
 
@@ -41,23 +37,12 @@ class Judge:
                 "the original gives other outputs each time it runs; pass inputs that switch its randomness off"
             )
 
-    def is_amplified_rounding(
-        self, original: Runner, trial: Trial, expected: list[Any], error: float, *, seen_before: bool
-    ) -> bool:
-        """Whether one rounding step in the inputs moves the original about as far as the rewrite did.
-
-        On a tie or a threshold one step moves any model far, and that is just what an exact trial looks for.
-        So it is excused only if the original was `seen_before` to amplify rounding on other inputs.
-        """
-        if trial.kind is Kind.EXACT and not seen_before:
-            return False
-        if not np.isfinite(error) or self._tolerance != Tolerance():
-            return False
-        try:
-            noise = self.distance(expected, original(self._sampler.nudged(trial.feed))).largest_error
-        except Refused:
-            return False
-        return bool(0 < noise < np.inf and error <= _NOISE_FACTOR * noise)
+    def lenient_distance(self, trial: Trial, expected: list[Any], actual: list[Any]) -> Distance:
+        """Without the places where the original has no number to go by."""
+        distance = self.distance(expected, actual)
+        if distance.mismatch and (defined := where_defined(trial, expected, actual)):
+            return self.distance(expected, defined)
+        return distance
 
 
 def where_defined(trial: Trial, expected: list[Any], actual: list[Any]) -> list[Any] | None:
@@ -85,5 +70,5 @@ def _where_defined(kind: Kind, before: Any, after: Any) -> Any:
         # Where infinity already makes a NaN, how far that spreads depends on the order of the arithmetic.
         is_undefined = np.isnan(after) & np.isnan(before).any() & (before == 0)
     else:
-        is_undefined = ~np.isfinite(before) & np.isfinite(after)
+        is_undefined = np.isnan(before) | (np.isinf(before) & np.isfinite(after))
     return np.where(is_undefined, before, after) if is_undefined.any() else after

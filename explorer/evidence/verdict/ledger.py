@@ -9,6 +9,7 @@ from explorer.evidence.inputs.sampler import Trial
 from explorer.evidence.inputs.trials import Ran, Trials, shapes_of
 from explorer.evidence.timing import Timing
 from explorer.evidence.tolerance import Distance, worst
+from explorer.runtimes.worker import report
 
 
 class Ledger:
@@ -18,12 +19,17 @@ class Ledger:
         self.trials = trials
         self.counted: list[Ran] = []
         self.distances: list[Distance] = []  # Of both sessions.
-        self.amplified: list[Distance] = []  # Of the trials that were dropped for the original's rounding.
+        self.amplified: list[Distance] = []  # Of the trials that differ, but only by rounding.
+        self.drowned: list[Distance] = []  # Of those that were dropped, since rounding could hide a fault.
+        self.counterexample: Trial | None = None  # Found with the optimiser off.
         self.timings: list[Timing] = []
         self._notes: list[str] = []
 
     def note(self, *texts: str) -> None:
         self._notes += texts
+
+    def tell_progress(self) -> None:
+        report(f"Comparing on input {len(self.counted) + len(self.drowned) + 1:,}")
 
     def drop(self, reason: str) -> None:
         """`reason` completes "Dropped 1 trial where …"."""
@@ -59,7 +65,7 @@ def difference(trial: Trial, distance: Distance, prefix: str = "") -> Comparison
     assert mismatch
     return Comparison(
         Verdict.DIFFERS,
-        f"{prefix}{distance.output} {mismatch.reason}, on {trial.about}",
+        f"{prefix}{distance.output} {mismatch}, on {trial.about}",
         distance.largest_error,
         inputs=trial.feed,
         output=distance.output,

@@ -7,57 +7,103 @@ import numpy as np
 import onnx
 
 from explorer.errors import count
+from explorer.evidence.comparison import Comparison
 from explorer.evidence.inputs.given import Feed, required
-from explorer.evidence.inputs.trials import is_empty
+from explorer.evidence.inputs.sampler import Kind
+from explorer.evidence.inputs.schedule import Reach
+from explorer.evidence.inputs.trials import Ran, is_empty
+from explorer.evidence.reading.flow import Flow
 from explorer.evidence.tolerance import Distance
 from explorer.graph.proto import protos
+from explorer.runtimes.sandbox import NotRun
 
 _HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 # Signal to noise, in decibels, above which rounding in such a model is the likely cause.
 _HALF_ROUNDING, _QUANTISED_ROUNDING = 40, 20
+NAMED_WEIGHTS = 3
+_RARE = 1e-3  # The share of elements that may sit on the edge between two quantised values.
+ON_WHAT_COULD_ARRIVE = {
+    Reach.ANY: "With the optimiser off, it agrees on the values that it got in the model.",
+    Reach.INPUTS: "These are inputs of the model, so the values did arrive. On ordinary ones it agrees.",
+    Reach.INNER: "These values could arrive, but were not seen to. It agrees on those that it got in the model.",
+}
 
 
-def on_agreement(
-    models: Sequence[onnx.ModelProto], given: list[Feed], outputs: list[list[Any]]
-) -> Iterator[str]:
-    """`outputs` holds those of the first model, for each trial."""
+def refuse_unvaried(flow: Flow, runs: list[Ran], *, is_site: bool) -> None:
+    """Raises `NotRun` if generated inputs never moved any output that is computed from their values.
+
+    A site's results may well be constant, and show nothing only if they are empty.
+    """
+    fed = set(required(flow.model))
+    for node in flow.model.graph.node:
+        reads = (
+            name
+            for each in (node, *protos.nodes(*(g for _, g in protos.subgraphs(node))))
+            for name in each.input
+        )
+        if node.op_type not in ("Shape", "Size") and not fed.isdisjoint(reads):
+            fed.update(node.output)
+    columns = zip(flow.model.graph.output, *(outputs for _, outputs in runs), strict=True)
+    outputs = {info.name: values for info, *values in columns if info.name in fed}
+    is_generated = all(trial.kind is not Kind.GIVEN for trial, _ in runs)
+    if not (is_generated and outputs):
+        return
+    if all(is_empty(value) for values in outputs.values() for value in values):
+        how = "empty"
+    elif not is_site and all(map(_never_varies, outputs.values())):
+        how = "the same"
+    else:
+        return
+    raise NotRun(f"{next(iter(outputs))} was {how} on every input, which shows nothing; pass your own inputs")
+
+
+def on_agreement(models: Sequence[onnx.ModelProto], given: list[Feed], runs: list[Ran]) -> Iterator[str]:
     first, second = map(required, models)
     if missing := [name for name in first if any(name not in feed for feed in given)]:
         yield f"Generated what was not given: {', '.join(missing)}."
-    # Before IR version 4, every weight had to be listed as an input.
-    defaults = [info.name for info in models[0].graph.input if info.name not in first]
-    untried = [name for name in defaults if not any(name in feed for feed in given)]
-    if untried and models[0].ir_version >= 4:
-        yield f"{count(len(untried), 'input')} with a default, such as {untried[0]}, took no other value."
     for name in (name for name in first if name in second):
         dims = zip(first[name].shape or (), second[name].shape or (), strict=False)
         if any(isinstance(fixed, int) and not isinstance(free, int) for free, fixed in dims):
             yield f"The second model takes {name} only as {second[name]}, and the first as {first[name]}."
-    for info, *values in zip(models[0].graph.output, *outputs, strict=True):
+    for info, *values in zip(models[0].graph.output, *(outputs for _, outputs in runs), strict=True):
         if all(map(is_empty, values)):
             yield f"The output {info.name} is empty on these inputs, so its agreement says little."
-        elif _is_constant(values):
+        elif len(values) > 1 and _never_varies(values):
             yield f"The output {info.name} is constant on these inputs, so its agreement says little."
 
 
-def _is_constant(values: list[Any]) -> bool:
-    if not all(isinstance(value, np.ndarray) and value.dtype.kind != "O" for value in values):
-        return False
-    arrays = [value for value in values if value.size]
-    if sum(array.size for array in arrays) < 2:
-        return False
-    first = arrays[0].flat[0]
-    if first != first:  # It is NaN.
-        return all(np.isnan(array).all() for array in arrays)
-    return all((array == first).all() for array in arrays)
+def _never_varies(values: list[Any]) -> bool:
+    """Whether every trial gave the same, but for the number of rows."""
+    rows = set()
+    for value in values:
+        if isinstance(value, np.ndarray):
+            is_plain = value.ndim < 2 or not value.size or (value == value.flat[0]).all()
+            parts = [np.unique(value)] if is_plain and value.size else value if value.size else []
+            rows |= {repr(part.tolist()) if part.dtype.kind == "O" else part.tobytes() for part in parts}
+        else:
+            rows |= set(map(repr, value if isinstance(value, list) else [value]))
+        if len(rows) > 1:
+            return False
+    return True
 
 
-def on_rounding(models: Sequence[onnx.ModelProto], distance: Distance) -> Iterator[str]:
+def on_amplified_rounding(distances: list[Distance]) -> str:
+    return (
+        f"On {count(len(distances), 'input')} the outputs are further apart than the tolerance. That is rounding: "
+        "in its place, each changed part is off by no more than a few rounding steps move the original."
+    )
+
+
+def on_rounding(models: Sequence[onnx.ModelProto], found: Comparison, distance: Distance) -> Iterator[str]:
     """The default tolerance follows an output's type, which says nothing of the types inside the model."""
     if distance.snr_db is None:
         return
     advice = "rounds this coarsely by itself; if these figures will do, set atol or rtol."
-    if distance.snr_db > _QUANTISED_ROUNDING and any(map(_quantises, models)):
+    elements, output = found.elements, found.before
+    is_rare = elements is not None and output is not None and elements.size <= _RARE * output.size
+    if is_rare and any(map(_quantises, models)):
+        yield "So few elements differ that rounding may have put them on the next step; set atol to allow that."
+    elif distance.snr_db > _QUANTISED_ROUNDING and any(map(_quantises, models)):
         yield f"A quantised model {advice}"
     elif distance.snr_db > _HALF_ROUNDING and any(map(_holds_halves, models)):
         yield f"A model with 16-bit floats {advice}"

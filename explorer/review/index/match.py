@@ -8,7 +8,7 @@ from typing import NamedTuple
 import onnx
 
 from explorer.errors import ExplorerError, brief
-from explorer.evidence.site_models import SiteModels, cut_out, in_place_only
+from explorer.evidence.site_models import SiteModels, cut_out, of_a_change
 from explorer.graph.edit import splice
 from explorer.graph.edit.export import write_small_model
 from explorer.graph.graph import Value
@@ -143,7 +143,7 @@ class Match(Finding):
         """Before and after, as models that run. Raises `NotRun` if there are none."""
         try:
             if sides := self.proposer.sides(self.assessment):
-                return in_place_only(sides)
+                return of_a_change(sides)
             if (edit := self.preview()) is None:
                 raise NotRun("the match is blocked, so there is no rewrite to run")
             return cut_out(self.region(), edit.definitions, self.assessment.opset)

@@ -77,8 +77,9 @@ class Saving(Controller):
         def work() -> None:
             self._run_unchecked(math.inf)
             if not self.desk.standing.whole:
-                self.desk.host.progress("Running both models")
-                compare_whole(self.review, Request(self.review.basis.inputs))
+                compare_whole(
+                    self.review, Request(self.review.basis.inputs, progress=self.desk.host.progress)
+                )
 
         self.desk.host.in_background(work)
 

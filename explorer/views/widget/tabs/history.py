@@ -104,8 +104,7 @@ class HistoryTab(Tab):
         self.inputs = inputs.strip()
 
         def work() -> None:
-            self.desk.host.progress("Running both models")
-            compare_whole(self.review, self._request())
+            compare_whole(self.review, self._request()._replace(progress=self.desk.host.progress))
 
         self.desk.host.in_background(work)
 

@@ -1,0 +1,1 @@
+"""Altered copies of a model, which show what a plain run would hide."""

@@ -1,0 +1,234 @@
+"""Telling rounding from a fault, by measuring it.
+
+Both models run again, with the original's values put in wherever a changed node reads or makes one. Each changed
+part is then judged by itself, in its place, so that nothing behind it can amplify its rounding. A part that still
+differs is held against how far it moves when its values are nudged by a rounding step.
+"""
+
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+
+from explorer.evidence.inputs.given import Feed
+from explorer.evidence.inputs.sampler import Kind, Trial
+from explorer.evidence.probes.taps import Tap, TappedModel
+from explorer.evidence.reading.contrast import Contrast
+from explorer.evidence.runner import Runner
+from explorer.evidence.tolerance import Tolerance, rounding_step
+from explorer.evidence.variants.fair import Fair
+from explorer.evidence.variants.nudges import ROUNDING_OPERATORS, add_factors, nudged
+from explorer.graph.inference.inferred import Place
+from explorer.graph.proto.types import UNNAMED, TensorType, onnx_dtype
+from explorer.runtimes.runtime import Refused, Runtime
+
+_DRAWS = 4
+_NOISE_FACTOR = 4  # A rewrite rounds otherwise at more places than are nudged.
+_PLAIN_STEPS = 32  # A part that is off by fewer rounding steps needs no measuring.
+_GAIN = 32  # Nudges this much larger tell a slope from a jump.
+_DROWNED = 0.05  # Noise of this share of the signal could hide a fault.
+_MOST_BYTES = 2**31  # Of the inner values that are held at a time.
+
+
+class Cause(Enum):
+    ROUNDING = auto()
+    UNCLEAR = auto()  # Rounding moves the original so far that it would hide a fault too.
+    FAULT = auto()
+
+
+class Explanation(NamedTuple):
+    cause: Cause
+    place: str = ""  # The first inner value that is at fault.
+
+
+class _Probe(NamedTuple):
+    runner: Runner
+    factors: Mapping[str, np.dtype[Any]]
+
+
+class Rounding:
+    """It loads what it needs when it is first asked."""
+
+    def __init__(
+        self, runtime: Runtime, contrast: Contrast, sides: Sequence[Fair], outputs: list[str]
+    ) -> None:
+        self._runtime = runtime
+        self._contrast = contrast
+        self._sides = sides
+        self._outputs = outputs
+        self._nodes = len(sides[0].flow.nodes)
+        self._probes: dict[object, _Probe] = {}
+        self._growth = 0.0  # Bytes of inner values, for each byte of the outputs.
+
+    def explain(self, trial: Trial, expected: list[Any], actual: list[Any]) -> Explanation:
+        """Why the outputs of the two models are further apart than the usual tolerance."""
+        try:
+            if self._is_the_originals_halves(trial.feed, actual):
+                return Explanation(Cause.ROUNDING)
+            # No rounding makes a NaN or an infinity, however small the change that led to it.
+            if (
+                self._cuts
+                and not any(map(_is_spoilt, expected, actual))
+                and self._growth * _bytes(expected) <= _MOST_BYTES
+            ):
+                return self._in_place(trial, expected)
+        except Refused:  # Such as where a name has come to mean something else.
+            pass
+        return self.as_a_whole(trial, expected, actual)
+
+    def as_a_whole(self, trial: Trial, expected: list[Any], actual: list[Any]) -> Explanation:
+        return self._judge(trial, {}, self._outputs, expected, actual)
+
+    def close(self) -> None:
+        for probe in self._probes.values():
+            probe.runner.close()
+        self._probes.clear()
+
+    @cached_property
+    def _cuts(self) -> list[str]:
+        """The inner values of both main graphs that a changed node reads or makes, in the original's order."""
+        touched = {name for _, node in self._contrast.changed() for name in (*node.input, *node.output)}
+        old, new = (
+            [
+                name
+                for node in side.flow.model.graph.node
+                if node.op_type != "Constant"
+                for name in node.output
+            ]
+            for side in self._sides
+        )
+        shared = touched.intersection(new) - {"", *self._outputs}
+        return [name for name in old if name in shared]
+
+    def _in_place(self, trial: Trial, expected: list[Any]) -> Explanation:
+        inner = zip(self._cuts, self._probe(0, self._cuts, {}).runner(trial.feed), strict=True)
+        forced = {name: v for name, v in inner if isinstance(v, np.ndarray) and rounding_step(v.dtype)}
+        self._growth = _bytes(list(forced.values())) / max(_bytes(expected), 1)
+        names = [*forced, *self._outputs]
+        actual = self._probe(1, names, forced).runner(trial.feed | forced)
+        return self._judge(trial, forced, names, [*forced.values(), *expected], actual)
+
+    def _judge(
+        self, trial: Trial, forced: Feed, names: list[str], expected: list[Any], actual: list[Any]
+    ) -> Explanation:
+        errors = {
+            i: _apart(before, after)
+            for i, (name, before, after) in enumerate(zip(names, expected, actual, strict=True))
+            if not self._is_close(before, after, is_inner=name in forced)
+        }
+        noise = dict.fromkeys(errors, 0.0)
+        if errors and np.isfinite(list(errors.values())).all():
+            noise = self._noise(trial, forced, names, {i: expected[i] for i in errors})
+        for i, error in errors.items():
+            if not error <= _NOISE_FACTOR * noise[i]:
+                return Explanation(Cause.FAULT, names[i] if names[i] in forced else "")
+        is_drowned = any(noise[i] > _DROWNED * _apart(expected[i], None) for i in errors)
+        return Explanation(Cause.UNCLEAR if is_drowned else Cause.ROUNDING)
+
+    def _is_close(self, before: Any, after: Any, *, is_inner: bool) -> bool:
+        """What follows an inner value may amplify any error in it, so only one of the size of rounding passes."""
+        if not is_inner:
+            return not Tolerance().measure(before, after, self._nodes).mismatch
+        error = _apart(before, after)
+        return error == 0 or error <= _PLAIN_STEPS * rounding_step(before.dtype) * _apart(before, None)
+
+    def _noise(
+        self, trial: Trial, forced: Feed, names: list[str], values: dict[int, Any]
+    ) -> dict[int, float]:
+        """How far the original's `values` move at most.
+
+        On a tie or a threshold any nudge moves a model far, and that is just what an exact trial looks for. So
+        there a move counts only if it grows with the nudge.
+        """
+
+        def moves(draws: range, gain: float) -> dict[int, float]:
+            found = dict.fromkeys(values, 0.0)
+            for draw in draws:
+                try:
+                    runner, factors = self._probe(0, names, forced, is_nudged=True)
+                    moved = runner(nudged(trial.feed | forced, factors, draw, gain))
+                except Refused:
+                    continue
+                for i, value in values.items():
+                    if np.isfinite(distance := _apart(value, moved[i])):
+                        found[i] = max(found[i], distance)
+            return found
+
+        noise = moves(range(_DRAWS), 1)
+        if trial.kind is Kind.EXACT and any(noise.values()):
+            larger = moves(range(2), _GAIN)
+            return {i: move if larger[i] > _NOISE_FACTOR * move else 0.0 for i, move in noise.items()}
+        return noise
+
+    def _is_the_originals_halves(self, feed: Feed, actual: list[Any]) -> bool:
+        """Whether the rewrite gives what the original would, if its float16 arithmetic did not round or overflow."""
+        original = self._sides[0]
+        results = (node.output[0] for node in self._contrast.removed if node.op_type in ROUNDING_OPERATORS)
+        if not original.has_halves or onnx.TensorProto.FLOAT16 not in (
+            original.flow.type_of(name).dtype for name in results
+        ):
+            return False
+        exact = self._probe(0, self._outputs, {}, rounds=False).runner(feed)
+        return all(self._is_close(*pair, is_inner=False) for pair in zip(exact, actual, strict=True))
+
+    def _probe(
+        self, side: int, names: list[str], forced: Feed, *, is_nudged: bool = False, rounds: bool = True
+    ) -> _Probe:
+        """One model, which gives the values in `names` as it computes them, while it goes on with those `forced`."""
+        types = {name: TensorType(onnx_dtype(v.dtype), (UNNAMED,) * v.ndim) for name, v in forced.items()}
+        key = side, tuple(names), tuple(types.values()), is_nudged, rounds
+        if key not in self._probes:
+            flow, model = self._sides[side].flow, self._sides[side].model(rounds=rounds)
+            factors = {}
+            if is_nudged:
+                removed = self._contrast.removed or flow.nodes
+                moved = {node.output[0] for node in removed if node.op_type in ROUNDING_OPERATORS}
+                factors = add_factors(model, flow, moved)
+            tapped = TappedModel(model)
+            computed = tapped.force(types)
+            outputs = [
+                tapped.add(Tap(Place(), computed.get(name, name), 0), shape_only=False) for name in names
+            ]
+            runner = Runner(self._runtime, flow.file.variant(tapped.finished()), outputs)
+            self._probes[key] = _Probe(runner, factors)
+        return self._probes[key]
+
+
+def _apart(first: Any, second: Any) -> float:
+    """The length of their difference, or with no `second` that of the first's finite part, less any mask's fill."""
+    if isinstance(first, dict):
+        first, second = list(first.values()), second and list(second.values())
+    if isinstance(first, list):
+        others = [None] * len(first) if second is None else second
+        return (
+            float(np.linalg.norm(list(map(_apart, first, others)))) if len(first) == len(others) else np.inf
+        )
+    first = np.asarray(first)
+    if second is not None and np.shape(second) != first.shape:
+        return np.inf
+    if second is not None and np.array_equal(first, second):
+        return 0.0
+    if first.dtype.kind in "OSU":
+        return 0.0 if second is None else np.inf
+    with np.errstate(all="ignore"):
+        a = first.astype(complex if first.dtype.kind == "c" else float).ravel()
+        if second is None:
+            return float(np.linalg.norm(a[np.isfinite(a) & (a.real > -1e9)]))
+        b = np.asarray(second).astype(a.dtype).ravel()
+        errors = (a - b)[(a != b) & ~(np.isnan(a) & np.isnan(b))]
+        length = float(np.linalg.norm(errors))
+    return length if length > 0 else np.inf if np.isnan(length) or first.dtype.kind in "iu" else 0.0
+
+
+def _is_spoilt(before: Any, after: Any) -> bool:
+    are_floats = all(isinstance(each, np.ndarray) and rounding_step(each.dtype) for each in (before, after))
+    return (
+        are_floats and before.shape == after.shape and bool((np.isfinite(before) != np.isfinite(after)).any())
+    )
+
+
+def _bytes(values: list[Any]) -> int:
+    return sum(getattr(value, "nbytes", 0) for value in values)
