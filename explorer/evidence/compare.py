@@ -14,7 +14,7 @@ from explorer.evidence.probes.recorder import Recorder
 from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
 from explorer.evidence.verdict.experiment import Experiment
-from explorer.evidence.verdict.remarks import ON_WHAT_COULD_ARRIVE
+from explorer.evidence.verdict.remarks import NEVER_REACHED, ON_WHAT_COULD_ARRIVE
 from explorer.evidence.verdict.site_job import SiteJob, SitePair
 from explorer.graph.inference.shapes import InputShapes, with_input_shapes
 from explorer.graph.storage.source import Source, load
@@ -102,32 +102,38 @@ def compare_site(
         return replace(result, notes=(*result.notes, *notes), runtime=runtime.name, tolerance=tolerance)
 
     result = run(models.site, models.wider, is_timed=is_timed)
-    if _may_be_made_good(result) and (behind := models.with_readers()):
+    if _may_be_made_good(result, models) and (behind := models.with_readers()):
         further = run(behind, is_timed=is_timed)
         if further.verdict is Verdict.AGREES:
-            note = (
-                f"It gives {result.output} other values, but the nodes that read it give the same as before."
-            )
+            note = f"By itself it can give {result.output} other values, but with the nodes around it, it agrees."
             return replace(further, notes=(note, *further.notes))
     elif _may_be_amplified(result, models) and (behind := models.with_readers()):
         further = run(behind, is_timed=False)
         if further.verdict is Verdict.DIFFERS:
-            return replace(further, reason=f"with the nodes that read it, {further.reason}")
+            return replace(further, reason=f"with the nodes around it, {further.reason}")
     return result
 
 
-def _may_be_amplified(result: Comparison, models: SiteModels) -> bool:
-    """An epsilon is within any tolerance where it is added, and matters to the division that follows."""
-    is_worth_a_run = models.alters_an_epsilon or models.site.reach is Reach.INPUTS
-    is_inexact = result.verdict is Verdict.AGREES and bool(result.largest_error)
-    return is_inexact and is_worth_a_run and result.tolerance == Tolerance()
-
-
-def _may_be_made_good(result: Comparison) -> bool:
+def _may_be_made_good(result: Comparison, models: SiteModels) -> bool:
     """An optimiser may keep a value's name and change its meaning, where its readers do not mind.
 
-    That shows at once, and is no small error. A rarer or slighter difference is a fault, even if what follows hides it.
+    That shows at once, and is no small error. A rarer or slighter difference is a fault, even if what follows hides
+    it. In a subgraph, though, a rare one may rest on values that no turn gets.
     """
-    is_rare = not set(result.notes).isdisjoint(ON_WHAT_COULD_ARRIVE.values())
-    is_gross = result.snr_db is None or result.snr_db < _GROSS_DB
-    return result.verdict is Verdict.DIFFERS and result.output is not None and is_gross and not is_rare
+    if result.verdict is not Verdict.DIFFERS or result.output is None:
+        return False
+    if not set(result.notes).isdisjoint(ON_WHAT_COULD_ARRIVE.values()):
+        return models.first.scope.owner is not None
+    is_reached = NEVER_REACHED not in result.notes
+    return is_reached and (result.snr_db is None or result.snr_db < _GROSS_DB)
+
+
+def _may_be_amplified(result: Comparison, models: SiteModels) -> bool:
+    """An epsilon is within any tolerance where it is added, and matters to the division that follows.
+
+    A subgraph's values were recorded in one turn only.
+    """
+    if result.verdict is Verdict.DIFFERS or result.tolerance != Tolerance():
+        return False
+    is_worth_a_run = models.alters_an_epsilon or models.site.reach is Reach.INPUTS
+    return models.first.scope.owner is not None or (bool(result.largest_error) and is_worth_a_run)

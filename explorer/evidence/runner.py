@@ -50,6 +50,9 @@ class Runner:
         self.has_run = True
         return outputs
 
+    def reads(self, name: str) -> bool:
+        return name in self._inputs
+
     def executed_nodes(self) -> int:
         assert self._executable
         return self._executable.executed_nodes()

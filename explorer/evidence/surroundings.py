@@ -5,12 +5,16 @@ A model's inputs are free, and its inner values are not: an optimiser may rely o
 
 from collections.abc import Callable
 
+import onnx
+
 from explorer.evidence.inputs.schedule import Reach
 from explorer.graph.graph import Node, Value
+from explorer.graph.inference.inferred import Place
+from explorer.graph.proto import protos
 from explorer.graph.proto.types import is_float, numpy_dtype
 from explorer.graph.region import Region, Sides
 
-_TO_THE_INPUTS, _NEARBY, _READERS = 64, 12, 24  # Nodes that are taken along, at most.
+_TO_THE_INPUTS, _NEARBY, _READERS, _BODY = 64, 12, 24, 128  # Nodes that are taken along, at most.
 _WEIGHTS = 2**18  # Elements of their constants.
 _DEPTH = 8
 # These may give any number, whatever they read.
@@ -57,7 +61,9 @@ def upstream(sides: Sides) -> tuple[Region, Reach]:
 
 
 def downstream(sides: Sides) -> Sides | None:
-    """The change with the nodes that follow it. None if no node does."""
+    """The change with the nodes that follow it, or in a subgraph with the whole of its Loop or If. None if none do."""
+    if whole := _with_its_owner(sides):
+        return whole
     original, scope = sides.original, sides.nodes[0].scope
     values, nodes = list(sides.before.results), dict[Node, None]()
     for value in values:  # The list grows.
@@ -87,6 +93,44 @@ def downstream(sides: Sides) -> Sides | None:
         )
 
     return sides._replace(before=extended(sides.before), after=extended(sides.after))
+
+
+def _with_its_owner(sides: Sides) -> Sides | None:
+    """Only the node that holds a subgraph says which turns and branches there are, and what a condition does."""
+    scope = sides.nodes[0].scope
+    owner, outer = scope.owner, scope
+    while outer.owner:
+        owner, outer = outer.owner, outer.owner.scope
+    is_portable = all(node.is_standard for node in sides.after.nodes)
+    if owner is None or not outer.is_main or not is_portable or sides.holds_only_in_place:
+        return None
+    if (
+        not _is_light(owner, sides)
+        or len(list(protos.nodes(*(g for _, g in protos.subgraphs(owner.proto))))) > _BODY
+    ):
+        return None
+    holder, new = onnx.GraphProto(node=[owner.proto]), sides.after.to_model().graph
+    body = Place(None, ((0, scope.place.steps[0][1]), *scope.place.steps[1:])).within(holder)
+    results = {value.name for value in sides.after.results}
+    made = {name for node in body.node for name in node.output} - results
+    first = min((i for i, node in enumerate(body.node) if results.intersection(node.output)), default=0)
+    for node in body.node:
+        node.output[:] = [f"{name} (replaced)" if name in results else name for name in node.output]
+    for node in reversed(new.node):
+        if made.isdisjoint(node.output):
+            body.node.insert(first, node)
+    body.initializer.extend(tensor for tensor in new.initializer if not scope.lookup(tensor.name))
+    outside = [value for value in (*sides.after.inputs, *sides.after.constants) if value.scope is outer]
+    reads = tuple(dict.fromkeys([*sides.original.captured[owner], *outside]))
+
+    def region(proto: onnx.NodeProto) -> Region:
+        node = Node(proto, owner.op, reads, outer, owner.order)
+        node.outputs = owner.outputs
+        return Region(
+            [node], [value for value in owner.outputs if value.name], constant_of=sides.original.constant
+        )
+
+    return sides._replace(before=region(owner.proto), after=region(holder.node[0]), nodes=[owner])
 
 
 def is_free(value: Value, sides: Sides, depth: int = 0) -> bool:

@@ -15,6 +15,7 @@ class Unedited:
         self.makers = {value: node for node in graph.nodes() for value in node.outputs}
         self.readers = {value: list(value.users) for value in self.makers}
         self.outputs = {value for value in self.makers if value.is_output}
+        self.captured = {node: node.reads() for node in graph.nodes() if node.bodies}
         self._stored = stored
 
     def constant(self, value: Value) -> Constant | None:

@@ -52,7 +52,7 @@ def test_every_site_of_a_group_is_run_also_if_nobody_has_viewed_it():
     view.session.accept_all()
     assert "1 differs, 1 agrees" in text_of_report(view)
     for text in all_three(view):
-        assert "2 accepted rewrites" in text and "at_most_amillion at y is accepted, but it differs" in text
+        assert "2 accepted rewrites" in text and "saturates at y is accepted, but it differs" in text
 
 
 def test_export_runs_the_rewrites_that_were_not_viewed(monkeypatch):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator
 from enum import Enum, auto
 
 from explorer.evidence.inputs.given import Feed, overridable
-from explorer.evidence.inputs.trials import Ran, Trials, elements_in, is_empty
+from explorer.evidence.inputs.trials import Ran, Trials, elements_in, is_empty, shapes_of
 from explorer.evidence.inputs.variations import Variations
 from explorer.evidence.reading.roles import Role
 from explorer.runtimes.sandbox import NotRun
@@ -28,7 +28,15 @@ def from_inputs(trials: Trials, given: Feed) -> Iterator[Ran]:
     yield from in_each_size
     yield from trials.in_odd_sizes()
     yield from other_values(trials, first[0].feed, given, Reach.INPUTS)
-    yield from trials.at_lengths(trials.aims.lengths)
+    for ran in trials.at_lengths(trials.aims.lengths):
+        yield ran
+        is_just_past = any(
+            size - 1 in trials.aims.counts for shape in shapes_of(ran[0].feed).values() for size in shape
+        )
+        if is_just_past and _is_cheap(trials, ran[0].feed):
+            yield from trials.that_run(
+                Variations(trials.sampler, ran[0].feed, given).in_bulk(), is_expected=False
+            )
     for ran in trials.long():
         yield ran
         if _is_cheap(trials, ran[0].feed):  # More elements meet a narrow fault more often.

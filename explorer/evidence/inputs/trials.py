@@ -23,7 +23,7 @@ _LONG = 70  # Beyond the usual small windows and blocks.
 _LONG_ELEMENTS = 2**20  # Of all inputs together, in a trial with long ones.
 _LONG_WORK = 2e11  # A length times the number of weights.
 _LONGEST, _LONGEST_IF_LARGE = 2**16 + 2, 2**13 + 2
-_MOST_LENGTHS = 6
+_MOST_LENGTHS = 8
 _EVERY_LENGTH = (2, 3, 4, 6, 7, 8, 9, 12, 16, 17, 33)
 Ran = tuple[Trial, list[Any]]  # With the original's outputs.
 
@@ -139,7 +139,7 @@ class Trials:
         assert self._sizing
         free, first, single = self._sizing[:3]
         if self.contrast.is_small:
-            lengths = sorted(n for n in lengths if 2 < n < _LONGEST)[-_MOST_LENGTHS:]
+            lengths = [n for n in lengths if 2 < n < _LONGEST][:_MOST_LENGTHS]
             for group in free.groups(free.names, _VARIED_ALONE):
                 around = (m for n in lengths for m in (n + 1, n, n - 1, 2 * n + 1) if m < _LONGEST)
                 yield from self._in_lengths(first | dict.fromkeys(group, m) for m in dict.fromkeys(around))

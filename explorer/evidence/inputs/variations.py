@@ -92,6 +92,13 @@ class Variations:
     def scaled(self) -> Iterator[Trial]:
         yield from self._at_scales(self._with(Role.DATA, Role.MASK, Role.INDEX, Role.SETTING), _SCALES)
 
+    def in_bulk(self) -> Iterator[Trial]:
+        """For long inputs: values of which all count, and wide ones, of which all are far apart."""
+        if countable := [*self._data, *self._with(Role.INDEX)]:
+            yield self._filled(countable, np.ones_like, "ones")
+        yield from self._at_scales(self._with(Role.DATA), (100.0,))
+        yield from self._of_one_sign(1)
+
     def thorough(self) -> Iterator[Trial]:
         """What a small model gets besides, since its runs cost next to nothing."""
         yield from self._at_each_number()
@@ -183,9 +190,9 @@ class Variations:
             }
             yield from self._each_once(ends, Kind.ORDINARY, "other indices", shuffled=False)
             yield self._filled(indices, np.zeros_like, "equal indices")
-            if signed := [name for name in indices if self._feed[name].dtype.kind == "i"]:
-                negative = {name: np.asarray(self._feed[name] - rows[name]) for name in signed}
-                yield Trial(self._feed | negative, Kind.ORDINARY, "negative indices")
+            signed = [name for name in indices if self._feed[name].dtype.kind == "i"]
+            from_the_end = {name: ends[name][:_FEW_ELEMENTS] - rows[name] for name in signed}
+            yield from self._each_once(from_the_end, Kind.ORDINARY, "negative indices", shuffled=False)
 
     def _with_gaps(self) -> Iterator[Trial]:
         """Zeros beside other values: a whole row of them, and scattered ones."""

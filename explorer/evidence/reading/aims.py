@@ -64,6 +64,14 @@ class Aims:
         self.windows = sorted(
             n for n in one_sided.intersection(self.lengths) if _LONGEST_USUAL < n < _ENDLESS
         )
+        # Any whole number that has changed may limit a count, which only a long input reaches.
+        whole = [
+            n
+            for n in (*one_sided, *_narrowed_to(contrast))
+            if isinstance(n, int) and _LONGEST_USUAL < n < _ENDLESS
+        ]
+        self.counts = {m for n in whole for m in (n, 2 * n)} if contrast.is_small else set()
+        self.lengths[:0] = sorted(whole) if contrast.is_small else []
         self.epsilons = sorted(n for n in one_sided if 0 < n <= TINY)[:_MOST_EPSILONS]
         for node in before.nodes if contrast.is_small else ():
             self._read(before, node, is_changed=False, reads_all=True)
@@ -178,6 +186,11 @@ def _tests_for_nan(flow: Flow, node: onnx.NodeProto) -> bool:
         test.op_type in ("IsNaN", "IsInf") or (test.op_type == "Equal" and len(set(test.input)) == 1)
         for test in tests
     )
+
+
+def _narrowed_to(contrast: Contrast) -> Iterator[int]:
+    casts = (int_attribute(node, "to") for _, node in contrast.changed() if node.op_type == "Cast")
+    return (_LARGEST_WHOLE[dtype] for dtype in casts if dtype in _LARGEST_WHOLE)
 
 
 def _numbers_of(flow: Flow, nodes: list[onnx.NodeProto]) -> set[Any]:

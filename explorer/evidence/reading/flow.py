@@ -94,3 +94,11 @@ class Flow:
 
 def int_attribute(node: onnx.NodeProto, name: str, default: int = 0) -> int:
     return next((attribute.i for attribute in node.attribute if attribute.name == name), default)
+
+
+def names_read_by(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and all that its subgraphs read."""
+    names = list(node.input)
+    for body in protos.bodies(*(graph for _, graph in protos.subgraphs(node))):
+        names += [*protos.output_names(body), *(name for inner in body.node for name in inner.input)]
+    return names

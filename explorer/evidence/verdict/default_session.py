@@ -8,7 +8,7 @@ from explorer.evidence.comparison import Comparison
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.sampler import Kind, Trial
 from explorer.evidence.runner import Runner
-from explorer.evidence.tolerance import Tolerance
+from explorer.evidence.tolerance import Distance, Tolerance
 from explorer.evidence.verdict.judge import Judge
 from explorer.evidence.verdict.ledger import Ledger, difference, failure
 from explorer.evidence.verdict.rounding import Cause, Rounding
@@ -16,6 +16,7 @@ from explorer.runtimes.runtime import Refused
 from explorer.runtimes.worker import report
 
 _FAR_WORSE = 20  # Times the error that the runtime's optimiser causes in the original.
+_IF_AMPLIFIED = 3  # Trials of a model that amplifies rounding on most. They can show only a gross fault.
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,15 @@ class DefaultSession:
     def first_difference(self) -> Comparison | None:
         for number, (trial, expected) in enumerate(self.ledger.counted, 1):
             report(f"Comparing in a default session, on input {number:,} of {len(self.ledger.counted):,}")
-            if trial.kind is not Kind.NOT_FINITE and (found := self._compare(trial, expected)):
+            rounding = self.ledger.amplified.get(number - 1, Distance()).largest_error
+            if trial.kind is not Kind.NOT_FINITE and (found := self._compare(trial, expected, rounding)):
                 return found
+            if number == _IF_AMPLIFIED < len(self.ledger.counted) < 2 * len(self.ledger.amplified):
+                break
         return None
 
-    def _compare(self, trial: Trial, expected: list[Any]) -> Comparison | None:
-        """`expected` is what the original gave with the optimiser off."""
+    def _compare(self, trial: Trial, expected: list[Any], rounding: float) -> Comparison | None:
+        """With the optimiser off the original gave `expected`, and `rounding` took the rewrite that far from it."""
         judge, ledger = self.judge, self.ledger
         try:
             actual = self.after(trial.feed)
@@ -48,6 +52,8 @@ class DefaultSession:
         distance = judge.lenient_distance(trial, expected, actual)
         if not distance.mismatch:
             ledger.distances.append(distance)
+            return None
+        if distance.largest_error <= _FAR_WORSE * rounding:
             return None
         if (original := self._original_on(trial)) is None:
             return None

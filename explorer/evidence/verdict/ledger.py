@@ -19,7 +19,7 @@ class Ledger:
         self.trials = trials
         self.counted: list[Ran] = []
         self.distances: list[Distance] = []  # Of both sessions.
-        self.amplified: list[Distance] = []  # Of the trials that differ, but only by rounding.
+        self.amplified: dict[int, Distance] = {}  # Of the counted trials that differ, but only by rounding.
         self.drowned: list[Distance] = []  # Of those that were dropped, since rounding could hide a fault.
         self.counterexample: Trial | None = None  # Found with the optimiser off.
         self.timings: list[Timing] = []

@@ -133,7 +133,7 @@ class OptimiserOff:
                 self.ledger.drowned.append(distance)
                 return None
             if cause is Cause.ROUNDING:
-                self.ledger.amplified.append(distance)
+                self.ledger.amplified[len(self.ledger.counted)] = distance
                 distance = replace(distance, mismatch=None)
             elif place:
                 self.ledger.note(f"The first inner value that differs is {place}.")

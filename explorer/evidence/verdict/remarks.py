@@ -12,7 +12,7 @@ from explorer.evidence.inputs.given import Feed, required
 from explorer.evidence.inputs.sampler import Kind
 from explorer.evidence.inputs.schedule import Reach
 from explorer.evidence.inputs.trials import Ran, is_empty
-from explorer.evidence.reading.flow import Flow
+from explorer.evidence.reading.flow import Flow, names_read_by
 from explorer.evidence.tolerance import Distance
 from explorer.graph.proto import protos
 from explorer.runtimes.sandbox import NotRun
@@ -22,6 +22,7 @@ _HALF_TYPES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 _HALF_ROUNDING, _QUANTISED_ROUNDING = 40, 20
 NAMED_WEIGHTS = 3
 _RARE = 1e-3  # The share of elements that may sit on the edge between two quantised values.
+NEVER_REACHED = "Not run in its place: the model's inputs never reach it."
 ON_WHAT_COULD_ARRIVE = {
     Reach.ANY: "With the optimiser off, it agrees on the values that it got in the model.",
     Reach.INPUTS: "These are inputs of the model, so the values did arrive. On ordinary ones it agrees.",
@@ -36,12 +37,7 @@ def refuse_unvaried(flow: Flow, runs: list[Ran], *, is_site: bool) -> None:
     """
     fed = set(required(flow.model))
     for node in flow.model.graph.node:
-        reads = (
-            name
-            for each in (node, *protos.nodes(*(g for _, g in protos.subgraphs(node))))
-            for name in each.input
-        )
-        if node.op_type not in ("Shape", "Size") and not fed.isdisjoint(reads):
+        if node.op_type not in ("Shape", "Size") and not fed.isdisjoint(names_read_by(node)):
             fed.update(node.output)
     columns = zip(flow.model.graph.output, *(outputs for _, outputs in runs), strict=True)
     outputs = {info.name: values for info, *values in columns if info.name in fed}
@@ -87,9 +83,9 @@ def _never_varies(values: list[Any]) -> bool:
     return True
 
 
-def on_amplified_rounding(distances: list[Distance]) -> str:
+def on_amplified_rounding(trials: int) -> str:
     return (
-        f"On {count(len(distances), 'input')} the outputs are further apart than the tolerance. That is rounding: "
+        f"On {count(trials, 'input')} the outputs are further apart than the tolerance. That is rounding: "
         "in its place, each changed part is off by no more than a few rounding steps move the original."
     )
 

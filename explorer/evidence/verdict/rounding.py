@@ -5,7 +5,8 @@ part is then judged by itself, in its place, so that nothing behind it can ampli
 differs is held against how far it moves when its values are nudged by a rounding step.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from contextlib import closing, suppress
 from enum import Enum, auto
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -15,14 +16,14 @@ import onnx
 
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.sampler import Kind, Trial
-from explorer.evidence.probes.taps import Tap, TappedModel
+from explorer.evidence.probes.taps import Tap, TappedModel, keep_only
 from explorer.evidence.reading.contrast import Contrast
 from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Tolerance, rounding_step
 from explorer.evidence.variants.fair import Fair
 from explorer.evidence.variants.nudges import ROUNDING_OPERATORS, add_factors, nudged
 from explorer.graph.inference.inferred import Place
-from explorer.graph.proto.types import UNNAMED, TensorType, onnx_dtype
+from explorer.graph.proto.types import Array, TensorType, onnx_dtype
 from explorer.runtimes.runtime import Refused, Runtime
 
 _DRAWS = 4
@@ -44,11 +45,6 @@ class Explanation(NamedTuple):
     place: str = ""  # The first inner value that is at fault.
 
 
-class _Probe(NamedTuple):
-    runner: Runner
-    factors: Mapping[str, np.dtype[Any]]
-
-
 class Rounding:
     """It loads what it needs when it is first asked."""
 
@@ -60,7 +56,7 @@ class Rounding:
         self._sides = sides
         self._outputs = outputs
         self._nodes = len(sides[0].flow.nodes)
-        self._probes: dict[object, _Probe] = {}
+        self._probes: dict[object, Runner] = {}
         self._growth = 0.0  # Bytes of inner values, for each byte of the outputs.
 
     def explain(self, trial: Trial, expected: list[Any], actual: list[Any]) -> Explanation:
@@ -84,7 +80,7 @@ class Rounding:
 
     def close(self) -> None:
         for probe in self._probes.values():
-            probe.runner.close()
+            probe.close()
         self._probes.clear()
 
     @cached_property
@@ -104,11 +100,11 @@ class Rounding:
         return [name for name in old if name in shared]
 
     def _in_place(self, trial: Trial, expected: list[Any]) -> Explanation:
-        inner = zip(self._cuts, self._probe(0, self._cuts, {}).runner(trial.feed), strict=True)
+        inner = zip(self._cuts, self._probe(0, self._cuts, {})(trial.feed), strict=True)
         forced = {name: v for name, v in inner if isinstance(v, np.ndarray) and rounding_step(v.dtype)}
         self._growth = _bytes(list(forced.values())) / max(_bytes(expected), 1)
         names = [*forced, *self._outputs]
-        actual = self._probe(1, names, forced).runner(trial.feed | forced)
+        actual = self._probe(1, names, forced)(trial.feed | forced)
         return self._judge(trial, forced, names, [*forced.values(), *expected], actual)
 
     def _judge(
@@ -144,23 +140,27 @@ class Rounding:
         there a move counts only if it grows with the nudge.
         """
 
+        flow, model = self._sides[0].flow, self._sides[0].model()
+        arithmetic = (
+            node for node in self._contrast.removed or flow.nodes if node.op_type in ROUNDING_OPERATORS
+        )
+        factors = add_factors(model, flow, {node.output[0] for node in arithmetic})
+
         def moves(draws: range, gain: float) -> dict[int, float]:
             found = dict.fromkeys(values, 0.0)
+            feed = {name: value for name, value in (trial.feed | forced).items() if runner.reads(name)}
             for draw in draws:
-                try:
-                    runner, factors = self._probe(0, names, forced, is_nudged=True)
-                    moved = runner(nudged(trial.feed | forced, factors, draw, gain))
-                except Refused:
-                    continue
-                for i, value in values.items():
-                    if np.isfinite(distance := _apart(value, moved[i])):
-                        found[i] = max(found[i], distance)
+                with suppress(Refused):
+                    for i, moved in zip(values, runner(nudged(feed, factors, draw, gain)), strict=True):
+                        if np.isfinite(distance := _apart(values[i], moved)):
+                            found[i] = max(found[i], distance)
             return found
 
-        noise = moves(range(_DRAWS), 1)
-        if trial.kind is Kind.EXACT and any(noise.values()):
-            larger = moves(range(2), _GAIN)
-            return {i: move if larger[i] > _NOISE_FACTOR * move else 0.0 for i, move in noise.items()}
+        with closing(self._loaded(0, model, [names[i] for i in values], forced)) as runner:
+            noise = moves(range(_DRAWS), 1)
+            if trial.kind is Kind.EXACT and any(noise.values()):
+                larger = moves(range(2), _GAIN)
+                return {i: move if larger[i] > _NOISE_FACTOR * move else 0.0 for i, move in noise.items()}
         return noise
 
     def _is_the_originals_halves(self, feed: Feed, actual: list[Any]) -> bool:
@@ -171,30 +171,29 @@ class Rounding:
             original.flow.type_of(name).dtype for name in results
         ):
             return False
-        exact = self._probe(0, self._outputs, {}, rounds=False).runner(feed)
+        exact = self._probe(0, self._outputs, {}, rounds=False)(feed)
         return all(self._is_close(*pair, is_inner=False) for pair in zip(exact, actual, strict=True))
 
-    def _probe(
-        self, side: int, names: list[str], forced: Feed, *, is_nudged: bool = False, rounds: bool = True
-    ) -> _Probe:
-        """One model, which gives the values in `names` as it computes them, while it goes on with those `forced`."""
-        types = {name: TensorType(onnx_dtype(v.dtype), (UNNAMED,) * v.ndim) for name, v in forced.items()}
-        key = side, tuple(names), tuple(types.values()), is_nudged, rounds
+    def _probe(self, side: int, names: list[str], forced: Feed, *, rounds: bool = True) -> Runner:
+        """It is kept for the next trial."""
+        key = side, tuple(names), tuple((v.dtype, v.ndim) for v in forced.values()), rounds
         if key not in self._probes:
-            flow, model = self._sides[side].flow, self._sides[side].model(rounds=rounds)
-            factors = {}
-            if is_nudged:
-                removed = self._contrast.removed or flow.nodes
-                moved = {node.output[0] for node in removed if node.op_type in ROUNDING_OPERATORS}
-                factors = add_factors(model, flow, moved)
-            tapped = TappedModel(model)
-            computed = tapped.force(types)
-            outputs = [
-                tapped.add(Tap(Place(), computed.get(name, name), 0), shape_only=False) for name in names
-            ]
-            runner = Runner(self._runtime, flow.file.variant(tapped.finished()), outputs)
-            self._probes[key] = _Probe(runner, factors)
+            self._probes[key] = self._loaded(side, self._sides[side].model(rounds=rounds), names, forced)
         return self._probes[key]
+
+    def _loaded(self, side: int, model: onnx.ModelProto, names: list[str], forced: Feed) -> Runner:
+        """A model that gives the values in `names` as it computes them, while it goes on with those `forced`."""
+        tapped = TappedModel(model)
+        computed = tapped.force({name: _any_sizes(name, value) for name, value in forced.items()})
+        outputs = [tapped.add(Tap(Place(), computed.get(name, name), 0), shape_only=False) for name in names]
+        model = tapped.finished()
+        keep_only(model.graph, outputs)
+        return Runner(self._runtime, self._sides[side].flow.file.variant(model), outputs)
+
+
+def _any_sizes(name: str, value: Array) -> TensorType:
+    """The runtime takes sizes of one name for equal when it plans its memory."""
+    return TensorType(onnx_dtype(value.dtype), tuple(f"{name}[{axis}]" for axis in range(value.ndim)))
 
 
 def _apart(first: Any, second: Any) -> float:

@@ -13,6 +13,7 @@ from explorer.evidence.probes.recording import Recording, WholeOriginal
 from explorer.evidence.probes.taps import Tap
 from explorer.evidence.tolerance import Tolerance
 from explorer.evidence.verdict.experiment import Experiment, Setting
+from explorer.evidence.verdict.remarks import NEVER_REACHED
 from explorer.graph.proto.types import TensorType, is_float, numpy_dtype, onnx_dtype
 from explorer.runtimes.runtime import Runtime
 from explorer.runtimes.scratch import ModelFile, Scratch
@@ -72,7 +73,7 @@ class SiteJob:
             ).run()
         if recording is None:
             return result
-        notes = recording.notes if recorded else ["Not run in its place: the model's inputs never reach it."]
+        notes = recording.notes if recorded else [NEVER_REACHED]
         return replace(result, notes=(*result.notes, *notes))
 
     def _reach(self, pair: SitePair, *, has_values: bool) -> tuple[Reach, frozenset[str]]:
