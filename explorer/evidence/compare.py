@@ -66,7 +66,7 @@ def compare_models(
             progress("Writing both models")
             first, second = (scratch.write(skeleton, source.weights) for skeleton, source in (before, after))
             experiment = Experiment(
-                first, second, runtime, tolerance, given, list(promised), is_timed=is_timed
+                first, second, runtime, tolerance, given, list(promised), is_timed=is_timed, seconds=seconds
             )
             result = SANDBOX.run(experiment.run, seconds, progress)
     except NotRun as reason:

@@ -84,8 +84,8 @@ def test_a_batch_above_1_is_tried_also_where_the_first_sizes_do_not_run(compare)
     assert compare(same, mixed)["verdict"] == "differs"
     result = compare(same, same)
     assert result["shapes"]["x"][:3] == [[2, 8], [3, 12], [1, 8]]
-    assert result["dropped"] == 3 and result["notes"][0].startswith(
-        "Dropped 3 trials where the original fails"
+    assert result["dropped"] == 2 and result["notes"][0].startswith(
+        "Dropped 2 trials where the original fails"
     )
 
 
@@ -127,7 +127,7 @@ def test_a_float_mask_gets_padding_and_no_other_numbers(compare):
     )
     assert compare(added, ignored)["reason"].endswith("padded on the right")
     assert compare(added, squared)["verdict"] == "agrees"
-    assert compare(added, chosen)["reason"].endswith("on a mask of zeros")
+    assert compare(added, chosen)["verdict"] == "differs"  # On a row that is masked whole.
 
 
 def test_outputs_that_are_only_nan_show_nothing(compare):

@@ -1,5 +1,7 @@
 """One comparison, from loading the models to the verdict. This is what the sandbox process runs."""
 
+import math
+import time
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -29,6 +31,10 @@ from explorer.runtimes.sandbox import NotRun
 from explorer.runtimes.scratch import ModelFile
 from explorer.runtimes.worker import report
 
+_SEARCH_SHARE = (
+    0.25  # Of the time limit. The rest is for the trial under way, the default session and the times.
+)
+
 
 @dataclass(frozen=True)
 class Setting:
@@ -53,6 +59,7 @@ class Experiment:
     site: Setting | None = None
     only_optimiser: bool = False  # Asks only whether a default session breaks what is right without it.
     is_timed: bool = True
+    seconds: float = math.inf  # After which it would be stopped, with nothing to show.
 
     def run(self) -> Comparison:
         try:
@@ -67,6 +74,7 @@ class _Run:
 
     def __init__(self, experiment: Experiment) -> None:
         report("Loading both models")
+        self.deadline = time.monotonic() + _SEARCH_SHARE * experiment.seconds
         self.experiment, self.runtime, self.site = experiment, experiment.runtime, experiment.site
         self.files = experiment.before, experiment.after
         self.outputs = [info.name for info in experiment.before.skeleton.graph.output]
@@ -135,7 +143,7 @@ class _Run:
     def with_optimiser_off(self) -> Comparison | None:
         experiment, trials = self.experiment, self.trials
         search = OptimiserOff(
-            self.before, self.after, self.judge, self.rounding, self.ledger, self.can_arrive
+            self.before, self.after, self.judge, self.rounding, self.ledger, self.can_arrive, self.deadline
         )
         if self.site:
             found = self.at_its_site(search, self.site)

@@ -1,5 +1,6 @@
 """The first pass. It runs without the runtime's optimiser, which would fuse both sides alike and hide the rewrite."""
 
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -32,12 +33,18 @@ class OptimiserOff:
     rounding: Rounding
     ledger: Ledger
     can_arrive: Callable[[Trial], bool]  # Asked only of a trial that shows a difference.
+    deadline: float  # After which no further trial starts.
 
     def first_difference(self, schedule: Iterable[Ran]) -> Comparison | None:
         for trial, expected in schedule:
             if found := self._compare(trial, expected):
                 return found
             if len(self.ledger.drowned) >= _HOPELESS and not self.ledger.counted:
+                break
+            if time.monotonic() > self.deadline:
+                self.ledger.note(
+                    "The search was cut short to keep within the time limit; a longer one tries more."
+                )
                 break
         return None
 
@@ -143,6 +150,8 @@ class OptimiserOff:
         """The user's own tolerance is the last word."""
         if self.judge.tolerance != Tolerance():
             return Explanation(Cause.FAULT)
+        if self.ledger.drowned and trial.kind is Kind.EXACT:  # Such a model is no calmer on ties.
+            trial = trial._replace(kind=Kind.WIDE)
         return self.rounding.explain(trial, expected, actual)
 
     def _count(self, trial: Trial, expected: list[Any], distance: Distance) -> Comparison | None:

@@ -75,7 +75,9 @@ def _never_varies(values: list[Any]) -> bool:
         if isinstance(value, np.ndarray):
             is_plain = value.ndim < 2 or not value.size or (value == value.flat[0]).all()
             parts = [np.unique(value)] if is_plain and value.size else value if value.size else []
-            rows |= {repr(part.tolist()) if part.dtype.kind == "O" else part.tobytes() for part in parts}
+            rows |= {
+                repr(part.tolist()) if part.dtype.kind == "O" else (part + 0).tobytes() for part in parts
+            }
         else:
             rows |= set(map(repr, value if isinstance(value, list) else [value]))
         if len(rows) > 1:
