@@ -81,6 +81,11 @@ def notes(original: Graph, proposed: Graph, hints: Hints) -> Iterator[str]:
         yield f"The proposal has other metadata: {_listed(keys)}."
 
 
+def needs_other_inputs(proposed: Graph, hints: Hints) -> bool:
+    """A runtime asks for every input, also one that no node reads."""
+    return any(info.name not in hints.inputs.values() for info in _inputs(proposed))
+
+
 def other_outputs(original: Graph, proposed: Graph, hints: Hints) -> Iterator[str]:
     """The outputs that differ although no node of the original makes them, so that no change can show it."""
     stored, other_stored = Stored(original), Stored(proposed)

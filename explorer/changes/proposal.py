@@ -44,7 +44,9 @@ class Proposal:
     changes: list[Change]
     kinds: list[ChangeProposer]
     notes: list[str]  # On what differs outside the nodes.
-    has_other_outputs: bool  # Whether an output that no node makes differs. A note says which.
+    differs_at_its_ends: (
+        bool  # It needs another input, or an output that no node makes differs. A note says which.
+    )
 
     @property
     def name(self) -> str:
@@ -78,5 +80,6 @@ def cut_proposal(original: Graph, proposed: Graph, origin: Origin, notes: list[s
         changes,
         kinds,
         [*notes, *interface.notes(original, proposed, hints)],
-        any(interface.other_outputs(original, proposed, hints)),
+        any(interface.other_outputs(original, proposed, hints))
+        or interface.needs_other_inputs(proposed, hints),
     )

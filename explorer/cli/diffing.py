@@ -56,7 +56,7 @@ class Diff:
 
     @property
     def has_a_difference(self) -> bool:
-        return bool(self.differing) or self.proposal.has_other_outputs
+        return bool(self.differing) or self.proposal.differs_at_its_ends
 
     def __str__(self) -> str:
         source, proposal = self.review.source, self.proposal

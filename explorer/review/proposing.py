@@ -117,7 +117,10 @@ def _go_on_with(review: Review, model: WorkingModel) -> None:
 def _cut(model: WorkingModel, origin: Origin) -> Cut:
     """`model` has no edits."""
     skeleton = with_other_functions_renamed(model.graph.skeleton, origin.model.skeleton)
-    proposed, notes = build_graph(skeleton, origin.model.weights, {}), []
+    try:
+        proposed, notes = build_graph(skeleton, origin.model.weights, {}), []
+    except ExplorerError as error:
+        raise ExplorerError(f"In the proposal {origin.name}: {error}") from None
     if proposed.opset > model.graph.opset:
         notes.append(
             f"The proposal is at opset {proposed.opset}, so the model is first upgraded from {model.graph.opset}."

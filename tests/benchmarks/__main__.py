@@ -1,6 +1,7 @@
 """Speed and memory as ratios beside peers, in one run. docs/performance.md has the method and the figures.
 
-python -m tests.benchmarks [speed] [opening] [steps] [why] [growth] [slim] [memory] [proposal] [browser] [runtime]
+python -m tests.benchmarks [speed] [opening] [steps] [why] [growth] [slim] [verify] [memory] [proposal]
+    [browser] [runtime]
 """
 
 import os
@@ -38,6 +39,7 @@ def main(parts):
             "why": lambda: finding.why_not(kokoro),
             "growth": growing.growth,
             "slim": lambda: files.slim(models, folder),
+            "verify": lambda: files.verify(models, folder),
             "memory": lambda: files.memory(kokoro, folder / "out.onnx"),
             "proposal": lambda: files.proposal(kokoro, folder / "out.onnx"),
             "browser": lambda: screens.key_to_paint(some("Kokoro", "Llama"), folder),

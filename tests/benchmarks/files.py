@@ -19,6 +19,7 @@ from tests.benchmarks.screens import opened
 
 MOST_SECONDS, MOST_BYTES = 600, 16 * 2**30
 SLOW_TO_SLIM = ("Kokoro", "Piper")
+VERIFIED = ("MiniLM", "OCR recogniser", "UNet", "Llama")
 PEAK = "print(next(line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')))"
 
 
@@ -46,6 +47,20 @@ def slimming(path, out):
 
 def nodes_in(path):
     return f"{count_nodes(onnx.load(path, load_external_data=False)):,}"
+
+
+def verify(models, folder):
+    """Our rewrite with its check, against onnxslim without any."""
+    program, out, rows = Path(sys.executable).with_name("rewrite-explorer"), folder / "out.onnx", []
+    for name in filter(models.__contains__, VERIFIED):
+        path = models[name]
+        our_time, their_time = in_turns(
+            lambda path=path: run(program, "apply", path, "-o", out, "--target", 24, "--verify")[0],
+            lambda path=path: python(slimming(path, out))[0],
+            turns=11,
+        )
+        rows.append([name, f"{our_time:.2f} s", f"{their_time:.2f} s", f"{their_time / our_time:.1f}×"])
+    table(["Model", "Explorer, with `--verify`", "onnxslim, unchecked", "Faster by"], *rows)
 
 
 def slim(models, folder):
