@@ -187,17 +187,16 @@ def test_amplified_rounding_is_measured_where_the_inputs_are_integers(compare):
     assert compare(original, classifier("s = Mul(e, near)")).verdict == "differs"
 
 
-def test_a_quantised_change_that_is_seldom_off_by_a_step_is_told_to_be_rounding():
+def test_a_quantised_change_that_is_seldom_off_by_a_step_is_told_to_be_rounding(compare):
     ends = (
         "float[300,1000] x",
         "uint8[300,1000] y",
         "float k = {3}, float third = {0.3333335}, float s = {0.0037}",
     )
     before, after = (model(f"{body} y = QuantizeLinear({name}, s)", *ends) for body, name in (("a = Div(x, k)", "a"), ("b = Mul(x, third)", "b")))  # fmt: skip
-    (change,) = Session(before, proposal=after).matches()
-    result = change.compare(rtol=1e-4)
+    result = compare(before, after, tolerance=Tolerance(rtol=1e-4))
     assert result.verdict == "differs" and any("rounding may have put them" in note for note in result.notes)
-    assert "That is rounding" in change.compare().notes[-1]
+    assert "rounding" in compare(before, after).notes[-1]
 
 
 def test_draws_are_the_same_on_both_sides_and_still_count(compare):

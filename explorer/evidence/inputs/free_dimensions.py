@@ -58,7 +58,11 @@ class FreeDimensions:
         self.names = [name for name in self.names if name not in self._sums]
         self.not_batches = [name for name in self.names if name not in self.batches]
         self.sequences = [name for name in self.not_batches if name not in self._image_sides]
-        self.caches = self._caches(flows[0])
+        self.joined = [name for name in self.names if name in self._concatenated(flows[0], only_first=False)]
+        named = (self._dims[name] for name in self._missing if "past" in name or "cache" in name)
+        caches = {self._resolve(dim) for dims in named for dim in dims}
+        caches |= self._concatenated(flows[0], only_first=True)
+        self.caches = [name for name in self.not_batches if name in caches]  # They start empty.
 
     @staticmethod
     def groups(names: list[str], most_alone: int) -> list[list[str]]:
@@ -143,19 +147,17 @@ class FreeDimensions:
             dim = self._same_as[dim]
         return dim
 
-    def _caches(self, flow: Flow) -> list[str]:
-        """The lengths of inputs that are named as a cache, or to which a Concat appends. They start at 0."""
-        dims = []
+    def _concatenated(self, flow: Flow, *, only_first: bool) -> set[int | str]:
+        """The lengths along which a Concat joins an input to something else."""
+        found = set()
         for name in self._missing:
-            own = list(map(self._resolve, self._dims[name]))
-            if "past" in name or "cache" in name:
-                dims += [dim for dim in own if dim not in self.batches or len(own) == 1]
+            dims = self._dims[name]
             for node, position in flow.readers[name]:
                 axis = int_attribute(node, "axis")
-                appends = node.op_type == "Concat" and position == 0 and len(set(node.input)) > 1
-                if appends and -len(own) <= axis < len(own) and own[axis] not in self.batches:
-                    dims.append(own[axis])
-        return [name for name in self.names if name in dims]
+                is_joined = node.op_type == "Concat" and len(set(node.input)) > 1
+                if is_joined and -len(dims) <= axis < len(dims) and not (only_first and position):
+                    found.add(self._resolve(dims[axis]))
+        return found
 
     def _mask_over_cache(self, model: onnx.ModelProto) -> dict[str, list[int | str]]:
         """A decoder's mask covers its cache and the new tokens, whatever the exporter has called that length."""

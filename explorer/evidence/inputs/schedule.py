@@ -41,6 +41,12 @@ def from_inputs(trials: Trials, given: Feed) -> Iterator[Ran]:
         yield ran
         if _is_cheap(trials, ran[0].feed):  # More elements meet a narrow fault more often.
             yield from trials.that_run(Variations(trials.sampler, ran[0].feed, given).scaled())
+    rows = max((use.rows for use in trials.sampler.uses.values()), default=0)
+    if rows and trials.aims.alters_a_lookup and all(flow.has_few_nodes for flow in trials.contrast.flows):
+        for trial, _ in trials.wide_enough_for(rows):
+            yield from trials.that_run(
+                Variations(trials.sampler, trial.feed, given).every_index(), is_expected=False
+            )
     if _is_cheap(trials, first[0].feed):
         yield from trials.in_every_size()
 

@@ -24,6 +24,7 @@ _LONG_ELEMENTS = 2**20  # Of all inputs together, in a trial with long ones.
 _LONG_WORK = 2e11  # A length times the number of weights.
 _LONGEST, _LONGEST_IF_LARGE = 2**16 + 2, 2**13 + 2
 _MOST_LENGTHS = 8
+_MOST_LOOKUPS = 1024
 _EVERY_LENGTH = (2, 3, 4, 6, 7, 8, 9, 12, 16, 17, 33)
 Ran = tuple[Trial, list[Any]]  # With the original's outputs.
 
@@ -161,10 +162,19 @@ class Trials:
         free, _, single = self._sizing[:3]
         yield from self._in_lengths([single | {name: max(single[name], _LONG) for name in free.sequences}])
 
+    def wide_enough_for(self, rows: int) -> Iterator[Ran]:
+        """Inputs with as many elements as it takes to look up a table's rows in a few runs."""
+        assert self._sizing
+        free, first = self._sizing[:2]
+        names = sorted(free.names, key=lambda name: name not in free.batches)[:1]
+        yield from self._in_lengths(first | {name: min(rows, _MOST_LOOKUPS)} for name in names)
+
     def in_every_size(self) -> Iterator[Ran]:
-        """Sizes that divide others, or equal them. Also none at all, where a change is about that."""
+        """Sizes that divide or equal others. Also 0, for a part of a Concat or a changed `allowzero`."""
         assert self._sizing
         free, first = self._sizing.free, self._sizing.first
+        parts = self._in_lengths((first | {name: 0} for name in free.joined), "inputs of which one is empty")
+        yield from (ran for ran in parts if not any(map(is_empty, ran[1])))
         for group in free.groups(free.names, 3):
             yield from self._in_lengths(first | dict.fromkeys(group, n) for n in (1, *_EVERY_LENGTH))
             if self.aims.alters_allowzero:

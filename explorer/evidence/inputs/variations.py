@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from explorer.evidence.inputs.arrangements import ARRANGEMENTS, all_positive, as_drawn
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.sampler import Kind, Sampler, Trial, within
 from explorer.evidence.reading.roles import Role
@@ -21,6 +22,7 @@ _FEW_ELEMENTS = 8
 _FEW_INPUTS = 4  # That are each varied alone.
 _MOST_ELEMENTS = 2**22  # That sizes which are fed may multiply to.
 _FAR_MEAN = 1000
+_MIXES, _MIXES_IF_SELECTING = 8, 96
 
 
 class Variations:
@@ -102,7 +104,8 @@ class Variations:
     def thorough(self) -> Iterator[Trial]:
         """What a small model gets besides, since its runs cost next to nothing."""
         yield from self._at_each_number()
-        yield from self._other_indices()
+        yield from self.every_index()
+        yield from self._odd_indices()
         yield from self._with_gaps()
         yield from self._of_one_sign(100)
         drawn = self._with(Role.DATA, Role.SETTING)
@@ -115,6 +118,8 @@ class Variations:
             for trial in self._at_scales([name], (100.0, 1e-3)):
                 yield trial._replace(about=f"{trial.about} in {name}")
         yield from self._equal_inputs()
+        yield from self._along_weights()
+        yield from self._arranged()
         if self._aims.subtracts_averages and self._floats:
             far = self._filled(
                 self._floats, lambda like: _FAR_MEAN + self._normal(like), "inputs far from zero"
@@ -182,17 +187,20 @@ class Variations:
             for size in fitting[:_MOST_ROUNDS]:
                 yield self._filled([name], lambda like, n=size: np.full(like.shape, n), f"{name} = {size}")
 
-    def _other_indices(self) -> Iterator[Trial]:
+    def every_index(self) -> Iterator[Trial]:
+        """The first and the last row of each table, and as many of the others as a few trials hold."""
+        rows = {name: self._sampler.uses[name].rows for name in self._with(Role.INDEX)}
+        pools = {
+            name: np.array([0, n - 1, *self._rng.permutation(n)[:_MOST_ELEMENTS]]) for name, n in rows.items()
+        }
+        return self._each_once(pools, Kind.ORDINARY, "other indices", shuffled=False)
+
+    def _odd_indices(self) -> Iterator[Trial]:
         if indices := self._with(Role.INDEX):
-            rows = {name: self._sampler.uses[name].rows for name in indices}
-            ends = {
-                name: np.array([0, n - 1, *self._rng.permutation(n)[: 2**12]]) for name, n in rows.items()
-            }
-            yield from self._each_once(ends, Kind.ORDINARY, "other indices", shuffled=False)
             yield self._filled(indices, np.zeros_like, "equal indices")
-            signed = [name for name in indices if self._feed[name].dtype.kind == "i"]
-            from_the_end = {name: ends[name][:_FEW_ELEMENTS] - rows[name] for name in signed}
-            yield from self._each_once(from_the_end, Kind.ORDINARY, "negative indices", shuffled=False)
+        rows = {name: self._sampler.uses[name].rows for name in indices if self._feed[name].dtype.kind == "i"}
+        pools = {name: np.array([-1, -n, *self._rng.integers(-n, 0, 6)]) for name, n in rows.items()}
+        yield from self._each_once(pools, Kind.ORDINARY, "negative indices", shuffled=False)
 
     def _with_gaps(self) -> Iterator[Trial]:
         """Zeros beside other values: a whole row of them, and scattered ones."""
@@ -209,6 +217,37 @@ class Variations:
             )
         if masks := self._with(Role.MASK):
             yield self._filled(masks, np.zeros_like, "a mask of zeros")
+
+    def _along_weights(self) -> Iterator[Trial]:
+        """Noise cancels in a long sum, which then never nears the limit of its type."""
+        for signs in self._aims.directions:
+            names = [name for name in self._data if self._feed[name].shape[-1:] == signs.shape]
+            for sign in (1, -1) if names else ():
+                values = {name: self._extreme(name, sign * signs) for name in names}
+                yield Trial(self._feed | values, Kind.WIDE, "inputs that line up with a weight")
+
+    def _extreme(self, name: str, signs: Array) -> Array:
+        like = self._feed[name]
+        lowest, highest = self._sampler.integer_limits(like.dtype) if like.dtype.kind in "iu" else (-100, 100)
+        return np.broadcast_to(np.where(signs > 0, highest, lowest), like.shape).astype(like.dtype)
+
+    def _arranged(self) -> Iterator[Trial]:
+        """Each arrangement for all floats. Then, where several inputs meet, mixes in which each has its own."""
+        feed, rng = self._feed, self._rng
+        floats = [name for name in self._floats if feed[name].size]
+        for about, arrange in ARRANGEMENTS.items() if floats else ():
+            yield self._filled(
+                floats, lambda like, f=arrange: f(self._normal(like), rng), f"inputs with {about}"
+            )
+        choices = [as_drawn, all_positive, *ARRANGEMENTS.values()]
+        scales = [1, 10, max(100 * self._aims.largest, 1000)]  # Beside the last, a changed number is small.
+        mixes = _MIXES_IF_SELECTING if self._aims.selects else _MIXES if len(self._data) > 1 else 0
+        for _ in range(mixes if floats else 0):
+            values = {name: self._sampler.scaled(name, feed[name].shape, _SCALES[1]) for name in self._data}
+            for name in floats:
+                arranged = choices[rng.integers(len(choices))](self._normal(feed[name]), rng)
+                values[name] = within(arranged * rng.choice(scales), feed[name].dtype)
+            yield Trial(feed | values, Kind.EXACT, "inputs of mixed scales and arrangements")
 
     def _equal_inputs(self) -> Iterator[Trial]:
         firsts: dict[object, Array] = {}

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,15 @@ _MOST_NUMBERS, _MOST_ROWS, _MOST_WORDS, _MOST_EPSILONS = 64, 16, 200, 2
 _LONGEST_USUAL, _ENDLESS = 8, 2**20  # Lengths that ordinary inputs pass, and that mean "to the end".
 _BEYOND_FLOAT = 1e39
 TINY = 1e-4  # A constant up to this is an epsilon.
+_MOST_DIRECTIONS = 2
 _DEPTH = 12  # Nodes through which a number is followed back to an input.
 _DECIDING = frozenset(
     {"Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal", "Clip", "Min", "Max", "Mod"}
     | {"ThresholdedRelu", "Shrink", "Binarizer"}
 )
 _ROUNDING = frozenset({"Round", "Floor", "Ceil", "Cast"})
+_SELECTING = frozenset({"NonZero", "Compress", "NonMaxSuppression", "TopK", "Unique"})
+_PRODUCTS = frozenset({"MatMul", "MatMulInteger", "Gemm"})
 _MEASURING = frozenset({"Shape", "Size"})
 _AVERAGING = frozenset({"ReduceMean", "ReduceSum", "ReduceSumSquare", "GlobalAveragePool"})
 _LENGTH_INPUTS = {"Slice": (1, 2), "Trilu": (1,), "TopK": (1,), "Gather": (1,), "Range": (1,), "Split": (1,)}
@@ -72,6 +76,9 @@ class Aims:
         ]
         self.counts = {m for n in whole for m in (n, 2 * n)} if contrast.is_small else set()
         self.lengths[:0] = sorted(whole) if contrast.is_small else []
+        self.largest = max(
+            (n for n in one_sided if n < _ENDLESS), default=0
+        )  # Of the numbers that have changed.
         self.epsilons = sorted(n for n in one_sided if 0 < n <= TINY)[:_MOST_EPSILONS]
         for node in before.nodes if contrast.is_small else ():
             self._read(before, node, is_changed=False, reads_all=True)
@@ -90,6 +97,8 @@ class Aims:
         self.subtracts_averages = "Sub" in new and not _AVERAGING.isdisjoint(new)
         self.alters_allowzero = any(int_attribute(node, "allowzero") for _, node in contrast.changed())
         self.alters_a_lookup = any(op.startswith(("Gather", "Scatter", "OneHot")) for op in old | new)
+        self.selects = any(flow.operators & _SELECTING for flow in (before, after))
+        self.directions = list(islice(_directions(before), _MOST_DIRECTIONS)) if contrast.is_small else []
         self.divides = any(flow.operators & {"Div", "Mod"} for flow in (before, after))
 
     def _reach(self, flow: Flow, weight: str, indices: Callable[[int], Array]) -> None:
@@ -186,6 +195,18 @@ def _tests_for_nan(flow: Flow, node: onnx.NodeProto) -> bool:
         test.op_type in ("IsNaN", "IsInf") or (test.op_type == "Equal" and len(set(test.input)) == 1)
         for test in tests
     )
+
+
+def _directions(flow: Flow) -> Iterator[Array]:
+    """For each product with a stored matrix, the signs of the row of inputs that makes its largest sum."""
+    for node in flow.nodes:
+        tensor = flow.tensors.get(node.input[1]) if node.op_type in _PRODUCTS else None
+        matrix = (
+            flow.file.read(tensor) if tensor and len(tensor.dims) == 2 and math.prod(tensor.dims) else None
+        )
+        if matrix is not None:
+            columns = (matrix if int_attribute(node, "transB") else matrix.T).astype(float)
+            yield np.sign(columns[np.abs(columns).sum(1).argmax()])
 
 
 def _narrowed_to(contrast: Contrast) -> Iterator[int]:

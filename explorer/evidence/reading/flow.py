@@ -42,9 +42,13 @@ class Flow:
         self.weight_count = sum(math.prod(tensor.dims) for tensor in self.tensors.values())
 
     @property
+    def has_few_nodes(self) -> bool:
+        return len(self.nodes) <= _SMALL_NODES
+
+    @property
     def is_small(self) -> bool:
         """Whether a run costs next to nothing."""
-        return len(self.nodes) <= _SMALL_NODES and self.weight_count <= _SMALL_WEIGHTS
+        return self.has_few_nodes and self.weight_count <= _SMALL_WEIGHTS
 
     def numbers(self, name: str, most: int = 16) -> Array | None:
         """What a value holds, if that is a few stored numbers."""

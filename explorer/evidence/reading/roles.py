@@ -29,7 +29,10 @@ _SETTING_ELEMENTS = 4
 _REARRANGING = frozenset(
     {"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Expand", "Slice"}
 )
-_SIZE_READERS = frozenset({"Shape", "Size"})
+# However large a number is, these give no larger one for it.
+_LIMITING = frozenset(
+    {"Shape", "Size", "Mod", "BitwiseAnd", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+)
 _INDEX_INPUTS = {
     **dict.fromkeys(["Gather", "GatherElements", "GatherND", "GatherBlockQuantized"], (1,)),
     **dict.fromkeys(["Scatter", "ScatterElements", "ScatterND", "SequenceAt"], (1,)),
@@ -103,7 +106,7 @@ def _reaches_a_size(flow: Flow, start: str) -> bool:
         for node, position in flow.readers[stack.pop()]:
             if position in _SIZE_INPUTS.get(node.op_type, ()) + _INDEX_INPUTS.get(node.op_type, ()):
                 return True
-            if node.op_type not in _SIZE_READERS:
+            if node.op_type not in _LIMITING:
                 stack += [name for name in node.output if name not in seen]
                 seen.update(node.output)
     return False
