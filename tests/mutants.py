@@ -89,7 +89,7 @@ ENGINE = {
     **{sentence: without_guard(table, sentence) for table in (guards.GUARDS, guards.FURTHER_INPUT_GUARDS) for sentence in table},
     "nothing else reads an unshared part": replacing(guards, "is_unshared", lambda *_: True),
     "a constant has the pattern's value": replacing(literals, "is_equal", lambda *_: True),
-    "an attribute that is not mentioned is at its default": replacing(goals.Pairing, "unmentioned", lambda *_: []),
+    "an attribute that is not mentioned is at its default": replacing(goals.Audition, "unmentioned", lambda *_: []),
     "a default that can be overridden is no constant": replacing(indexing, "overridable_names", lambda *_: set()),
     "a function's attribute reference is no constant": replacing(goals, "attributes_of", ignoring_references),
     "another domain is another operator": replacing(protos, "op_name", lambda node: node.op_type),

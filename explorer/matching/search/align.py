@@ -31,7 +31,7 @@ from explorer.matching.patterns.pieces import (
     spellings,
 )
 from explorer.matching.search.alignment import Alignment
-from explorer.matching.search.goals import Goal, Pairing, are_equal_constants
+from explorer.matching.search.goals import Audition, Goal, are_equal_constants
 from explorer.matching.search.repairs import Budget, Repairs, is_coherent, spellings_worth_repairing
 from explorer.matching.sites.bindings import Bindings
 
@@ -115,10 +115,10 @@ class _Search:
         node = producer(goal.found)
         if node is None or node in self.barred or not state.may_play(call, node):
             return False
-        pairing = Pairing(call, node)
-        if pairing.is_far_too_wide() or pairing.unmentioned():
+        audition = Audition(call, node)
+        if audition.is_far_too_wide() or audition.unmentioned():
             return False
-        ways = pairing.ways(likely_only=not self.most_faults or self._must_fit(state, call.children))
+        ways = audition.ways(likely_only=not self.most_faults or self._must_fit(state, call.children))
         if not ways:
             return False
         state.bindings.play(call, node)

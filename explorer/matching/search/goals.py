@@ -79,7 +79,7 @@ def attributes_of(node: Node) -> Attributes:
     return node.attributes
 
 
-class Pairing:
+class Audition:
     """A node beside the call that it is to play: which goals follow, and what the call does not mention."""
 
     __slots__ = ("attributes", "call", "layouts", "node")

@@ -30,7 +30,7 @@ from explorer.matching.patterns.pieces import (
     walk,
 )
 from explorer.matching.search.alignment import Alignment
-from explorer.matching.search.goals import ABOUT_A_CALL, Fault, Goal, Kind, Pairing
+from explorer.matching.search.goals import ABOUT_A_CALL, Audition, Fault, Goal, Kind
 
 Forks = Iterator[Alignment]
 _INPUTS_OF_AN_EXTRA_NODE = 3  # The pattern may go on through any of its first few inputs.
@@ -76,9 +76,9 @@ class Repairs:
             yield from extra_node(state, goal, node, is_last)
         if node and isinstance(piece, Call):
             if state.may_play(piece, node):
-                pairing = Pairing(piece, node)
-                yield from swapped_operands(state, goal, pairing)
-                yield from unmentioned_arguments(state, pairing)
+                audition = Audition(piece, node)
+                yield from swapped_operands(state, goal, audition)
+                yield from unmentioned_arguments(state, audition)
             elif node.op != piece.op and not is_weight(value) and not self._is_invisible(piece, value):
                 yield from wrong_operator(state, goal, piece, node, is_last)
 
@@ -181,21 +181,21 @@ def wrong_operator(state: Alignment, goal: Goal, call: Call, node: Node, is_last
             yield fork
 
 
-def swapped_operands(state: Alignment, goal: Goal, pairing: Pairing) -> Forks:
+def swapped_operands(state: Alignment, goal: Goal, audition: Audition) -> Forks:
     """A node reads its two operands the other way round, and their order matters."""
-    if pairing.can_swap() and pairing.node.op not in COMMUTATIVE:
-        fork = state.fork(*pairing.unmentioned(), Fault(Kind.SWAPPED, pairing.node, goal))
-        fork.bindings.play(pairing.call, pairing.node)
-        fork.expect(pairing.swapped())
+    if audition.can_swap() and audition.node.op not in COMMUTATIVE:
+        fork = state.fork(*audition.unmentioned(), Fault(Kind.SWAPPED, audition.node, goal))
+        fork.bindings.play(audition.call, audition.node)
+        fork.expect(audition.swapped())
         yield fork
 
 
-def unmentioned_arguments(state: Alignment, pairing: Pairing) -> Forks:
+def unmentioned_arguments(state: Alignment, audition: Audition) -> Forks:
     """A node has inputs, attributes or outputs that the pattern does not allow."""
-    if faults := pairing.unmentioned():
-        for way in reversed(pairing.ways()):
+    if faults := audition.unmentioned():
+        for way in reversed(audition.ways()):
             fork = state.fork(*faults)
-            fork.bindings.play(pairing.call, pairing.node)
+            fork.bindings.play(audition.call, audition.node)
             fork.expect(way)
             yield fork
 
