@@ -33,6 +33,8 @@ def _fault(node: Node, assessment: Assessment) -> str:
     if shape is None:
         return ""
     normalised = shape[axis:]
+    if set(normalised) == {1}:
+        return f"not every runtime takes {node.op} over a single number"
     # LayerNormalization's function body flattens the scale and the bias, so it cannot broadcast them.
     for name, weight in zip(("scale", "bias"), weights, strict=False):
         sizes = assessment.site.type_of(weight).shape

@@ -142,7 +142,8 @@ def test_a_size_that_inference_gets_wrong_is_never_stored(step, declared, sizes)
     is_derived = (
         "Cast<to = 9>" in step or step == SLICE_FROM_ANYWHERE
     )  # The true sizes are, and those are stored.
-    assert (session.accept_all("fill"), session.accept_all("layernorm")) == (is_derived, 1)
+    has_several_numbers = "Cast<to = 9>" not in step  # A norm of a single one is not portable.
+    assert (session.accept_all("fill"), session.accept_all("layernorm")) == (is_derived, has_several_numbers)
     assert_same_outputs(proto, session.to_proto(), {"x": noise(*sizes)})
     session = Session(proto)
     session.accept_all()

@@ -102,3 +102,9 @@ def test_a_users_rule_is_held_to_the_same_form():
 def test_a_form_that_the_model_has_already_is_no_objection():
     body = "n = LayerNormalization(x, s)  y = Add(n, s)"
     assert ops(rewritten(model(body, "float[2,4] x, float[2,1] s"))) == {"LayerNormalization": 1}
+
+
+def test_a_single_number_is_not_normalised():
+    proto, _ = norm("LayerNormalization", (1,), (1,), x="2,4,1")
+    assert "LayerNormalization" not in ops(rewritten(proto))
+    assert "LayerNormalization" in ops(rewritten(proto, target="onnxruntime"))

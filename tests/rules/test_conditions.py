@@ -81,7 +81,7 @@ LOOK_ALIKES = [
 
 def test_unscaled_is_offered_only_where_layernorm_is_neither_ready_nor_waiting():
     assert Session(norm()).matches("layernorm_unscaled") == []
-    assert len(Session(norm(inputs="float[2,1] x")).matches("layernorm_unscaled")) == 1
+    assert len(Session(norm(inputs="float[2,1] x"), target="onnxruntime").matches("layernorm_unscaled")) == 1
     old = onnx.parser.parse_model(
         onnx.printer.to_text(norm()).replace(", last)", ")").replace("keepdims: int = 1", "axes = [-1]")
     )
