@@ -1,7 +1,14 @@
 """docs/architecture.md names files and shows code, and both have to be true."""
 
+import ast
+import os
 import re
+import subprocess
+import sys
+import tomllib
 from pathlib import Path
+
+import onnx
 
 from explorer import Rule, Session, Tensor, op
 from explorer.matching.authoring import holes
@@ -16,6 +23,46 @@ def test_every_file_that_it_names_exists():
     folders = [ROOT, ROOT / "explorer", ROOT / "explorer/views"]
     assert len(paths) > 30
     assert [path for path in paths if not any((folder / path).exists() for folder in folders)] == []
+
+
+def picture_of_the_folders():
+    """Each layer from the top down, and the folders inside it, with the first line of each one's docstring."""
+    contract = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["tool"]["importlinter"][
+        "contracts"
+    ][0]
+    lines = []
+    for layer in (ROOT / "explorer" / name for name in contract["layers"]):
+        for file in sorted(layer.rglob("__init__.py"), key=lambda file: file.parent.parts):
+            name = "  " * len(file.parent.relative_to(layer).parts) + f"{file.parent.name}/"
+            lines.append(f"{name:<14}{ast.get_docstring(ast.parse(file.read_bytes())).splitlines()[0]}")
+    return "\n".join(lines)
+
+
+def test_its_picture_has_every_folder_in_its_layer():
+    assert f"```text\n{picture_of_the_folders()}\n```" in PAGE
+
+
+def test_its_runtime_gives_verdicts_and_kernels(tmp_path):
+    runtime, use = re.findall(r"```python\n(.*?)```", PAGE.partition("## Adding a runtime")[2], re.DOTALL)[:2]
+    (tmp_path / "negating.py").write_text(runtime)
+    onnx.save(model("y = Neg(x)"), tmp_path / "before.onnx")
+    onnx.save(model("a = Neg(x) b = Neg(a) y = Neg(b)"), tmp_path / "after.onnx")
+    onnx.save(model("y = Abs(x)"), tmp_path / "other.onnx")
+    others = """
+print(compare_files("before.onnx", "other.onnx", runtime=Negating()))
+print(compare_files("other.onnx", "other.onnx", runtime=Negating()).verdict)
+"""
+    script = use.replace("explorer.runtimes.negating", "negating") + others
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert done.stdout.startswith("Agrees"), done.stderr
+    assert (
+        "True\nDiffers: Negating loads the original but not the rewritten model (it has only Neg)"
+        in done.stdout
+    )
+    assert done.stdout.endswith("agrees\n")
 
 
 def test_its_kind_of_hole_matches_explains_and_has_an_example():

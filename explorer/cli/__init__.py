@@ -1,1 +1,1 @@
-"""The command line: its commands, their options and what they print."""
+"""The command line: its commands, their options, what they print, and starting JupyterLab."""

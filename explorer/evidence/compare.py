@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
 import onnx
@@ -17,7 +16,7 @@ from explorer.evidence.verdict.experiment import Experiment
 from explorer.evidence.verdict.remarks import NEVER_REACHED, ON_WHAT_COULD_ARRIVE
 from explorer.evidence.verdict.site_job import SiteJob, SitePair
 from explorer.graph.inference.shapes import InputShapes, with_input_shapes
-from explorer.graph.storage.source import Source, load
+from explorer.graph.storage.source import ModelLike, Source, load
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.runtime import Runtime
 from explorer.runtimes.sandbox import SANDBOX, NotRun, Progress, silently
@@ -25,6 +24,8 @@ from explorer.runtimes.scratch import Scratch
 
 SITE_SECONDS, MODEL_SECONDS = 60.0, 600.0
 _GROSS_DB = 30
+_NO_SHAPES: InputShapes = {}
+_USUAL = Tolerance()
 
 
 class WholeModel(NamedTuple):
@@ -33,19 +34,23 @@ class WholeModel(NamedTuple):
 
 
 def compare_files(
-    first: Path,
-    second: Path,
-    inputs: Inputs | None,
-    shapes: InputShapes,
-    tolerance: Tolerance,
-    seconds: float,
+    first: ModelLike,
+    second: ModelLike,
+    inputs: Inputs | None = None,
+    shapes: InputShapes = _NO_SHAPES,
+    tolerance: Tolerance = _USUAL,
+    seconds: float = MODEL_SECONDS,
     progress: Progress = silently,
+    *,
+    runtime: Runtime = ONNX_RUNTIME,
 ) -> Comparison:
     before, after = load(first), load(second)
     pinned = with_input_shapes(before.skeleton, shapes)
     given = [] if inputs is None else read(inputs, pinned)
     models = WholeModel(pinned, before), WholeModel(after.skeleton, after)
-    return compare_models(*models, given, tolerance, seconds, promised=shapes, progress=progress)
+    return compare_models(
+        *models, given, tolerance, seconds, runtime=runtime, promised=shapes, progress=progress
+    )
 
 
 def compare_models(

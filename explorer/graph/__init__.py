@@ -1,1 +1,1 @@
-"""ONNX knowledge: reading, indexing, inferring, editing and writing. Knows nothing of rules."""
+"""A model as an index of nodes and values, with its constants and regions. It knows nothing of rules."""

@@ -1,1 +1,1 @@
-"""Patterns, and laying one over a graph."""
+"""The pattern language, the matcher, and building the nodes of a replacement."""

@@ -1,1 +1,1 @@
-"""The state of one review. No widgets, no printing."""
+"""One review: its rules, its evidence, why-not, and changes to its basis. No widgets, no printing."""

@@ -1,1 +1,1 @@
-"""What a rule is, and where rules come from."""
+"""What a rule is, where rules come from, and judging a site by conditions, guards and the target."""

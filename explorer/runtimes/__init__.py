@@ -1,1 +1,1 @@
-"""What runs a model, and the process in which it does."""
+"""What runs a model, which kernels it has, and the sandbox process in which it does so."""

@@ -1,1 +1,1 @@
-"""Everything a person looks at."""
+"""What a person looks at in a notebook or a report: HTML, labels, and reading what they type."""

@@ -1,1 +1,1 @@
-"""What can be worked out before the model runs: each value's sizes and small constants, and what they rest on."""
+"""Each value's sizes and small constants before the model runs, and what they rest on."""

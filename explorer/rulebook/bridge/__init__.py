@@ -1,4 +1,4 @@
-"""Rules written for `onnxscript.rewriter`. Every private name of onnxscript that we use is in this package.
+"""Rules written for `onnxscript.rewriter`. Every private name of onnxscript that we use is here.
 
 Their matcher and the rule's check decide what matches (`attempts`), on a copy of the nodes nearby (`mirror`). What
 the rule makes is built again from our nodes (`replacements`), and our guards have the last word. The pattern is
