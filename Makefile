@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := .uv/bin/uv
 
-.PHONY: lab test test-slow lint bench real-models mutants docs pins
+.PHONY: lab test test-slow lint bench real-models mutants challenge docs pins
 
 lab: .venv/installed  ## JupyterLab with the explorer open. Try MODEL=model.onnx or ARGS=--no-browser.
 	$(BIN)/rewrite-explorer $(if $(MODEL),"$(MODEL)") $(ARGS)
@@ -29,6 +29,9 @@ real-models: .venv/installed  ## Also the models that PyTorch has to export. Ins
 
 mutants: .venv/installed  ## Remove each guard and condition in turn, and see a test fail.
 	$(BIN)/python -m tests.mutants
+
+challenge: .venv/installed  ## Search two minutes for a site where each built-in rule is wrong. Try ARGS="--seed 1".
+	$(BIN)/rewrite-explorer challenge all --seconds 120 $(ARGS)
 
 docs: .venv/installed  ## The generated page and the README's pictures.
 	$(BIN)/python -m docs.make_rules

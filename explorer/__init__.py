@@ -17,6 +17,7 @@ def _card(item: object) -> str:
 _display.draw_with(_card)
 
 if TYPE_CHECKING:
+    from explorer.api.challenging import challenge as challenge
     from explorer.api.session import Session as Session
     from explorer.errors import ExplorerError as ExplorerError
     from explorer.errors import Unknown as Unknown
@@ -50,6 +51,7 @@ else:
     _HOMES = {
         "explore": "views.widget.explore",
         "Session": "api.session",
+        "challenge": "api.challenging",
         "computed": "matching.authoring.computed",
         **dict.fromkeys(["ExplorerError", "Unknown"], "errors"),
         "AnyNode": "matching.authoring.any_node",

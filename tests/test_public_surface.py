@@ -9,6 +9,7 @@ import explorer
 from explorer import rules
 from explorer.cli.commands import main
 from explorer.demo import demo_model
+from tests.challenging.careless_rules import MergeTransposes
 from tests.helpers import cli
 
 
@@ -23,7 +24,7 @@ def parameters(function):
 def test_names():
     assert (
         " ".join(explorer.__all__)
-        == "AnyNode Axes Const ExplorerError Expr Footing Ints Operand Rule Scalar Session Tensor Tensors Unknown computed evaluated explore mean near op product_of require rsqrt see_through shared square sum_of surely unshared"
+        == "AnyNode Axes Const ExplorerError Expr Footing Ints Operand Rule Scalar Session Tensor Tensors Unknown challenge computed evaluated explore mean near op product_of require rsqrt see_through shared square sum_of surely unshared"
     )
     assert all(getattr(explorer, name) is not None for name in explorer.__all__)
     assert [rule.name for rule in explorer.Session(demo_model()).rules] == [
@@ -80,6 +81,16 @@ def test_results():
     )
 
 
+def test_a_challenge():
+    assert parameters(explorer.challenge) == "rules models inputs seconds seed progress"
+    (outcome,) = explorer.challenge(MergeTransposes)
+    assert public(outcome) == "at_first_site counterexample note rule seconds sites varied verdict"
+    assert (
+        public(outcome.counterexample)
+        == "actual culprits elements expected fault inputs is_fatal reason result save separation to_proto to_test to_text"
+    )
+
+
 def test_the_rule_language():
     assert public(explorer.Rule) == "caveat example opset opt_in replacement spelled trusts yields_to"
     assert (
@@ -104,6 +115,7 @@ def test_commands_and_their_json(tmp_path):
         "scan": f"model --rule {shared} --json",
         "apply": f"model --output --rule {shared} --recipe --overwrite-source --verify --agreeing --inputs --rtol --atol --timeout --json",
         "why": f"model rule --at {shared} --json",
+        "challenge": "rules --from --seconds --seed --save --json",
         "compare": "a b --inputs --rtol --atol --timeout --json --input-shape --strict",
         "diff": "a b --optimizer --inputs --rtol --atol --timeout --json --input-shape",
         "report": f"model --output --rule {shared} --recipe --inputs",

@@ -65,7 +65,7 @@ def _print_json(data: object) -> None:
         "why model.onnx layernorm",
         "diff model.onnx --optimizer onnxruntime",
     )
-    + "\n\nThe exit status is 1 when outputs differ or a gate fails, 2 for bad input, and otherwise 0.",
+    + "\n\nThe exit status is 1 when outputs differ or a gate or rule fails, 2 for bad input, and otherwise 0.",
 )
 @click.version_option(package_name="onnx-rewrite-explorer")
 def main() -> None:
@@ -216,6 +216,35 @@ def why(model: str, rule: str | None, at: str | None, options: ReviewOptions, as
         _print_json({"summary": found.summary, "near_misses": list(map(terminal.near_miss_json, found))})
     else:
         terminal.say(found)
+
+
+@main.command(
+    epilog=_examples(
+        "challenge my_rules.py",
+        "challenge my_rules.py --from model.onnx --save found",
+        "challenge fold --json",
+    )
+)
+@click.argument("rules", nargs=-1, required=True)
+@click.option("--from", "models", metavar="MODEL", multiple=True, help="Also start from this model's sites.")
+@click.option("--seconds", type=click.FloatRange(0), default=10, show_default=True, help="For each rule.")
+@click.option("--seed", type=int, default=0, show_default=True, help="The same seed gives the same result.")
+@click.option("--save", "folder", metavar="FOLDER", help="Write each counterexample there, with a test.")
+@_json
+def challenge(
+    rules: Names, models: Names, seconds: float, seed: int, folder: str | None, as_json: bool
+) -> None:
+    """Search for a site at which a rule is wrong. Exits with 1 unless every rule holds.
+
+    RULES are .py files, and names of rules or families.
+    """
+    from explorer.api.challenging import challenges
+    from explorer.cli import challenging
+
+    with challenging.status_line() as progress:
+        outcomes = challenges(list(rules), models, {}, seconds, seed, progress)
+        all_hold = challenging.report(outcomes, folder, progress, as_json=as_json)
+    sys.exit(0 if all_hold else 1)
 
 
 @main.command(

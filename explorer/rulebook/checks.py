@@ -19,6 +19,7 @@ from explorer.rulebook.conditions import Condition
 from explorer.words import Word
 
 BUILDS = "the rule builds a replacement"
+CRASH = "it raised"  # Starts the detail of a check whose code did.
 _UPGRADE = "Upgrade the model:"
 _NOT_REACHED = "not checked, since there is no replacement yet"
 
@@ -236,4 +237,4 @@ def describe_crash(error: BaseException, libraries: tuple[str, ...] = ()) -> str
     frames = traceback.extract_tb(error.__traceback__)
     ours = str(Path(__file__).parents[1])
     frame = next((f for f in frames if not f.filename.startswith((ours, *libraries))), frames[-1])
-    return f"it raised {type(error).__name__}: {brief(error)}, at {_file(frame.filename)}:{frame.lineno}"
+    return f"{CRASH} {type(error).__name__}: {brief(error)}, at {_file(frame.filename)}:{frame.lineno}"

@@ -1,6 +1,8 @@
 """An example model for any rule, made from its pattern."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 
 import onnx
 
@@ -15,10 +17,52 @@ from explorer.graph.storage.constant_data import Constant
 from explorer.graph.storage.weights import Weights
 from explorer.matching.build import Builder, lowest_opset, operators
 from explorer.matching.patterns.pieces import Argument, Call, Choice, Given, Hole, Output, Piece, Unshared
-from explorer.rulebook.checks import Assessment
+from explorer.rulebook.checks import Assessment, Outcome, State
+from explorer.rulebook.specimens.climbing import TAKEN, climb
+from explorer.rulebook.specimens.generator import Generator
+from explorer.rulebook.specimens.specimen import Invalid
+from explorer.rulebook.targets import own_opset
 
 Assess = Callable[[Node], Assessment | None]
 _OPSET = 21  # Unless the rule needs a later one.
+
+
+def taken_example(
+    written: Callable[[], onnx.ModelProto] | None,
+    generator: Generator,
+    assess: Assess,
+    progress: Callable[[onnx.ModelProto], float] = lambda model: 0,
+) -> onnx.ModelProto | None:
+    """The one that the holes describe, if the rule takes that. Otherwise a generated one that it takes.
+
+    `progress` says how far a rule's own check gets, where the assessment cannot.
+    """
+
+    def assessed(model: onnx.ModelProto) -> list[Assessment]:
+        found = list(filter(None, map(assess, _main_scope(protos.copy(model)).in_order())))
+        for each in found:
+            own_opset(allows_other_domains=True).judge(each)
+        return found
+
+    def rate(model: onnx.ModelProto) -> float:
+        found = assessed(model)
+        if any(each.state is not State.BLOCKED for each in found):
+            return TAKEN
+        passed = (sum(result.outcome is Outcome.PASSED for result in each.results) for each in found)
+        return progress(model) + max(passed, default=0) + bool(found)
+
+    with suppress(ExplorerError):
+        if written and rate(model := written()) == TAKEN:
+            return model
+    specimen = climb(generator, rate)
+    if specimen is None:
+        return None
+    model = specimen.to_model()
+    with suppress(Invalid):
+        return replace(
+            specimen, opset=max([specimen.opset, *(each.opset for each in assessed(model))])
+        ).to_model()
+    return model
 
 
 class _Filler:

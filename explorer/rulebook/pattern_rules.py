@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -21,9 +22,11 @@ from explorer.matching.sites.site import Site
 from explorer.rulebook import guards
 from explorer.rulebook.checks import BUILDS, Assessment, Outcome, Result, State
 from explorer.rulebook.conditions import Condition
-from explorer.rulebook.examples import example
+from explorer.rulebook.examples import example, taken_example
 from explorer.rulebook.lookout import Disturbance, Lookout
 from explorer.rulebook.proposer import About, Proposer
+from explorer.rulebook.specimens.generator import Generator
+from explorer.rulebook.specimens.hints import numbers_in
 
 _ALIGNMENTS = 16  # Tried per site, when the operands fit in several ways and a condition fails.
 
@@ -63,9 +66,18 @@ class PatternProposer(Proposer):
     def _roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
         return self._prefilter.roots_near(disturbance.changed)
 
+    def generator(self) -> Generator:
+        definition = self.definition
+        return Generator(
+            [definition.pattern], numbers_in([definition.instance_at]), lowest_opset=definition.opset
+        )
+
     def example(self) -> onnx.ModelProto:
         definition = self.definition
-        return example(self.name, definition.pattern, definition.parts, definition.opset, self.assess)
+        written = partial(
+            example, self.name, definition.pattern, definition.parts, definition.opset, self.assess
+        )
+        return taken_example(written, self.generator(), self.assess) or written()
 
     def assess(self, root: Node) -> Assessment | None:
         first_blocked = None

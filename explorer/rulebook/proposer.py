@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Protocol
 
 import onnx
 
@@ -14,6 +15,7 @@ from explorer.graph.region import Sides
 from explorer.matching.search.pattern import Pattern
 from explorer.rulebook.checks import Assessment
 from explorer.rulebook.lookout import Lookout
+from explorer.rulebook.specimens.generator import Generator
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,20 @@ class About:
         return self.read_source()
 
 
+class Shipped(Protocol):
+    """A rule of another library, as that library applies it."""
+
+    def rewritten(self, model: onnx.ModelProto) -> onnx.ModelProto | None:
+        """None if it changes nothing. Raises an ExplorerError if the rule raises."""
+
+
 class Proposer(ABC):
     """One source of rewrites, such as a rule. It finds sites that end in a *root* node, and judges each."""
 
     about: About
     lookout: Lookout
     pattern: Pattern | None = None
+    shipped: Shipped | None = None
     face: type | None = None  # The Rule class that stands for it in the public interface.
 
     @cached_property
@@ -66,6 +76,10 @@ class Proposer(ABC):
 
     def sides(self, assessment: Assessment) -> Sides | None:
         """Before and after as models, if they are not simply the site and the edit's new nodes."""
+        return None
+
+    def generator(self) -> Generator | None:
+        """Of small models that hold its pattern; None if that cannot be read."""
         return None
 
     def example(self) -> onnx.ModelProto:

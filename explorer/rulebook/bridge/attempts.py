@@ -17,7 +17,7 @@ from explorer.rulebook.checks import describe_crash
 
 _PACKAGE = Path(onnxscript.__file__).parent
 # How the paths of its machinery start. An error is placed in the rule's own code instead.
-_MACHINERY = (str(_PACKAGE / "rewriter" / "_"), str(_PACKAGE / "_internal"))
+MACHINERY = (str(_PACKAGE / "rewriter" / "_"), str(_PACKAGE / "_internal"))
 _SAYS_NOTHING = ("", "Condition function check failed")
 
 
@@ -77,7 +77,7 @@ def attempt(variants: Sequence[Any], mirror: Mirror, root: Node) -> Attempt:
         try:
             _run(rule, current, mirror.twins[root])
         except (Exception, SystemExit) as error:
-            current.crash = describe_crash(error, _MACHINERY)
+            current.crash = describe_crash(error, MACHINERY)
         if current.stage is Stage.DONE or current.crash:
             return current
         attempts.append(current)

@@ -21,12 +21,14 @@ from explorer.rulebook.bridge.attempts import Attempt, Stage, attempt, with_dist
 from explorer.rulebook.bridge.fitting import TranslatedPattern
 from explorer.rulebook.bridge.mirror import MOST_READERS, Mirror, window
 from explorer.rulebook.bridge.replacements import BridgedAssessment
+from explorer.rulebook.bridge.shipped import AsShipped
 from explorer.rulebook.bridge.translation import Untranslatable, translate
 from explorer.rulebook.checks import BUILDS, Assessment
-from explorer.rulebook.examples import example
+from explorer.rulebook.examples import taken_example
 from explorer.rulebook.guards import Objection
 from explorer.rulebook.lookout import Disturbance, Lookout
 from explorer.rulebook.proposer import About, Proposer
+from explorer.rulebook.specimens.generator import Generator
 
 ACCEPTS = "onnxscript's matcher and the rule's check accept the site"
 SIZES_ARE_CERTAIN = "the sizes that the rule relies on are certain"
@@ -38,6 +40,7 @@ class OnnxscriptProposer(Proposer):
 
     def __init__(self, name: str, summary: str, variants: list[Any]) -> None:
         self.variants = [with_distinct_ends(rule) for rule in variants]
+        self.shipped = self._shipped = AsShipped(variants)
         target = variants[0]._target_pattern
         if not target.output_nodes:
             raise ExplorerError(f"The pattern of {name} ends in no operator; return one from it.")
@@ -60,6 +63,9 @@ class OnnxscriptProposer(Proposer):
             name, "onnxscript", name, summary, caveat=why_no_pattern, why_no_pattern=why_no_pattern
         )
         self.lookout = Lookout(self._roots_near, may_end_in=may_end_in)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.name, self.about.summary, self._shipped.variants)
 
     # Where to look
 
@@ -162,7 +168,10 @@ class OnnxscriptProposer(Proposer):
             assessment.annotate(edit)
         return edit
 
+    def generator(self) -> Generator | None:
+        return self._shipped.generator()
+
     def example(self) -> onnx.ModelProto:
-        if self.pattern is None:
-            return super().example()
-        return example(self.name, self.pattern.piece, (), 1, self.assess)
+        generator = self.generator()
+        found = generator and taken_example(None, generator, self.assess, self._shipped.progress)
+        return found or super().example()

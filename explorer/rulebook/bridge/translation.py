@@ -33,6 +33,11 @@ def translate(pattern: Any) -> Translation:
     raise Untranslatable("ends in more than one node")
 
 
+def results_of(pattern: Any) -> list[Piece]:
+    """Also of a pattern that ends in several nodes."""
+    return list(map(_Translator().value, pattern.outputs))
+
+
 class _Translator:
     """Remembers what it has translated, since a part that occurs twice has to be one piece."""
 

@@ -1,0 +1,1 @@
+"""Searching for a site at which a rule is wrong."""

@@ -1,0 +1,229 @@
+"""The search for a site at which a rule fails. It makes sites from the pattern, and edits those that it has."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from random import Random
+
+from explorer.challenging import contender, mutations
+from explorer.challenging.findings import Challenge, Counterexample, Judgement
+from explorer.challenging.given_sites import sites_in, specimen_of
+from explorer.challenging.referee import Reach, Referee, Ruling, Tally
+from explorer.challenging.separation import separation
+from explorer.challenging.shrinking import bulk, shrunk
+from explorer.challenging.variety import Variety
+from explorer.errors import ExplorerError
+from explorer.graph.proto.types import Array
+from explorer.graph.storage.source import ModelLike
+from explorer.rulebook.proposer import Proposer
+from explorer.rulebook.specimens.generator import Generator
+from explorer.rulebook.specimens.specimen import Invalid, Specimen
+
+_WORK_A_SECOND = 800
+_WORK_TO_SHRINK = 1200
+_PATIENCE = 3  # Times the seconds that were asked for. Only a slow rule or a large site takes so long.
+_POOL = 200
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to search for, and how long."""
+
+    rule: Proposer
+    seconds: float = 10
+    seed: int = 0
+    models: Sequence[ModelLike] = ()
+    inputs: Mapping[str, Array] = field(default_factory=dict)
+    left_out: int | None = None  # The index of a condition to do without.
+
+    @property
+    def contender(self) -> Proposer:
+        return self.rule if self.left_out is None else contender.without(self.rule, self.left_out)
+
+
+@dataclass
+class Trail:
+    """How far a search is. With the order, it is all that another process needs to go on."""
+
+    random: Random
+    tally: Tally = field(default_factory=Tally)
+    pools: dict[Reach, list[Specimen]] = field(default_factory=lambda: {Reach.AGREES: [], Reach.DECLINED: []})
+    seen: set[bytes] = field(default_factory=set)
+    variety: Variety = field(default_factory=Variety)
+    focus: set[str] = field(default_factory=set)  # What the condition that is left out looks at.
+    sites: int = 0
+    at_first_site: Judgement = Judgement.NOT_TRIED
+    failure: Ruling | None = None
+    limit: float = math.inf  # Of the work, once there is a failure.
+    seconds: float = 0
+
+
+class Hunt:
+    """The same order gives the same sites, since it is the referee's count of work that ends the search."""
+
+    def __init__(self, order: Order, trail: Trail, referee: Referee) -> None:
+        self._order = order
+        self._trail = trail
+        self._referee = referee
+        self._tally = trail.tally
+        self._random = trail.random
+        self._generator = order.rule.generator() or Generator(())
+        self._budget = order.seconds * _WORK_A_SECOND
+        self._started = time.process_time() - trail.seconds
+
+    def go_on(self) -> Challenge | Trail:
+        """For about a second. The trail is returned unless the search is over."""
+        trail, tally = self._trail, self._tally
+        if not tally.number:
+            self._start()
+        pause, note = tally.work + _WORK_A_SECOND, ""
+        while tally.work < min(self._budget, trail.limit) and not note:
+            trail.seconds = time.process_time() - self._started
+            if tally.work > pause:
+                return trail
+            if trail.seconds > _PATIENCE * self._order.seconds + 5:
+                note = "The search was slow and was cut short, so the same seed may give another result."
+            with suppress(Invalid):
+                self._try(self._next())
+        counterexample = self._explained(trail.failure) if trail.failure else None
+        verdict = Judgement.FAILS if counterexample else Judgement.HOLDS
+        if not trail.sites:
+            verdict, note = (
+                Judgement.NOT_TRIED,
+                "No valid site was found at which it applies; give a model with one.",
+            )
+        seconds, varied = time.process_time() - self._started, trail.variety.in_words()
+        name = self._order.rule.name
+        return Challenge(
+            name, verdict, trail.sites, varied, counterexample, note, seconds, trail.at_first_site
+        )
+
+    def _start(self) -> None:
+        """With the sites of the given models, and the rule's example."""
+        order, referee, trail = self._order, self._referee, self._trail
+        for model in order.models:
+            for specimen in referee.watching(partial(sites_in, model, order.rule, order.inputs)):
+                is_first = not trail.seen
+                verdict = self._try(specimen)
+                trail.at_first_site = verdict if is_first else trail.at_first_site
+        with suppress(ExplorerError, Invalid):
+            for example in referee.watching(lambda: [order.rule.example()] if order.seconds else []):
+                if not trail.failure:
+                    self._try(specimen_of(example, {}))
+
+    def _try(self, specimen: Specimen) -> Judgement:
+        trail = self._trail
+        if (key := specimen.fingerprint()) in trail.seen:
+            return Judgement.NOT_TRIED
+        trail.seen.add(key)
+        if not self._is_of_interest(specimen):
+            return Judgement.NOT_TRIED
+        ruling = self._referee.judge(specimen)
+        self._keep(ruling)
+        if ruling.reach is not Reach.FAILS:
+            return Judgement.HOLDS if ruling.reach is Reach.AGREES else Judgement.NOT_TRIED
+        trail.failure = min(
+            ruling, trail.failure or ruling, key=lambda it: (not it.is_silent, bulk(it.specimen)[1])
+        )
+        # A fault that nothing would announce is worse, so the search for one goes on for a while.
+        is_over = ruling.is_silent or ruling.is_fatal
+        trail.limit = 0 if is_over else min(trail.limit, self._tally.work + self._budget / 6)
+        return Judgement.FAILS
+
+    def _next(self) -> Specimen:
+        random, (agreeing, declined) = self._random, self._trail.pools.values()
+        pool = declined if declined and (not agreeing or random.random() < 0.2) else agreeing
+        if not pool or (self._generator.results and random.random() < 0.3):
+            self._tally.work += 0.3
+            specimen = self._generator.fresh(random)
+            self._tally.work += 0.1 * len(specimen.steps)
+            return specimen
+        specimen = random.choice(pool)
+        for _ in range(random.choice([1, 1, 2, 2, 3])):
+            specimen = self._varied(specimen)
+        return specimen
+
+    def _varied(self, specimen: Specimen) -> Specimen:
+        self._tally.work += 0.1 + 0.05 * len(specimen.steps)
+        choices = mutations.UNUSUAL if self._tally.work > self._budget / 2 else mutations.USUAL
+        if self._order.left_out is not None:
+            choices = mutations.UNUSUAL
+        if not self._order.rule.pattern and not self._order.rule.shipped:
+            choices = (*choices, *[mutations.other_operator] * 8)
+        return mutations.mutated(specimen, self._generator, self._random, choices, self._trail.focus)
+
+    def _mended(self, specimen: Specimen) -> Specimen:
+        self._tally.work += 0.05 * len(specimen.steps)
+        return self._generator.mended(specimen, self._random, keep=specimen.inputs())
+
+    def _keep(self, ruling: Ruling) -> None:
+        if ruling.reach in (Reach.AGREES, Reach.FAILS):
+            self._trail.sites += 1
+            self._trail.variety.add(ruling.specimen)
+        self._add_to_pool(ruling.reach, ruling.specimen)
+
+    def _add_to_pool(self, reach: Reach, specimen: Specimen) -> None:
+        pool = self._trail.pools.get(reach)
+        if pool is None:
+            return
+        if len(pool) < _POOL:
+            pool.append(specimen)
+        else:  # The bulkier of two goes, so that the sites do not drift into oddness.
+            places = self._random.sample(range(1, _POOL), 2)
+            pool[max(places, key=lambda place: bulk(pool[place])[:2])] = specimen
+
+    def _is_of_interest(self, specimen: Specimen) -> bool:
+        """Without a condition, only a site that it rules out tells what it is for. The others lead to those."""
+        order = self._order
+        if order.left_out is None:
+            return True
+        self._tally.work += 0.15 * (2 + len(specimen.steps))
+        with suppress(Invalid, ExplorerError):
+            hearings = self._referee.watching(
+                partial(contender.hear, order.rule, order.left_out, specimen.to_model())
+            )
+            self._trail.focus.update(*(hearing.reads for hearing in hearings))
+            if any(hearing.objects for hearing in hearings):
+                return True
+            if hearings:
+                self._add_to_pool(Reach.AGREES if len(self._trail.seen) < 4 else Reach.DECLINED, specimen)
+        return False
+
+    def _failure(self, specimen: Specimen) -> Ruling | None:
+        ruling = self._referee.judge(specimen)
+        return ruling if ruling.reach is Reach.FAILS and self._is_of_interest(specimen) else None
+
+    def _explained(self, ruling: Ruling) -> Counterexample:
+        referee, found = self._referee, None
+        if not ruling.is_fatal:
+            limit = self._tally.work + _WORK_TO_SHRINK
+            ruling = shrunk(
+                ruling, self._failure, self._varied, self._mended, lambda: self._tally.work < limit
+            )
+            limit = self._tally.work + _WORK_TO_SHRINK
+
+            def agrees(specimen: Specimen) -> bool:
+                return self._tally.work < limit and referee.judge(specimen).reach is Reach.AGREES
+
+            found = separation(ruling.specimen, agrees, self._varied, self._mended)
+        assert ruling.fault
+        mismatch, face = ruling.mismatch, self._order.rule.face
+        elements = mismatch.elements if mismatch else None
+        is_class = face and not face.__name__.startswith("_")
+        return Counterexample(
+            ruling.fault,
+            ruling.reason,
+            str(found or ("" if ruling.is_fatal else "No site near it agrees.")),
+            ruling.feed or {},
+            mismatch.before if mismatch else None,
+            mismatch.after if mismatch else None,
+            ruling.specimen.to_model(),
+            ruling.result,
+            face.__name__ if face and is_class else "rule",
+            found.values if found else (),
+            () if elements is None else tuple(elements.tolist()),
+            ruling.is_fatal,
+        )

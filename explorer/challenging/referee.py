@@ -1,0 +1,319 @@
+"""Whether a rule is right at one site."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+
+from explorer.challenging import contender
+from explorer.challenging.feeds import Feed, feeds
+from explorer.challenging.findings import Fault
+from explorer.challenging.noise import nudged_feeds, with_movable_floats
+from explorer.errors import brief
+from explorer.evidence.runner import Runner
+from explorer.evidence.tolerance import Mismatch, Tolerance
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import TensorType, onnx_dtype, read_type
+from explorer.graph.proto.validity import complaint
+from explorer.rulebook.proposer import Proposer
+from explorer.rulebook.specimens.specimen import Invalid, Specimen, Supply
+from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
+from explorer.runtimes.reference import REFERENCE
+from explorer.runtimes.runtime import Missing, Refused, Runtime
+from explorer.runtimes.scratch import ModelFile
+
+T = TypeVar("T")
+_TESTS = frozenset({"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "IsNaN", "IsInf"})
+_JUMPS = _TESTS | {"Floor", "Ceil", "Round", "Sign", "Mod", "ThresholdedRelu", "Shrink", "Hardmax"}
+_BOILERPLATE = re.compile(
+    r"Non-zero status code returned while running |Name:'\S*' Status Message: | ==> Context.*|\[\w+Error\] "
+    r"|\S+\.(h|cc):\d+ (.*? was false\. |.*…$|\S+ )"
+)
+_WORK_TO_RESTART = 600
+_NOISE_FACTOR = 8  # A rewrite rounds otherwise at more places than are nudged.
+_TAME = 20  # Numbers up to this size overflow nothing, so a result that is not finite is meant.
+
+
+class Phase(Enum):
+    """Whose code is running."""
+
+    RULE = auto()
+    ORIGINAL = auto()
+    RESULT = auto()
+    SEARCH = auto()
+
+
+class Reach(Enum):
+    """How far a site got."""
+
+    NO_SITE = auto()  # It is invalid, does not run, or lacks the pattern.
+    DECLINED = auto()
+    AGREES = auto()
+    FAILS = auto()
+
+
+@dataclass(frozen=True)
+class Ruling:
+    reach: Reach
+    specimen: Specimen
+    fault: Fault | None = None
+    reason: str = ""
+    result: onnx.ModelProto | None = None
+    feed: Feed | None = None
+    mismatch: Mismatch | None = None
+    is_fatal: bool = False  # Whether it has cost a process, so that it is not tried again.
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether the rule's users would get a wrong result without any error."""
+        return self.fault in (Fault.NUMBERS, Fault.TYPE)
+
+
+@dataclass(frozen=True)
+class Accident:
+    """Where an earlier process of the same search has crashed, or was stuck."""
+
+    phase: Phase
+    is_stuck: bool
+
+
+@dataclass
+class Tally:
+    """What has been done. Counting it makes a search depend on no clock."""
+
+    number: int = 0  # Of the latest site.
+    work: float = 0  # About a millisecond each.
+
+
+class Referee:
+    """Applies the rule to a specimen, and runs both sides."""
+
+    def __init__(
+        self,
+        rule: Proposer,
+        tally: Tally,
+        folder: Path,
+        accidents: Mapping[int, Accident],
+        announce: Callable[[int, Phase], None],
+    ) -> None:
+        self.rule = rule
+        self._tally = tally
+        self._folder = folder
+        self._accidents = accidents
+        self._announce = announce
+
+    def judge(self, specimen: Specimen) -> Ruling:
+        self._tally.number += 1
+        try:
+            return self._judge(specimen)
+        except (Invalid, Refused):
+            return Ruling(Reach.NO_SITE, specimen)
+        finally:
+            self._announce(self._tally.number, Phase.SEARCH)
+
+    def watching(self, work: Callable[[], Iterable[T]]) -> list[T]:
+        """For other work in which the rule's code runs. It gives nothing if that has cost a process before."""
+        self._tally.number += 1
+        if self._tally.number in self._accidents:
+            return []
+        self._announce(self._tally.number, Phase.RULE)
+        try:
+            return list(work())
+        finally:
+            self._announce(self._tally.number, Phase.SEARCH)
+
+    def _judge(self, specimen: Specimen) -> Ruling:
+        size = 2 + len(specimen.steps) + sum(leaf.array.size for leaf in specimen.leaves.values()) / 2000
+        self._tally.work += 0.1 * size
+        model, accident = specimen.to_model(), self._accidents.get(self._tally.number)
+        self._tally.work += _WORK_TO_RESTART if accident else 0
+        if complaint(model, full=False) or (accident and accident.phase is Phase.ORIGINAL):
+            raise Invalid
+        self._tally.work += 0.25 * size
+        if accident and accident.phase is Phase.RULE:
+            how = "gives no answer, and was stopped" if accident.is_stuck else "ends its process"
+            fault = Fault.LOOPS if accident.is_stuck else Fault.RAISES
+            return Ruling(Reach.FAILS, specimen, fault, f"The rule {how}", is_fatal=True)
+        self._announce(self._tally.number, Phase.RULE)
+        result, trouble, fits = contender.apply(self.rule, model)
+        if result is None and not trouble:
+            return Ruling(Reach.DECLINED if fits else Reach.NO_SITE, specimen)
+        self._tally.work += 0.5 + 0.2 * size
+        self._announce(self._tally.number, Phase.ORIGINAL)
+        with self._loaded(model) as before:
+            if before.refusal:
+                raise Invalid
+            first = next(feeds(specimen, with_nan=False))
+            _check_types(model, before(first))
+            if result is None:
+                fault = Fault.LOOPS if "never finishes" in trouble else Fault.RAISES
+                return Ruling(Reach.FAILS, specimen, fault, trouble[:1].upper() + trouble[1:], feed=first)
+            if accident:
+                reason = "The result crashes the runtime, or gets it stuck"
+                return Ruling(Reach.FAILS, specimen, Fault.INVALID, reason, result, first, is_fatal=True)
+            self._tally.work += 2 + 0.3 * size
+            return self._judge_result(specimen, model, result, before, first)
+
+    def _judge_result(
+        self, specimen: Specimen, model: onnx.ModelProto, result: onnx.ModelProto, before: Runner, first: Feed
+    ) -> Ruling:
+        self._announce(self._tally.number, Phase.RESULT)
+        objection = complaint(result, full=True)
+        invalid = f"The result is invalid: {_gist(objection)}" if objection else ""
+        with self._loaded(result, model) as after:
+            if not after.refusal:
+                ruling = self._compare(specimen, model, result, (before, after), ONNX_RUNTIME)
+            elif invalid or not isinstance(after.refusal, Missing):
+                invalid = invalid or f"The result does not load: {_gist(after.refusal)}"
+                ruling = Ruling(Reach.AGREES, specimen)
+            else:  # A kernel that this runtime lacks is no fault of the rule.
+                self._tally.work += 4
+                with (
+                    self._loaded(model, model, REFERENCE) as old,
+                    self._loaded(result, model, REFERENCE) as new,
+                ):
+                    if old.refusal or new.refusal:
+                        raise Invalid
+                    ruling = self._compare(specimen, model, result, (old, new), REFERENCE)
+        if invalid and ruling.reach is Reach.AGREES:
+            return Ruling(Reach.FAILS, specimen, Fault.INVALID, invalid, result, first)
+        return ruling
+
+    def _compare(
+        self,
+        specimen: Specimen,
+        model: onnx.ModelProto,
+        result: onnx.ModelProto,
+        runners: tuple[Runner, Runner],
+        runtime: Runtime,
+    ) -> Ruling:
+        before, after = runners
+        ops = {node.op_type for node in protos.nodes(model.graph, result.graph)}
+        read = {name for node in result.graph.node for name in node.input}
+        tested = {name for node in model.graph.node if node.op_type in _TESTS for name in node.input}
+        with_nan = any(name in tested or name not in read for name in specimen.inputs())
+        for feed in feeds(specimen, with_nan=with_nan):
+            self._announce(self._tally.number, Phase.ORIGINAL)
+            try:
+                expected = before(feed)
+                _check_types(model, expected)
+            except (Refused, Invalid):
+                continue
+            self._announce(self._tally.number, Phase.RESULT)
+            try:
+                actual = after(feed)
+            except Refused as refusal:
+                if runtime is REFERENCE:
+                    raise
+                if contender.trusts_inputs_not_to_be_empty(self.rule) and _has_empty_free_axis(specimen):
+                    raise Invalid from None
+                reason = f"The result does not run: {_gist(refusal)}"
+                return Ruling(Reach.FAILS, _fed(specimen, feed), Fault.INVALID, reason, result, feed)
+            if runtime is REFERENCE and any(map(_has_large_integers, expected)):
+                continue  # It computes some of those in floats.
+            for i, info in enumerate(model.graph.output):
+                mismatch = _mismatch(specimen, feed, expected[i], actual[i])
+                if mismatch and mismatch.elements is not None:
+                    if _measure(after(feed)[i], actual[i]):
+                        raise Invalid  # The result is random.
+                    if not ops & _JUMPS and self._is_rounding(
+                        _fed(specimen, feed), feed, i, mismatch, runtime
+                    ):
+                        continue
+                if mismatch:
+                    fault = Fault.TYPE if mismatch.elements is None else Fault.NUMBERS
+                    shown = Mismatch(mismatch.worst, expected[i], actual[i], mismatch.elements)
+                    reason = f"The output {info.name} {mismatch}"
+                    return Ruling(Reach.FAILS, _fed(specimen, feed), fault, reason, result, feed, shown)
+        return Ruling(Reach.AGREES, specimen)
+
+    def _is_rounding(
+        self, specimen: Specimen, feed: Feed, output: int, mismatch: Mismatch, runtime: Runtime
+    ) -> bool:
+        """Whether the original moves as far when its floats move by a rounding step."""
+        expected, actual = mismatch.before, mismatch.after
+        assert expected is not None
+        assert actual is not None
+        if expected.dtype.kind != "f":
+            return False
+        self._tally.work += 2
+        self._announce(self._tally.number, Phase.ORIGINAL)
+        movable, floats = with_movable_floats(specimen)
+        noise = np.zeros(expected.shape)
+        with self._loaded(movable.to_model(), None, runtime) as runner, np.errstate(all="ignore"):
+            if runner.refusal:
+                return False
+            for moved in nudged_feeds(floats | feed, floats):
+                noise = np.fmax(noise, np.abs(runner(moved)[output].astype(float) - expected))
+            errors = np.abs(actual.astype(float) - expected).ravel()[mismatch.elements]
+            return bool((errors <= _NOISE_FACTOR * noise.ravel()[mismatch.elements]).all())
+
+    @contextmanager
+    def _loaded(
+        self, model: onnx.ModelProto, like: onnx.ModelProto | None = None, runtime: Runtime = ONNX_RUNTIME
+    ) -> Iterator[Runner]:
+        """It gives the outputs that `like` has."""
+        file = ModelFile.write(model, self._folder)
+        runner = Runner(runtime, file, [info.name for info in (like or model).graph.output])
+        try:
+            yield runner
+        finally:
+            runner.close()
+            file.path.unlink()
+
+
+def _has_large_integers(output: Any) -> bool:
+    array = np.asarray(output)
+    return array.dtype.kind in "iu" and bool((np.abs(array.astype(float)) > 2**24).any())
+
+
+def _has_empty_free_axis(specimen: Specimen) -> bool:
+    return any(leaf.array.shape[axis] == 0 for leaf in specimen.leaves.values() for axis in leaf.free)
+
+
+def _gist(message: object) -> str:
+    """Without the places in a library's own source."""
+    return brief(_BOILERPLATE.sub("", " ".join(str(message).split())), 200)
+
+
+def _check_types(model: onnx.ModelProto, outputs: list[Any]) -> None:
+    """A runtime may run what ONNX does not define, and then gives something else than onnx infers."""
+    for info, output in zip(model.graph.output, outputs, strict=True):
+        array = np.asarray(output)
+        if read_type(info.type).contradicts(TensorType(onnx_dtype(array.dtype), array.shape)):
+            raise Invalid
+
+
+def _fed(specimen: Specimen, feed: Feed) -> Specimen:
+    inputs = {name: specimen.leaves[name] for name in feed if specimen.leaves[name].supply is Supply.INPUT}
+    return specimen.with_leaves({name: leaf.holding(feed[name]) for name, leaf in inputs.items()})
+
+
+def _measure(expected: Any, actual: Any, nodes: int = 1, usual_size: float = 0) -> Mismatch | None:
+    return Tolerance().measure(expected, actual, nodes, usual_size).mismatch
+
+
+def _mismatch(specimen: Specimen, feed: Feed, expected: Any, actual: Any) -> Mismatch | None:
+    """Where the original has overflowed, the result may be anything."""
+    expected, actual = np.asarray(expected), np.asarray(actual)
+    if expected.dtype == actual.dtype and np.array_equal(expected, actual):
+        return None
+    given = [feed.get(name, specimen.leaves[name].array) for name in specimen.tensors()]
+    floats = [array for array in given if array.dtype.kind == "f"]
+    largest = max((float(np.abs(array[np.isfinite(array)]).max(initial=0)) for array in floats), default=0)
+    constants = [specimen.leaves[name].array for name in specimen.tensors() if name not in feed]
+    has_overflowed = any(np.isinf(array).any() for array in constants if array.dtype.kind == "f")
+    may_overflow = has_overflowed or largest > _TAME or any(array.dtype == np.float16 for array in floats)
+    if may_overflow and expected.dtype.kind == "f" and expected.shape == actual.shape:
+        actual = np.where(np.isfinite(expected), actual, expected).astype(actual.dtype)
+    fed = max(
+        (float(np.abs(np.nan_to_num(array.astype(float))).max(initial=0)) for array in feed.values()),
+        default=0,
+    )
+    return _measure(expected, actual, len(specimen.steps), min(fed, 1))

@@ -1,0 +1,133 @@
+"""From a site that fails to the smallest one that does, with the plainest numbers."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from explorer.challenging import edits
+from explorer.challenging.referee import Ruling
+from explorer.graph.proto.types import Array
+from explorer.rulebook.specimens import arrays
+from explorer.rulebook.specimens.blanks import DTYPES
+from explorer.rulebook.specimens.generator import USUAL_OPSET, arguments_of
+from explorer.rulebook.specimens.specimen import Invalid, Leaf, Specimen, Supply
+
+Edit = Callable[[], Specimen]
+_RANDOM_EDITS = 120  # For each round. They find what takes several changes at once.
+
+
+def shrunk(
+    ruling: Ruling,
+    failure: Callable[[Specimen], Ruling | None],
+    vary: Callable[[Specimen], Specimen],
+    mend: Callable[[Specimen], Specimen],
+    may_go_on: Callable[[], bool],
+) -> Ruling:
+    """`failure` judges a site, and gives None unless it fails. `vary` makes a random edit.
+
+    `mend` chooses anew what an edit has left unfit.
+    """
+
+    def mended(edit: Edit) -> Specimen:
+        return mend(edit())
+
+    while may_go_on():
+        start = ruling
+        done = 0
+        while may_go_on():
+            plain = list(simplifications(ruling.specimen))
+            candidates: list[Edit] = [*plain, *(partial(mended, edit) for edit in plain * 3)]
+            candidates += [partial(vary, ruling.specimen)] * _RANDOM_EDITS
+            if done >= len(candidates):
+                break
+            for edit in candidates[done:]:
+                if may_go_on() and (smaller := _tried(edit, ruling, failure)):
+                    ruling = smaller
+                    break
+                done += 1
+        if ruling is start:
+            break
+    return ruling
+
+
+def _tried(edit: Edit, ruling: Ruling, failure: Callable[[Specimen], Ruling | None]) -> Ruling | None:
+    limit = bulk(ruling.specimen)
+    with suppress(Invalid):
+        specimen = edit()
+        found = failure(specimen) if bulk(specimen) < limit else None
+        if found and found.fault is ruling.fault and not found.is_fatal and bulk(found.specimen) < limit:
+            return found
+    return None
+
+
+def bulk(specimen: Specimen) -> tuple[float, ...]:
+    """What is unusual counts most, then sizes, then digits."""
+    leaves = list(specimen.leaves.values())
+    data = [specimen.leaves[name] for name in edits.data_of(specimen)]
+    unusual = len(specimen.exposed) + (specimen.opset != USUAL_OPSET) + (not specimen.names_sizes)
+    unusual += sum(len(step.arguments) + len(step.outputs) for step in specimen.steps)
+    unusual += sum(len(leaf.free) + (leaf.supply in (Supply.NODE, Supply.DEFAULT)) for leaf in leaves)
+    unusual += sum((leaf.array.dtype != DTYPES[0]) + 2 * (leaf.array.size == 0) for leaf in data)
+    unusual += sum(leaf.is_setting and leaf.is_fed for leaf in leaves)
+    unusual += not specimen.inputs()
+    unusual += sum(name in specimen.leaves for step in specimen.steps for name in step.arguments.values())
+    unusual -= len(leaves)  # One value in two places is unusual too.
+    return unusual, sum(leaf.array.size + leaf.array.ndim for leaf in data), sum(map(_digits, leaves))
+
+
+def _digits(leaf: Leaf) -> float:
+    if leaf.array.dtype.kind not in "fiu" or leaf.array.size > 256:
+        return 0
+    words = (str(number).removesuffix(".0") for number in leaf.array.flat)
+    return sum(len(word) for word in words)
+
+
+def simplifications(specimen: Specimen) -> Iterator[Edit]:
+    """Each makes one thing plainer."""
+    data = edits.data_of(specimen)
+    yield partial(replace, specimen, exposed=())
+    yield partial(replace, specimen, opset=USUAL_OPSET)
+    yield partial(replace, specimen, names_sizes=True)
+    for dtype in DTYPES[1:]:
+        yield partial(edits.retyped, specimen, dtype, DTYPES[0], data)
+    for index, step in enumerate(specimen.steps):
+        for key in step.arguments:
+            if not arguments_of(step.op, specimen.opset).get(key, True):
+                yield partial(edits.with_argument, specimen, index, key, None)
+    for name, leaf in specimen.leaves.items():
+        if leaf.supply is not Supply.CONSTANT:
+            yield partial(edits.supplied, specimen, name, Supply.CONSTANT)
+            yield partial(edits.supplied, specimen, name, Supply.INPUT)
+        for axis in sorted(leaf.free):
+            yield partial(specimen.with_leaves, {name: replace(leaf, free=leaf.free - {axis})})
+    for size in reversed(edits.sizes_of(specimen)):
+        for new in (1, 2, 3, 4):
+            for in_settings in (True, False) if new < size or not size else ():
+                yield partial(edits.resized, specimen, size, new, in_settings=in_settings)
+    for name in data:
+        shape = specimen.leaves[name].array.shape
+        for axis in range(len(shape)):
+            for middle in ((), (1,), (2,)):
+                yield partial(edits.reshaped, specimen, {name: (*shape[:axis], *middle, *shape[axis + 1 :])})
+    for name, leaf in specimen.leaves.items():
+        if leaf.array.dtype.kind in "fiu" and (name in data or leaf.array.dtype.kind == "f"):
+            for array in _plainer(leaf.array):
+                yield partial(edits.holding, specimen, name, arrays.converted(array, leaf.array.dtype))
+
+
+def _plainer(array: Array) -> list[Array]:
+    counting = (np.arange(array.size) % 9 + 1).reshape(array.shape)
+    wide = array.astype(float)
+    with np.errstate(all="ignore"):
+        return [
+            counting,
+            counting + 1,
+            counting - 1,
+            -counting,
+            np.round(wide),
+            np.round(wide, 1),
+            np.abs(wide),
+        ]

@@ -1,0 +1,103 @@
+"""What the command `challenge` prints and saves."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+import click
+import numpy as np
+
+from explorer.challenging.findings import Challenge, Counterexample, Judgement
+from explorer.cli.terminal import say
+from explorer.errors import ExplorerError, brief
+from explorer.graph.proto.types import Array, show_array
+from explorer.paths import user_path
+from explorer.runtimes.sandbox import Progress
+
+
+@contextmanager
+def status_line() -> Iterator[Progress]:
+    """A line that each call overwrites, if someone is watching."""
+
+    def show(text: str) -> None:
+        if sys.stderr.isatty():
+            click.echo(f"\r\x1b[K{''.join(filter(str.isprintable, text))[:78]}", err=True, nl=False)
+
+    try:
+        yield show
+    finally:
+        show("")
+
+
+def report(outcomes: Iterable[Challenge], folder: str | None, progress: Progress, *, as_json: bool) -> bool:
+    """Each outcome as it arrives. Returns whether every rule holds."""
+    target = None if folder is None else _made(folder)
+    rows = []
+    for outcome in outcomes:
+        progress("")
+        found = outcome.counterexample
+        files = _save(outcome.rule, found, target) if found and target else []
+        rows.append(_json(outcome, files))
+        if not as_json:
+            say("\n".join([repr(outcome), *(indent(line, "  ") for line in _details(outcome, files))]))
+    if as_json:
+        click.echo(json.dumps(rows, indent=2))
+    return all(row["verdict"] is Judgement.HOLDS for row in rows)
+
+
+def _made(folder: str) -> Path:
+    path = user_path(folder)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise ExplorerError(
+            f"The folder {folder!r} cannot be made ({brief(error)}); choose another."
+        ) from None
+    return path
+
+
+def _save(rule: str, found: Counterexample, folder: Path) -> list[Path]:
+    """Beside any earlier ones, which the user may have edited."""
+    stem = name = re.sub(r"\W", "_", rule)[:80]
+    number = 1
+    while (folder / f"{name}.onnx").exists() or (folder / f"test_{name}.py").exists():
+        number += 1
+        name = f"{stem}_{number}"
+    model, test = folder / f"{name}.onnx", folder / f"test_{name}.py"
+    found.save(model)
+    test.write_text(found.to_test(), "utf-8")
+    return [model, test]
+
+
+def _details(outcome: Challenge, files: list[Path]) -> Iterator[str]:
+    if found := outcome.counterexample:
+        yield found.to_text().strip()
+        yield from (f"{name} = {show_array(array, 12)}" for name, array in found.inputs.items())
+    elif outcome.varied:
+        yield f"Varied: {'; '.join(outcome.varied)}."
+    if files:
+        yield f"Wrote {' and '.join(map(str, files))}."
+
+
+def _json(outcome: Challenge, files: list[Path]) -> dict[str, Any]:
+    found = outcome.counterexample
+    counterexample = found and {
+        "fault": found.fault,
+        "reason": found.reason,
+        "separation": found.separation,
+        "model": found.to_text(),
+        "inputs": {name: _listed(array) for name, array in found.inputs.items()},
+        "files": list(map(str, files)),
+    }
+    told = {name: getattr(outcome, name) for name in ("rule", "verdict", "sites", "varied", "note")}
+    return told | {"counterexample": counterexample}
+
+
+def _listed(array: Array) -> Any:
+    """JSON has no infinity, so what is not finite becomes a string."""
+    return np.where(np.isfinite(array), array.astype(object), array.astype(str).astype(object)).tolist()

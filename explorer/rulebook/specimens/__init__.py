@@ -1,0 +1,1 @@
+"""Making small models that hold a pattern, from the pattern alone."""

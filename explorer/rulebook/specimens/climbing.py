@@ -1,0 +1,55 @@
+"""Finding one specimen that a rule takes, by keeping each change that gets its check further."""
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from random import Random
+
+import onnx
+
+from explorer.graph.proto.validity import complaint
+from explorer.rulebook.specimens.generator import Generator
+from explorer.rulebook.specimens.specimen import Invalid, Specimen, Supply
+
+TAKEN = math.inf
+WILL_DO = 10**6  # From this rating on, the climb ends at its next stall.
+_ATTEMPTS = 800
+_STALL = 150  # Attempts without a gain, after which another specimen gets its turn.
+
+
+def climb(generator: Generator, rate: Callable[[onnx.ModelProto], float]) -> Specimen | None:
+    """`rate` gives 0 where the pattern is not there, and `TAKEN` at the goal. Otherwise the best is returned."""
+    random = Random(0)
+    best: tuple[float, Specimen | None] = 0, None
+    height, current, since = 0.0, None, 0
+    for attempt in range(_ATTEMPTS):
+        if attempt > since + _STALL:
+            if best[0] >= WILL_DO:
+                break
+            height, current, since = 0, None, attempt
+        with suppress(Invalid):
+            if current is None or random.random() < 0.3:
+                specimen = generator.fresh(random, is_plain=True)
+            else:
+                specimen = generator.mended(_without_a_constant(current, random), random)
+            model = specimen.to_model()
+            rating = 0 if complaint(model, full=False) else rate(model)
+            if rating == TAKEN:
+                return specimen
+            if rating and rating >= height:
+                height, current, since = rating, specimen, attempt if rating > height else since
+            if rating > best[0]:
+                best = rating, specimen
+    return best[1]
+
+
+def _without_a_constant(specimen: Specimen, random: Random) -> Specimen:
+    """Inputs stay, since the shapes of the weights were chosen for them."""
+    loose = [
+        name
+        for name, leaf in specimen.leaves.items()
+        if not leaf.is_literal and leaf.supply is not Supply.INPUT
+    ]
+    gone = random.choice(loose or [""])
+    return replace(specimen, leaves={name: leaf for name, leaf in specimen.leaves.items() if name != gone})

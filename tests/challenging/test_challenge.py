@@ -1,0 +1,216 @@
+"""`challenge` finds where a rule is wrong, says so plainly, and survives whatever the rule does."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+from explorer import Const, ExplorerError, Rule, Scalar, Session, Tensor, challenge, op, require
+from explorer.challenging import supervision
+from explorer.challenging.hunt import Order
+from explorer.rulebook.catalog import catalog_of, installed
+from explorer.rulebook.rule import proposer_of
+from explorer.rules.fold import FoldGemm
+from tests.challenging import careless_rules, subtle_rules
+from tests.challenging.careless_rules import FoldGemmScale, MergeTransposes, SoftmaxOfAnyAxis
+
+SUBTLE = catalog_of(subtle_rules)
+
+
+class DoubleRelu(Rule):
+    x = Tensor()
+    pattern = op.Relu(op.Relu(x))
+
+    def replacement(self):
+        return op.Relu(self.x)
+
+
+class MaxToLeakyRelu(Rule):
+    x, slope = Tensor(), Scalar(example=0.5)
+    pattern = op.Max(x, x * slope)
+
+    @require("the slope is at most 1")
+    def is_flat(self):
+        return 0 < self.slope <= 1
+
+    @require("x is in float")
+    def is_float(self):
+        return self.x.dtype == "float32"
+
+    @require("the slope is not 0.5")
+    def is_not_a_half(self):
+        return self.slope != 0.5
+
+    def replacement(self):
+        return op.LeakyRelu(self.x, alpha=float(self.slope))
+
+
+def one(rule, **options):
+    (outcome,) = challenge(rule, **options)
+    return outcome
+
+
+def test_rules_that_pass_their_own_example_fail_with_numbers_that_really_differ():
+    outcomes = challenge(careless_rules)
+    assert [outcome.verdict for outcome in outcomes] == ["fails"] * 4
+    for outcome in outcomes:
+        found = outcome.counterexample
+        session = Session(found.to_proto(), catalog_of(careless_rules))
+        assert session.accept_all(outcome.rule)
+        assert session.compare(found.inputs).verdict == "differs"
+
+
+def test_the_counterexample_is_small_and_one_thing_separates_it():
+    found = one(SoftmaxOfAnyAxis).counterexample
+    assert sum(array.size for array in found.inputs.values()) <= 4
+    assert "axes" in found.separation
+    assert " and " not in found.separation.replace(", and wrong", "")
+
+
+def test_a_right_rule_holds_and_says_what_was_varied():
+    lines = []
+    outcome = one(DoubleRelu, seconds=1.5, progress=lines.append)
+    assert (outcome.verdict, outcome.counterexample) == ("holds", None)
+    assert outcome.sites > 50
+    for word in ("ranks", "sizes 0 to", "opsets", "element types", "free sizes", "further readers"):
+        assert word in " ".join(outcome.varied)
+    assert lines[-1].startswith("Challenging double_relu: ")
+
+
+def test_a_seed_gives_the_same_result_in_another_process():
+    def told(seed):
+        outcomes = challenge([MergeTransposes, DoubleRelu], seconds=0.5, seed=seed)
+        return [
+            (repr(each), each.varied, each.counterexample and each.counterexample.to_test())
+            for each in outcomes
+        ]
+
+    first = told(1)
+    supervision.SANDBOX.stop()
+    assert told(1) == first != told(2)
+
+
+def test_the_copied_test_fails_until_the_rule_is_mended(tmp_path):
+    class Mended(MergeTransposes):
+        def replacement(self):
+            return op.Transpose(self.x, perm=[self.p[i] for i in self.q])
+
+    def run_test(rule):
+        names = {"MergeTransposes": rule}
+        exec(found.to_test(), names)
+        names["test_the_counterexample_is_mended"]()
+
+    found = one(MergeTransposes).counterexample
+    with pytest.raises(AssertionError, match="fails after 1 site"):
+        run_test(MergeTransposes)
+    run_test(Mended)
+    found.save(tmp_path / "site.onnx")
+    assert onnx.load(tmp_path / "site.onnx") == found.to_proto()
+
+
+def test_a_rule_that_raises_is_a_finding():
+    class Raises(Rule):
+        x, w = Tensor(), Const()
+        pattern = x * w
+
+        def replacement(self):
+            return self.x * self.w.array.reshape(self.w.shape[0], *self.w.shape[1:])
+
+    found = one(Raises, seconds=1).counterexample
+    assert found.fault == "the rule raises"
+    assert "IndexError" in found.reason
+    assert Path(__file__).name in found.reason
+
+
+def test_a_rule_that_undoes_itself_is_a_finding():
+    class Swaps(Rule):
+        a, b = Tensor(), Tensor()
+        pattern = a + b
+
+        def replacement(self):
+            return self.b + self.a
+
+    assert one(Swaps, seconds=0.1).counterexample.fault == "the rule never ends"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("how", "fault"), [("spin", "the rule never ends"), ("exit", "the rule raises")])
+def test_a_rule_that_hangs_or_ends_its_process_is_a_finding(how, fault):
+    class Hostile(DoubleRelu):
+        @require("it comes back")
+        def comes_back(self):
+            while self.x.rank == 1:
+                if how == "exit":
+                    os._exit(3)
+            return True
+
+    found = one(Hostile).counterexample
+    assert (found.fault, found.is_fatal) == (fault, True)
+
+
+def test_a_subclass_of_a_built_in_rule_reaches_the_sandbox():
+    class HalvesTheBias(FoldGemm):
+        def replacement(self):
+            return op.Gemm(self.x, self.weight, self.bias, beta=0.5)
+
+    assert one(HalvesTheBias).counterexample.fault == "wrong numbers"
+
+
+def test_the_sites_of_a_large_model_are_starting_points():
+    class DropsTheRelu(Rule):
+        x = Tensor()
+        pattern = op.Relu(x)
+
+        @require("it is as wide as in one model")
+        def is_wide(self):
+            return self.x.rank == 2 and self.x.shape[1] == 77
+
+        def replacement(self):
+            return self.x + 0
+
+    chain = " ".join(f"v{i + 1} = Neg(v{i})" for i in range(50))
+    model = f'<ir_version: 8, opset_import: ["" : 18]> g (float[3,77] v0) => (float[3,77] y) {{ {chain} y = Relu(v50) }}'
+    assert one(DropsTheRelu, seconds=0.2).verdict == "not tried"
+    found = one(DropsTheRelu, models=[model], seconds=0.2).counterexample
+    assert [node.op_type for node in found.to_proto().graph.node] == ["Relu"]
+    assert [array.shape for array in found.inputs.values()] == [(1, 77)]
+
+
+def test_a_condition_is_shown_to_be_needed_or_not():
+    def without(index):
+        return supervision.run(Order(proposer_of(MaxToLeakyRelu), 1, left_out=index))
+
+    found = without(0).counterexample
+    slopes = [onnx.numpy_helper.to_array(t) for t in found.to_proto().graph.initializer if t.name == "slope"]
+    assert found.fault == "wrong numbers"
+    assert not 0 < slopes[0].item() <= 1
+    assert without(2).verdict == "holds"
+
+
+def test_a_rule_whose_holes_describe_no_site_gets_a_generated_example():
+    (match,) = Session(MaxToLeakyRelu.example(), [MaxToLeakyRelu]).matches()
+    assert match.compare().verdict == "agrees"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"seconds": -1}, {"seconds": np.inf}, {"seed": "a"}, {"models": "a.onnx"}, {"models": ["no.onnx"]}],
+)
+def test_bad_arguments_are_refused(options):
+    with pytest.raises(ExplorerError):
+        challenge(FoldGemmScale, **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SUBTLE.by_name)
+def test_a_subtly_wrong_rule_fails(name):
+    assert one(SUBTLE.with_rules([SUBTLE.by_name[name]])).verdict == "fails"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", installed().by_name)
+def test_a_built_in_rule_holds(name):
+    outcome = one(f"rule:{name}", seconds=1)
+    assert outcome.verdict == "holds", outcome
