@@ -23,7 +23,7 @@ from explorer.review.why import NearMiss, NearMisses
 from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import State, asks_for_an_upgrade, asks_for_shapes
 from explorer.rulebook.proposer import Proposer
-from explorer.views.diagrams import pictures, plot
+from explorer.views.diagrams import counterexample_pictures, pictures, plot
 from explorer.views.diagrams.collapsing import are_crowded, folded
 from explorer.views.diagrams.diagram import Diagram, clean, data_url, side_by_side
 from explorer.views.diagrams.node_picture import key_of
@@ -60,6 +60,7 @@ def _environment() -> Environment:
         data_url=data_url,
         plot=plot.plot,
         worst=plot.rows,
+        grids=counterexample_pictures.grids,
     )
     environment.tests.update(
         asking_for_shapes=asks_for_shapes, asking_for_an_upgrade=asks_for_an_upgrade, crowded=are_crowded

@@ -5,7 +5,8 @@ from playwright.sync_api import expect
 
 def test_search_pick_name_copy_and_paste(notebook):
     tab = notebook("from explorer import explore\nview = explore()\nview", "", width=1366, height=900)
-    tab.click("New rule")
+    tab.click("Rules")
+    tab.click("New rule…")
     tab.fill("Find nodes", "clip")
     tab.click("Clip /block3/act/Clip")
     tab.click("Add Add")

@@ -14,6 +14,7 @@ from explorer.review.review import Review
 from explorer.review.standing import Counts, Standing, counts, standing
 from explorer.rulebook.proposer import Proposer
 from explorer.views.labels import shortened_kinds
+from explorer.views.widget.challenges import Challenges
 from explorer.views.widget.cursor import Cursor
 from explorer.views.widget.listing import Listing
 from explorer.views.widget.stage import Stage
@@ -28,6 +29,9 @@ class Host(Protocol):
     def progress(self, text: str) -> None: ...
     def in_background(self, work: Callable[[], None]) -> None: ...
     def show(self, session: Session, notice: str = "") -> None: ...
+    def visit(self, session: Session) -> None: ...
+    def come_back(self) -> None: ...
+    def refresh(self) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,8 @@ class Desk:
         self.error = ""
         self.traceback = ""  # Where the error is a bug of ours.
         self.notice = ""
+        self.came_from = ""  # The name of the model whose review waits while this one is visited.
+        self.challenges = Challenges(review, host.in_background, host.progress, self._show_answer)
         self._savings = Savings()
         self._summaries: tuple[Listing, dict[Proposer, Summary]] | None = None
         self.original_size = protos.count_nodes(review.source.skeleton)
@@ -103,6 +109,10 @@ class Desk:
         """Say what was done, and what that did to the decisions."""
         self.notice = " ".join(filter(None, [done, *news.notes]))
         self.dialog = Dialog("resuming.html", "lost", news.lost) if news.lost else None
+
+    def _show_answer(self, notice: str) -> None:
+        self.notice = notice or self.notice
+        self.host.refresh()
 
     def show_match(self, match: Match) -> None:
         self.tab = "review"

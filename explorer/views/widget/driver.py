@@ -54,6 +54,7 @@ class Driver:
         self.drawer = ThreadPoolExecutor(1)
         self.drawing_ahead: Future[None]
         self.timed: set[Subject] = set()  # Those that were run for their times.
+        self.left: list[tuple[Session, Screen]] = []  # Reviews that wait while a counterexample is visited.
         self.show(session)
         if shell := get_ipython():
             shell.events.register("post_run_cell", _weakly(self.after_cell))
@@ -75,6 +76,17 @@ class Driver:
             self.show_diagrams_first()
         else:
             self.refresh()
+
+    def visit(self, session: Session) -> None:
+        """Show another review, from which the user can come back to this one as they left it."""
+        name = self.screen.review.source.name
+        self.left.append((self.session, self.screen))
+        self.show(session)
+        self.screen.desk.came_from = name
+
+    def come_back(self) -> None:
+        if self.left:
+            self.session, self.screen = self.left.pop()
 
     def show_diagrams_first(self) -> None:
         """The list beside them has to wait for every rule."""

@@ -33,7 +33,7 @@ class Screen(Controller):
         desk = Desk(review, host)
         super().__init__(desk)
         self.tabs = {tab.name: tab(desk) for tab in TABS}
-        self.tab_titles = tuple((tab.name, tab.title) for tab in TABS)
+        self.tab_titles = tuple((tab.name, tab.title) for tab in TABS if not tab.under)
         self.resuming = Resuming(desk)
         dialogs = [self.resuming, Opening(desk), Proposing(desk), Saving(desk), TakingBack(desk)]
         self.actions = Actions([self, Folds(desk), *self.tabs.values(), *dialogs])
@@ -49,6 +49,7 @@ class Screen(Controller):
         """Catch up with whatever has happened to the review."""
         self.desk.cursor.settle()
         self.desk.finding = self.tab.finding
+        self.desk.challenges.take_up_new_rules()
 
     @action
     def open_tab(self, tab: str) -> None:
@@ -70,6 +71,10 @@ class Screen(Controller):
     @action
     def use_target(self, target: str) -> None:
         self.desk.tell(use_target(self.review, target or None))
+
+    @action
+    def come_back(self) -> None:
+        self.desk.host.come_back()
 
     @action
     def help(self) -> None:

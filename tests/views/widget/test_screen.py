@@ -10,8 +10,11 @@ from explorer import explore
 from explorer.demo import demo_model
 from explorer.views.widget.screen import Screen
 from tests import wrong_rules
+from tests.challenging.careless_rules import MergeTransposes
+from tests.challenging.test_challenge import MaxToLeakyRelu
 from tests.helpers import NORM, chain, layernorm, model
 from tests.large_sites import FixedHeads, attention
+from tests.views.widget.test_rules_tab import STEEP
 from tests.views.widget.user import User
 
 
@@ -140,7 +143,21 @@ def test_every_declared_action_is_pressed(monkeypatch):
     other = User(explore(attention(), [FixedHeads]))
     other.press("folds.open")
     other.press("Fold")
-    assert user.pressed | other.pressed == set(user.view._driver.screen.actions.by_name)
+    author = User(explore(STEEP, [MergeTransposes, MaxToLeakyRelu]))
+    monkeypatch.setattr("explorer.views.widget.challenges.SECONDS", 0.3)
+    author.press("Rules")
+    with author.view._driver.screen.review.lock:
+        author.press("Challenge all")
+        author.press("Stop")
+    for name in ("rules.challenge", "Copy as a test", "Open as a review", "screen.come_back", "○ max_to"):
+        author.press(name)
+        author.wait()
+    author.press("Try without it")
+    author.press("Why not")
+    author.press("why.ask", rule="max_to_leaky_relu")
+    author.press("What would go wrong?")
+    author.wait()
+    assert user.pressed | other.pressed | author.pressed == set(user.view._driver.screen.actions.by_name)
 
 
 @pytest.mark.parametrize("proto", [demo_model(), model("y = Relu(x)")], ids=["demo", "no matches"])

@@ -103,7 +103,8 @@ def test_a_second_draft_gets_another_name():
 
 
 def test_the_tab_suggests_no_name_twice_and_warns_of_one_that_is_taken():
-    user = opened("New rule")
+    user = opened("Rules")
+    user.press("New rule…")
     for node, name in (("/stem/act/Clip", "FuseClip"), ("/block3/act/Clip", "FuseClip2")):
         user.press("drafting.type", text="Clip")
         user.press(f"Clip {node}")
@@ -116,7 +117,8 @@ def test_the_tab_suggests_no_name_twice_and_warns_of_one_that_is_taken():
 
 @pytest.mark.parametrize("name", ["my rule", "class", "Rule", "op"])
 def test_a_name_that_cannot_be_a_class_loses_no_pick(name):
-    user = opened("New rule")
+    user = opened("Rules")
+    user.press("New rule…")
     user.press("drafting.type", text="Clip", rule_name=name)
     assert "cannot name a rule's class" in user.press("drafting.pick")
     assert "class Mine(Rule)" in user.press("drafting.type", rule_name="Mine")

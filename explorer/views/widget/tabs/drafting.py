@@ -1,4 +1,4 @@
-"""The New rule tab: picking nodes in a diagram, and copying the rule that matches them."""
+"""New rule, in the Rules tab: picking nodes in a diagram, and copying the rule that matches them."""
 
 from typing import NamedTuple
 
@@ -30,6 +30,7 @@ class DraftingTab(DetourTab):
 
     name = "drafting"
     title = "New rule"
+    under = "rules"
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
