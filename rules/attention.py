@@ -241,7 +241,7 @@ class Attention(_Attention):
 
     def replacement(self) -> Expr:
         has_mask = self.spelled(Attention.mask)
-        dtype = self.mask.dtype if has_mask else self.q.dtype
+        dtype = np.promote_types(self.mask.dtype if has_mask else self.q.dtype, self.v.dtype)
         rows = None if has_size(self.q, -2, self.pattern.shape[2]) else self.rows()
         columns = None if self.has_all_keys() else self.v.measure(2)
         q = spread(self.q, self.batch_for(self.q), rows)
@@ -251,7 +251,7 @@ class Attention(_Attention):
             converted(q, self.q.dtype, dtype),
             converted(k, self.q.dtype, dtype),
             converted(v, self.v.dtype, dtype),
-            self.full_mask() if has_mask else None,
+            converted(self.full_mask(), self.mask.dtype, dtype) if has_mask else None,
             scale=self.scale(),
             softmax_precision=None if self.softmax.dtype == dtype else TensorProto.FLOAT,
         )
@@ -290,7 +290,8 @@ class AttentionGroupedHeads(_AroundAttention):
     k_spread, v_spread = Tensor(), Tensor()
     all_k, all_v = k_repeated | op.Expand(k_repeated, k_spread), v_repeated | op.Expand(v_repeated, v_spread)
     keys, values = all_k | op.Cast(all_k, to=1), all_v | op.Cast(all_v, to=1)
-    pattern = op.Attention(q, keys, values, _AroundAttention.mask, **_AroundAttention.settings)
+    # Its further outputs would have fewer heads afterwards.
+    (pattern,) = op.Attention(q, keys, values, _AroundAttention.mask, **_AroundAttention.settings).outputs(1)
 
     @require("each head is repeated in place, as often for the keys as for the values")
     def repeats_heads(self) -> bool:
