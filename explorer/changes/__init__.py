@@ -1,1 +1,1 @@
-"""A second model, the *proposal*, cut into changes that can each be reviewed like a match."""
+"""All about a second model, the *proposal*: making it, pairing it with the original, cutting it into changes."""

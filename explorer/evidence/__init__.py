@@ -1,1 +1,1 @@
-"""Running two models, or the two sides of a site, on the same inputs, and what comes of it."""
+"""Comparing two models or two sides of a site: handing them over, the tolerance, the times and the result."""

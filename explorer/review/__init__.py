@@ -1,1 +1,1 @@
-"""One review: its rules, its evidence, why-not, and changes to its basis. No widgets, no printing."""
+"""One review as a whole: its proposal, its kept verdicts, why-not, finding nodes, and changing its basis."""

@@ -1,1 +1,1 @@
-"""Choosing the inputs that two models are tried on."""
+"""The inputs of a comparison themselves: reading the user's, drawing sizes and values, and their order."""

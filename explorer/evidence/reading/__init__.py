@@ -1,1 +1,1 @@
-"""Reading two models for what they do with their inputs, and for what has changed."""
+"""What the graphs say before a run: where values flow, what each input is for, and what to aim at."""

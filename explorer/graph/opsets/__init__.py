@@ -1,1 +1,1 @@
-"""Taking a model from one opset to another."""
+"""Converting a model's nodes to a given opset."""

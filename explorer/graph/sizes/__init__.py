@@ -1,1 +1,1 @@
-"""Each value's sizes and small constants before the model runs, and what they rest on."""
+"""Deriving each value's sizes from the model's inputs, as symbols with a footing. No rule is involved."""

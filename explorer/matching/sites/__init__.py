@@ -1,1 +1,1 @@
-"""A place where a pattern fits, and what a rule can learn there."""
+"""A place where a pattern fits: its bindings, and the answers and doubts that a rule's questions get there."""

@@ -1,1 +1,1 @@
-"""A model as the original plus decisions: making them, undoing them and making them again."""
+"""Decisions and their basis: making, undoing and replaying them, and which matches and upgrades go first."""

@@ -1,1 +1,1 @@
-"""The present matches, kept up to date as the graph is edited."""
+"""What a match is, and the present matches, sorted and kept up to date as the graph is edited."""

@@ -1,1 +1,1 @@
-"""The explorer in a notebook: its state, its actions and its link to the browser."""
+"""The explorer's machinery: the link to the browser, and the state, lists and figures that tabs draw on."""

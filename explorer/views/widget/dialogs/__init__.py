@@ -1,1 +1,1 @@
-"""The dialogs, and the work with files that is done in them. Any tab may open one."""
+"""One file for each kind of dialog, with the work that is done in it. Any tab may open one."""

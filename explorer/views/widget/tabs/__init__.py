@@ -1,12 +1,1 @@
-"""The tabs, in the order in which the header lists them."""
-
-from explorer.views.widget.tabs.drafting import DraftingTab
-from explorer.views.widget.tabs.history import HistoryTab
-from explorer.views.widget.tabs.model import ModelTab
-from explorer.views.widget.tabs.overview import OverviewTab
-from explorer.views.widget.tabs.review import ReviewTab
-from explorer.views.widget.tabs.rules import RulesTab
-from explorer.views.widget.tabs.tab import Tab
-from explorer.views.widget.tabs.why import WhyTab
-
-TABS: tuple[type[Tab], ...] = (OverviewTab, ReviewTab, WhyTab, RulesTab, DraftingTab, HistoryTab, ModelTab)
+"""One file for each tab in the header, and their base class. Nothing else."""
