@@ -50,9 +50,10 @@ def stretched(weights: Operand, like: Operand, axes: int) -> object:
 def _repeated(numbers: Array, like: Operand, axes: int) -> object:
     """Stored whole, unless the sizes are unknown or huge."""
     with suppress(Unknown):
-        sizes = np.broadcast_shapes(numbers.shape, like.shape[-axes:].sizes)
-        if math.prod(sizes) <= _MOST_STORED:
-            return np.broadcast_to(numbers, sizes)
+        shape = like.shape[-axes:]
+        # Asking for a size that is no number would set off symbolic inference, whose answer may not be stored.
+        if all(isinstance(size, int) for size in shape) and math.prod(shape.sizes) <= _MOST_STORED:
+            return np.broadcast_to(numbers, np.broadcast_shapes(numbers.shape, shape.sizes))
     return op.Expand(numbers, op.Shape(like, start=-axes))
 
 
