@@ -154,8 +154,8 @@ class PatternProposer(Proposer):
         site = assessment.site
         if not site.doubted or site.footing >= self.definition.trusts or assessment.failed:
             return False
-        # Symbolic inference is not worth its time for a match that waits: the upgrade infers all shapes again.
-        return assessment.opset == site.root.scope.opset or site.footing < Footing.DECLARED
+        # Symbolic inference takes seconds, so it serves only a match that nothing else keeps from being ready.
+        return site.footing < Footing.DECLARED or assessment.state is State.BLOCKED
 
 
 def _endangered_reshape(assessment: Assessment) -> Node | None:
