@@ -22,6 +22,9 @@ def objection(assessment: Assessment, nodes: list[Node]) -> str:
 
 
 def _fault(node: Node, assessment: Assessment) -> str:
+    if node.op == "GroupNormalization" and node.inputs[0]:
+        is_empty = 0 in (assessment.site.type_of(node.inputs[0]).shape or ())
+        return f"not every runtime takes {node.op} of an empty tensor" if is_empty else ""
     if node.op not in NORMS or any(attribute.ref_attr_name for attribute in node.proto.attribute):
         return ""
     is_layer_norm = node.op == "LayerNormalization"
@@ -33,6 +36,8 @@ def _fault(node: Node, assessment: Assessment) -> str:
     if shape is None:
         return ""
     normalised = shape[axis:]
+    if 0 in normalised:
+        return f"not every runtime takes {node.op} over an empty axis"
     if set(normalised) == {1}:
         return f"not every runtime takes {node.op} over a single number"
     # LayerNormalization's function body flattens the scale and the bias, so it cannot broadcast them.

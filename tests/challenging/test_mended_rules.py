@@ -1,0 +1,44 @@
+"""Sites at which a challenge has shown a built-in rule to be wrong."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+from explorer import Session, challenge
+from explorer.rules.attention import AttentionGroupedHeads
+
+HEAD = '<ir_version: 11, opset_import: ["" : 23]> '
+LAYER_NORM = """g (float[2,N] x) => (float[2,N] y) <float eps = {1}, int64[1] last = {-1}> {
+    mean = ReduceMean(x, last) d = Sub(x, mean) s = Mul(d, d) v = ReduceMean(s, last)
+    e = Add(v, eps) r = Sqrt(e) y = Div(d, r) }"""
+RMS_NORM = """g (float[2,N] x) => (float[2,N] y) <float eps = {1}, int64[1] last = {-1}> {
+    s = Mul(x, x) v = ReduceMean(s, last) e = Add(v, eps) r = Sqrt(e) y = Div(x, r) }"""
+GROUP_NORM = """g (float[1,1,N] x) => (float[1,1,N] y)
+    <int64[3] groups = {0,1,-1}, float[1] one = {1}, float[1] zero = {0}, float[1,1] w = {2}, float[1,1] b = {3}> {
+    grouped = Reshape(x, groups) n = InstanceNormalization(grouped, one, zero)
+    shape = Shape(x) back = Reshape(n, shape) m = Mul(back, w) y = Add(m, b) }"""
+WIDER_VALUES = """g (float16[1,1,1,2] q, float16[1,1,1,2] k, float[1,1,1,2] v) => (float[1,1,1,2] y) {
+    t = Transpose <perm = [0,1,3,2]> (k) p = MatMul(q, t) c = Cast <to = 1> (p) s = Softmax(c) y = MatMul(s, v) }"""
+
+
+@pytest.mark.parametrize(
+    ("rule", "text"),
+    [("layernorm_unscaled", LAYER_NORM), ("rmsnorm_unscaled", RMS_NORM), ("groupnorm", GROUP_NORM)],
+)
+def test_a_norm_over_nothing_is_not_fused(rule, text):
+    assert Session(HEAD + text.replace(",N]", ",3]"), f"rule:{rule}").matches()
+    assert not Session(HEAD + text.replace(",N]", ",0]"), f"rule:{rule}").matches()
+
+
+def test_attention_does_not_narrow_its_values():
+    inputs = {"v": np.full((1, 1, 1, 2), 9.4, np.float32)}
+    (outcome,) = challenge("rule:attention", models=[HEAD + WIDER_VALUES], inputs=inputs, seconds=0)
+    assert (outcome.verdict, outcome.sites) == ("holds", 1)
+
+
+def test_heads_stay_repeated_where_the_present_keys_are_read():
+    model = AttentionGroupedHeads.example()
+    assert Session(model, [AttentionGroupedHeads]).matches()
+    model.graph.node[-1].output.append("present")
+    model.graph.output.append(helper.make_tensor_value_info("present", TensorProto.FLOAT, [None] * 4))
+    assert not Session(model, [AttentionGroupedHeads]).matches()
