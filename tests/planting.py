@@ -43,6 +43,11 @@ class Planting:
             node.input[:] = [new if name == old else name for name in node.input]
         return {node.name for node in readers}
 
+    def twins(self, node, settings):
+        """Where two nodes must agree, such as the factors of the cosines and the sines, either is the wrong one."""
+        alike = [other for other in self.nodes.values() if other.op_type == node.op_type]
+        return {other.name for other in alike if settings(other) == settings(node)}
+
     def extra_node(self, node, place):
         if place >= len(node.output):
             return None
@@ -77,10 +82,11 @@ class Planting:
     def wrong_constant(self, node, place):
         if place >= len(node.input) or (number := self.number(node.input[place])) is None:
             return None
+        blamed = self.twins(node, lambda other: [str(self.number(name)) for name in other.input])
         wrong = number + 1 if number.dtype.kind == "f" else number - 1
         self.graph.initializer.append(numpy_helper.from_array(wrong.astype(number.dtype), "planted"))
         node.input[place] = "planted"
-        return {node.name}
+        return blamed
 
     def wrong_value(self, node, place):
         """In place of a short constant, or of a value that the match reads twice. Of two readers, either is wrong."""
@@ -99,7 +105,7 @@ class Planting:
     def wrong_attribute(self, node, place):
         if place >= len(node.attribute):
             return None
-        attribute = node.attribute[place]
+        attribute, blamed = node.attribute[place], self.twins(node, lambda other: list(other.attribute))
         if attribute.name == "perm":
             attribute.ints[:] = [*attribute.ints[1:], attribute.ints[0]]
         elif attribute.name == "axes":
@@ -110,7 +116,7 @@ class Planting:
             attribute.i = int(not attribute.i)
         else:
             return None
-        return {node.name}
+        return blamed
 
     def swapped_pair(self, node, place):
         if (

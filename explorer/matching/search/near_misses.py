@@ -1,7 +1,7 @@
 """Searching for sites that almost fit a pattern, and telling them from noise."""
 
 from collections.abc import Collection, Container, Iterable, Iterator, Mapping
-from itertools import islice
+from itertools import islice, pairwise
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -60,7 +60,11 @@ class Candidate(NamedTuple):
 
     @property
     def faults_less_agreement(self) -> int:
-        return len(self.alignment.faults) - self.agreement
+        """Extra nodes in a row weigh more, since any gap ends if enough nodes are called extra."""
+        faults = self.alignment.faults
+        places = [(goal.reader, goal.slot) for kind, _, goal in faults if kind is Kind.EXTRA]
+        in_a_row = len([a for a, b in pairwise(places) if a[0] is b[0] and a[1] is b[1]])
+        return len(faults) + _GRAVE * in_a_row - self.agreement
 
     @property
     def rank(self) -> Rank:
@@ -180,10 +184,16 @@ def _best_at_each(
             for alignment in islice(
                 _accounts(align(pattern, root, budget, barred, fuel), root, involving), _ACCOUNTS
             ):
+                to_beat = best.faults_less_agreement if best else 0
                 if best and len(alignment.faults) > len(best.alignment.faults) and best.is_worth_listing:
-                    break  # Mending these fewer faults is enough, whatever a longer spelling would need.
+                    to_beat -= 1  # More faults must do better, not just as well.
+                    # Mending its fewer faults is enough, whatever a longer spelling would need.
+                    if not any(map(_cuts_short, best.alignment.faults)):
+                        break
+                    if _blamed(best.alignment) <= _blamed(alignment):
+                        continue
                 agreement, possible = _weigh(alignment)
-                if best is None or len(alignment.faults) - agreement <= best.faults_less_agreement:
+                if best is None or len(alignment.faults) - agreement <= to_beat:
                     nodes = tuple(sorted(_nodes(alignment), key=attrgetter("order")))
                     candidate = Candidate(root, alignment, nodes, agreement, possible)
                     best = min(best or candidate, candidate, key=attrgetter("rank"))
@@ -193,6 +203,17 @@ def _best_at_each(
             fuel = max(fuel * 2 // 3, FUEL // 10)
         if best:
             yield best
+
+
+def _cuts_short(fault: Fault) -> bool:
+    """Whether the search looked no further there, so that it may hide a part that agrees but for more faults."""
+    if fault.kind is Kind.OPERATOR:
+        return not _is_akin(fault)
+    return fault.kind is Kind.MISSING or (fault.kind is Kind.VALUE and bool(fault.goal.piece.heads))
+
+
+def _blamed(alignment: Alignment) -> set[tuple[Kind, Node]]:
+    return {(fault.kind, fault.node) for fault in alignment.faults}
 
 
 def _accounts(
@@ -263,17 +284,9 @@ def retells(candidate: Candidate, told: Container[Node]) -> bool:
 
 
 def distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
-    """Best first, without those that mostly retell a better one or share a root with it.
-
-    Of two good accounts of one place, the one with fewer faults is kept: any gap ends if enough nodes are called extra.
-    """
-
-    def priority(candidate: Candidate) -> tuple[int, Rank, tuple[int, ...]]:
-        faults = len(candidate.alignment.faults) if candidate.is_worth_listing else _LONG.faults + 1
-        return faults, candidate.rank, candidate.root.order
-
+    """Best first, without those that mostly retell a better one or share a root with it."""
     kept, taken, roots = [], set[Node](), set[Node]()
-    for candidate in sorted(candidates, key=priority):
+    for candidate in sorted(candidates, key=lambda c: (c.rank, c.root.order)):
         if (
             roots.isdisjoint(candidate.nodes)
             and candidate.root not in taken
@@ -282,4 +295,4 @@ def distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
             kept.append(candidate)
             taken.update(candidate.nodes)
             roots.add(candidate.root)
-    return sorted(kept, key=lambda candidate: (candidate.rank, candidate.root.order))
+    return kept

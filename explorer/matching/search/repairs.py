@@ -155,7 +155,9 @@ def extra_node(state: Alignment, goal: Goal, node: Node, is_last: bool) -> Forks
     if goal.reader is None:
         return
     for value in dict.fromkeys(node.inputs[:_INPUTS_OF_AN_EXTRA_NODE]):
-        if value and (not is_last or _may_fit(state, goal.piece, value)) and not is_weight(value):
+        if not value or (is_last and not _may_fit(state, goal.piece, value)):
+            continue
+        if len(node.inputs) == 1 or not is_weight(value):
             fork = state.fork(Fault(Kind.EXTRA, node, goal))
             fork.bindings.allow(goal.piece, goal.found)
             fork.expect([goal.with_pair(goal.piece, value)])
