@@ -159,7 +159,9 @@ def apply(
     from explorer.runtimes.sandbox import SANDBOX
 
     # First, so that the runtime loads while we work.
-    SANDBOX.warm_up(ONNX_RUNTIME.package, *(["explorer.evidence.compare"] if verify or agreeing else []))
+    SANDBOX.warm_up(
+        "explorer.evidence.verdict.experiment:rehearse" if verify or agreeing else ONNX_RUNTIME.package
+    )
 
     from explorer.cli.applying import Applied, Footprint, notes_on_what_is_left, size_of
     from explorer.cli.terminal import say, showing_progress

@@ -62,8 +62,8 @@ def race(before: Callable[[], object], after: Callable[[], object]) -> tuple[lis
 
 
 def summarize(session: str, before: list[float], after: list[float], nodes: tuple[int, int]) -> Timing:
-    low_before, median_before, high_before = np.quantile(before, [0.1, 0.5, 0.9]).tolist()
-    low_after, median_after, high_after = np.quantile(after, [0.1, 0.5, 0.9]).tolist()
+    low_before, median_before, high_before = _quantiles(before)
+    low_after, median_after, high_after = _quantiles(after)
     speed = "within noise"
     if len(before) >= _FEWEST_ROUNDS and abs(median_before - median_after) > _SMALLEST_SECONDS:
         if high_after < low_before and median_before > _SMALLEST_RATIO * median_after:
@@ -72,6 +72,12 @@ def summarize(session: str, before: list[float], after: list[float], nodes: tupl
             speed = "slower"
     spreads = (low_before, high_before), (low_after, high_after)
     return Timing(session, median_before, median_after, *spreads, *nodes, len(before), speed)
+
+
+def _quantiles(seconds: list[float]) -> list[float]:
+    """At 10%, 50% and 90%. The first call of np.quantile takes longer than the whole race."""
+    places = np.array([0.1, 0.5, 0.9]) * (len(seconds) - 1)
+    return [float(each) for each in np.interp(places, np.arange(len(seconds)), sorted(seconds))]
 
 
 def _show_time(seconds: float, spread: tuple[float, float]) -> str:

@@ -155,11 +155,20 @@ def _likeness(a: Array, b: Array, errors: Array) -> tuple[float | None, float | 
     is_finite = np.isfinite(a)
     if not is_finite.all():
         a, b, errors = a[is_finite], b[is_finite], errors[is_finite]
-    signal, other, noise = (float(np.linalg.norm(vector)) for vector in (a, b, errors))
+    signal, other, noise = map(length_of, (a, b, errors))
     if not 0 < signal < math.inf or not math.isfinite(other + noise):
         return None, None
-    cosine = float(np.vdot(a, b).real) / signal / other if other else 0.0
+    cosine = _dot(a, b) / signal / other if other else 0.0
     return min(cosine, 1.0), 20 * math.log10(signal / noise) if noise else math.inf
+
+
+def length_of(vector: Array) -> float:
+    return math.sqrt(_dot(vector, vector))
+
+
+def _dot(a: Array, b: Array) -> float:
+    """Not by BLAS, whose threads would go on spinning while the models run."""
+    return float(np.einsum("i,i", a.conj() if a.dtype.kind == "c" else a, b).real)
 
 
 def _mismatch(before: Array, after: Array, errors: Array, is_wrong: Array) -> Mismatch | None:

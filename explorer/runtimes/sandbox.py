@@ -10,14 +10,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 import cloudpickle
 
-from explorer.runtimes.worker import Message, NotRun, receive, send
+from explorer.runtimes.worker import Message, NotRun, prepare, receive, send
 
 __all__ = ["SANDBOX", "Bug", "NotRun", "Progress", "Sandbox", "silently"]
 
@@ -68,11 +67,10 @@ class Sandbox:
         result: T = content
         return result
 
-    def warm_up(self, *modules: str) -> None:
-        """Have a worker import what a later job will need."""
+    def warm_up(self, name: str) -> None:
+        """Have a worker import a module, or call a `module:function`, which nobody waits for. We import neither."""
         worker = self._take()
-        for module in modules:
-            worker.start(partial(import_module, module), wants_answer=False)
+        worker.start(partial(prepare, name), wants_answer=False)
         self._put_back(worker)
 
     def stop(self) -> None:

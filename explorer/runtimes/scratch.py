@@ -43,7 +43,9 @@ class ModelFile(NamedTuple):
     def read(self, tensor: onnx.TensorProto) -> Array | None:
         """One of the skeleton's tensors. None if its data does not fit its type."""
         try:
-            return onnx.numpy_helper.to_array(protos.copy(tensor), str(self.path.parent))
+            return onnx.numpy_helper.to_array(
+                protos.copy(tensor) if is_external(tensor) else tensor, str(self.path.parent)
+            )
         except (ValueError, TypeError, KeyError):
             return None
 

@@ -6,11 +6,12 @@ import sys
 import threading
 import traceback
 from enum import Enum, auto
+from pkgutil import resolve_name
 from queue import SimpleQueue
 from typing import IO
 
 _HEAD = 8  # Bytes that hold a message's length.
-_answers: IO[bytes] | None = None  # Set in a worker only.
+_answers: IO[bytes] | None = None  # Set in a worker only, while someone waits for its job.
 
 
 class NotRun(Exception):
@@ -43,17 +44,23 @@ def report(progress: str) -> None:
         send(_answers, pickle.dumps((Message.PROGRESS, progress)))
 
 
+def prepare(name: str) -> None:
+    if callable(found := resolve_name(name)):
+        found()
+
+
 def serve() -> None:
     global _answers
-    incoming, _answers = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # What a job prints must not get among the answers.
     orders: SimpleQueue[bytes] = SimpleQueue()
     threading.Thread(target=_listen, args=[incoming, orders], daemon=True).start()
     while True:
         sys.path[:], job, wants_answer = pickle.loads(orders.get())
+        _answers = outgoing if wants_answer else None
         answer = _outcome(job)
-        if wants_answer:
+        if _answers:
             send(_answers, answer)
         del job, answer  # They may be large, and the next order far off.
 

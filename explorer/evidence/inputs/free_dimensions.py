@@ -11,7 +11,7 @@ from explorer.evidence.reading.flow import Flow, int_attribute
 from explorer.evidence.reading.roles import is_named_mask
 from explorer.graph.inference.inferred import infer
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import TensorType, read_type
+from explorer.graph.proto.types import TensorType
 from explorer.runtimes.sandbox import NotRun
 
 Lengths = dict[str, int]  # For each free dimension.
@@ -206,6 +206,6 @@ def refuse_huge(model: onnx.ModelProto, shapes: InputSizes, limit: int) -> None:
     for body in protos.bodies(infer(model).graph):
         assert isinstance(body, onnx.GraphProto)
         for info in (*body.input, *body.value_info, *body.output):
-            size = math.prod(dim for dim in read_type(info.type).shape or () if isinstance(dim, int))
+            size = math.prod([max(dim.dim_value, 1) for dim in info.type.tensor_type.shape.dim])
             if size > limit and info.name not in weights:
                 raise NotRun(f"{info.name} would hold {size:,} elements, and the limit is {limit:,}")

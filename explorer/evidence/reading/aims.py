@@ -113,6 +113,9 @@ class Aims:
 
     def _read(self, flow: Flow, node: onnx.NodeProto, *, is_changed: bool, reads_all: bool) -> None:
         op = node.op_type
+        is_deciding = op in _DECIDING or node.domain == "ai.onnx.ml"
+        if not (is_deciding or reads_all or op in _LENGTH_INPUTS or op == "If"):
+            return
         constants = {i: held for i, name in enumerate(node.input) if (held := flow.numbers(name)) is not None}
         operands = [name for i, name in enumerate(node.input) if name and i not in constants]
         for position in _LENGTH_INPUTS.get(op, ()):
@@ -120,7 +123,6 @@ class Aims:
         if op == "If" and (test := flow.makers.get(node.input[0])):
             self._read(flow, test, is_changed=is_changed, reads_all=False)
         numbers = [n for array in constants.values() for n in array.tolist()] + _attribute_numbers(node)
-        is_deciding = op in _DECIDING or node.domain == "ai.onnx.ml"
         if not (is_deciding or reads_all):
             return
         if op in _ROUNDING:

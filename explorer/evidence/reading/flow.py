@@ -17,6 +17,7 @@ from explorer.graph.storage.lazy_tensors import is_external
 from explorer.runtimes.scratch import ModelFile
 
 _SMALL_NODES, _SMALL_WEIGHTS = 128, 2**18
+_FEW_NUMBERS = 16
 _KEEP_NUMBERS = frozenset({"Identity", "Cast", "CastLike", "Unsqueeze", "Squeeze", "Reshape", "Expand"})
 
 
@@ -33,6 +34,7 @@ class Flow:
         self.makers: dict[str, onnx.NodeProto] = {}
         self.readers: dict[str, list[tuple[onnx.NodeProto, int]]] = defaultdict(list)
         self.tensors: dict[str, onnx.TensorProto] = {}  # The initializers, and what Constant nodes hold.
+        self._arrays: dict[object, Array | None] = {}  # A model repeats a few constants hundreds of times.
         for graph in protos.bodies(self.model.graph):
             assert isinstance(graph, onnx.GraphProto)
             self.tensors.update((tensor.name, tensor) for tensor in graph.initializer)
@@ -50,18 +52,20 @@ class Flow:
         """Whether a run costs next to nothing."""
         return self.has_few_nodes and self.weight_count <= _SMALL_WEIGHTS
 
-    def numbers(self, name: str, most: int = 16) -> Array | None:
+    def numbers(self, name: str) -> Array | None:
         """What a value holds, if that is a few stored numbers."""
         if name in self.tensors:
             tensor = self.tensors[name]
-            if is_external(tensor) or math.prod(tensor.dims) > most:
+            if is_external(tensor) or math.prod(tensor.dims) > _FEW_NUMBERS:
                 return None
-            array = self.file.read(tensor)
+            if (key := (tensor.data_type, tensor.raw_data or name)) not in self._arrays:
+                self._arrays[key] = self.file.read(tensor)
+            array = self._arrays[key]
             return array.ravel() if array is not None and array.dtype.kind in "iuf" else None
         maker = self.makers.get(name)
         if maker is None or maker.op_type not in {*_KEEP_NUMBERS, "Neg"} or not maker.input:
             return None
-        found = self.numbers(maker.input[0], most)
+        found = self.numbers(maker.input[0])
         return -found if found is not None and maker.op_type == "Neg" else found
 
     def type_of(self, name: str) -> TensorType:

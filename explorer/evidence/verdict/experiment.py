@@ -7,6 +7,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
 
+import onnx
+
 from explorer.evidence import timing
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs.given import Feed, required
@@ -26,9 +28,10 @@ from explorer.evidence.verdict.ledger import Ledger
 from explorer.evidence.verdict.optimiser_off import OptimiserOff
 from explorer.evidence.verdict.plainest import with_plainest_inputs
 from explorer.evidence.verdict.rounding import Rounding
+from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.runtime import Mode, Refused, Runtime, Unsupported
 from explorer.runtimes.sandbox import NotRun
-from explorer.runtimes.scratch import ModelFile
+from explorer.runtimes.scratch import ModelFile, Scratch
 from explorer.runtimes.worker import report
 
 _SEARCH_SHARE = (
@@ -67,6 +70,14 @@ class Experiment:
                 return run.comparison()
         except NotRun as reason:
             return Comparison(Verdict.NOT_RUN, str(reason))
+
+
+def rehearse() -> None:
+    """Compare a tiny model with itself, so that the libraries set themselves up before the real models are there."""
+    text = '<ir_version: 8, opset_import: ["" : 18]> g (float[2] x) => (float[2] y) { y = Neg(x) }'
+    with Scratch() as scratch:
+        file = ModelFile.write(onnx.parser.parse_model(text), scratch.folder)
+        Experiment(file, file, ONNX_RUNTIME, Tolerance(), is_timed=False).run()
 
 
 class _Run:

@@ -19,7 +19,7 @@ from explorer.evidence.inputs.sampler import Kind, Trial
 from explorer.evidence.probes.taps import Tap, TappedModel, keep_only
 from explorer.evidence.reading.contrast import Contrast
 from explorer.evidence.runner import Runner
-from explorer.evidence.tolerance import Tolerance, rounding_step
+from explorer.evidence.tolerance import Tolerance, length_of, rounding_step
 from explorer.evidence.variants.fair import Fair
 from explorer.evidence.variants.nudges import ROUNDING_OPERATORS, add_factors, nudged
 from explorer.graph.inference.inferred import Place
@@ -215,10 +215,10 @@ def _apart(first: Any, second: Any) -> float:
     with np.errstate(all="ignore"):
         a = first.astype(complex if first.dtype.kind == "c" else float).ravel()
         if second is None:
-            return float(np.linalg.norm(a[np.isfinite(a) & (a.real > -1e9)]))
+            return length_of(a[np.isfinite(a) & (a.real > -1e9)])
         b = np.asarray(second).astype(a.dtype).ravel()
         errors = (a - b)[(a != b) & ~(np.isnan(a) & np.isnan(b))]
-        length = float(np.linalg.norm(errors))
+        length = length_of(errors)
     return length if length > 0 else np.inf if np.isnan(length) or first.dtype.kind in "iu" else 0.0
 
 
