@@ -51,7 +51,7 @@ class FreeDimensions:
             ]
             if dims and isinstance(dims[0], str) and (len(dims) > 1 or not is_site):
                 self.batches.add(dims[0])
-            if len(dims) == 4 and dims[1] in (1, 3, 4) and not is_site:
+            if len(dims) == 4 and dims[1] in (1, 3, 4) and not (is_site or _is_named_cache(name)):
                 self._image_sides.update(dim for dim in dims[2:] if isinstance(dim, str))
         self._sums = {name: terms for name in self.names if (terms := self._terms(name))}
         self._sums |= self._mask_over_cache(models[0])
@@ -59,7 +59,7 @@ class FreeDimensions:
         self.not_batches = [name for name in self.names if name not in self.batches]
         self.sequences = [name for name in self.not_batches if name not in self._image_sides]
         self.joined = [name for name in self.names if name in self._concatenated(flows[0], only_first=False)]
-        named = (self._dims[name] for name in self._missing if "past" in name or "cache" in name)
+        named = (self._dims[name] for name in self._missing if _is_named_cache(name))
         caches = {self._resolve(dim) for dims in named for dim in dims}
         caches |= self._concatenated(flows[0], only_first=True)
         self.caches = [name for name in self.not_batches if name in caches]  # They start empty.
@@ -182,6 +182,10 @@ class FreeDimensions:
             isinstance(t, int) or (t in self.names and "+" not in t) for t in known
         )
         return terms if is_sum else []
+
+
+def _is_named_cache(name: str) -> bool:
+    return "past" in name or "cache" in name
 
 
 def _name(dim: object, model: int, place: str) -> int | str:

@@ -247,7 +247,7 @@ class _Run:
         if difference is None and not self.site:
             ledger.note(*remarks.on_agreement(models, experiment.given, ledger.counted))
         if difference is None and ledger.amplified:
-            ledger.note(remarks.on_amplified_rounding(len(ledger.amplified)))
+            ledger.note(remarks.on_amplified_rounding(list(ledger.amplified.values())))
         if difference:
             ledger.note(*map(str, self.contrast.altered_weights[: remarks.NAMED_WEIGHTS]))
         if difference and difference.largest_error is not None:

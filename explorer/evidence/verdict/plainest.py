@@ -47,5 +47,9 @@ def with_plainest_inputs(
         if fault := search.fault_on(
             like._replace(feed=feed, is_in_place=like.is_in_place and feed is trial.feed)
         ):
-            return replace(found, counterexample=f"Where {show_feed(feed)}, {fault}.", plainest_inputs=feed)
+            return replace(
+                found,
+                counterexample=f"Where {show_feed({name: feed[name] for name in free} or feed)}, {fault}.",
+                plainest_inputs=feed,
+            )
     return found

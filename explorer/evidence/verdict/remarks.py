@@ -13,7 +13,7 @@ from explorer.evidence.inputs.sampler import Kind
 from explorer.evidence.inputs.schedule import Reach
 from explorer.evidence.inputs.trials import Ran, is_empty
 from explorer.evidence.reading.flow import Flow, names_read_by
-from explorer.evidence.tolerance import Distance
+from explorer.evidence.tolerance import Distance, worst
 from explorer.graph.proto import protos
 from explorer.runtimes.sandbox import NotRun
 
@@ -85,10 +85,10 @@ def _never_varies(values: list[Any]) -> bool:
     return True
 
 
-def on_amplified_rounding(trials: int) -> str:
+def on_amplified_rounding(distances: list[Distance]) -> str:
     return (
-        f"On {count(trials, 'input')} the outputs are further apart than the tolerance. That is rounding: "
-        "in its place, each changed part is off by no more than a few rounding steps move the original."
+        f"On {count(len(distances), 'input')} the outputs are up to {worst(distances).largest_error:.2g} apart. "
+        "That is rounding: in its place, no changed part is off by more than a few rounding steps move it."
     )
 
 
