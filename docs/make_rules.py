@@ -1,14 +1,22 @@
 """Writes docs/rules.md and its pictures from the rules themselves."""
 
+import json
+from functools import cache
 from pathlib import Path
 
+from explorer.challenging import supervision
+from explorer.challenging.hunt import Order
+from explorer.errors import count
 from explorer.rulebook.catalog import installed
 from explorer.rulebook.guards import GUARDS
 from explorer.rulebook.pattern_rules import PatternProposer
+from explorer.rulebook.proposer import Proposer
 from explorer.views.diagrams.diagram import side_by_side
 from explorer.views.html import rule_diagrams
 
 DOCS = Path(__file__).parent
+LESSONS = DOCS / "conditions.json"
+SECONDS = 1.5  # For each condition.
 HEAD = """# The rules
 
 <!-- Generated from the rules by `make docs`. -->
@@ -21,8 +29,44 @@ A "Needs" line is a condition of that rule, and a site that fails it is blocked.
 changes when it is rounded to 32 bits, which is how ONNX stores an attribute. A Reshape's constant target may use 0,
 which keeps a size, and -1, which stands for the rest.
 
+Under each condition is what a short [challenge](challenging.md#what-a-condition-is-for) finds when it is left out.
+
 Beside a rule's own conditions, guards check for every match that:
 """
+
+
+@cache
+def lessons() -> dict[str, dict[str, str]]:
+    """For each rule and condition, what goes wrong without it. It is kept in a file, since searching takes minutes."""
+    return json.loads(LESSONS.read_text("utf-8")) if LESSONS.exists() else {}
+
+
+def search_for_missing_lessons() -> None:
+    """Those of conditions that are gone are dropped. Delete the file to have all of them found anew."""
+    known = lessons()
+    for rule in installed():
+        old = known.get(rule.name, {})
+        known[rule.name] = {
+            sentence: old.get(sentence) or lesson(rule, index)
+            for index, sentence in enumerate(rule.about.requirements)
+        }
+        LESSONS.write_text(json.dumps(known, indent=1, ensure_ascii=False) + "\n", "utf-8")
+
+
+def lesson(rule: Proposer, index: int) -> str:
+    outcome = supervision.run(Order(rule, SECONDS, left_out=index))
+    found = outcome.counterexample
+    if not outcome.sites:
+        return "The search made no site that only this blocks."
+    if found is None:
+        return f"Without it, nothing went wrong at {count(outcome.sites, 'site')} that only this blocks."
+    contrast = found.separation.partition(" Nothing else")[0] if found.separation.startswith("It is") else ""
+    return f"Without it: {found.fault}. {contrast}".strip()
+
+
+def condition(rule: Proposer, sentence: str) -> str:
+    told = lessons().get(rule.name, {}).get(sentence)
+    return f"- Needs: {sentence}." + (f"<br>*{told}*" if told else "")
 
 
 def section(rule: PatternProposer) -> list[str]:
@@ -33,7 +77,7 @@ def section(rule: PatternProposer) -> list[str]:
         facts.append(f"Not offered inside a match of {larger}.")
     if rule.about.opt_in:
         facts.append('"Accept all" takes it only when it is named.')
-    conditions = "\n".join(f"- Needs: {sentence}." for sentence in rule.about.requirements)
+    conditions = "\n".join(condition(rule, sentence) for sentence in rule.about.requirements)
     caveats = " ".join(filter(None, [rule.about.caveat, *rule.about.remarks]))
     return [
         f"### `{rule.name}`",
@@ -54,6 +98,7 @@ def page() -> str:
 
 
 if __name__ == "__main__":
+    search_for_missing_lessons()
     (DOCS / "rules.md").write_text(page(), "utf-8")
     for each in installed():
         picture = side_by_side(rule_diagrams(each), "")
