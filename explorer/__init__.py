@@ -41,7 +41,6 @@ if TYPE_CHECKING:
     from explorer.matching.authoring.language import evaluated as evaluated
     from explorer.matching.authoring.language import near as near
     from explorer.matching.authoring.language import op as op
-    from explorer.matching.authoring.language import shared as shared
     from explorer.matching.authoring.language import unshared as unshared
     from explorer.matching.sites.shape import surely as surely
     from explorer.rulebook.conditions import require as require
@@ -64,7 +63,7 @@ else:
             ["mean", "product_of", "rsqrt", "see_through", "square", "sum_of"], "matching.authoring.formulas"
         ),
         **dict.fromkeys(
-            ["Expr", "Operand", "evaluated", "near", "op", "shared", "unshared"],
+            ["Expr", "Operand", "evaluated", "near", "op", "unshared"],
             "matching.authoring.language",
         ),
     }

@@ -21,7 +21,6 @@ from explorer import (
     op,
     require,
     see_through,
-    shared,
     surely,
     unshared,
 )
@@ -124,7 +123,7 @@ class Attention(_Attention):
     kept, hidden = Scalar(example=0.0), Scalar(example=-10000.0)
     chosen = op.Where(keep, kept, hidden)
     any_mask, bias = Tensor(), Tensor()
-    mask = shared(chosen) | any_mask
+    mask = chosen | any_mask
     masked = scores + mask | (scores + bias) + mask | scores
 
     softmax = unshared(op.Softmax(masked | op.Cast(masked, to=1), axis=axis))

@@ -18,7 +18,6 @@ from explorer import (
     op,
     require,
     see_through,
-    shared,
     surely,
 )
 
@@ -54,7 +53,7 @@ def features(part: Operand) -> range | None:
 
 
 def with_heads_axis(table: Expr) -> Any:
-    return shared(op.Unsqueeze(table, axes=integers(1)) | op.Reshape(table, Tensor(), ...) | table)
+    return op.Unsqueeze(table, axes=integers(1)) | op.Reshape(table, Tensor(), ...) | table
 
 
 class _Rotation(Rule):
@@ -246,8 +245,8 @@ class RotaryInterleaved(_Rotation):
 
     cosines, sines = Tensor(example=(2, 1, 3, 2, 1)), Tensor(example=(2, 1, 3, 2, 1))
     cos_pairs, sin_pairs = twice(cosines), twice(sines)
-    cos = shared(op.Reshape(cos_pairs, integers(2, 1, 3, 4), ...))
-    sin = shared(op.Reshape(sin_pairs, integers(2, 1, 3, 4), ...))
+    cos = op.Reshape(cos_pairs, integers(2, 1, 3, 4), ...)
+    sin = op.Reshape(sin_pairs, integers(2, 1, 3, 4), ...)
 
     even, odd = sliced(_Rotation.x, 0, END, 2), sliced(_Rotation.x, 1, END, 2)
     odd_column = as_column(-odd)

@@ -24,7 +24,7 @@ def parameters(function):
 def test_names():
     assert (
         " ".join(explorer.__all__)
-        == "AnyNode Axes Const ExplorerError Expr Footing Ints Operand Rule Scalar Session Tensor Tensors Unknown challenge computed evaluated explore mean near op product_of require rsqrt see_through shared square sum_of surely unshared"
+        == "AnyNode Axes Const ExplorerError Expr Footing Ints Operand Rule Scalar Session Tensor Tensors Unknown challenge computed evaluated explore mean near op product_of require rsqrt see_through square sum_of surely unshared"
     )
     assert all(getattr(explorer, name) is not None for name in explorer.__all__)
     assert [rule.name for rule in explorer.Session(demo_model()).rules] == [

@@ -27,7 +27,6 @@ from explorer.matching.patterns.pieces import (
     Literal,
     Output,
     Piece,
-    Shared,
     Unshared,
 )
 from explorer.matching.sites.matched_value import MatchedValue
@@ -123,14 +122,6 @@ def unshared(part: Expr) -> Part[Operand]:
     if isinstance(piece, Literal):
         raise ExplorerError("A number has no readers; give unshared() a hole or an operator.")
     return Part(Unshared(piece))
-
-
-def shared(part: Expr) -> Part[Operand]:
-    """`part`, which all layers of a model may read, such as the nodes that build a mask.
-
-    A guard blocks a site whose input is computed from the site's own nodes. This exempts the part from that guard.
-    """
-    return Part(Shared(_single(part)))
 
 
 class Part(Expr, Generic[T]):

@@ -147,13 +147,6 @@ class Unshared(Choice):
         return f"the {' or '.join(sorted(piece.heads))}'s result" if piece.heads else "that value"
 
 
-class Shared(Choice):
-    """A part that many sites may have in common, so that a site's inputs may be computed from it."""
-
-    def __init__(self, piece: Piece) -> None:
-        super().__init__([piece])
-
-
 class SeeThrough(Choice):
     """A part between whose operators a model may have nodes that only copy a value."""
 
