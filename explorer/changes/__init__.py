@@ -1,1 +1,1 @@
-"""All about a second model, the *proposal*: making it, pairing it with the original, cutting it into changes."""
+"""A second model, the *proposal*: making it, pairing it and its interface with the original, and its changes."""

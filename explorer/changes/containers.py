@@ -1,4 +1,4 @@
-"""Sequences, optionals and maps, which a run of the model cannot record."""
+"""Where a change must not be cut: at sequences, optionals and maps, which a run cannot record."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""What two models have, or lack, in common outside their nodes."""
+"""What the proposal and the original have, or lack, in common outside their nodes."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

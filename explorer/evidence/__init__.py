@@ -1,1 +1,1 @@
-"""Comparing two models or two sides of a site: handing them over, the tolerance, the times and the result."""
+"""Comparing two models or sites: cutting them out with their surroundings, a runner, tolerance and result."""

@@ -1,1 +1,1 @@
-"""A model as an index of nodes and values, with its constants and regions. It knows nothing of rules."""
+"""A model as an index of nodes and values, with its constants, twins, regions and borrowed functions."""

@@ -1,4 +1,4 @@
-"""An example model for any rule, made from its pattern."""
+"""Choosing the example model that a rule shows."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress

@@ -1,1 +1,1 @@
-"""What a person looks at in a notebook or a report: HTML, labels, and reading what they type."""
+"""What the widget, the report and the commands share: HTML, labels, and reading what people type."""

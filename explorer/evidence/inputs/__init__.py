@@ -1,1 +1,1 @@
-"""The inputs of a comparison themselves: reading the user's, drawing sizes and values, and their order."""
+"""The trials of a comparison: reading the user's inputs, drawing sizes and values, and their order."""

@@ -1,1 +1,1 @@
-"""What the graphs say before a run: where values flow, what each input is for, and what to aim at."""
+"""What two graphs say before a run: their contrast, where values flow, each input's role, what to aim at."""

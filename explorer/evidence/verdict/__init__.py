@@ -1,1 +1,1 @@
-"""Running the trials, and deciding what a difference means."""
+"""The sandbox's job: running the trials, deciding what a difference means, and making it small."""

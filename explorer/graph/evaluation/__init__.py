@@ -1,1 +1,1 @@
-"""The one evaluator: what an operator gives for inputs that are known, as numbers or as symbols."""
+"""The one evaluator: each operator's result and its shape, from numbers or symbols, and their arithmetic."""

@@ -1,1 +1,1 @@
-"""What onnx's inference and the model's own declarations say of types and shapes."""
+"""Running onnx's inference, and reading it beside the model's own declarations."""

@@ -1,1 +1,1 @@
-"""ONNX's protobuf messages and schemas, before any index is built over them."""
+"""ONNX's messages before any index: file formats, schemas, tensor types, checking, sorting and inlining."""

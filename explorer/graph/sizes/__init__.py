@@ -1,1 +1,1 @@
-"""Deriving each value's sizes from the model's inputs, as symbols with a footing. No rule is involved."""
+"""Following sizes through a whole graph, what they rest on, and which nodes that makes foldable or fragile."""

@@ -1,1 +1,1 @@
-"""Where a model's bytes are: reading its file, and holding its weights apart from its nodes."""
+"""Where a model's bytes are: opening its file, and the data of its weights and constants."""

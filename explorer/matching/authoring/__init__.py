@@ -1,1 +1,1 @@
-"""The pattern language, as the author of a rule writes it."""
+"""The pattern language as a rule's author writes it: holes, operators, formulas and computed weights."""

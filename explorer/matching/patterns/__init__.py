@@ -1,1 +1,1 @@
-"""A formula as plain data, and what each of its pieces can meet in a model."""
+"""A formula as plain data, and what a piece can meet: constants, arguments, and copies to see through."""

@@ -1,1 +1,1 @@
-"""Laying a pattern over a graph, exactly or with a few faults."""
+"""Searching a graph for one pattern: where to look, laying it over the nodes, and its near misses."""

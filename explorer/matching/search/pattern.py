@@ -1,4 +1,4 @@
-"""A rule's pattern, as it is drawn and asked for near misses."""
+"""Searching a graph for the near misses of one pattern."""
 
 from collections.abc import Collection, Container
 

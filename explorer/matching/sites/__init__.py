@@ -1,1 +1,1 @@
-"""A place where a pattern fits: its bindings, and the answers and doubts that a rule's questions get there."""
+"""A place where a pattern fits: its bindings, and the shapes, measures and doubts that a rule gets there."""

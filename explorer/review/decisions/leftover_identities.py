@@ -1,4 +1,4 @@
-"""What a migrated recipe needs where a decision counts on an Identity that an earlier one left.
+"""Replaying a decision that leaves an Identity, as a migrated recipe may ask.
 
 The release 3bf2516 left one wherever a rule passed a value on. Such a decision is an ordinary replacement by an
 ordinary Identity.

@@ -1,1 +1,1 @@
-"""The explorer's machinery: the link to the browser, and the state, lists and figures that tabs draw on."""
+"""`explore` and its machinery: the link to the browser, background runs, and the lists and figures of tabs."""

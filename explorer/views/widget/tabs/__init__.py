@@ -1,1 +1,1 @@
-"""One file for each tab in the header, and their base class. Nothing else."""
+"""The tabs in the header, their sub-views and their base class. Nothing else."""
