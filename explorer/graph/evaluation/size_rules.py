@@ -268,6 +268,7 @@ def measured(given: Arguments) -> Integers:
     return given.shape()[given.attribute("start", 0) : given.attribute("end", None)]
 
 
+WITH_SYMBOLS_OF_THEIR_OWN = frozenset({"Conv", "Pad"})  # Two such nodes on equal inputs do not share them.
 _LIKE_FIRST_INPUT = """
     Abs Atan BatchNormalization Cast CastLike Ceil Clip Cos CumSum Dropout Elu Erf Exp Floor Gelu GroupNormalization
     HardSigmoid HardSwish Identity InstanceNormalization IsInf IsNaN LayerNormalization LeakyRelu Log LogSoftmax Neg

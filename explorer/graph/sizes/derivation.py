@@ -58,6 +58,10 @@ class Derivation:
         self._symbols = Symbols()
         self._facts: Facts = {}
         self._dims: dict[Value, Dims | None] = {}
+        # Layers repeat their steps. Equal facts are one object, so a step is known by the identities of its inputs.
+        self._distinct: dict[Hashable, Fact] = {}
+        self._steps: dict[Hashable, Fact] = {}
+        self._is_particular = False  # Whether the latest fact rests on more than the step and its inputs.
         self._functions = protos.functions(graph.skeleton)
         self._calls: dict[protos.FunctionKey, dict[Hashable, list[PartlyKnown | None]]] = defaultdict(dict)
         self._depth = 0
@@ -106,6 +110,7 @@ class Derivation:
             if forced.has_learnt:
                 self._facts.clear()
                 self._calls.clear()
+                self._steps.clear()
             if not forced.equal:
                 return
             self.inputs.merge(forced.equal)
@@ -121,14 +126,38 @@ class Derivation:
             if current in facts:
                 stack.pop()
             elif node is None or node.op == "Constant":
-                facts[current] = self._of_source(current)
+                facts[current] = self._one_for_all(self._of_source(current))
             else:
                 read = (*node.inputs, *_branch_results(node, current)) if node.bodies else node.inputs
                 if missing := [each for each in read if each and each not in facts]:
                     stack += missing
                 else:
-                    facts[current] = self._of_result(node, current, facts)
+                    facts[current] = self._of_step(node, current, facts)
         return facts[value]
+
+    def _one_for_all(self, fact: Fact) -> Fact:
+        shape, content, dtype = fact
+        if content is None:
+            return self._distinct.setdefault(shape, fact)
+        numbers = tuple(content.flat) if content.dtype == object else content.tobytes()
+        return self._distinct.setdefault((shape, dtype, numbers), fact)
+
+    def _of_step(self, node: Node, value: Value, facts: Facts) -> Fact:
+        if len(node.outputs) > 1 or not node.is_standard or node.bodies or self._footing > Footing.NOT_EMPTY:
+            return self._one_for_all(self._of_result(node, value, facts))
+        attributes = [attribute.SerializeToString() for attribute in node.proto.attribute]
+        step = (
+            node.op,
+            node.scope.opset,
+            *attributes,
+            *[id(facts[read]) if read else 0 for read in node.inputs],
+        )
+        if (fact := self._steps.get(step)) is None:
+            self._is_particular = node.op in size_rules.WITH_SYMBOLS_OF_THEIR_OWN
+            fact = self._one_for_all(self._of_result(node, value, facts))
+            if not self._is_particular:
+                self._steps[step] = fact
+        return fact
 
     def _of_source(self, value: Value) -> Fact:
         if known := first_constant(value):
@@ -156,6 +185,7 @@ class Derivation:
         except contents.FAILURES:
             sizes = None
         if sizes is None or None in sizes:
+            self._is_particular = True
             is_filled = self._footing > Footing.PROVED and by_inference.leaves_something(given)
             return Fact(self._completed(value, _filled(sizes, self._inferred(given, value)), int(is_filled)))
         if len(sizes) <= 1 and node.op in contents.OPERATORS and is_plain_node(node):
@@ -240,6 +270,7 @@ class Derivation:
         filled = []
         for value, fact in zip(node.inputs, facts, strict=True):
             if dtype and value and fact and fact.shape and fact.content is None:
+                self._is_particular = True
                 (length,) = plain(fact.shape)
                 fact = Fact(fact.shape, np.array(self.unknown_numbers(value, length), object), dtype)
             filled.append(fact)
@@ -257,7 +288,9 @@ class Derivation:
         if shapes not in known and len(known) < _MOST_CALLS:
             passed = dict(zip(function.input, shapes, strict=False))
             facts = {
-                scope.values[name]: Fact(passed.get(name)) for name in function.input if name in scope.values
+                scope.values[name]: self._one_for_all(Fact(passed.get(name)))
+                for name in function.input
+                if name in scope.values
             }
             self._depth += 1
             results = [self._derive(scope.values[name], facts).shape for name in function.output]
