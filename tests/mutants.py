@@ -32,13 +32,13 @@ from explorer.rulebook.catalog import installed
 PROPERTIES = "tests/rules/test_properties.py"
 EXAMPLES = [
     "tests/rulebook/test_guards.py",
-    "tests/matching/test_language.py",
-    "tests/matching/test_formulas.py",
+    "tests/matching/authoring/test_language.py",
+    "tests/matching/authoring/test_formulas.py",
     "tests/rules/test_cases.py",
     "tests/rules/test_look_alikes.py",
     "tests/rules/test_edge_numbers.py",
     *sorted(str(path) for path in Path("tests/rules").glob("test_conditions*.py")),
-    "tests/graph/test_removal.py",
+    "tests/graph/edit/test_removal.py",
 ]
 
 

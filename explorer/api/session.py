@@ -23,7 +23,7 @@ from explorer.evidence.compare import MODEL_SECONDS
 from explorer.evidence.comparison import Comparison
 from explorer.evidence.inputs.given import Inputs
 from explorer.evidence.tolerance import Tolerance
-from explorer.graph.inference.shapes import InputShapes
+from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.storage.source import ModelLike, load
 from explorer.paths import PathLike
 from explorer.review import checking, proposing, redeciding

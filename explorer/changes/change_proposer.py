@@ -12,7 +12,7 @@ from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.region import Region, Sides
 from explorer.matching.sites.site import Site
-from explorer.rulebook.checks import Assessment, Outcome, Result
+from explorer.rulebook.checks import Answer, Assessment, Outcome
 from explorer.rulebook.lookout import Disturbance, Lookout
 from explorer.rulebook.proposer import About, Proposer
 
@@ -109,13 +109,13 @@ class ChangeProposer(Proposer):
         for change in (*self._all_changes[start:], *self._all_changes[:start]):
             yield from change.border
 
-    def _objections(self, change: Change, root: Node) -> Iterator[Result]:
+    def _objections(self, change: Change, root: Node) -> Iterator[Answer]:
         opset, now = change.root.scope.opset, root.scope.opset
         for node in change.after.nodes if now != opset else ():
             then, current = protos.schema(node.op, opset), protos.schema(node.op, now)
             if (then and then.since_version) != (current and current.since_version):
                 detail = f"its {node.op} is that of opset {opset}, and the model is at {now}"
-                yield Result(
+                yield Answer(
                     "the new nodes suit the model's opset",
                     Outcome.FAILED,
                     detail,
@@ -125,16 +125,16 @@ class ChangeProposer(Proposer):
         results = [_value_in(root.scope.graph, own) for own in change.results]
         siblings = (value for result in results if result.producer for value in result.producer.outputs)
         if lost := next((value for value in siblings if value.is_output and value not in results), None):
-            yield Result(
+            yield Answer(
                 "every output of the model survives", Outcome.FAILED, f"the proposal drops {lost.name}"
             )
         for own, other in change.results.items():
             old, new = own.type(), other.type()
             if own.is_output and old.dtype and new.dtype and old.dtype != new.dtype:
                 detail = f"the proposal makes {own.name} {new} instead of {old}"
-                yield Result("every output keeps its type", Outcome.FAILED, detail)
+                yield Answer("every output keeps its type", Outcome.FAILED, detail)
         if change.may_make_a_cycle and (needed := self._change_that_must_go_first(change, root.scope.graph)):
-            yield Result(
+            yield Answer(
                 "the model stays free of cycles",
                 Outcome.FAILED,
                 f"what it reads is still computed from its result, at {needed}",

@@ -11,7 +11,7 @@ from explorer.changes.pairing import Hints, Pairing
 from explorer.evidence.probes import equal_values as probe
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Value
-from explorer.graph.inference.shapes import with_input_shapes
+from explorer.graph.inference.input_shapes import with_input_shapes
 from explorer.graph.proto.types import numpy_dtype
 from explorer.runtimes.sandbox import SANDBOX, NotRun
 from explorer.runtimes.scratch import Scratch
@@ -108,7 +108,7 @@ def _models(original: Graph, proposed: Graph, hints: Hints, most_bytes: int) -> 
     if original.weights.size_of(original.skeleton) > most_bytes:
         raise NotRun("the model is too large")
     with Scratch() as scratch:
-        pinned = with_input_shapes(original.skeleton, original.shapes.input_shapes)
+        pinned = with_input_shapes(original.skeleton, original.inferences.input_shapes)
         ours = scratch.write(pinned, original.weights)
         theirs = scratch.write(proposed.skeleton, proposed.weights)
         our_names, their_names = (

@@ -13,7 +13,7 @@ from explorer.changes.kinds import by_kind
 from explorer.changes.pairing import Pairing
 from explorer.changes.renaming import Renaming
 from explorer.graph.graph import Graph
-from explorer.graph.inference.shapes import InputShapes
+from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.storage.source import Source
 
 

@@ -15,7 +15,7 @@ from explorer.evidence.tolerance import Tolerance
 from explorer.evidence.verdict.experiment import Experiment
 from explorer.evidence.verdict.remarks import NEVER_REACHED, ON_WHAT_COULD_ARRIVE
 from explorer.evidence.verdict.site_job import SiteJob, SitePair
-from explorer.graph.inference.shapes import InputShapes, with_input_shapes
+from explorer.graph.inference.input_shapes import InputShapes, with_input_shapes
 from explorer.graph.storage.source import ModelLike, Source, load
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.runtime import Runtime

@@ -18,8 +18,8 @@ import onnx
 from explorer.errors import count
 from explorer.graph.borrowed import Borrowed
 from explorer.graph.inference.effort import Effort
+from explorer.graph.inference.inferences import Inferences
 from explorer.graph.inference.inferred import Place
-from explorer.graph.inference.shapes import Shapes
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType
 from explorer.graph.storage.constant_data import Constant
@@ -62,9 +62,11 @@ class Value:
     def type(self, effort: Effort = Effort.FROM_INPUTS) -> TensorType:
         """As inference has it. What a rewrite may rely on of the shape is in `sizes/`."""
         if effort:  # More than the least.
-            return self.made_type or self.scope.graph.shapes.lookup(self.scope.place, self.name, effort)
+            return self.made_type or self.scope.graph.inferences.lookup(self.scope.place, self.name, effort)
         if self._type is None:
-            self._type = self.made_type or self.scope.graph.shapes.lookup(self.scope.place, self.name, effort)
+            self._type = self.made_type or self.scope.graph.inferences.lookup(
+                self.scope.place, self.name, effort
+            )
         return self._type
 
     def forget_type(self) -> None:
@@ -268,7 +270,7 @@ def makers_first(nodes: list[Node], makers_of: Callable[[Node], Iterable[Node | 
 class Graph:
     """A whole model as it stands after the edits so far: the scopes of its main graph, functions and subgraphs."""
 
-    shapes: Shapes
+    inferences: Inferences
     first_nodes: list[Node]  # Those that it had before any edit.
 
     def __init__(self, skeleton: onnx.ModelProto, weights: Weights) -> None:

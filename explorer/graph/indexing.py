@@ -7,8 +7,9 @@ import onnx
 from explorer.errors import ExplorerError
 from explorer.graph.constants import SEEN_THROUGH, short_integers
 from explorer.graph.graph import Graph, Node, Scope, Value
+from explorer.graph.inference.inferences import Hint, Inferences
 from explorer.graph.inference.inferred import Place
-from explorer.graph.inference.shapes import Hint, InputShapes, Shapes
+from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.proto import protos, sorting, validity
 from explorer.graph.storage.weights import Weights
 
@@ -22,10 +23,10 @@ def build_graph(skeleton: onnx.ModelProto, weights: Weights, input_shapes: Input
     if not is_valid:  # The checker also demands that the nodes are in order.
         skeleton = sorting.in_running_order(skeleton)
     graph = _Indexer(Graph(skeleton, weights), invalid).run()
-    graph.shapes = Shapes(skeleton, input_shapes, is_valid, [])
+    graph.inferences = Inferences(skeleton, input_shapes, is_valid, [])
     # Reading a CastLike asks for a type, and so may infer once without the hints.
     if hints := list(_hints(graph)):
-        graph.shapes = Shapes(skeleton, input_shapes, is_valid, hints)
+        graph.inferences = Inferences(skeleton, input_shapes, is_valid, hints)
         for scope in graph.scopes.values():
             for value in scope.values.values():
                 value.forget_type()

@@ -9,7 +9,7 @@ from explorer.evidence.compare import MODEL_SECONDS, SITE_SECONDS, WholeModel, c
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs.given import Inputs
 from explorer.evidence.tolerance import Tolerance
-from explorer.graph.inference.shapes import with_input_shapes
+from explorer.graph.inference.input_shapes import with_input_shapes
 from explorer.review.decisions.working_model import Action, WorkingModel
 from explorer.review.evidence import GENERATED, GivenInputs
 from explorer.review.index.match import Match

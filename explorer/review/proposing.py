@@ -11,7 +11,7 @@ from explorer.changes.proposal import Origin, Proposal, cut_proposal
 from explorer.errors import ExplorerError
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.indexing import build_graph
-from explorer.graph.inference.shapes import InputShapes, with_input_shapes
+from explorer.graph.inference.input_shapes import InputShapes, with_input_shapes
 from explorer.graph.opsets.upgrade import upgrade
 from explorer.graph.storage.source import ModelLike, Source, load
 from explorer.review.decisions.basis import show_shapes

@@ -12,7 +12,7 @@ import onnx
 
 from explorer.errors import ExplorerError, count
 from explorer.evidence.comparison import Verdict
-from explorer.graph.inference.shapes import InputShapes
+from explorer.graph.inference.input_shapes import InputShapes
 from explorer.review import proposing
 from explorer.review.checking import Request, compare_many
 from explorer.review.decisions.basis import Basis, shapes_of

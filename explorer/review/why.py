@@ -15,7 +15,7 @@ from explorer.matching.sites.site import Site
 from explorer.review.index.match import Finding, Match
 from explorer.review.index.match_index import MatchIndex
 from explorer.review.search import nodes_to_ask_at
-from explorer.rulebook.checks import BUILDS, Outcome, Result, State
+from explorer.rulebook.checks import BUILDS, Answer, Outcome, State
 from explorer.rulebook.conditions import Condition
 from explorer.rulebook.guards import FURTHER_INPUT_GUARDS, GUARDS
 from explorer.rulebook.proposer import Proposer
@@ -300,7 +300,7 @@ def _from_match(match: Match, note: str = "") -> NearMiss:
     return NearMiss(match.proposer, site, tuple(differences), match, note)
 
 
-def _has_many_reasons(result: Result) -> bool:
+def _has_many_reasons(result: Answer) -> bool:
     """A condition or a guard asks one thing. The one line of an onnxscript rule stands for all that it asks."""
     asks_one_thing = isinstance(result.about, Condition) or result.about in GUARDS | FURTHER_INPUT_GUARDS
     return result.outcome is Outcome.FAILED and bool(result.detail) and not asks_one_thing
@@ -317,7 +317,7 @@ def _without_names(text: str, site: Site) -> str:
     return text
 
 
-def _node_at_fault(site: Site, result: Result | None) -> Node:
+def _node_at_fault(site: Site, result: Answer | None) -> Node:
     """The node that a guard names, or else the one that reads what a condition read first."""
     if result is None or result.about == BUILDS:
         return site.root

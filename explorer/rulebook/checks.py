@@ -60,7 +60,7 @@ class Check:
         return f"{start} {self.sentence} ({self.detail})." if self.detail else f"{start} {self.sentence}."
 
 
-class Result(NamedTuple):
+class Answer(NamedTuple):
     """A check before it is put into words."""
 
     about: Condition | str
@@ -83,7 +83,7 @@ class Assessment:
     def __init__(self, site: Site, opset: int = 0) -> None:
         self.site = site
         self.opset = max(opset, site.root.scope.opset)  # The one that the replacement needs.
-        self.results: list[Result] = []
+        self.results: list[Answer] = []
         self.replacement: Replacement | None = None
         self.watched: list[Node] = []  # Beside the site's own nodes, those whose removal could change this.
         self.watched_values: list[Value] = []  # Those whose gaining or losing a reader could change this.
@@ -119,12 +119,12 @@ class Assessment:
         try:
             answer = test(*arguments)
             if answer:
-                self.results.append(Result(about, Outcome.PASSED, "", tuple(self.site.reads)))
+                self.results.append(Answer(about, Outcome.PASSED, "", tuple(self.site.reads)))
                 return True
             outcome, detail = Outcome.FAILED, "it returned None" if answer is None else ""
         except Unknown as unknown:
             reads = tuple(self.site.reads)
-            self.results.append(Result(about, Outcome.UNKNOWN, str(unknown), reads, remedy=unknown.remedy))
+            self.results.append(Answer(about, Outcome.UNKNOWN, str(unknown), reads, remedy=unknown.remedy))
             return False
         except guards.Objection as objection:
             self.results.append(_failure(about, objection)._replace(detail=brief(objection)))
@@ -133,7 +133,7 @@ class Assessment:
             outcome, detail = Outcome.FAILED, brief(error)
         except (Exception, SystemExit) as error:
             outcome, detail = Outcome.FAILED, describe_crash(error)
-        self.results.append(Result(about, outcome, detail, tuple(self.site.reads)))
+        self.results.append(Answer(about, outcome, detail, tuple(self.site.reads)))
         return False
 
     def guard(
@@ -142,19 +142,19 @@ class Assessment:
         """Take what was built as the replacement, and record what each guard says of it."""
         self.replacement = replacement = Replacement(builder.nodes, results, builder.copies)
         read = [value for node in builder.nodes for value in node.inputs if value and value.name]
-        subject = guards.Subject(self.site, replacement, builder, self.watched, read)
+        built = guards.Built(self.site, replacement, builder, self.watched, read)
         applicable = guards.GUARDS
         if checks_further_inputs and guards.further_inputs(self.site):
             applicable = applicable | guards.FURTHER_INPUT_GUARDS
         for sentence, guard in applicable.items():
             try:
-                guard(subject)
+                guard(built)
                 self.results.append(_PASSES[sentence])
             except guards.Objection as objection:
                 self.results.append(_failure(sentence, objection))
             except Unknown as unknown:
                 self.site.doubted = True
-                self.results.append(Result(sentence, Outcome.UNKNOWN, str(unknown)))
+                self.results.append(Answer(sentence, Outcome.UNKNOWN, str(unknown)))
 
     def checks(self) -> Iterator[Check]:
         """The whole checklist. The first line is about the opset."""
@@ -179,7 +179,7 @@ class Assessment:
             check for check in rest if check.outcome is Outcome.UNKNOWN and check.detail != _NOT_REACHED
         ]
 
-    def _in_words(self, result: Result) -> Check:
+    def _in_words(self, result: Answer) -> Check:
         about, outcome = result.about, result.outcome
         read = [self.site.describe(part) for part in dict.fromkeys(result.reads)] if about != BUILDS else []
         detail = "; ".join(filter(None, [result.detail, ", ".join(read)]))
@@ -200,12 +200,12 @@ class Assessment:
 
 
 _PASSES = {
-    sentence: Result(sentence, Outcome.PASSED) for sentence in guards.GUARDS | guards.FURTHER_INPUT_GUARDS
+    sentence: Answer(sentence, Outcome.PASSED) for sentence in guards.GUARDS | guards.FURTHER_INPUT_GUARDS
 }
 
 
-def _failure(about: Condition | str, objection: guards.Objection) -> Result:
-    return Result(about, Outcome.FAILED, str(objection), node=objection.node, remedy=objection.remedy)
+def _failure(about: Condition | str, objection: guards.Objection) -> Answer:
+    return Answer(about, Outcome.FAILED, str(objection), node=objection.node, remedy=objection.remedy)
 
 
 def asks_for_shapes(check: Check) -> bool:

@@ -29,7 +29,7 @@ class Objection(Exception):
 
 
 @dataclass(slots=True)
-class Subject:
+class Built:
     """What a guard judges: a site, and the replacement that was built for it."""
 
     site: Site
@@ -39,22 +39,22 @@ class Subject:
     read: list[Value]  # The model's values that the replacement reads.
 
 
-def accepts_types(subject: Subject) -> None:
-    if subject.builder.objection:
-        raise Objection(subject.builder.objection)
-    if subject.builder.doubt:
-        raise subject.builder.doubt
+def accepts_types(built: Built) -> None:
+    if built.builder.objection:
+        raise Objection(built.builder.objection)
+    if built.builder.doubt:
+        raise built.builder.doubt
 
 
-def keeps_type(subject: Subject) -> None:
-    for new, old in subject.replacement.results.items():
-        if (after := new.type()).contradicts(before := subject.site.type_of(old)):
+def keeps_type(built: Built) -> None:
+    for new, old in built.replacement.results.items():
+        if (after := new.type()).contradicts(before := built.site.type_of(old)):
             raise Objection(f"{old.name} is {before} and would be {after}")
 
 
-def constants_fit(subject: Subject) -> None:
+def constants_fit(built: Built) -> None:
     """`x + 3` has x's shape only if the 3 has no more dimensions than x. What is passed on still broadcasts."""
-    site = subject.site
+    site = built.site
     if site.is_computed_as_is:
         return
     for node in site.nodes:
@@ -64,7 +64,7 @@ def constants_fit(subject: Subject) -> None:
             if value is None or (value.producer and value.producer.op not in CONSTANT_OPS):
                 continue
             known = constant_of(value)
-            if not known or not known.shape or value in subject.read or value.producer in site.nodes:
+            if not known or not known.shape or value in built.read or value.producer in site.nodes:
                 continue
             others = [other for other in node.inputs if other and other is not value]
             if others and not Shape(known.shape).fits_in(MatchedValue(site, others[0]).shape()):
@@ -74,16 +74,16 @@ def constants_fit(subject: Subject) -> None:
                 )
 
 
-def has_no_cycle(subject: Subject) -> None:
+def has_no_cycle(built: Built) -> None:
     """A node is replaced if it makes a result, or its altered copy does. Any other stays for as long as it is read."""
-    results = subject.replacement.results
+    results = built.replacement.results
     replaced = results.values()
-    makers = {subject.site.root, *(value.producer for value in replaced if value.producer)}
-    makers.update(node for twin, node in subject.replacement.copies.items() if twin.outputs[0] in results)
+    makers = {built.site.root, *(value.producer for value in replaced if value.producer)}
+    makers.update(node for twin, node in built.replacement.copies.items() if twin.outputs[0] in results)
     first = min(node.order for node in makers)
-    taken_over = [value for node in subject.replacement.copies.values() for value in node.outputs[1:]]
+    taken_over = [value for node in built.replacement.copies.values() for value in node.outputs[1:]]
     seen: set[Node] = set()
-    for value in subject.read:
+    for value in built.read:
         if value in replaced:
             raise Objection(f"the replacement reads {value.name}, which it defines")
         if value in taken_over:
@@ -96,30 +96,30 @@ def has_no_cycle(subject: Subject) -> None:
             if node in makers:
                 raise Objection(f"{value.name} is computed from {node.label}")
             seen.add(node)
-            subject.watched.append(node)
+            built.watched.append(node)
             stack += [v.producer for inner in node.with_nested() for v in inner.inputs if v]
 
 
-def has_a_place(subject: Subject) -> None:
-    root, replacement = subject.site.root, subject.replacement
+def has_a_place(built: Built) -> None:
+    root, replacement = built.site.root, built.replacement
     owner = root.scope.owner
     while owner:  # ONNX Runtime fails to load a SequenceMap whose body holds, say, a HardSwish.
         if owner.op not in ("If", "Loop", "Scan"):
             raise Objection(f"only the bodies of If, Loop and Scan are rewritten, and this is a {owner.op}'s")
         owner = owner.scope.owner
-    for value in subject.read:
+    for value in built.read:
         if value.scope is not root.scope and root.scope.lookup(value.name) is not value:
             raise Objection(f"an inner value hides {value.name}")
     if splice.position(root, replacement, replacement.results) is None:
         raise Objection("one result is read before all inputs are ready")
 
 
-def keeps_other_outputs(subject: Subject) -> None:
-    replaced = subject.replacement.results.values()
-    for node in subject.site.nodes:
+def keeps_other_outputs(built: Built) -> None:
+    replaced = built.replacement.results.values()
+    for node in built.site.nodes:
         if len(node.outputs) == 1 or not any(value in replaced for value in node.outputs):
             continue
-        if node in subject.replacement.copies.values():
+        if node in built.replacement.copies.values():
             for value in node.outputs[1:]:
                 if value in replaced:
                     raise Objection(
@@ -142,10 +142,10 @@ def further_inputs(site: Site) -> list[tuple[Node, int, Value]]:
     ]
 
 
-def keeps_further_inputs(subject: Subject) -> None:
+def keeps_further_inputs(built: Built) -> None:
     """Such an input survives if its node does, as itself or as a copy, or if the rule has dealt with it."""
-    site, read = subject.site, subject.read
-    surviving = {*subject.replacement.copies.values(), *_feeding(site, read)}
+    site, read = built.site, built.read
+    surviving = {*built.replacement.copies.values(), *_feeding(site, read)}
     for node, position, value in further_inputs(site):
         is_used = any(form in read or form in site.examined for form in (value, origin(value)))
         if node not in surviving and not (node in site.examined and is_used):
@@ -183,9 +183,9 @@ def is_unshared(site: Site, value: Value) -> bool:
     return True
 
 
-def changes_something(subject: Subject) -> None:
+def changes_something(built: Built) -> None:
     """Without this, a rule for Identity would replace the Identity before an output by another, for ever."""
-    root, new_nodes = subject.site.root, subject.replacement.nodes
+    root, new_nodes = built.site.root, built.replacement.nodes
     if (
         root.op == "Identity"
         and len(new_nodes) == 1
@@ -198,7 +198,7 @@ def changes_something(subject: Subject) -> None:
 
 
 CHANGES_SOMETHING = "the rewrite changes the model"
-GUARDS: dict[str, Callable[[Subject], None]] = {
+GUARDS: dict[str, Callable[[Built], None]] = {
     "the replacement accepts these types": accepts_types,
     "the result keeps its type and shape": keeps_type,
     "no constant raises the rank or widens the result": constants_fit,
@@ -208,6 +208,6 @@ GUARDS: dict[str, Callable[[Subject], None]] = {
     CHANGES_SOMETHING: changes_something,
 }
 # Only for a site that has such an input.
-FURTHER_INPUT_GUARDS: dict[str, Callable[[Subject], None]] = {
+FURTHER_INPUT_GUARDS: dict[str, Callable[[Built], None]] = {
     "no input that `...` let through is lost": keeps_further_inputs
 }

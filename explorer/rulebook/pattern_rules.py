@@ -11,7 +11,7 @@ import onnx
 from explorer.graph.graph import Node, Value
 from explorer.graph.sizes.footing import Footing
 from explorer.graph.sizes.fragile_reshapes import FragileReshapes
-from explorer.matching.authoring import results
+from explorer.matching.authoring import further_results
 from explorer.matching.build import Builder, lowest_opset, operators
 from explorer.matching.patterns.copies import COPYING_OPS
 from explorer.matching.patterns.pieces import Piece
@@ -20,7 +20,7 @@ from explorer.matching.search.alignment import Alignment
 from explorer.matching.search.pattern import Pattern
 from explorer.matching.sites.site import Site
 from explorer.rulebook import guards
-from explorer.rulebook.checks import BUILDS, Assessment, Outcome, Result, State
+from explorer.rulebook.checks import BUILDS, Answer, Assessment, Outcome, State
 from explorer.rulebook.conditions import Condition
 from explorer.rulebook.examples import example, taken_example
 from explorer.rulebook.lookout import Disturbance, Lookout
@@ -136,12 +136,12 @@ class PatternProposer(Proposer):
         site = assessment.site
         result = site.bindings.get(self.definition.pattern)
         assert isinstance(result, Value)
-        formulas = results.formulas(instance.replacement(), result)
+        formulas = further_results.formulas(instance.replacement(), result)
         if len(formulas) > 1:
             assessment.further_results = [value for value in formulas if value is not result]
-            assessment.watched_values += results.watched_values(site, formulas)
+            assessment.watched_values += further_results.watched_values(site, formulas)
             for value in assessment.further_results:
-                if not results.is_needed(site, value):
+                if not further_results.is_needed(site, value):
                     del formulas[value]
         assessment.opset = lowest_opset(operators(formulas.values()), assessment.opset)
         builder = Builder(site.root.scope, assessment.opset, site.type_of)
@@ -169,8 +169,8 @@ def _endangered_reshape(assessment: Assessment) -> Node | None:
     return None
 
 
-def _for_the_sake_of(reshape: Node) -> Result:
-    return Result(
+def _for_the_sake_of(reshape: Node) -> Answer:
+    return Answer(
         "no Reshape of a tensor that may be empty gets a simpler target",
         Outcome.FAILED,
         f"a runtime's optimiser could then give {reshape.label} a -1, which an empty tensor does not decide",
@@ -181,6 +181,6 @@ def _for_the_sake_of(reshape: Node) -> Result:
 def _given_up(root: Node) -> Assessment:
     assessment = Assessment(Site(root, (root,)))
     assessment.results.append(
-        Result("the search ends in time", Outcome.FAILED, "the operands fit in too many orders")
+        Answer("the search ends in time", Outcome.FAILED, "the operands fit in too many orders")
     )
     return assessment

@@ -10,13 +10,13 @@ from explorer.errors import ExplorerError, listed, suggest
 from explorer.graph.graph import Graph, Node
 from explorer.graph.proto import protos
 from explorer.rulebook import empty_axes, portability, runnability
-from explorer.rulebook.checks import Assessment, Outcome, Result
+from explorer.rulebook.checks import Answer, Assessment, Outcome
 from explorer.runtimes.kernels import kernels_of
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME, broadcasts_in_norms
 
 ONNXRUNTIME = "onnxruntime"
 ALLOWS = "the target can run the result"
-_ALLOWED = Result(ALLOWS, Outcome.PASSED)
+_ALLOWED = Answer(ALLOWS, Outcome.PASSED)
 _FOR_A_RECENT_RUNTIME = (
     f"If you ship a recent ONNX Runtime, install that and choose the target {ONNXRUNTIME}."
 )
@@ -48,17 +48,17 @@ class Target(ABC):
         if not assessment.failed:
             assessment.results.append(self.check(assessment))
 
-    def check(self, assessment: Assessment) -> Result:
+    def check(self, assessment: Assessment) -> Answer:
         new_nodes = assessment.replacement.nodes if assessment.replacement else []
         nodes = [node for node in new_nodes if not node.is_provisional]
         if objection := self._objection(assessment, nodes):
-            return Result(ALLOWS, Outcome.FAILED, objection, remedy=self.remedy)
+            return Answer(ALLOWS, Outcome.FAILED, objection, remedy=self.remedy)
         if self.needs_portable_forms and (objection := portability.objection(assessment, nodes)):
-            return Result(ALLOWS, Outcome.FAILED, objection, remedy=_FOR_A_RECENT_RUNTIME)
+            return Answer(ALLOWS, Outcome.FAILED, objection, remedy=_FOR_A_RECENT_RUNTIME)
         # Evidence comes from this runtime, so no target takes what it could not run any more.
         objection = runnability.objection(ONNX_RUNTIME, assessment, nodes)
         if objection := objection or empty_axes.objection(assessment.site, nodes):
-            return Result(ALLOWS, Outcome.FAILED, objection)
+            return Answer(ALLOWS, Outcome.FAILED, objection)
         return _ALLOWED
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from explorer.errors import ExplorerError
 
-Shape = list[int | str]
+GivenDims = list[int | str]
 
 _SIZE = r"(?:[0-9]+|[^\W\d]\w*)"
 _SIZES = rf"{_SIZE}(?:\s*,\s*{_SIZE})*"
@@ -20,9 +20,9 @@ _INPUT_SHAPE = re.compile(
 )
 
 
-def parse_shapes(specs: Iterable[str]) -> dict[str, Shape]:
+def parse_shapes(specs: Iterable[str]) -> dict[str, GivenDims]:
     """Each of `specs` is one input's `NAME=1,3,224,224`. A size may be a name, as in `x=batch,3`."""
-    shapes: dict[str, Shape] = {}
+    shapes: dict[str, GivenDims] = {}
     for spec in specs:
         name, _, text = spec.rpartition("=")
         name = name.strip()
@@ -33,7 +33,7 @@ def parse_shapes(specs: Iterable[str]) -> dict[str, Shape]:
     return shapes
 
 
-def parse_shapes_field(text: str) -> dict[str, Shape]:
+def parse_shapes_field(text: str) -> dict[str, GivenDims]:
     """Any number of shapes in one line, such as `ids=[1, 8], mask=[1, 8]` or `ids=1,8 mask=1,8`."""
     specs = []
     rest = text.strip()

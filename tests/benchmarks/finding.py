@@ -18,7 +18,7 @@ def loader(path, **options):
     scanned = Session(path, **options)
     scanned.matches()
     graph = review_of(scanned).graph
-    efforts = sorted(graph.shapes._inferred)
+    efforts = sorted(graph.inferences._inferred)
     derived = {
         make: [(value.scope.path, value.name) for value in known._facts]
         for make, known in graph._tables.items()
@@ -29,7 +29,7 @@ def loader(path, **options):
         session = Session(path, **options)
         graph = review_of(session).graph
         for effort in efforts:
-            graph.shapes.at(effort)
+            graph.inferences.at(effort)
         for make, values in derived.items():
             for scope, name in values:
                 graph.table(make).fact(graph.scopes[scope].values[name])

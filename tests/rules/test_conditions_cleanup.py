@@ -6,7 +6,6 @@ import pytest
 
 from explorer import Session
 from explorer.api.session import review_of
-from explorer.graph.inference import shapes
 from explorer.graph.storage.weights import Weights
 from explorer.rulebook.pattern_rules import PatternProposer
 from tests.helpers import assert_same_outputs, hardswish, model, noise, ops
@@ -156,7 +155,7 @@ def test_a_fusion_that_a_no_op_hides_is_taken_before_cleanup_spoils_it():
 
 def test_no_symbolic_inference_runs_for_these_rules(monkeypatch):
     ran = []
-    monkeypatch.setattr(shapes, "_infer_symbolically", ran.append)
+    monkeypatch.setattr("onnx_shape_inference.infer_symbolic_shapes", lambda *_, **__: ran.append(True))
     body = """r = Reshape(x, s)  i = Identity(r)  m = Mul(i, one)  c = Conv(m, w)  a = Add(c, k)  t = Shape(a)
               e = Expand(a, t)  y = Cast<to = 1>(e)"""
     constants = f"{W}, float[1] one = {{1}}, float[2,1,1] k = {{1, 2}}"

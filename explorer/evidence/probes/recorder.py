@@ -9,7 +9,7 @@ from explorer.evidence.inputs.given import Feed
 from explorer.evidence.probes.recording import Recording, TooLarge, record
 from explorer.evidence.probes.taps import Tap
 from explorer.graph.graph import Graph
-from explorer.graph.inference.shapes import with_input_shapes
+from explorer.graph.inference.input_shapes import with_input_shapes
 from explorer.runtimes.sandbox import SANDBOX, NotRun
 from explorer.runtimes.scratch import ModelFile, Scratch
 
@@ -23,9 +23,9 @@ class Recorder:
 
     def __init__(self, graph: Graph, given: list[Feed]) -> None:
         self.given = given
-        self._skeleton = with_input_shapes(graph.skeleton, graph.shapes.input_shapes)
+        self._skeleton = with_input_shapes(graph.skeleton, graph.inferences.input_shapes)
         self._weights = graph.weights
-        self._promised = list(graph.shapes.input_shapes)
+        self._promised = list(graph.inferences.input_shapes)
         self._scratch = Scratch()
         self._file: ModelFile | None = None
         self._recordings: list[Recording] = []

@@ -30,13 +30,13 @@ def upgrade(graph: Graph, target: int) -> Graph:
         raise ExplorerError(
             f"{cause}, so the opset cannot be raised; export the model at opset {target} instead."
         ) from None
-    return build_graph(model, graph.weights, graph.shapes.input_shapes)
+    return build_graph(model, graph.weights, graph.inferences.input_shapes)
 
 
 def _upgraded(graph: Graph, target: int) -> onnx.ModelProto:
     before = snapshot(graph)
     if chosen := _functions_that_need_callers(before, target):
-        graph = build_graph(inlined(before, chosen), graph.weights, graph.shapes.input_shapes)
+        graph = build_graph(inlined(before, chosen), graph.weights, graph.inferences.input_shapes)
     model = snapshot(graph) if chosen else protos.copy(before)
     replacements = Upgrader(graph, target).replacements(graph.nodes())
     functions = protos.functions(model)

@@ -64,7 +64,7 @@ class InputSizes:
 
 
 def _origin(value: Value, axis: int, name: str) -> tuple[str, Axis | None]:
-    given = value.scope.graph.shapes.input_shapes.get(value.name)
+    given = value.scope.graph.inferences.input_shapes.get(value.name)
     return name, None if given else (value, axis)
 
 

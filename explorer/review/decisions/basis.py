@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from explorer.changes.proposal import Proposal
 from explorer.errors import ExplorerError
 from explorer.evidence.tolerance import Tolerance
-from explorer.graph.inference.shapes import InputShapes
+from explorer.graph.inference.input_shapes import InputShapes
 from explorer.review.decisions.working_model import Decision
 from explorer.review.evidence import GENERATED, GivenInputs
 from explorer.rulebook.targets import Target

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from explorer.errors import ExplorerError
-from explorer.graph.inference.shapes import InputShapes
+from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.storage.source import Source
 from explorer.review.decisions.entries import Entry, MatchEntry, UpgradeEntry
 from explorer.review.decisions.leftover_identities import LeftoverIdentity, leaving_an_identity

@@ -16,7 +16,7 @@ from explorer.graph.edit.provisional import exported_node_count
 from explorer.graph.edit.snapshot import finished
 from explorer.graph.graph import Graph, Node
 from explorer.graph.indexing import build_graph
-from explorer.graph.inference.shapes import InputShapes, pin_inputs
+from explorer.graph.inference.input_shapes import InputShapes, pin_inputs
 from explorer.graph.opsets.upgrade import upgrade
 from explorer.graph.storage.source import Source
 from explorer.review.index.match import Match
@@ -94,7 +94,7 @@ class WorkingModel:
 
     @property
     def input_shapes(self) -> InputShapes:
-        return self.graph.shapes.input_shapes
+        return self.graph.inferences.input_shapes
 
     @property
     def accepted(self) -> list[Match]:

@@ -115,7 +115,9 @@ class Match(Finding):
     def subject(self) -> Subject:
         scope = self.site.root.scope
         new_nodes = tuple(node.proto.SerializeToString() for node in self.site.nodes if node.generation)
-        return Subject(self.proposer, self.id, scope.opset, new_nodes, str(scope.graph.shapes.input_shapes))
+        return Subject(
+            self.proposer, self.id, scope.opset, new_nodes, str(scope.graph.inferences.input_shapes)
+        )
 
     @property
     def checks(self) -> tuple[Check, ...]:

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from explorer.changes.proposal import Proposal
 from explorer.graph.edit import export
-from explorer.graph.inference.shapes import InputShapes
+from explorer.graph.inference.input_shapes import InputShapes
 from explorer.paths import PathLike, user_path
 from explorer.review.decisions.replay import entry_of
 from explorer.review.decisions.working_model import Decision

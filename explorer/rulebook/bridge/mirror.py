@@ -13,7 +13,7 @@ from explorer.graph.graph import Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array
 from explorer.graph.storage.weights import Weights
-from explorer.rulebook.bridge.sizes import Told
+from explorer.rulebook.bridge.told_types import Told
 
 MOST_READERS = 32  # Copied per value. Any further ones show as the value being an output.
 _MOST_PER_LEVEL = 500  # Nodes.

@@ -16,7 +16,7 @@ from explorer.graph.sizes.footing import Footing
 from explorer.matching.search.prefilter import Glimpse, Prefilter
 from explorer.matching.search.prospects import below
 from explorer.matching.sites.site import Site
-from explorer.rulebook.bridge import refusals, replacements, sizes
+from explorer.rulebook.bridge import refusals, replacements, told_types
 from explorer.rulebook.bridge.attempts import Attempt, Stage, attempt, with_distinct_ends
 from explorer.rulebook.bridge.fitting import TranslatedPattern
 from explorer.rulebook.bridge.mirror import MOST_READERS, Mirror, window
@@ -89,7 +89,7 @@ class OnnxscriptProposer(Proposer):
     def assess(self, root: Node) -> Assessment | None:
         levels_down = self._height if self._has_several_ends else 1
         nearby = window(root, self._height + _LEVELS_FOR_CHECKS, levels_down)
-        tried = attempt(self.variants, Mirror(nearby, sizes.every_size), root)
+        tried = attempt(self.variants, Mirror(nearby, told_types.every_size), root)
         site = self._site(root, tried)
         if site is None or self._is_listed_at_an_earlier_root(root, tried):
             return None
@@ -151,16 +151,20 @@ class OnnxscriptProposer(Proposer):
     def _needs_only_certain_sizes(self, root: Node, tried: Attempt) -> bool:
         """Told by asking the rule again without the other sizes. Raises Unknown if it then does otherwise."""
         integers = replacements.stored_integers(tried)
-        trusted = sizes.certain_sizes if integers else sizes.certain_or_declared_sizes
+        trusted = told_types.certain_sizes if integers else told_types.certain_or_declared_sizes
         near = [value for node in tried.nodes for value in (*node.inputs, *node.outputs) if value]
         everything = [*sorted(near, key=attrgetter("name")), *tried.mirror.values.values()]
-        uncertain = next((value for value in everything if trusted(value) != sizes.every_size(value)), None)
+        uncertain = next(
+            (value for value in everything if trusted(value) != told_types.every_size(value)), None
+        )
         if uncertain is None:
             return True
         again = attempt(self.variants, Mirror(list(tried.mirror.twins), trusted), root)
         if again.stage is Stage.DONE and replacements.stored_integers(again) == integers:
             return True
-        raise Unknown(f"{uncertain.name} is taken to be {uncertain.type(sizes.EFFORT)}, which may be wrong")
+        raise Unknown(
+            f"{uncertain.name} is taken to be {uncertain.type(told_types.EFFORT)}, which may be wrong"
+        )
 
     def plan(self, assessment: Assessment) -> splice.Edit | None:
         edit = super().plan(assessment)

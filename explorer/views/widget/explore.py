@@ -12,7 +12,7 @@ from explorer.api.session import Session
 from explorer.changes.optimizers import Optimizer
 from explorer.demo import demo_model
 from explorer.errors import ExplorerError
-from explorer.graph.inference.shapes import InputShapes
+from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.storage.source import ModelLike
 from explorer.views.html import STATIC
 from explorer.views.widget.driver import Driver

@@ -7,19 +7,17 @@ were looked at before.
 import logging
 import warnings
 from collections import Counter
-from collections.abc import Mapping, Sequence
 from itertools import count
 from typing import NamedTuple
 
 import onnx
 
-from explorer.errors import ExplorerError, no_such_input
 from explorer.graph.inference.effort import Effort
 from explorer.graph.inference.inferred import OPAQUE, Inferred, Place, infer
+from explorer.graph.inference.input_shapes import InputShapes, pin_inputs
 from explorer.graph.proto import protos, validity
-from explorer.graph.proto.types import UNNAMED, Array, TensorType, read_type, show_dims
+from explorer.graph.proto.types import UNNAMED, Array, TensorType, read_type
 
-InputShapes = Mapping[str, Sequence[int | str]]
 SYMBOLIC_LIMIT = 20_000  # Nodes. onnx-shape-inference takes about a second per 2,500.
 
 
@@ -42,31 +40,7 @@ class Hint(NamedTuple):
             body.initializer.append(tensor)
 
 
-def pin_inputs(model: onnx.ModelProto, input_shapes: InputShapes) -> None:
-    inputs = {info.name: info for info in model.graph.input}
-    for name, dims in input_shapes.items():
-        if name not in inputs:
-            raise no_such_input(name, inputs)
-        if not isinstance(dims, list | tuple) or not all(
-            isinstance(dim, str) or (isinstance(dim, int) and 0 <= dim < 2**63) for dim in dims
-        ):
-            raise ExplorerError(f"The shape of {name!r} is {dims!r}; give sizes or names, as in [1, 3, 'H'].")
-        declared = read_type(inputs[name].type)
-        if declared.contradicts(TensorType(0, tuple(dims))) or not declared.dtype:
-            raise ExplorerError(
-                f"The input {name!r} is {declared}, so it cannot be {show_dims(tuple(dims))}; mend the shape."
-            )
-        merged = [a if isinstance(a, int) else b for a, b in zip(declared.shape or dims, dims, strict=True)]
-        inputs[name].type.CopyFrom(TensorType(declared.dtype, tuple(merged)).to_proto())
-
-
-def with_input_shapes(skeleton: onnx.ModelProto, input_shapes: InputShapes) -> onnx.ModelProto:
-    model = protos.copy(skeleton)
-    pin_inputs(model, input_shapes)
-    return model
-
-
-class Shapes:
+class Inferences:
     """A model's inferred types. Each source of them is run once, when it is first asked."""
 
     def __init__(

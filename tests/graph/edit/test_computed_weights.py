@@ -212,7 +212,7 @@ session.accept_all()
 session.export(f"{sys.argv[1]}/out.onnx")
 print(next(line.split()[1] for line in open("/proc/self/status") if line.startswith("VmHWM")))"""
     run = subprocess.run(
-        [sys.executable, "-c", code, tmp_path], cwd=Path(__file__).parents[2], capture_output=True, check=True
+        [sys.executable, "-c", code, tmp_path], cwd=Path(__file__).parents[3], capture_output=True, check=True
     )
     assert int(run.stdout) < 500_000
     result = onnx.load(tmp_path / "out.onnx", load_external_data=False)
