@@ -1,3 +1,4 @@
+import numpy as np
 import onnx
 import pytest
 
@@ -62,7 +63,7 @@ def test_generated_inputs_serve(name):
 def test_pipers_randomness_is_not_blamed_on_the_rewrites():
     session = Session(fetch("piper"))
     session.accept_all()
-    assert session.compare().verdict != "differs"
+    assert session.compare().verdict == "agrees"
     assert session.compare({"scales": [0, 1, 0]}).verdict == "agrees"
 
 
@@ -114,3 +115,37 @@ def test_why_not_names_each_fault_that_is_planted_in_minilm(tmp_path):
     assert [trial.node for trial in found if trial.outcome == "named otherwise"] == [
         "/encoder/layer.5/output/LayerNorm/Mul"
     ]
+
+
+def with_one_weight(name, change):
+    """The model, with `change` made to the largest weight that a Gather reads, or else to that of its middle Conv."""
+    model = onnx.load(fetch(name))
+    weights = {tensor.name: tensor for tensor in model.graph.initializer}
+    op, position = ("Gather", 0) if name == "minilm" else ("Conv", 1)
+    read = [
+        weights[n.input[position]]
+        for n in model.graph.node
+        if n.op_type == op and n.input[position] in weights
+    ]
+    weight = max(read, key=lambda tensor: tensor.dims[0]) if name == "minilm" else read[len(read) // 2]
+    change(array := onnx.numpy_helper.to_array(weight).copy())
+    weight.CopyFrom(onnx.numpy_helper.from_array(array, weight.name))
+    return model
+
+
+def test_one_negated_word_of_minilm_is_found(tmp_path):
+    onnx.save(
+        with_one_weight("minilm", lambda table: np.negative(table[2023], out=table[2023])),
+        tmp_path / "b.onnx",
+    )
+    for command in ("compare", "diff"):
+        result = cli(command, fetch("minilm"), tmp_path / "b.onnx")
+        assert result.exit_code == 1 and "input_ids [1,1] is [2023]" in result.output
+
+
+def test_kokoro_amplifies_rounding_but_does_not_hide_a_scaled_weight(tmp_path):
+    onnx.save(
+        with_one_weight("kokoro", lambda weight: np.multiply(weight, 1.05, out=weight)), tmp_path / "b.onnx"
+    )
+    result = cli("compare", fetch("kokoro"), tmp_path / "b.onnx")
+    assert result.exit_code == 1 and "by a factor of 1.05" in result.output

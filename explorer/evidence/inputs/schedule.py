@@ -86,7 +86,10 @@ def other_values(trials: Trials, feed: Feed, fixed: Collection[str], reach: Reac
     }
     yield from trials.that_run(variations.other_defaults(numeric), is_expected=False)
     yield from trials.that_run(variations.aimed(), is_expected=False)
-    yield from trials.that_run(variations.usual())
+    # A large model that amplifies rounding even on ordinary inputs only blows up on wide ones, and slowly.
+    yield from trials.that_run(
+        variations.usual(wide=trials.contrast.is_small or not trials.amplifies_rounding)
+    )
     if aims.alters_a_test_for_nan or (reach is Reach.ANY and not aims.drops_a_guard_for_masked_rows):
         yield from trials.that_run(variations.not_finite())
     elif reach is Reach.ANY:

@@ -70,6 +70,7 @@ class Trials:
         self.sampler = Sampler(contrast.flows[0], self.aims)
         self.dropped: list[str] = []  # The reason for each trial that could not be judged.
         self.notes: list[str] = []
+        self.amplifies_rounding = False  # Set by whoever judges the first trial.
         self._flows = list(dict.fromkeys(contrast.flows))
         self._run = run
         self._is_site = is_site

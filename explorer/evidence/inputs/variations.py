@@ -70,9 +70,9 @@ class Variations:
             self._floats, [n**power for n in self._aims.epsilons for power in (0.5, 1)]
         )
 
-    def usual(self) -> Iterator[Trial]:
+    def usual(self, *, wide: bool) -> Iterator[Trial]:
         """What every model gets."""
-        yield from self.scaled()
+        yield from (trial for trial in self.scaled() if wide or trial.kind is not Kind.WIDE)
         if sizes := self._with(Role.SIZE):
             small = self._filled(
                 sizes, lambda like: self._rng.integers(0, 5, like.shape), "other small integers"

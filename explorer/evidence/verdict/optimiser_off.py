@@ -140,6 +140,7 @@ class OptimiserOff:
                 self.ledger.drowned.append(distance)
                 return None
             if cause is Cause.ROUNDING:
+                self.ledger.trials.amplifies_rounding |= not self.ledger.counted
                 self.ledger.amplified[len(self.ledger.counted)] = distance
                 distance = replace(distance, mismatch=None)
             elif place:
