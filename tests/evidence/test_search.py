@@ -187,6 +187,16 @@ def test_amplified_rounding_is_measured_where_the_inputs_are_integers(compare):
     assert compare(original, classifier("s = Mul(e, near)")).verdict == "differs"
 
 
+def test_where_only_weights_have_changed_there_is_no_allowance_beyond_rounding(compare):
+    def network(first, second):
+        proto = model("a = MatMul(x, v) r = Relu(a) b = MatMul(r, w) t = Tanh(b) f = Mul(t, faint) y = Add(f, six)", constants="float faint = {1e-2}")  # fmt: skip
+        return with_weights(proto, v=noise(4, 4) * np.float32(first), w=noise(4, 4) * np.float32(second))
+
+    result = compare(network(0.1, 0.1), network(0.1, 0.105))
+    assert result.verdict == "differs" and result.largest_error < 1e-4 * 6
+    assert compare(network(0.1, 0.1), network(0.3, 0.1 / 3)).verdict == "agrees"
+
+
 def test_a_quantised_change_that_is_seldom_off_by_a_step_is_told_to_be_rounding(compare):
     ends = (
         "float[300,1000] x",

@@ -97,6 +97,7 @@ class Aims:
         self.subtracts_averages = "Sub" in new and not _AVERAGING.isdisjoint(new)
         self.alters_allowzero = any(int_attribute(node, "allowzero") for _, node in contrast.changed())
         self.alters_a_lookup = any(op.startswith(("Gather", "Scatter", "OneHot")) for op in old | new)
+        self.alters_only_weights = contrast.is_only_in_weights
         self.selects = any(flow.operators & _SELECTING for flow in (before, after))
         self.directions = list(islice(_directions(before), _MOST_DIRECTIONS)) if contrast.is_small else []
         self.divides = any(flow.operators & {"Div", "Mod"} for flow in (before, after))

@@ -17,6 +17,7 @@ from explorer.graph.storage.lazy_tensors import is_external
 
 _MOST_WEIGHTS = 8  # More altered ones than this are a conversion of the whole model, and no slip.
 _NAMED_ROWS = 4
+_SAME_NUMBER = 1e-3  # A relative distance that rounding explains, also in float16.
 
 
 class AlteredWeight(NamedTuple):
@@ -75,6 +76,16 @@ class Contrast:
         weights = islice(filter(None, (self._altered(*pair) for pair in self._pairs())), _MOST_WEIGHTS + 1)
         found = list(weights)
         return found if len(found) <= _MOST_WEIGHTS else []
+
+    @cached_property
+    def is_only_in_weights(self) -> bool:
+        """Whether the nodes are the same, and a weight holds other numbers rather than roundings of its own."""
+        old, new = ([(n.op_type, *n.output) for n in nodes] for nodes in (self.removed, self.added))
+        return old == new and any(
+            weight.before.size > 1 and not np.allclose(weight.after, weight.before, rtol=_SAME_NUMBER, atol=0)
+            for weight in self.altered_weights
+            if weight.before.dtype.kind == "f"
+        )
 
     def _pairs(self) -> Iterator[tuple[str, str]]:
         """One-sided constants of one type that one kind of node reads at one input: namesakes, and then in order."""

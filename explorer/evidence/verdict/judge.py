@@ -24,10 +24,13 @@ class Judge:
     def calibrate(self, ordinary_outputs: list[Any]) -> None:
         self._usual_sizes = list(map(typical_size, ordinary_outputs))
 
-    def distance(self, expected: list[Any], actual: list[Any]) -> Distance:
+    def distance(
+        self, expected: list[Any], actual: list[Any], tolerance: Tolerance | None = None
+    ) -> Distance:
+        measure = (tolerance or self.tolerance).measure
         outputs = zip(self._names, expected, actual, self._usual_sizes, strict=True)
         return worst(
-            replace(self.tolerance.measure(before, after, self._nodes, usual), output=name)
+            replace(measure(before, after, self._nodes, usual), output=name)
             for name, before, after, usual in outputs
         )
 

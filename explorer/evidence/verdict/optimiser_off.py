@@ -117,7 +117,7 @@ class OptimiserOff:
             return failure(f"the rewritten model fails ({error})", trial)
         distance = self.judge.distance(expected, actual)
         if not distance.mismatch:
-            return self._count(trial, expected, distance)
+            return self._count(trial, expected, self._if_only_weights(trial, expected, actual) or distance)
         if not self.can_arrive(trial):
             return None
         self.judge.refuse_random(self.before, trial, expected)
@@ -146,6 +146,16 @@ class OptimiserOff:
             elif place:
                 self.ledger.note(f"The first inner value that differs is {place}.")
         return self._count(trial, expected, distance)
+
+    def _if_only_weights(self, trial: Trial, expected: list[Any], actual: list[Any]) -> Distance | None:
+        """The tolerance is for nodes that round in another way. Without those, measured rounding is the limit."""
+        applies = self.ledger.trials.contrast.is_only_in_weights and self.judge.tolerance == Tolerance()
+        if not (
+            applies and self.rounding.exceeds_rounding(trial, expected, actual) and self.can_arrive(trial)
+        ):
+            return None
+        self.ledger.note("The difference is small, but more than rounding, and only weights have changed.")
+        return self.judge.distance(expected, actual, Tolerance(0, 0))
 
     def _explain(self, trial: Trial, expected: list[Any], actual: list[Any]) -> Explanation:
         """The user's own tolerance is the last word."""

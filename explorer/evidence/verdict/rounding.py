@@ -78,6 +78,18 @@ class Rounding:
     def as_a_whole(self, trial: Trial, expected: list[Any], actual: list[Any]) -> Explanation:
         return self._judge(trial, {}, self._outputs, expected, actual)
 
+    def exceeds_rounding(self, trial: Trial, expected: list[Any], actual: list[Any]) -> bool:
+        """Whether outputs that are within the usual tolerance are still further apart than rounding takes them."""
+        errors = {
+            i: _apart(before, after)
+            for i, (before, after) in enumerate(zip(expected, actual, strict=True))
+            if isinstance(before, np.ndarray) and not self._is_close(before, after, is_inner=True)
+        }
+        if not errors:
+            return False
+        noise = self._noise(trial, {}, self._outputs, {i: expected[i] for i in errors})
+        return any(error > _NOISE_FACTOR * noise[i] > 0 for i, error in errors.items())
+
     def close(self) -> None:
         for probe in self._probes.values():
             probe.close()
