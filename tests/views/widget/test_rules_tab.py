@@ -24,6 +24,7 @@ def test_a_counterexample_is_shown_reviewed_and_left_again():
     view = explore(STEEP, rules=[MergeTransposes, DoubleRelu])
     user, session = User(view), view.session
     assert "not challenged yet" in user.press("Rules")
+    assert "Pattern" in user.text("stage")  # No code of the rule runs outside the sandbox yet.
     user.press("Challenge all")
     user.wait()
     assert "merge_transposes fails" in user.text("side")
@@ -36,6 +37,7 @@ def test_a_counterexample_is_shown_reviewed_and_left_again():
     user.press("screen.come_back")
     assert view.session is session
     assert "double_relu holds after" in user.send("rules.choose", rule="double_relu")
+    assert "After · 1 node" in user.text("stage")
 
 
 def test_a_rule_is_challenged_as_it_is_added():

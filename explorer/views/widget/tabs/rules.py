@@ -15,6 +15,7 @@ from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.proposer import Proposer
 from explorer.views.diagrams import counterexample_pictures
 from explorer.views.diagrams.diagram import Diagram
+from explorer.views.diagrams.pictures import pattern
 from explorer.views.html import rule_diagrams
 from explorer.views.widget.action import action
 from explorer.views.widget.challenges import Question, is_built_in
@@ -96,10 +97,16 @@ class RulesTab(DetourTab):
         """Of the counterexample, or else of the rule's example."""
         assert self.rule
         found = self.counterexample
+        if not found and not self._is_safe_to_run(self.rule):
+            return [pattern(self.rule, "Pattern")]
         if self._drawn[0] is not (found or self.rule):
             drawn = counterexample_pictures.before_and_after(found) if found else rule_diagrams(self.rule)
             self._drawn = found or self.rule, drawn
         return self._drawn[1]
+
+    def _is_safe_to_run(self, rule: Proposer) -> bool:
+        """Drawing an example runs the rule in this process, and one that is being written may never return."""
+        return is_built_in(rule) or rule.shipped is not None or self.verdicts([rule]) == [Judgement.HOLDS]
 
     def diagrams(self) -> list[Diagram]:
         return self.pictures() if self.rule and not self.finding else super().diagrams()
