@@ -94,13 +94,13 @@ class Attention(_Attention):
     Not every runtime broadcasts a mask over the queries or keys, so such a mask is expanded. Some give zeros
     for a row that is all the lowest float, where the model gives the mean of the values. Left padding makes such
     rows. So the rewrite raises that mask value to the next float, and those rows keep their result. In float16 it
-    shifts each row of the mask to end at 0 instead.
+    shifts each row of the mask to end at 0 instead. Where the data can make a row all -inf, and the model then gives
+    NaN, the row is made NaN, since Attention would give zeros.
     """
 
     name = "attention"
     title = "Fuse attention"
     caveat = (
-        "A row that is masked wholly by -inf gives zeros, also where the model gave NaN. "
         "Where the model turns NaN weights into 0, a NaN in the queries or keys is no longer hidden. "
         "A runtime may refuse an empty batch or sequence that the caller passes."
     )
@@ -127,7 +127,8 @@ class Attention(_Attention):
     masked = scores + mask | (scores + bias) + mask | scores
 
     softmax = unshared(op.Softmax(masked | op.Cast(masked, to=1), axis=axis))
-    guarded = softmax | op.Where(op.IsNaN(softmax), 0, softmax)
+    without_nans = op.Where(op.IsNaN(softmax), 0, softmax)
+    guarded = softmax | without_nans
     weights = guarded | op.Cast(guarded, to=Scalar())
     pattern = see_through(weights @ v)
 
@@ -224,8 +225,28 @@ class Attention(_Attention):
 
     def shifted(self, mask: Expr, dtype: np.dtype[Any]) -> Expr:
         """In float16 a large number swallows the scores, and a softmax is the same when its whole row is shifted."""
-        largest = op.ReduceMax(mask, axes=[-1] if any(part.rank for part in self.masks()) else None)
-        return mask - op.Max(largest, np.finfo(dtype).min)
+        return mask - op.Max(self.largest_in_rows(mask), np.finfo(dtype).min)
+
+    def may_give_nans(self) -> bool:
+        """Whether the model may take the softmax of a row that is all -inf, and keep the result."""
+        masks = self.masks()
+        if self.has("without_nans"):
+            return False
+        if all(part.is_constant for part in masks):
+            with np.errstate(all="ignore"):
+                return bool(np.isneginf(np.atleast_1d(sum(part.array for part in masks))).all(-1).any())
+        varying = [part for part in masks if part.depends_on_data]
+        return len(varying) == 2 or (len(varying) == 1 and not all(part.is_finite for part in masks))
+
+    def faithful_mask(self) -> Expr:
+        mask = self.safe_mask()
+        if not self.may_give_nans():
+            return mask
+        largest = self.largest_in_rows(mask)
+        return mask + (largest - largest)
+
+    def largest_in_rows(self, mask: Expr) -> Expr:
+        return op.ReduceMax(mask, axes=[-1] if any(part.rank for part in self.masks()) else None)
 
     def full_mask(self) -> Expr:
         """The mask with a row for each query and a column for each key."""
@@ -233,10 +254,10 @@ class Attention(_Attention):
         has_rows = has_size(widest, -2, self.pattern.shape[2])
         has_columns = has_size(widest, -1, self.keys.shape[3]) or has_size(widest, -1, self.v.shape[2])
         if has_rows and has_columns:
-            return self.safe_mask()
+            return self.faithful_mask()
         rows = [1] if has_rows else self.rows()
         columns = [1] if has_columns else self.v.measure(2)
-        return op.Expand(self.safe_mask(), op.Concat(rows, columns, axis=0))
+        return op.Expand(self.faithful_mask(), op.Concat(rows, columns, axis=0))
 
     def replacement(self) -> Expr:
         has_mask = self.spelled(Attention.mask)

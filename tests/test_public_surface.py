@@ -95,7 +95,7 @@ def test_the_rule_language():
     assert public(explorer.Rule) == "caveat example opset opt_in replacement spelled trusts yields_to"
     assert (
         public(explorer.Operand)
-        == "array as_shape dtype inputs is_constant measure name op own_bytes rank replace same_as shape stored twins"
+        == "array as_shape depends_on_data dtype inputs is_constant is_finite measure name op own_bytes rank replace same_as shape stored twins"
     )
     assert public(explorer.AnyNode) == "on_constants repeated with_known_sizes with_repeated_sizes"
     assert [footing.name for footing in explorer.Footing] == ["PROVED", "NOT_EMPTY", "DECLARED", "SYMBOLIC"]

@@ -213,3 +213,29 @@ def test_no_cleanup_spoils_a_group_norm_that_waits_for_its_opset():
     session.accept_all()
     session.upgrade(21)
     assert session.accept_all("groupnorm") == 1
+
+
+@pytest.mark.parametrize(
+    ("mask", "stays_plain"),
+    [
+        ("mask = Identity(given)", False),
+        ("keep = Greater(given, zero) mask = Where(keep, zero, never)", False),
+        ("keep = Greater(given, zero) f = Cast<to = 1>(keep) mask = Log(f)", False),
+        ("keep = Greater(given, zero) half = Where(keep, zero, lowest) mask = Add(half, half)", False),
+        ("mask = Identity(never)", False),
+        ("keep = Greater(given, zero) mask = Where(keep, zero, lowest)", True),
+        ("n = Shape(given) all = Expand(never, n) mask = Trilu(all, second)", True),
+    ],
+    ids=["input", "chosen", "log", "overflow", "constant", "finite", "causal"],
+)  # fmt: skip
+def test_a_row_that_is_masked_wholly_gives_what_it_gave(mask, stays_plain):
+    inputs = "float[1,1,2,4] q, float[1,1,2,4] k, float[1,1,2,4] v, float[2,2] given"
+    constants = f"{LISTS}, float never = {{-inf}}, float lowest = {{-3.4028234e38}}"
+    proto = model(f"{mask} {attention()}", inputs, "float[1,1,2,4] y", constants)
+    session = Session(proto, ["attention"], target=24)
+    assert session.accept_all() == 1
+    assert ("ReduceMax" not in ops(result := session.to_proto())) == stays_plain
+    feed = {name: noise(1, 1, 2, 4) for name in "qkv"} | {
+        "given": np.float32([[1, -np.inf], [-np.inf, -np.inf]])
+    }
+    assert_right_wherever_it_ran(proto, result, [feed], least=1)

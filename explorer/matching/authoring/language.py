@@ -17,6 +17,7 @@ from explorer.errors import ExplorerError, suggest
 from explorer.graph.graph import Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array
+from explorer.graph.sizes import ancestry
 from explorer.graph.storage.constant_data import Constant
 from explorer.matching.patterns.found import Found
 from explorer.matching.patterns.pieces import (
@@ -175,6 +176,18 @@ class Operand(Expr):
     @property
     def is_constant(self) -> bool:
         return self._piece.is_constant()
+
+    @property
+    def depends_on_data(self) -> bool:
+        """Whether the numbers that the caller passes may bear on it, and not only their shapes."""
+        found = self._piece.found
+        return isinstance(found, Value) and ancestry.depends_on_data(found)
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether it only moves and scales integers and finite constants."""
+        found = self._piece.found
+        return ancestry.is_finite(found) if isinstance(found, Value) else bool(np.isfinite(found.array).all())
 
     @property
     def array(self) -> Array:
