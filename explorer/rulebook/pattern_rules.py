@@ -10,7 +10,7 @@ import onnx
 
 from explorer.graph.graph import Node, Value
 from explorer.graph.sizes.footing import Footing
-from explorer.graph.sizes.fragile_reshapes import FragileReshapes
+from explorer.graph.sizes.fragile_nodes import Danger, FragileNodes
 from explorer.matching.authoring import further_results
 from explorer.matching.build import Builder, lowest_opset, operators
 from explorer.matching.patterns.copies import COPYING_OPS
@@ -28,6 +28,7 @@ from explorer.rulebook.proposer import About, Proposer
 from explorer.rulebook.specimens.generator import Generator
 from explorer.rulebook.specimens.hints import numbers_in
 
+_MISLEADS_NONE = "the result does not mislead a runtime's optimiser"
 _ALIGNMENTS = 16  # Tried per site, when the operands fit in several ways and a condition fails.
 
 
@@ -146,8 +147,10 @@ class PatternProposer(Proposer):
         assessment.opset = lowest_opset(operators(formulas.values()), assessment.opset)
         builder = Builder(site.root.scope, assessment.opset, site.type_of)
         assessment.guard(builder, builder.results(formulas), checks_further_inputs=True)
-        if reshape := _endangered_reshape(assessment):
-            assessment.results.append(_for_the_sake_of(reshape))
+        if danger := _danger_in(assessment):
+            assessment.results.append(
+                Answer(_MISLEADS_NONE, Outcome.FAILED, danger.detail, remedy=danger.remedy)
+            )
         return True
 
     def _a_looser_footing_may_tell(self, assessment: Assessment) -> bool:
@@ -158,24 +161,15 @@ class PatternProposer(Proposer):
         return site.footing < Footing.DECLARED or assessment.state is State.BLOCKED
 
 
-def _endangered_reshape(assessment: Assessment) -> Node | None:
-    """The fragile Reshape whose target the rewrite would make easier to read, if there is one."""
+def _danger_in(assessment: Assessment) -> Danger | None:
+    """Whether the rewrite would let an optimiser see through the steps before a fragile node."""
     assert assessment.replacement
-    fragile = assessment.site.root.scope.graph.table(FragileReshapes)
+    fragile = assessment.site.root.scope.graph.table(FragileNodes)
     for new, old in assessment.replacement.results.items():
         is_removal = new.producer is not None and new.producer.op == "Identity"
-        if reshape := fragile.by_step.get(old) or (fragile.by_tensor.get(old) if is_removal else None):
-            return reshape
+        if danger := fragile.by_step.get(old) or (fragile.by_tensor.get(old) if is_removal else None):
+            return danger
     return None
-
-
-def _for_the_sake_of(reshape: Node) -> Answer:
-    return Answer(
-        "no Reshape of a tensor that may be empty gets a simpler target",
-        Outcome.FAILED,
-        f"a runtime's optimiser could then give {reshape.label} a -1, which an empty tensor does not decide",
-        remedy="Input shapes help only if they rule out that the tensor is empty.",
-    )
 
 
 def _given_up(root: Node) -> Assessment:

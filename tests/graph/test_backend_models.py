@@ -12,7 +12,7 @@ import pytest
 from onnx.backend.test.loader import DATA_DIR, load_model_tests
 from onnx.reference import ReferenceEvaluator
 
-from explorer import ExplorerError, Session
+from explorer import Session
 from explorer.graph.proto import protos, validity
 from explorer.rulebook.catalog import Catalog, installed
 from explorer.rulebook.targets import newest_opset
@@ -20,8 +20,6 @@ from tests.helpers import runner
 from tests.rules.test_properties import default_session
 
 pytestmark = pytest.mark.slow
-# They give a Range lists in place of scalars. Once an If's condition is constant, a default session notices.
-INVALID = ["test_affine_grid_2d_expanded", "test_affine_grid_2d_align_corners_expanded"]
 
 
 class Sample(NamedTuple):
@@ -88,20 +86,16 @@ def test_every_backend_model_opens_scans_and_exports_unchanged(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("rules", "target", "least", "refused"),
-    [("all", protos.NEWEST_OPSET, 450, INVALID), ("onnxruntime", "onnxruntime", 5, [])],
+    ("rules", "target", "least"),
+    [("all", protos.NEWEST_OPSET, 450), ("onnxruntime", "onnxruntime", 5)],
     ids=["standard", "onnxruntime"],
 )
-def test_rewritten_backend_models_give_their_expected_outputs(rules, target, least, refused, tmp_path):
+def test_rewritten_backend_models_give_their_expected_outputs(rules, target, least):
     """In each kind of ONNX Runtime session that gets the original right, or else in onnx's reference."""
     catalog, faults, compared = Catalog().extended(rules), {}, 0
     for sample in samples():
         session = Session(sample.model, catalog, target=target)
         if not session.accept_all():
-            continue
-        if sample.name in refused:
-            with pytest.raises(ExplorerError, match="loads the original on a CPU, but not the result"):
-                session.export(tmp_path / "out.onnx")
             continue
         result = session.to_proto()
         engines = [engine for engine in (runner, default_session) if gives_expected(engine, sample)]

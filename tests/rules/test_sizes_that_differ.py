@@ -239,3 +239,12 @@ def test_a_row_that_is_masked_wholly_gives_what_it_gave(mask, stays_plain):
         "given": np.float32([[1, -np.inf], [-np.inf, -np.inf]])
     }
     assert_right_wherever_it_ran(proto, result, [feed], least=1)
+
+
+def test_no_cleanup_reveals_that_a_range_is_given_a_list():
+    branch = "%s () => (int64[1] %s) { %s = Slice(sizes, %s) }"
+    branches = f"then_branch = {branch % ('p', 'a', 'a', 'i0, i1')}, else_branch = {branch % ('q', 'b', 'b', 'i1, i2')}"
+    body = f"n = Size(sizes) c = Greater(n, second) end = If(c) <{branches}> y = Range(first, end, second)"
+    proto = model(body, "int64[2] sizes", "int64[?] y", LISTS)
+    assert "is given the list end for a number" in Session(proto).blocked("known_sizes")[0].reasons[0]
+    assert_right_wherever_it_ran(proto, rewritten(proto), [{"sizes": np.array([3, 4])}], least=1)

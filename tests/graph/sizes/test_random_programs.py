@@ -9,11 +9,11 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 
-from explorer import Session
+from explorer import Footing, Session
 from explorer.api.session import review_of
 from explorer.graph.evaluation.facts import Arguments
 from explorer.graph.evaluation.size_rules import result_shapes
-from explorer.graph.evaluation.symbols import Symbols
+from explorer.graph.evaluation.symbols import Symbols, is_at_least
 from explorer.graph.sizes.derivation import fact_of
 from tests.helpers import model, noise, runner
 from tests.rules.test_properties import default_session
@@ -24,7 +24,7 @@ USUAL = {"A": 2, "B": 3, "C": 3}
 
 
 def feed(sizes):
-    return {name: noise(*[sizes.get(size, size) for size in shape]) for name, shape in INPUTS.items()}
+    return {name: abs(noise(*[sizes.get(size, size) for size in shape])) for name, shape in INPUTS.items()}
 
 
 class Program:
@@ -98,6 +98,7 @@ class Program:
             *[lambda: self.add("Reshape", a, self.target(shape), allowzero=self.pick(0, 0, 1))] * 6,
             lambda: self.add("Expand", a, self.expansion(shape)),
             lambda: self.add("Add", a, b),
+            lambda: self.add("Compress", a, self.add("Greater", "m", self.add("Cast", 0, to=1)), axis=axis),
             lambda: self.add("MatMul", a, self.add("Transpose", b)),
             lambda: self.add("Concat", a, b, axis=axis),
             lambda: self.add("Transpose", a, perm=self.random.sample(range(len(shape)), len(shape)) or [0]),
@@ -119,8 +120,11 @@ class Program:
 
 
 def runs(run):
-    for sizes in [USUAL.values(), *product((0, 1, 3), repeat=3)]:
-        given = feed(dict(zip("ABC", sizes, strict=True)))
+    """The sizes 0 and 1, a Compress that finds nothing, and namesakes that differ."""
+    feeds = [feed(dict(zip("ABC", sizes, strict=True))) for sizes in product((0, 1, 3), repeat=3)]
+    usual = feed(USUAL)
+    others = [{"m": -usual["m"]}, {"m": noise(1)}, {"x": noise(1, 3, 4)}, {"z": noise(1, 3, 4)}]
+    for given in [usual, *feeds, *(usual | other for other in others)]:
         with suppress(Exception):
             yield given, run(given)
 
@@ -131,6 +135,16 @@ def breaks_the_standard(nodes, arrays):
     return any({0, -1} <= set(arrays[node.input[1]].tolist()) for node in literal if node.input[1] in arrays)
 
 
+def joins_misfits(nodes, arrays):
+    """ONNX Runtime lets an empty input of a Concat differ on the other axes, and may leave the result unwritten."""
+    for node in nodes:
+        if node.op_type == "Concat":
+            shapes = [arrays[name].shape for name in node.input if name in arrays]
+            if len({tuple(np.delete(shape, node.attribute[0].i)) for shape in shapes}) > 1:
+                return True
+    return False
+
+
 @seeds(quick=12, full=300)
 def test_sizes_that_are_claimed_equal_are_equal(seeds):
     for seed in seeds:
@@ -138,17 +152,23 @@ def test_sizes_that_are_claimed_equal_are_equal(seeds):
         names = [node.output[0] for node in program.nodes]
         proto = program.model(names)
         values = review_of(Session(proto)).graph.scopes[""].values
-        for _, arrays in list(runs(runner(proto))):
+        for (given, arrays), footing in product(
+            list(runs(runner(proto))), (Footing.PROVED, Footing.NOT_EMPTY)
+        ):
+            if footing is Footing.NOT_EMPTY and not all(array.size for array in given.values()):
+                continue
             if breaks_the_standard(program.nodes, dict(zip(names, arrays, strict=True))):
                 continue
             found = {}
             for name, array in zip(names, arrays, strict=True):
-                shape, content, _ = fact_of(values[name])
+                shape, content, _ = fact_of(values[name], footing)
                 pairs = [] if shape is None else list(zip(shape, array.shape, strict=True))
                 pairs += [] if content is None else zip(content.ravel().tolist(), array.flat, strict=True)
                 for claim, actual in pairs:
                     expected = claim if isinstance(claim, int) else found.setdefault(claim, actual)
-                    assert actual == expected, f"seed {seed}, {name}\n{onnx.printer.to_text(proto)}"
+                    assert actual == expected and not is_at_least(claim, int(actual) + 1), (
+                        f"seed {seed}, {name}\n{onnx.printer.to_text(proto)}"
+                    )
 
 
 @seeds(quick=12, full=300)
@@ -168,14 +188,16 @@ def test_a_cleaned_program_runs_wherever_the_original_does(seeds):
         trials = [
             (given, [arrays[info.name] for info in proto.graph.output])
             for given, arrays in seen
-            if not breaks_the_standard(program.nodes, arrays)
+            if not (
+                breaks_the_standard(program.nodes, arrays) or joins_misfits(program.nodes, given | arrays)
+            )
         ]
         assert trials
         for open_session in (runner, default_session):
             before, after = open_session(proto), open_session(result)
             for given, expected in trials:
-                # ONNX Runtime's optimiser puts a -1 beside a 0 in a target, which fails for an empty tensor.
-                is_fair = open_session is runner or all(array.size for array in (*given.values(), *expected))
+                # A default session may refuse an empty input that the caller passes.
+                is_fair = open_session is runner or all(array.size for array in given.values())
                 if is_fair and gives(before, given, expected):
                     assert gives(after, given, expected), (story, [a.shape for a in given.values()])
 

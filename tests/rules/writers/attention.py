@@ -59,7 +59,6 @@ def spelled_out(s, batch, queries, keys):
     if scale in ("Mul", "Div"):
         scores = s(scale, scores, s.scalar(1.5, 4))
 
-    s.keeps_nan = False
     has_guard, lowest = s.pick(True, False), np.finfo(s.dtype).min
     shape = s.pick(
         [batch, 1, 1, keys], [batch, 1, queries, keys], [1, 2, queries, keys], [queries, 1], [keys], None
@@ -72,6 +71,7 @@ def spelled_out(s, batch, queries, keys):
         hidden = s.pick(lowest, -np.inf) if has_guard else lowest
         scores = s("Add", scores, s("Where", keep, s.constant(0), s.constant(hidden)))
     weights = s("Softmax", scores, axis=s.pick(3, -1))
+    s.keeps_nan = not has_guard
     if has_guard:
         weights = s("Where", s("IsNaN", weights), s.number(0), weights)
     s("MatMul", weights, small(s, [s.pick(batch, batch, 1), key_heads, keys, 3]))

@@ -1,8 +1,11 @@
-"""The Reshapes that break if their target becomes easier to read.
+"""The nodes that break once a runtime's optimiser can see through the steps before them, so those have to stay.
 
-An optimiser that sees through a target writes 0 for a size that is copied and -1 for the one that is left. That fails
-once the copied size is 0. So where the model itself can make it 0, the target's computation has to stay as it is.
+An optimiser that can read a Reshape's target writes 0 for a size that is copied and -1 for the one that is left. That
+fails if the model makes the copied size 0. And a Range that is given a list for a number, as ONNX forbids, passes
+unnoticed behind an If until the condition is a constant.
 """
+
+from typing import NamedTuple
 
 from explorer.graph.evaluation.symbols import is_at_least
 from explorer.graph.graph import Graph, Node, Value
@@ -10,21 +13,45 @@ from explorer.graph.sizes.derivation import fact_of
 from explorer.graph.sizes.footing import Footing
 
 
-class FragileReshapes:
-    """Each value that leads to such a Reshape, with the Reshape. It describes the graph before any edit."""
+class Danger(NamedTuple):
+    """What would go wrong, and what the user can do."""
+
+    detail: str
+    remedy: str
+
+
+class FragileNodes:
+    """Each value that leads to such a node, with the danger. It describes the graph before any edit."""
 
     def __init__(self, graph: Graph) -> None:
-        self.by_step: dict[Value, Node] = {}  # The steps in which a target is computed.
-        self.by_tensor: dict[Value, Node] = {}  # The tensors that are reshaped or measured.
+        self.by_step: dict[Value, Danger] = {}  # The steps in which a target or a condition is computed.
+        self.by_tensor: dict[Value, Danger] = {}  # The tensors that are reshaped or measured.
         for node in graph.first_nodes:
             if node.op == "Reshape" and _is_fragile(node):
-                self._add(node)
+                self._add_reshape(node)
+            elif node.op == "Range":
+                self._add_range(node)
 
-    def _add(self, reshape: Node) -> None:
+    def _add_reshape(self, reshape: Node) -> None:
         data, target = reshape.inputs
         assert data
-        self.by_tensor[data] = reshape
-        stack = [target]
+        self.by_tensor[data] = danger = Danger(
+            f"it could then give {reshape.label} a -1, which fails if the model makes that tensor empty",
+            "Input shapes help only if they rule out that the tensor is empty.",
+        )
+        self._add_steps(target, danger)
+
+    def _add_range(self, node: Node) -> None:
+        for value in node.inputs:
+            maker = value.first_producer if value else None
+            if value and maker and maker.op == "If" and fact_of(value).shape:
+                detail = (
+                    f"it would then refuse {node.label}, which is given the list {value.name} for a number"
+                )
+                self._add_steps(maker.inputs[0], Danger(detail, "Squeeze that list in the model."))
+
+    def _add_steps(self, last: Value | None, danger: Danger) -> None:
+        stack = [last]
         while stack:
             value = stack.pop()
             node = value.first_producer if value else None
@@ -32,11 +59,11 @@ class FragileReshapes:
                 continue
             shape = fact_of(value).shape
             if shape is not None and len(shape) <= 1:
-                self.by_step[value] = reshape
-                if node.op != "Shape":
+                self.by_step[value] = danger
+                if node.op not in ("Shape", "Size"):
                     stack += node.inputs
                 elif node.inputs[0]:
-                    self.by_tensor[node.inputs[0]] = reshape
+                    self.by_tensor[node.inputs[0]] = danger
 
 
 def _is_fragile(reshape: Node) -> bool:
