@@ -149,6 +149,19 @@ def test_weights_that_an_exporter_lists_as_inputs_may_be_folded():
     assert [result.verdict for result in changes(before, model("y = Mul(x, six)"))] == ["agrees"]
 
 
+def test_floats_that_numpy_lacks_are_drawn_too(compare):
+    proto = model("y = Cast<to = 1>(x)", "float8e5m2[2,4] x", opset=21)
+    assert compare(proto, proto).verdict == "agrees"
+
+
+def test_the_inputs_that_the_user_gave_are_not_made_plainer():
+    ends = "float[N] x, float[N] z", "float[N] y"
+    session = Session(model("m = Min(x, six) y = Add(m, z)", *ends), proposal=model("y = Add(x, z)", *ends))
+    session.accept_all()
+    plainest = session.compare({"z": [1, 2, 3]}).plainest_inputs
+    assert plainest["z"].tolist() == [1, 2, 3] and np.count_nonzero(plainest["x"]) == 1
+
+
 # Rounding
 
 

@@ -100,7 +100,7 @@ class Sampler:
             if self.aims.divides:
                 whole.discard(0)
             return np.array(sorted(n for n in whole if lowest <= n <= highest), dtype)
-        if dtype.kind != "f":
+        if not np.issubdtype(dtype, np.floating):
             return np.array(_HALVES).astype(dtype)
         largest = min(_LARGEST_CONSTANT, float(np.finfo(dtype).max) / 2)
         own = np.array([number for number in numbers if 0 < abs(number) <= largest], dtype)
@@ -140,6 +140,6 @@ class Sampler:
 
 def within(values: Any, dtype: np.dtype[Any]) -> Array:
     """As an array of this type. A float that is too large for it becomes its largest."""
-    if dtype.kind == "f":
+    if np.issubdtype(dtype, np.floating):
         values = np.clip(np.asarray(values, float), float(np.finfo(dtype).min), float(np.finfo(dtype).max))
     return np.asarray(values).astype(dtype)

@@ -217,7 +217,7 @@ class Variations:
         if rows := [n for n in (*self._data, *self._with(Role.MASK)) if self._feed[n].size > 1]:
             yield self._filled(rows, without_a_row, "inputs with a row of zeros")
             yield self._filled(
-                rows, lambda like: like * (self._rng.random(like.shape) < 0.3), "sparse inputs"
+                rows, lambda like: np.where(self._rng.random(like.shape) < 0.3, like, 0), "sparse inputs"
             )
         if masks := self._with(Role.MASK):
             yield self._filled(masks, np.zeros_like, "a mask of zeros")

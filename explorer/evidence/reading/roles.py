@@ -51,7 +51,7 @@ _SIZE_INPUTS = {
     **dict.fromkeys(["DFT", "Col2Im"], (1, 2)),
     **dict.fromkeys(["Pad", "STFT"], (1, 3)),
     **dict.fromkeys(["LSTM", "GRU", "RNN"], (4,)),
-    "Range": (0, 1, 2),
+    **dict.fromkeys(["Range", "MelWeightMatrix"], (0, 1, 2)),
     "Resize": (1, 2, 3),
     "Slice": (1, 2, 3, 4),
 }

@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import chain
 
+import numpy as np
 import onnx
 
 from explorer.evidence import timing
@@ -66,7 +67,7 @@ class Experiment:
 
     def run(self) -> Comparison:
         try:
-            with closing(_Run(self)) as run:
+            with np.errstate(all="ignore"), closing(_Run(self)) as run:  # The search is after overflows.
                 return run.comparison()
         except NotRun as reason:
             return Comparison(Verdict.NOT_RUN, str(reason))
@@ -169,7 +170,8 @@ class _Run:
         if experiment.only_optimiser:
             raise NotRun(found.reason)
         report("Making the counterexample small")
-        reach, held = (self.site.reach, self.site.held) if self.site else (Reach.INPUTS, ())
+        given = {name for feed in experiment.given for name in feed}
+        reach, held = (self.site.reach, self.site.held) if self.site else (Reach.INPUTS, given)
         return with_plainest_inputs(found, search, reach, held)
 
     def at_its_site(self, search: OptimiserOff, site: Setting) -> Comparison | None:

@@ -36,7 +36,8 @@ def with_plainest_inputs(
     shrinker = Shrinker(trial.feed, differs, _ATTEMPTS if is_cheap else _ATTEMPTS_IF_LARGE)
     sampler, free = trials.sampler, [name for name in trial.feed if name not in held]
     if reach is Reach.INPUTS:
-        shrinker.shorten(required(trials.contrast.flows[0].model))
+        declared = required(trials.contrast.flows[0].model)
+        shrinker.shorten({name: declared[name] for name in free if name in declared})
     numbers = [
         name for name in sampler.with_role(free, Role.DATA, Role.INDEX) if sampler.dtypes[name].kind != "O"
     ]
