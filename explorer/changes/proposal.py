@@ -1,7 +1,6 @@
 """A second model, cut into changes."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from pathlib import Path
 
 import onnx
@@ -28,10 +27,6 @@ class Origin:
     optimizer: str = ""  # If it is one that is known by name.
     input_shapes: InputShapes = field(default_factory=dict)  # That the optimiser was given.
     folder: object = None  # A temporary one, which has to live as long as its weights are read.
-
-    @cached_property
-    def digest(self) -> str:
-        return self.model.weights.digest_of(self.model.skeleton)
 
 
 @dataclass(frozen=True, eq=False)

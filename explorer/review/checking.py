@@ -45,7 +45,7 @@ def judge_by(review: Review, request: Request) -> None:
     """Make these the review's inputs and tolerance. The decisions stay, and their verdicts are made anew."""
     inputs = _read(review, request.inputs)
     with review.history.step():
-        review.history.basis = replace(review.basis, tolerance=request.tolerance, inputs=inputs)
+        review.history.basis = review.basis.choosing(tolerance=request.tolerance, inputs=inputs)
 
 
 def _read(review: Review, inputs: Inputs | GivenInputs | None) -> GivenInputs:

@@ -1,7 +1,6 @@
 """Giving a review a proposal: a second model, or what an optimiser makes of the first."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NamedTuple
 
 from explorer.changes import optimizers
@@ -44,7 +43,7 @@ def begin_with(
     with review.history.step():
         changes, model = _cut(review.model, origin)
         _go_on_with(review, model)
-    review.history.start_from(replace(review.basis, proposal=changes))
+    review.history.start_from(review.basis.choosing(proposal=changes))
 
 
 def use_proposal(review: Review, model: ModelLike, progress: Progress = _silently) -> None:
@@ -68,7 +67,7 @@ def drop_proposal(review: Review) -> None:
     with review.history.step():
         _refuse_to_lose_decisions(review)
         review.rules = review.rules if review.rules.by_name else installed()
-        review.history.basis = replace(review.basis, proposal=None, tolerance=Tolerance())
+        review.history.basis = review.basis.choosing(proposal=None, tolerance=Tolerance())
 
 
 def read(model: ModelLike) -> Origin:
@@ -105,7 +104,7 @@ def _adopt(review: Review, origin: Origin, progress: Progress) -> None:
         proposal = cut(origin, review.source, review.basis.input_shapes).proposal
         if proposal.opset > review.graph.opset:
             _go_on_with(review, review.model.upgraded(proposal.opset))
-        review.history.basis = replace(review.basis, proposal=proposal)
+        review.history.basis = review.basis.choosing(proposal=proposal)
 
 
 def _go_on_with(review: Review, model: WorkingModel) -> None:
@@ -131,9 +130,16 @@ def _cut(model: WorkingModel, origin: Origin) -> Cut:
             f"The proposal is at opset {proposed.opset}, and is read as upgraded to {model.graph.opset}."
         )
         proposed = upgrade(proposed, model.graph.opset)
-    if origin.input_shapes and origin.input_shapes != model.input_shapes:
-        notes.append(f"{origin.name} was run for {show_shapes(origin.input_shapes)}, and may count on that.")
+    notes += notes_on_shapes(origin, model.input_shapes)
     return Cut(cut_proposal(model.graph, proposed, origin, notes), model)
+
+
+def notes_on_shapes(origin: Origin | None, input_shapes: InputShapes) -> list[str]:
+    if origin is None or not origin.input_shapes or origin.input_shapes == input_shapes:
+        return []
+    return [
+        f"{origin.name} was run for {show_shapes(origin.input_shapes)}, and its changes may count on that."
+    ]
 
 
 def _refuse_to_lose_decisions(review: Review) -> None:

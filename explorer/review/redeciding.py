@@ -27,6 +27,7 @@ from explorer.rulebook.targets import target_of
 
 # Why a decision may no longer be what the user accepted, given its entry's position; empty if it is.
 Doubt = Callable[[int, Decision], str]
+WIDER_SHAPES = "the input shapes changed"
 
 
 class Lost(NamedTuple):
@@ -115,6 +116,9 @@ def _run_those_in_doubt(
     refuted, notes = {}, []
     for why, positions in in_doubt.items():
         results = compare_many(review, list(positions), Request(basis.inputs, basis.tolerance))
+        if why == WIDER_SHAPES and basis.inputs.feeds:  # Those have only the old shapes.
+            agreeing = [match for match, result in results.items() if result.verdict is Verdict.AGREES]
+            results |= compare_many(review, agreeing, Request(None, basis.tolerance))
         for match, result in results.items():
             if result.verdict is not Verdict.AGREES:
                 outcome = "differs" if result.verdict is Verdict.DIFFERS else "cannot be run"
@@ -140,7 +144,7 @@ def _again(
         old = decisions[position]
         assert old.match and new.match
         if review.basis.is_on_a_change(old):  # It has no conditions that would notice.
-            return "the input shapes changed" if are_shapes_wider else ""
+            return WIDER_SHAPES if are_shapes_wider else ""
         is_other_rule = new.match.proposer is not old.match.proposer
         return (
             f"the rule {new.match.rule} changed" if is_other_rule and _written(old) != _written(new) else ""
@@ -179,7 +183,7 @@ def use_target(review: Review, given: int | str | None) -> News:
         if str(target) == str(review.basis.target):
             return News()
         review.refuse_target(target)
-        basis = replace(review.basis, target=target)
+        basis = review.basis.choosing(target=target)
         return _again(review, review.model.decisions, basis, review.rules, holds_to_own_opset=True).adopt(
             review
         )
@@ -191,8 +195,9 @@ def use_input_shapes(review: Review, given: InputShapes) -> News:
         if shapes == review.basis.input_shapes:
             return News()
         proposal = review.proposal and proposing.cut(review.proposal.origin, review.source, shapes).proposal
-        basis = replace(review.basis, input_shapes=shapes, proposal=proposal)
-        return _again(review, review.model.decisions, basis, review.rules).adopt(review)
+        basis = replace(review.basis.choosing(input_shapes=shapes), proposal=proposal)
+        lost, notes = _again(review, review.model.decisions, basis, review.rules).adopt(review)
+    return News(lost, [*notes, *proposing.notes_on_shapes(proposal.origin if proposal else None, shapes)])
 
 
 # Changing the rules

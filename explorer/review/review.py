@@ -215,19 +215,17 @@ class Review:
     def accept_all(self, rule: str | None = None, only: Callable[[Match], bool] = lambda match: True) -> int:
         """Accept until no match is left, as one step. With a target, also upgrade when a match needs it."""
         with self.lock:
-            wanted = self.wanted(rule)
+            wanted, catalog = self.wanted(rule), self.catalog
             if rule is not None and not self.target:
-                self._ask_for(wanted)
-            return scheduler.accept_all(self.history, self.catalog, wanted, only, self.progress)
+                catalog = self._asking_for(wanted)
+            return scheduler.accept_all(self.history, catalog, wanted, only, self.progress)
 
-    def _ask_for(self, rules: Collection[Proposer]) -> None:
+    def _asking_for(self, rules: Collection[Proposer]) -> Catalog:
         """Naming a rule lets it write another domain's operator. Every match is then found anew, so only if needed."""
-        with self.lock:
-            unasked = [rule for rule in rules if rule.name in self.rules.unasked]
-            if any(
-                is_beyond_the_target(match.assessment) for match in self.index.among(unasked, State.BLOCKED)
-            ):
-                self.rules = self.rules.asking_for(rule.name for rule in unasked)
+        unasked = [rule for rule in rules if rule.name in self.rules.unasked]
+        if any(is_beyond_the_target(match.assessment) for match in self.index.among(unasked, State.BLOCKED)):
+            return self.catalog.asking_for(rule.name for rule in unasked)
+        return self.catalog
 
     def accept_these(self, matches: Iterable[Match]) -> int:
         """As `accept_all`, but only among these, whatever their rules. Of two that overlap, one is taken."""

@@ -73,9 +73,9 @@ def standing(review: Review) -> Standing:
 
 
 def notes_on_other_domains(review: Review) -> list[str]:
-    """A target keeps new nodes of other domains out, but those that the source had are still there."""
+    """Those that the source had stay under any opset, and so do those that the user asked for without a target."""
     graph, target = review.graph, review.basis.target
-    if not isinstance(target, StandardOnnx):
+    if target and not isinstance(target, StandardOnnx):
         return []
     functions = protos.functions(graph.skeleton)
     others = Counter(
@@ -86,7 +86,7 @@ def notes_on_other_domains(review: Review) -> list[str]:
     if not others:
         return []
     listed = brief(", ".join(f"{number:,} {op}" for op, number in others.most_common()))
-    return [f"The model came with nodes that opset {target} lacks, and still has them: {listed}."]
+    return [f"The model has nodes that are not standard ONNX at opset {target or graph.opset}: {listed}."]
 
 
 def named_caveats(matches: list[Match]) -> list[str]:

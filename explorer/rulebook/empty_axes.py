@@ -1,7 +1,10 @@
 """A fused norm refuses to normalise an axis of length 0, where its formula gives an empty result."""
 
 from explorer.errors import Unknown
+from explorer.graph.evaluation.symbols import terms_of
 from explorer.graph.graph import Graph, Node, Value
+from explorer.graph.sizes.derivation import fact_of
+from explorer.graph.sizes.footing import Footing
 from explorer.matching.sites.matched_value import MatchedValue
 from explorer.matching.sites.site import Site
 from explorer.rulebook.portability import NORMS
@@ -14,8 +17,12 @@ def objection(site: Site, nodes: list[Node]) -> str:
     for node in nodes:
         if node.op in NORMS and (x := node.inputs[0]) and all(old.op not in NORMS for old in site.nodes):
             axis = given.i if (given := node.attribute("axis")) else -1
-            if _may_be_empty(site, x, axis) and (selection := _selection_before(x)):
+            if not _may_be_empty(site, x, axis):
+                continue
+            if selection := _selection_before(x):
                 return f"{node.op} refuses an empty axis, and {selection.label} may select nothing"
+            if _may_be_cut_away(x, axis):
+                return f"{node.op} refuses an empty axis, and a Slice may leave nothing of {x.name}"
     return ""
 
 
@@ -24,6 +31,13 @@ def _may_be_empty(site: Site, x: Value, axis: int) -> bool:
         return not all(size > 0 for size in MatchedValue(site, x).shape()[axis:])
     except Unknown:
         return True
+
+
+def _may_be_cut_away(x: Value, axis: int) -> bool:
+    """As by `x[1:]`, for an input that is not empty."""
+    sizes = (fact_of(x, Footing.NOT_EMPTY).shape or ())[axis:] if x.name else ()
+    symbols = (symbol for size in sizes for product, _ in terms_of(size) for symbol in product)
+    return any(symbol.is_cut_from_enough and not symbol.least for symbol in symbols)
 
 
 def _selection_before(start: Value) -> Node | None:

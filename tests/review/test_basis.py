@@ -1,6 +1,7 @@
 """A review holds all that its decisions rest on. When some of that changes, they are checked, and the user is told."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -151,7 +152,9 @@ def test_a_rule_that_was_edited_since_is_run_again():
     session = Session(proto, "right.py")
     session.accept_all()
     session.save_recipe("review.json")
-    with pytest.raises(ExplorerError, match="the rule twice changed, and the rewrite now differs"):
+    with pytest.raises(
+        ExplorerError, match="the rule twice or what it writes changed, and the rewrite now differs"
+    ):
         Session(proto, "wrong.py").replay("review.json")
 
 
@@ -192,7 +195,7 @@ def test_an_export_names_the_sources_nodes_that_the_target_lacks():
     session.accept_all()
     session.export("for_ort.onnx")
     result = cli("apply", "for_ort.onnx", "-o", "out.onnx", "--target", 24)
-    assert "nodes that opset 24 lacks, and still has them: 1 com.microsoft.QuickGelu." in result.output
+    assert "not standard ONNX at opset 24: 1 com.microsoft.QuickGelu." in result.output
 
 
 def test_another_model_keeps_the_target_only_if_it_suits():
@@ -242,3 +245,96 @@ def test_an_older_recipe_that_counted_on_a_shared_name_says_so_in_its_input_shap
     with pytest.warns(UserWarning, match="took input sizes of one name to be equal"):
         (again := Session(proto)).replay("review.json")
     assert again.to_proto() == session.to_proto()
+
+
+def test_a_change_is_run_again_on_a_retrained_model():
+    onnx.save(model("y = Mul(x, six)"), "folded.onnx")
+    session = Session(model("k = Mul(two, three) y = Mul(x, k)"), proposal="folded.onnx")
+    assert session.accept_agreeing() == 1
+    session.save_recipe("review.json")
+    retrained = model("k = Mul(two, three) y = Mul(x, k)")
+    retrained.graph.initializer[1].float_data[0] = 5
+    with pytest.raises(ExplorerError, match="not the one that was reviewed, and the rewrite now differs"):
+        Session(retrained).replay("review.json")
+
+
+def test_inputs_of_the_old_shapes_do_not_vouch_for_wider_ones():
+    user = User(explore("model.onnx", input_shapes={"x": [3, 4]}, proposal="for_three.onnx"))
+    assert user.view.session.accept_agreeing(inputs={"x": noise(3, 4)})
+    assert "the rewrite now differs" in user.send("opening.use_shapes", shapes="")
+    assert_same_outputs(network(), user.view.session.to_proto(), {"x": noise(5, 4)})
+
+
+def test_an_edit_to_a_rules_helper_is_noticed():
+    proto = model("n = Neg(x) y = Neg(n)")
+    rule = RULE.replace("op.{}", "build(self.x)") + "\ndef build(x):\n    return op.{}\n"
+    Path("mine.py").write_text(rule.format("Max(x, x)"))
+    session = Session(proto, "mine.py")
+    session.accept_all()
+    session.save_recipe("review.json")
+    Path("mine.py").write_text(rule.format("Abs(x)"))
+    with pytest.raises(ExplorerError, match="the rewrite now differs"):
+        Session(proto, "mine.py").replay("review.json")
+
+
+def test_the_changes_of_a_recipe_without_digests_are_run_and_kept():
+    session = Session("model.onnx", proposal="rounded.onnx")
+    session.accept_all()
+    session.save_recipe("review.json")
+    old = json.loads(Path("review.json").read_text())
+    old |= {"version": 2, "proposal": {"name": "rounded.onnx", "model": "rounded.onnx"}}
+    Path("review.json").write_text(json.dumps(old))
+    with pytest.warns(UserWarning, match="does not say what rounded.onnx held, .* again: 1 differs"):
+        (again := Session("model.onnx")).replay("review.json")
+    assert again.to_proto() == session.to_proto()
+
+
+def test_a_second_replay_owes_nothing_to_the_first():
+    first = Session("model.onnx", input_shapes={"x": [3, 4]}, target=24, proposal="for_three.onnx")
+    second = Session("model.onnx", proposal="rounded.onnx")
+    session = Session("model.onnx")
+    for each, atol in ((first, 5), (second, 0.01)):
+        each.accept_agreeing(atol=atol)
+        each.save_recipe("review.json")
+        session.replay("review.json")
+        assert session.to_proto() == each.to_proto()
+        assert str(session._review.basis) == str(each._review.basis)
+
+
+def test_new_shapes_hold_a_decision_to_the_models_own_opset():
+    body = "m = ReduceMean(x, last) d = Sub(x, m) q = Mul(d, d) v = ReduceMean(q, last) a = Add(v, eps)"
+    proto = model(f"{body} s = Sqrt(a) y = Div(d, s)", "float[2,C] x", "float[2,C] y", "int64[1] last = {-1}")
+    user = User(explore(proto, input_shapes={"x": [2, 4]}))
+    assert user.view.session.accept_all("layernorm") == 1
+    assert "the target can run the result" in user.send("opening.use_shapes", shapes="x=2,1")
+
+
+@pytest.mark.parametrize(
+    ("action", "fields"),
+    [("screen.use_target", {"target": "18"}), ("proposing.use_tolerance", {"atol": "5"})],
+)
+def test_another_basis_leaves_even_a_review_of_one_decision_on_disk(action, fields):
+    user = User(explore("model.onnx", target="onnxruntime"))
+    user.view.session.accept_all("quick_gelu")
+    (file,) = Path(os.environ["JUPYTER_DATA_DIR"]).rglob("*.json")
+    saved = file.read_text()
+    user.send(action, **fields)
+    assert file.read_text() == saved
+
+
+def test_asking_for_a_rule_lasts_for_that_step_only():
+    session = Session("model.onnx")
+    session.accept_all("quick_gelu")
+    assert "1 com.microsoft.QuickGelu" in " ".join(session.export("out.onnx"))
+    session.undo()
+    session.accept_all()
+    assert "com.microsoft.QuickGelu" not in ops(session.to_proto())
+
+
+def test_input_shapes_can_be_given_where_an_output_declares_minus_one():
+    proto = model("a = Identity(x) y = Neg(a)", "float[N,4] x")
+    proto.graph.output[0].type.tensor_type.shape.dim[0].dim_value = -1
+    session = Session(proto, input_shapes={"x": [3, 4]})
+    assert session.accept_all() == 1
+    session.export("out.onnx")
+    assert_same_outputs(proto, "out.onnx", {"x": noise(3, 4)})

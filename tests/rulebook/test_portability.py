@@ -6,7 +6,7 @@ import pytest
 
 from explorer import Rule, Session, Tensor, op
 from explorer.graph.proto import protos
-from tests.helpers import assert_same_outputs, layernorm, model, noise, ops
+from tests.helpers import NORM, assert_same_outputs, layernorm, model, noise, ops
 
 RMS_NORM = """q = Mul(x, x)  m = ReduceMean(q, last)  p = Add(m, eps)  r = Sqrt(p)  n = Div(x, r)
               s = Mul(n, scale)  y = Add(s, bias)"""
@@ -108,3 +108,14 @@ def test_a_single_number_is_not_normalised():
     proto, _ = norm("LayerNormalization", (1,), (1,), x="2,4,1")
     assert "LayerNormalization" not in ops(rewritten(proto))
     assert "LayerNormalization" in ops(rewritten(proto, target="onnxruntime"))
+
+
+@pytest.mark.parametrize(("start", "is_fused"), [(0, True), (1, False)])
+def test_a_norm_stays_unfused_where_a_slice_may_leave_nothing(start, is_fused):
+    body = "e = Slice(x, start, end, last) " + layernorm("e").replace("scale)", "two)").replace(
+        "bias)", "three)"
+    )
+    stored = f"{NORM}, int64[1] start = {{{start}}}, int64[1] end = {{9}}"
+    session = Session(proto := model(body, "float[2,n] x", "float[2,?] y", stored), "layernorm")
+    assert bool(session.accept_all()) == is_fused
+    assert_same_outputs(proto, session.to_proto(), {"x": noise(2, 1)})

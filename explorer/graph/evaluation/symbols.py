@@ -29,6 +29,7 @@ class Symbol:
     least: int | None  # The lowest value that it can have; None if it may be negative.
     label: str  # For people. Sizes that differ may have one label.
     is_namesake: bool = False  # Whether it comes from inputs' sizes that only the model says are equal.
+    is_cut_from_enough: bool = False  # Whether a Slice leaves it of an axis that is not empty.
     usually: Integer | None = None  # It equals this size, unless that is 0.
     broadcast_of: frozenset[Integer] = frozenset()
     ratio: tuple[Integer, Integer] | None = (
@@ -210,7 +211,9 @@ class Symbols:
         elif step == 1 and isinstance(start, int) and isinstance(end, int) and start >= 0:
             left = lower_bound(size) or 0
             least = max((left + end if end < 0 else min(left, end)) - start, 0)
-        length = self.named("slice", size, start, end, step, least=least)
+        length = self.named(
+            "slice", size, start, end, step, least=least, is_cut_from_enough=is_at_least(size, 1)
+        )
         if is_front and step == 1 and isinstance(size, int) and size > 1:
             # A table of 512 positions that is cut to a text's length broadcasts with the text only if it is as long.
             self.note_fit(length, end)

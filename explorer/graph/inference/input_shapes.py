@@ -27,6 +27,12 @@ def pin_inputs(model: onnx.ModelProto, input_shapes: InputShapes) -> None:
             )
         merged = [a if isinstance(a, int) else b for a, b in zip(declared.shape or dims, dims, strict=True)]
         inputs[name].type.CopyFrom(TensorType(declared.dtype, tuple(merged)).to_proto())
+    for info in (*model.graph.output, *model.graph.value_info) if input_shapes else ():
+        for dim in info.type.tensor_type.shape.dim:
+            if (
+                dim.dim_value < 0
+            ):  # Some exporters' "unknown", which onnx takes to contradict the size that follows.
+                dim.ClearField("dim_value")
 
 
 def with_input_shapes(skeleton: onnx.ModelProto, input_shapes: InputShapes) -> onnx.ModelProto:

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Union
 
@@ -26,6 +27,10 @@ class Source:
     path: Path | None
     skeleton: onnx.ModelProto
     weights: Weights
+
+    @cached_property
+    def digest(self) -> str:
+        return self.weights.digest_of(self.skeleton)
 
 
 def load(model: ModelLike) -> Source:

@@ -1,6 +1,7 @@
 """All that a review's decisions rest on."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from explorer.changes.proposal import Proposal
 from explorer.errors import ExplorerError
@@ -21,6 +22,14 @@ class Basis:
     # By which matches are judged:
     tolerance: Tolerance = field(default_factory=Tolerance)
     inputs: GivenInputs = GENERATED
+    # The fields above that came with a recipe. The others are the user's choices, and outlast the next recipe.
+    taken_over: frozenset[str] = field(default=frozenset(), compare=False)
+
+    def choosing(self, **fields: Any) -> "Basis":
+        return replace(self, **fields, taken_over=self.taken_over.difference(fields))
+
+    def as_chosen(self) -> "Basis":
+        return self.choosing(**{name: getattr(Basis(), name) for name in self.taken_over})
 
     def is_on_a_change(self, decision: Decision) -> bool:
         """Whether it accepts or rejects one of the proposal's changes."""
@@ -54,7 +63,7 @@ def differences(old: Basis, new: Basis) -> list[str]:
 
 def _phrases(basis: Basis) -> list[str]:
     return [
-        f"the target {basis.target}" if basis.target else "the model's own opset as the target",
+        f"the target {basis.target}" if basis.target else "the model's present opset as the target",
         f"the input shapes {show_shapes(basis.input_shapes)}" if basis.input_shapes else "no input shapes",
         f"the changes of {basis.proposal.name}" if basis.proposal else "no proposal",
         str(basis.tolerance) or "the usual tolerance",

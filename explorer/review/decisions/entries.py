@@ -25,7 +25,10 @@ class MatchEntry(Strict):
     root: str
     fingerprint: str
     step: int = 0
+    writes: str = ""  # For a rule of the user's own, a digest of its source and of the new nodes.
+    # Only a migrated recipe has these:
     keeps_identity: bool = False  # See leftover_identities.py.
+    beyond_target: bool = False  # It stands though the model's own opset, as the target, would block it.
 
     @property
     def is_on_a_change(self) -> bool:

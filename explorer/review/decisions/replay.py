@@ -10,9 +10,9 @@ from explorer.review.decisions.entries import Entry, MatchEntry, UpgradeEntry
 from explorer.review.decisions.leftover_identities import LeftoverIdentity, leaving_an_identity
 from explorer.review.decisions.working_model import Action, Address, Decision, WorkingModel
 from explorer.review.index.match import Match
-from explorer.rulebook.catalog import Catalog
+from explorer.rulebook.catalog import Catalog, is_beyond_the_target
 from explorer.rulebook.checks import State
-from explorer.rulebook.targets import StandardOnnx
+from explorer.rulebook.targets import ALLOWS, StandardOnnx
 
 
 class Replayed(NamedTuple):
@@ -38,6 +38,8 @@ def entry_of(decision: Decision) -> Entry:
         fingerprint=match.fingerprint,
         step=decision.step,
         keeps_identity=isinstance(match.assessment, LeftoverIdentity),
+        beyond_target=bool(decision.edit)
+        and all(result.about != ALLOWS for result in match.assessment.results),
     )
 
 
@@ -51,11 +53,13 @@ def replay(
 ) -> Replayed:
     """The original with these decisions made again, leaving out those that no longer apply.
 
-    They are held to the catalog's target. Where it has none, a decision counts as asking for what its rule writes,
-    unless `holds_to_own_opset`.
+    They are held to the catalog's target. Where it has none, a decision counts as asking for its rule's operators, and
+    one that is `beyond_target` stands, unless `holds_to_own_opset`.
     """
     model, made, skipped = WorkingModel.start(source, input_shapes), {}, {}
-    is_held = holds_to_own_opset or catalog.target is not None
+    is_lenient = catalog.target is None and not holds_to_own_opset
+    if is_lenient:
+        catalog = catalog.asking_for(catalog.unasked)
     for position, entry in enumerate(entries):
         model.step = entry.step
         try:
@@ -65,7 +69,7 @@ def replay(
                 if opset < entry.opset:
                     skipped[position] = f"the target is {catalog.target}, so the upgrade stops there."
             else:
-                _follow(model, entry, _find(model, entry, catalog, is_held))
+                _follow(model, entry, _find(model, entry, catalog, is_lenient))
             made[position] = model.decisions[-1]
         except _NoSuchSite as error:
             skipped[position] = "it may have built on one that no longer applies." if skipped else str(error)
@@ -92,7 +96,7 @@ def _follow(model: WorkingModel, entry: MatchEntry, match: Match) -> None:
         raise ExplorerError(f"that match is not ready. {match.reasons[0]}")
 
 
-def _find(model: WorkingModel, entry: MatchEntry, catalog: Catalog, is_held: bool) -> Match:
+def _find(model: WorkingModel, entry: MatchEntry, catalog: Catalog, is_lenient: bool) -> Match:
     proposer = catalog.by_name.get(entry.rule)
     if proposer is None and entry.is_on_a_change:
         raise ExplorerError("the proposal makes no change of that kind; is it the one that was reviewed?")
@@ -101,7 +105,9 @@ def _find(model: WorkingModel, entry: MatchEntry, catalog: Catalog, is_held: boo
     root = model.node_at(Address(entry.graph, entry.root))
     if root is None or root.first_output_name != entry.root:
         raise _NoSuchSite("the model has no such value; is this the right model?")
-    assessment = catalog.assess(proposer, root) if is_held else proposer.assess(root)
+    assessment = catalog.assess(proposer, root)
+    if assessment and is_lenient and entry.beyond_target and is_beyond_the_target(assessment):
+        assessment = proposer.assess(root)
     if assessment and entry.keeps_identity and entry.action == "accept":
         assessment = leaving_an_identity(assessment)
     match = Match(proposer, assessment) if assessment else None

@@ -37,6 +37,7 @@ class Autosave:
         self._review = review
         self._revision = None if self.has_work else review.history.revision  # The one that needs no saving.
         self._in_file: list[Decision] = []
+        self._basis, self._model = review.basis, review.model
         key = blake2b(review.source.skeleton.SerializeToString(), digest_size=8).hexdigest()
         folder, start = Path(jupyter_data_dir(), "rewrite-explorer", key), time.time_ns()
         self._paths = (folder / f"{start}-{number:06}.json" for number in count(1))
@@ -64,10 +65,13 @@ class Autosave:
         if self._revision == (revision := self._review.history.revision):
             return
         self._revision, decisions = revision, list(self._review.model.decisions)
-        if decisions[: len(self._in_file)] != self._in_file and decisions != self._in_file[:-1]:
+        basis, model = self._review.basis, self._review.model
+        has_grown = decisions[: len(self._in_file)] == self._in_file
+        is_last_undone = model is self._model and decisions == self._in_file[:-1]
+        if basis != self._basis or not (has_grown or is_last_undone):
             self.path = next(self._paths)
         is_new = not self.path.exists()
-        self._in_file = decisions
+        self._in_file, self._basis, self._model = decisions, basis, model
         if not self.has_work:
             self.path.unlink(missing_ok=True)
             return

@@ -55,7 +55,9 @@ def _may_be_asked_for(review: Review) -> bool:
         return False
     unasked = review.catalog.unasked
     return review.graph.opset > review.original_opset or any(
-        match.rule not in unasked or match.proposer.about.opt_in for match in review.model.accepted
+        match.rule not in unasked or not all(node.is_standard for node in match.accepted_edit.added)
+        for match in review.model.accepted
+        if match.accepted_edit
     )
 
 

@@ -1,6 +1,6 @@
 """Bringing a recipe of an earlier version up to date, so that it gives the graph that it gave then.
 
-Such a recipe may take two things for granted that now have to be said. Only trying it on its model tells.
+Such a recipe may take things for granted that now have to be said. Only trying it on its model tells.
 """
 
 from collections import Counter
@@ -34,11 +34,12 @@ def with_its_optimizers_shapes(recipe: Recipe) -> Recipe:
 def migrated(recipe: Recipe, original: onnx.ModelProto, attempt: Attempt) -> Migrated:
     if recipe.version == VERSION:
         return Migrated(recipe, [])
+    recipe = _with_each_decision(recipe, beyond_target=True)  # It was never held to one.
     named = _inputs_that_share_names(original)
     trusting = recipe.model_copy(update={"input_shapes": named | recipe.input_shapes})
     then = attempt(trusting)
     if then.skipped:
-        keeping = _keeping_identities(trusting)
+        keeping = _with_each_decision(trusting, keeps_identity=True)
         if (other := attempt(keeping)).skipped.keys() < then.skipped.keys():
             trusting, then = keeping, other
     wary = trusting.model_copy(update={"input_shapes": recipe.input_shapes})
@@ -62,9 +63,9 @@ def _inputs_that_share_names(model: onnx.ModelProto) -> Shapes:
     }
 
 
-def _keeping_identities(recipe: Recipe) -> Recipe:
+def _with_each_decision(recipe: Recipe, **fields: bool) -> Recipe:
     decisions = [
-        entry.model_copy(update={"keeps_identity": True}) if isinstance(entry, MatchEntry) else entry
+        entry.model_copy(update=fields) if isinstance(entry, MatchEntry) else entry
         for entry in recipe.decisions
     ]
     return recipe.model_copy(update={"decisions": decisions})

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 
 from explorer.errors import ExplorerError, brief
 from explorer.paths import PathLike, user_path
-from explorer.review.decisions.entries import Entry, MatchEntry, Strict
+from explorer.review.decisions.entries import Entry, Strict
 
 FORMAT = "onnx-rewrite-explorer recipe"
 VERSION = 3
@@ -26,6 +26,7 @@ class ProposalEntry(Strict):
     optimizer: str = ""
     input_shapes: Shapes = Field(default_factory=dict)  # That the optimiser was given.
     digest: str = ""
+    original: str = ""  # The digest of the model that was reviewed against it.
 
 
 class InputsEntry(Strict):
@@ -47,7 +48,6 @@ class Head(Strict):
     rtol: float | None = None
     atol: float | None = None
     inputs: InputsEntry | None = None
-    rules: dict[str, str] = Field(default_factory=dict)  # For each of the user's own, a digest of its source.
 
     def text_with(self, decision_lines: Iterable[str]) -> str:
         fields = {"format": FORMAT, "version": self.version}
@@ -68,8 +68,8 @@ class Recipe(Head):
 
 def line_of(entry: Entry) -> str:
     """Each decision has a line of its own, so that a diff of two recipes reads well."""
-    is_keeping = isinstance(entry, MatchEntry) and entry.keeps_identity
-    return "    " + _json(entry.model_dump(exclude=None if is_keeping else {"keeps_identity"}))
+    unset = {name for name in ("writes", "keeps_identity", "beyond_target") if not getattr(entry, name, None)}
+    return "    " + _json(entry.model_dump(exclude=unset))
 
 
 def _json(value: object) -> str:

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from explorer.changes.proposal import Origin, Proposal
@@ -18,22 +19,24 @@ from explorer.review.evidence import GENERATED, GivenInputs
 from explorer.review.keeping import migration
 from explorer.review.keeping.recipe import ProposalEntry, Recipe, load
 from explorer.review.keeping.writing import digest_of
-from explorer.review.redeciding import Lost, News, Remade, remake, shapes_imply
+from explorer.review.redeciding import WIDER_SHAPES, Lost, News, Remade, remake, shapes_imply
 from explorer.review.review import Review, catalog_for
-from explorer.rulebook.catalog import Catalog, installed
+from explorer.rulebook.catalog import INSTALLED, Catalog, installed
 from explorer.rulebook.targets import target_of
 
 
 def replay_recipe(review: Review, path: PathLike) -> News:
     """Every decision must apply. What the user has given this review takes precedence over the recipe's."""
-    recipe = load(path)
+    recipe, chosen = load(path), review.basis.as_chosen()
     for name, dims in recipe.input_shapes.items():
-        if review.basis.input_shapes.get(name, dims) != dims:
+        if chosen.input_shapes.get(name, dims) != dims:
             raise ExplorerError(
                 f"The recipe was made for {name} of shape {dims}; leave out your input shape."
             )
     with review.lock:
-        remade = _Restorer(review, recipe, user_path(path), insists_on_proposal=True).remade(review.basis)
+        remade = _Restorer(
+            review, recipe, user_path(path), insists_on_proposal=chosen.proposal is not None
+        ).remade(chosen)
         if remade.news.lost:
             entry, reason = remade.news.lost[0]
             number = min(remade.replayed.skipped) + 1
@@ -45,11 +48,11 @@ def resume(review: Review, recipe: Recipe, path: Path) -> News:
     """Make the decisions that still apply. What the user has given this review stays, unless that would cost some."""
     with review.lock:
         restorer, present = _Restorer(review, recipe, path, insists_on_proposal=False), review.basis
-        remade = restorer.remade(present)
-        if remade.news.lost and present != Basis():
-            as_saved = restorer.remade(Basis())
-            if len(as_saved.news.lost) < len(remade.news.lost):
-                remade = as_saved
+        chosen = present.as_chosen()
+        remade = restorer.remade(chosen)
+        for less in (chosen.choosing(target=None), Basis()):
+            if remade.news.lost and less != chosen:
+                remade = min(remade, restorer.remade(less), key=lambda each: len(each.news.lost))
         changed = differences(present, remade.basis)
         lost, notes = remade.adopt(review)
     return News(lost, [f"It has {', '.join(changed)}.", *notes] if changed else notes)
@@ -86,7 +89,15 @@ class _Restorer:
                 given.tolerance if given.tolerance != Tolerance() else Tolerance(recipe.rtol, recipe.atol)
             )
             inputs = given.inputs if given.inputs.feeds else self._inputs
-            return Basis(target, shapes, proposals.get(str(shapes)), tolerance, inputs)
+            basis = Basis(target, shapes, proposals.get(str(shapes)), tolerance, inputs)
+            taken_over = {
+                name
+                for name in ("target", "input_shapes", "tolerance", "inputs")
+                if getattr(basis, name) != getattr(given, name)
+            }
+            if origin and not (given.proposal and given.proposal.origin is origin):
+                taken_over.add("proposal")
+            return replace(basis, taken_over=frozenset(taken_over))
 
         def attempt(recipe: Recipe) -> Replayed:
             basis = replace(basis_for(recipe), target=None)
@@ -96,29 +107,47 @@ class _Restorer:
 
         recipe, notes = migration.migrated(self._recipe, review.source.skeleton, attempt)
         basis = basis_for(recipe)
-        remade = remake(
-            review,
-            basis,
-            self._rules,
-            recipe.decisions,
-            lambda _, made: self._doubt(basis, made),
-            keeps_changes=self._insists_on_proposal and given.proposal is not None,
+        # A recipe without a digest cannot tell a change that has turned wrong from one that was accepted as it is.
+        keeps_changes = self._insists_on_proposal or bool(
+            recipe.proposal
+            and not recipe.proposal.digest
+            and self._origin
+            and _is_meant(self._origin, recipe.proposal)
         )
+        doubt = partial(self._doubt, basis)
+        remade = remake(review, basis, self._rules, recipe.decisions, doubt, keeps_changes=keeps_changes)
         lost = [self._with_the_real_cause(each) for each in remade.news.lost]
-        notes += [*self._notes, *remade.news.notes, *_beyond_own_opset(remade)]
+        notes += [
+            *self._notes,
+            *remade.news.notes,
+            *_beyond_own_opset(remade),
+            *proposing.notes_on_shapes(origin, basis.input_shapes),
+        ]
         if self._trouble and not any(each.reason == self._trouble for each in lost):
             notes.append(self._trouble[0].upper() + self._trouble[1:])
         return remade._replace(news=News(lost, notes))
 
-    def _doubt(self, basis: Basis, decision: Decision) -> str:
-        recipe, match = self._recipe, decision.match
-        assert match
-        if basis.proposal and basis.is_on_a_change(decision):
-            if recipe.proposal and not _is_meant(basis.proposal.origin, recipe.proposal):
-                return f"{basis.proposal.name} does not hold what was reviewed"
-            return "" if shapes_imply(basis.input_shapes, recipe.input_shapes) else "the input shapes changed"
-        is_edited = match.rule in recipe.rules and recipe.rules[match.rule] != digest_of(match.proposer)
-        return f"the rule {match.rule} changed" if is_edited else ""
+    def _doubt(self, basis: Basis, position: int, decision: Decision) -> str:
+        recipe, entry = self._recipe, self._recipe.decisions[position]
+        if not (basis.proposal and recipe.proposal and basis.is_on_a_change(decision)):
+            assert isinstance(entry, MatchEntry)
+            is_changed = entry.writes and entry.writes != digest_of(decision)
+            return f"the rule {entry.rule} or what it writes changed" if is_changed else ""
+        if not shapes_imply(basis.input_shapes, recipe.input_shapes):
+            return WIDER_SHAPES
+        if not _is_meant(basis.proposal.origin, recipe.proposal):
+            return f"{basis.proposal.name} does not hold what was reviewed"
+        if not recipe.proposal.digest:  # An optimiser has just made its changes anew.
+            return (
+                ""
+                if recipe.proposal.optimizer
+                else f"the recipe does not say what {basis.proposal.name} held"
+            )
+        return (
+            ""
+            if recipe.proposal.original == self._review.source.digest
+            else "the model is not the one that was reviewed"
+        )
 
     def _with_the_real_cause(self, lost: Lost) -> Lost:
         is_on_a_change = isinstance(lost.entry, MatchEntry) and lost.entry.is_on_a_change
@@ -130,7 +159,7 @@ class _Restorer:
         named = dict.fromkeys(entry.rule for entry in self._recipe.decisions if isinstance(entry, MatchEntry))
         known = installed().by_name
         missing = [known[name] for name in named if name in known and name not in rules.by_name]
-        return rules.with_rules([*rules, *missing]) if missing else rules
+        return rules.extended(INSTALLED, known=Catalog(missing)) if missing else rules
 
     def _find_inputs(self) -> GivenInputs:
         entry, present = self._recipe.inputs, self._review.basis.inputs
@@ -189,7 +218,7 @@ class _Restorer:
 
 def _is_meant(origin: Origin, entry: ProposalEntry) -> bool:
     """A recipe of version 2 has only the name to go by."""
-    return origin.digest == entry.digest if entry.digest else origin.name == entry.name
+    return origin.model.digest == entry.digest if entry.digest else origin.name == entry.name
 
 
 def _renamed(entry: ProposalEntry, folder: Path) -> Origin | None:

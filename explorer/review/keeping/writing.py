@@ -6,10 +6,15 @@ from hashlib import blake2b
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
+import onnx
+
 from explorer.changes.proposal import Proposal
 from explorer.graph.edit import export
 from explorer.graph.inference.input_shapes import InputShapes
+from explorer.graph.proto import protos
+from explorer.graph.storage.source import Source
 from explorer.paths import PathLike, user_path
+from explorer.review.decisions.basis import Basis
 from explorer.review.decisions.replay import entry_of
 from explorer.review.decisions.working_model import Decision
 from explorer.review.evidence import GivenInputs
@@ -34,29 +39,35 @@ def recipe_text(review: Review, folder: Path) -> str:
         basis, decisions = review.basis, list(review.model.decisions)
     for decision in decisions:
         if decision not in _LINES:
-            _LINES[decision] = line_of(entry_of(decision))
-    kinds = basis.proposal.kinds if basis.proposal else []
-    rules = dict.fromkeys(decision.match.proposer for decision in decisions if decision.match)
+            entry = entry_of(decision)
+            if decision.match and decision.edit and _is_the_users(decision.match.proposer, basis):
+                entry = entry.model_copy(update={"writes": digest_of(decision)})
+            _LINES[decision] = line_of(entry)
     target = str(basis.target or "")
     head = Head(
         model=review.source.name,
         target=int(target) if target.isdecimal() else target or None,
         input_shapes=_listed(basis.input_shapes),
-        proposal=_proposal_entry(basis.proposal, folder) if basis.proposal else None,
+        proposal=_proposal_entry(basis.proposal, review.source, folder) if basis.proposal else None,
         rtol=None if basis.tolerance.rtol is None else float(basis.tolerance.rtol),
         atol=None if basis.tolerance.atol is None else float(basis.tolerance.atol),
         inputs=_inputs_entry(basis.inputs, folder) if basis.inputs.feeds else None,
-        rules={rule.name: digest_of(rule) for rule in rules if rule not in kinds and _is_the_users(rule)},
     )
     return head.text_with(_LINES[decision] for decision in decisions)
 
 
-def digest_of(rule: Proposer) -> str:
-    return blake2b(" ".join(rule.about.source.split()).encode(), digest_size=4).hexdigest()
+def digest_of(accepted: Decision) -> str:
+    """Of its rule's source and its new nodes. The data of a large new weight is left out, and is not worked out."""
+    assert accepted.match and accepted.edit
+    written = onnx.ModelProto(graph=onnx.GraphProto(node=[node.proto for node in accepted.edit.definitions]))
+    for tensor in protos.tensors(written):
+        del tensor.external_data[:]  # A stand-in's number means nothing.
+    source = " ".join(accepted.match.proposer.about.source.split())
+    return blake2b(source.encode() + written.SerializeToString(), digest_size=4).hexdigest()
 
 
-def _is_the_users(rule: Proposer) -> bool:
-    return rule not in _installed()
+def _is_the_users(rule: Proposer, basis: Basis) -> bool:
+    return rule not in _installed() and not (basis.proposal and rule in basis.proposal.kinds)
 
 
 @cache
@@ -64,7 +75,7 @@ def _installed() -> frozenset[Proposer]:
     return frozenset(installed())
 
 
-def _proposal_entry(proposal: Proposal, folder: Path) -> ProposalEntry:
+def _proposal_entry(proposal: Proposal, source: Source, folder: Path) -> ProposalEntry:
     origin = proposal.origin
     return ProposalEntry(
         name=origin.name,
@@ -72,7 +83,8 @@ def _proposal_entry(proposal: Proposal, folder: Path) -> ProposalEntry:
         bytes=origin.file_size,
         optimizer=origin.optimizer,
         input_shapes=_listed(origin.input_shapes),
-        digest=origin.digest,
+        digest=origin.model.digest,
+        original=source.digest,
     )
 
 
