@@ -5,7 +5,7 @@ import json
 import onnx
 import pytest
 
-from explorer import Rule, Session, Tensor, op, rules
+from explorer import ExplorerError, Rule, Session, Tensor, op, rules
 from explorer.demo import demo_model
 from tests.helpers import NORM, assert_same_outputs, cli, hardswish, layernorm, model, noise, ops
 from tests.promises.script import FIRST_FAMILIES, ONLY_FIRST_FAMILIES
@@ -72,7 +72,8 @@ def test_without_a_target_the_opset_stays_and_newer_operators_wait():
 
 def test_only_with_target_has_no_effect_and_opt_in_holds_a_rule_back(tmp_path):
     text = """if True:
-        from explorer import Rule, Tensor, op
+        from explorer import ExplorerError
+from explorer import Rule, Tensor, op
 
         class Twice(Rule):
             {flag} = True
@@ -205,11 +206,15 @@ def test_a_rule_of_ones_own_takes_a_group_norm_back_to_float_statistics():
     assert attributes(["groupnorm"]) - attributes(["groupnorm", InFloat]) == {"stash_type"}
 
 
-def test_a_recipe_without_a_target_replays_what_the_runtime_cannot_run(tmp_path):
+def test_an_earlier_recipe_replays_what_the_runtime_cannot_run(tmp_path):
     session = Session(model(SILU, opset=24), "swish")
     assert session.accept_all() == 1
     session.save_recipe(recipe := tmp_path / "recipe.json")
     later = Session(model(SILU, opset=25))
     assert later.matches() == []
-    later.replay(recipe)
+    with pytest.raises(ExplorerError, match="no CPU kernel for Swish"):
+        later.replay(recipe)
+    recipe.write_text(recipe.read_text().replace('"version": 3', '"version": 1'))
+    with pytest.warns(UserWarning, match="Not every runtime can take 1 accepted rewrite"):
+        later.replay(recipe)
     assert ops(later.to_proto()) == {"Swish": 1}
