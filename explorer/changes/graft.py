@@ -24,7 +24,10 @@ class Graft:
         self._root = root
         self._graph = root.scope.graph
         self._values: dict[Value, Value] = {}  # For each of the proposal's, the one in this graph.
-        self._parts = splice.Parts(borrowed=renaming.borrowed)
+        self._definitions: list[Node] = []
+        self._made: list[Value] = []
+        self._restored: list[Node] = []
+        self._revived: list[Value] = []
         self._redefined: set[Value] = set()
         self._reserved: dict[Value, Value] = {}  # The results, by the proposal's value.
 
@@ -43,7 +46,9 @@ class Graft:
                 self._add_constant(constant, results[own])
             else:
                 self._value(other)
-        return splice.assemble(self._root, self._redefined, self._parts)
+        names, borrowed = [value.name for value in self._made], self._renaming.borrowed
+        parts = splice.Parts(self._definitions, self._made, names, self._restored, self._revived, borrowed)
+        return splice.assemble(self._root, self._redefined, parts)
 
     def _value(self, wanted: Value) -> Value:
         """Make what the value needs first, without recursion, since one change may span a whole model."""
@@ -84,7 +89,7 @@ class Graft:
         stack = [wanted]
         while stack:
             value = stack.pop()
-            if value in values or value in self._parts.revived or value.name not in value.scope.gone:
+            if value in values or value in self._revived or value.name not in value.scope.gone:
                 continue
             values[value] = None
             if maker := value.producer:
@@ -92,8 +97,8 @@ class Graft:
                     return False
                 nodes[maker] = None
                 stack += [*maker.reads(), *maker.outputs]
-        self._parts.restored += nodes
-        self._parts.revived += values
+        self._restored += nodes
+        self._revived += values
         return True
 
     def _home(self, other: Value) -> Scope:
@@ -106,10 +111,9 @@ class Graft:
             value = Value(name, scope)
             value.made_type = made_type
             if name:
-                self._parts.made.append(value)
-                self._parts.names.append(name)
+                self._made.append(value)
         elif name in scope.gone:
-            self._parts.revived.append(value)
+            self._revived.append(value)
         else:  # Another change has brought this node for its other outputs.
             self._redefined.add(value)
         return value
@@ -142,10 +146,10 @@ class Graft:
     @property
     def _order(self) -> tuple[int, ...]:
         """Of the next new node."""
-        return (*self._root.order, len(self._parts.definitions))
+        return (*self._root.order, len(self._definitions))
 
     def _place(self, node: Node) -> None:
         node.generation = self._root.generation + 1
         for value in node.outputs:
             value.producer = value.producer or node
-        self._parts.definitions.append(node)
+        self._definitions.append(node)

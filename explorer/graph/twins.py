@@ -10,7 +10,7 @@ from explorer.graph.evaluation import contents
 from explorer.graph.evaluation.facts import is_plain_node
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.proto import protos
-from explorer.graph.sizes.derivation import fact_of
+from explorer.graph.sizes.derivation import fact_of, proved_content
 
 _IN_ORDER = attrgetter("order")
 _RANDOM = protos.RANDOM_OPERATORS | {"Dropout"}
@@ -36,21 +36,31 @@ class Twins:
 
     def group(self, node: Node) -> Sequence[Node]:
         """The node and its twins in graph order, or nothing if it cannot have any."""
-        while self._unsettled:
-            unsettled, self._unsettled = self._unsettled, {}
-            for each in unsettled:
-                self._settle(each)
+        if self._unsettled:
+            self._settle_all()
         return self._group_of.get(node, ())
+
+    def among(self, nodes: Iterable[Node]) -> list[Node]:
+        """Those that have a twin."""
+        self._settle_all()
+        return [node for node in nodes if node in self._group_of and len(self._group_of[node]) > 1]
 
     def key(self, node: Node) -> Hashable:
         """Equal for twins, and None for a node that cannot have any."""
         raise NotImplementedError
 
-    def _note(self, moved: Iterable[Node]) -> None:
+    def _note(self, moved: Sequence[Node]) -> None:
         for node in moved:
             self._unsettled[node] = None
             if node.op == "Constant" or node.is_provisional:
                 self._unsettled.update(dict.fromkeys(node.outputs[0].users))
+
+    def _settle_all(self) -> None:
+        while self._unsettled:
+            unsettled, self._unsettled = self._unsettled, {}
+            for node in unsettled:
+                if node.live or node in self._group_of or self._wide:
+                    self._settle(node)
 
     def _settle(self, node: Node) -> None:
         if old := self._group_of.pop(node, None):
@@ -77,13 +87,34 @@ class Twins:
 class SameOperation(Twins):
     """The same operator with the same attributes on the same inputs. Equal short constants count as the same."""
 
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph)
+        # A twin would read the same value. So most nodes need no key until that gets another reader.
+        self._only_readers: dict[Value | None, Node] = {}
+
+    def _note(self, moved: Sequence[Node]) -> None:
+        super()._note(moved)
+        for node in moved:
+            for value in node.inputs:
+                if value in self._only_readers:
+                    self._unsettled[self._only_readers.pop(value)] = None
+
     def key(self, node: Node) -> Hashable:
+        for value in node.inputs:
+            if value and len(value.users) == 1 and _is_unlike_any_other(value):
+                self._only_readers[value] = node
+                return None
         if not is_plain_node(node):
             return None
         # It holds only numbers and text, so that Python's collector need not visit it.
         attributes = sorted([attribute.SerializeToString() for attribute in node.proto.attribute[:]])
         outputs = [value.name and "output" for value in node.outputs]
         return id(node.scope), node.op, *map(_identity, node.inputs), *attributes, *outputs
+
+
+def _is_unlike_any_other(value: Value) -> bool:
+    maker = value.producer
+    return maker is not None and maker.op != "Constant" and not maker.is_provisional
 
 
 def _identity(value: Value | None) -> Hashable:
@@ -100,7 +131,8 @@ class SameSizes(Twins):
     def key(self, node: Node) -> Hashable:
         if node.op not in contents.OPERATORS:
             return None
-        shape, content, dtype = fact_of(node.outputs[0])
+        content = proved_content(node.outputs[0])
         if content is None or content.dtype != object:
             return None
+        shape, _, dtype = fact_of(node.outputs[0])
         return node.scope, dtype, shape, tuple(content.ravel().tolist())

@@ -4,6 +4,8 @@ import linecache
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple
 
@@ -20,6 +22,7 @@ from explorer.words import Word
 
 BUILDS = "the rule builds a replacement"
 CRASH = "it raised"  # Starts the detail of a check whose code did.
+_OUTCOME = attrgetter("outcome")
 _UPGRADE = "Upgrade the model:"
 _NOT_REACHED = "not checked, since there is no replacement yet"
 
@@ -85,13 +88,16 @@ class Assessment:
         self.opset = max(opset, site.root.scope.opset)  # The one that the replacement needs.
         self.results: list[Answer] = []
         self.replacement: Replacement | None = None
-        self.watched: list[Node] = []  # Beside the site's own nodes, those whose removal could change this.
-        self.watched_values: list[Value] = []  # Those whose gaining or losing a reader could change this.
-        self.further_results: list[Value] = []  # What the rule can define anew beside the pattern's result.
+        # Beside the site's own nodes, those whose removal could change this.
+        self.watched: tuple[Node, ...] = ()
+        # Those whose gaining or losing a reader could change this.
+        self.watched_values: tuple[Value, ...] = ()
+        # What the rule can define anew beside the pattern's result.
+        self.further_results: tuple[Value, ...] = ()
 
     @property
     def failed(self) -> bool:
-        return Outcome.FAILED in [result.outcome for result in self.results]
+        return Outcome.FAILED in map(_OUTCOME, self.results)
 
     @property
     def is_other_case(self) -> bool:
@@ -106,7 +112,7 @@ class Assessment:
 
     @property
     def state(self) -> State:
-        outcomes = {result.outcome for result in self.results}
+        outcomes = set(map(_OUTCOME, self.results))
         if Outcome.FAILED in outcomes:
             return State.BLOCKED
         if self.opset > self.site.root.scope.opset:  # Shapes that are missing now may be known afterwards.
@@ -115,15 +121,15 @@ class Assessment:
 
     def run(self, about: Condition | str, test: Callable[..., object], *arguments: object) -> bool:
         """Record a test. Whatever a rule's own code raises is shown here and harms nothing else."""
-        self.site.reads = []
+        self.site.reads = ()
         try:
             answer = test(*arguments)
             if answer:
-                self.results.append(Answer(about, Outcome.PASSED, "", tuple(self.site.reads)))
+                self.results.append(_passed(about, self.site.reads))
                 return True
             outcome, detail = Outcome.FAILED, "it returned None" if answer is None else ""
         except Unknown as unknown:
-            reads = tuple(self.site.reads)
+            reads = self.site.reads
             self.results.append(Answer(about, Outcome.UNKNOWN, str(unknown), reads, remedy=unknown.remedy))
             return False
         except guards.Objection as objection:
@@ -133,7 +139,7 @@ class Assessment:
             outcome, detail = Outcome.FAILED, brief(error)
         except (Exception, SystemExit) as error:
             outcome, detail = Outcome.FAILED, describe_crash(error)
-        self.results.append(Answer(about, outcome, detail, tuple(self.site.reads)))
+        self.results.append(Answer(about, outcome, detail, self.site.reads))
         return False
 
     def guard(
@@ -142,7 +148,7 @@ class Assessment:
         """Take what was built as the replacement, and record what each guard says of it."""
         self.replacement = replacement = Replacement(builder.nodes, results, builder.copies)
         read = [value for node in builder.nodes for value in node.inputs if value and value.name]
-        built = guards.Built(self.site, replacement, builder, self.watched, read)
+        built = guards.Built(self.site, replacement, builder, [], read)
         applicable = guards.GUARDS
         if checks_further_inputs and guards.further_inputs(self.site):
             applicable = applicable | guards.FURTHER_INPUT_GUARDS
@@ -155,6 +161,7 @@ class Assessment:
             except Unknown as unknown:
                 self.site.doubted = True
                 self.results.append(Answer(sentence, Outcome.UNKNOWN, str(unknown)))
+        self.watched += tuple(built.watched)
 
     def checks(self) -> Iterator[Check]:
         """The whole checklist. The first line is about the opset."""
@@ -202,6 +209,12 @@ class Assessment:
 _PASSES = {
     sentence: Answer(sentence, Outcome.PASSED) for sentence in guards.GUARDS | guards.FURTHER_INPUT_GUARDS
 }
+
+
+@lru_cache(maxsize=1024)
+def _passed(about: Condition | str, reads: tuple[Piece, ...]) -> Answer:
+    """The sites that pass a test share the record of it."""
+    return Answer(about, Outcome.PASSED, "", reads)
 
 
 def _failure(about: Condition | str, objection: guards.Objection) -> Answer:

@@ -88,8 +88,7 @@ class _TwinProposer(_NodeProposer):
             yield from group if group and group[0] is node else [node]
 
     def _likely_roots(self, nodes: list[Node]) -> list[Node]:
-        twins = self._twins(nodes[0]) if nodes else None
-        return [node for node in nodes if twins and len(twins.group(node)) > 1]
+        return self._twins(nodes[0]).among(nodes) if nodes else []
 
     def assess(self, root: Node) -> Assessment | None:
         group = self._twins(root).group(root)
@@ -99,5 +98,5 @@ class _TwinProposer(_NodeProposer):
         assessment = self._judge_nodes(first, root)
         if self.quality is Quality.REPEATED:  # The first leaves the group if one of these is undone.
             makers = (value.producer for value in first.inputs if value)
-            assessment.watched += [maker for maker in makers if maker and maker.op == "Constant"]
+            assessment.watched += tuple(maker for maker in makers if maker and maker.op == "Constant")
         return assessment

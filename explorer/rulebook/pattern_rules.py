@@ -110,7 +110,7 @@ class PatternProposer(Proposer):
         all_hold = True
         for piece in self._prefilter.unshared:
             for value in site.bindings.values(piece):
-                assessment.watched_values.append(value)
+                assessment.watched_values += (value,)
                 sentence = f"nothing else reads {piece.name}"
                 all_hold &= assessment.run(sentence, guards.is_unshared, site, value)
         for spelling in self._prefilter.checked:
@@ -128,9 +128,10 @@ class PatternProposer(Proposer):
                 assessment.results.pop()
         for item in site.sharers:
             if isinstance(item, Value):
-                assessment.watched_values.append(item)
+                assessment.watched_values += (item,)
             else:
-                assessment.watched.append(item)
+                assessment.watched += (item,)
+        site.forget_readings()
         return assessment
 
     def _build(self, assessment: Assessment, instance: Any) -> bool:
@@ -139,8 +140,8 @@ class PatternProposer(Proposer):
         assert isinstance(result, Value)
         formulas = further_results.formulas(instance.replacement(), result)
         if len(formulas) > 1:
-            assessment.further_results = [value for value in formulas if value is not result]
-            assessment.watched_values += further_results.watched_values(site, formulas)
+            assessment.further_results = tuple(value for value in formulas if value is not result)
+            assessment.watched_values += tuple(further_results.watched_values(site, formulas))
             for value in assessment.further_results:
                 if not further_results.is_needed(site, value):
                     del formulas[value]

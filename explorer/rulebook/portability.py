@@ -51,7 +51,7 @@ def _fault(node: Node, assessment: Assessment) -> str:
                 f"where the normalised shape is {show_dims(normalised)}"
             )
     if is_layer_norm and len(shape) == 3 and len(normalised) > 1 and x.producer:
-        assessment.watched.append(x.producer)
+        assessment.watched += (x.producer,)
         if x.producer.op in _MAY_GIVE_A_SUM:
             return "some runtimes merge a LayerNormalization with an Add before it, and then fail on several axes"
     return ""

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import onnx
 
 from explorer.errors import listed
-from explorer.graph.graph import Graph, Node
+from explorer.graph.constants import constant_of
+from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import numpy_dtype
 from explorer.matching.patterns.copies import COPYING_OPS
@@ -75,7 +76,7 @@ def objection_to_expanding(runtime: Runtime, assessment: Assessment, nodes: list
     old_nodes = [node for node in site.nodes if node.op not in COPYING_OPS]
     if None not in executed.values() and sum(len(ops or ()) for ops in executed.values()) < len(old_nodes):
         inner = [value for node in site.nodes if node is not site.root for value in node.outputs]
-        assessment.watched_values += inner
+        assessment.watched_values += tuple(inner)
         if not any(value.is_output or site.other_readers(value) for value in inner):
             return ""
     return _without_kernel(runtime, site, without_kernel[0], opset)
@@ -86,7 +87,11 @@ def _executed(runtime: Runtime, site: Site, node: Node, opset: int) -> list[str]
 
 
 def _dtypes(site: Site, node: Node) -> Dtypes:
-    return tuple([site.type_of(value).dtype if value else None for value in node.inputs])
+    return tuple([_dtype(site, value) if value else None for value in node.inputs])
+
+
+def _dtype(site: Site, value: Value) -> int:
+    return known.dtype if (known := constant_of(value)) else site.dtype_of(value)
 
 
 def _without_kernel(runtime: Runtime, site: Site, node: Node, opset: int) -> str:

@@ -1,6 +1,6 @@
 """The one module that edits graphs. Planning an edit changes nothing; applying it can be reversed."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -27,17 +27,14 @@ class Replacement(NamedTuple):
     copies: dict[Node, Node]  # For each node that is an altered copy, its original.
 
 
-@dataclass
-class Parts:
+class Parts(NamedTuple):
     """What an edit brings, with names, wiring and places."""
 
-    definitions: list[Node] = field(default_factory=list)  # The new nodes.
-    made: list[Value] = field(default_factory=list)
-    names: list[str] = field(default_factory=list)
-    restored: list[Node] = field(
-        default_factory=list
-    )  # An earlier edit removed them, and this one needs them.
-    revived: list[Value] = field(default_factory=list)  # Likewise.
+    definitions: list[Node]  # The new nodes.
+    made: Sequence[Value]
+    names: Sequence[str]
+    restored: Sequence[Node] = ()  # An earlier edit removed them, and this one needs them.
+    revived: Sequence[Value] = ()  # Likewise.
     borrowed: Borrowed | None = None  # If the nodes are another model's.
 
 
@@ -136,7 +133,7 @@ def plan(root: Node, replacement: Replacement, rule: str, *, keep_identity: bool
     for node in placer.nodes if keep_identity else ():
         if node.op == "Identity":
             node.is_provisional = False
-    return _edit(root, Parts(placer.nodes, placer.made, placer.names), removed, dropped)
+    return _edit(root, Parts(placer.nodes, tuple(placer.made), tuple(placer.names)), removed, dropped)
 
 
 def assemble(root: Node, redefined: set[Value], parts: Parts) -> Edit:
@@ -163,7 +160,7 @@ def _edit(root: Node, parts: Parts, removed: dict[Node, None], dropped: list[Val
     return Edit(
         graph=root.scope.graph,
         removed=list(removed),
-        added=added,
+        added=added if passed_on else parts.definitions,
         passed_on=passed_on,
         rewired={reader: _rewired(reader, passed_on) for reader in dict.fromkeys(readers)},
         dropped=dropped,

@@ -24,7 +24,7 @@ from explorer.graph.evaluation.facts import Arguments, Fact, Integers, PartlyKno
 from explorer.graph.evaluation.symbols import Integer, Symbols, label_of, least_of, symbols_in
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import Dims, MadeUpSize, numpy_dtype
+from explorer.graph.proto.types import Array, Dims, MadeUpSize, numpy_dtype
 from explorer.graph.sizes import by_inference
 from explorer.graph.sizes.footing import EFFORTS, Footing
 from explorer.graph.sizes.forced import FORCING, Forced
@@ -34,6 +34,8 @@ _T = onnx.TensorProto
 _LONGEST = 32  # The numbers in a longer list are not followed.
 _INTEGERS = (_T.INT64, _T.INT32)
 _FLOATS = (_T.FLOAT16, _T.FLOAT, _T.DOUBLE)
+# Any other operator's numbers are known only if those of its first input are.
+_NEEDING_NO_CONTENT = frozenset({"Constant", "ConstantOfShape", "Concat", "Shape", "Size"})
 _MOST_CALLS = 1_000  # Of one function, each with other shapes.
 _DEEPEST_CALL = 50
 _MOST_ROUNDS = 3  # Two sizes that are forced to be equal may show that others are.
@@ -43,6 +45,10 @@ Facts = dict[Value, Fact]
 
 def fact_of(value: Value, footing: Footing = Footing.PROVED) -> Fact:
     return derivation_of(value.scope.graph, footing).fact(value)
+
+
+def proved_content(value: Value) -> Array | None:
+    return derivation_of(value.scope.graph, Footing.PROVED).content(value)
 
 
 def derivation_of(graph: Graph, footing: Footing) -> Derivation:
@@ -57,6 +63,7 @@ class Derivation:
         self._footing = footing
         self._symbols = Symbols()
         self._facts: Facts = {}
+        self._without_content: set[Value] = set()
         self._dims: dict[Value, Dims | None] = {}
         # Layers repeat their steps. Equal facts are one object, so a step is known by the identities of its inputs.
         self._distinct: dict[Hashable, Fact] = {}
@@ -73,6 +80,21 @@ class Derivation:
 
     def fact(self, value: Value) -> Fact:
         return self._facts.get(value) or self._derive(value, self._facts)
+
+    def content(self, value: Value) -> Array | None:
+        """That of its fact. Most values have none, which shows without working out any shape."""
+        current: Value | None = value
+        path = []
+        while current and current not in self._without_content:
+            node = current.first_producer
+            if current in self._facts or node is None or node.op in _NEEDING_NO_CONTENT:
+                if self.fact(current).content is None:
+                    break
+                return self.fact(value).content
+            path.append(current)
+            current = node.inputs[0] if node.op in contents.OPERATORS else None
+        self._without_content.update(path)
+        return None
 
     def dims(self, value: Value) -> Dims | None:
         """The shape for people, with inference's guess where that says more. One name need not mean one size."""

@@ -8,7 +8,7 @@ from explorer.graph.evaluation import contents
 from explorer.graph.evaluation.facts import is_plain_node
 from explorer.graph.evaluation.on_constants import result_of
 from explorer.graph.graph import Node
-from explorer.graph.sizes.derivation import fact_of
+from explorer.graph.sizes.derivation import proved_content
 from explorer.graph.storage.constant_data import Constant
 
 # An Identity is removed rather than folded, since folding it would copy a weight.
@@ -32,7 +32,7 @@ def has_known_sizes(node: Node) -> bool:
     """Whether its result comes from shapes, and is the same numbers in every run."""
     if node.op not in OPERATORS:
         return False
-    content = fact_of(node.outputs[0]).content
+    content = proved_content(node.outputs[0])
     return content is not None and content.dtype != object and not is_on_constants(node)
 
 

@@ -78,7 +78,7 @@ def mean(x: Expr, axes: Axes) -> Part[Operand]:
 
 def _counts_its_elements(total: Piece, axes: Piece, number: Piece, site: Site) -> bool:
     """Whether `number` turns the sum `total` into a mean."""
-    site.reads += [axes, number]
+    site.reads += (axes, number)
     bindings = site.bindings
     summing, given = producer(bindings.get(total)), constant(bindings.get(number))
     assert summing and summing.inputs[0] and given

@@ -48,7 +48,7 @@ class Site:
         self.bindings = bindings or Bindings()
         self.footing = footing  # What its sizes may rest on.
         self.doubted = False  # Whether a looser footing could change what a rule made of this site.
-        self.reads: list[Piece] = []
+        self.reads: tuple[Piece, ...] = ()
         # The nodes whose inputs the rule has asked for, and the constants whose data it has.
         self.examined: tuple[Node | Found, ...] = ()
         # The values that the rule took to have no other reader, and for one that has, such a reader.
@@ -59,7 +59,7 @@ class Site:
 
     def read(self, piece: Piece, convert: Callable[[Site, Found], Any]) -> Any:
         """What a rule gets for `self.piece`."""
-        self.reads.append(piece)
+        self.reads += (piece,)
         if piece not in self._readings:
             found = self.bindings.get(piece)
             if found is None and not self.bindings.has(piece):
@@ -68,6 +68,10 @@ class Site:
                 )
             self._readings[piece] = convert(self, found)
         return self._readings[piece]
+
+    def forget_readings(self) -> None:
+        """Once the rule has spoken. Tuples stay, since `describe` shows axes as they were read."""
+        self._readings = {piece: read for piece, read in self._readings.items() if isinstance(read, tuple)}
 
     def describe(self, piece: Piece) -> str:
         """What a condition read, for its line in the checklist."""

@@ -94,8 +94,8 @@ class OnnxscriptProposer(Proposer):
         if site is None or self._is_listed_at_an_earlier_root(root, tried):
             return None
         assessment = BridgedAssessment(site)
-        assessment.watched += nearby
-        assessment.watched_values += (value for node in site.nodes for value in node.outputs)
+        assessment.watched += tuple(nearby)
+        assessment.watched_values += tuple(value for node in site.nodes for value in node.outputs)
         if not assessment.run(ACCEPTS, lambda: self._is_accepted(site, tried)):
             return assessment
         # These two are worth a line in the checklist only where they fail.
