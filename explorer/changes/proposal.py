@@ -5,7 +5,7 @@ from pathlib import Path
 
 import onnx
 
-from explorer.changes import hints_from_runs, interface
+from explorer.changes import interface
 from explorer.changes.change_proposer import ChangeProposer
 from explorer.changes.cutting import Change, cut
 from explorer.changes.kinds import by_kind
@@ -50,6 +50,8 @@ class Proposal:
 
 def cut_proposal(original: Graph, proposed: Graph, origin: Origin, notes: list[str]) -> Proposal:
     """Both graphs are at one opset, and without edits."""
+    from explorer.changes import hints_from_runs  # Slow to import.
+
     hints = interface.paired_ends(original, proposed, origin.name)
     pairing = Pairing(original, proposed, hints)
     changes = cut(pairing)

@@ -8,13 +8,7 @@ import onnx
 
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs.given import Feed, Inputs, read
-from explorer.evidence.inputs.schedule import Reach
-from explorer.evidence.probes.recorder import Recorder
-from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
-from explorer.evidence.verdict.experiment import Experiment
-from explorer.evidence.verdict.remarks import NEVER_REACHED, ON_WHAT_COULD_ARRIVE
-from explorer.evidence.verdict.site_job import SiteJob, SitePair
 from explorer.graph.inference.input_shapes import InputShapes, with_input_shapes
 from explorer.graph.storage.source import ModelLike, Source, load
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
@@ -23,7 +17,6 @@ from explorer.runtimes.sandbox import SANDBOX, NotRun, Progress, silently
 from explorer.runtimes.scratch import Scratch
 
 SITE_SECONDS, MODEL_SECONDS = 60.0, 600.0
-_GROSS_DB = 30
 _NO_SHAPES: InputShapes = {}
 _USUAL = Tolerance()
 
@@ -66,6 +59,8 @@ def compare_models(
     progress: Progress = silently,
 ) -> Comparison:
     """`promised` names the inputs whose shapes the user gave."""
+    from explorer.evidence.verdict.experiment import Experiment  # Slow to import.
+
     try:
         with Scratch() as scratch:
             progress("Writing both models")
@@ -77,68 +72,3 @@ def compare_models(
     except NotRun as reason:
         result = Comparison(Verdict.NOT_RUN, str(reason))
     return replace(result, runtime=runtime.name, tolerance=tolerance)
-
-
-def compare_site(
-    models: SiteModels,
-    recorder: Recorder,
-    tolerance: Tolerance,
-    seconds: float,
-    *,
-    runtime: Runtime = ONNX_RUNTIME,
-    is_timed: bool,
-) -> Comparison:
-    """Raises `NotRun` if the sandbox gives no answer, or the model does not run on the user's inputs."""
-
-    def run(site: SitePair, wider: SitePair | None = None, *, is_timed: bool) -> Comparison:
-        recording, notes = None, []
-        try:
-            if site.border:
-                needed = list(dict.fromkeys([*site.border, *(wider.border if wider else ())]))
-                recording = recorder.recording_of(needed, models.values_for_other_sites(), seconds)
-        except NotRun as reason:
-            if recorder.given:
-                raise NotRun(f"the model did not run on your inputs: {reason}") from None
-            notes.append(f"Not run in its place, since {reason}.")
-        if site.reach is Reach.IN_PLACE and models.first.scope.may_run_often:
-            notes.append("It was run on the values of one turn or call only; compare the whole model too.")
-        job = SiteJob(site, wider, recording, bool(recorder.given), runtime, tolerance, is_timed)
-        result = SANDBOX.run(job.run, seconds)
-        return replace(result, notes=(*result.notes, *notes), runtime=runtime.name, tolerance=tolerance)
-
-    result = run(models.site, models.wider, is_timed=is_timed)
-    if _may_be_made_good(result, models) and (behind := models.with_readers()):
-        further = run(behind, is_timed=is_timed)
-        if further.verdict is Verdict.AGREES:
-            note = f"By itself it can give {result.output} other values, but with the nodes around it, it agrees."
-            return replace(further, notes=(note, *further.notes))
-    elif _may_be_amplified(result, models) and (behind := models.with_readers()):
-        further = run(behind, is_timed=False)
-        if further.verdict is Verdict.DIFFERS:
-            return replace(further, reason=f"with the nodes around it, {further.reason}")
-    return result
-
-
-def _may_be_made_good(result: Comparison, models: SiteModels) -> bool:
-    """An optimiser may keep a value's name and change its meaning, where its readers do not mind.
-
-    That shows at once, and is no small error. A rarer or slighter difference is a fault, even if what follows hides
-    it. In a subgraph, though, a rare one may rest on values that no turn gets.
-    """
-    if result.verdict is not Verdict.DIFFERS or result.output is None:
-        return False
-    if not set(result.notes).isdisjoint(ON_WHAT_COULD_ARRIVE.values()):
-        return models.first.scope.owner is not None
-    is_reached = NEVER_REACHED not in result.notes
-    return is_reached and (result.snr_db is None or result.snr_db < _GROSS_DB)
-
-
-def _may_be_amplified(result: Comparison, models: SiteModels) -> bool:
-    """An epsilon is within any tolerance where it is added, and matters to the division that follows.
-
-    A subgraph's values were recorded in one turn only.
-    """
-    if result.verdict is Verdict.DIFFERS or result.tolerance != Tolerance():
-        return False
-    is_worth_a_run = models.alters_an_epsilon or models.site.reach is Reach.INPUTS
-    return models.first.scope.owner is not None or (bool(result.largest_error) and is_worth_a_run)

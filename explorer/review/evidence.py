@@ -10,21 +10,22 @@ from dataclasses import dataclass, field
 from hashlib import blake2b
 from pathlib import Path
 from threading import Lock
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import onnx
 
 from explorer.errors import count
-from explorer.evidence.compare import compare_site
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs.given import Feed, Inputs, read
-from explorer.evidence.probes.recorder import Recorder
-from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.graph import Graph
 from explorer.paths import user_path
 from explorer.review.index.match import Match
+
+if TYPE_CHECKING:
+    from explorer.evidence.probes.recorder import Recorder
+    from explorer.evidence.site_models import SiteModels
 
 _RECORDERS = 2  # Each keeps a copy of the weights on disk.
 _GRAVEST_FIRST = list(Verdict)
@@ -139,10 +140,14 @@ class Evidence:
     def compare_site(
         self, models: SiteModels, given: GivenInputs, tolerance: Tolerance, seconds: float, *, is_timed: bool
     ) -> Comparison:
+        from explorer.evidence.compare_site import compare_site  # Slow to import.
+
         recorder = self._recorder(models.first.scope.graph, given)
         return compare_site(models, recorder, tolerance, seconds, is_timed=is_timed)
 
     def _recorder(self, graph: Graph, given: GivenInputs) -> Recorder:
+        from explorer.evidence.probes.recorder import Recorder
+
         with self._lock:
             key = graph, given.digest
             recorder = self._recorders.pop(key, None)

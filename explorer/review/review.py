@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 
 from explorer.changes.proposal import Proposal
-from explorer.drafting.draft import draft
 from explorer.errors import ExplorerError
 from explorer.graph.graph import Graph
 from explorer.graph.region import Region
@@ -186,11 +185,15 @@ class Review:
             return why.at(self.graph, self.index, proposers, at)
 
     def draft_rule(self, node_names: Sequence[str], name: str | None = None) -> str:
+        from explorer.drafting.draft import draft  # Slow to import.
+
         nodes = [node_named(self.graph, node) for node in node_names]
         return draft([Region(nodes)], name=free_name("MyRule", self.catalog) if name is None else name)
 
     def draft_from_kind(self, kind: str, name: str | None = None) -> str:
         """The source of a rule that does what one kind of the proposal's changes does."""
+        from explorer.drafting.draft import draft
+
         kinds = {proposer.name: proposer for proposer in self.proposal.kinds} if self.proposal else {}
         if kind not in kinds:
             raise ExplorerError(f"{kind!r} is no kind of change; give a change of a proposal, or node names.")

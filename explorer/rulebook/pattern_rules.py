@@ -1,10 +1,12 @@
 """Proposing rewrites by a rule of our own language: match its pattern, ask its conditions, build its replacement."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import onnx
 
@@ -22,11 +24,11 @@ from explorer.matching.sites.site import Site
 from explorer.rulebook import guards
 from explorer.rulebook.checks import BUILDS, Answer, Assessment, Outcome, State
 from explorer.rulebook.conditions import Condition
-from explorer.rulebook.examples import example, taken_example
 from explorer.rulebook.lookout import Disturbance, Lookout
 from explorer.rulebook.proposer import About, Proposer
-from explorer.rulebook.specimens.generator import Generator
-from explorer.rulebook.specimens.hints import numbers_in
+
+if TYPE_CHECKING:
+    from explorer.rulebook.specimens.generator import Generator
 
 _MISLEADS_NONE = "the result does not mislead a runtime's optimiser"
 _ALIGNMENTS = 16  # Tried per site, when the operands fit in several ways and a condition fails.
@@ -68,12 +70,17 @@ class PatternProposer(Proposer):
         return self._prefilter.roots_near(disturbance.changed)
 
     def generator(self) -> Generator:
+        from explorer.rulebook.specimens.generator import Generator  # Slow to import.
+        from explorer.rulebook.specimens.hints import numbers_in
+
         definition = self.definition
         return Generator(
             [definition.pattern], numbers_in([definition.instance_at]), lowest_opset=definition.opset
         )
 
     def example(self) -> onnx.ModelProto:
+        from explorer.rulebook.examples import example, taken_example
+
         definition = self.definition
         written = partial(
             example, self.name, definition.pattern, definition.parts, definition.opset, self.assess

@@ -1,10 +1,12 @@
 """The one protocol for whatever proposes rewrites. The review and the views know nothing else of a rule."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import onnx
 
@@ -15,7 +17,9 @@ from explorer.graph.region import Sides
 from explorer.matching.search.pattern import Pattern
 from explorer.rulebook.checks import Assessment
 from explorer.rulebook.lookout import Lookout
-from explorer.rulebook.specimens.generator import Generator
+
+if TYPE_CHECKING:
+    from explorer.rulebook.specimens.generator import Generator
 
 
 @dataclass(frozen=True)

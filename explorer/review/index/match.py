@@ -1,14 +1,15 @@
 """A match is a value: it can be listed, drawn, run, explained and saved before anything changes."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from functools import cached_property
 from hashlib import blake2b
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import onnx
 
 from explorer.errors import ExplorerError, brief
-from explorer.evidence.site_models import SiteModels, cut_out, of_a_change
 from explorer.graph.edit import splice
 from explorer.graph.edit.export import write_small_model
 from explorer.graph.graph import Value
@@ -18,6 +19,9 @@ from explorer.paths import PathLike
 from explorer.rulebook.checks import Assessment, Check, State
 from explorer.rulebook.proposer import Proposer
 from explorer.runtimes.sandbox import NotRun
+
+if TYPE_CHECKING:
+    from explorer.evidence.site_models import SiteModels
 
 
 class Subject(NamedTuple):
@@ -143,6 +147,8 @@ class Match(Finding):
 
     def site_models(self) -> SiteModels:
         """Before and after, as models that run. Raises `NotRun` if there are none."""
+        from explorer.evidence.site_models import cut_out, of_a_change  # Slow to import.
+
         try:
             if sides := self.proposer.sides(self.assessment):
                 return of_a_change(sides)

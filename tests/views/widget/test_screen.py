@@ -268,7 +268,7 @@ def test_the_next_match_is_drawn_ahead_while_earlier_evidence_still_runs(monkeyp
 
 
 def test_a_bug_of_ours_shows_with_its_traceback_and_is_no_verdict(monkeypatch):
-    monkeypatch.setattr("explorer.review.evidence.compare_site", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr("explorer.evidence.compare_site.compare_site", lambda *_, **__: 1 / 0)
     user = User(explore(rules="hardswish"))
     user.view._driver.wait()
     assert "ZeroDivisionError" in user.text("banner") and "in compare_site" in user.text("banner")
