@@ -36,9 +36,13 @@ def objection(runtime: Runtime, assessment: Assessment, nodes: list[Node]) -> st
         return ""
     losses = graph.table(_losses)
     if (runtime, opset) not in losses:
-        every_node = protos.nodes(graph.skeleton.graph, *graph.skeleton.functions)
-        losses[runtime, opset] = loss_by_upgrading(runtime, every_node, graph.opset, opset)
+        losses[runtime, opset] = loss_by_upgrading(runtime, graph.table(_one_node_per_op), graph.opset, opset)
     return losses[runtime, opset]
+
+
+def _one_node_per_op(graph: Graph) -> list[onnx.NodeProto]:
+    every_node = protos.nodes(graph.skeleton.graph, *graph.skeleton.functions)
+    return list({(node.domain, node.op_type): node for node in every_node}.values())
 
 
 def _losses(graph: Graph) -> dict[tuple[Runtime, int], str]:

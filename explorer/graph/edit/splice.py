@@ -1,8 +1,9 @@
 """The one module that edits graphs. Planning an edit changes nothing; applying it can be reversed."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import attrgetter
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import onnx
 
@@ -13,6 +14,8 @@ from explorer.graph.proto.protos import MADE_BY
 from explorer.graph.storage.constant_data import Constant
 from explorer.graph.storage.lazy_tensors import ComputedTensor
 from explorer.graph.storage.weights import stays_inside
+
+_NOTHING: Mapping[Any, Any] = MappingProxyType({})  # Most edits pass nothing on, and all edits are kept.
 
 
 class Replacement(NamedTuple):
@@ -44,8 +47,8 @@ class Edit(NamedTuple):
     graph: Graph
     removed: list[Node]
     added: list[Node]
-    passed_on: dict[Value, Value]  # For each such result, the value that its readers read instead.
-    rewired: dict[Node, Node]  # For each of those readers, the copy that takes its place.
+    passed_on: Mapping[Value, Value]  # For each such result, the value that its readers read instead.
+    rewired: Mapping[Node, Node]  # For each of those readers, the copy that takes its place.
     dropped: list[Value]
     parts: Parts
     borrowed_before: Borrowed | None
@@ -161,8 +164,8 @@ def _edit(root: Node, parts: Parts, removed: dict[Node, None], dropped: list[Val
         graph=root.scope.graph,
         removed=list(removed),
         added=added if passed_on else parts.definitions,
-        passed_on=passed_on,
-        rewired={reader: _rewired(reader, passed_on) for reader in dict.fromkeys(readers)},
+        passed_on=passed_on or _NOTHING,
+        rewired={reader: _rewired(reader, passed_on) for reader in dict.fromkeys(readers)} or _NOTHING,
         dropped=dropped,
         parts=parts,
         borrowed_before=root.scope.graph.borrowed,

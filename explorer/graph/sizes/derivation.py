@@ -99,11 +99,7 @@ class Derivation:
     def dims(self, value: Value) -> Dims | None:
         """The shape for people, with inference's guess where that says more. One name need not mean one size."""
         if value not in self._dims:
-            sizes, guess = self.fact(value).shape, value.type().shape
-            dims = guess if sizes is None else tuple([label_of(size) for size in sizes])
-            if dims and guess and dims != guess and len(dims) == len(guess):
-                dims = tuple([_more_telling(*pair) for pair in zip(dims, guess, strict=True)])
-            self._dims[value] = dims
+            self._dims[value] = _labelled(self.fact(value).shape, value.type().shape)
         return self._dims[value]
 
     # The inputs
@@ -378,6 +374,15 @@ def _joined(shapes: Sequence[Integers | None]) -> PartlyKnown | None:
     if len(known) < len(shapes) or len(set(map(len, known))) != 1:
         return None
     return [column[0] if len(set(column)) == 1 else None for column in zip(*known, strict=True)]
+
+
+def _labelled(sizes: Integers | None, guess: Dims | None) -> Dims | None:
+    if sizes is None:
+        return guess
+    dims = tuple(map(label_of, sizes))
+    if dims == guess:
+        return guess
+    return tuple(map(_more_telling, dims, guess)) if guess and len(dims) == len(guess) else dims
 
 
 def _more_telling(ours: int | str, guess: int | str) -> int | str:

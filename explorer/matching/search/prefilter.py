@@ -68,8 +68,10 @@ class Prefilter:
         if not numbers:
             return True
         for value in root.inputs:
-            if (known := constant(value)) and any(literals.holds(number, known) for number in numbers):
-                return True
+            if known := constant(value):
+                for number in numbers:
+                    if literals.holds(number, known):
+                        return True
         return False
 
     def roots_near(self, changed: Sequence[Node]) -> Iterator[Node]:

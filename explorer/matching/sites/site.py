@@ -96,15 +96,17 @@ class Site:
         """For showing and building. Sizes that have one name here need not be equal."""
         if known := constant_of(value):
             return known.type
-        dims = (
-            derivation_of(value.scope.graph, self.footing).dims(value) if value.name else value.type().shape
-        )
+        inferred = value.type()
+        dims = derivation_of(value.scope.graph, self.footing).dims(value) if value.name else inferred.shape
+        if inferred.dtype and dims is inferred.shape:
+            return inferred
         return TensorType(self.dtype_of(value), dims)
 
     def dtype_of(self, value: Value) -> int:
         """0 if it is not known. A runtime checks a type that the model declares, so any footing can take that."""
-        effort = max(EFFORTS[self.footing], Effort.WITH_DECLARED)
-        return value.type().dtype or self._implied_dtype(value) or value.type(effort).dtype
+        if dtype := value.type().dtype or self._implied_dtype(value):
+            return dtype
+        return value.type(max(EFFORTS[self.footing], Effort.WITH_DECLARED)).dtype
 
     def _implied_dtype(self, value: Value) -> int:
         """What is added to a float is a float, even where inference lost track after a custom operator."""
