@@ -386,7 +386,10 @@ def _labelled(sizes: Integers | None, guess: Dims | None) -> Dims | None:
 
 
 def _more_telling(ours: int | str, guess: int | str) -> int | str:
-    return guess if isinstance(ours, MadeUpSize) and not isinstance(guess, MadeUpSize) else ours
+    """A 0 that we cannot derive is most likely a slip of inference, as after a backward Slice."""
+    return (
+        guess if isinstance(ours, MadeUpSize) and not isinstance(guess, MadeUpSize) and guess != 0 else ours
+    )
 
 
 def _filled(sizes: PartlyKnown | None, others: PartlyKnown | None) -> PartlyKnown | None:
