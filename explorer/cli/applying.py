@@ -10,6 +10,7 @@ from explorer.evidence.comparison import Comparison
 from explorer.graph.proto import protos
 from explorer.graph.storage.source import Source
 from explorer.review.index.match import Match
+from explorer.review.index.match_index import in_order
 from explorer.review.review import Review
 from explorer.rulebook.catalog import is_beyond_the_target
 from explorer.rulebook.checks import State
@@ -72,9 +73,11 @@ class Applied:
 
 
 def notes_on_what_is_left(review: Review) -> list[str]:
-    wanted = set(review.wanted())
-    waiting = [match for match in review.in_state(None, State.WAITING) if match.proposer in wanted]
-    blocked = [match for match in review.in_state(None, State.BLOCKED) if match.proposer in wanted]
+    # Only the wanted rules are asked, since the others may not have been looked for yet.
+    waiting, blocked, undecided = (
+        sorted(review.index.among(review.wanted(), state), key=in_order)
+        for state in (State.WAITING, State.BLOCKED, State.READY)
+    )
     blocked = [
         match for match in blocked if not match.is_other_case and not is_beyond_the_target(match.assessment)
     ]
@@ -85,7 +88,6 @@ def notes_on_what_is_left(review: Review) -> list[str]:
         notes.append(
             f"Left {count(len(blocked), 'blocked match', 'blocked matches')}; a scan of the result says why."
         )
-    undecided = [match for match in review.in_state(None, State.READY) if match.proposer in wanted]
     if tally := str(review.evidence.tally(undecided)):
         notes.append(f"Left {count(len(undecided), 'ready match', 'ready matches')}: {tally}.")
     return notes + (review.proposal.notes if review.proposal else [])
