@@ -12,7 +12,7 @@ import onnx
 
 from explorer.graph.graph import Node, Value
 from explorer.graph.sizes.footing import Footing
-from explorer.graph.sizes.fragile_nodes import Danger, FragileNodes
+from explorer.graph.sizes.fragile_nodes import Danger, FragileNodes, may_be_a_step
 from explorer.matching.authoring import further_results
 from explorer.matching.build import Builder, lowest_opset, operators
 from explorer.matching.patterns.copies import COPYING_OPS
@@ -172,9 +172,12 @@ class PatternProposer(Proposer):
 def _danger_in(assessment: Assessment) -> Danger | None:
     """Whether the rewrite would let an optimiser see through the steps before a fragile node."""
     assert assessment.replacement
-    fragile = assessment.site.root.scope.graph.table(FragileNodes)
+    site = assessment.site
     for new, old in assessment.replacement.results.items():
         is_removal = new.producer is not None and new.producer.op == "Identity"
+        if not is_removal and not may_be_a_step(old, site.footing):
+            continue
+        fragile = site.root.scope.graph.table(FragileNodes)
         if danger := fragile.by_step.get(old) or (fragile.by_tensor.get(old) if is_removal else None):
             return danger
     return None

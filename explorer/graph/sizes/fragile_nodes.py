@@ -66,6 +66,12 @@ class FragileNodes:
                     self.by_tensor[node.inputs[0]] = danger
 
 
+def may_be_a_step(value: Value, footing: Footing) -> bool:
+    """Only a number or a list is. This spares a fusion the search for fragile nodes, which needs all sizes."""
+    shape = fact_of(value, min(footing, Footing.NOT_EMPTY)).shape
+    return shape is None or len(shape) <= 1
+
+
 def _is_fragile(reshape: Node) -> bool:
     data, target = (*reshape.inputs, None)[:2]
     allowzero = reshape.attribute("allowzero")
