@@ -94,7 +94,7 @@ class Attention(_Attention):
     Not every runtime broadcasts a mask over the queries or keys, so such a mask is expanded. Some give zeros
     for a row that is all the lowest float, where the model gives the mean of the values. Left padding makes such
     rows. So the rewrite raises that mask value to the next float, and those rows keep their result. In float16 it
-    shifts each row of the mask to end at 0 instead. Where the data can make a row all -inf, and the model then gives
+    shifts each row of the mask to end at 0 instead. Where a row can be all -inf, and the model then gives
     NaN, the row is made NaN, since Attention would give zeros.
     """
 
@@ -236,7 +236,7 @@ class Attention(_Attention):
             with np.errstate(all="ignore"):
                 return bool(np.isneginf(np.atleast_1d(sum(part.array for part in masks))).all(-1).any())
         varying = [part for part in masks if part.depends_on_data]
-        return len(varying) == 2 or (len(varying) == 1 and not all(part.is_finite for part in masks))
+        return len(varying) == 2 or not all(part.is_finite for part in masks)
 
     def faithful_mask(self) -> Expr:
         mask = self.safe_mask()

@@ -72,8 +72,7 @@ def test_without_a_target_the_opset_stays_and_newer_operators_wait():
 
 def test_only_with_target_has_no_effect_and_opt_in_holds_a_rule_back(tmp_path):
     text = """if True:
-        from explorer import ExplorerError
-from explorer import Rule, Tensor, op
+        from explorer import Rule, Tensor, op
 
         class Twice(Rule):
             {flag} = True

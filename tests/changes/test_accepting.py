@@ -126,7 +126,8 @@ def test_a_node_that_only_onnx_runtime_knows_is_exported_with_a_note(tmp_path):
     after = model("y = LayerNormalization(x, scale)", constants="float[4] scale = {1, 1, 1, 1}", opset=11)
     session = Session(before, proposal=after)
     session.accept_all()
-    (note,) = session.export(tmp_path / "out.onnx")
+    on_the_standard, note = session.export(tmp_path / "out.onnx")
+    assert "not standard ONNX at opset 11: 1 LayerNormalization" in on_the_standard
     assert "LayerNormalization as the proposal does" in note
 
 

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from explorer import ExplorerError, Session
-from tests.helpers import NORM, assert_same_outputs, layernorm, model, noise, ops
+from tests.helpers import NORM, assert_same_outputs, layernorm, model, noise, ops, run
 from tests.rules.look_alikes import assert_blocked_for_one_reason
 from tests.rules.test_conditions import group
 from tests.rules.test_conditions_fusions import keras, rms, skip
@@ -101,3 +101,17 @@ def test_a_group_norm_stays_precise_far_from_zero(mean):
     session.accept_all()
     assert "GroupNormalization" in ops(result := session.to_proto())
     assert_same_outputs(proto, result, {"x": noise(2, 4, 2, 2) / 4 + mean}, tolerance=mean * 2e-7)
+
+
+def test_a_row_that_the_shapes_alone_mask_wholly_stays_nan():
+    proto = model(
+        """t = Transpose<perm = [0,1,3,2]>(x) s = MatMul(x, t) size = Shape<start = 2>(s)
+        hidden = ConstantOfShape<value = float[1] {-inf}>(size) mask = Trilu(hidden)
+        m = Add(s, mask) w = Softmax(m) y = MatMul(w, x)""",
+        "float[1,1,N,2] x",
+        "float[1,1,N,2] y",
+    )
+    session = Session(proto, "attention", target=23)
+    assert session.accept_all() == 1
+    (result,) = run(session.to_proto(), {"x": noise(1, 1, 3, 2)})
+    assert np.isnan(result[0, 0, 0]).all() and np.isfinite(result[0, 0, 1:]).all()
