@@ -22,7 +22,7 @@ from explorer.rulebook.proposer import Proposer
 _MOST_REWRITES = 40  # For each node of the model.
 
 
-class Applied(NamedTuple):
+class Attempted(NamedTuple):
     """What a rule made of a model. At most one of `result` and `trouble` is set."""
 
     result: onnx.ModelProto | None = None
@@ -46,17 +46,17 @@ def without(rule: Proposer, index: int) -> Proposer:
     return proposer_for(about, replace(rule.definition, conditions=kept))
 
 
-def apply(rule: Proposer, model: onnx.ModelProto) -> Applied:
+def apply(rule: Proposer, model: onnx.ModelProto) -> Attempted:
     """Ours with the guards and any upgrade that it waits for. One of onnxscript's as onnxscript does."""
     try:
         if rule.shipped:
             result = rule.shipped.rewritten(model)
-            return Applied(result, fits=result is not None)
+            return Attempted(result, fits=result is not None)
         return _apply_ours(rule, model)
     except ExplorerError as error:
-        return Applied(trouble=brief(error))
+        return Attempted(trouble=brief(error))
     except (Exception, SystemExit) as error:
-        return Applied(trouble=describe_crash(error))
+        return Attempted(trouble=describe_crash(error))
 
 
 class Hearing(NamedTuple):
@@ -90,32 +90,32 @@ def _roots(rule: Proposer, graph: Graph) -> list[Node]:
     return [node for node in nodes if ops is None or node.op in ops]
 
 
-def _apply_ours(rule: Proposer, model: onnx.ModelProto) -> Applied:
+def _apply_ours(rule: Proposer, model: onnx.ModelProto) -> Attempted:
     try:
         source = load(model)
         graph = build_graph(source.skeleton, source.weights, {})
     except ExplorerError:
-        return Applied(fits=False)
+        return Attempted(fits=False)
     found = assessments(rule, graph)
     if waiting := [assessment.opset for assessment in found if assessment.state is State.WAITING]:
         try:
             graph = upgrade(graph, max(waiting))
         except ExplorerError:
-            return Applied()
+            return Attempted()
         found = assessments(rule, graph)
     for done in range(_MOST_REWRITES * len(graph)):
         ready = [assessment for assessment in found if assessment.state is State.READY]
         if not ready and not done:
-            return Applied(trouble=next(filter(None, map(_crash, found)), ""), fits=bool(found))
+            return Attempted(trouble=next(filter(None, map(_crash, found)), ""), fits=bool(found))
         if not ready:
             result = finished(graph)
             source.weights.restore(result)
-            return Applied(result)
+            return Attempted(result)
         edit = rule.plan(ready[-1])
         assert edit
         edit.apply()
         found = assessments(rule, graph)
-    return Applied(trouble="it matches its own result again and again, and never finishes")
+    return Attempted(trouble="it matches its own result again and again, and never finishes")
 
 
 def _crash(assessment: Assessment) -> str:

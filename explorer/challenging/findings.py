@@ -13,7 +13,7 @@ from explorer.paths import PathLike
 from explorer.words import Word
 
 
-class Fault(Word):
+class Failure(Word):
     """How a rule goes wrong. Each ends the sentence "Without it: …"."""
 
     NUMBERS = "wrong numbers"
@@ -35,7 +35,7 @@ class Judgement(Word):
 class Counterexample:
     """The smallest site that was found at which a rule is wrong."""
 
-    fault: Fault
+    fault: Failure
     reason: str  # What goes wrong there.
     separation: str  # A sentence on the one thing in which it differs from a site that agrees.
     inputs: dict[str, Array]

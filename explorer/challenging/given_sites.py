@@ -20,7 +20,7 @@ from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.specimens import arrays
 from explorer.rulebook.specimens.outline import unused_name
-from explorer.rulebook.specimens.specimen import Invalid, Leaf, Specimen, Step, Supply, key_at
+from explorer.rulebook.specimens.specimen import Invalid, Leaf, NodeSketch, Specimen, Supply, key_at
 
 _SMALL_MODEL = 40  # Nodes. Such a model is a site as it is.
 _MOST_SITES = 8  # Of one model, each wired in another way.
@@ -78,7 +78,7 @@ def specimen_of(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> Specimen
             name = arguments[attribute.name] = unused_name(attribute.name, taken)
             leaves[name] = Leaf(_array(attribute), is_setting=True)
             taken.add(name)
-        steps.append(Step(op, arguments, tuple(node.output)))
+        steps.append(NodeSketch(op, arguments, tuple(node.output)))
     read = {name for step in steps for name in step.arguments.values()}
     for step in steps:
         for key, name in step.arguments.items():

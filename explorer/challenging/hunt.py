@@ -11,7 +11,7 @@ from random import Random
 from explorer.challenging import contender, mutations
 from explorer.challenging.findings import Challenge, Counterexample, Judgement
 from explorer.challenging.given_sites import sites_in, specimen_of
-from explorer.challenging.referee import Reach, Referee, Ruling, Tally
+from explorer.challenging.referee import Headway, Referee, Ruling, Workload
 from explorer.challenging.separation import separation
 from explorer.challenging.shrinking import bulk, shrunk
 from explorer.challenging.variety import Variety
@@ -49,8 +49,10 @@ class Trail:
     """How far a search is. With the order, it is all that another process needs to go on."""
 
     random: Random
-    tally: Tally = field(default_factory=Tally)
-    pools: dict[Reach, list[Specimen]] = field(default_factory=lambda: {Reach.AGREES: [], Reach.DECLINED: []})
+    tally: Workload = field(default_factory=Workload)
+    pools: dict[Headway, list[Specimen]] = field(
+        default_factory=lambda: {Headway.AGREES: [], Headway.DECLINED: []}
+    )
     seen: set[bytes] = field(default_factory=set)
     variety: Variety = field(default_factory=Variety)
     focus: set[str] = field(default_factory=set)  # What the condition that is left out looks at.
@@ -123,8 +125,8 @@ class Hunt:
             return Judgement.NOT_TRIED
         ruling = self._referee.judge(specimen)
         self._keep(ruling)
-        if ruling.reach is not Reach.FAILS:
-            return Judgement.HOLDS if ruling.reach is Reach.AGREES else Judgement.NOT_TRIED
+        if ruling.reach is not Headway.FAILS:
+            return Judgement.HOLDS if ruling.reach is Headway.AGREES else Judgement.NOT_TRIED
         trail.failure = min(
             ruling, trail.failure or ruling, key=lambda it: (not it.is_silent, bulk(it.specimen)[1])
         )
@@ -160,12 +162,12 @@ class Hunt:
         return self._generator.mended(specimen, self._random, keep=specimen.inputs())
 
     def _keep(self, ruling: Ruling) -> None:
-        if ruling.reach in (Reach.AGREES, Reach.FAILS):
+        if ruling.reach in (Headway.AGREES, Headway.FAILS):
             self._trail.sites += 1
             self._trail.variety.add(ruling.specimen)
         self._add_to_pool(ruling.reach, ruling.specimen)
 
-    def _add_to_pool(self, reach: Reach, specimen: Specimen) -> None:
+    def _add_to_pool(self, reach: Headway, specimen: Specimen) -> None:
         pool = self._trail.pools.get(reach)
         if pool is None:
             return
@@ -189,12 +191,12 @@ class Hunt:
             if any(hearing.objects for hearing in hearings):
                 return True
             if hearings:
-                self._add_to_pool(Reach.AGREES if len(self._trail.seen) < 4 else Reach.DECLINED, specimen)
+                self._add_to_pool(Headway.AGREES if len(self._trail.seen) < 4 else Headway.DECLINED, specimen)
         return False
 
     def _failure(self, specimen: Specimen) -> Ruling | None:
         ruling = self._referee.judge(specimen)
-        return ruling if ruling.reach is Reach.FAILS and self._is_of_interest(specimen) else None
+        return ruling if ruling.reach is Headway.FAILS and self._is_of_interest(specimen) else None
 
     def _explained(self, ruling: Ruling) -> Counterexample:
         referee, found = self._referee, None
@@ -206,7 +208,7 @@ class Hunt:
             limit = self._tally.work + _WORK_TO_SHRINK
 
             def agrees(specimen: Specimen) -> bool:
-                return self._tally.work < limit and referee.judge(specimen).reach is Reach.AGREES
+                return self._tally.work < limit and referee.judge(specimen).reach is Headway.AGREES
 
             found = separation(ruling.specimen, agrees, self._varied, self._mended)
         assert ruling.fault

@@ -10,7 +10,7 @@ from explorer.challenging.feeds import Feed
 from explorer.evidence.tolerance import rounding_step
 from explorer.evidence.variants.nudges import ROUNDING_OPERATORS
 from explorer.graph.proto.types import numpy_dtype
-from explorer.rulebook.specimens.specimen import Leaf, Specimen, Step, Supply
+from explorer.rulebook.specimens.specimen import Leaf, NodeSketch, Specimen, Supply
 
 _DRAWS = 4
 
@@ -33,7 +33,7 @@ def with_movable_floats(specimen: Specimen) -> tuple[Specimen, Feed]:
         )
         steps += [
             replace(step, outputs=(exact, *step.outputs[1:])),
-            Step("Mul", {"A": exact, "B": factor}, (result,)),
+            NodeSketch("Mul", {"A": exact, "B": factor}, (result,)),
         ]
     inputs = {name: Leaf(array, Supply.INPUT) for name, array in floats.items()}
     return replace(specimen.with_leaves(inputs), steps=tuple(steps)), floats

@@ -13,7 +13,7 @@ import onnx
 
 from explorer.challenging import contender
 from explorer.challenging.feeds import Feed, feeds
-from explorer.challenging.findings import Fault
+from explorer.challenging.findings import Failure
 from explorer.challenging.noise import nudged_feeds, with_movable_floats
 from explorer.errors import brief
 from explorer.evidence.runner import Runner
@@ -49,7 +49,7 @@ class Phase(Enum):
     SEARCH = auto()
 
 
-class Reach(Enum):
+class Headway(Enum):
     """How far a site got."""
 
     NO_SITE = auto()  # It is invalid, does not run, or lacks the pattern.
@@ -60,9 +60,9 @@ class Reach(Enum):
 
 @dataclass(frozen=True)
 class Ruling:
-    reach: Reach
+    reach: Headway
     specimen: Specimen
-    fault: Fault | None = None
+    fault: Failure | None = None
     reason: str = ""
     result: onnx.ModelProto | None = None
     feed: Feed | None = None
@@ -72,7 +72,7 @@ class Ruling:
     @property
     def is_silent(self) -> bool:
         """Whether the rule's users would get a wrong result without any error."""
-        return self.fault in (Fault.NUMBERS, Fault.TYPE)
+        return self.fault in (Failure.NUMBERS, Failure.TYPE)
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Accident:
 
 
 @dataclass
-class Tally:
+class Workload:
     """What has been done. Counting it makes a search depend on no clock."""
 
     number: int = 0  # Of the latest site.
@@ -97,7 +97,7 @@ class Referee:
     def __init__(
         self,
         rule: Proposer,
-        tally: Tally,
+        tally: Workload,
         folder: Path,
         accidents: Mapping[int, Accident],
         announce: Callable[[int, Phase], None],
@@ -113,7 +113,7 @@ class Referee:
         try:
             return self._judge(specimen)
         except (Invalid, Refused):
-            return Ruling(Reach.NO_SITE, specimen)
+            return Ruling(Headway.NO_SITE, specimen)
         finally:
             self._announce(self._tally.number, Phase.SEARCH)
 
@@ -138,12 +138,12 @@ class Referee:
         self._tally.work += 0.25 * size
         if accident and accident.phase is Phase.RULE:
             how = "gives no answer, and was stopped" if accident.is_stuck else "ends its process"
-            fault = Fault.LOOPS if accident.is_stuck else Fault.RAISES
-            return Ruling(Reach.FAILS, specimen, fault, f"The rule {how}", is_fatal=True)
+            fault = Failure.LOOPS if accident.is_stuck else Failure.RAISES
+            return Ruling(Headway.FAILS, specimen, fault, f"The rule {how}", is_fatal=True)
         self._announce(self._tally.number, Phase.RULE)
         result, trouble, fits = contender.apply(self.rule, model)
         if result is None and not trouble:
-            return Ruling(Reach.DECLINED if fits else Reach.NO_SITE, specimen)
+            return Ruling(Headway.DECLINED if fits else Headway.NO_SITE, specimen)
         self._tally.work += 0.5 + 0.2 * size
         self._announce(self._tally.number, Phase.ORIGINAL)
         with self._loaded(model) as before:
@@ -152,11 +152,11 @@ class Referee:
             first = next(feeds(specimen, with_nan=False))
             _check_types(model, before(first))
             if result is None:
-                fault = Fault.LOOPS if "never finishes" in trouble else Fault.RAISES
-                return Ruling(Reach.FAILS, specimen, fault, trouble[:1].upper() + trouble[1:], feed=first)
+                fault = Failure.LOOPS if "never finishes" in trouble else Failure.RAISES
+                return Ruling(Headway.FAILS, specimen, fault, trouble[:1].upper() + trouble[1:], feed=first)
             if accident:
                 reason = "The result crashes the runtime, or gets it stuck"
-                return Ruling(Reach.FAILS, specimen, Fault.INVALID, reason, result, first, is_fatal=True)
+                return Ruling(Headway.FAILS, specimen, Failure.INVALID, reason, result, first, is_fatal=True)
             self._tally.work += 2 + 0.3 * size
             return self._judge_result(specimen, model, result, before, first)
 
@@ -171,7 +171,7 @@ class Referee:
                 ruling = self._compare(specimen, model, result, (before, after), ONNX_RUNTIME)
             elif invalid or not isinstance(after.refusal, Missing):
                 invalid = invalid or f"The result does not load: {_gist(after.refusal)}"
-                ruling = Ruling(Reach.AGREES, specimen)
+                ruling = Ruling(Headway.AGREES, specimen)
             else:  # A kernel that this runtime lacks is no fault of the rule.
                 self._tally.work += 4
                 with (
@@ -181,8 +181,8 @@ class Referee:
                     if old.refusal or new.refusal:
                         raise Invalid
                     ruling = self._compare(specimen, model, result, (old, new), REFERENCE)
-        if invalid and ruling.reach is Reach.AGREES:
-            return Ruling(Reach.FAILS, specimen, Fault.INVALID, invalid, result, first)
+        if invalid and ruling.reach is Headway.AGREES:
+            return Ruling(Headway.FAILS, specimen, Failure.INVALID, invalid, result, first)
         return ruling
 
     def _compare(
@@ -214,7 +214,7 @@ class Referee:
                 if contender.trusts_inputs_not_to_be_empty(self.rule) and _has_empty_free_axis(specimen):
                     raise Invalid from None
                 reason = f"The result does not run: {_gist(refusal)}"
-                return Ruling(Reach.FAILS, _fed(specimen, feed), Fault.INVALID, reason, result, feed)
+                return Ruling(Headway.FAILS, _fed(specimen, feed), Failure.INVALID, reason, result, feed)
             if runtime is REFERENCE and any(map(_has_large_integers, expected)):
                 continue  # It computes some of those in floats.
             for i, info in enumerate(model.graph.output):
@@ -227,11 +227,11 @@ class Referee:
                     ):
                         continue
                 if mismatch:
-                    fault = Fault.TYPE if mismatch.elements is None else Fault.NUMBERS
+                    fault = Failure.TYPE if mismatch.elements is None else Failure.NUMBERS
                     shown = Mismatch(mismatch.worst, expected[i], actual[i], mismatch.elements)
                     reason = f"The output {info.name} {mismatch}"
-                    return Ruling(Reach.FAILS, _fed(specimen, feed), fault, reason, result, feed, shown)
-        return Ruling(Reach.AGREES, specimen)
+                    return Ruling(Headway.FAILS, _fed(specimen, feed), fault, reason, result, feed, shown)
+        return Ruling(Headway.AGREES, specimen)
 
     def _is_rounding(
         self, specimen: Specimen, feed: Feed, output: int, mismatch: Mismatch, runtime: Runtime

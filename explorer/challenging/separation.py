@@ -12,7 +12,7 @@ from explorer.challenging import edits
 from explorer.challenging.shrinking import Edit, simplifications
 from explorer.graph.proto.types import Array, short_name, show_array, show_dims
 from explorer.rulebook.specimens.generator import arguments_of
-from explorer.rulebook.specimens.specimen import Invalid, Leaf, Specimen, Step
+from explorer.rulebook.specimens.specimen import Invalid, Leaf, NodeSketch, Specimen
 
 _RANDOM_EDITS = 400
 _DRAWS = 8  # For each setting.
@@ -20,7 +20,7 @@ _MOST_JUDGED = 120
 _MOST_CONTRASTS = 3
 
 
-class Contrast(NamedTuple):
+class Distinction(NamedTuple):
     """One way in which two sites differ."""
 
     dullness: int  # Other numbers in a weight tell less than another attribute does.
@@ -46,7 +46,7 @@ def separation(
     mend: Callable[[Specimen], Specimen],
 ) -> Separation | None:
     """None if no site near it agrees."""
-    neighbours: dict[tuple[Contrast, ...], Specimen] = {}
+    neighbours: dict[tuple[Distinction, ...], Specimen] = {}
     candidates: list[Edit] = [*simplifications(failing), *[partial(vary, failing)] * _RANDOM_EDITS]
     candidates += [partial(mend, other) for other in _with_one_blank(failing)] * _DRAWS
     for edit in candidates:
@@ -56,7 +56,7 @@ def separation(
             if 0 < len(found) <= _MOST_CONTRASTS and all(leaf.array.size for leaf in other.leaves.values()):
                 neighbours.setdefault(found, other)
 
-    def interest(found: tuple[Contrast, ...]) -> tuple[int, ...]:
+    def interest(found: tuple[Distinction, ...]) -> tuple[int, ...]:
         """A site with fewer elements often agrees only because it has too few to mix up."""
         growth = _elements(neighbours[found]) - _elements(failing)
         return sum(2 + contrast.dullness for contrast in found) + (growth < 0), abs(growth)
@@ -87,18 +87,18 @@ def _elements(specimen: Specimen) -> int:
     return sum(specimen.leaves[name].array.size for name in edits.data_of(specimen))
 
 
-def _contrasts(right: Specimen, wrong: Specimen) -> Iterator[Contrast]:
+def _contrasts(right: Specimen, wrong: Specimen) -> Iterator[Distinction]:
     if right.opset != wrong.opset:
-        yield Contrast(0, f"the opset is {right.opset}", f"the opset is {wrong.opset}")
+        yield Distinction(0, f"the opset is {right.opset}", f"the opset is {wrong.opset}")
     for name in sorted({*right.exposed} ^ {*wrong.exposed}):
         words = f"nothing else reads {name}", f"{name} is an output too"
-        yield Contrast(0, words[name in right.exposed], words[name in wrong.exposed])
+        yield Distinction(0, words[name in right.exposed], words[name in wrong.exposed])
     if right.names_sizes != wrong.names_sizes and any(leaf.free for leaf in wrong.leaves.values()):
         words = "free sizes have no names", "equal free sizes share a name"
-        yield Contrast(1, words[right.names_sizes], words[wrong.names_sizes])
+        yield Distinction(1, words[right.names_sizes], words[wrong.names_sizes])
     for ours, theirs in zip(right.steps, wrong.steps, strict=True):
         if ours.op != theirs.op:
-            yield Contrast(1, f"the operator is {ours.op}", f"the operator is {theirs.op}")
+            yield Distinction(1, f"the operator is {ours.op}", f"the operator is {theirs.op}")
         keys = [
             key
             for key in {**theirs.arguments, **ours.arguments}
@@ -107,13 +107,13 @@ def _contrasts(right: Specimen, wrong: Specimen) -> Iterator[Contrast]:
         for key in keys:
             is_rewired = key in ours.arguments and key in theirs.arguments
             said = _argument(right, ours, key, wrong), _argument(wrong, theirs, key, right)
-            yield Contrast(3 * is_rewired, *said, theirs.arguments.get(key, ""))
+            yield Distinction(3 * is_rewired, *said, theirs.arguments.get(key, ""))
     for name, leaf in wrong.leaves.items():
         if name in right.leaves:
             yield from _leaf_contrasts(name, right.leaves[name], leaf)
 
 
-def _argument(specimen: Specimen, step: Step, key: str, other: Specimen) -> str:
+def _argument(specimen: Specimen, step: NodeSketch, key: str, other: Specimen) -> str:
     name = step.arguments.get(key)
     if name is None:
         return f"{step.op} has no {key}"
@@ -121,9 +121,9 @@ def _argument(specimen: Specimen, step: Step, key: str, other: Specimen) -> str:
     return f"{step.op}'s {key} is {_shown(specimen.leaves[name].array) if is_new else name}"
 
 
-def _leaf_contrasts(name: str, right: Leaf, wrong: Leaf) -> Iterator[Contrast]:
-    def both(dullness: int, say: Callable[[Leaf], str]) -> Contrast:
-        return Contrast(dullness, f"{name} {say(right)}", f"{name} {say(wrong)}", name)
+def _leaf_contrasts(name: str, right: Leaf, wrong: Leaf) -> Iterator[Distinction]:
+    def both(dullness: int, say: Callable[[Leaf], str]) -> Distinction:
+        return Distinction(dullness, f"{name} {say(right)}", f"{name} {say(wrong)}", name)
 
     if right.supply is not wrong.supply:
         yield both(1, lambda leaf: f"is {leaf.supply}")
@@ -132,7 +132,7 @@ def _leaf_contrasts(name: str, right: Leaf, wrong: Leaf) -> Iterator[Contrast]:
             1, lambda leaf: f"is free along the axes {sorted(leaf.free)}" if leaf.free else "has fixed sizes"
         )
     if right.array.dtype != wrong.array.dtype and right.array.dtype.kind not in "US":
-        yield Contrast(0, *(f"the type is {short_name(leaf.type.dtype)}" for leaf in (right, wrong)))
+        yield Distinction(0, *(f"the type is {short_name(leaf.type.dtype)}" for leaf in (right, wrong)))
         if right.array.shape != wrong.array.shape or (right.array != wrong.array).any():
             yield both(3, lambda leaf: f"is {_shown(leaf.array)}")
     elif right.array.shape != wrong.array.shape and not wrong.is_setting:

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from explorer import ExplorerError, Session
-from tests.helpers import NORM, assert_same_outputs, layernorm, model, noise, ops, run
+from tests.helpers import NORM, assert_same_outputs, layernorm, model, noise, ops, runner
 from tests.rules.look_alikes import assert_blocked_for_one_reason
 from tests.rules.test_conditions import group
 from tests.rules.test_conditions_fusions import keras, rms, skip
@@ -113,5 +113,5 @@ def test_a_row_that_the_shapes_alone_mask_wholly_stays_nan():
     )
     session = Session(proto, "attention", target=23)
     assert session.accept_all() == 1
-    (result,) = run(session.to_proto(), {"x": noise(1, 1, 3, 2)})
+    (result,) = runner(session.to_proto())({"x": noise(1, 1, 3, 2)})
     assert np.isnan(result[0, 0, 0]).all() and np.isfinite(result[0, 0, 1:]).all()

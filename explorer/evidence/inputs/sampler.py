@@ -22,7 +22,7 @@ _WORDS = ("a", "b", "A", "Two words", "é", "")
 _INTEGER_REACH = {1e-3: 3, 0.1: 9, 1: 100, 3: 1000, 10: 100_000}  # Any other scale takes the whole type.
 
 
-class Kind(Enum):
+class Flavour(Enum):
     """What a trial's values are like, which decides how a difference is read."""
 
     GIVEN = auto()  # The user's own.
@@ -34,7 +34,7 @@ class Kind(Enum):
 
 class Trial(NamedTuple):
     feed: Feed
-    kind: Kind
+    kind: Flavour
     about: str  # Completes "on …".
     is_in_place: bool = False  # The values were recorded at a site's border.
 

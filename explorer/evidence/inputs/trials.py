@@ -9,7 +9,7 @@ import numpy as np
 from explorer.errors import count
 from explorer.evidence.inputs.free_dimensions import FreeDimensions, InputSizes, Lengths, refuse_huge
 from explorer.evidence.inputs.given import Feed
-from explorer.evidence.inputs.sampler import Kind, Sampler, Trial
+from explorer.evidence.inputs.sampler import Flavour, Sampler, Trial
 from explorer.evidence.inputs.variations import Variations
 from explorer.evidence.reading.aims import Aims
 from explorer.evidence.reading.contrast import Contrast
@@ -228,7 +228,9 @@ class Trials:
     def _ordinary(self, shapes: InputSizes, given: Feed, gently: bool) -> Trial:
         feed = self.sampler.ordinary(shapes, gently=gently) | given
         return (
-            Trial(feed, Kind.GIVEN, "your inputs") if given else Trial(feed, Kind.ORDINARY, "random inputs")
+            Trial(feed, Flavour.GIVEN, "your inputs")
+            if given
+            else Trial(feed, Flavour.ORDINARY, "random inputs")
         )
 
     def _too_large(self, shapes: InputSizes) -> str:

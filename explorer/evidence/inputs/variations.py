@@ -8,7 +8,7 @@ import numpy as np
 
 from explorer.evidence.inputs.arrangements import ARRANGEMENTS, all_positive, as_drawn
 from explorer.evidence.inputs.given import Feed
-from explorer.evidence.inputs.sampler import Kind, Sampler, Trial, within
+from explorer.evidence.inputs.sampler import Flavour, Sampler, Trial, within
 from explorer.evidence.reading.roles import Role
 from explorer.graph.proto.types import Array, show_array
 
@@ -40,16 +40,16 @@ class Variations:
     def padded(self) -> Iterator[Trial]:
         """Whatever could be a mask, with a different length in each row."""
         if right := {name: _padding(self._feed[name]) for name in self._free if self._could_be_a_mask(name)}:
-            yield Trial(self._feed | right, Kind.ORDINARY, "inputs padded on the right")
+            yield Trial(self._feed | right, Flavour.ORDINARY, "inputs padded on the right")
             left = {name: mask[..., ::-1].copy() for name, mask in right.items()}
-            yield Trial(self._feed | left, Kind.ORDINARY, "inputs padded on the left")
+            yield Trial(self._feed | left, Flavour.ORDINARY, "inputs padded on the left")
 
     def switched(self) -> Iterator[Trial]:
         """Each single boolean or integer at 0 and at 1, since it may choose a branch of the model."""
         feed = self._feed
         switches = [name for name in self._data if feed[name].size == 1 and feed[name].dtype.kind in "biu"]
         for name in switches[:_FEW_INPUTS]:
-            kind = Kind.ORDINARY if feed[name].dtype.kind == "b" else Kind.EXACT
+            kind = Flavour.ORDINARY if feed[name].dtype.kind == "b" else Flavour.EXACT
             for setting in (0, 1):
                 if feed[name].item() != setting:
                     value = np.full_like(feed[name], setting)
@@ -62,7 +62,7 @@ class Variations:
         if self._aims.rows or any(wanted):
             rows = {name: [n for n in wanted if 0 <= n < self._sampler.uses[name].rows] for name in indices}
             pools = {name: np.array(found) for name, found in rows.items() if found}
-            yield from self._each_once(pools, Kind.ORDINARY, "the indices of what has changed")
+            yield from self._each_once(pools, Flavour.ORDINARY, "the indices of what has changed")
         far = [abs(n) for n in self._aims.bounds if _SCALES[0] < abs(n) <= self._farthest]
         yield from self._at_scales(self._floats, [2 * max(far)] if far else [])
         if (
@@ -76,12 +76,12 @@ class Variations:
 
     def usual(self, *, wide: bool) -> Iterator[Trial]:
         """What every model gets."""
-        yield from (trial for trial in self.scaled() if wide or trial.kind is not Kind.WIDE)
+        yield from (trial for trial in self.scaled() if wide or trial.kind is not Flavour.WIDE)
         if sizes := self._with(Role.SIZE):
             small = self._filled(
                 sizes, lambda like: self._rng.integers(0, 5, like.shape), "other small integers"
             )
-            yield small._replace(kind=Kind.ORDINARY)
+            yield small._replace(kind=Flavour.ORDINARY)
             yield self._filled(sizes, np.zeros_like, "sizes of zero")
         if self._data:
             yield self._filled(self._data, np.zeros_like, "zeros")
@@ -92,7 +92,7 @@ class Variations:
             edges = {
                 name: self._sampler.edges(self._feed[name].dtype, self._aims.numbers) for name in self._data
             }
-            yield from self._each_once(edges, Kind.EXACT, "halves, limits and the model's own constants")
+            yield from self._each_once(edges, Flavour.EXACT, "halves, limits and the model's own constants")
         yield from self._of_one_sign(1)
 
     def scaled(self) -> Iterator[Trial]:
@@ -128,7 +128,7 @@ class Variations:
             far = self._filled(
                 self._floats, lambda like: _FAR_MEAN + self._normal(like), "inputs far from zero"
             )
-            yield far._replace(kind=Kind.WIDE)
+            yield far._replace(kind=Flavour.WIDE)
 
     def not_finite(self) -> Iterator[Trial]:
         """In the largest input. A single number gets them only where they are aimed at."""
@@ -139,8 +139,10 @@ class Variations:
                 with_nan, with_infinities = self._feed[name].copy(), self._feed[name].copy()
                 with_nan.flat[0] = np.nan
                 with_infinities.flat[[-1, 0]] = [-np.inf, np.inf]
-                yield Trial(self._feed | {name: with_nan}, Kind.NOT_FINITE, "inputs with a NaN")
-                yield Trial(self._feed | {name: with_infinities}, Kind.NOT_FINITE, "inputs with infinities")
+                yield Trial(self._feed | {name: with_nan}, Flavour.NOT_FINITE, "inputs with a NaN")
+                yield Trial(
+                    self._feed | {name: with_infinities}, Flavour.NOT_FINITE, "inputs with infinities"
+                )
 
     def other_defaults(self, defaults: Mapping[str, Array]) -> Iterator[Trial]:
         """Inputs that a caller may leave out, with other values than they then have."""
@@ -151,13 +153,15 @@ class Variations:
                 about = (
                     f"{names[0]} = {show_array(values[names[0]])}" if len(names) == 1 else "other defaults"
                 )
-                yield Trial(self._feed | values, Kind.ORDINARY, f"inputs with {about}")
+                yield Trial(self._feed | values, Flavour.ORDINARY, f"inputs with {about}")
 
     def _at_scales(self, names: list[str], scales: Sequence[float]) -> Iterator[Trial]:
         for scale in scales if names else ():
             drawn = {name: self._sampler.scaled(name, self._feed[name].shape, scale) for name in names}
             yield Trial(
-                self._feed | drawn, Kind.WIDE if scale > 1 else Kind.ORDINARY, f"inputs of scale {scale:g}"
+                self._feed | drawn,
+                Flavour.WIDE if scale > 1 else Flavour.ORDINARY,
+                f"inputs of scale {scale:g}",
             )
 
     def _of_one_sign(self, scale: float) -> Iterator[Trial]:
@@ -165,7 +169,7 @@ class Variations:
         for sign, about in ((-1, "negative"), (1, "positive")) if self._floats else ():
             values = {name: np.abs(self._normal(self._feed[name])) * sign * scale for name in self._floats}
             feed = {name: within(value, self._feed[name].dtype) for name, value in values.items()}
-            yield Trial(self._feed | feed, Kind.WIDE, f"inputs that are all {about}")
+            yield Trial(self._feed | feed, Flavour.WIDE, f"inputs that are all {about}")
 
     def _at_each_number(self) -> Iterator[Trial]:
         """All elements at one number reach it through a mean or a maximum, and a single element through a sum."""
@@ -197,14 +201,14 @@ class Variations:
         pools = {
             name: np.array([0, n - 1, *self._rng.permutation(n)[:_MOST_ELEMENTS]]) for name, n in rows.items()
         }
-        return self._each_once(pools, Kind.ORDINARY, "other indices", shuffled=False)
+        return self._each_once(pools, Flavour.ORDINARY, "other indices", shuffled=False)
 
     def _odd_indices(self) -> Iterator[Trial]:
         if indices := self._with(Role.INDEX):
             yield self._filled(indices, np.zeros_like, "equal indices")
         rows = {name: self._sampler.uses[name].rows for name in indices if self._feed[name].dtype.kind == "i"}
         pools = {name: np.array([-1, -n, *self._rng.integers(-n, 0, 6)]) for name, n in rows.items()}
-        yield from self._each_once(pools, Kind.ORDINARY, "negative indices", shuffled=False)
+        yield from self._each_once(pools, Flavour.ORDINARY, "negative indices", shuffled=False)
 
     def _with_gaps(self) -> Iterator[Trial]:
         """Zeros beside other values: a whole row of them, and scattered ones."""
@@ -228,7 +232,7 @@ class Variations:
             names = [name for name in self._data if self._feed[name].shape[-1:] == signs.shape]
             for sign in (1, -1) if names else ():
                 values = {name: self._extreme(name, sign * signs) for name in names}
-                yield Trial(self._feed | values, Kind.WIDE, "inputs that line up with a weight")
+                yield Trial(self._feed | values, Flavour.WIDE, "inputs that line up with a weight")
 
     def _extreme(self, name: str, signs: Array) -> Array:
         like = self._feed[name]
@@ -251,7 +255,7 @@ class Variations:
             for name in floats:
                 arranged = choices[rng.integers(len(choices))](self._normal(feed[name]), rng)
                 values[name] = within(arranged * rng.choice(scales), feed[name].dtype)
-            yield Trial(feed | values, Kind.EXACT, "inputs of mixed scales and arrangements")
+            yield Trial(feed | values, Flavour.EXACT, "inputs of mixed scales and arrangements")
 
     def _equal_inputs(self) -> Iterator[Trial]:
         firsts: dict[object, Array] = {}
@@ -260,10 +264,10 @@ class Variations:
             name: firsts.setdefault((feed[name].dtype, feed[name].shape), feed[name]) for name in self._data
         }
         if len(firsts) < len(equal):
-            yield Trial(feed | equal, Kind.EXACT, "inputs that are equal to each other")
+            yield Trial(feed | equal, Flavour.EXACT, "inputs that are equal to each other")
 
     def _each_once(
-        self, pools: dict[str, Array], kind: Kind, about: str, *, shuffled: bool = True
+        self, pools: dict[str, Array], kind: Flavour, about: str, *, shuffled: bool = True
     ) -> Iterator[Trial]:
         """As many trials as it takes for each input to hold every value of its pool."""
         feed = self._feed
@@ -283,7 +287,7 @@ class Variations:
 
     def _filled(self, names: list[str], fill: Callable[..., Any], about: str) -> Trial:
         values = {name: within(fill(self._feed[name]), self._feed[name].dtype) for name in names}
-        return Trial(self._feed | values, Kind.EXACT, about)
+        return Trial(self._feed | values, Flavour.EXACT, about)
 
     def _with(self, *roles: Role) -> list[str]:
         return self._sampler.with_role(self._free, *roles)

@@ -6,7 +6,7 @@ from typing import Any
 
 from explorer.evidence.comparison import Comparison
 from explorer.evidence.inputs.given import Feed
-from explorer.evidence.inputs.sampler import Kind, Trial
+from explorer.evidence.inputs.sampler import Flavour, Trial
 from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Distance, Tolerance
 from explorer.evidence.verdict.judge import Judge
@@ -34,7 +34,7 @@ class DefaultSession:
         for number, (trial, expected) in enumerate(self.ledger.counted, 1):
             report(f"Comparing in a default session, on input {number:,} of {len(self.ledger.counted):,}")
             rounding = self.ledger.amplified.get(number - 1, Distance()).largest_error
-            if trial.kind is not Kind.NOT_FINITE and (found := self._compare(trial, expected, rounding)):
+            if trial.kind is not Flavour.NOT_FINITE and (found := self._compare(trial, expected, rounding)):
                 return found
             if number == _IF_AMPLIFIED < len(self.ledger.counted) < 2 * len(self.ledger.amplified):
                 break
@@ -82,6 +82,6 @@ class DefaultSession:
         """No inner value is left to go by. A model that amplifies rounding does so on ties too."""
         if self.judge.tolerance != Tolerance():
             return False
-        if self.ledger.amplified and trial.kind is Kind.EXACT:
-            trial = trial._replace(kind=Kind.WIDE)
+        if self.ledger.amplified and trial.kind is Flavour.EXACT:
+            trial = trial._replace(kind=Flavour.WIDE)
         return self.rounding.as_a_whole(trial, expected, actual).cause is not Cause.FAULT

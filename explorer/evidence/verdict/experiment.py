@@ -41,7 +41,7 @@ _SEARCH_SHARE = (
 
 
 @dataclass(frozen=True)
-class Setting:
+class Placement:
     """Where two small models stand in a whole one."""
 
     reach: Reach
@@ -60,7 +60,7 @@ class Experiment:
     tolerance: Tolerance
     given: list[Feed] = field(default_factory=list)  # The user's inputs to a whole model, maybe partial.
     promised: Collection[str] = ()  # The inputs whose shapes the user gave.
-    site: Setting | None = None
+    site: Placement | None = None
     only_optimiser: bool = False  # Asks only whether a default session breaks what is right without it.
     is_timed: bool = True
     seconds: float = math.inf  # After which it would be stopped, with nothing to show.
@@ -174,7 +174,7 @@ class _Run:
         reach, held = (self.site.reach, self.site.held) if self.site else (Reach.INPUTS, given)
         return with_plainest_inputs(found, search, reach, held)
 
-    def at_its_site(self, search: OptimiserOff, site: Setting) -> Comparison | None:
+    def at_its_site(self, search: OptimiserOff, site: Placement) -> Comparison | None:
         trials = self.trials
         recorded = list(trials.that_run(site.recorded))
         found = search.largest_difference(recorded)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from explorer.evidence.inputs.sampler import Kind, Trial
+from explorer.evidence.inputs.sampler import Flavour, Trial
 from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Distance, Tolerance, typical_size, worst
 from explorer.graph.proto.types import Array, is_float
@@ -54,7 +54,7 @@ def where_defined(trial: Trial, expected: list[Any], actual: list[Any]) -> list[
     exp(x) / sum(exp(x)) is NaN for a large x, and x / norm(x) for zeros. A rewrite that gives a number there is
     not wrong. On ordinary inputs, though, a NaN is what the model means, and has to stay.
     """
-    if trial.kind in (Kind.GIVEN, Kind.ORDINARY):
+    if trial.kind in (Flavour.GIVEN, Flavour.ORDINARY):
         return None
     patched = [
         _where_defined(trial.kind, before, after) for before, after in zip(expected, actual, strict=True)
@@ -62,14 +62,14 @@ def where_defined(trial: Trial, expected: list[Any], actual: list[Any]) -> list[
     return None if all(new is old for new, old in zip(patched, actual, strict=True)) else patched
 
 
-def _where_defined(kind: Kind, before: Any, after: Any) -> Any:
+def _where_defined(kind: Flavour, before: Any, after: Any) -> Any:
     are_alike = (
         isinstance(before, np.ndarray) and isinstance(after, np.ndarray) and before.shape == after.shape
     )
     if not (are_alike and before.dtype == after.dtype and is_float(before.dtype)):
         return after
     is_undefined: Array
-    if kind is Kind.NOT_FINITE:
+    if kind is Flavour.NOT_FINITE:
         # Where infinity already makes a NaN, how far that spreads depends on the order of the arithmetic.
         is_undefined = np.isnan(after) & np.isnan(before).any() & (before == 0)
     else:

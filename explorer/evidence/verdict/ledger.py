@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs.given import Feed
-from explorer.evidence.inputs.sampler import Kind, Trial
+from explorer.evidence.inputs.sampler import Flavour, Trial
 from explorer.evidence.inputs.trials import Ran, Trials, shapes_of
 from explorer.evidence.timing import Timing
 from explorer.evidence.tolerance import Distance, worst
@@ -40,7 +40,7 @@ class Ledger:
         # Rounding that is amplified on a few inputs, or on extreme ones, has its note and says little of the rewrite.
         is_rare = 2 * len(self.amplified) < len(self.counted)
         left_out = {
-            i for i in self.amplified if is_rare or self.counted[i][0].kind in (Kind.WIDE, Kind.EXACT)
+            i for i in self.amplified if is_rare or self.counted[i][0].kind in (Flavour.WIDE, Flavour.EXACT)
         }
         distance = worst(each for i, each in enumerate(self.distances) if i not in left_out)
         if result.verdict is Verdict.AGREES:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from explorer.evidence.comparison import Comparison
-from explorer.evidence.inputs.sampler import Kind, Trial
+from explorer.evidence.inputs.sampler import Flavour, Trial
 from explorer.evidence.inputs.trials import Ran, elements_in
 from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Distance, Tolerance, worst
@@ -67,7 +67,7 @@ class OptimiserOff:
 
     def refuse_inconclusive(self) -> None:
         counted, drowned = self.ledger.counted, self.ledger.drowned
-        telling = [trial for trial, _ in counted if trial.kind is not Kind.EXACT]
+        telling = [trial for trial, _ in counted if trial.kind is not Flavour.EXACT]
         if drowned and len(drowned) >= len(telling):
             raise NotRun(
                 f"inconclusive: the outputs differ by {worst(drowned).largest_error:.2g}, but one rounding "
@@ -123,7 +123,7 @@ class OptimiserOff:
         self.judge.refuse_random(self.before, trial, expected)
         if defined := where_defined(trial, expected, actual):
             distance = self.judge.distance(expected, actual := defined)
-            if distance.mismatch and trial.kind is not Kind.NOT_FINITE and elements_in(trial.feed):
+            if distance.mismatch and trial.kind is not Flavour.NOT_FINITE and elements_in(trial.feed):
                 return self._again_without_overflow(trial, expected, actual, distance)
             self.ledger.note(
                 "On extreme inputs the original gives NaN or infinity; those places were left out."
@@ -161,8 +161,8 @@ class OptimiserOff:
         """The user's own tolerance is the last word."""
         if self.judge.tolerance != Tolerance():
             return Explanation(Cause.FAULT)
-        if self.ledger.drowned and trial.kind is Kind.EXACT:  # Such a model is no calmer on ties.
-            trial = trial._replace(kind=Kind.WIDE)
+        if self.ledger.drowned and trial.kind is Flavour.EXACT:  # Such a model is no calmer on ties.
+            trial = trial._replace(kind=Flavour.WIDE)
         return self.rounding.explain(trial, expected, actual)
 
     def _count(self, trial: Trial, expected: list[Any], distance: Distance) -> Comparison | None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from explorer.evidence.comparison import Comparison
 from explorer.evidence.inputs.given import Feed, required
-from explorer.evidence.inputs.sampler import Kind
+from explorer.evidence.inputs.sampler import Flavour
 from explorer.evidence.inputs.schedule import Reach
 from explorer.evidence.inputs.trials import elements_in
 from explorer.evidence.reading.roles import Role
@@ -21,11 +21,11 @@ def with_plainest_inputs(
 ) -> Comparison:
     """The user's own inputs stay as they are, and so do values that hold only as they were recorded."""
     trial, trials = search.ledger.counterexample, search.ledger.trials
-    if trial is None or not trial.feed or trial.kind is Kind.GIVEN or reach is Reach.IN_PLACE:
+    if trial is None or not trial.feed or trial.kind is Flavour.GIVEN or reach is Reach.IN_PLACE:
         return found
     by_failing = found.largest_error is None
     # Zeros are ties, and often leave the original without a number.
-    plain = trial if trial.kind is Kind.NOT_FINITE else trial._replace(kind=Kind.EXACT)
+    plain = trial if trial.kind is Flavour.NOT_FINITE else trial._replace(kind=Flavour.EXACT)
     if not search.seems_to_differ(plain, by_failing=by_failing):
         plain = trial
 

@@ -9,7 +9,7 @@ import onnx
 from explorer.errors import count
 from explorer.evidence.comparison import Comparison
 from explorer.evidence.inputs.given import Feed, required
-from explorer.evidence.inputs.sampler import Kind
+from explorer.evidence.inputs.sampler import Flavour
 from explorer.evidence.inputs.schedule import Reach
 from explorer.evidence.inputs.trials import Ran, is_empty
 from explorer.evidence.reading.flow import Flow, names_read_by
@@ -41,7 +41,7 @@ def refuse_unvaried(flow: Flow, runs: list[Ran], *, is_site: bool) -> None:
             fed.update(node.output)
     columns = zip(flow.model.graph.output, *(outputs for _, outputs in runs), strict=True)
     outputs = {info.name: values for info, *values in columns if info.name in fed}
-    is_generated = all(trial.kind is not Kind.GIVEN for trial, _ in runs)
+    is_generated = all(trial.kind is not Flavour.GIVEN for trial, _ in runs)
     if not (is_generated and outputs):
         return
     if all(is_empty(value) for values in outputs.values() for value in values):

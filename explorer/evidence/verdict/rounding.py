@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 
 from explorer.evidence.inputs.given import Feed
-from explorer.evidence.inputs.sampler import Kind, Trial
+from explorer.evidence.inputs.sampler import Flavour, Trial
 from explorer.evidence.probes.taps import Tap, TappedModel, keep_only
 from explorer.evidence.reading.contrast import Contrast
 from explorer.evidence.runner import Runner
@@ -170,7 +170,7 @@ class Rounding:
 
         with closing(self._loaded(0, model, [names[i] for i in values], forced)) as runner:
             noise = moves(range(_DRAWS), 1)
-            if trial.kind is Kind.EXACT and any(noise.values()):
+            if trial.kind is Flavour.EXACT and any(noise.values()):
                 larger = moves(range(2), _GAIN)
                 return {i: move if larger[i] > _NOISE_FACTOR * move else 0.0 for i, move in noise.items()}
         return noise

@@ -12,7 +12,7 @@ from explorer.evidence.inputs.schedule import Reach
 from explorer.evidence.probes.recording import Recording, WholeOriginal
 from explorer.evidence.probes.taps import Tap
 from explorer.evidence.tolerance import Tolerance
-from explorer.evidence.verdict.experiment import Experiment, Setting
+from explorer.evidence.verdict.experiment import Experiment, Placement
 from explorer.evidence.verdict.remarks import NEVER_REACHED
 from explorer.graph.proto.types import TensorType, is_float, numpy_dtype, onnx_dtype
 from explorer.runtimes.runtime import Runtime
@@ -67,7 +67,7 @@ class SiteJob:
                 self.runtime,
                 self.tolerance,
                 promised=recording.promised if recording else (),
-                site=Setting(*self._reach(pair, has_values=bool(recorded)), recorded, original),
+                site=Placement(*self._reach(pair, has_values=bool(recorded)), recorded, original),
                 only_optimiser=only_optimiser,
                 is_timed=self.is_timed and not only_optimiser,
             ).run()

@@ -19,7 +19,7 @@ class CannotUpgrade(Exception):
     """The cause, as the start of a sentence."""
 
 
-class Request(NamedTuple):
+class Convertible(NamedTuple):
     """A node to convert, and the types of its inputs."""
 
     node: onnx.NodeProto
@@ -35,7 +35,7 @@ def changes(op: str, opset: int, target: int) -> bool:
 
 
 def convert(
-    requests: Sequence[Request], opset: int, target: int, fresh_name: Callable[[str], str]
+    requests: Sequence[Convertible], opset: int, target: int, fresh_name: Callable[[str], str]
 ) -> list[list[onnx.NodeProto]]:
     """For each request, the nodes that stand for it at `target`. The last of them is its own new form."""
     keys = [_without_names(request) for request in requests]
@@ -76,7 +76,7 @@ class _Form(NamedTuple):
         return [*helpers, node]
 
 
-def _without_names(request: Request) -> object:
+def _without_names(request: Convertible) -> object:
     """Equal for requests that convert alike."""
     node = request.node
     attributes = tuple([attribute.SerializeToString() for attribute in node.attribute])
@@ -89,7 +89,7 @@ def _without_names(request: Request) -> object:
     )
 
 
-def _convert_alone(request: Request, opset: int, target: int) -> _Form:
+def _convert_alone(request: Convertible, opset: int, target: int) -> _Form:
     try:
         return _run_converter([request], opset, target)[0]
     except Exception as error:  # As above.
@@ -99,7 +99,7 @@ def _convert_alone(request: Request, opset: int, target: int) -> _Form:
         ) from None
 
 
-def _run_converter(requests: list[Request], opset: int, target: int) -> list[_Form]:
+def _run_converter(requests: list[Convertible], opset: int, target: int) -> list[_Form]:
     graph = onnx.GraphProto(name="nodes")
     for number, (node, types) in enumerate(requests):
         inputs = [f"input {number} {i}" if name else "" for i, name in enumerate(node.input)]

@@ -15,7 +15,7 @@ from explorer.graph.constants import constant_of
 from explorer.graph.evaluation.casts import cast
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.inference.effort import Effort
-from explorer.graph.opsets.converter import CannotUpgrade, Request, changes, convert
+from explorer.graph.opsets.converter import CannotUpgrade, Convertible, changes, convert
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import UNNAMED, Array, TensorType, numpy_dtype
 from explorer.graph.sizes.derivation import fact_of
@@ -102,7 +102,7 @@ class Upgrader:
             # At opset 10 ONNX Runtime rounds up on axes that shrink. The converter always writes "floor".
             raise CannotUpgrade(f"{who} may shrink, which rounds otherwise later")
 
-    def _request(self, node: Node) -> Request:
+    def _request(self, node: Node) -> Convertible:
         """The node as the converter should see it. Some parts would mislead it, and some defaults it forgets."""
         proto = protos.copy(node.proto)
         if node.op == "MeanVarianceNormalization" and not node.attribute("axes"):
@@ -113,7 +113,7 @@ class Upgrader:
             protos.remove(proto.attribute, lambda attribute: attribute.name == "value")
         if node.op == "Dropout" and self._changes_mask(node):
             del proto.output[1:]
-        return Request(proto, tuple([_plain_type(value) for value in node.inputs[: len(proto.input)]]))
+        return Convertible(proto, tuple([_plain_type(value) for value in node.inputs[: len(proto.input)]]))
 
     def _corrected(self, node: Node, nodes: list[onnx.NodeProto]) -> list[onnx.NodeProto]:
         if node.op in ("Clip", "Pad") and self._crosses(node, 11):

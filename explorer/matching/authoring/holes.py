@@ -17,7 +17,7 @@ from explorer.graph.storage.weights import SMALL
 from explorer.matching.authoring.language import Expr, Operand, Part, operand, piece_of
 from explorer.matching.patterns import pieces
 from explorer.matching.patterns.found import Found, constant
-from explorer.matching.patterns.pieces import REQUIRED, Example, Role
+from explorer.matching.patterns.pieces import REQUIRED, Example, Holding
 from explorer.matching.sites.matched_value import MatchedValue
 from explorer.matching.sites.site import Site
 
@@ -27,7 +27,7 @@ T = TypeVar("T")
 class Hole(Part[T]):
     """A place in a pattern that the model fills."""
 
-    _role: ClassVar[Role]
+    _role: ClassVar[Holding]
     _wanted: ClassVar[str]  # Ends the sentence "the rule needs …".
     _usual_example: ClassVar[Any]  # Serves where a rule gives no `example=`.
 
@@ -56,7 +56,7 @@ class Hole(Part[T]):
 class Tensor(Hole[Operand]):
     """Any value."""
 
-    _role = Role.DATA
+    _role = Holding.DATA
     _wanted = "a value"
     _usual_example = (2, 3, 4)
 
@@ -70,7 +70,7 @@ class Tensor(Hole[Operand]):
 class Tensors(Hole[tuple[Operand, ...]]):
     """Any number of inputs in a row, even none, as in `op.Concat(*parts)`. It reads as a tuple of operands."""
 
-    _role = Role.INPUTS
+    _role = Holding.INPUTS
     _wanted = "inputs with none left out"
     _usual_example = ((2, 3, 4), (2, 3, 4))
 
@@ -95,7 +95,7 @@ class Tensors(Hole[tuple[Operand, ...]]):
 class Const(Hole[Operand]):
     """Any constant. Its data is read only when a rule asks for `.array`."""
 
-    _role = Role.WEIGHT
+    _role = Holding.WEIGHT
     _wanted = "a constant"
     _usual_example = (4,)
 
@@ -112,7 +112,7 @@ class Const(Hole[Operand]):
 class Setting(Hole[T]):
     """A small constant that a rule reads as plain Python or numpy data."""
 
-    _role = Role.SETTING
+    _role = Holding.SETTING
 
     def _suits(self, known: Constant) -> bool:
         """Whether this constant is of the kind. Check its size before you read its `array`."""

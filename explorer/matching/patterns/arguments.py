@@ -38,7 +38,7 @@ class Slot:
 
 
 @dataclass(frozen=True, slots=True)
-class Layout:
+class Seating:
     """The places of all the arguments of a call."""
 
     slots: tuple[Slot, ...]  # In the order in which to match them.
@@ -63,7 +63,7 @@ class Layout:
 
 
 @lru_cache(maxsize=4096)
-def layouts(call: Call, opset: int, inputs: int) -> tuple[Layout, ...]:
+def layouts(call: Call, opset: int, inputs: int) -> tuple[Seating, ...]:
     """The layout for a node with so many inputs. With two variadic holes there is one per way to share them."""
     variadic = len([child for child in call.children if child.is_variadic])
     if not variadic:
@@ -74,7 +74,7 @@ def layouts(call: Call, opset: int, inputs: int) -> tuple[Layout, ...]:
     return tuple(_layout(call, opset, [*share, spare - sum(share)]) for share in shares)
 
 
-def _layout(call: Call, opset: int, lengths: list[int]) -> Layout:
+def _layout(call: Call, opset: int, lengths: list[int]) -> Seating:
     """`lengths` says how many inputs each variadic hole takes."""
     slots = sorted(_slots(call, opset, lengths), key=_turn)
     covered = {position for slot in slots for position in slot.positions}
@@ -83,7 +83,7 @@ def _layout(call: Call, opset: int, lengths: list[int]) -> Layout:
     if call.outputs and call.op in OUTPUT_COUNTS:
         attributes.add(OUTPUT_COUNTS[call.op])
     inputs = [(slot.position, slot.piece) for slot in slots if slot.position is not None]
-    return Layout(
+    return Seating(
         slots=tuple(slots),
         leading_inputs=first_gap,
         later_inputs=frozenset(position for position in covered if position > first_gap),

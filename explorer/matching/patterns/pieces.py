@@ -40,7 +40,7 @@ class Literal(Piece):
         self.comparisons: dict[object, bool] = {}  # Remembered by `literals.holds`.
 
 
-class Role(Enum):
+class Holding(Enum):
     """What a hole stands for."""
 
     DATA = auto()  # Any value. Where the hole occurs twice, both must be the same value.
@@ -53,7 +53,7 @@ class Role(Enum):
 class Hole(Piece):
     """A place that the model fills. The classes in `holes.py` supply the fields."""
 
-    role: Role
+    role: Holding
     wanted: str  # Ends the sentence "the rule needs …".
     accepts: Callable[[Found], bool]
     # For each input that it fills in an example model: a constant's data, the type of a graph input, or a formula.
@@ -61,8 +61,8 @@ class Hole(Piece):
     default: Any
 
     def __post_init__(self) -> None:
-        self.is_data = self.role in (Role.DATA, Role.INPUTS)
-        self.is_variadic = self.role is Role.INPUTS
+        self.is_data = self.role in (Holding.DATA, Holding.INPUTS)
+        self.is_variadic = self.role is Holding.INPUTS
         self.is_optional = self.default is not REQUIRED
 
 

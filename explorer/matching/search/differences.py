@@ -9,7 +9,7 @@ from explorer.matching.patterns.found import Reference, constant, is_weight, pro
 from explorer.matching.patterns.literals import show_literal
 from explorer.matching.patterns.pieces import Call, Hole, Literal, Output, Piece
 from explorer.matching.search.alignment import Alignment
-from explorer.matching.search.goals import Fault, Goal, Kind
+from explorer.matching.search.goals import Fault, FaultKind, Goal
 from explorer.matching.sites.bindings import Bindings
 
 _PLAIN_OPERANDS = ("A", "B", "X", "input", "data")  # Names in schemas that would tell a reader nothing.
@@ -51,17 +51,17 @@ def _difference(fault: Fault, bindings: Bindings) -> Difference:
     kind, node, goal = fault
     piece = goal.piece
     place: Piece | None = goal.call
-    if kind is Kind.OPERATOR and isinstance(piece, Call):
+    if kind is FaultKind.OPERATOR and isinstance(piece, Call):
         place, words = piece, _wrong_operator(node, piece)
-    elif kind is Kind.MISSING and isinstance(piece, Call):
+    elif kind is FaultKind.MISSING and isinstance(piece, Call):
         place, words = piece, _missing(node, goal, piece)
-    elif kind is Kind.SWAPPED:
+    elif kind is FaultKind.SWAPPED:
         place, words = piece, _swapped(node)
-    elif kind is Kind.EXTRA:
+    elif kind is FaultKind.EXTRA:
         words = _extra(node, goal)
-    elif kind is Kind.OUTPUT and isinstance(piece, Call):
+    elif kind is FaultKind.OUTPUT and isinstance(piece, Call):
         words = _wrong_output_count(node, piece)
-    elif kind is Kind.OUTPUT and isinstance(piece, Output):
+    elif kind is FaultKind.OUTPUT and isinstance(piece, Output):
         words = _wrong_output(node, goal, piece)
     elif isinstance(goal.found, list):
         words = _wrong_inputs(node, goal, goal.found, bindings)

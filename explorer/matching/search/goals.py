@@ -8,7 +8,7 @@ from explorer.graph.graph import Node, Value
 from explorer.graph.proto.protos import COMMUTATIVE
 from explorer.graph.storage.constant_data import Constant
 from explorer.matching.patterns import arguments
-from explorer.matching.patterns.arguments import Layout, Slot
+from explorer.matching.patterns.arguments import Seating, Slot
 from explorer.matching.patterns.found import Found, Reference
 from explorer.matching.patterns.pieces import Argument, Call, Literal, Piece
 
@@ -46,7 +46,7 @@ class Goal:
         return self.slot is not None and self.slot.position is None
 
 
-class Kind(StrEnum):
+class FaultKind(StrEnum):
     CONSTANT = "wrong constant"
     VALUE = "wrong value"
     OPERATOR = "wrong operator"
@@ -57,13 +57,13 @@ class Kind(StrEnum):
     MISSING = "missing node"
 
 
-ABOUT_A_CALL = (Kind.MISSING, Kind.OPERATOR)  # The model lacks the operator that the goal wants.
+ABOUT_A_CALL = (FaultKind.MISSING, FaultKind.OPERATOR)  # The model lacks the operator that the goal wants.
 
 
 class Fault(NamedTuple):
     """A goal that the model does not meet, and the node to blame."""
 
-    kind: Kind
+    kind: FaultKind
     node: Node
     goal: Goal
 
@@ -112,7 +112,7 @@ class Audition:
     def swapped(self) -> list[Goal]:
         return self._goals(self.layouts[0], self.node.inputs[::-1])
 
-    def _goals(self, layout: Layout, inputs: tuple[Value | None, ...]) -> list[Goal]:
+    def _goals(self, layout: Seating, inputs: tuple[Value | None, ...]) -> list[Goal]:
         goals = []
         for slot in layout.slots:
             position = slot.position
@@ -136,18 +136,18 @@ class Audition:
         call, node = self.call, self.node
         faults: list[Fault] = []
         if call.outputs and call.outputs != len(node.outputs):
-            faults.append(Fault(Kind.OUTPUT, node, Goal(call, node.outputs[0], node, call)))
+            faults.append(Fault(FaultKind.OUTPUT, node, Goal(call, node.outputs[0], node, call)))
         if call.is_open or not (self.attributes or len(node.inputs) > self.layouts[0].leading_inputs):
             return faults
         for position, value in self.further_inputs():
             slot = arguments.locate(node.op, node.scope.opset, Argument(Literal(None), position))
-            faults.append(Fault(Kind.VALUE, node, Goal(slot.piece, value, node, call, slot)))
+            faults.append(Fault(FaultKind.VALUE, node, Goal(slot.piece, value, node, call, slot)))
         for name, found in self.attributes.items():
             if name not in self.layouts[0].attributes:
                 usual = arguments.default(node.op, node.scope.opset, name)
                 if not are_equal_constants(usual, found):
                     slot = Slot(Literal(usual.array if usual else None), name, None)
-                    faults.append(Fault(Kind.ATTRIBUTE, node, Goal(slot.piece, found, node, call, slot)))
+                    faults.append(Fault(FaultKind.ATTRIBUTE, node, Goal(slot.piece, found, node, call, slot)))
         return faults
 
     def further_inputs(self) -> list[tuple[int, Value]]:

@@ -10,7 +10,7 @@ from explorer.matching.patterns.found import constant, is_weight
 from explorer.matching.patterns.pieces import Call, Hole, Literal, Piece, shortest_spelling
 from explorer.matching.search.align import FUEL, TooHard, align
 from explorer.matching.search.alignment import Alignment
-from explorer.matching.search.goals import ABOUT_A_CALL, Fault, Goal, Kind
+from explorer.matching.search.goals import ABOUT_A_CALL, Fault, FaultKind, Goal
 from explorer.matching.search.prospects import (
     MOST_FAULTS,
     below,
@@ -62,16 +62,16 @@ class Candidate(NamedTuple):
     def faults_less_agreement(self) -> int:
         """Extra nodes in a row weigh more, since any gap ends if enough nodes are called extra."""
         faults = self.alignment.faults
-        places = [(goal.reader, goal.slot) for kind, _, goal in faults if kind is Kind.EXTRA]
+        places = [(goal.reader, goal.slot) for kind, _, goal in faults if kind is FaultKind.EXTRA]
         in_a_row = len([a for a, b in pairwise(places) if a[0] is b[0] and a[1] is b[1]])
         return len(faults) + _GRAVE * in_a_row - self.agreement
 
     @property
     def rank(self) -> Rank:
         faults = self.alignment.faults
-        gaps = [fault.goal.found for fault in faults if fault.kind is Kind.MISSING]
-        wrong_operators = [fault for fault in faults if fault.kind is Kind.OPERATOR]
-        wrong_values = [fault for fault in faults if fault.kind in (Kind.VALUE, Kind.OUTPUT)]
+        gaps = [fault.goal.found for fault in faults if fault.kind is FaultKind.MISSING]
+        wrong_operators = [fault for fault in faults if fault.kind is FaultKind.OPERATOR]
+        wrong_values = [fault for fault in faults if fault.kind in (FaultKind.VALUE, FaultKind.OUTPUT)]
         chosen = self.alignment.bindings.chosen.items()
         return Rank(
             faults_less_agreement=self.faults_less_agreement,
@@ -102,7 +102,7 @@ def _is_of_another_sort(fault: Fault) -> bool:
     wanted = fault.goal.piece
     if (literal := _written_literal(fault.goal)) and literal.value is None:
         return True
-    if fault.kind is not Kind.OPERATOR or not isinstance(wanted, Call):
+    if fault.kind is not FaultKind.OPERATOR or not isinstance(wanted, Call):
         return False
     return any(wanted.op in sort and fault.node.op not in sort for sort in (_RESHAPING, _ARITHMETIC))
 
@@ -120,11 +120,11 @@ def _is_akin(fault: Fault) -> bool:
 def _is_grave(fault: Fault) -> bool:
     """Whether it suggests another computation rather than a slip. It takes a large pattern to outweigh that."""
     kind, node, goal = fault
-    if kind is Kind.SWAPPED:
+    if kind is FaultKind.SWAPPED:
         return node.op not in _ARITHMETIC
-    if kind is Kind.VALUE and node.op == "Concat":
+    if kind is FaultKind.VALUE and node.op == "Concat":
         return True
-    if kind is Kind.EXTRA:
+    if kind is FaultKind.EXTRA:
         inputs = [value for value in node.inputs if value]
         if node.op in _ARITHMETIC:
             inputs = [value for value in inputs if not is_weight(value)]
@@ -207,12 +207,12 @@ def _best_at_each(
 
 def _cuts_short(fault: Fault) -> bool:
     """Whether the search looked no further there, so that it may hide a part that agrees but for more faults."""
-    if fault.kind is Kind.OPERATOR:
+    if fault.kind is FaultKind.OPERATOR:
         return not _is_akin(fault)
-    return fault.kind is Kind.MISSING or (fault.kind is Kind.VALUE and bool(fault.goal.piece.heads))
+    return fault.kind is FaultKind.MISSING or (fault.kind is FaultKind.VALUE and bool(fault.goal.piece.heads))
 
 
-def _blamed(alignment: Alignment) -> set[tuple[Kind, Node]]:
+def _blamed(alignment: Alignment) -> set[tuple[FaultKind, Node]]:
     return {(fault.kind, fault.node) for fault in alignment.faults}
 
 
@@ -226,7 +226,7 @@ def _accounts(
 
 
 def _nodes(alignment: Alignment) -> set[Node]:
-    extra = [fault.node for fault in alignment.faults if fault.kind is Kind.EXTRA]
+    extra = [fault.node for fault in alignment.faults if fault.kind is FaultKind.EXTRA]
     return {node for _, node in alignment.bindings.played}.union(alignment.bindings.copiers, extra)
 
 
@@ -241,14 +241,14 @@ def _weigh(alignment: Alignment) -> tuple[int, int]:
         possible += weight(call)
     for kind, node, goal in alignment.faults:
         piece = goal.piece
-        if kind is Kind.SWAPPED and not _could_be_swapped(node):
+        if kind is FaultKind.SWAPPED and not _could_be_swapped(node):
             agreement -= 1
         if kind in ABOUT_A_CALL and isinstance(piece, Call):
-            if kind is Kind.MISSING:
+            if kind is FaultKind.MISSING:
                 possible += weight(piece)
             if any(isinstance(child, Hole) and child not in bindings.found for child in piece.children):
                 possible += 1
-        elif kind is not Kind.EXTRA and (literal := _written_literal(goal)):
+        elif kind is not FaultKind.EXTRA and (literal := _written_literal(goal)):
             if literal.value is not None:  # The weight of its call has counted this number as agreeing.
                 agreement -= 1
         else:

@@ -18,11 +18,11 @@ from explorer.matching.patterns.found import Found, constant, is_weight, produce
 from explorer.matching.patterns.pieces import (
     Call,
     Choice,
+    Holding,
     Hole,
     Literal,
     Output,
     Piece,
-    Role,
     calls_in,
     calls_that_see_through,
     last_calls,
@@ -30,7 +30,7 @@ from explorer.matching.patterns.pieces import (
     walk,
 )
 from explorer.matching.search.alignment import Alignment
-from explorer.matching.search.goals import ABOUT_A_CALL, Audition, Fault, Goal, Kind
+from explorer.matching.search.goals import ABOUT_A_CALL, Audition, Fault, FaultKind, Goal
 
 Forks = Iterator[Alignment]
 _INPUTS_OF_AN_EXTRA_NODE = 3  # The pattern may go on through any of its first few inputs.
@@ -119,7 +119,7 @@ def _traceable_spellings(choice: Choice, op: str, feeding: frozenset[str]) -> li
 
 def other_value(state: Alignment, goal: Goal) -> Forks:
     """The pattern uses a part twice, and in this place the model reads something else."""
-    return _blame_reader(state, goal, Kind.VALUE)
+    return _blame_reader(state, goal, FaultKind.VALUE)
 
 
 def missing_node(state: Alignment, goal: Goal, call: Call, node: Node | None, budget: int) -> Forks:
@@ -135,7 +135,9 @@ def missing_node(state: Alignment, goal: Goal, call: Call, node: Node | None, bu
         spare = budget - len(state.faults) - len(lost) - 1
         if spare > 0 or (spare == 0 and _may_fit(state, kept, goal.found)):
             missing = [call, *lost]
-            fork = state.fork(*[Fault(Kind.MISSING, blamed, goal.with_pair(c, goal.found)) for c in missing])
+            fork = state.fork(
+                *[Fault(FaultKind.MISSING, blamed, goal.with_pair(c, goal.found)) for c in missing]
+            )
             fork.bindings.allow(call, goal.found)
             fork.expect([goal.with_pair(kept, goal.found)])
             yield fork
@@ -158,7 +160,7 @@ def extra_node(state: Alignment, goal: Goal, node: Node, is_last: bool) -> Forks
         if not value or (is_last and not _may_fit(state, goal.piece, value)):
             continue
         if len(node.inputs) == 1 or not is_weight(value):
-            fork = state.fork(Fault(Kind.EXTRA, node, goal))
+            fork = state.fork(Fault(FaultKind.EXTRA, node, goal))
             fork.bindings.allow(goal.piece, goal.found)
             fork.expect([goal.with_pair(goal.piece, value)])
             yield fork
@@ -177,7 +179,7 @@ def wrong_operator(state: Alignment, goal: Goal, call: Call, node: Node, is_last
         goals = [Goal(slot.piece, inputs.get(slot.position), node, call, slot) for slot in slots]
         goals = [inner for inner in goals if inner.piece.heads or _could_be_met(inner)]
         if all(inner.found for inner in goals):
-            fork = state.fork(Fault(Kind.OPERATOR, node, goal))
+            fork = state.fork(Fault(FaultKind.OPERATOR, node, goal))
             fork.bindings.play(call, node)
             fork.expect(goals)
             yield fork
@@ -186,7 +188,7 @@ def wrong_operator(state: Alignment, goal: Goal, call: Call, node: Node, is_last
 def swapped_operands(state: Alignment, goal: Goal, audition: Audition) -> Forks:
     """A node reads its two operands the other way round, and their order matters."""
     if audition.can_swap() and audition.node.op not in COMMUTATIVE:
-        fork = state.fork(*audition.unmentioned(), Fault(Kind.SWAPPED, audition.node, goal))
+        fork = state.fork(*audition.unmentioned(), Fault(FaultKind.SWAPPED, audition.node, goal))
         fork.bindings.play(audition.call, audition.node)
         fork.expect(audition.swapped())
         yield fork
@@ -205,7 +207,7 @@ def unmentioned_arguments(state: Alignment, audition: Audition) -> Forks:
 def wrong_output(state: Alignment, goal: Goal, output: Output) -> Forks:
     """A node reads another output of the right operator, or something else altogether."""
     maker = goal.found.producer if isinstance(goal.found, Value) else None
-    for fork in _blame_reader(state, goal, Kind.OUTPUT):
+    for fork in _blame_reader(state, goal, FaultKind.OUTPUT):
         fork.bindings.allow(output, goal.found)
         if maker and maker.op == output.call.op:
             fork.expect([goal.with_pair(output.call, maker.outputs[0])])
@@ -215,9 +217,9 @@ def wrong_output(state: Alignment, goal: Goal, output: Output) -> Forks:
 def wrong_argument(state: Alignment, goal: Goal) -> Forks:
     """An input or attribute is not what a literal or a hole asks for."""
     if goal.is_attribute:
-        return _blame_reader(state, goal, Kind.ATTRIBUTE)
+        return _blame_reader(state, goal, FaultKind.ATTRIBUTE)
     is_computed = goal.found is not None and constant(goal.found) is None
-    return _blame_reader(state, goal, Kind.VALUE if is_computed else Kind.CONSTANT)
+    return _blame_reader(state, goal, FaultKind.VALUE if is_computed else FaultKind.CONSTANT)
 
 
 def extra_node_at_hole(state: Alignment, goal: Goal) -> list[Alignment]:
@@ -230,7 +232,7 @@ def extra_node_at_hole(state: Alignment, goal: Goal) -> list[Alignment]:
         node = producer(after)
         if node and before in node.inputs:
             call, reader = next(((c, n) for c, n in played if after in n.inputs), played[-1])
-            fork = state.fork(Fault(Kind.EXTRA, node, Goal(hole, after, reader, call)))
+            fork = state.fork(Fault(FaultKind.EXTRA, node, Goal(hole, after, reader, call)))
             fork.bindings.found[hole] = before
             fork.bindings.allow(hole, after)
             return [fork]
@@ -240,20 +242,22 @@ def extra_node_at_hole(state: Alignment, goal: Goal) -> list[Alignment]:
 def wrong_repeat(state: Alignment, goal: Goal, hole: Hole) -> Forks:
     """A hole that occurs twice has met two unrelated things."""
     if goal.is_attribute and not hole.is_data:
-        yield from _blame_reader(state, goal, Kind.ATTRIBUTE)
+        yield from _blame_reader(state, goal, FaultKind.ATTRIBUTE)
         return
     yield from _wrong_first_reading(state, goal, hole)
-    yield from _blame_reader(state, goal, Kind.CONSTANT if hole.role is Role.SETTING else Kind.VALUE)
+    yield from _blame_reader(
+        state, goal, FaultKind.CONSTANT if hole.role is Holding.SETTING else FaultKind.VALUE
+    )
 
 
 def _wrong_first_reading(state: Alignment, goal: Goal, hole: Hole) -> Forks:
     """Of three places that should read one value, the odd one may be the first that the search has met."""
     first, second = state.bindings.found[hole], goal.found
-    if hole.role is Role.DATA and isinstance(second, Value) and len(second.users) > 1:
+    if hole.role is Holding.DATA and isinstance(second, Value) and len(second.users) > 1:
         readers = [(call, node) for call, node in state.bindings.played if first in node.inputs]
         if len(readers) == 1:
             ((call, node),) = readers
-            fork = state.fork(Fault(Kind.VALUE, node, Goal(hole, first, node, call)))
+            fork = state.fork(Fault(FaultKind.VALUE, node, Goal(hole, first, node, call)))
             fork.bindings.found[hole] = second
             yield fork
 
@@ -264,18 +268,20 @@ def is_coherent(state: Alignment) -> bool:
         return True
     # If the pattern's last operator is missing, whatever node comes next could pass for a wrong operator.
     at_the_end = {fault.kind for fault in state.faults if fault.goal.reader is None}
-    if Kind.MISSING in at_the_end and Kind.OPERATOR in at_the_end:
+    if FaultKind.MISSING in at_the_end and FaultKind.OPERATOR in at_the_end:
         return False
     for kind, _, goal in state.faults:
         is_present = goal.piece in state.bindings.found
-        if kind is Kind.MISSING and is_present:  # It turned up in another place.
+        if kind is FaultKind.MISSING and is_present:  # It turned up in another place.
             return False
-        if kind is Kind.VALUE and goal.piece.heads and not is_present:  # There is no right value to read.
+        if (
+            kind is FaultKind.VALUE and goal.piece.heads and not is_present
+        ):  # There is no right value to read.
             return False
     return True
 
 
-def _blame_reader(state: Alignment, goal: Goal, kind: Kind) -> Forks:
+def _blame_reader(state: Alignment, goal: Goal, kind: FaultKind) -> Forks:
     if goal.reader:
         yield state.fork(Fault(kind, goal.reader, goal))
 

@@ -21,7 +21,7 @@ MACHINERY = (str(_PACKAGE / "rewriter" / "_"), str(_PACKAGE / "_internal"))
 _SAYS_NOTHING = ("", "Condition function check failed")
 
 
-class Stage(IntEnum):
+class Milestone(IntEnum):
     """How far a rule got."""
 
     PATTERN = 0
@@ -35,7 +35,7 @@ class Attempt:
     """What came of trying one rule at one node."""
 
     mirror: Mirror
-    stage: Stage = Stage.PATTERN  # The one at which it stopped.
+    stage: Milestone = Milestone.PATTERN  # The one at which it stopped.
     match: Any = None  # Their MatchResult.
     replacement: Any = None  # Their ReplacementSubgraph, once DONE.
     crash: str = ""  # What the rule's code raised, and where.
@@ -44,7 +44,7 @@ class Attempt:
         """Lets this serve as their tracer, the only way to get at a match that the check has refused."""
         self.match = match
         if status.name == "CONDITION_FAILED":
-            self.stage = Stage.CHECK
+            self.stage = Milestone.CHECK
 
     @property
     def nodes(self) -> set[Node]:
@@ -78,7 +78,7 @@ def attempt(variants: Sequence[Any], mirror: Mirror, root: Node) -> Attempt:
             _run(rule, current, mirror.twins[root])
         except (Exception, SystemExit) as error:
             current.crash = describe_crash(error, MACHINERY)
-        if current.stage is Stage.DONE or current.crash:
+        if current.stage is Milestone.DONE or current.crash:
             return current
         attempts.append(current)
     return max(attempts, key=lambda each: each.stage)
@@ -94,10 +94,10 @@ def _run(rule: Any, current: Attempt, root: ir.Node) -> None:
             model, model.graph, root, check_nodes_are_removable=rule.remove_nodes, tracer=current
         )
         if match:
-            current.stage, current.match = Stage.REPLACEMENT, match
+            current.stage, current.match = Milestone.REPLACEMENT, match
             current.replacement = rule._replacement_pattern.get_replacement(match)
             if current.replacement is not None:
-                current.stage = Stage.DONE
+                current.stage = Milestone.DONE
     finally:
         if rule.graph_post_visitor:
             rule.graph_post_visitor()

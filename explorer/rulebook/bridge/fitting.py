@@ -13,7 +13,7 @@ from explorer.matching.search import near_misses
 from explorer.matching.search.align import TooHard, align
 from explorer.matching.search.alignment import Alignment
 from explorer.matching.search.differences import Difference, differences, marked_by
-from explorer.matching.search.goals import Kind
+from explorer.matching.search.goals import FaultKind
 from explorer.matching.search.near_misses import Candidate
 from explorer.matching.search.pattern import Pattern
 from explorer.matching.search.prospects import MOST_FAULTS, below, weight
@@ -99,7 +99,7 @@ class TranslatedPattern(Pattern):
         return candidate._replace(alignment=min(map(self._counting_swaps, accounts), key=_unlikeliness))
 
 
-def _blamed(alignment: Alignment) -> Counter[tuple[Kind, Node]]:
+def _blamed(alignment: Alignment) -> Counter[tuple[FaultKind, Node]]:
     return Counter((fault.kind, fault.node) for fault in alignment.faults)
 
 

@@ -17,7 +17,7 @@ from explorer.matching.search.prefilter import Glimpse, Prefilter
 from explorer.matching.search.prospects import below
 from explorer.matching.sites.site import Site
 from explorer.rulebook.bridge import refusals, replacements, told_types
-from explorer.rulebook.bridge.attempts import Attempt, Stage, attempt, with_distinct_ends
+from explorer.rulebook.bridge.attempts import Attempt, Milestone, attempt, with_distinct_ends
 from explorer.rulebook.bridge.fitting import TranslatedPattern
 from explorer.rulebook.bridge.mirror import MOST_READERS, Mirror, window
 from explorer.rulebook.bridge.replacements import BridgedAssessment
@@ -109,7 +109,7 @@ class OnnxscriptProposer(Proposer):
         """The nodes that their pattern has matched, or else those that would fit but for its strictness."""
         alignment = self._translated.closest(root) if self._translated else None
         bindings = alignment.bindings if alignment else None
-        if tried.stage > Stage.PATTERN:
+        if tried.stage > Milestone.PATTERN:
             nodes = tuple(sorted(tried.nodes, key=attrgetter("order")))
         elif alignment and not alignment.faults:
             nodes = alignment.bindings.nodes()
@@ -121,18 +121,18 @@ class OnnxscriptProposer(Proposer):
 
     def _is_listed_at_an_earlier_root(self, root: Node, tried: Attempt) -> bool:
         """A pattern with two equal ends fits the same nodes from either."""
-        if not self._has_several_ends or tried.stage is not Stage.DONE:
+        if not self._has_several_ends or tried.stage is not Milestone.DONE:
             return False
         earlier = (node for node in tried.nodes if node.op == root.op and node.order < root.order)
         others = (attempt(self.variants, tried.mirror, node) for node in earlier)
-        return any(other.stage is Stage.DONE and other.nodes == tried.nodes for other in others)
+        return any(other.stage is Milestone.DONE and other.nodes == tried.nodes for other in others)
 
     def _is_accepted(self, site: Site, tried: Attempt) -> bool:
-        if tried.stage > Stage.CHECK:
+        if tried.stage > Milestone.CHECK:
             return True
         if tried.crash:
             raise Objection(tried.crash)
-        if tried.stage is Stage.CHECK:
+        if tried.stage is Milestone.CHECK:
             raise Objection(tried.reason or "the check refuses it, and gives no reason", tried.node_at_fault)
         assert self._translated
         known = refusals.objections(
@@ -141,7 +141,7 @@ class OnnxscriptProposer(Proposer):
         raise next(known, Objection(f"onnxscript says: {tried.reason}", tried.node_at_fault))
 
     def _build(self, assessment: BridgedAssessment, tried: Attempt) -> bool:
-        if tried.stage is not Stage.DONE:
+        if tried.stage is not Milestone.DONE:
             raise Objection(tried.crash or tried.reason or "its replacement function returned nothing")
         if self.variants[0].as_function:
             raise Objection("as_function=True is not supported")
@@ -160,7 +160,7 @@ class OnnxscriptProposer(Proposer):
         if uncertain is None:
             return True
         again = attempt(self.variants, Mirror(list(tried.mirror.twins), trusted), root)
-        if again.stage is Stage.DONE and replacements.stored_integers(again) == integers:
+        if again.stage is Milestone.DONE and replacements.stored_integers(again) == integers:
             return True
         raise Unknown(
             f"{uncertain.name} is taken to be {uncertain.type(told_types.EFFORT)}, which may be wrong"

@@ -13,7 +13,7 @@ from explorer.graph.proto.protos import COMMUTATIVE
 from explorer.matching.patterns import literals
 from explorer.matching.patterns.pieces import Call, Literal, Piece
 from explorer.matching.search.alignment import Alignment
-from explorer.matching.search.goals import Fault, Goal, Kind
+from explorer.matching.search.goals import Fault, FaultKind, Goal
 from explorer.matching.sites.bindings import Bindings
 from explorer.rulebook.bridge.translation import Translation
 from explorer.rulebook.guards import Objection
@@ -27,7 +27,7 @@ def swapped_pairs(alignment: Alignment) -> list[Fault]:
         if node.op == call.op and node.op in COMMUTATIVE and len(operands) == len(node.inputs) == 2:
             as_written = _count_fits(operands, node.inputs, alignment.bindings)
             if _count_fits(operands, node.inputs[::-1], alignment.bindings) > as_written:
-                faults.append(Fault(Kind.SWAPPED, node, Goal(call, node.outputs[0])))
+                faults.append(Fault(FaultKind.SWAPPED, node, Goal(call, node.outputs[0])))
     return faults
 
 
@@ -44,7 +44,7 @@ def _count_fits(operands: list[Piece], inputs: tuple[Value | None, ...], binding
 def is_other_domain(fault: Fault) -> bool:
     """Whether a node is the operator that the pattern names, but for its domain."""
     call = fault.goal.piece
-    if fault.kind is not Kind.OPERATOR or not isinstance(call, Call):
+    if fault.kind is not FaultKind.OPERATOR or not isinstance(call, Call):
         return False
     domain, op_type = protos.split_op(call.op)
     return fault.node.proto.op_type == op_type and fault.node.proto.domain != domain
@@ -52,7 +52,7 @@ def is_other_domain(fault: Fault) -> bool:
 
 def hint(fault: Fault) -> str:
     """What an onnxscript user writes to get past this difference, if there is such a thing."""
-    if fault.kind is Kind.SWAPPED and fault.node.op in COMMUTATIVE:
+    if fault.kind is FaultKind.SWAPPED and fault.node.op in COMMUTATIVE:
         return "RewriteRuleSet([rule], commute=True) tries both orders."
     if is_other_domain(fault):
         return f'Give that operator _domain="{fault.node.proto.domain}" in the pattern.'

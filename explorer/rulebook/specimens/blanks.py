@@ -12,7 +12,7 @@ from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array, TensorType, numpy_dtype, onnx_dtype
 from explorer.rulebook.specimens import arrays
 from explorer.rulebook.specimens.arrays import DType, Shape
-from explorer.rulebook.specimens.specimen import Invalid, Leaf, Step, Supply, input_names, position_of
+from explorer.rulebook.specimens.specimen import Invalid, Leaf, NodeSketch, Supply, input_names, position_of
 
 DTYPES = tuple(
     map(np.dtype, ("float32", "int64", "float16", "float64", "int32", "uint8", "int8", "bool", "uint32"))
@@ -57,7 +57,7 @@ class Blanks:
 
     def __init__(
         self,
-        step: Step,
+        step: NodeSketch,
         opset: int,
         leaves: dict[str, Leaf],
         computed: dict[str, TensorType],

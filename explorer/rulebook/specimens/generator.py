@@ -18,8 +18,8 @@ from explorer.rulebook.specimens.outline import Outline, unused_name
 from explorer.rulebook.specimens.specimen import (
     Invalid,
     Leaf,
+    NodeSketch,
     Specimen,
-    Step,
     attribute_kinds,
     input_names,
     position_of,
@@ -69,7 +69,7 @@ class Generator:
         habits = Habits(largest.dtype, largest.ndim, sizes, 0.9, 0.3, self.hints)
         return _filled(specimen, {}, habits, random, keep)
 
-    def _habits(self, steps: list[Step], opset: int, random: Random, *, is_plain: bool) -> Habits:
+    def _habits(self, steps: list[NodeSketch], opset: int, random: Random, *, is_plain: bool) -> Habits:
         takes = [allowed_dtypes(step.op, opset, 0) for step in steps]
         common = [dtype for dtype in DTYPES if all(dtype in allowed for allowed in takes)] or DTYPES
         dtype = common[0] if is_plain or random.random() < 0.6 else random.choice(common)
@@ -78,7 +78,7 @@ class Generator:
         return Habits(dtype, rank, random.choice(_SIZES), constants, scalars, self.hints)
 
 
-def _can_write(step: Step, opset: int, leaves: Collection[str]) -> bool:
+def _can_write(step: NodeSketch, opset: int, leaves: Collection[str]) -> bool:
     if not protos.is_standard(step.op):
         return True
     return protos.schema(step.op, opset) is not None and all(
@@ -101,8 +101,8 @@ def arguments_of(op: str, opset: int) -> dict[str, bool]:
 
 
 def _with_further_arguments(
-    step: Step, opset: int, eagerness: float, taken: set[str], random: Random
-) -> Step:
+    step: NodeSketch, opset: int, eagerness: float, taken: set[str], random: Random
+) -> NodeSketch:
     arguments = dict(step.arguments)
     for key, is_required in arguments_of(step.op, opset).items():
         is_implied = key == "num_outputs" and "split" not in arguments

@@ -6,16 +6,16 @@ from random import Random
 import numpy as np
 
 from explorer.graph.proto.types import TensorType
-from explorer.matching.patterns.pieces import Call, Choice, Example, Hole, Literal, Output, Piece, Role
+from explorer.matching.patterns.pieces import Call, Choice, Example, Holding, Hole, Literal, Output, Piece
 from explorer.rulebook.specimens.blanks import Blank
-from explorer.rulebook.specimens.specimen import Invalid, Step, Supply, key_at
+from explorer.rulebook.specimens.specimen import Invalid, NodeSketch, Supply, key_at
 
 
 class Outline:
     """`loyalty` is how likely a hole is to take the rule's own example."""
 
     def __init__(self, results: Sequence[Piece], random: Random, loyalty: float) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[NodeSketch] = []
         self.blanks: dict[str, Blank] = {}
         self._random = random
         self._loyalty = loyalty
@@ -52,7 +52,7 @@ class Outline:
             return [name for example in piece.examples() for name in self._example(example, stem)]
         supply = None if piece.is_data else Supply.CONSTANT
         count = self._random.randint(0, 3) if piece.is_variadic else 1
-        blank = Blank(supply=supply, is_single=piece.role is Role.SETTING)
+        blank = Blank(supply=supply, is_single=piece.role is Holding.SETTING)
         return [self._leaf(stem, blank) for _ in range(count)]
 
     def _example(self, example: Example, stem: str) -> list[str]:
@@ -76,7 +76,7 @@ class Outline:
             label = "" if call.label == "pattern" else call.label.strip("_")
             stem = label or call.op.rpartition(".")[2].lower()
             self._outputs[call] = tuple(self._name(stem) for _ in range(call.outputs or 1))
-            self.steps.append(Step(call.op, arguments, self._outputs[call], call.is_open))
+            self.steps.append(NodeSketch(call.op, arguments, self._outputs[call], call.is_open))
         return self._outputs[call]
 
     def _leaf(self, stem: str, blank: Blank) -> str:

@@ -55,7 +55,7 @@ class Leaf:
 
 
 @dataclass(frozen=True)
-class Step:
+class NodeSketch:
     """A node. Each argument goes by its name in the schema, or by its position if it has no name of its own."""
 
     op: str
@@ -67,7 +67,7 @@ class Step:
 @dataclass(frozen=True, eq=False)
 class Specimen:
     opset: int
-    steps: tuple[Step, ...]
+    steps: tuple[NodeSketch, ...]
     leaves: Mapping[str, Leaf]
     results: tuple[str, ...]
     exposed: tuple[str, ...] = ()  # Inner values that are outputs too.
@@ -76,7 +76,7 @@ class Specimen:
     def with_leaves(self, leaves: Mapping[str, Leaf]) -> Specimen:
         return replace(self, leaves={**self.leaves, **leaves})
 
-    def with_step(self, index: int, step: Step) -> Specimen:
+    def with_step(self, index: int, step: NodeSketch) -> Specimen:
         """Leaves that nothing reads any more are dropped."""
         steps = (*self.steps[:index], step, *self.steps[index + 1 :])
         read = {name for each in steps for name in each.arguments.values()}
@@ -184,7 +184,7 @@ def attribute_kinds(op: str, opset: int) -> dict[str, int]:
     return {name: int(formal.type) for name, formal in sorted(schema.attributes.items())} if schema else {}  # type: ignore[call-overload]
 
 
-def node_of(step: Step, opset: int, leaves: Mapping[str, Leaf]) -> onnx.NodeProto:
+def node_of(step: NodeSketch, opset: int, leaves: Mapping[str, Leaf]) -> onnx.NodeProto:
     domain, op_type = protos.split_op(step.op)
     node = onnx.NodeProto(op_type=op_type, domain=domain or None, output=step.outputs)
     inputs, kinds = {}, attribute_kinds(step.op, opset)
@@ -214,7 +214,7 @@ def _attribute(name: str, kind: int | None, array: Array) -> onnx.AttributeProto
 
 
 def result_types(
-    step: Step, opset: int, leaves: Mapping[str, Leaf], computed: Mapping[str, TensorType]
+    step: NodeSketch, opset: int, leaves: Mapping[str, Leaf], computed: Mapping[str, TensorType]
 ) -> dict[str, TensorType]:
     """On what the inputs are fed first. What onnx cannot infer is taken to be like the first input."""
     node = node_of(step, opset, leaves)

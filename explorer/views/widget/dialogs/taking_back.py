@@ -11,7 +11,7 @@ from explorer.views.widget.action import Controller, action
 from explorer.views.widget.desk import Desk, Dialog
 
 
-class Question(NamedTuple):
+class PendingTakeBack(NamedTuple):
     revision: int
     unwanted: Sequence[Decision | Match]
     dependents: list[Decision]
@@ -19,7 +19,9 @@ class Question(NamedTuple):
 
 def take_back_or_ask(desk: Desk, unwanted: Sequence[Decision | Match]) -> None:
     if dependents := redeciding.dependents(desk.review, unwanted):
-        desk.dialog = Dialog("taking_back.html", "question", Question(desk.revision, unwanted, dependents))
+        desk.dialog = Dialog(
+            "taking_back.html", "question", PendingTakeBack(desk.revision, unwanted, dependents)
+        )
     else:
         _take_back(desk, unwanted)
 
@@ -35,7 +37,7 @@ class TakingBack(Controller):
     @action
     def confirm(self) -> None:
         question = self.desk.dialog and self.desk.dialog.about
-        if not isinstance(question, Question):
+        if not isinstance(question, PendingTakeBack):
             return
         self.desk.dialog = None
         if question.revision == self.desk.revision:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from explorer.api.session import Session, review_of
 from explorer.challenging.contender import conditions_of
-from explorer.challenging.findings import Challenge, Counterexample, Fault, Judgement
+from explorer.challenging.findings import Challenge, Counterexample, Failure, Judgement
 from explorer.challenging.hunt import Order
 from explorer.errors import ExplorerError
 from explorer.graph.region import Region
@@ -91,7 +91,7 @@ class RulesTab(DetourTab):
     def can_be_reviewed(self) -> bool:
         """A review runs the rule in this process, so not where the rule may never return."""
         found = self.counterexample
-        return found is not None and not found.is_fatal and found.fault is not Fault.LOOPS
+        return found is not None and not found.is_fatal and found.fault is not Failure.LOOPS
 
     def pictures(self) -> list[Diagram]:
         """Of the counterexample, or else of the rule's example."""
