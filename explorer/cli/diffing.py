@@ -82,6 +82,8 @@ class Diff:
                 "verdict": result.verdict,
                 "largest_error": finite(result.largest_error),
                 "reason": result.reason,
+                "counterexample": result.counterexample,
+                "notes": result.notes,
             }
             for match, result in self.results.items()
         ]
@@ -131,7 +133,7 @@ class Diff:
                 f"  {brief(self.results[match].reason, 240)}",
             ]
             shown = self.results[match].counterexample
-            lines += [f"  {shown}"] if shown else []
+            lines += [f"  {line}" for line in (shown, *self.results[match].notes) if line]
         if len(matches) > _CHANGES:
             lines.append(f"And {len(matches) - _CHANGES:,} more; --json lists them.")
         return lines

@@ -81,7 +81,17 @@ def test_diff_names_the_change_and_fails(files):
     assert "→ LayerNormalization at n1" in result.output
     found = json.loads(cli("diff", *files, "--json").output)
     assert list(found) == ["changes", "notes"]
-    assert list(found["changes"][0]) == ["id", "rule", "where", "nodes", "verdict", "largest_error", "reason"]
+    assert list(found["changes"][0]) == [
+        "id",
+        "rule",
+        "where",
+        "nodes",
+        "verdict",
+        "largest_error",
+        "reason",
+        "counterexample",
+        "notes",
+    ]
     assert [change["nodes"][-1] for change in found["changes"] if change["verdict"] != "agrees"] == ["n1"]
     assert cli("diff", *files, "--atol", 100).exit_code == cli("diff", files[0], files[0]).exit_code == 0
 

@@ -273,3 +273,30 @@ def test_diff_says_which_file_has_a_dangling_value(tmp_path):
     assert result.exit_code == 2 and result.stderr.startswith(
         "In the proposal bad.onnx: Node 'y' reads 'lost'"
     )
+
+
+def saved(folder, *models):
+    paths = [folder / f"{side}.onnx" for side in "ab"]
+    for proto, path in zip(models, paths, strict=True):
+        onnx.save(proto, path)
+    return paths
+
+
+def test_an_altered_row_that_no_input_reaches_is_no_agreement(tmp_path):
+    body = "d = Sin(x) e = Equal(d, three) i = Cast<to = 7>(e) y = Gather(t, i)"
+    models = [model(body, constants=f"float[2] t = {{1, {last}}}") for last in (2, 5)]
+    (change,) = Session(models[0], proposal=models[1]).matches()
+    assert "t[1] is 5.0 instead of 2.0, and no input that was tried shows that" in change.compare().reason
+    assert cli("compare", *saved(tmp_path, *models), "--strict").exit_code == 1
+
+
+@pytest.mark.parametrize(("op", "status"), [("i = Identity(h) y = Relu(i)", 0), ("y = Abs(h)", 1)])
+def test_a_change_behind_a_bfloat16_input_gets_its_verdict(tmp_path, op, status):
+    models = [model(f"h = Cast<to = 1>(x) {last}", "bfloat16[2,4] x") for last in ("y = Relu(h)", op)]
+    result = cli("diff", *saved(tmp_path, *models))
+    assert result.exit_code == status and ("1 agrees", "1 differs")[status] in result.output
+
+
+def test_diff_says_where_a_weight_differs(tmp_path):
+    models = [model("y = Mul(x, w)", constants=f"float[4] w = {{1, 2, {third}, 4}}") for third in (3, 7)]
+    assert "w[2] is 7.0 instead of 3.0" in cli("diff", *saved(tmp_path, *models)).output

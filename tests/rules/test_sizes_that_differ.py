@@ -224,7 +224,7 @@ def test_no_cleanup_spoils_a_group_norm_that_waits_for_its_opset():
         ("keep = Greater(given, zero) half = Where(keep, zero, lowest) mask = Add(half, half)", False),
         ("mask = Identity(never)", False),
         ("keep = Greater(given, zero) mask = Where(keep, zero, lowest)", True),
-        ("n = Shape(given) all = Expand(never, n) mask = Trilu(all, second)", True),
+        ("n = Shape(given) all = Expand(never, n) mask = Trilu(all, second)", False),
     ],
     ids=["input", "chosen", "log", "overflow", "constant", "finite", "causal"],
 )  # fmt: skip

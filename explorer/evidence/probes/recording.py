@@ -1,6 +1,7 @@
 """Running a whole model once for each input, and keeping inner values, so that sites can be run in their place."""
 
 import math
+import pickle
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, replace
@@ -8,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import onnx
 
 from explorer.errors import brief
@@ -58,7 +58,7 @@ class Recording:
             with take.file.open("rb") as file:
                 for tap in taps:
                     file.seek(take.offsets[tap])
-                    feed[tap.name] = _as_input(np.load(file))
+                    feed[tap.name] = pickle.load(file)
             found += _in_place(take.trial, feed)
         return found
 
@@ -160,7 +160,7 @@ def _store(path: Path, taps: list[Tap], values: list[Any]) -> dict[Tap, int]:
     with path.open("wb") as file:
         for tap, value in zip(taps, values, strict=True):
             offsets[tap] = file.tell()
-            np.save(file, _as_stored(value))
+            pickle.dump(value, file)  # numpy's own format holds neither bfloat16 nor Python's strings.
     return offsets
 
 
@@ -174,12 +174,3 @@ def _bytes(tap: Tap, shape: Any) -> int:
     if shape.shape == UNREACHED_SHAPE:
         return 0
     return math.prod(shape.tolist()) * (numpy_dtype(tap.dtype).itemsize if tap.dtype else 8)
-
-
-def _as_stored(value: Any) -> Any:
-    """numpy's format holds strings only in an array of their own kind."""
-    return value.astype(str) if value.dtype.kind == "O" else value
-
-
-def _as_input(value: Any) -> Any:
-    return value.astype(object) if value.dtype.kind == "U" else value

@@ -164,6 +164,8 @@ class _Run:
             found = search.first_difference(chain.from_iterable(from_inputs(trials, feed) for feed in feeds))
         if found is None:
             search.refuse_inconclusive()
+            if not (experiment.given or experiment.only_optimiser):
+                remarks.refuse_unreached(self.contrast, self.ledger.distances)
             if not self.site or self.site.reach is Reach.INPUTS:
                 remarks.refuse_unvaried(self.contrast.flows[0], self.ledger.counted, is_site=bool(self.site))
             return None

@@ -12,6 +12,7 @@ from explorer.evidence.inputs.given import Feed, required
 from explorer.evidence.inputs.sampler import Flavour
 from explorer.evidence.inputs.schedule import Reach
 from explorer.evidence.inputs.trials import Ran, is_empty
+from explorer.evidence.reading.contrast import Contrast
 from explorer.evidence.reading.flow import Flow, names_read_by
 from explorer.evidence.tolerance import Distance, worst
 from explorer.graph.proto import protos
@@ -51,6 +52,22 @@ def refuse_unvaried(flow: Flow, runs: list[Ran], *, is_site: bool) -> None:
     else:
         return
     raise NotRun(f"{next(iter(outputs))} was {how} on every input, which shows nothing; pass your own inputs")
+
+
+def refuse_unreached(contrast: Contrast, distances: list[Distance]) -> None:
+    """Raises `NotRun` if only a constant that the data picks from has changed, and no input picked what is new."""
+    old, new = (
+        [(node.op_type, *node.output) for node in nodes] for nodes in (contrast.removed, contrast.added)
+    )
+    if old != new or any(distance.largest_error for distance in distances):
+        return
+    for weight in contrast.altered_weights:
+        for node, position in contrast.flows[0].readers[weight.name]:
+            if (node.op_type.startswith("Gather") and position == 0) or (
+                node.op_type == "Where" and position > 0
+            ):
+                altered = str(weight).removesuffix(".")
+                raise NotRun(f"t{altered[1:]}, and no input that was tried shows that; pass your own inputs")
 
 
 def on_agreement(models: Sequence[onnx.ModelProto], given: list[Feed], runs: list[Ran]) -> Iterator[str]:
