@@ -49,6 +49,10 @@ def compare_site(
         if further.verdict is Verdict.AGREES:
             note = f"By itself it can give {result.output} other values, but with the nodes around it, it agrees."
             return replace(further, notes=(note, *further.notes))
+        if (
+            further.verdict is Verdict.DIFFERS and models.first.scope.owner
+        ):  # Only these inputs lead into the subgraph.
+            return replace(further, reason=f"with the nodes around it, {further.reason}")
     elif _may_be_amplified(result, models) and (behind := models.with_readers()):
         further = run(behind, is_timed=False)
         if further.verdict is Verdict.DIFFERS:

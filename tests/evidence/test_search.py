@@ -300,3 +300,12 @@ def test_a_change_behind_a_bfloat16_input_gets_its_verdict(tmp_path, op, status)
 def test_diff_says_where_a_weight_differs(tmp_path):
     models = [model("y = Mul(x, w)", constants=f"float[4] w = {{1, 2, {third}, 4}}") for third in (3, 7)]
     assert "w[2] is 7.0 instead of 3.0" in cli("diff", *saved(tmp_path, *models)).output
+
+
+def test_a_counterexample_in_a_branch_leads_into_that_branch():
+    body = """m = ReduceMax<keepdims = 0>(x) c = Greater(m, far)
+        y = If(c) <then_branch = t () => (float[2,4] p) {{ p = {}(x, m) }},
+                   else_branch = e () => (float[2,4] q) {{ q = Identity(x) }}>"""
+    before, after = (model(body.format(op), constants="float far = {5000}") for op in ("Div", "Mul"))
+    (change,) = Session(before, proposal=after).matches()
+    assert change.compare().plainest_inputs["x"].max() > 5000
