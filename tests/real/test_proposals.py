@@ -20,6 +20,7 @@ COUNTS = {
     ("ppocr_cls", "onnxruntime"): (56, 7),
     ("ppocr_cls", "onnxslim"): (56, 5),
 }
+DROPPED_EPSILONS = {("minilm", "onnxscript"): 13}  # It takes 1e-12 for 0, which is a true difference.
 
 
 def computing(proto):
@@ -39,12 +40,16 @@ def counts(session):
 
 @pytest.mark.parametrize("optimizer", KNOWN)
 @pytest.mark.parametrize("name", ["minilm", "ppocr_cls", "ppocr_rec"])
-def test_every_change_agrees_and_any_half_of_them_runs(name, optimizer, tmp_path):
+def test_every_right_change_agrees_and_any_half_of_them_runs(name, optimizer, tmp_path):
     session = Session(fetch(name), optimizer=optimizer)
     if (name, optimizer) in COUNTS:
         assert counts(session) == COUNTS[name, optimizer]
-    assert not_agreeing(session) == []
-    changes = session.matches()
+    differing = not_agreeing(session)
+    assert len(differing) == DROPPED_EPSILONS.get((name, optimizer), 0)
+    for change in differing:
+        assert change.rule == "Add → nothing" and "/LayerNorm/Add" in change.place
+        assert "on inputs of scale 1e-06" in review_of(session).evidence.gravest(change.subject).reason
+    changes = [change for change in session.matches() if change.id not in {each.id for each in differing}]
     session.accept(*random.Random(0).sample(changes, len(changes) // 2))
     assert session.compare().verdict == "agrees"
     assert not any("does not load" in note for note in session.export(tmp_path / "half.onnx"))

@@ -82,7 +82,9 @@ def test_rounding_in_a_coarse_model_comes_with_figures(coarse, cosine, cause):
     session = Session(coarse(), ["layernorm"], opset="auto")
     assert session.accept_all() == 26
     result = session.compare()
-    assert result.verdict == "differs" and cosine < result.cosine < 1 and cause in result.notes[-1]
+    assert result.verdict == "agrees" and "That is rounding" in result.notes[-1]
+    result = session.compare(rtol=0, atol=1e-3)
+    assert result.verdict == "differs" and cosine < result.cosine < 1 and cause in " ".join(result.notes)
     assert session.compare(atol=1).verdict == "agrees"
 
 
