@@ -64,7 +64,7 @@ def test_install(tmp_path, route):
     run(*pip, "install", "--no-deps", "--target", site, package)
     elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": str(site)}}
     run(sys.executable, "-c", CHECK, site, **elsewhere)
-    assert "12 rewrites" in run(
+    assert "13 rewrites" in run(
         site / "bin/rewrite-explorer", "apply", "demo.onnx", "-o", "out.onnx", "--opset", "auto", **elsewhere
     )
     assert run(site / "bin/rewrite-explorer", "lessons", **elsewhere).count("Copied") == 12

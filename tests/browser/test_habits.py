@@ -96,12 +96,15 @@ def test_every_button_is_in_reach_in_a_small_window(notebook):
 
 def test_a_long_dialog_shows_its_title_and_its_buttons_below_a_notice(notebook, lab):
     onnx.save(chain(13 * 40), lab.root / "forty.onnx")
-    earlier = "from explorer import explore\nexplore('forty.onnx', 'layernorm').session.accept_all()"
+    earlier = """from explorer import explore, rules
+class Mine(rules.LayerNorm): pass
+explore('forty.onnx', Mine).session.accept_all()"""
     tab = notebook(f"{earlier}\nexplore('forty.onnx', 'hardswish')", width=800, height=600)
     tab.click("Whole window")
     tab.click("Resume")
     expect(tab.region("banner")).to_contain_text("Resumed")
     dialog = tab.rx.get_by_role("dialog")
+    dialog.locator("summary").click(timeout=20_000)  # Lists the forty decisions.
     banner = tab.region("banner").bounding_box()
     assert dialog.bounding_box()["y"] >= banner["y"] + banner["height"]
     assert [button.evaluate(IS_ON_TOP) for button in dialog.get_by_role("button").all()] == [True, True]
