@@ -35,7 +35,7 @@ from explorer.review.review import Review
 from explorer.rulebook.catalog import catalog_of
 from explorer.rulebook.checks import State
 from explorer.rulebook.rule import Rule, rule_of
-from explorer.rulebook.targets import target_of
+from explorer.rulebook.targets.choosing import target_of
 
 RuleName = str | type[Rule] | None
 

@@ -40,7 +40,7 @@ class ReviewOptions:
         from explorer.review.decisions.basis import Basis
         from explorer.review.review import Review
         from explorer.rulebook.catalog import INSTALLED, Catalog
-        from explorer.rulebook.targets import target_of
+        from explorer.rulebook.targets.choosing import target_of
 
         installed = [] if self.has_proposal and not self.only else [INSTALLED]
         rules = Catalog().extended([*installed, *map(Path, self.files)])

@@ -23,7 +23,7 @@ from explorer.review.evidence import Tally
 from explorer.review.index.match import Match
 from explorer.review.review import Review, catalog_for
 from explorer.rulebook.catalog import Catalog
-from explorer.rulebook.targets import target_of
+from explorer.rulebook.targets.choosing import target_of
 
 # Why a decision may no longer be what the user accepted, given its entry's position; empty if it is.
 Doubt = Callable[[int, Decision], str]

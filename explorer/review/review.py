@@ -29,7 +29,8 @@ from explorer.rulebook.catalog import Catalog, is_beyond_the_target
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.rule import Redefinitions
-from explorer.rulebook.targets import Target, own_opset
+from explorer.rulebook.targets.opset_targets import own_opset
+from explorer.rulebook.targets.target import Target
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 
 Opset = int | Literal["auto"]

@@ -12,7 +12,7 @@ from explorer.review.evidence import Record, Tally
 from explorer.review.index.match import Match
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
-from explorer.rulebook.targets import StandardOnnx
+from explorer.rulebook.targets.opset_targets import StandardOnnx
 
 
 class Counts(NamedTuple):

@@ -17,7 +17,8 @@ from explorer.rulebook import bridge
 from explorer.rulebook.checks import Assessment, Outcome
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.rule import proposer_of
-from explorer.rulebook.targets import ALLOWS, Target, own_opset
+from explorer.rulebook.targets.opset_targets import own_opset
+from explorer.rulebook.targets.target import ALLOWS, Target
 
 ENTRY_POINTS = "onnx_rewrite_explorer.rules"
 INSTALLED = "all"

@@ -21,7 +21,7 @@ from explorer.rulebook.checks import Assessment, Outcome, State
 from explorer.rulebook.specimens.climbing import TAKEN, climb
 from explorer.rulebook.specimens.generator import Generator
 from explorer.rulebook.specimens.specimen import Invalid
-from explorer.rulebook.targets import own_opset
+from explorer.rulebook.targets.opset_targets import own_opset
 
 Assess = Callable[[Node], Assessment | None]
 _OPSET = 21  # Unless the rule needs a later one.

@@ -15,7 +15,7 @@ from onnx.reference import ReferenceEvaluator
 from explorer import Session
 from explorer.graph.proto import protos, validity
 from explorer.rulebook.catalog import Catalog, installed
-from explorer.rulebook.targets import newest_opset
+from explorer.rulebook.targets.target import newest_opset
 from tests.helpers import runner
 from tests.rules.test_properties import default_session
 

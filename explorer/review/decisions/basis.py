@@ -9,7 +9,7 @@ from explorer.evidence.tolerance import Tolerance
 from explorer.graph.inference.input_shapes import InputShapes
 from explorer.review.decisions.working_model import Decision
 from explorer.review.evidence import GENERATED, GivenInputs
-from explorer.rulebook.targets import Target
+from explorer.rulebook.targets.target import Target
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from explorer.review.decisions.working_model import Action, Address, Decision, W
 from explorer.review.index.match import Match
 from explorer.rulebook.catalog import Catalog, is_beyond_the_target
 from explorer.rulebook.checks import State
-from explorer.rulebook.targets import ALLOWS, StandardOnnx
+from explorer.rulebook.targets.opset_targets import StandardOnnx
+from explorer.rulebook.targets.target import ALLOWS
 
 
 class Replayed(NamedTuple):

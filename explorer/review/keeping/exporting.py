@@ -11,7 +11,7 @@ from explorer.graph.proto.types import show_dims
 from explorer.paths import PathLike
 from explorer.review.review import Review
 from explorer.review.standing import notes_on_other_domains
-from explorer.rulebook.targets import InstalledRuntime
+from explorer.rulebook.targets.runtime_target import InstalledRuntime
 from explorer.runtimes.load_check import new_refusal
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.runtime import Missing, Refused

@@ -22,7 +22,7 @@ from explorer.review.keeping.writing import digest_of
 from explorer.review.redeciding import WIDER_SHAPES, Lost, News, Remade, remake, shapes_imply
 from explorer.review.review import Review, catalog_for
 from explorer.rulebook.catalog import INSTALLED, Catalog, installed
-from explorer.rulebook.targets import target_of
+from explorer.rulebook.targets.choosing import target_of
 
 
 def replay_recipe(review: Review, path: PathLike) -> News:

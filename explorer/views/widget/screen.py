@@ -6,7 +6,7 @@ from typing import Any
 from explorer.errors import ExplorerError
 from explorer.review.redeciding import use_target
 from explorer.review.review import Review
-from explorer.rulebook.targets import ONNXRUNTIME, newest_opset
+from explorer.rulebook.targets.target import ONNXRUNTIME, newest_opset
 from explorer.views.diagrams.diagram import side_by_side
 from explorer.views.html import has_macro, render
 from explorer.views.widget.action import Actions, Controller, action

@@ -14,7 +14,7 @@ from explorer.review.evidence import Tally
 from explorer.review.index.match import Match, Subject
 from explorer.rulebook.checks import Outcome, State, asks_for_shapes
 from explorer.rulebook.proposer import Proposer
-from explorer.rulebook.targets import ALLOWS
+from explorer.rulebook.targets.target import ALLOWS
 from explorer.views.widget.listing import Listing
 
 _STATES = (State.READY, State.WAITING, State.ACCEPTED, State.REJECTED, State.BLOCKED)

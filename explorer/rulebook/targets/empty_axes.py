@@ -7,7 +7,7 @@ from explorer.graph.sizes.derivation import fact_of
 from explorer.graph.sizes.footing import Footing
 from explorer.matching.sites.matched_value import MatchedValue
 from explorer.matching.sites.site import Site
-from explorer.rulebook.portability import NORMS
+from explorer.rulebook.targets.portability import NORMS
 
 _SELECTING = frozenset({"NonZero", "Compress", "NonMaxSuppression"})
 

@@ -1,0 +1,1 @@
+"""Where a model is meant to run: the kinds of target, and what each cannot run."""
