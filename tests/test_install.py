@@ -25,7 +25,7 @@ assert all(module.__file__.startswith(sys.argv[1]) for module in (explorer, expl
 assert importlib.util.find_spec("rules") is None
 view = explorer.explore()
 assert "export class View" in view._esm
-assert "<svg" in view._regions["stage"]
+assert "<svg" in view._areas["stage"]
 onnx.save(view.session.to_proto(), "demo.onnx")
 """
 
@@ -77,7 +77,7 @@ from explorer.demo import demo_model
 from explorer.views import html
 for name in html._environment().list_templates():
     html._environment().get_template(name)
-assert "<svg" in explore()._regions["stage"]
+assert "<svg" in explore()._areas["stage"]
 onnx.save(demo_model(), "demo.onnx")
 onnx.save(demo_model(), "apart.onnx", save_as_external_data=True, size_threshold=64)
 from explorer.runtimes.ort_kernels import tried

@@ -18,7 +18,7 @@ PAINTED = """() => { window.painted = new Promise(resolve => {
   new MutationObserver((_, observer) => {
     observer.disconnect();
     requestAnimationFrame(() => setTimeout(() => resolve(performance.now() - pressed)));
-  }).observe(root.querySelector('[data-region="stage"]'), { childList: true });
+  }).observe(root.querySelector('[data-area="stage"]'), { childList: true });
 }) }"""
 
 
@@ -30,8 +30,8 @@ def opened(path, *, whole=False, **options):
         if whole:
             view._driver.show_the_rest(0)
         view._driver.serial = -1
-    assert "<svg" in view._regions["stage"]
-    assert view._regions["header"] or not whole
+    assert "<svg" in view._areas["stage"]
+    assert view._areas["header"] or not whole
     return view
 
 

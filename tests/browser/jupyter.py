@@ -90,8 +90,8 @@ class Tab:
     def fill(self, label, text):
         self.rx.get_by_label(label, exact=True).fill(text)
 
-    def region(self, name):
-        return self.rx.locator(f'[data-region="{name}"]')
+    def area(self, name):
+        return self.rx.locator(f'[data-area="{name}"]')
 
     def close(self):
         self.page.context.close()

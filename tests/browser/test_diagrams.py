@@ -37,7 +37,7 @@ def review_in_the_whole_window(tab):
 
 def measure(tab):
     tab.page.evaluate("() => new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    return tab.region("stage").evaluate(MEASURE)
+    return tab.area("stage").evaluate(MEASURE)
 
 
 def assert_readable(tab):
@@ -56,7 +56,7 @@ def test_every_match_of_the_demo_opens_at_11_px_on_what_changes(notebook, width,
     tab = notebook("from explorer import explore\nexplore()", width=width, height=height)
     review_in_the_whole_window(tab)
     headings = set()
-    while (heading := tab.region("intro").inner_text()) not in headings:
+    while (heading := tab.area("intro").inner_text()) not in headings:
         headings.add(heading)
         panes = assert_readable(tab)
         if width > 1000:
@@ -76,8 +76,8 @@ def test_a_transformers_attention_shows_whole_on_a_laptop(notebook, lab, name):
     tab = notebook(cell, width=1366, height=650)
     review_in_the_whole_window(tab)
     tab.press("g")  # Its notice takes a line from the diagrams, as the evidence does.
-    expect(tab.region("banner")).to_contain_text("Raised the opset")
-    expect(tab.region("evidence")).to_contain_text("Agrees")
+    expect(tab.area("banner")).to_contain_text("Raised the opset")
+    expect(tab.area("evidence")).to_contain_text("Agrees")
     expect(tab.rx.locator(".node.added", has_text="Attention")).to_contain_text("scale = ")
     assert [pane["isWhole"] for pane in assert_readable(tab)] == [True, True]
 

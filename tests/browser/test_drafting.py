@@ -16,9 +16,9 @@ def test_search_pick_name_copy_and_paste(notebook):
     expect(tab.rx.locator(".node.plain")).to_have_count(4)
     tab.click("Leave out Div")
     tab.fill("Name of the rule", "Gate")
-    expect(tab.region("intro")).to_contain_text("Gate fits at 1 site")
+    expect(tab.area("intro")).to_contain_text("Gate fits at 1 site")
     tab.click("Copy the rule")
-    expect(tab.region("banner")).to_contain_text("view.session.add_rules(Gate)")
+    expect(tab.area("banner")).to_contain_text("view.session.add_rules(Gate)")
 
     tab.page.locator(".jp-CodeCell .cm-content").nth(1).click()
     tab.page.keyboard.press("ControlOrMeta+v")

@@ -32,7 +32,7 @@ def hold(tab, key):
 def test_double_clicks_and_held_keys_decide_once(notebook, lab):
     onnx.save(chain(13 * 12), lab.root / "twelve.onnx")
     tab = notebook(opening("twelve.onnx", ", 'layernorm'"))
-    header = tab.region("header")
+    header = tab.area("header")
     tab.rx.get_by_role("button", name="Accept", exact=True).dblclick()
     tab.settle()
     expect(header).to_contain_text("1 accepted")
@@ -43,7 +43,7 @@ def test_double_clicks_and_held_keys_decide_once(notebook, lab):
     hold(tab, "a")
     expect(header).to_contain_text("4 accepted")
     hold(tab, "j")
-    expect(tab.region("intro")).to_contain_text("match 10 of 12")
+    expect(tab.area("intro")).to_contain_text("match 10 of 12")
     tab.click("History")
     slow_double_click(tab, "Take back decision 4")
     expect(header).to_contain_text("3 accepted")
@@ -60,13 +60,13 @@ def test_the_keyboard_keeps_its_place(notebook):
         tab.page.keyboard.press(key)
         assert tab.page.evaluate("document.activeElement.closest('.rx [role=dialog]') !== null")
     tab.click("Run what is missing")
-    expect(tab.region("dialog")).to_contain_text("The whole model, on generated inputs")
+    expect(tab.area("dialog")).to_contain_text("The whole model, on generated inputs")
     expect(tab.rx.get_by_label("Path of the model")).to_have_value("typed.onnx")
     tab.press("Escape")
 
     (states := tab.rx.get_by_label("Filter by state")).focus()
     tab.press("a")
-    expect(tab.region("header")).to_contain_text("1 accepted")
+    expect(tab.area("header")).to_contain_text("1 accepted")
     expect(states).to_have_value("matches")
 
     (field := tab.rx.get_by_label("Filter by name")).press_sequentially("nothing")
@@ -77,7 +77,7 @@ def test_the_keyboard_keeps_its_place(notebook):
     tab.rx.locator("iframe[data-loaded]").click(position={"x": 30, "y": 30})
     tab.press("j")
     tab.click("Review")
-    expect(tab.region("intro")).to_contain_text("match 2 of 3")  # One step, and not one for each listener.
+    expect(tab.area("intro")).to_contain_text("match 2 of 3")  # One step, and not one for each listener.
 
 
 def test_every_button_is_in_reach_in_a_small_window(notebook):
@@ -89,9 +89,9 @@ def test_every_button_is_in_reach_in_a_small_window(notebook):
         for name in ("Overview", "History", "Review"):
             tab.click(name)
             assert tab.rx.bounding_box() == {"x": 0, "y": 0, "width": width, "height": height}
-            for button in tab.rx.locator("header button, [data-region=foot] button").all():
+            for button in tab.rx.locator("header button, [data-area=foot] button").all():
                 assert button.evaluate(IS_ON_TOP), (width, name, button.inner_text())
-        assert tab.region("stage").bounding_box()["height"] > height / 2
+        assert tab.area("stage").bounding_box()["height"] > height / 2
 
 
 def test_a_long_dialog_shows_its_title_and_its_buttons_below_a_notice(notebook, lab):
@@ -102,10 +102,10 @@ explore('forty.onnx', Mine).session.accept_all()"""
     tab = notebook(f"{earlier}\nexplore('forty.onnx', 'hardswish')", width=800, height=600)
     tab.click("Whole window")
     tab.click("Resume")
-    expect(tab.region("banner")).to_contain_text("Resumed")
+    expect(tab.area("banner")).to_contain_text("Resumed")
     dialog = tab.rx.get_by_role("dialog")
     dialog.locator("summary").click(timeout=20_000)  # Lists the forty decisions.
-    banner = tab.region("banner").bounding_box()
+    banner = tab.area("banner").bounding_box()
     assert dialog.bounding_box()["y"] >= banner["y"] + banner["height"]
     assert [button.evaluate(IS_ON_TOP) for button in dialog.get_by_role("button").all()] == [True, True]
     tab.click("Go on")
@@ -123,6 +123,6 @@ def test_a_lost_kernel_is_announced_and_the_review_resumed(notebook, lab):
     expect(tab.page.locator(".rx:popover-open")).to_have_count(0)
     tab.run(0)
     tab.click("Resume")
-    expect(tab.region("header")).to_contain_text("1 accepted")
+    expect(tab.area("header")).to_contain_text("1 accepted")
     tab.page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.shutdown()")
     expect(tab.rx.get_by_role("alert")).to_contain_text("restarted or stopped")

@@ -15,7 +15,7 @@ def test_the_command_opens_the_explorer_and_stops_on_ctrl_c(chromium, tmp_path):
     with launched(work, isolated(tmp_path), name) as launcher:
         tab = Tab(chromium)
         tab.page.goto(address_of(launcher))
-        expect(tab.region("header")).to_contain_text(name)
+        expect(tab.area("header")).to_contain_text(name)
         expect(filling := tab.page.locator(".rx:popover-open")).to_contain_text("What to try next")
         tab.press("r", "a", "d", "d", "j", "a")  # With no click first.
         tab.page.reload()
@@ -58,7 +58,7 @@ def test_the_first_page_shows_the_explorer_after_jupyterlab_gave_up_on_it(chromi
         tab.page.goto(address_of(launcher))
         tab.click("Start reviewing")
         tab.click("Accept")
-        expect(tab.region("header")).to_contain_text("1 accepted")
+        expect(tab.area("header")).to_contain_text("1 accepted")
         expect(tab.page.locator(".rx")).to_have_count(1)
         expect(tab.page.locator(".rx-still")).to_be_hidden()
         (problem,) = tab.problems
@@ -89,5 +89,5 @@ def test_keys_pressed_before_the_explorer_appears_leave_the_notebook_alone(chrom
         expect(tab.page.locator(".jp-Cell")).to_have_count(1)
         expect(tab.page.locator(".rx:popover-open")).to_contain_text("What to try next")
         tab.press("j", "a")
-        expect(tab.region("header")).to_contain_text("1 accepted")
+        expect(tab.area("header")).to_contain_text("1 accepted")
         tab.close()

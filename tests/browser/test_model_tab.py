@@ -40,10 +40,10 @@ def test_a_large_model_is_drawn_in_part_and_a_long_layout_holds_nothing_up(noteb
     expect(marked).to_be_in_viewport()
     expect(frame.locator(".graph-node")).to_have_count(200)
 
-    heading = tab.region("intro").inner_text()
+    heading = tab.area("intro").inner_text()
     marked.click()
     tab.page.keyboard.press("j")
-    expect(tab.region("intro")).not_to_have_text(heading, use_inner_text=True)
+    expect(tab.area("intro")).not_to_have_text(heading, use_inner_text=True)
     expect(tab.rx.locator("iframe[data-loaded]")).to_be_visible()
 
     body = frame.locator("body")

@@ -45,10 +45,10 @@ def test_in_notebook_7(chromium, tmp_path):
         expect(tab.page.locator("#jp-NotebookLogo")).to_be_visible()
         tab.click("Whole window")
         assert tab.rx.bounding_box() == {"x": 0, "y": 0, "width": 1366, "height": 650}
-        expect(tab.region("evidence")).to_contain_text("Agrees")
+        expect(tab.area("evidence")).to_contain_text("Agrees")
         for key in "arau":
             tab.press(key)
-        expect(tab.region("header")).to_contain_text("1 accepted, 1 rejected")
+        expect(tab.area("header")).to_contain_text("1 accepted, 1 rejected")
         export(tab, "demo.onnx")
         assert ops(onnx.load(server.root / "demo.onnx")) - ops(demo_model()) == {"HardSwish": 1}
         tab.click("Notebook")

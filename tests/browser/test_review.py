@@ -25,7 +25,7 @@ def export(tab, name):
 
 def test_step_accept_reject_undo_export(notebook, lab):
     tab = notebook(DEMO)
-    expect(tab.region("evidence")).to_contain_text(
+    expect(tab.area("evidence")).to_contain_text(
         re.compile("Agrees on [0-9]+ inputs.*Default session", re.DOTALL)
     )
     expect(tab.rx.locator(".node.removed")).to_have_text(
@@ -34,7 +34,7 @@ def test_step_accept_reject_undo_export(notebook, lab):
     expect(tab.rx.locator(".node.added")).to_contain_text("+ HardSwish")
     for button in ("Next", "Accept", "Reject", "Accept", "Undo"):
         tab.click(button)
-    expect(tab.region("header")).to_contain_text("1 accepted, 1 rejected")
+    expect(tab.area("header")).to_contain_text("1 accepted, 1 rejected")
     export(tab, "demo.onnx")
     result, original = onnx.load(lab.root / "demo.onnx"), demo_model()
     gone = {node.name for node in original.graph.node} - {node.name for node in result.graph.node}
@@ -43,7 +43,7 @@ def test_step_accept_reject_undo_export(notebook, lab):
 
     tab.click("Accept everything, of every rule")
     export(tab, "demo.onnx")
-    expect(tab.region("dialog")).to_contain_text("Overwrite this file?")
+    expect(tab.area("dialog")).to_contain_text("Overwrite this file?")
     assert onnx.load(lab.root / "demo.onnx") == result
     tab.click("Overwrite")
     assert ops(saved := onnx.load(lab.root / "demo.onnx"))["HardSwish"] == 2
@@ -60,10 +60,10 @@ def test_step_accept_reject_undo_export(notebook, lab):
 
 def test_minilm_upgrade_review_accept_all_export(notebook, lab):
     tab = notebook(opening(fetch("minilm")))
-    expect(tab.region("side")).to_contain_text("13 need opset 17")
+    expect(tab.area("side")).to_contain_text("13 need opset 17")
     tab.click("Upgrade to opset 17")
-    expect(tab.region("intro")).to_contain_text("Enables layernorm_bias")
-    expect(tab.region("evidence")).to_contain_text("Agrees")
+    expect(tab.area("intro")).to_contain_text("Enables layernorm_bias")
+    expect(tab.area("evidence")).to_contain_text("Agrees")
     for button in ("Next", "Accept", "Accept all of this rule", "Accept all of this rule"):
         tab.click(button)
     export(tab, "minilm.onnx")
@@ -79,11 +79,11 @@ def test_keys_work_and_never_reach_jupyterlab(notebook):
     expect(tab.rx.get_by_role("dialog")).to_contain_text("Keys and signs")
     tab.press("a", "Escape")
     expect(tab.rx.get_by_role("dialog")).to_have_count(0)
-    expect(tab.region("header")).to_contain_text("1 accepted, 1 rejected")
-    expect(tab.region("intro")).to_contain_text("match 3 of 3")
+    expect(tab.area("header")).to_contain_text("1 accepted, 1 rejected")
+    expect(tab.area("intro")).to_contain_text("match 3 of 3")
     tab.rx.get_by_label("Filter by name").press_sequentially("block2/act")
     expect(tab.rx.locator(".rx-row[data-status]")).to_have_count(1)
-    expect(tab.region("header")).to_contain_text("1 accepted, 1 rejected")
+    expect(tab.area("header")).to_contain_text("1 accepted, 1 rejected")
     expect(tab.page.locator(".jp-Cell")).to_have_count(1)
     expect(tab.page.locator(".jp-CodeCell")).to_have_count(1)
     for name in ("Review", "Why not", "History", "Model", "Export…"):
@@ -133,7 +133,7 @@ def test_repeats_are_one_decision_and_the_odd_one_stands_out(notebook, lab):
     tab.rx.get_by_label("Group repeats").check()
     expect(tab.rx.locator(".rx-row[data-status]")).to_have_text([re.compile("×64"), re.compile("odd")])
     tab.click("Accept 64")
-    expect(tab.region("intro")).to_contain_text("Unlike the others: here Add B = 2, elsewhere Add B = 1e-05")
+    expect(tab.area("intro")).to_contain_text("Unlike the others: here Add B = 2, elsewhere Add B = 1e-05")
     tab.rx.get_by_label("Filter by state").select_option("accepted")
     expect(tab.rx.locator(".rx-row[data-status]")).to_have_count(1)
 
@@ -141,18 +141,18 @@ def test_repeats_are_one_decision_and_the_odd_one_stands_out(notebook, lab):
     tab.click("Open another model")
     tab.fill("Path of the model", '"long.onnx"')
     tab.click("Open")
-    expect(tab.region("intro")).to_contain_text("match 1 of 5000")
+    expect(tab.area("intro")).to_contain_text("match 1 of 5000")
     assert tab.rx.locator("*").count() < 1000  # What keeps a long list quick.
     tab.rx.get_by_role("button", name="Accept everything, of every rule").click()
     expect(tab.rx.locator(".rx-busy")).to_contain_text(re.compile(r"Accepted [\d,]+"))
-    expect(tab.region("banner")).to_contain_text("Accepted 15,000 matches")
+    expect(tab.area("banner")).to_contain_text("Accepted 15,000 matches")
 
 
 def test_history_and_resuming_after_a_restart(notebook, lab):
     onnx.save(chain(26), lab.root / "short.onnx")
     tab = notebook(opening("short.onnx"), "view.session.accept_all()")
     tab.run(1)
-    expect(tab.region("header")).to_contain_text("6 accepted")
+    expect(tab.area("header")).to_contain_text("6 accepted")
     tab.click("History")
     tab.click("6 sites ▾")
     tab.click("Take back decision 1")
@@ -160,12 +160,12 @@ def test_history_and_resuming_after_a_restart(notebook, lab):
     tab.click("Take back all 2")
     expect(tab.rx.locator(".rx-history .rx-inner")).to_have_count(4)
     tab.click("Compare with the original")
-    expect(tab.region("evidence")).to_contain_text("Agrees")
+    expect(tab.area("evidence")).to_contain_text("Agrees")
     tab.restart_kernel()
     tab.run(0)
-    expect(tab.region("banner")).to_contain_text("You made 4 decisions on this model earlier")
+    expect(tab.area("banner")).to_contain_text("You made 4 decisions on this model earlier")
     tab.click("Resume")
-    expect(tab.region("header")).to_contain_text("4 accepted")
+    expect(tab.area("header")).to_contain_text("4 accepted")
 
 
 def test_an_optimiser_is_chosen_in_the_header_and_what_agrees_is_exported(notebook, lab):
@@ -176,7 +176,7 @@ def test_an_optimiser_is_chosen_in_the_header_and_what_agrees_is_exported(notebo
     expect(tab.rx.get_by_role("alert")).to_contain_text("missing.onnx")
     expect(tab.rx.get_by_label("Path of the proposal")).to_have_value("missing.onnx")
     tab.click("Run onnxruntime")
-    expect(tab.region("intro")).to_contain_text(re.compile(r"onnxruntime makes \d+ changes"))
+    expect(tab.area("intro")).to_contain_text(re.compile(r"onnxruntime makes \d+ changes"))
     expect(tab.rx.locator(".rx-running")).to_have_count(0, timeout=300_000)
     tab.click("Accept all that agree")
     export(tab, "classifier.onnx")

@@ -29,7 +29,7 @@ def test_challenge_and_copy_as_a_test(notebook):
     tab = notebook(CELL, "", width=1366, height=650)
     tab.click("Rules")
     tab.click("Challenge")
-    expect(tab.region("intro")).to_contain_text("It is right when", timeout=120_000)
+    expect(tab.area("intro")).to_contain_text("It is right when", timeout=120_000)
     expect(tab.rx.locator(".rx-canvas .node.added")).to_have_count(1)
     tab.click("Copy as a test")
     tab.page.locator(".jp-CodeCell .cm-content").nth(1).click()

@@ -23,7 +23,7 @@ class Mine(Rule):
 def test_why_not(notebook, lab):
     tab = notebook(DEMO)
     tab.click("near misses ›")
-    expect(tab.region("evidence")).to_have_text("(1) The max of /block3/act/Clip is 5; the rule needs 6.")
+    expect(tab.area("evidence")).to_have_text("(1) The max of /block3/act/Clip is 5; the rule needs 6.")
     expect(tab.rx.locator(".node.marked")).to_have_text([re.compile(r"Clip \(1\)")] * 2)
     tab.click("Save site…")
     tab.click("Save the site")
@@ -33,7 +33,7 @@ def test_why_not(notebook, lab):
     tab.click("Why not")
     tab.rx.get_by_label("At node or value").fill("/block3/act/Clap")
     tab.press("Enter")
-    expect(tab.region("stage")).to_contain_text("did you mean '/block3/act/Clip'")
+    expect(tab.area("stage")).to_contain_text("did you mean '/block3/act/Clip'")
     tab.rx.get_by_label("At node or value").fill("")
     tab.rx.get_by_label("Rule", exact=True).select_option("zero_bias_conv")
     expect(tab.rx.locator(".rx-checks .rx-failed")).to_contain_text("return not self.bias.array.any()")
@@ -41,17 +41,17 @@ def test_why_not(notebook, lab):
 
 def test_a_rule_from_a_cell_is_replaced_and_its_mistake_shown(notebook):
     tab = notebook(RULE % 6 + "from explorer import explore\nexplore(rules=[Mine])", RULE % 5)
-    expect(tab.region("intro")).to_contain_text("match 1 of 3")
+    expect(tab.area("intro")).to_contain_text("match 1 of 3")
     tab.run(1)
-    expect(tab.region("intro")).to_contain_text("match 1 of 1")
-    expect(tab.region("evidence")).to_contain_text("Differs")
-    expect(tab.region("evidence").get_by_role("img")).to_be_visible()
+    expect(tab.area("intro")).to_contain_text("match 1 of 1")
+    expect(tab.area("evidence")).to_contain_text("Differs")
+    expect(tab.area("evidence").get_by_role("img")).to_be_visible()
     tab.click("Conditions and source of the rule")
     expect(tab.rx.get_by_label("The rule's source")).to_contain_text("op.Clip(x + 3, 0, 5)")
     tab.press("Escape")
     for button in ("Accept anyway", "History", "Compare with the original", "Find the rewrite at fault"):
         tab.click(button)
-    expect(tab.region("banner")).to_contain_text("first differ after this rewrite")
+    expect(tab.area("banner")).to_contain_text("first differ after this rewrite")
 
 
 def test_netron_shows_the_original_and_the_current_model_at_the_match(notebook):
@@ -81,7 +81,7 @@ def test_both_themes_a_narrow_window_and_two_explorers(notebook):
     assert text.evaluate(brightness) > 600
     frame = tab.rx.bounding_box()
     assert frame["width"] <= 700
-    for button in tab.rx.locator("header button, [data-region=foot] button").all():
+    for button in tab.rx.locator("header button, [data-area=foot] button").all():
         box = button.bounding_box()
         assert (
             box["x"] + box["width"] <= frame["x"] + frame["width"]
@@ -90,7 +90,7 @@ def test_both_themes_a_narrow_window_and_two_explorers(notebook):
     second = tab.page.locator(".rx").nth(1)
     second.press("a")
     expect(second).to_contain_text("1 accepted")
-    expect(tab.region("header")).to_contain_text("0 accepted")
+    expect(tab.area("header")).to_contain_text("0 accepted")
     tab.command("apputils:change-theme", theme="JupyterLab Light")
     tab.page.locator('[data-jp-theme-light="true"]').wait_for(state="attached")
 

@@ -1,9 +1,9 @@
 // One view's line to the kernel. It numbers the actions that it sends, and so knows if any is unanswered.
 
 /**
- * What the kernel keeps in step with the browser. `_regions` holds each region's HTML, and two more entries:
+ * What the kernel keeps in step with the browser. `_areas` holds each area's HTML, and two more entries:
  * `ahead` is the stage of the next match, and `answered` is the id of the latest action that was handled.
- * @typedef {{_regions: Record<string, string>, _busy: string, _id: string, _fills_window: boolean}} State
+ * @typedef {{_areas: Record<string, string>, _busy: string, _id: string, _fills_window: boolean}} State
  * @typedef {import("@anywidget/types").AnyModel<State>} Model
  */
 

@@ -1,4 +1,4 @@
-// Keeping the keyboard's place while regions are replaced.
+// Keeping the keyboard's place while areas are replaced.
 
 import { find, findAll } from "./dom.js";
 

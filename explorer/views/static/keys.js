@@ -10,20 +10,20 @@ const PANS = { ArrowLeft: [40, 0], ArrowRight: [-40, 0], ArrowUp: [0, 40], Arrow
 const TEXT_FIELDS = "input:not([type=checkbox]), textarea";
 
 /**
- * @param {import("./regions.js").Regions} regions
+ * @param {import("./areas.js").Areas} areas
  * @param {import("./panes.js").Panes} panes
  * @param {AbortSignal} signal Ends the listening.
  */
-export function listenToKeys(regions, panes, signal) {
+export function listenToKeys(areas, panes, signal) {
   /**
    * @param {KeyboardEvent} event
    * @returns {boolean} Whether a button has this key.
    */
   function pressButton(event) {
     if (event.key !== "Escape" && around(event, TEXT_FIELDS)) return false;
-    const buttons = findAll(regions.dialog ?? regions.root, "button[aria-keyshortcuts]");
+    const buttons = findAll(areas.dialog ?? areas.root, "button[aria-keyshortcuts]");
     const button = buttons.find((each) => each.getAttribute("aria-keyshortcuts") === event.key);
-    if (button && around(event, "nav")) regions.root.focus(); // Its ring would look like the open tab.
+    if (button && around(event, "nav")) areas.root.focus(); // Its ring would look like the open tab.
     if (button && (!event.repeat || "repeats" in button.dataset)) button.click();
     return button !== undefined;
   }
@@ -37,7 +37,7 @@ export function listenToKeys(regions, panes, signal) {
     const pane = around(event, ".rx-pane");
     const node = around(event, ".node");
     if (pressButton(event) || isHeldEnter(event)) return true;
-    if (regions.dialog) return key === "Tab" && keepTabInside(regions.dialog, event.shiftKey);
+    if (areas.dialog) return key === "Tab" && keepTabInside(areas.dialog, event.shiftKey);
     if (key === "Escape") {
       panes.toggleDetails(null);
     } else if (around(event, TEXT_FIELDS)) {
@@ -56,7 +56,7 @@ export function listenToKeys(regions, panes, signal) {
 
   /** @param {KeyboardEvent} event */
   function onKeyDown(event) {
-    const isOurs = around(event, ".rx") === regions.root || regions.root.matches(":popover-open");
+    const isOurs = around(event, ".rx") === areas.root || areas.root.matches(":popover-open");
     if (!isOurs || hasModifier(event)) return;
     event.stopPropagation();
     if (handle(event)) event.preventDefault();
@@ -70,7 +70,7 @@ export function listenToKeys(regions, panes, signal) {
   // JupyterLab listens on the document, so only the window hears a key before it does.
   window.addEventListener("keydown", onKeyDown, { capture: true, signal });
   // A frame keeps its keys to itself, and has a new window after each load.
-  regions.root.addEventListener(
+  areas.root.addEventListener(
     "load",
     ({ target }) => {
       if (!(target instanceof HTMLIFrameElement)) return;

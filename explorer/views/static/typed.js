@@ -1,26 +1,26 @@
-// What the user has typed or unfolded in a region, which the kernel does not know and must not wipe out.
+// What the user has typed or unfolded in an area, which the kernel does not know and must not wipe out.
 
 import { findAll } from "./dom.js";
 
 /**
- * Replace a region's content. A field keeps its typed text, unless the kernel has changed the field's value.
- * @param {HTMLElement} region
+ * Replace an area's content. A field keeps its typed text, unless the kernel has changed the field's value.
+ * @param {HTMLElement} area
  * @param {DocumentFragment} content
  */
-export function replaceKeepingTyped(region, content) {
-  const typed = new Map(fieldsOf(region).map((field) => [identity(field), field.value]));
-  const unfolded = findAll(region, "details[data-name][open]").map((details) => details.dataset.name);
-  region.replaceChildren(content);
-  for (const field of fieldsOf(region)) field.value = typed.get(identity(field)) ?? field.value;
-  for (const details of findAll(region, "details[data-name]")) {
+export function replaceKeepingTyped(area, content) {
+  const typed = new Map(fieldsOf(area).map((field) => [identity(field), field.value]));
+  const unfolded = findAll(area, "details[data-name][open]").map((details) => details.dataset.name);
+  area.replaceChildren(content);
+  for (const field of fieldsOf(area)) field.value = typed.get(identity(field)) ?? field.value;
+  for (const details of findAll(area, "details[data-name]")) {
     if (unfolded.includes(details.dataset.name)) details.setAttribute("open", "");
   }
 }
 
-/** @param {HTMLElement} region A live form is left out, since the kernel hears of all that is typed there. */
-function fieldsOf(region) {
+/** @param {HTMLElement} area A live form is left out, since the kernel hears of all that is typed there. */
+function fieldsOf(area) {
   const selector = "form:not([data-live]) input[aria-label]";
-  return /** @type {HTMLInputElement[]} */ (findAll(region, selector));
+  return /** @type {HTMLInputElement[]} */ (findAll(area, selector));
 }
 
 /** @param {HTMLInputElement} field */

@@ -1,5 +1,6 @@
 // One view of the explorer. The kernel renders the HTML; this puts it in place and sends actions back.
 
+import { Areas } from "./areas.js";
 import { BusySign } from "./busy.js";
 import { Connection } from "./connection.js";
 import { listenToControls } from "./controls.js";
@@ -10,14 +11,13 @@ import { watchKernel } from "./kernel.js";
 import { listenToKeys } from "./keys.js";
 import { NetronFrame } from "./netron.js";
 import { Panes } from "./panes.js";
-import { Regions } from "./regions.js";
 import { WholeWindow } from "./window.js";
 
 export class View {
   #model;
   #connection;
-  #regions = new Regions();
-  #busySign = new BusySign(this.#regions.root);
+  #areas = new Areas();
+  #busySign = new BusySign(this.#areas.root);
   #panes;
   #netron;
   #isClicking = false;
@@ -28,41 +28,36 @@ export class View {
    * @param {AbortSignal} signal Aborted when the view is removed.
    */
   constructor(model, parent, signal) {
-    const regions = this.#regions;
+    const areas = this.#areas;
     const send = this.#send.bind(this);
-    parent.append(regions.root);
+    parent.append(areas.root);
     this.#model = model;
     this.#connection = new Connection(model);
-    this.#panes = new Panes(regions.get("stage"), signal);
-    this.#netron = new NetronFrame(
-      find(regions.root, "iframe"),
-      send,
-      (text) => regions.showError(text),
-      signal,
-    );
-    listenToControls(regions.root, send);
+    this.#panes = new Panes(areas.get("stage"), signal);
+    this.#netron = new NetronFrame(find(areas.root, "iframe"), send, (text) => areas.showError(text), signal);
+    listenToControls(areas.root, send);
     // A live form may show what the kernel has refused or cleared since, although its HTML is as before.
-    regions.root.addEventListener("input", (event) => {
-      const name = around(event, "[data-live]")?.closest("[data-region]")?.getAttribute("data-region");
-      if (name) regions.forget(name);
+    areas.root.addEventListener("input", (event) => {
+      const name = around(event, "[data-live]")?.closest("[data-area]")?.getAttribute("data-area");
+      if (name) areas.forget(name);
     });
-    listenForCopying(regions.root);
-    listenToKeys(regions, this.#panes, signal);
+    listenForCopying(areas.root);
+    listenToKeys(areas, this.#panes, signal);
     this.#holdUpdatesDuringClicks(signal);
-    hideStill(regions.root, signal);
-    new WholeWindow(regions.root, model, signal);
+    hideStill(areas.root, signal);
+    new WholeWindow(areas.root, model, signal);
     const manager = /** @type {import("./restore.js").WidgetManager | undefined} */ (model.widget_manager);
     watchKernel(manager?.kernel, (link) => this.#showLink(link), signal);
     model.on("msg:custom", (message, [data]) => {
       this.#receive(message, /** @type {DataView<ArrayBuffer>} */ (data));
     });
-    model.on("change:_regions", () => this.update());
+    model.on("change:_areas", () => this.update());
     model.on("change:_busy", () => this.#showBusy());
   }
 
   /** A button that is replaced between the press and the release would get no click. */
   #holdUpdatesDuringClicks(/** @type {AbortSignal} */ signal) {
-    this.#regions.root.addEventListener("pointerdown", (event) => {
+    this.#areas.root.addEventListener("pointerdown", (event) => {
       this.#isClicking = event.button === 0 && around(event, "button, summary") !== null;
     });
     const release = () => {
@@ -76,43 +71,43 @@ export class View {
   /** Show what the kernel last sent. */
   update() {
     if (this.#isClicking) return;
-    const regions = this.#regions;
-    const { answered = "", ahead = "", ...htmlByRegion } = this.#model.get("_regions");
-    const focused = regions.root.contains(document.activeElement) ? document.activeElement : null;
+    const areas = this.#areas;
+    const { answered = "", ahead = "", ...htmlByArea } = this.#model.get("_areas");
+    const focused = areas.root.contains(document.activeElement) ? document.activeElement : null;
     this.#connection.acknowledge(answered);
 
-    const dialogBefore = regions.dialog?.ariaLabel;
+    const dialogBefore = areas.dialog?.ariaLabel;
     const changed = new Set();
-    for (const [name, html] of Object.entries(htmlByRegion)) {
-      if (!this.#isAheadOfKernel(name, focused) && regions.put(name, html)) changed.add(name);
+    for (const [name, html] of Object.entries(htmlByArea)) {
+      if (!this.#isAheadOfKernel(name, focused) && areas.put(name, html)) changed.add(name);
     }
     if (changed.has("stage")) this.#showStage();
-    if (changed.has("side")) regions.revealCurrentRow();
-    regions.arrange();
-    regions.prepare(ahead);
+    if (changed.has("side")) areas.revealCurrentRow();
+    areas.arrange();
+    areas.prepare(ahead);
 
-    const isNewDialog = regions.dialog?.ariaLabel !== dialogBefore;
-    if (focused && regions.dialog && isNewDialog) {
-      focusDialog(regions.dialog);
+    const isNewDialog = areas.dialog?.ariaLabel !== dialogBefore;
+    if (focused && areas.dialog && isNewDialog) {
+      focusDialog(areas.dialog);
     } else if (focused && !focused.isConnected) {
-      focusSuccessor(regions.root, focused);
+      focusSuccessor(areas.root, focused);
     }
     this.#showBusy();
   }
 
   /**
-   * Whether a region shows something newer than the kernel knows: typed text, or a step that is unanswered.
+   * Whether an area shows something newer than the kernel knows: typed text, or a step that is unanswered.
    * @param {string} name
    * @param {Element | null} focused
    */
   #isAheadOfKernel(name, focused) {
-    if (name === "tools") return focused?.matches('[data-region="tools"] input[type=search]') ?? false;
+    if (name === "tools") return focused?.matches('[data-area="tools"] input[type=search]') ?? false;
     return name === "stage" && this.#connection.isWaiting;
   }
 
   /** The stage holds diagrams, or a marker that asks for Netron in its place. */
   #showStage() {
-    const stage = this.#regions.get("stage");
+    const stage = this.#areas.get("stage");
     const [marker] = findAll(stage, "[data-netron]");
     this.#panes.adopt();
     stage.hidden = Boolean(marker);
@@ -125,12 +120,12 @@ export class View {
 
   /** @param {import("./kernel.js").Link} link */
   #showLink(link) {
-    this.#regions.showLink(link);
+    this.#areas.showLink(link);
     this.#showBusy();
   }
 
   #showBusy() {
-    const { isConnected } = this.#regions;
+    const { isConnected } = this.#areas;
     this.#busySign.update(
       isConnected && this.#connection.isWaiting,
       isConnected ? this.#model.get("_busy") : "",
@@ -142,11 +137,11 @@ export class View {
    * @param {Record<string, unknown>} fields
    */
   #send(action, fields = {}) {
-    if (!this.#regions.isConnected) return;
+    if (!this.#areas.isConnected) return;
     // The next match's diagrams were sent ahead, so a step shows without waiting for the kernel.
-    const { ahead } = this.#model.get("_regions");
+    const { ahead } = this.#model.get("_areas");
     if (action === "review.step" && fields.by === 1 && ahead && !this.#connection.isWaiting) {
-      this.#regions.put("stage", ahead);
+      this.#areas.put("stage", ahead);
       this.#panes.adopt();
     }
     this.#connection.send(action, fields);

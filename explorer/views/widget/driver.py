@@ -23,7 +23,7 @@ from explorer.review.index.match import Match, Subject
 from explorer.review.redeciding import take_up_redefinitions
 from explorer.rulebook.checks import State
 from explorer.views.diagrams.diagram import data_url
-from explorer.views.widget.screen import REGIONS, Screen
+from explorer.views.widget.screen import AREAS, Screen
 
 _PAUSE = 0.15  # Seconds without a step before the evidence runs, so that skimming starts nothing.
 _REST = 1.0  # And before the still picture is renewed, which keeps JupyterLab busy for a moment.
@@ -90,12 +90,12 @@ class Driver:
 
     def show_diagrams_first(self) -> None:
         """The list beside them has to wait for every rule."""
-        regions = dict.fromkeys((*REGIONS, "ahead"), "")
+        areas = dict.fromkeys((*AREAS, "ahead"), "")
         with self.screen.review.lock:
             with self.showing_errors():
                 self.screen.settle()
-                regions |= {"stage": self.screen.html("stage"), "intro": self.screen.html("searching")}
-            self.publish(regions)
+                areas |= {"stage": self.screen.html("stage"), "intro": self.screen.html("searching")}
+            self.publish(areas)
             self.when_idle(self.show_the_rest)
 
     def show_the_rest(self, serial: int) -> None:
@@ -152,17 +152,17 @@ class Driver:
                 self.publish({"banner": screen.html("banner")})
 
     def drawn(self) -> dict[str, str]:
-        regions = dict.fromkeys((*REGIONS, "ahead"), "")
+        areas = dict.fromkeys((*AREAS, "ahead"), "")
         with self.showing_errors():
             self.screen.settle()
-        for region in REGIONS:  # One that fails stays empty, and the banner, which comes last, says why.
+        for area in AREAS:  # One that fails stays empty, and the banner, which comes last, says why.
             with self.showing_errors():
-                regions[region] = self.screen.html(region)
+                areas[area] = self.screen.html(area)
         self.last_drawn = time.monotonic()
-        return regions
+        return areas
 
-    def publish(self, regions: dict[str, str]) -> None:
-        self.widget.set_trait("_regions", {**self.widget.get_state("_regions")["_regions"], **regions})
+    def publish(self, areas: dict[str, str]) -> None:
+        self.widget.set_trait("_areas", {**self.widget.get_state("_areas")["_areas"], **areas})
 
     # Working in the pauses
 
@@ -227,10 +227,10 @@ class Driver:
     def show_evidence(self) -> None:
         with self.screen.review.lock:
             self.screen.desk.cursor.take_up_evidence()
-            regions = self.drawn()
+            areas = self.drawn()
             with self.showing_errors():
-                regions["ahead"] = self.screen.tab.stage_ahead()
-            self.publish(regions)
+                areas["ahead"] = self.screen.tab.stage_ahead()
+            self.publish(areas)
 
     def renew_still(self, serial: int) -> None:
         with self.screen.review.lock:

@@ -56,7 +56,7 @@ class Explorer(anywidget.AnyWidget):
 
     _esm = _script()
     _css = _read("cards.css", "widget.css", "panes.css")
-    _regions = traitlets.Dict().tag(sync=True)
+    _areas = traitlets.Dict().tag(sync=True)
     _busy = traitlets.Unicode().tag(sync=True)
     _fills_window = traitlets.Bool().tag(sync=True)
     _id = traitlets.Unicode().tag(sync=True)  # anywidget does not tell a script which widget it serves.

@@ -1,4 +1,4 @@
-"""The whole explorer: its controllers, their actions, and the HTML of each region."""
+"""The whole explorer: its controllers, their actions, and the HTML of each area."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,8 +20,8 @@ from explorer.views.widget.folds import Folds
 from explorer.views.widget.tabs import TABS
 from explorer.views.widget.tabs.tab import Tab
 
-TAB_REGIONS = ("tools", "side", "intro", "stage", "evidence", "foot")
-REGIONS = ("header", *TAB_REGIONS, "dialog", "banner")
+TAB_AREAS = ("tools", "side", "intro", "stage", "evidence", "foot")
+AREAS = ("header", *TAB_AREAS, "dialog", "banner")
 
 
 class Screen(Controller):
@@ -84,14 +84,14 @@ class Screen(Controller):
     def close(self) -> None:
         self.desk.dialog = None
 
-    def html(self, region: str) -> str:
-        if region in TAB_REGIONS:
+    def html(self, area: str) -> str:
+        if area in TAB_AREAS:
             template = f"{self.tab.name}.html"
-            return render(template, region, self.tab) if has_macro(template, region) else ""
-        if region == "dialog":
+            return render(template, area, self.tab) if has_macro(template, area) else ""
+        if area == "dialog":
             dialog = self.desk.dialog
             return render(dialog.template, dialog.macro, self.desk, dialog.about) if dialog else ""
-        return render("screen.html", region, self)
+        return render("screen.html", area, self)
 
     def still(self) -> str:
         """The diagrams on screen as one picture, which a saved notebook can show without a kernel."""

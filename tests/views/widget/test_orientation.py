@@ -191,9 +191,9 @@ def test_a_large_model_shows_its_first_diagrams_before_every_rule_is_asked():
     session = Session(chain(600))
     with review_of(session).lock:  # Holds back the work in the background.
         view = explore(session)
-        first = view._regions
+        first = view._areas
     view._driver.wait()
     assert "<svg" in first["stage"]
     assert "Finding the other matches" in first["intro"]
-    assert "92 to review" in view._regions["header"]
-    assert view._regions["stage"] == first["stage"]
+    assert "92 to review" in view._areas["header"]
+    assert view._areas["stage"] == first["stage"]

@@ -194,8 +194,8 @@ def test_what_is_kept_between_steps_is_what_a_new_explorer_shows():
             user.press(random.choice([each for each in user.controls() if each.act in steps]))
             new = Screen(user.view.session._review, user.view._driver)
             new.desk.cursor.go(cursor.rule, cursor.index)
-            for region in ("side", "stage"):
-                assert user.view._regions[region] == new.html(region)
+            for area in ("side", "stage"):
+                assert user.view._areas[area] == new.html(area)
 
 
 @pytest.mark.parametrize(
@@ -259,9 +259,9 @@ def test_the_next_match_is_drawn_ahead_while_earlier_evidence_still_runs(monkeyp
         started.wait()
         user.press("Next")
         user.view._driver.drawing_ahead.result()
-        ahead = user.view._regions["ahead"]
+        ahead = user.view._areas["ahead"]
         user.press("Next")
-        assert ahead and ahead.strip() == user.view._regions["stage"].strip()
+        assert ahead and ahead.strip() == user.view._areas["stage"].strip()
     finally:
         released.set()
     user.wait()

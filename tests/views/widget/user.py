@@ -63,16 +63,16 @@ class User:
         self.pressed = set()
         view._driver.show_the_rest(0)  # A large model opens on its diagrams alone.
 
-    def text(self, *regions):
-        shown = self.view._regions
-        regions = regions or [name for name in shown if name not in ("ahead", "answered")]
-        return " ".join(Shown(" ".join(shown[name] for name in regions)).words)
+    def text(self, *areas):
+        shown = self.view._areas
+        areas = areas or [name for name in shown if name not in ("ahead", "answered")]
+        return " ".join(Shown(" ".join(shown[name] for name in areas)).words)
 
     def controls(self):
         """Those within reach: a dialog covers all but the banner."""
-        shown = self.view._regions
-        regions = ["dialog", "banner"] if shown["dialog"] else [name for name in shown if name != "ahead"]
-        return Shown(" ".join(shown[name] for name in regions)).controls
+        shown = self.view._areas
+        areas = ["dialog", "banner"] if shown["dialog"] else [name for name in shown if name != "ahead"]
+        return Shown(" ".join(shown[name] for name in areas)).controls
 
     def find(self, name):
         """By its label, by its action, or else by the start of its text."""

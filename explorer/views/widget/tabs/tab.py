@@ -10,7 +10,7 @@ from explorer.views.widget.action import Controller
 
 
 class Tab(Controller):
-    """Its template is `templates/NAME.html`, with a macro for each region that it fills."""
+    """Its template is `templates/NAME.html`, with a macro for each area that it fills."""
 
     title: ClassVar[str]
     under: ClassVar[str] = ""  # The name of the tab that leads to it, if the header does not list it.

@@ -1,26 +1,26 @@
-// The explorer's layout: named regions, each filled with HTML from the kernel.
+// The explorer's layout: named areas, each filled with HTML from the kernel.
 
 import { find, findAll } from "./dom.js";
 import { replaceKeepingTyped } from "./typed.js";
 
 const LAYOUT = `
-  <header data-region="header"></header>
+  <header data-area="header"></header>
   <p class="rx-lost" role="alert" hidden>
     <span></span> <button class="rx-in-window" data-window>Go to the notebook</button>
   </p>
-  <div data-region="banner"></div>
+  <div data-area="banner"></div>
   <div class="rx-below-banner">
     <div class="rx-body">
-      <aside aria-label="Sites"><div data-region="tools"></div><div data-region="side"></div></aside>
+      <aside aria-label="Sites"><div data-area="tools"></div><div data-area="side"></div></aside>
       <div class="rx-main">
-        <div data-region="intro"></div>
-        <div data-region="stage"></div>
+        <div data-area="intro"></div>
+        <div data-area="stage"></div>
         <iframe class="rx-netron" title="The whole model, in Netron"></iframe>
-        <div data-region="evidence" aria-live="polite"></div>
-        <div data-region="foot"></div>
+        <div data-area="evidence" aria-live="polite"></div>
+        <div data-area="foot"></div>
       </div>
     </div>
-    <div data-region="dialog"></div>
+    <div data-area="dialog"></div>
   </div>
   <div class="rx-busy" role="status"></div>`;
 
@@ -39,7 +39,7 @@ function parse(html) {
   return content;
 }
 
-export class Regions {
+export class Areas {
   /** @type {import("./kernel.js").Link} */
   #link = "connected";
   root = document.createElement("section");
@@ -58,7 +58,7 @@ export class Regions {
 
   /** @param {string} name */
   get(name) {
-    return find(this.root, `[data-region="${name}"]`);
+    return find(this.root, `[data-area="${name}"]`);
   }
 
   get dialog() {
@@ -80,7 +80,7 @@ export class Regions {
   }
 
   /**
-   * Fill a region, unless it already shows this.
+   * Fill an area, unless it already shows this.
    * @param {string} name
    * @param {string} html
    * @returns {boolean} Whether it changed.
@@ -88,15 +88,15 @@ export class Regions {
   put(name, html) {
     const wanted = html.trim();
     if (this.#shown.get(name) === wanted) return false;
-    const region = this.get(name);
-    const stageHadFocus = name === "stage" && region.contains(document.activeElement);
-    replaceKeepingTyped(region, this.#contentOf(wanted));
+    const area = this.get(name);
+    const stageHadFocus = name === "stage" && area.contains(document.activeElement);
+    replaceKeepingTyped(area, this.#contentOf(wanted));
     this.#shown.set(name, wanted);
     if (stageHadFocus) this.root.focus({ preventScroll: true });
     return true;
   }
 
-  /** @param {string} name Of a region whose content the user has changed, so that the next `put` renews it. */
+  /** @param {string} name Of an area whose content the user has changed, so that the next `put` renews it. */
   forget(name) {
     this.#shown.set(name, "changed by the user");
   }
