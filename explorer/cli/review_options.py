@@ -123,7 +123,7 @@ _OPTIONS = [
     input_shape,
     click.option(
         "--target",
-        metavar="N|onnxruntime",
+        metavar="N|onnxruntime|LIST.toml",
         help="What your runtime can run. By default, the model's own opset.",
     ),
     click.option("--proposal", metavar="B.onnx", help="Review the changes that lead to this model."),

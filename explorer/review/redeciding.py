@@ -13,6 +13,7 @@ import onnx
 from explorer.errors import ExplorerError, count
 from explorer.evidence.comparison import Verdict
 from explorer.graph.inference.input_shapes import InputShapes
+from explorer.paths import PathLike
 from explorer.review import proposing
 from explorer.review.checking import Request, compare_many
 from explorer.review.decisions.basis import Basis, shapes_of
@@ -176,11 +177,11 @@ def _written(decision: Decision) -> str:
 # Changing the basis
 
 
-def use_target(review: Review, given: int | str | None) -> News:
+def use_target(review: Review, given: int | PathLike | None) -> News:
     """Choose a target as a user names it, or none."""
     target = target_of(given)
     with review.lock:
-        if str(target) == str(review.basis.target):
+        if target == review.basis.target:
             return News()
         review.refuse_target(target)
         basis = review.basis.choosing(target=target)

@@ -58,7 +58,10 @@ def show_shapes(shapes: InputShapes) -> str:
 
 def differences(old: Basis, new: Basis) -> list[str]:
     """What `new` has where the two differ, each in a few words."""
-    return [phrase for was, phrase in zip(_phrases(old), _phrases(new), strict=True) if was != phrase]
+    phrases = [phrase for was, phrase in zip(_phrases(old), _phrases(new), strict=True) if was != phrase]
+    if old.target != new.target and str(old.target) == str(new.target):  # The file of a list has changed.
+        phrases.insert(0, f"the target {new.target} as it was then")
+    return phrases
 
 
 def _phrases(basis: Basis) -> list[str]:

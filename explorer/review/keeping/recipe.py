@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError
 from explorer.errors import ExplorerError, brief
 from explorer.paths import PathLike, user_path
 from explorer.review.decisions.entries import Entry, Strict
+from explorer.rulebook.targets.operator_list import Abilities
 
 FORMAT = "onnx-rewrite-explorer recipe"
 VERSION = 3
@@ -36,6 +37,26 @@ class InputsEntry(Strict):
     digest: str = ""
 
 
+class ListEntry(Strict):
+    """All that the target's file said, since that may move or change."""
+
+    opset: Annotated[int, Field(ge=1)]
+    operators: list[str] | None = None
+    without: list[str] | None = None
+    types: list[str] | None = None
+    ir_version: int | None = None
+
+    @classmethod
+    def of(cls, abilities: Abilities) -> "ListEntry":
+        said = vars(abilities).items()
+        return cls.model_validate({key: sorted(it) if isinstance(it, frozenset) else it for key, it in said})
+
+    def abilities(self) -> Abilities:
+        lists = (self.operators, self.without, self.types)
+        operators, without, types = (None if names is None else frozenset(names) for names in lists)
+        return Abilities(self.opset, operators, without, types, self.ir_version)
+
+
 class Head(Strict):
     """All of a recipe but its decisions."""
 
@@ -43,6 +64,7 @@ class Head(Strict):
     version: int = VERSION
     model: str = ""
     target: int | str | None = None
+    operator_list: ListEntry | None = None
     input_shapes: Shapes = Field(default_factory=dict)
     proposal: ProposalEntry | None = None
     rtol: float | None = None

@@ -23,6 +23,8 @@ from explorer.review.redeciding import WIDER_SHAPES, Lost, News, Remade, remake,
 from explorer.review.review import Review, catalog_for
 from explorer.rulebook.catalog import INSTALLED, Catalog, installed
 from explorer.rulebook.targets.choosing import target_of
+from explorer.rulebook.targets.operator_list import OperatorList
+from explorer.rulebook.targets.target import Target
 
 
 def replay_recipe(review: Review, path: PathLike) -> News:
@@ -74,7 +76,7 @@ class _Restorer:
 
     def remade(self, given: Basis) -> Remade:
         """`given` takes precedence, where it says anything."""
-        review, target = self._review, given.target or target_of(self._recipe.target)
+        review, target = self._review, given.target or _target_of(self._recipe)
         review.refuse_target(target)
         origin = self._origin or (given.proposal.origin if given.proposal else None)
         proposals: dict[str, Proposal] = {}  # By the input shapes for which each is cut.
@@ -214,6 +216,12 @@ class _Restorer:
 
     def _paths(self, relative: str) -> list[Path]:
         return [Path(os.path.normpath(folder / relative)) for folder in self._folders]
+
+
+def _target_of(recipe: Recipe) -> Target | None:
+    if recipe.operator_list:
+        return OperatorList(str(recipe.target or "the recipe's list"), recipe.operator_list.abilities())
+    return target_of(recipe.target)
 
 
 def _is_meant(origin: Origin, entry: ProposalEntry) -> bool:

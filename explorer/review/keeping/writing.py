@@ -18,10 +18,11 @@ from explorer.review.decisions.basis import Basis
 from explorer.review.decisions.replay import entry_of
 from explorer.review.decisions.working_model import Decision
 from explorer.review.evidence import GivenInputs
-from explorer.review.keeping.recipe import Head, InputsEntry, ProposalEntry, Shapes, line_of
+from explorer.review.keeping.recipe import Head, InputsEntry, ListEntry, ProposalEntry, Shapes, line_of
 from explorer.review.review import Review
 from explorer.rulebook.catalog import installed
 from explorer.rulebook.proposer import Proposer
+from explorer.rulebook.targets.operator_list import OperatorList
 
 # Each decision's line. The widget saves a recipe at every step, of what may be thousands of decisions.
 _LINES: WeakKeyDictionary[Decision, str] = WeakKeyDictionary()
@@ -47,6 +48,9 @@ def recipe_text(review: Review, folder: Path) -> str:
     head = Head(
         model=review.source.name,
         target=int(target) if target.isdecimal() else target or None,
+        operator_list=ListEntry.of(basis.target.abilities)
+        if isinstance(basis.target, OperatorList)
+        else None,
         input_shapes=_listed(basis.input_shapes),
         proposal=_proposal_entry(basis.proposal, review.source, folder) if basis.proposal else None,
         rtol=None if basis.tolerance.rtol is None else float(basis.tolerance.rtol),

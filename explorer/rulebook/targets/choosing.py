@@ -1,5 +1,7 @@
 """From what a user writes to a target."""
 
+import os
+
 import numpy as np
 
 from explorer.errors import ExplorerError, suggest
@@ -14,6 +16,10 @@ def target_of(given: object) -> Target | None:
     if given is None:
         return None
     text = str(given).strip().lower()
+    if isinstance(given, os.PathLike) or text.endswith(".toml"):
+        from explorer.rulebook.targets.list_file import read_list  # Seldom needed.
+
+        return read_list(given if isinstance(given, os.PathLike) else str(given).strip())
     if text == ONNXRUNTIME:
         return InstalledRuntime()
     if (
@@ -22,5 +28,8 @@ def target_of(given: object) -> Target | None:
         and 1 <= int(text) <= protos.NEWEST_OPSET
     ):
         return StandardOnnx(int(text))
-    hint = suggest(text, [ONNXRUNTIME], f"give an opset from 1 to {protos.NEWEST_OPSET}, or {ONNXRUNTIME!r}.")
+    choices = (
+        f"give an opset from 1 to {protos.NEWEST_OPSET}, {ONNXRUNTIME!r} or an operator list, NAME.toml."
+    )
+    hint = suggest(text, [ONNXRUNTIME], choices)
     raise ExplorerError(f"{given!r} is no target; {hint}")

@@ -27,6 +27,12 @@ class Target(ABC):
     remedy = "Choose another target."
     runtime: Runtime = ONNX_RUNTIME  # From which evidence and times come.
 
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and str(other) == str(self)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
     def obstacle(self, node: Node) -> str:
         """Why it cannot run this node of the model; empty if it can."""
         return ""

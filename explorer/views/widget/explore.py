@@ -14,6 +14,7 @@ from explorer.demo import demo_model
 from explorer.errors import ExplorerError
 from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.storage.source import ModelLike
+from explorer.paths import PathLike
 from explorer.views.html import STATIC
 from explorer.views.widget.driver import Driver
 
@@ -24,7 +25,7 @@ def explore(
     opset: int | Literal["auto"] | None = None,
     input_shapes: InputShapes | None = None,
     *,
-    target: int | str | None = None,
+    target: int | PathLike | None = None,
     proposal: ModelLike | None = None,
     optimizer: Optimizer | None = None,
 ) -> "Explorer":

@@ -11,6 +11,7 @@ from explorer.views.diagrams.diagram import side_by_side
 from explorer.views.html import has_macro, render
 from explorer.views.widget.action import Actions, Controller, action
 from explorer.views.widget.desk import Desk, Dialog, Host
+from explorer.views.widget.dialogs.choosing_a_list import A_LIST, ChoosingAList, ask_for_a_list
 from explorer.views.widget.dialogs.opening import Opening
 from explorer.views.widget.dialogs.proposing import Proposing
 from explorer.views.widget.dialogs.resuming import Resuming
@@ -35,7 +36,14 @@ class Screen(Controller):
         self.tabs = {tab.name: tab(desk) for tab in TABS}
         self.tab_titles = tuple((tab.name, tab.title) for tab in TABS if not tab.under)
         self.resuming = Resuming(desk)
-        dialogs = [self.resuming, Opening(desk), Proposing(desk), Saving(desk), TakingBack(desk)]
+        dialogs = [
+            self.resuming,
+            Opening(desk),
+            ChoosingAList(desk),
+            Proposing(desk),
+            Saving(desk),
+            TakingBack(desk),
+        ]
         self.actions = Actions([self, Folds(desk), *self.tabs.values(), *dialogs])
 
     @property
@@ -65,12 +73,15 @@ class Screen(Controller):
         opset, chosen = self.review.original_opset, str(self.review.target or "")
         opsets = {str(n): f"opset {n}" for n in range(opset, max(opset, newest_opset()) + 1)}
         targets = {"": "its own opset", ONNXRUNTIME: "ONNX Runtime"} | opsets
-        targets.setdefault(chosen, f"opset {chosen}")
-        return tuple(targets.items())
+        targets.setdefault(chosen, f"opset {chosen}" if chosen.isdecimal() else chosen)
+        return (*targets.items(), (A_LIST, "an operator list…"))
 
     @action
     def use_target(self, target: str) -> None:
-        self.desk.tell(use_target(self.review, target or None))
+        if target == A_LIST:
+            ask_for_a_list(self.desk)
+        else:
+            self.desk.tell(use_target(self.review, target or None))
 
     @action
     def come_back(self) -> None:

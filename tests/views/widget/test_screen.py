@@ -1,5 +1,6 @@
 """The widget without a browser: every action in every state leaves a whole screen."""
 
+from pathlib import Path
 from random import Random
 from threading import Event
 
@@ -29,6 +30,7 @@ def test_every_declared_action_is_pressed(monkeypatch):
     onnx.save(spoiled := demo_model(), "demo.onnx")
     next(node for node in spoiled.graph.node if node.op_type == "Sqrt").op_type = "Abs"
     onnx.save(spoiled, "spoiled.onnx")
+    Path("npu.toml").write_text('opset = 18\nwithout = ["HardSwish", "Pow"]')
     user = User(explore("demo.onnx", ["hardswish", "layernorm", "groupnorm", wrong_rules.LooseBound]))
     # What to press, what to type, and what the screen then says.
     tour = [
@@ -36,6 +38,8 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("Close", {}, "match 1 of 3"),
         ("Overview", {}, "What to try next"),
         ("screen.use_target", {"target": "18"}, "Excluded by the target"),
+        ("screen.use_target", {"target": "list"}, "An operator list as the target"),
+        ("Use npu.toml", {}, "npu.toml has no"),
         ("screen.use_target", {"target": ""}, "A newer opset is needed"),
         ("Input shapes of this model", {}, "f32[batch,"),
         ("Use these shapes", {}, "input shapes"),

@@ -1,0 +1,116 @@
+"""A target that the user describes: an opset, and the operators and types that a device has."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import onnx
+
+from explorer.errors import listed
+from explorer.graph.constants import constant_of
+from explorer.graph.graph import Node, Value
+from explorer.graph.inference.effort import Effort
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import numpy_dtype
+from explorer.rulebook.checks import Assessment
+from explorer.rulebook.targets.opset_targets import StandardOnnx
+
+_INDEX_TYPES = {"tensor(int32)", "tensor(int64)"}
+
+
+@dataclass(frozen=True)
+class Abilities:
+    """What a list says. None stands for a key that it leaves out. Operators and types have their usual names."""
+
+    opset: int
+    operators: frozenset[str] | None = None
+    without: frozenset[str] | None = None
+    types: frozenset[str] | None = None
+    ir_version: int | None = None
+
+
+class OperatorList(StandardOnnx):
+    """It goes by the name of its file, but holds all that the file said, and never reads it again."""
+
+    remedy = "Choose another target, or add that to the list."
+
+    def __init__(self, name: str, abilities: Abilities, path: Path | None = None) -> None:
+        super().__init__(abilities.opset)
+        self.name = name
+        self.abilities = abilities
+        self.path = path  # None if it came with a recipe.
+        self.ir_version = abilities.ir_version
+
+    def __str__(self) -> str:
+        return self.name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OperatorList) and (self.name, self.abilities) == (
+            other.name,
+            other.abilities,
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.abilities)
+
+    def obstacle(self, node: Node) -> str:
+        if node.is_provisional:
+            return ""
+        of_the_opset = "" if self._lists_as_its_own(node.op) else super().obstacle(node)
+        return self._lack(node, node.scope.opset, _dtype_of) or of_the_opset
+
+    def _objection(self, assessment: Assessment, nodes: list[Node]) -> str:
+        site = assessment.site
+        if assessment.opset > self.opset:
+            return f"this needs opset {assessment.opset}, and {self} has opset {self.opset}"
+        lacks = [self._lack(node, assessment.opset, site.dtype_of) for node in nodes]
+        if not any(lacks):
+            return ""
+        # What is in the way at the site already is no news.
+        present = {self._lack(old, old.scope.opset, site.dtype_of) for old in site.nodes}
+        return next((lack for lack in lacks if lack and lack not in present), "")
+
+    def _lists_as_its_own(self, op: str) -> bool:
+        """Whether the list names an operator that the standard does not have."""
+        return op in (self.abilities.operators or ()) and not protos.schemas(op)
+
+    def _lack(self, node: Node, opset: int, dtype_of: Callable[[Value], int]) -> str:
+        """The operator or the types of this node that the list does not have; empty if it has all."""
+        if node.op == "Constant":  # It is data, like an initializer. Its type counts where it is read.
+            return ""
+        if not self._has(node.op):
+            return f"{self} has no {node.op}"
+        if self.abilities.types is None:
+            return ""
+        values = [value for i, value in enumerate(node.inputs) if value and not _is_a_setting(node, i, opset)]
+        dtypes = filter(None, map(dtype_of, [*values, *node.outputs]))
+        missing = sorted(set(map(type_name, dtypes)) - self.abilities.types)
+        return f"{self} has no {listed(missing)}" if missing else ""
+
+    def _has(self, op: str) -> bool:
+        if self.abilities.operators is not None:
+            return op in self.abilities.operators
+        return bool(protos.schemas(op)) and op not in (self.abilities.without or ())
+
+
+def type_name(dtype: int) -> str:
+    return "string" if dtype == onnx.TensorProto.STRING else numpy_dtype(dtype).name
+
+
+def _dtype_of(value: Value) -> int:
+    if known := constant_of(value):
+        return known.dtype
+    return (value.type().dtype or value.type(Effort.WITH_DECLARED).dtype) if value.name else 0
+
+
+def _is_a_setting(node: Node, position: int, opset: int) -> bool:
+    """Constant sizes, axes and indices have to be integers, and a compiler takes them in like attributes."""
+    value = node.inputs[position]
+    return bool(value and _takes_only_indices(node.op, opset, position) and constant_of(value))
+
+
+@cache
+def _takes_only_indices(op: str, opset: int, position: int) -> bool:
+    schema = protos.schema(op, opset)
+    return bool(schema and position < len(schema.inputs) and schema.inputs[position].types <= _INDEX_TYPES)
