@@ -24,11 +24,13 @@ class Runner:
         self.refusal: Refused | None = None  # Why the runtime does not load it, if it does not.
         self.has_run = False
         self.is_reference = False
+        self.executed_nodes = 0  # In its first run, with `count_nodes`.
+        self._counts_nodes = count_nodes
         self._outputs = outputs
         self._inputs = {info.name for info in model.skeleton.graph.input}
         self._executable: Executable | None = None
         try:
-            self._executable = runtime.load(model.path, mode or runtime.modes[0], count_nodes=count_nodes)
+            self._executable = runtime.load(model.path, mode or runtime.modes[0], profile=count_nodes)
         except Refused as refusal:
             self.refusal = type(refusal)(*refusal.args)  # Without the traceback, which would keep us alive.
 
@@ -47,15 +49,13 @@ class Runner:
         except Unsupported as limit:
             self._take_reference("model", limit)
             outputs = self._executable.run(self._outputs, accepted)
+        if self._counts_nodes and not self.has_run:  # Which ends the profiling, and so its cost.
+            self.executed_nodes = len(self._executable.node_seconds())
         self.has_run = True
         return outputs
 
     def reads(self, name: str) -> bool:
         return name in self._inputs
-
-    def executed_nodes(self) -> int:
-        assert self._executable
-        return self._executable.executed_nodes()
 
     def close(self) -> None:
         """Free its memory and its files now, whoever still holds this."""

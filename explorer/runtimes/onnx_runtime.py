@@ -12,12 +12,12 @@ class _OnnxRuntime:
     package = "onnxruntime"
     modes: tuple[Mode, ...] = (Mode.OPTIMISER_OFF, Mode.DEFAULT_SESSION)
 
-    def load(self, file: Path, mode: Mode, *, count_nodes: bool = False) -> OrtSession:
+    def load(self, file: Path, mode: Mode, *, profile: bool = False) -> OrtSession:
         options = session_options(mode)
-        if count_nodes:
+        if profile:
             options.enable_profiling = True
             options.profile_file_prefix = str(file.with_suffix(""))
-        return OrtSession(open_session(file, options), is_profiling=count_nodes)
+        return OrtSession(open_session(file, options), is_profiling=profile)
 
     def kernels(self) -> Iterable[Kernel]:
         from explorer.runtimes.ort_kernels import cpu_kernels

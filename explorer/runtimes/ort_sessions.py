@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from explorer.errors import brief
-from explorer.runtimes.runtime import Missing, Mode, Refused, Unsupported
+from explorer.runtimes.ort_profiles import node_times
+from explorer.runtimes.runtime import Missing, Mode, NodeTime, Refused, Unsupported
 
 PROVIDER = "CPUExecutionProvider"
 # Its refusal names the operator with or without the domain.
@@ -24,7 +25,7 @@ class OrtSession:
     def __init__(self, session: Any, *, is_profiling: bool) -> None:
         self._session = session
         self._is_profiling = is_profiling
-        self._executed_nodes = 0
+        self._node_times: list[NodeTime] = []
         ends = (*session.get_inputs(), *session.get_outputs())
         self._foreign_type = _NOT_IN_NUMPY.search(" ".join(end.type for end in ends))
 
@@ -33,13 +34,15 @@ class OrtSession:
             raise Unsupported(f"it cannot pass {self._foreign_type[1]} to numpy")
         with _translating_errors():
             results: list[Any] = self._session.run(outputs, feed)
-        if self._is_profiling:
-            self._is_profiling = False
-            self._executed_nodes = _count_kernels(Path(self._session.end_profiling()))
         return results
 
-    def executed_nodes(self) -> int:
-        return self._executed_nodes
+    def node_seconds(self) -> list[NodeTime]:
+        if self._is_profiling:
+            self._is_profiling = False
+            profile = Path(self._session.end_profiling())
+            self._node_times = node_times(profile.read_text("utf-8", "replace"))
+            profile.unlink()
+        return self._node_times
 
 
 def save_optimised(source: Path, result: Path) -> None:
@@ -92,16 +95,3 @@ def _translating_errors() -> Iterator[None]:
             raise Unsupported(brief(message, 240)) from None
         kind = Missing if _LACKING.search(str(error)) else Refused
         raise kind(brief(message, 240)) from None
-
-
-def _count_kernels(profile: Path) -> int:
-    """A node in a loop counts once. The text is searched, since the runtime does not escape names in its JSON."""
-    lines = profile.read_bytes().splitlines()
-    profile.unlink()
-    return len(
-        {
-            line.partition(b'"name" :')[2].partition(b"_kernel_time")[0]
-            for line in lines
-            if b"_kernel_time" in line
-        }
-    )

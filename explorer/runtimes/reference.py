@@ -14,7 +14,7 @@ from explorer.errors import brief
 from explorer.graph.proto.inlining import inlined
 from explorer.graph.proto.protos import join_op
 from explorer.graph.proto.types import Array
-from explorer.runtimes.runtime import Kernel, Mode, Refused, Runtime
+from explorer.runtimes.runtime import Kernel, Mode, NodeTime, Refused, Runtime
 
 
 class GroupNorm(OpRun):
@@ -41,7 +41,7 @@ class _Reference:
     package = "onnx"
     modes: tuple[Mode, ...] = (Mode.OPTIMISER_OFF,)
 
-    def load(self, file: Path, mode: Mode, *, count_nodes: bool = False) -> "_Evaluator":
+    def load(self, file: Path, mode: Mode, *, profile: bool = False) -> "_Evaluator":
         return _Evaluator(onnx.load(file))
 
     def kernels(self) -> Iterable[Kernel]:
@@ -63,8 +63,9 @@ class _Evaluator:
         with _translating_errors(), np.errstate(all="ignore"):
             return list(self._evaluator.run(list(outputs), dict(feed)))
 
-    def executed_nodes(self) -> int:
-        return len(self._evaluator.rt_nodes_)
+    def node_seconds(self) -> list[NodeTime]:
+        """Its times would say nothing of any other runtime."""
+        return []
 
 
 @contextmanager

@@ -34,14 +34,29 @@ class Kernel(NamedTuple):
     types: dict[str, list[int]]  # The element types that it takes, for each type variable that it limits.
 
 
+class NodeTime(NamedTuple):
+    """A node that a runtime has executed. Its optimiser may have made or renamed it."""
+
+    name: str
+    op: str  # As the runtime calls it, without a domain.
+    seconds: float  # In one run. All turns of a loop add up, and a Loop's own time includes its body's.
+
+
+def mean_times(runs: Sequence[Mapping[tuple[str, str], float]]) -> list[NodeTime]:
+    """From each run's seconds by name and operator. The first run is slow, and counts only if it is alone."""
+    counted = runs[1:] or runs
+    nodes = dict.fromkeys(node for run in counted for node in run)
+    return [NodeTime(*node, sum(run.get(node, 0) for run in counted) / len(counted)) for node in nodes]
+
+
 class Executable(Protocol):
     """A loaded model. It lets go of its files when it is dropped."""
 
     def run(self, outputs: Sequence[str], feed: Mapping[str, Any]) -> list[Any]:
         """Raises `Refused`."""
 
-    def executed_nodes(self) -> int:
-        """In its first run, if it was loaded with `count_nodes`."""
+    def node_seconds(self) -> list[NodeTime]:
+        """The `mean_times` of its runs so far, if it was loaded with `profile`. Later runs are not profiled."""
 
 
 class Runtime(Hashable, Protocol):
@@ -51,7 +66,7 @@ class Runtime(Hashable, Protocol):
     package: str  # What `import` calls it.
     modes: tuple[Mode, ...]  # The one that changes a model least comes first, and its users' own last.
 
-    def load(self, file: Path, mode: Mode, *, count_nodes: bool = False) -> Executable:
+    def load(self, file: Path, mode: Mode, *, profile: bool = False) -> Executable:
         """Raises `Refused`."""
 
     def kernels(self) -> Iterable[Kernel]:

@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import cloudpickle
+import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto
@@ -15,7 +16,7 @@ from explorer.graph.storage.source import load
 from explorer.runtimes.kernels import Kernels, kernels_of
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.reference import REFERENCE
-from explorer.runtimes.runtime import Mode, Refused
+from explorer.runtimes.runtime import Mode, Refused, mean_times
 from explorer.runtimes.sandbox import SANDBOX
 from tests.helpers import model
 
@@ -74,6 +75,25 @@ print(kernels_of(ONNX_RUNTIME).has("Gelu", 20), "onnxruntime" in sys.modules, le
     assert ask() == "True False 1\n"
 
 
+def test_onnx_runtime_tells_the_time_of_each_node(tmp_path):
+    proto = model("a = MatMul(x, x) y = Neg(a)", "float[300,300] x", "float[300,300] y")
+    proto.graph.node[0].name, proto.graph.node[1].name = 'an "odd"\\ name\n', "neg"
+    onnx.save(proto, tmp_path / "model.onnx")
+    loaded = ONNX_RUNTIME.load(tmp_path / "model.onnx", Mode.OPTIMISER_OFF, profile=True)
+    for _ in range(3):
+        loaded.run(["y"], {"x": np.ones((300, 300), np.float32)})
+    product, negation = loaded.node_seconds()
+    assert (product[:2], negation[:2]) == ((proto.graph.node[0].name, "MatMul"), ("neg", "Neg"))
+    assert product.seconds > 0
+    assert [file.name for file in tmp_path.iterdir()] == ["model.onnx"]
+
+
+def test_the_first_run_counts_only_if_it_is_alone():
+    a, b = ("a", "Neg"), ("b", "Abs")
+    assert mean_times([{a: 9}]) == [(*a, 9)]
+    assert mean_times([{a: 9}, {a: 1, b: 4}, {a: 3}]) == [(*a, 2), (*b, 2)]
+
+
 class Careless:
     """A third runtime, which takes every Relu for an Abs and knows no Max."""
 
@@ -81,7 +101,7 @@ class Careless:
     package = "onnx"
     modes = (Mode.DEFAULT_SESSION,)
 
-    def load(self, file, mode, *, count_nodes=False):
+    def load(self, file, mode, *, profile=False):
         proto = onnx.load(file)
         for node in proto.graph.node:
             if node.op_type == "Max":

@@ -242,7 +242,7 @@ class _Run:
             times = timing.race(lambda: before(feed), lambda: after(feed))
         except Refused:  # That a side fails is the verdict's matter.
             return
-        nodes = before.executed_nodes(), after.executed_nodes()
+        nodes = before.executed_nodes, after.executed_nodes
         self.ledger.timings.append(timing.summarize(mode, *times, nodes))
 
     def add_remarks(self, difference: Comparison | None) -> None:
