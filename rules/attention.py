@@ -78,6 +78,15 @@ def spread(formula: Expr, batch: Expr | None, tokens: Expr | None) -> Expr:
     return op.Expand(formula, op.Concat(batch, [1, 1, 1], axis=0)) if batch else formula
 
 
+def unattended(v: Expr, tokens_axis: int = 2) -> Expr:
+    """What weights of 0 make of the values: 0, or NaN in a column that holds a NaN or an infinity."""
+    return op.ReduceSum(v - v, axes=[tokens_axis])
+
+
+def instead_of_nans(attended: Expr, blank: Expr) -> Expr:
+    return op.Where(op.IsNaN(attended), blank, attended)
+
+
 class _Attention(Rule):
     family = "attention"
     opset = 23
@@ -95,15 +104,13 @@ class Attention(_Attention):
     for a row that is all the lowest float, where the model gives the mean of the values. Left padding makes such
     rows. So the rewrite raises that mask value to the next float, and those rows keep their result. In float16 it
     shifts each row of the mask to end at 0 instead. Where a row can be all -inf, and the model then gives
-    NaN, the row is made NaN, since Attention would give zeros.
+    NaN, the row is made NaN, since Attention would give zeros. Where the model turns NaN weights into 0, that guard
+    moves behind the node: a softmax is NaN in whole rows, so such a row gets what weights of 0 give.
     """
 
     name = "attention"
     title = "Fuse attention"
-    caveat = (
-        "Where the model turns NaN weights into 0, a NaN in the queries or keys is no longer hidden. "
-        "A runtime may refuse an empty batch or sequence that the caller passes."
-    )
+    caveat = "A runtime may refuse an empty batch or sequence that the caller passes."
 
     q, k, v = Tensor(example=(2, 2, 3, 4)), Tensor(example=(2, 2, 5, 4)), Tensor(example=(2, 2, 5, 4))
     q_factor, k_factor, factor = known_number(0.5), known_number(0.5), known_number(0.5)
@@ -266,16 +273,17 @@ class Attention(_Attention):
         columns = None if self.has_all_keys() else self.v.measure(2)
         q = spread(self.q, self.batch_for(self.q), rows)
         k = spread(self.untransposed_keys(), self.batch_for(self.keys), columns)
-        v = spread(self.v, self.batch_for(self.v), None)
+        v = converted(spread(self.v, self.batch_for(self.v), None), self.v.dtype, dtype)
         fused = op.Attention(
             converted(q, self.q.dtype, dtype),
             converted(k, self.q.dtype, dtype),
-            converted(v, self.v.dtype, dtype),
+            v,
             converted(self.full_mask(), self.mask.dtype, dtype) if has_mask else None,
             scale=self.scale(),
             softmax_precision=None if self.softmax.dtype == dtype else TensorProto.FLOAT,
         )
-        return converted(fused, dtype, self.v.dtype)
+        guarded = instead_of_nans(fused, unattended(v)) if self.has("without_nans") else fused
+        return converted(guarded, dtype, self.v.dtype)
 
 
 class _AroundAttention(_Attention):
@@ -303,6 +311,7 @@ class AttentionGroupedHeads(_AroundAttention):
 
     name = "attention_grouped_heads"
     title = "Share key and value heads inside Attention"
+    yields_to = (name,)  # A guard against NaN belongs to the match, or it would keep the copies.
 
     q, k, v = Tensor(example=(2, 4, 3, 4)), Tensor(example=(2, 2, 5, 4)), Tensor(example=(2, 2, 5, 4))
     k_widened, k_copies, k_repeated = repeated(k)
@@ -311,7 +320,9 @@ class AttentionGroupedHeads(_AroundAttention):
     all_k, all_v = k_repeated | op.Expand(k_repeated, k_spread), v_repeated | op.Expand(v_repeated, v_spread)
     keys, values = all_k | op.Cast(all_k, to=1), all_v | op.Cast(all_v, to=1)
     # Its further outputs would have fewer heads afterwards.
-    (pattern,) = op.Attention(q, keys, values, _AroundAttention.mask, **_AroundAttention.settings).outputs(1)
+    (attended,) = op.Attention(q, keys, values, _AroundAttention.mask, **_AroundAttention.settings).outputs(1)
+    guarded = instead_of_nans(attended, unattended(values))
+    pattern = attended | guarded
 
     @require("each head is repeated in place, as often for the keys as for the values")
     def repeats_heads(self) -> bool:
@@ -327,7 +338,13 @@ class AttentionGroupedHeads(_AroundAttention):
         k: Expr = op.Expand(self.k, self.k_spread) if self.has("k_spread") else self.k
         v: Expr = op.Expand(self.v, self.v_spread) if self.has("v_spread") else self.v
         k, v = converted(k, self.k.dtype, self.keys.dtype), converted(v, self.v.dtype, self.values.dtype)
-        return self.pattern.replace(K=k, V=v)
+        attended = self.attended.replace(K=k, V=v)
+        if not self.has("guarded"):
+            return attended
+        if has_size(self.v, -3, 1):
+            return instead_of_nans(attended, unattended(v))
+        (heads,), (shared,) = self.q.shape[1:2].sizes, self.v.shape[1:2].sizes
+        return instead_of_nans(attended, op.Gather(unattended(v), np.arange(heads) * shared // heads, axis=1))
 
 
 def repeats_each_head(x: Operand, widened: Operand, copies: Operand, result: Operand) -> bool:
@@ -363,6 +380,12 @@ def before_split(part: Operand, x: Operand) -> Expr:
     return part.replace(input=before_split(source, x))
 
 
+def with_guard(attended: Expr, v: Expr, sources: Expr) -> Expr:
+    """`sources` lists the head of v that each head reads, where they share those."""
+    blank = unattended(v)
+    return instead_of_nans(attended, blank | op.Gather(blank, sources, axis=1))
+
+
 class AttentionMergedHeads(_AroundAttention):
     """Attention can itself split its inputs into heads, append to a key-value cache, and merge its result.
 
@@ -382,7 +405,9 @@ class AttentionMergedHeads(_AroundAttention):
     plain = op.Attention(q_heads, k_heads, v_heads, _AroundAttention.mask, **_AroundAttention.settings)
     all_k = present_k | op.Expand(present_k, cache_spread)
     cached = op.Attention(q_heads, all_k, present_v, _AroundAttention.mask, **_AroundAttention.settings)
-    attended = plain | cached
+    sources = Ints(example=(0, 1))
+    guarded = with_guard(plain, v_heads, sources) | with_guard(cached, present_v, sources)
+    attended = plain | cached | guarded
     # PyTorch reshapes the result to the shape that it has.
     restated = attended | op.Reshape(attended, Tensor(), ...)
     tokens_first = op.Transpose(restated | op.Cast(restated, to=Scalar()), perm=HEADS_FIRST)
@@ -419,6 +444,10 @@ class AttentionMergedHeads(_AroundAttention):
             and (len(merged) == 2 or merged[:-1] == (batch, tokens))
         )
 
+    @require("the guard against NaN names values for each head", when=sources)
+    def guards_each_head(self) -> bool:
+        return bool(self.q_split.shape[1] == len(self.sources))
+
     @require("the cache grows along the tokens", when=cached)
     def appends_tokens(self) -> bool:
         return self.k_axis in (2, -2) and self.v_axis in (2, -2)
@@ -429,10 +458,11 @@ class AttentionMergedHeads(_AroundAttention):
 
     def replacement(self) -> Mapping[Operand, Expr]:
         has_cache = self.spelled(AttentionMergedHeads.cached)
+        v = before_split(self.v_heads, self.v)
         fused = op.Attention(
             before_split(self.q_heads, self.q),
             before_split(self.k_heads, self.k),
-            before_split(self.v_heads, self.v),
+            v,
             self.mask,
             *((self.past_k, self.past_v) if has_cache else ()),
             q_num_heads=self.q_split.shape[1],
@@ -441,12 +471,23 @@ class AttentionMergedHeads(_AroundAttention):
             softmax_precision=self.precision,
         )
         if not has_cache:
-            return {self.pattern: self.finished(fused)}
+            return {self.pattern: self.finished(fused, unattended(v, 1))}
         y, present_k, present_v = fused.outputs(3)
-        return {self.pattern: self.finished(y), self.present_k: present_k, self.present_v: present_v}
+        result = self.finished(y, op.Reshape(unattended(present_v), [0, 1, -1]))
+        return {self.pattern: result, self.present_k: present_k, self.present_v: present_v}
 
-    def finished(self, y: Expr) -> Expr:
+    def for_each_head(self, blank: Expr) -> Expr:
+        """From a column for each one of the values to a column for each one of the result."""
+        if not self.has("sources") and has_size(self.v_split, -3, self.q_split.shape[1]):
+            return blank
+        (heads,), (shared, width) = self.q_split.shape[1:2].sizes, self.v_split.shape[1::2].sizes
+        sources = list(self.sources) if self.has("sources") else [0] * heads
+        return op.Gather(blank, np.arange(shared * width).reshape(shared, width)[sources].ravel(), axis=2)
+
+    def finished(self, y: Expr, blank: Expr) -> Expr:
         """GPT-2 merges the batch with the tokens as well."""
+        if self.has("guarded"):
+            y = instead_of_nans(y, self.for_each_head(blank))
         y = converted(y, self.attended.dtype, self.pattern.dtype)
         shape = self.pattern.shape
         return op.Reshape(y, [-1, shape[-1]]) if len(shape) == 2 else y

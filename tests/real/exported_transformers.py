@@ -26,7 +26,8 @@ def test_every_site_is_fused_and_padded_batches_agree(tmp_path, name, target):
     has_rotary = architectures.ARCHITECTURES[name.removesuffix("_dynamo")].kind in WITH_ROTARY
     assert layers >= 2
     assert (left["Attention"], left["RotaryEmbedding"]) == (layers, 2 * layers if has_rotary else 0)
-    assert left["Softmax"] == left["Neg"] == left["IsNaN"] == 0
+    assert left["Softmax"] == left["Neg"] == 0
+    assert left["IsNaN"] == operators(before)["IsNaN"]  # Each guard moves behind its Attention.
     assert left["Cos"] <= 1  # All layers share one table of angles.
 
 

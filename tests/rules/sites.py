@@ -39,7 +39,6 @@ class Site:
         self.draw = {}  # For an input that needs special data: a function of the generator and the shape.
         self.declares_types = False  # For the outputs of subgraphs. onnx cannot infer them for other domains.
         self.takes_neighbours_before = True
-        self.keeps_nan = True  # False where the rule's caveat says that a NaN may come or go.
         self.takes_other_readers = True  # Of its inner values.
         # What test_planted_faults.py may plant.
         self.numbers, self.needed_constants = set(), set()

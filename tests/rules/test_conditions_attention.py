@@ -82,6 +82,8 @@ merged = text(
     other=[2, 4, 4],
     across=[2, 1, 2, 8],
 )
+FIRST_HEAD_FOR_ALL = """f = Attention(qh, ka, va)  d = Sub(va, va)  z = ReduceSum(d, two)  g = Gather<axis = 1>(z, zero)
+                        n = IsNaN(f)  a = Where(n, g, f)"""
 scaled = text(
     "float[2,2,3,4] q, float[2,2,5,4] k, float[2,2,5,4] v",
     "s = Mul(q, half)  y = Attention<scale = 0.5>(s, k, v)",
@@ -115,6 +117,7 @@ LOOK_ALIKES = [
     ("attention_merged_heads", ("(t, merge)", "(t, other)"), "the last Reshape merges the heads"),
     ("attention_merged_heads", ("axis = -2", "axis = 3", "axis = 2", "axis = 3", "[2,2,8] q", "[2,2,16] q"), "the cache grows along the tokens"),
     ("attention_merged_heads", ("[2,3,8] v", "[2,2,8] v", "[2,2,3,4] pv", "[2,2,4,4] pv"), "the cache has as many keys as values"),
+    ("attention_merged_heads", ("a = Attention(qh, ka, va)", FIRST_HEAD_FOR_ALL), "names values for each head"),
     ("attention_scale", ("float", "double"), "q is float or float16"),
     ("attention_scale", ("{0.5}", "{-0.5}"), "the new scale is a positive float"),
 ]  # fmt: skip
@@ -189,15 +192,3 @@ def test_the_roots_that_pytorch_computes_from_a_shape_become_the_scale():
     assert session.matches()[0].compare().verdict == "agrees"
     assert session.accept_all("attention") == 1
     assert [a.f for a in session.to_proto().graph.node[-1].attribute] == [0.25]
-
-
-@pytest.mark.parametrize(
-    ("guard", "has_note"), [("n = IsNaN(p) w = Where(n, none, p)", True), ("w = Softmax(s)", False)]
-)
-def test_a_guard_against_nan_agrees_and_says_what_was_not_tried(guard, has_note):
-    inputs = "float[1,2,3,4] q, float[1,2,3,4] k, float[1,2,3,4] v"
-    scores = "none = Constant<value = float {0}>() t = Transpose<perm = [0, 1, 3, 2]>(k) s = MatMul(q, t)"
-    proto = text(inputs, f"{scores} {'p = Softmax(s)' if has_note else ''} {guard} y = MatMul(w, v)")()
-    result = Session(proto).matches("rule:attention")[0].compare()
-    assert result.verdict == "agrees"
-    assert any(note.startswith("No NaN or infinity was tried") for note in result.notes) == has_note

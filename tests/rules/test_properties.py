@@ -48,10 +48,6 @@ def outputs_of(site, model):
         for feed in sites.feeds(site):
             with suppress(Exception):
                 trials.append((feed, run(feed)))
-    if not site.keeps_nan:
-        if any(np.isnan(array).any() for array in site.constants.values()):
-            return []
-        return [(feed, outputs) for feed, outputs in trials if not any(np.isnan(y).any() for y in outputs)]
     return trials
 
 

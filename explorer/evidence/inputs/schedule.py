@@ -90,12 +90,8 @@ def other_values(trials: Trials, feed: Feed, fixed: Collection[str], reach: Reac
     yield from trials.that_run(
         variations.usual(wide=trials.contrast.is_small or not trials.amplifies_rounding)
     )
-    if aims.alters_a_test_for_nan or (reach is Reach.ANY and not aims.drops_a_guard_for_masked_rows):
+    if aims.alters_a_test_for_nan or reach is Reach.ANY:
         yield from trials.that_run(variations.not_finite())
-    elif reach is Reach.ANY:
-        trials.notes.append(
-            "No NaN or infinity was tried: the original's guard is for rows that are masked whole."
-        )
     if _is_cheap(trials, feed):
         yield from trials.that_run(variations.thorough(), is_expected=False)
 

@@ -88,12 +88,7 @@ class Aims:
         self.words = _first((word for flow in contrast.flows for word in _words(flow)), _MOST_WORDS)
 
         old, new = (Counter(node.op_type for node in nodes) for nodes in (contrast.removed, contrast.added))
-        # Exporters guard a softmax against rows that are masked whole. That also hides a NaN, which is not its aim.
-        guards = sum(_tests_a_softmax(before, node) for node in contrast.removed)
-        self.drops_a_guard_for_masked_rows = guards > 0 and old["IsNaN"] > new["IsNaN"]
-        self.alters_a_test_for_nan = any(
-            _tests_for_nan(flow, node) for flow, node in contrast.changed()
-        ) and not (self.drops_a_guard_for_masked_rows and guards == old["IsNaN"])
+        self.alters_a_test_for_nan = any(_tests_for_nan(flow, node) for flow, node in contrast.changed())
         self.subtracts_averages = "Sub" in new and not _AVERAGING.isdisjoint(new)
         self.alters_allowzero = any(int_attribute(node, "allowzero") for _, node in contrast.changed())
         self.alters_a_lookup = any(op.startswith(("Gather", "Scatter", "OneHot")) for op in old | new)
@@ -184,11 +179,6 @@ def _words(flow: Flow) -> Iterator[str]:
         for attribute in node.attribute:
             texts += [*attribute.strings, *attribute.t.string_data, attribute.s]
     return (text.decode(errors="replace") for text in texts if text)
-
-
-def _tests_a_softmax(flow: Flow, node: onnx.NodeProto) -> bool:
-    maker = flow.makers.get(node.input[0]) if node.op_type == "IsNaN" else None
-    return maker is not None and maker.op_type == "Softmax"
 
 
 def _tests_for_nan(flow: Flow, node: onnx.NodeProto) -> bool:

@@ -29,6 +29,7 @@ class MatchEntry(Strict):
     # Only a migrated recipe has these:
     keeps_identity: bool = False  # See leftover_identities.py.
     beyond_target: bool = False  # It stands though the model's own opset, as the target, would block it.
+    by_root: bool = False  # It is on nodes that a rule wrote, and that rule may write others by now.
 
     @property
     def is_on_a_change(self) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from explorer.errors import ExplorerError
+from explorer.graph.graph import Node
 from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.storage.source import Source
 from explorer.review.decisions.entries import Entry, MatchEntry, UpgradeEntry
@@ -11,7 +12,8 @@ from explorer.review.decisions.leftover_identities import LeftoverIdentity, leav
 from explorer.review.decisions.working_model import Action, Address, Decision, WorkingModel
 from explorer.review.index.match import Match
 from explorer.rulebook.catalog import Catalog, is_beyond_the_target
-from explorer.rulebook.checks import State
+from explorer.rulebook.checks import Assessment, State
+from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.targets.opset_targets import StandardOnnx
 from explorer.rulebook.targets.target import ALLOWS
 
@@ -107,13 +109,28 @@ def _find(model: WorkingModel, entry: MatchEntry, catalog: Catalog, is_lenient: 
     if root is None or root.first_output_name != entry.root:
         raise _NoSuchSite("the model has no such value; is this the right model?")
     assessment = catalog.assess(proposer, root)
+    if assessment is None and entry.by_root:
+        assessment = _a_step_earlier(root, proposer, catalog)
     if assessment and is_lenient and entry.beyond_target and is_beyond_the_target(assessment):
-        assessment = proposer.assess(root)
+        assessment = proposer.assess(assessment.site.root)
     if assessment and entry.keeps_identity and entry.action == "accept":
         assessment = leaving_an_identity(assessment)
     match = Match(proposer, assessment) if assessment else None
-    if match is None or match.fingerprint != entry.fingerprint:
+    if match is None or not _was_reviewed(match, entry):
         raise _NoSuchSite("the nodes there are not those that were reviewed; review that site again.")
     if match.id in model.rejected:
         raise ExplorerError("that match is already rejected; remove one of the two decisions.")
     return match
+
+
+def _a_step_earlier(root: Node, proposer: Proposer, catalog: Catalog) -> Assessment | None:
+    """The rule that wrote this node may by now end in one step more."""
+    makers = [value.producer for value in root.inputs if value and value.producer and root.generation]
+    found = (catalog.assess(proposer, node) for node in makers if node.generation == root.generation)
+    return next(filter(None, found), None)
+
+
+def _was_reviewed(match: Match, entry: MatchEntry) -> bool:
+    if entry.by_root and any(node.generation for node in match.site.nodes):
+        return True
+    return match.fingerprint == entry.fingerprint

@@ -238,9 +238,9 @@ class MatchIndex:
     def _queue_those_that_yield(self, match: Match, later: Keys) -> None:
         """This match has come or gone, which may hide or uncover those of the rules that give way to it."""
         for other in self._followers.yielding_to[match.rule]:
-            if other is match.proposer:
-                continue
             for node in match.site.nodes:
+                if other is match.proposer and node is match.site.root:
+                    continue
                 if node.live and may_be_root(other, node) and other in self._followers.that_may_end_in(node):
                     later[other, node] = None
 

@@ -38,10 +38,11 @@ def migrated(recipe: Recipe, original: onnx.ModelProto, attempt: Attempt) -> Mig
     named = _inputs_that_share_names(original)
     trusting = recipe.model_copy(update={"input_shapes": named | recipe.input_shapes})
     then = attempt(trusting)
-    if then.skipped:
-        keeping = _with_each_decision(trusting, keeps_identity=True)
-        if (other := attempt(keeping)).skipped.keys() < then.skipped.keys():
-            trusting, then = keeping, other
+    for allowance in ("keeps_identity", "by_root"):
+        if then.skipped:
+            lenient = _with_each_decision(trusting, **{allowance: True})
+            if (other := attempt(lenient)).skipped.keys() < then.skipped.keys():
+                trusting, then = lenient, other
     wary = trusting.model_copy(update={"input_shapes": recipe.input_shapes})
     if wary == trusting or _are_alike(attempt(wary), then):
         return Migrated(wary, [])

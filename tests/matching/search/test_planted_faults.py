@@ -47,7 +47,7 @@ def plant(s, step, kind):
         step.op = "Max" if len(step.inputs) == 2 else "Softsign"
     elif kind == "wrong attribute" and step.op in ("ReduceMean", "HardSigmoid"):
         step.attributes |= {"keepdims": 0} if step.op == "ReduceMean" else {"alpha": 0.25}
-    elif kind == "swapped pair" and step.op in ("Sub", "Div"):
+    elif kind == "swapped pair" and step.op in ("Sub", "Div") and len(set(step.inputs)) == 2:
         step.inputs.reverse()
     elif kind == "extra node" and (
         inner := [n for n in step.inputs if n in made and made[n].op not in FEED_HOLES]

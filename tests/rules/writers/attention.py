@@ -71,7 +71,6 @@ def spelled_out(s, batch, queries, keys):
         hidden = s.pick(lowest, -np.inf) if has_guard else lowest
         scores = s("Add", scores, s("Where", keep, s.constant(0), s.constant(hidden)))
     weights = s("Softmax", scores, axis=s.pick(3, -1))
-    s.keeps_nan = not has_guard
     if has_guard:
         weights = s("Where", s("IsNaN", weights), s.number(0), weights)
     s("MatMul", weights, small(s, [s.pick(batch, batch, 1), key_heads, keys, 3]))
@@ -79,6 +78,16 @@ def spelled_out(s, batch, queries, keys):
 
 def mask_for(s, batch, queries, keys):
     return [small(s, [batch, 1, queries, keys])] if s.pick(0, 1) else []
+
+
+def guard(s, y, v, sources=None):
+    """In half of the sites, as the rule `attention` writes it."""
+    if s.pick(0, 1):
+        return y
+    blank = s("ReduceSum", s("Sub", v, v), s.ints([2]))
+    if sources:
+        blank = s("Gather", blank, s.ints(sources), axis=1)
+    return s("Where", s("IsNaN", y), blank, y)
 
 
 def grouped(s, batch, queries, keys):
@@ -90,7 +99,8 @@ def grouped(s, batch, queries, keys):
         copies = s("Expand", widened, s.ints([1, 1, times, 1, 1]))
         return s("Reshape", copies, s.ints([0, heads * times, -1, WIDTH]))
 
-    s("Attention", q, repeated(), repeated(), *mask_for(s, batch, queries, keys), scale=0.4)
+    k, v = repeated(), repeated()
+    guard(s, s("Attention", q, k, v, *mask_for(s, batch, queries, keys), scale=0.4), v)
 
 
 def merged(s, batch, queries, keys):
@@ -108,7 +118,8 @@ def merged(s, batch, queries, keys):
         mask = []
     else:
         mask = mask_for(s, batch, queries, keys)
-    y = s("Transpose", s("Attention", q, k, v, *mask, **s.pick({}, {"scale": 0.4})), perm=HEADS_FIRST)
+    y = s("Attention", q, k, v, *mask, **s.pick({}, {"scale": 0.4}))
+    y = s("Transpose", guard(s, y, v, [0, 0, 1, 1] if key_heads == 2 else None), perm=HEADS_FIRST)
     s("Reshape", y, s.ints(s.pick([0, 0, -1], [-1, 4 * WIDTH])))
 
 
