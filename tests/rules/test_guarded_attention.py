@@ -87,7 +87,9 @@ def test_each_fusion_keeps_the_guard(text):
         session.accept(match)
         assert_gives_the_same(proto, session.to_proto())
     left = {"Attention", "IsNaN", "Where", "Sub", "ReduceSum", "Gather"}
-    assert set(ops(session.to_proto())) - {"Reshape", "Equal"} == left  # The Equal raises the mask's lowest float.
+    assert (
+        set(ops(session.to_proto())) - {"Reshape", "Equal"} == left
+    )  # The Equal raises the mask's lowest float.
 
 
 def test_the_evidence_tries_a_nan_where_a_guard_is_dropped():

@@ -81,8 +81,8 @@ def mask_for(s, batch, queries, keys):
 
 
 def guard(s, y, v, sources=None):
-    """In half of the sites, as the rule `attention` writes it."""
-    if s.pick(0, 1):
+    """As the rule `attention` writes it. A plain site has none: with two faults in it, it is truly one extra Where."""
+    if s.is_plain or s.pick(0, 1):
         return y
     blank = s("ReduceSum", s("Sub", v, v), s.ints([2]))
     if sources:
