@@ -123,6 +123,7 @@ class Graft:
             self._values[value] = self._reserved.get(value) or self._new_value(value, value.type())
         node = self._renaming.node(other, self._values, self._values[other.outputs[0]].scope, self._order)
         self._renaming.plan_weights(node)
+        node.is_provisional = other.first_output_name in self._renaming.border_casts
         if node.proto.name != self._root.proto.name:
             node.proto.name = self._renaming.new_name(node.proto.name)
         splice.record_maker(node.proto, MAKER)

@@ -10,20 +10,14 @@ from explorer.errors import ExplorerError, count
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import TensorType, read_type
+from explorer.graph.proto.types import HALVES, TensorType, read_type
 
-_HALVES = (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
 _SMALL_MODEL = 40  # Nodes. Such a model may well be rewritten from end to end.
 _LISTED = 5
 
 
 def paired_ends(original: Graph, proposed: Graph, name: str) -> Hints:
     """Inputs and outputs pair by name. Those that are left pair in order, if they are as many and as typed."""
-    if _share_of_halves(proposed) > 0.8 and _share_of_halves(original) < 0.2:
-        raise ExplorerError(
-            f"{name} computes in 16-bit floats throughout, so it has no value in common with the original and "
-            "cannot be cut into changes; judge it as a whole, with `rewrite-explorer compare`."
-        )
     inputs = _pair(_inputs(original), _inputs(proposed))
     outputs = _pair(original.skeleton.graph.output, proposed.skeleton.graph.output)
     main = proposed.main
@@ -36,7 +30,7 @@ def paired_ends(original: Graph, proposed: Graph, name: str) -> Hints:
         raise unrelated(name, f"it reads the input {unknown[0]!r}, which the original lacks")
     for own, other in inputs.items():
         first, second = original.main.values[own].type(), main.values[other].type()
-        if first.contradicts(second):
+        if not _can_stand_for(first, second):
             raise unrelated(name, f"its input {other!r} is {second}, and the original's is {first}")
     if not outputs:
         raise unrelated(name, "they have no output in common")
@@ -135,6 +129,15 @@ def _notes_on_ends(
             yield f"The proposal renames the {kind} {info.name} to {pairs[info.name]}."
         elif _fixed_sizes(own) != _fixed_sizes(types[info.name]):
             yield f"The proposal declares the {kind} {info.name} as {types[info.name]} instead of {own}."
+    narrowed = [
+        info.name
+        for info in ours
+        if info.name in pairs
+        and read_type(info.type).dtype == onnx.TensorProto.FLOAT
+        and types[pairs[info.name]].dtype in HALVES
+    ]
+    if narrowed:
+        yield f"The proposal has 16-bit floats for the {kind}s {_listed(narrowed)}, which an export keeps in float."
     in_our_order = [pairs[info.name] for info in ours if info.name in pairs]
     if in_our_order != [name for name in types if name in pairs.values()]:
         yield f"The proposal lists the {kind}s in another order."
@@ -155,7 +158,7 @@ def _inputs(graph: Graph) -> list[onnx.ValueInfoProto]:
 
 def _pair(ours: Sequence[onnx.ValueInfoProto], theirs: Sequence[onnx.ValueInfoProto]) -> dict[str, str]:
     def fit(own: onnx.ValueInfoProto, other: onnx.ValueInfoProto) -> bool:
-        return not read_type(own.type).contradicts(read_type(other.type))
+        return _can_stand_for(read_type(own.type), read_type(other.type))
 
     by_name = {info.name: info for info in theirs}
     pairs = {info.name: info.name for info in ours if info.name in by_name}
@@ -165,16 +168,10 @@ def _pair(ours: Sequence[onnx.ValueInfoProto], theirs: Sequence[onnx.ValueInfoPr
     return pairs
 
 
-def _share_of_halves(graph: Graph) -> float:
-    """Among the values that are floats."""
-    casts = (node.attribute("to") for node in graph.nodes() if node.op == "Cast")
-    stored = (tensor.data_type for tensor in protos.tensors(graph.skeleton))
-    given = (read_type(info.type).dtype for info in graph.skeleton.graph.input)
-    if not any(dtype in _HALVES for dtype in (*stored, *given, *(to.i for to in casts if to))):
-        return 0
-    dtypes = [value.type().dtype for node in graph.nodes() if node.op != "Cast" for value in node.outputs]
-    halves = sum(dtype in _HALVES for dtype in dtypes)
-    return halves / max(halves + dtypes.count(onnx.TensorProto.FLOAT), 1)
+def _can_stand_for(own: TensorType, other: TensorType) -> bool:
+    """A float may have become a 16-bit one."""
+    is_narrowed = own.dtype == onnx.TensorProto.FLOAT and other.dtype in HALVES
+    return not own.contradicts(TensorType(0, other.shape) if is_narrowed else other)
 
 
 def _listed(names: list[str]) -> str:

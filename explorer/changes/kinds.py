@@ -1,23 +1,29 @@
 """Grouping changes into kinds, and naming each in words that a person can read."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from explorer.changes.cutting import Change
 from explorer.changes.sameness import are_equal, signature
 from explorer.graph.graph import Node
+from explorer.graph.proto.types import HALVES
 
 _NAMED_OPERATORS = 7
 
 
-def by_kind(changes: list[Change]) -> dict[str, list[Change]]:
+def by_kind(changes: list[Change], border_casts: Mapping[str, str]) -> dict[str, list[Change]]:
     """Changes of a kind replace the same operators by the same operators. The commonest kind comes first."""
     groups: dict[object, list[Change]] = {}
+    stems: dict[object, str] = {}
     for change in changes:
-        sides = (tuple(sorted(node.op for node in side.nodes)) for side in (change.before, change.after))
-        groups.setdefault((*sides, _outcome(change)), []).append(change)
+        before, after, outcome = _described(change, border_casts)
+        key: object = (*(tuple(sorted(node.op for node in side)) for side in (before, after)), outcome)
+        groups.setdefault(key, []).append(change)
+        if key not in stems:
+            stems[key] = f"{_operators(before)} → {' '.join(filter(None, [_operators(after), outcome]))}"
     kinds: dict[str, list[Change]] = {}
-    for group in groups.values():
-        stem = name = _name(group[0])
+    for key, group in groups.items():
+        stem = name = stems[key]
         number = 1
         while name in kinds:
             number += 1
@@ -26,9 +32,20 @@ def by_kind(changes: list[Change]) -> dict[str, list[Change]]:
     return dict(sorted(kinds.items(), key=lambda kind: -len(kind[1])))
 
 
-def _name(change: Change) -> str:
-    after = " ".join(filter(None, [_operators(change.after.nodes), _outcome(change)]))
-    return f"{_operators(change.before.nodes)} → {after}"
+def _described(change: Change, border_casts: Mapping[str, str]) -> tuple[list[Node], list[Node], str]:
+    """The nodes to name on each side, and the outcome. A change to halves is named without its Casts."""
+    before, after = change.before.nodes, change.after.nodes
+    half = next(filter(None, (border_casts.get(node.first_output_name) for node in after)), None)
+    old, new = ([node for node in side if node.op != "Cast"] for side in (before, after))
+    if half is None:
+        return before, after, _outcome(change)
+    if not any(
+        value.type().dtype in HALVES for node in new for value in (*node.inputs, *node.outputs) if value
+    ):
+        return before, after, f"through {half}"
+    if Counter(node.op for node in old) == Counter(node.op for node in new):
+        return old, [], half
+    return old, new, f"in {half}"
 
 
 def _outcome(change: Change) -> str:

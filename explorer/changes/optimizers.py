@@ -38,6 +38,8 @@ def _with_function(function: Callable[[onnx.ModelProto], object], source: Path, 
 
 
 KNOWN = {"onnxruntime": save_optimised, "onnxslim": _onnxslim, "onnxscript": _onnxscript}
+FLOAT16 = "float16"  # Ours, in precision/converter.py. It needs no other process.
+NAMES = (*KNOWN, FLOAT16)
 
 
 def name_of(optimizer: Optimizer) -> str:
@@ -80,7 +82,7 @@ def job_for(optimizer: Optimizer) -> Callable[[Path, Path], None]:
     if callable(optimizer):
         return partial(_with_function, optimizer)
     if not isinstance(optimizer, str) or optimizer not in KNOWN:
-        hint = suggest(str(optimizer), KNOWN, f"choose {', '.join(KNOWN)} or a function.")
+        hint = suggest(str(optimizer), NAMES, f"choose {', '.join(NAMES)} or a function.")
         raise ExplorerError(f"No optimiser is called {optimizer!r}; {hint}")
     if find_spec(optimizer) is None:
         raise ExplorerError(f"{optimizer} is not installed; run `pip install {optimizer}`.")

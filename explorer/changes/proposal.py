@@ -9,7 +9,7 @@ from explorer.changes import interface
 from explorer.changes.change_proposer import ChangeProposer
 from explorer.changes.cutting import Change, cut
 from explorer.changes.kinds import by_kind
-from explorer.changes.pairing import Pairing
+from explorer.changes.pairing import Hints, Pairing
 from explorer.changes.renaming import Renaming
 from explorer.graph.graph import Graph
 from explorer.graph.inference.input_shapes import InputShapes
@@ -27,6 +27,7 @@ class Origin:
     optimizer: str = ""  # If it is one that is known by name.
     input_shapes: InputShapes = field(default_factory=dict)  # That the optimiser was given.
     folder: object = None  # A temporary one, which has to live as long as its weights are read.
+    is_cut_at_halves: bool = True  # The recipes of earlier releases name changes that end only at floats.
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +43,7 @@ class Proposal:
     differs_at_its_ends: (
         bool  # It needs another input, or an output that no node makes differs. A note says which.
     )
+    renaming: Renaming
 
     @property
     def name(self) -> str:
@@ -50,9 +52,40 @@ class Proposal:
 
 def cut_proposal(original: Graph, proposed: Graph, origin: Origin, notes: list[str]) -> Proposal:
     """Both graphs are at one opset, and without edits."""
+    from explorer.changes.precision.borders import with_borders  # Slow to import.
+
+    ends = interface.paired_ends(original, proposed, origin.name)
+    bordered = with_borders(original, proposed, ends) if origin.is_cut_at_halves else None
+    if bordered:  # Its values have the original's names now, and no run would find them equal.
+        pairing = Pairing(
+            original, bordered.graph, interface.paired_ends(original, bordered.graph, origin.name)
+        )
+        changes = cut(pairing)
+    else:
+        pairing, changes = _cut_with_hints_from_runs(original, proposed, ends)
+    theirs, border_casts = bordered or (proposed, {})
+    interface.refuse_unrelated(original, pairing, origin.name)
+    renaming = Renaming(original, theirs, pairing, changes, border_casts)
+    kinds = [
+        ChangeProposer(name, origin.name, group, changes, renaming)
+        for name, group in by_kind(changes, border_casts).items()
+    ]
+    return Proposal(
+        origin,
+        proposed.skeleton,
+        original.opset,
+        changes,
+        kinds,
+        [*notes, *interface.notes(original, proposed, ends)],
+        any(interface.other_outputs(original, proposed, ends))
+        or interface.needs_other_inputs(proposed, ends),
+        renaming,
+    )
+
+
+def _cut_with_hints_from_runs(original: Graph, proposed: Graph, hints: Hints) -> tuple[Pairing, list[Change]]:
     from explorer.changes import hints_from_runs  # Slow to import.
 
-    hints = interface.paired_ends(original, proposed, origin.name)
     pairing = Pairing(original, proposed, hints)
     changes = cut(pairing)
     if changes and hints_from_runs.names_are_gone(original, proposed):
@@ -64,19 +97,4 @@ def cut_proposal(original: Graph, proposed: Graph, origin: Origin, notes: list[s
     if hints.equal is not None or hints.reused:
         pairing = Pairing(original, proposed, hints)
         changes = cut(pairing)
-    interface.refuse_unrelated(original, pairing, origin.name)
-    renaming = Renaming(original, proposed, pairing, changes)
-    kinds = [
-        ChangeProposer(name, origin.name, group, changes, renaming)
-        for name, group in by_kind(changes).items()
-    ]
-    return Proposal(
-        origin,
-        proposed.skeleton,
-        original.opset,
-        changes,
-        kinds,
-        [*notes, *interface.notes(original, proposed, hints)],
-        any(interface.other_outputs(original, proposed, hints))
-        or interface.needs_other_inputs(proposed, hints),
-    )
+    return pairing, changes

@@ -18,8 +18,16 @@ from explorer.graph.unedited import Unedited
 class Renaming:
     """Names are settled once, so that a node that several changes need is the same whichever brings it."""
 
-    def __init__(self, original: Graph, proposed: Graph, pairing: Pairing, changes: list[Change]) -> None:
+    def __init__(
+        self,
+        original: Graph,
+        proposed: Graph,
+        pairing: Pairing,
+        changes: list[Change],
+        border_casts: Mapping[str, str],
+    ) -> None:
         self.pairing = pairing
+        self.border_casts = border_casts  # See precision/borders.py.
         self.original = Unedited(original, pairing.ours.constant)
         self.defaults = frozenset(overridable(original.skeleton, proposed.skeleton))
         self._ours, self._theirs = original.weights, proposed.weights

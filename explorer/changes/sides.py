@@ -23,13 +23,16 @@ def sides_of(change: Change, renaming: Renaming, later_borders: Callable[[], Ite
     if change.lead_in:
         before, after = before.fed_by(change.lead_in), after.fed_by(change.lead_in)
     old, new = ({node.op for node in side.nodes} for side in (change.before, change.after))
+    # A quantiser is calibrated for the range of the data, and halves hold only part of what floats do.
+    rests_on_a_range = "QuantizeLinear" in new - old or any(
+        node.first_output_name in renaming.border_casts for node in change.after.nodes
+    )
     return Sides(
         before,
         after,
         change.before.nodes,
         renaming.original,
-        # A quantiser rests on the range of the data that it was calibrated with.
-        holds_only_in_place="QuantizeLinear" in new - old or change.may_make_a_cycle,
+        holds_only_in_place=rests_on_a_range or change.may_make_a_cycle,
         holds_for_other_data=_holds_for_other_data(change),
         defaults=renaming.defaults,
         later_borders=later_borders,

@@ -85,9 +85,10 @@ def open_(model: str | None, options: ReviewOptions, port: int | None, no_browse
 
     # Bad input is refused here, not in a browser ten seconds later.
     if options.optimizer is not None and options.proposal is None:
-        from explorer.changes.optimizers import job_for
+        from explorer.changes.optimizers import FLOAT16, job_for
 
-        job_for(options.optimizer)
+        if options.optimizer != FLOAT16:
+            job_for(options.optimizer)
     if model:
         replace(options, opset=None, optimizer=options.proposal and options.optimizer).review(model)
     click.echo("Starting JupyterLab…")

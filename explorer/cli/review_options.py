@@ -110,7 +110,7 @@ only = click.option(
     "--rule", "only", multiple=True, metavar="NAME", help="Use only this family or rule. May be repeated."
 )
 optimizer = click.option(
-    "--optimizer", metavar="NAME", help="Review the changes that onnxruntime, onnxslim or onnxscript makes."
+    "--optimizer", metavar="NAME", help="Review the changes of onnxruntime, onnxslim, onnxscript or float16."
 )
 _OPTIONS = [
     click.option("--rules", "files", multiple=True, metavar="FILE.py", help="Add the rules in this file."),

@@ -76,6 +76,10 @@ def read(model: ModelLike) -> Origin:
 
 
 def optimised(source: Source, input_shapes: InputShapes, optimizer: Optimizer) -> Origin:
+    if optimizer == optimizers.FLOAT16:
+        from explorer.changes.precision.converter import in_float16  # Slow to import.
+
+        return Origin(optimizers.FLOAT16, in_float16(source), optimizer=optimizers.FLOAT16)
     folder = Scratch()
     skeleton = with_input_shapes(source.skeleton, input_shapes)
     return Origin(

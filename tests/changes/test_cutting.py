@@ -1,6 +1,5 @@
 """What counts as a change, and what each is called."""
 
-import onnx
 import pytest
 
 from explorer import ExplorerError, Session
@@ -113,26 +112,14 @@ def test_what_differs_outside_the_nodes_is_told():
     assert session.to_proto() == before
 
 
-def in_float16(proto):
-    proto = onnx.ModelProto.FromString(proto.SerializeToString())
-    for info in (*proto.graph.input, *proto.graph.output):
-        info.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
-    for tensor in proto.graph.initializer:
-        if tensor.data_type == onnx.TensorProto.FLOAT:
-            array = onnx.numpy_helper.to_array(tensor).astype("float16")
-            tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
-    return proto
-
-
 @pytest.mark.parametrize(
     ("proposal", "message"),
     [
         (model("y = Relu(image)", "float[1,3,8,8] image", "float[1,3,8,8] y"), "not a version of this model"),
         (model("a = Sin(x) y = Cos(a)", "float[N,4] x", "float[N,4] y"), "no inner value in common"),
-        (in_float16(chain(65)), "16-bit floats throughout"),
         (chain(65).SerializeToString()[:-40], "The model"),
     ],
-    ids=["other inputs", "other nodes", "float16", "cut short"],
+    ids=["other inputs", "other nodes", "cut short"],
 )
 def test_a_second_model_that_cannot_be_cut_gets_one_sentence(proposal, message):
     with pytest.raises(ExplorerError, match=message):

@@ -1,4 +1,4 @@
-"""Two kinds of node that rewrites leave in the index, and that an export does without.
+"""Three kinds of node that rewrites leave in the index, and that an export does without.
 
 A provisional *Constant* holds a weight that a rewrite made. It is exported as an initializer.
 
@@ -6,13 +6,17 @@ A provisional *Identity* gives an output its name after the node that made it wa
 node that makes the Identity's input takes that name over, if it can. One that only wide nodes read, which no edit
 copies, is passed by: on export they read its input.
 
-Doing both only on export means that no decision renames a value. Match ids and recipes depend on the names.
+A provisional *Cast* stands at the border of a change to 16-bit floats. Where a half is cast to float and back, its
+readers read the half on export, and so does a node that only measures the float.
+
+Doing this only on export means that no decision renames a value. Match ids and recipes depend on the names.
 """
 
 import onnx
 
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.proto import protos
+from explorer.graph.proto.types import HALVES
 from explorer.graph.storage.weights import stays_inside
 
 
@@ -46,7 +50,45 @@ def left_out(graph: Graph) -> set[Node]:
         for node in constants
         if (node.outputs[0].is_output or node.outputs[0] in identities) and _has_untyped_output(node.scope)
     }
-    return (constants - inner_outputs) | set(identities.values()) | passed_by
+    return (constants - inner_outputs) | set(identities.values()) | passed_by | _idle_casts(graph)
+
+
+def _idle_casts(graph: Graph) -> set[Node]:
+    casts = {node for node in graph.provisional if node.op == "Cast"}
+    idle = set()
+    for widening in casts:
+        half, result = widening.inputs[0], widening.outputs[0]
+        if (
+            half is None
+            or half.type().dtype not in HALVES
+            or _has_namesake_inside(half)
+            or _has_namesake_inside(result)
+        ):
+            continue
+        idle |= {
+            reader
+            for reader in casts.intersection(result.users)
+            if reader.outputs[0].type().dtype == half.type().dtype
+            and not (reader.outputs[0].is_output or _has_namesake_inside(reader.outputs[0]))
+        }
+        if not result.is_output and all(
+            user in idle or user.op in ("Shape", "Size") for user in result.users
+        ):
+            idle.add(widening)
+    return idle
+
+
+def _half_behind(idle_cast: Node, dropped: set[Node]) -> str:
+    value = idle_cast.inputs[0]
+    assert value
+    while (
+        (maker := value.producer)
+        and maker.op == "Cast"
+        and (maker in dropped or value.type().dtype not in HALVES)
+    ):
+        value = maker.inputs[0]
+        assert value
+    return value.name
 
 
 def _can_be_passed_by(identity: Node) -> bool:
@@ -86,6 +128,8 @@ def settle(scope: Scope, body: protos.Body, dropped: set[Node]) -> None:
     provisional = [(node, proto) for node, proto in zip(nodes, body.node, strict=True) if node.is_provisional]
     copies = [(node, proto) for node, proto in provisional if node.op == "Identity" and node in dropped]
     sources = {proto.output[0]: proto.input[0] for node, proto in copies if _can_be_passed_by(node)}
+    casts = (node for node, _ in provisional if node.op == "Cast" and node in dropped)
+    sources |= {node.outputs[0].name: _half_behind(node, dropped) for node in casts}
     if sources:
         _rename(body, sources)
     new_names = {proto.input[0]: proto.output[0] for node, proto in copies if not _can_be_passed_by(node)}

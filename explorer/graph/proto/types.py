@@ -64,6 +64,7 @@ class TensorType(NamedTuple):
 
 UNKNOWN = TensorType()
 DTYPES = frozenset(onnx.TensorProto.DataType.values())
+HALVES: dict[int, str] = {onnx.TensorProto.FLOAT16: "float16", onnx.TensorProto.BFLOAT16: "bfloat16"}
 _IRREGULAR_NAMES = {"float": "f32", "double": "f64", "bool": "b8", "string": "s"}
 
 

@@ -23,11 +23,12 @@ class Migrated(NamedTuple):
     notes: list[str]
 
 
-def with_its_optimizers_shapes(recipe: Recipe) -> Recipe:
-    """Version 2 gave an optimiser the review's shapes."""
-    if recipe.version == VERSION or not (recipe.proposal and recipe.proposal.optimizer):
+def with_its_proposal_spelled_out(recipe: Recipe) -> Recipe:
+    """Version 2 gave an optimiser the review's shapes, and let a change end only at the original's own types."""
+    if recipe.version == VERSION or not recipe.proposal:
         return recipe
-    proposal = recipe.proposal.model_copy(update={"input_shapes": recipe.input_shapes})
+    shapes = recipe.input_shapes if recipe.proposal.optimizer else {}
+    proposal = recipe.proposal.model_copy(update={"input_shapes": shapes, "cut_at_halves": False})
     return recipe.model_copy(update={"proposal": proposal})
 
 

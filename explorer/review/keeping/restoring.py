@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from explorer.changes.precision.borders import mentions_halves
 from explorer.changes.proposal import Origin, Proposal
 from explorer.errors import ExplorerError, count
 from explorer.evidence.tolerance import Tolerance
@@ -65,7 +66,7 @@ class _Restorer:
 
     def __init__(self, review: Review, recipe: Recipe, path: Path, *, insists_on_proposal: bool) -> None:
         self._review = review
-        self._recipe = migration.with_its_optimizers_shapes(recipe)
+        self._recipe = migration.with_its_proposal_spelled_out(recipe)
         self._insists_on_proposal = insists_on_proposal
         source = review.source.path
         self._folders = [path.resolve().parent, *([source.parent.resolve()] if source else [])]
@@ -79,6 +80,14 @@ class _Restorer:
         review, target = self._review, given.target or _target_of(self._recipe)
         review.refuse_target(target)
         origin = self._origin or (given.proposal.origin if given.proposal else None)
+        entry = self._recipe.proposal
+        if (
+            origin
+            and entry
+            and origin.is_cut_at_halves != entry.cut_at_halves
+            and mentions_halves(origin.model.skeleton)
+        ):
+            origin = replace(origin, is_cut_at_halves=entry.cut_at_halves)
         proposals: dict[str, Proposal] = {}  # By the input shapes for which each is cut.
         if review.proposal and review.proposal.origin is origin:
             proposals[str(review.basis.input_shapes)] = review.proposal

@@ -89,6 +89,7 @@ def _proposal_entry(proposal: Proposal, source: Source, folder: Path) -> Proposa
         input_shapes=_listed(origin.input_shapes),
         digest=origin.model.digest,
         original=source.digest,
+        cut_at_halves=origin.is_cut_at_halves,
     )
 
 

@@ -29,7 +29,7 @@ def of_match(match: Match) -> list[Diagram]:
     # Constants are drawn inside their readers, even those that nodes compute.
     unused = [n for n in edit.removed if n not in in_site and not all(map(constant_of, n.outputs))]
     kept = {node: Look.KEPT for node in site.nodes if node not in removed}
-    added = [node for node in edit.added if not node.is_provisional]
+    added = [node for node in edit.added if node.op == "Cast" or not node.is_provisional]
     # A new weight gets a box of its own only where it is a result, so that no new node reads it.
     read = {value for node in edit.definitions for value in node.inputs}
     weights = [node for node in edit.added if node.op == "Constant" and node.outputs[0] not in read]

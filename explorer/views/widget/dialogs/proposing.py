@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from explorer.changes.optimizers import KNOWN
+from explorer.changes.optimizers import NAMES
 from explorer.drafting.draft import is_finished
 from explorer.errors import count
 from explorer.evidence.tolerance import Tolerance
@@ -27,7 +27,7 @@ class Proposing(Controller):
     """The dialogs about another optimiser's work."""
 
     name = "proposing"
-    optimizers = tuple(KNOWN)
+    optimizers = NAMES
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
