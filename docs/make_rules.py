@@ -71,8 +71,10 @@ def condition(rule: Proposer, sentence: str) -> str:
 
 def section(rule: PatternProposer) -> list[str]:
     facts = []
-    if rule.definition.opset > 1:
+    if rule.definition.opset > 1 and not rule.about.way_out:
         facts.append(f"Needs opset {rule.definition.opset}.")
+    if rule.about.way_out:
+        facts.append("Offered only at a node that is [in the target's way](lowering.md).")
     if larger := " or ".join(f"`{name}`" for name in rule.about.yields_to):
         facts.append(f"Not offered inside a match of {larger}.")
     if rule.about.opt_in:

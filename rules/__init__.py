@@ -19,6 +19,9 @@ from .cleanup import NoOpIdentity, NoOpDropout, NoOpCast, NoOpArithmetic, NoOpTr
 from .cleanup import TransposePair, Duplicate, ConstantResult  # isort: skip
 from .cleanup_shapes import NoOpReshape, ReshapeChain, UnsqueezeChain, ReshapeTarget  # isort: skip
 from .cleanup_shapes import KnownSizes, DuplicateSizes  # isort: skip
+from .older_forms import ShapeSlice, ReshapeWithoutAllowzero, SplitSizes, SoftmaxAxis  # isort: skip
+from .older_forms import KnownAxes, ReduceNothing, PadAllAxes, TriluMask  # isort: skip
+from .older_types import IntegerExtreme, ExponentType, NarrowIntegers  # isort: skip
 
 __all__ = [  # noqa: RUF022 - One line for each family.
     "Attention", "AttentionGroupedHeads", "AttentionMergedHeads", "AttentionScale",
@@ -36,4 +39,6 @@ __all__ = [  # noqa: RUF022 - One line for each family.
     "NoOpArithmetic", "NoOpCast", "NoOpDropout", "NoOpIdentity", "NoOpReshape", "NoOpTranspose",
     "ConstantResult", "Duplicate", "TransposePair",
     "DuplicateSizes", "KnownSizes", "ReshapeChain", "ReshapeTarget", "UnsqueezeChain",
+    "KnownAxes", "PadAllAxes", "ReduceNothing", "ReshapeWithoutAllowzero", "ShapeSlice", "SoftmaxAxis", "SplitSizes",
+    "ExponentType", "IntegerExtreme", "NarrowIntegers", "TriluMask",
 ]  # fmt: skip

@@ -41,8 +41,10 @@ def test_names():
         "attention", "attention_grouped_heads", "attention_merged_heads", "attention_scale",
         "fold_batch_norm", "fold_conv_mul", "fold_conv_add", "fold_pad", "fold_gemm",
         "no_op_identity", "no_op_dropout", "no_op_cast", "no_op_arithmetic", "no_op_transpose", "transpose_pair", "duplicate", "constant_result", "no_op_reshape", "reshape_chain", "unsqueeze_chain", "reshape_target", "known_sizes", "duplicate_sizes",
+        "shape_slice", "reshape_without_allowzero", "split_sizes", "softmax_axis", "known_axes", "reduce_nothing", "pad_all_axes", "trilu_mask", "integer_extreme", "exponent_type", "narrow_integers",
+        "function_body",
     ]  # fmt: skip
-    assert len(rules.__all__) == len(explorer.Session(demo_model()).rules)
+    assert len(rules.__all__) + 1 == len(explorer.Session(demo_model()).rules)  # function_body is no class.
 
 
 def test_the_session():
@@ -50,7 +52,7 @@ def test_the_session():
     assert {name: parameters(item) if callable(item) else None for name, item in methods.items()} == {
         "rules": None, "opset": None, "decisions": None,
         "matches": "rule", "blocked": "rule", "effects": "match", "why_not": "rule at", "draft_rule": "nodes name",
-        "accept": "matches", "reject": "matches", "accept_all": "rule", "accept_agreeing": "rule inputs rtol atol", "upgrade": "opset", "undo": "", "redo": "",
+        "accept": "matches", "reject": "matches", "accept_all": "rule", "accept_agreeing": "rule inputs rtol atol", "upgrade": "opset", "lower": "", "undo": "", "redo": "",
         "dependents": "decisions", "take_back": "decisions", "add_rules": "rules",
         "compare": "inputs rtol atol timeout", "bisect": "inputs rtol atol timeout",
         "to_proto": "", "export": "path overwrite_source", "save_recipe": "path", "replay": "path",
@@ -92,7 +94,7 @@ def test_a_challenge():
 
 
 def test_the_rule_language():
-    assert public(explorer.Rule) == "caveat example opset opt_in replacement spelled trusts yields_to"
+    assert public(explorer.Rule) == "caveat example opset opt_in replacement spelled trusts way_out yields_to"
     assert (
         public(explorer.Operand)
         == "array as_shape depends_on_data dtype inputs is_constant is_finite measure name op own_bytes rank replace same_as shape stored twins"

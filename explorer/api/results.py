@@ -146,7 +146,7 @@ class NearMisses(list[NearMiss]):
 
 
 class Decision:
-    """One thing that was decided: `action` is "accept" or "reject" with a `match`, or "upgrade" with an `opset`."""
+    """`action` is "accept" or "reject" with a `match`, or else "upgrade" or "lower" with an `opset`."""
 
     def __init__(self, review: Review, decision: working_model.Decision) -> None:
         self._decision = decision

@@ -154,6 +154,13 @@ class Session:
         review = self._review
         return exporting.notes_on_loading(review) if review.upgrade(opset) else []
 
+    def lower(self) -> bool:
+        """Lower the opset and the IR version to the target's, as a step that can be undone.
+
+        Nothing may be in the way. `accept_all` does this by itself. Returns whether the model changed.
+        """
+        return self._review.lower()
+
     def undo(self) -> bool:
         """Returns whether there was a step to undo."""
         return self._review.undo()

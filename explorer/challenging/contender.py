@@ -79,7 +79,7 @@ def hear(rule: Proposer, index: int, model: onnx.ModelProto) -> list[Hearing]:
 
 
 def assessments(rule: Proposer, graph: Graph) -> list[Assessment]:
-    catalog = Catalog([rule])
+    catalog = Catalog.showing(rule)
     found = (catalog.assess(rule, root) for root in _roots(rule, graph))
     return [assessment for assessment in found if assessment]
 

@@ -18,7 +18,7 @@ def is_from_a_proposal(node: onnx.NodeProto) -> bool:
 
 
 def drop_functions_no_longer_called(model: onnx.ModelProto, original: onnx.ModelProto) -> None:
-    """As when a proposal has inlined them. One that the original did not call either stays."""
+    """As when their calls were inlined. One that the original did not call either stays."""
     functions = protos.functions(model)
     called = set(protos.called_from([original.graph], protos.functions(original)))
     uncalled = [function for key, function in functions.items() if key not in called]

@@ -114,6 +114,11 @@ class Review:
             graph = WorkingModel.start(self.source, {}).graph if is_upgraded else self.graph
             target.refuse_opset(graph, graph.opset)
 
+    @property
+    def needs_lowering(self) -> bool:
+        """Whether the model's opset or IR version is above the target's."""
+        return bool(self.target and self.target.needs_lowering(self.graph))
+
     def skeleton(self) -> onnx.ModelProto:
         with self.lock:
             return self.model.skeleton()
@@ -217,12 +222,15 @@ class Review:
                 self.model.reject(match)
 
     def accept_all(self, rule: str | None = None, only: Callable[[Match], bool] = lambda match: True) -> int:
-        """Accept until no match is left, as one step. With a target, also upgrade when a match needs it."""
+        """Accept until no match is left, as one step. With a target, also raise or lower the opset as needed."""
         with self.lock:
             wanted, catalog = self.wanted(rule), self.catalog
             if rule is not None and not self.target:
                 catalog = self._asking_for(wanted)
-            return scheduler.accept_all(self.history, catalog, wanted, only, self.progress)
+            may_lower = rule is None or (len(wanted) > 1 and all(each.about.way_out for each in wanted))
+            return scheduler.accept_all(
+                self.history, catalog, wanted, only, self.progress, may_lower=may_lower
+            )
 
     def _asking_for(self, rules: Collection[Proposer]) -> Catalog:
         """Naming a rule lets it write another domain's operator. Every match is then found anew, so only if needed."""
@@ -257,6 +265,19 @@ class Review:
         (self.target or own_opset(allows_other_domains=False)).refuse_opset(self.graph, int(opset))
         with self.history.step():
             self.history.model = self.model.upgraded(int(opset))
+        return True
+
+    def lower(self) -> bool:
+        """To the target's opset and IR version. Returns whether the model changed."""
+        with self.history.step():
+            target = self.target
+            if target is None or not self.needs_lowering:
+                return False
+            if node := target.first_obstacle_in(self.graph):
+                raise ExplorerError(
+                    f"Node {node.label!r} is still in the way: {target.in_the_way(node)}; accept its way out first."
+                )
+            self.history.model = self.model.lowered(target.opset, target.ir_version)
         return True
 
     def undo(self) -> bool:

@@ -11,9 +11,10 @@ from pathlib import Path
 from types import ModuleType
 
 from explorer.errors import ExplorerError, brief, suggest
-from explorer.graph.graph import Node
+from explorer.graph.graph import Graph, Node
 from explorer.paths import user_path
 from explorer.rulebook import bridge
+from explorer.rulebook.bodies.body_proposer import body_proposer
 from explorer.rulebook.checks import Assessment, Outcome
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.rule import proposer_of
@@ -32,6 +33,14 @@ class Catalog:
         self.named: frozenset[str] = frozenset()  # Asked for one by one, which opts in.
         self.unasked: frozenset[str] = frozenset()  # Here only because they are installed.
         self.target: Target | None = None
+        self._is_on_show = False
+
+    @classmethod
+    def showing(cls, rule: Proposer) -> "Catalog":
+        """For a rule's example or its challenge, where even a way out is offered wherever it fits."""
+        catalog = cls([rule])
+        catalog._is_on_show = True
+        return catalog
 
     def with_rules(self, rules: Iterable[Proposer]) -> "Catalog":
         """Another catalog with the same choices."""
@@ -51,14 +60,28 @@ class Catalog:
 
     def assess(self, proposer: Proposer, root: Node) -> Assessment | None:
         """How a proposer fares at a site, with the target's say."""
+        if not self.is_called_for(proposer, root):
+            return None
         assessment = proposer.assess(root)
         if assessment:
-            self._target_for(proposer).judge(assessment)
+            self._target_for(proposer).judge(assessment, is_way_out=proposer.about.way_out)
         return assessment
+
+    def is_called_for(self, proposer: Proposer, root: Node) -> bool:
+        """A way out is so only at a node that is in the way. So a fusion and its reverse are never both offered."""
+        if not proposer.about.way_out or self._is_on_show:
+            return True
+        return bool(self.target and self.target.in_the_way(root))
+
+    def is_idle(self, proposer: Proposer, graph: Graph) -> bool:
+        """Whether it is called for nowhere in this graph, whatever is decided."""
+        if not proposer.about.way_out or self._is_on_show:
+            return False
+        return not (self.target and self.target.finds_obstacles_in(graph))
 
     def objection(self, proposer: Proposer, assessment: Assessment) -> str:
         """What the target would say of a match that it has not judged; empty if it could run the result."""
-        return self._target_for(proposer).check(assessment).detail
+        return self._target_for(proposer).check(assessment, is_way_out=proposer.about.way_out).detail
 
     def _target_for(self, proposer: Proposer) -> Target:
         return self.target or own_opset(allows_other_domains=proposer.name not in self.unasked)
@@ -144,7 +167,10 @@ def _entry_points() -> list[EntryPoint]:
 
 
 def installed() -> Catalog:
-    """The rules of every package with an entry point, ours first. The engine names no built-in rule."""
+    """The rules of every package with an entry point, ours first, and the way out by function bodies.
+
+    The engine names no built-in rule.
+    """
     rules: list[Proposer] = []
     for point in _entry_points():
         try:
@@ -155,7 +181,8 @@ def installed() -> Catalog:
                 f"The rules of the entry point {point.value!r} failed to load ({brief(error)}); "
                 "mend or uninstall that package."
             ) from error
-    catalog = Catalog(rules)
+    formulas = (rule.name for rule in rules if rule.about.way_out and not rule.about.opt_in)
+    catalog = Catalog([*rules, body_proposer(tuple(formulas))])
     catalog.unasked = frozenset(catalog.by_name)
     return catalog
 

@@ -35,6 +35,7 @@ class About:
     caveat: str = ""
     read_source: Callable[[], str] = str
     opt_in: bool = False
+    way_out: bool = False  # It is offered only where its root is in the target's way.
     yields_to: tuple[str, ...] = ()
     opset: int = 0  # The lowest that it says it needs. A replacement may turn out to need a newer one.
     why_no_pattern: str = ""  # A sentence, where it has none to draw.

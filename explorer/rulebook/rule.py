@@ -79,6 +79,7 @@ class Rule(metaclass=_RuleType):
     opset: ClassVar[int] = 1
     caveat: ClassVar[str] = ""
     opt_in: ClassVar[bool] = False  # `accept_all` takes its matches only when the rule is named.
+    way_out: ClassVar[bool] = False  # It is offered only at a node that the target cannot run.
     yields_to: ClassVar[tuple[str, ...]] = ()  # It is not offered inside a match of these rules.
     trusts: ClassVar[Footing] = Footing.SYMBOLIC  # The most that the sizes which it reads may rest on.
 
@@ -130,7 +131,7 @@ def rule_of(proposer: Proposer) -> type[Rule]:
     """The class that `Session.rules` lists. A proposer that was not written as one gets a class that describes it."""
     if proposer.face is None:
         about = proposer.about
-        members = {"name": about.name, "family": about.family, "title": about.title, "caveat": about.caveat}
+        members = {name: getattr(about, name) for name in ("name", "family", "title", "caveat", "way_out")}
         proposer.face = _RuleType(
             "_Described", (Rule,), {**members, "__doc__": about.summary, "_proposer": proposer}
         )
@@ -164,6 +165,7 @@ def _make_proposer(rule: type[Rule], members: dict[str, Any]) -> Proposer:
         caveat=rule.caveat,
         read_source=partial(_source_of, rule),
         opt_in=rule.opt_in,
+        way_out=rule.way_out,
         yields_to=tuple(rule.yields_to),
         opset=rule.opset,
     )

@@ -103,7 +103,7 @@ def has_macro(template: str, macro: str) -> bool:
 def rule_diagrams(rule: Proposer) -> list[Diagram]:
     """The rule at work on its example model, or else the bare pattern."""
     try:
-        matches = Review(load(rule.example()), Catalog([rule]), Basis()).in_state(None, State.READY)
+        matches = Review(load(rule.example()), Catalog.showing(rule), Basis()).in_state(None, State.READY)
     except ExplorerError:
         matches = []
     return pictures.of_match(matches[-1]) if matches else [pictures.pattern(rule, "Pattern")]

@@ -97,7 +97,7 @@ def test_onnxruntime_takes_its_own_operators_and_no_opset_that_it_cannot_load():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"target": 13}, "at opset 18, above the target 13, which lacks Mish and has an older Relu; choose"),
+        ({"target": 10}, "at opset 18, and none is lowered below 11; choose"),
         ({"target": 20, "opset": 21}, "Opset 21 is above the target 20; choose a lower opset"),
         ({"target": "onxruntime"}, "did you mean 'onnxruntime'"),
         ({"target": 99}, "give an opset from 1 to 29,"),

@@ -7,8 +7,8 @@ import onnx
 import pytest
 
 from explorer import Const, ExplorerError, Rule, Session, Tensor, op, require
-from explorer.rulebook.catalog import installed
-from explorer.rulebook.rule import rule_of
+from explorer.rulebook.catalog import Catalog, installed
+from explorer.rulebook.rule import proposer_of, rule_of
 from tests.helpers import cli, hardswish, model, ops
 
 SOFTPLUS = '''
@@ -183,7 +183,7 @@ def test_a_condition_cannot_change_the_weights():
 )
 def test_every_rule_has_a_valid_example_that_matches_and_agrees(rule):
     onnx.checker.check_model(example := rule.example(), full_check=True)
-    (match,) = Session(example, [rule]).matches()
+    (match,) = Session(example, Catalog.showing(proposer_of(rule))).matches()
     assert match.compare().verdict == "agrees"
     assert "<svg" in rule._repr_html_()
     assert str(rule).startswith(f"{rule.name}: ")

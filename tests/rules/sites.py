@@ -15,6 +15,8 @@ from explorer.rulebook.catalog import installed
 
 FLOATS = [np.float32, np.float32, np.float16, np.float64]
 CATALOG = installed()
+# A way out needs a target, and has its own tests.
+WRITTEN = [rule.name for rule in CATALOG if not rule.about.way_out]
 
 
 def writer_of(rule):

@@ -102,7 +102,7 @@ def assert_keeps(model, result, trials, seed):
         raise AssertionError(f"Only the original is right in a default session.\n{story}") from fault
 
 
-@pytest.mark.parametrize("rule", CATALOG.by_name)
+@pytest.mark.parametrize("rule", sites.WRITTEN)
 @seeds(quick=8, full=30)
 def test_every_site_is_offered_and_keeps_the_outputs(rule, seeds):
     ran = 0
@@ -117,7 +117,7 @@ def test_every_site_is_offered_and_keeps_the_outputs(rule, seeds):
     assert ran >= len(seeds) / 3  # ONNX Runtime lacks some kernels, such as Div for int32 at old opsets.
 
 
-@pytest.mark.parametrize("rule", CATALOG.by_name)
+@pytest.mark.parametrize("rule", sites.WRITTEN)
 @seeds(quick=24, full=200)
 def test_a_spoilt_site_keeps_the_outputs(rule, seeds):
     ran = 0
@@ -135,7 +135,7 @@ def test_a_spoilt_site_keeps_the_outputs(rule, seeds):
     assert ran >= len(seeds) / 6
 
 
-@pytest.mark.parametrize("rule", CATALOG.by_name)
+@pytest.mark.parametrize("rule", sites.WRITTEN)
 @seeds(quick=6, full=120)
 def test_a_site_among_neighbours_keeps_the_outputs(rule, seeds):
     ran = 0
@@ -156,7 +156,7 @@ def test_a_site_among_neighbours_keeps_the_outputs(rule, seeds):
     assert ran >= len(seeds) / 3
 
 
-@pytest.mark.parametrize("rule", [rule.name for rule in CATALOG if rule.about.family != "cleanup"])
+@pytest.mark.parametrize("rule", [rule for rule in sites.WRITTEN if CATALOG.by_name[rule].about.family != "cleanup"])
 @seeds(quick=1, full=6)
 def test_a_site_keeps_the_outputs_at_the_newest_opsets(rule, seeds):
     for seed in seeds:

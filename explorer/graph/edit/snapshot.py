@@ -35,7 +35,7 @@ def finished(graph: Graph) -> onnx.ModelProto:
         dropped = provisional.left_out(graph)
         for scope, body in _outermost(graph, model):
             provisional.settle(scope, body, dropped)
-    if graph.borrowed and model.functions:
+    if model.functions:
         drop_functions_no_longer_called(model, graph.skeleton)
     return model
 

@@ -22,7 +22,8 @@ def upgrade(graph: Graph, target: int) -> Graph:
     if not graph.opset <= target <= protos.NEWEST_OPSET:
         raise ExplorerError(
             f"The model is at opset {graph.opset} and cannot go to {target}; "
-            f"choose one up to {protos.NEWEST_OPSET}, the newest that onnx knows, and no lower than now."
+            f"choose one up to {protos.NEWEST_OPSET}, the newest that onnx knows, and no lower than now. "
+            "To lower it, make that opset the target."
         )
     try:
         model = _upgraded(graph, target)

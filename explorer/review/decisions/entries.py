@@ -18,6 +18,15 @@ class UpgradeEntry(Strict):
         return f"upgrade to opset {self.opset}"
 
 
+class LowerEntry(Strict):
+    action: Literal["lower"] = "lower"
+    opset: int
+    step: int = 0
+
+    def __str__(self) -> str:
+        return f"lower to opset {self.opset}"
+
+
 class MatchEntry(Strict):
     action: Literal["accept", "reject"]
     rule: str
@@ -40,4 +49,4 @@ class MatchEntry(Strict):
         return f"{self.action} {self.rule} at {self.root!r}" + (f" in {self.graph!r}" if self.graph else "")
 
 
-Entry = UpgradeEntry | MatchEntry
+Entry = UpgradeEntry | LowerEntry | MatchEntry

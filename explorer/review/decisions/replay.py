@@ -7,7 +7,7 @@ from explorer.errors import ExplorerError
 from explorer.graph.graph import Node
 from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.storage.source import Source
-from explorer.review.decisions.entries import Entry, MatchEntry, UpgradeEntry
+from explorer.review.decisions.entries import Entry, LowerEntry, MatchEntry, UpgradeEntry
 from explorer.review.decisions.leftover_identities import LeftoverIdentity, leaving_an_identity
 from explorer.review.decisions.working_model import Action, Address, Decision, WorkingModel
 from explorer.review.index.match import Match
@@ -31,7 +31,8 @@ class _NoSuchSite(ExplorerError):
 def entry_of(decision: Decision) -> Entry:
     match = decision.match
     if match is None:
-        return UpgradeEntry(opset=decision.opset or 0, step=decision.step)
+        kind = LowerEntry if decision.action is Action.LOWER else UpgradeEntry
+        return kind(opset=decision.opset or 0, step=decision.step)
     address = Address.of(match.site.root)
     return MatchEntry(
         action="accept" if decision.action is Action.ACCEPT else "reject",
@@ -71,6 +72,8 @@ def replay(
                 model = model.upgraded(opset)
                 if opset < entry.opset:
                     skipped[position] = f"the target is {catalog.target}, so the upgrade stops there."
+            elif isinstance(entry, LowerEntry):
+                model = _lowered(model, entry.opset, catalog)
             else:
                 _follow(model, entry, _find(model, entry, catalog, is_lenient))
             made[position] = model.decisions[-1]
@@ -88,6 +91,14 @@ def _nearest_allowed(opset: int, model: WorkingModel, catalog: Catalog) -> int:
             opset = target.opset
         target.refuse_opset(model.graph, opset)
     return opset
+
+
+def _lowered(model: WorkingModel, opset: int, catalog: Catalog) -> WorkingModel:
+    """For a higher target than the one of that time, lowering stops there."""
+    target = catalog.target
+    if not (target and target.needs_lowering(model.graph)):
+        raise ExplorerError("the target does not ask for a lower opset.")
+    return model.lowered(max(opset, target.opset), target.ir_version)
 
 
 def _follow(model: WorkingModel, entry: MatchEntry, match: Match) -> None:
@@ -108,6 +119,8 @@ def _find(model: WorkingModel, entry: MatchEntry, catalog: Catalog, is_lenient: 
     root = model.node_at(Address(entry.graph, entry.root))
     if root is None or root.first_output_name != entry.root:
         raise _NoSuchSite("the model has no such value; is this the right model?")
+    if not catalog.is_called_for(proposer, root):
+        raise ExplorerError("that node is not in the target's way.")
     assessment = catalog.assess(proposer, root)
     if assessment is None and entry.by_root:
         assessment = _a_step_earlier(root, proposer, catalog)

@@ -1,10 +1,12 @@
 """The order in which "accept all" takes matches, until none is left or it is clear that this would never end."""
 
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from heapq import heappop, heappush
 from itertools import count
 
 from explorer.errors import ExplorerError
+from explorer.graph.opsets.lowering import CannotLower
 from explorer.review.decisions.history import History
 from explorer.review.decisions.upgrading import upgraded_for
 from explorer.review.decisions.working_model import Decision, WorkingModel
@@ -23,8 +25,13 @@ def accept_all(
     rules: Iterable[Proposer],
     only: Callable[[Match], bool],
     progress: Callable[[int], None],
+    *,
+    may_lower: bool,
 ) -> int:
-    """The matches of these rules, as one step. Where a target allows it, the model is upgraded as they need."""
+    """The matches of these rules, as one step. Where a target allows it, the model is upgraded as they need.
+
+    If it `may_lower`, the model is lowered to its target as soon as nothing is in the way.
+    """
     wanted = dict.fromkeys(rules)
     needed = catalog.with_those_yielded_to(wanted)
     idle = [other for other in catalog if other not in needed]
@@ -32,8 +39,17 @@ def accept_all(
     def is_wanted(match: Match) -> bool:
         return match.proposer in wanted and only(match)
 
+    def try_to_lower() -> bool:
+        target, graph = catalog.target, history.model.graph
+        if not (target and may_lower and target.needs_lowering(graph)) or target.first_obstacle_in(graph):
+            return False
+        with suppress(CannotLower):  # The export says why.
+            history.model = history.model.lowered(target.opset, target.ir_version)
+        return history.model.graph is not graph
+
     total = 0
     with history.step():
+        try_to_lower()
         while True:
             if catalog.target:
                 history.model = upgraded_for(wanted, history.model, catalog, only)
@@ -44,6 +60,7 @@ def accept_all(
             total += accepted
             if not (accepted and catalog.target):  # An accepted match may have enabled one that waits.
                 return total
+            try_to_lower()
 
 
 def accept_until_done(

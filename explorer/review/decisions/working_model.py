@@ -17,6 +17,7 @@ from explorer.graph.edit.snapshot import finished
 from explorer.graph.graph import Graph, Node
 from explorer.graph.indexing import build_graph
 from explorer.graph.inference.input_shapes import InputShapes, pin_inputs
+from explorer.graph.opsets.lowering import CannotLower, lower
 from explorer.graph.opsets.upgrade import upgrade
 from explorer.graph.storage.source import Source
 from explorer.review.index.match import Match
@@ -31,11 +32,12 @@ class Action(Word):
     ACCEPT = "accept"
     REJECT = "reject"
     UPGRADE = "upgrade"
+    LOWER = "lower"
 
 
 @dataclass(frozen=True, eq=False, slots=True, weakref_slot=True, repr=False)
 class Decision:
-    """One thing that the user decided: to accept a match, to reject one, or to upgrade."""
+    """One thing that the user decided: to accept a match, to reject one, or to raise or lower the opset."""
 
     action: Action
     match: Match | None = None
@@ -45,7 +47,7 @@ class Decision:
 
     def __repr__(self) -> str:
         if self.match is None:
-            return f"upgrade to opset {self.opset}"
+            return f"{self.action} to opset {self.opset}"
         return f"{self.action} {self.match.rule} at {self.match.place}"
 
 
@@ -181,20 +183,35 @@ class WorkingModel:
     def upgraded(self, target: int) -> WorkingModel:
         """Another working model, since an upgrade makes every node anew."""
         graph = upgrade(self.graph, target)
-        for decision in self.rejected.values():
-            if decision.match and decision.match.site.root.scope.path not in graph.scopes:
-                raise ExplorerError(
-                    f"The upgrade has to inline {decision.match.where}, which would lose your rejection there; "
-                    "take that back, upgrade, and reject again."
-                )
-        model = WorkingModel(graph, [*self.decisions, Decision(Action.UPGRADE, opset=target, step=self.step)])
-        model.step = self.step
+        if lost := self._rejection_outside(graph):
+            raise ExplorerError(
+                f"The upgrade has to inline {lost.where}, which would lose your rejection there; "
+                "take that back, upgrade, and reject again."
+            )
+        model = self._continued(graph, Action.UPGRADE)
+        model.nodes_from_upgrades += exported_node_count(graph) - exported_node_count(self.graph)
+        return model
+
+    def lowered(self, opset: int, ir_version: int | None) -> WorkingModel:
+        """Likewise. A model that is below `opset` keeps its own. Raises `CannotLower`."""
+        graph = lower(self.graph, min(opset, self.graph.opset), ir_version)
+        if lost := self._rejection_outside(graph):
+            raise CannotLower(
+                f"Lowering has to inline {lost.where}, which would lose your rejection there; take that back."
+            )
+        return self._continued(graph, Action.LOWER)
+
+    def _rejection_outside(self, graph: Graph) -> Match | None:
+        rejected = (decision.match for decision in self.rejected.values() if decision.match)
+        return next((match for match in rejected if match.site.root.scope.path not in graph.scopes), None)
+
+    def _continued(self, graph: Graph, action: Action) -> WorkingModel:
+        model = WorkingModel(graph, [*self.decisions, Decision(action, opset=graph.opset, step=self.step)])
+        model.step, model.nodes_from_upgrades = self.step, self.nodes_from_upgrades
         for old in self.graph.provisional:
             if (new := model.node_at(Address.of(old))) and new.op == old.op:
                 new.is_provisional = True
                 graph.provisional.add(new)
-        added = exported_node_count(graph) - exported_node_count(self.graph)
-        model.nodes_from_upgrades = self.nodes_from_upgrades + added
         return model
 
     def _add_rejection(self, decision: Decision) -> None:

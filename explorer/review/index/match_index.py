@@ -113,6 +113,9 @@ class MatchIndex:
         """Those that it yields to go first. `waiting` are the proposers for whose sake it is scanned."""
         if proposer not in self._unscanned or proposer in waiting:
             return
+        if self.catalog.is_idle(proposer, self._graph):
+            del self._unscanned[proposer]
+            return
         for other in filter(None, map(self.catalog.by_name.get, proposer.about.yields_to)):
             self._scan_one(other, (*waiting, proposer))
         if proposer not in self._followers.all:

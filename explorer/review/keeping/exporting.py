@@ -9,6 +9,7 @@ from explorer.graph.edit import export
 from explorer.graph.edit.export import Exported
 from explorer.graph.proto.types import show_dims
 from explorer.paths import PathLike
+from explorer.review.obstacles import refuse_what_is_in_the_way
 from explorer.review.review import Review
 from explorer.review.standing import notes_on_other_domains
 from explorer.rulebook.targets.runtime_target import InstalledRuntime
@@ -18,12 +19,14 @@ from explorer.runtimes.runtime import Missing, Refused
 
 
 def to_proto(review: Review) -> onnx.ModelProto:
+    refuse_what_is_in_the_way(review)
     model = review.skeleton()
     review.source.weights.restore(model)
     return model
 
 
 def export_model(review: Review, path: PathLike, *, overwrite_source: bool = False) -> Exported:
+    refuse_what_is_in_the_way(review)
     skeleton = review.skeleton()
     with ThreadPoolExecutor(1) as pool:  # The sandbox starts while the weights are written.
         on_loading = pool.submit(_check_loading, review, skeleton)
@@ -50,11 +53,11 @@ def _check_loading(review: Review, skeleton: onnx.ModelProto) -> list[str]:
 
 
 def _may_be_asked_for(review: Review) -> bool:
-    """Whether the user has chosen a newer opset, or a rule or a proposal that may write operators of any runtime."""
+    """Whether the user has chosen another opset, or a rule or a proposal that may write operators of any runtime."""
     if isinstance(review.target, InstalledRuntime):
         return False
     unasked = review.catalog.unasked
-    return review.graph.opset > review.original_opset or any(
+    return review.graph.opset != review.original_opset or any(
         match.rule not in unasked or not all(node.is_standard for node in match.accepted_edit.added)
         for match in review.model.accepted
         if match.accepted_edit

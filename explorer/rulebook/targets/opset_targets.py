@@ -2,7 +2,8 @@
 
 from functools import cache
 
-from explorer.errors import ExplorerError, listed
+from explorer.errors import ExplorerError
+from explorer.graph.calls import called_scope
 from explorer.graph.graph import Graph, Node
 from explorer.graph.proto import protos
 from explorer.rulebook.checks import Assessment
@@ -18,38 +19,34 @@ class StandardOnnx(Target):
     def __str__(self) -> str:
         return str(self.opset)
 
+    def obstacle(self, node: Node) -> str:
+        if protos.schemas(node.op) or called_scope(node):
+            return super().obstacle(node)
+        return f"{node.op} is not standard ONNX"
+
+    def tolerates(self, node: Node) -> bool:
+        """What the source has beside the standard stays, unless a lower opset could give it another meaning."""
+        graph = node.scope.graph
+        if node.op not in graph.table(_operators_beyond_the_standard) or called_scope(node):
+            return False
+        op = protos.op_name(node.proto)
+        return not protos.is_standard(op) or op in protos.RUNTIME_OPERATORS or graph.opset <= self.opset
+
     def _objection(self, assessment: Assessment, nodes: list[Node]) -> str:
-        opset = assessment.opset
-        if opset > self.opset:
-            return f"this needs opset {opset}, and the target is {self.opset}"
-        if op := _beyond_the_standard(assessment, nodes):
-            return f"{op} is not standard ONNX, and the target is {self.opset}"
+        if assessment.opset > max(self.opset, assessment.site.root.scope.opset):
+            return f"this needs opset {assessment.opset}, and the target is {self}"
         return ""
 
     def refuse_opset(self, graph: Graph, opset: int) -> None:
-        if graph.opset > self.opset:
+        if opset > max(self.opset, graph.opset):
             raise ExplorerError(
-                f"The model is at opset {graph.opset}, above the target {self.opset}{self._in_the_way(graph)}; "
-                f"choose a target of {graph.opset} or more, or export the model at opset {self.opset}."
-            )
-        if opset > self.opset:
-            raise ExplorerError(
-                f"Opset {opset} is above the target {self.opset}; choose a lower opset or a higher target."
+                f"Opset {opset} is above the target {self}; choose a lower opset or a higher target."
             )
         super().refuse_opset(graph, opset)
 
-    def _in_the_way(self, graph: Graph) -> str:
-        missing, changed = [], []
-        for op in sorted({node.op for node in graph.nodes()}):
-            now, then = protos.schema(op, graph.opset), protos.schema(op, self.opset)
-            if now and not then:
-                missing.append(op)
-            elif now and then and now.since_version != then.since_version:
-                changed.append(op)
-        parts = [
-            f"{verb} {listed(ops)}" for verb, ops in (("lacks", missing), ("has an older", changed)) if ops
-        ]
-        return f", which {' and '.join(parts)}" if parts else ", and an opset is never lowered"
+
+def _operators_beyond_the_standard(graph: Graph) -> set[str]:
+    return {op for op in {node.op for node in graph.first_nodes} if not protos.schemas(op)}
 
 
 class OwnOpset(Target):

@@ -5,7 +5,9 @@ from abc import ABC, abstractmethod
 import onnx
 
 from explorer.errors import ExplorerError
+from explorer.graph.calls import called_scope
 from explorer.graph.graph import Graph, Node
+from explorer.graph.opsets import older_nodes
 from explorer.graph.proto import protos
 from explorer.rulebook.checks import Answer, Assessment, Outcome
 from explorer.rulebook.targets import empty_axes, portability, runnability
@@ -26,6 +28,8 @@ class Target(ABC):
 
     remedy = "Choose another target."
     runtime: Runtime = ONNX_RUNTIME  # From which evidence and times come.
+    opset: int = protos.NEWEST_OPSET  # The newest that it loads.
+    ir_version: int | None = None  # Likewise, if it says.
 
     def __eq__(self, other: object) -> bool:
         return type(other) is type(self) and str(other) == str(self)
@@ -33,9 +37,50 @@ class Target(ABC):
     def __hash__(self) -> int:
         return hash(str(self))
 
+    # The model's own nodes
+
     def obstacle(self, node: Node) -> str:
-        """Why it cannot run this node of the model; empty if it can."""
-        return ""
+        """Why it cannot run this node, of the model or of a match, even once the opset is lowered; empty if it can."""
+        if not self.needs_lowering(node.scope.graph):
+            return ""
+        if called := called_scope(node):
+            # A match cannot bring a subgraph. Such a function is rewritten inside, and inlined with the lowering.
+            is_plain = not any(inner.bodies for inner in called.nodes)
+            return "a lowered model has no local functions" if is_plain else ""
+        is_above = node.scope.opset > self.opset and protos.schemas(node.op)
+        return older_nodes.obstacle(node, self.opset) if is_above else ""
+
+    def tolerates(self, node: Node) -> bool:
+        """Whether a node that is in the way may be exported all the same."""
+        return False
+
+    def needs_lowering(self, graph: Graph) -> bool:
+        if self.ir_version and graph.skeleton.ir_version > self.ir_version:
+            return True
+        return graph.opset > self.opset
+
+    def in_the_way(self, node: Node) -> str:
+        """The obstacle at a node of the model. None counts inside a function whose calls have to go anyway."""
+        function = node.scope.place.function
+        return self.obstacle(node) if not function or self._keeps(function, node.scope.graph) else ""
+
+    def finds_obstacles_in(self, graph: Graph) -> bool:
+        """As it was before any edit. No match brings an obstacle where there was none."""
+        found = graph.table(_has_obstacles)
+        if self not in found:
+            found[self] = any(map(self.in_the_way, graph.first_nodes))
+        return found[self]
+
+    def first_obstacle_in(self, graph: Graph) -> Node | None:
+        """A node that is in the way now, and is not tolerated."""
+        nodes = graph.nodes() if self.finds_obstacles_in(graph) else ()
+        return next((node for node in nodes if self.in_the_way(node) and not self.tolerates(node)), None)
+
+    def _keeps(self, function: protos.FunctionKey, graph: Graph) -> bool:
+        call = graph.table(_a_call_of_each).get(function)
+        return call is not None and not self.obstacle(call)
+
+    # Matches and opsets
 
     @abstractmethod
     def _objection(self, assessment: Assessment, nodes: list[Node]) -> str:
@@ -47,21 +92,27 @@ class Target(ABC):
 
     def refuse_opset(self, graph: Graph, opset: int) -> None:
         """Raise an ExplorerError if the model cannot have this opset."""
+        if graph.opset > self.opset and self.opset < older_nodes.LOWEST_OPSET:
+            raise ExplorerError(
+                f"The model is at opset {graph.opset}, and none is lowered below {older_nodes.LOWEST_OPSET}; "
+                f"choose a higher target, or export the model at opset {self.opset}."
+            )
         made = (node.proto for node in graph.nodes() if _is_made_by_a_rule(node.proto))
         if loss := runnability.loss_by_upgrading(ONNX_RUNTIME, made, graph.opset, opset):
             raise ExplorerError(
                 f"The model cannot go to opset {opset}: {loss}; take back the rewrites that made those nodes."
             )
 
-    def judge(self, assessment: Assessment) -> None:
+    def judge(self, assessment: Assessment, *, is_way_out: bool = False) -> None:
         """Add a check to a match that has a chance."""
         if not assessment.failed:
-            assessment.results.append(self.check(assessment))
+            assessment.results.append(self.check(assessment, is_way_out=is_way_out))
 
-    def check(self, assessment: Assessment) -> Answer:
+    def check(self, assessment: Assessment, *, is_way_out: bool = False) -> Answer:
         new_nodes = assessment.replacement.nodes if assessment.replacement else []
         nodes = [node for node in new_nodes if not node.is_provisional]
-        if objection := self._objection(assessment, nodes):
+        objection = self._objection(assessment, nodes)
+        if objection := objection or self._new_obstacle(assessment, nodes, is_way_out):
             return Answer(ALLOWS, Outcome.FAILED, objection, remedy=self.remedy)
         if self.needs_portable_forms and (objection := portability.objection(assessment, nodes)):
             return Answer(ALLOWS, Outcome.FAILED, objection, remedy=_FOR_A_RECENT_RUNTIME)
@@ -70,6 +121,28 @@ class Target(ABC):
         if objection := objection or empty_axes.objection(assessment.site, nodes):
             return Answer(ALLOWS, Outcome.FAILED, objection)
         return _ALLOWED
+
+    def _new_obstacle(self, assessment: Assessment, nodes: list[Node], is_way_out: bool) -> str:
+        """A way out may bring nodes that need one in turn, as long as it gets somewhere."""
+        site = assessment.site
+        for node in nodes:
+            if is_way_out:
+                obstacle = self.obstacle(node) if node.op == site.root.op else ""
+                if obstacle and obstacle == self.obstacle(site.root):
+                    return f"{obstacle}, and the target is {self}"
+            elif (obstacle := self.obstacle(node)) and not (
+                self.tolerates(node) and any(old.op == node.op for old in site.nodes)
+            ):
+                return f"{obstacle}, and the target is {self}"
+        return ""
+
+
+def _has_obstacles(graph: Graph) -> dict[Target, bool]:
+    return {}
+
+
+def _a_call_of_each(graph: Graph) -> dict[protos.FunctionKey, Node]:
+    return {protos.callee(node.proto): node for node in graph.first_nodes if called_scope(node)}
 
 
 def newest_opset() -> int:

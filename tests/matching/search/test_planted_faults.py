@@ -97,7 +97,7 @@ def has_near_misses(rule):
     return rule not in getattr(sites.writer_of(rule), "TOO_SMALL_TO_MISS", ())
 
 
-@pytest.mark.parametrize("rule", list(filter(has_near_misses, CATALOG.by_name)))
+@pytest.mark.parametrize("rule", list(filter(has_near_misses, sites.WRITTEN)))
 @seeds(quick=3, full=40)
 def test_the_top_near_miss_names_exactly_the_faulty_nodes(rule, seeds):
     for seed in seeds:

@@ -74,7 +74,7 @@ def test_a_target_tells_what_it_excludes_and_one_that_is_too_low_is_refused():
     assert "Any runtime for opset 21" in user.press("Overview")
     text = user.press("screen.use_target", target="18")
     assert "Excluded by the target" in text and "this needs opset 21, and the target is 18" in text
-    assert "above the target 11" in user.press("screen.use_target", target="11")
+    assert "none is lowered below 11" in user.press("screen.use_target", target="9")
     assert user.find("screen.use_target").fields == {"target": "18"}
     user.press("screen.use_target", target="21")
     assert re.search(

@@ -204,10 +204,12 @@ class ReviewTab(Tab):
         earlier, listed = self.review.model, len(self.shown_ready())
         accepted = self.review.accept_all(f"rule:{rule}" if rule else None)
         self._announce(accepted)
+        if self.review.model is not earlier and not accepted:
+            self.desk.notice = ""
         if rule and accepted not in (0, listed):
             self.desk.notice += f" The list had {listed:,}, but accepting one can bring or retire others."
-        if self.review.graph.opset != earlier.graph.opset:
-            self.desk.notice = f"{self._about_the_upgrade_of(earlier)} {self.desk.notice}"
+        if self.review.model is not earlier:
+            self.desk.notice = f"{self._about_the_opset_since(earlier)} {self.desk.notice}".strip()
         if not rule and not self.review.target and (left := self.desk.counts.waiting):
             self.desk.notice += f" {count(left, 'match waits', 'matches wait')} for a newer opset."
 
@@ -245,10 +247,20 @@ class ReviewTab(Tab):
         earlier, self.desk.dialog = self.review.model, None
         if opset < self.review.graph.opset or not self.review.upgrade(opset):
             return
-        self.desk.notice = self._about_the_upgrade_of(earlier)
+        self.desk.notice = self._about_the_opset_since(earlier)
         self.desk.error = " ".join(notes_on_loading(self.review))
 
-    def _about_the_upgrade_of(self, earlier: WorkingModel) -> str:
+    @action
+    def lower(self) -> None:
+        earlier, self.desk.dialog = self.review.model, None
+        if self.review.lower():
+            self.desk.notice = self._about_the_opset_since(earlier)
+            self.desk.error = " ".join(notes_on_loading(self.review))
+
+    def _about_the_opset_since(self, earlier: WorkingModel) -> str:
+        graph = self.review.graph
+        if graph.opset < earlier.graph.opset or graph.skeleton.ir_version < earlier.graph.skeleton.ir_version:
+            return f"Lowered the model to opset {graph.opset} and IR version {graph.skeleton.ir_version}."
         sentence = f"Raised the opset to {self.review.graph.opset}."
         added = self.review.model.nodes_from_upgrades - earlier.nodes_from_upgrades
         return f"{sentence} That added {count(added, 'node')}, mostly Constants." if added > 0 else sentence

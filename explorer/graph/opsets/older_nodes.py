@@ -1,0 +1,134 @@
+"""Writing a node for a lower opset, with the same meaning, or saying why that cannot be done.
+
+onnx's converter is not asked: downward it lets pass what has changed its meaning. A node is taken back through each
+version of its operator. What the two schemas show is dealt with here, and what they do not in `meanings.py`.
+"""
+
+from functools import cache
+from itertools import pairwise
+
+import onnx
+from onnx.defs import OpSchema
+
+from explorer.graph.graph import Node, Value
+from explorer.graph.opsets import meanings
+from explorer.graph.opsets.descent import Descent, NoOlderForm
+from explorer.graph.proto import protos
+
+LOWEST_OPSET = 11  # Below it, an axis or an index may not be negative, which only a run would show.
+_SINGLE = OpSchema.FormalParameterOption.Single
+
+
+def obstacle(node: Node, opset: int) -> str:
+    """Why a standard operator's node cannot be written for this lower opset; empty if it can."""
+    try:
+        older_form(node, opset)
+    except NoOlderForm as reason:
+        return str(reason)
+    return ""
+
+
+def older_form(node: Node, opset: int) -> Descent | None:
+    """None if the node stays as it is. Raises `NoOlderForm`."""
+    versions = _versions(node.op, node.scope.opset, opset)
+    if not versions:
+        raise NoOlderForm(f"opset {opset} has no {node.op}")
+    if len(versions) == 1:
+        return None
+    if node.scope.place.function and any(attribute.ref_attr_name for attribute in node.proto.attribute):
+        return None  # It is judged once its function is inlined.
+    descent = None
+    if steps := _steps_beyond_types(node.op, node.scope.opset, opset):
+        descent = Descent(node, opset)
+        for newer, older in steps:
+            _step_down(descent, newer, older)
+    _check_types(node, descent.inputs if descent else list(node.inputs), opset)
+    return descent if descent and descent.is_changed else None
+
+
+@cache
+def _versions(op: str, start: int, end: int) -> tuple[OpSchema, ...]:
+    """The operator's schemas from the one at `start` down to the one at `end`. Empty if it has none there."""
+    oldest = protos.schema(op, end)
+    if oldest is None:
+        return ()
+    later = [each for each in protos.schemas(op) if oldest.since_version < each.since_version <= start]
+    return (*reversed(later), oldest)
+
+
+@cache
+def _steps_beyond_types(op: str, start: int, end: int) -> list[tuple[OpSchema, OpSchema]]:
+    """Most versions only admit more types."""
+    return [
+        (newer, older)
+        for newer, older in pairwise(_versions(op, start, end))
+        if meanings.step_for(op, newer.since_version) or _signature(newer) != _signature(older)
+    ]
+
+
+def _signature(schema: OpSchema) -> object:
+    attributes = {name: (each.required, each.default_value) for name, each in schema.attributes.items()}
+    return attributes, [formal.option for formal in schema.inputs], schema.max_output
+
+
+def _step_down(descent: Descent, newer: OpSchema, older: OpSchema) -> None:
+    if step := meanings.step_for(newer.name, newer.since_version):
+        step(descent)
+    known = older.attributes
+    for name, given in list(descent.attributes.items()):
+        if name not in known:  # A new attribute defaults to how the operator behaved before.
+            default = newer.attributes[name].default_value
+            if not default.type or _value(default) != _value(given):
+                raise descent.lacks(name)
+            descent.drop(name)
+    for position in reversed(range(older.max_input, len(descent.inputs))):
+        name = newer.inputs[position].name
+        if descent.inputs[position] and name not in known:
+            raise descent.lacks(name)
+        descent.move_to_attribute(position, name)
+    for position, formal in enumerate(older.inputs):
+        if formal.option == _SINGLE and not descent.has_input(position):
+            raise descent.refusal(f"needs its {formal.name}")
+    if len(descent.node.outputs) > older.max_output:
+        raise descent.refusal("has fewer outputs")
+
+
+def _value(attribute: onnx.AttributeProto) -> object:
+    return onnx.helper.get_attribute_value(attribute)
+
+
+def _check_types(node: Node, inputs: list[Value | None], opset: int) -> None:
+    """A type that is not known is left to ONNX's checker, which sees the lowered model."""
+    bound: dict[str, int] = {}
+    for values, formals in zip((inputs, node.outputs), _formal_types(node.op, opset), strict=True):
+        for position, value in enumerate(values):
+            if value is None or not (value.name or value.made_type) or not (dtype := value.type().dtype):
+                continue
+            variable, allowed = formals[min(position, len(formals) - 1)]
+            if dtype not in allowed:
+                raise NoOlderForm(f"at opset {opset}, {node.op} has no {_name(dtype)} in that place")
+            if variable and bound.setdefault(variable, dtype) != dtype:
+                raise NoOlderForm(
+                    f"at opset {opset}, {node.op} cannot mix {_name(bound[variable])} and {_name(dtype)}"
+                )
+
+
+Formals = list[tuple[str, frozenset[int]]]
+
+
+@cache
+def _formal_types(op: str, opset: int) -> tuple[Formals, Formals]:
+    """For each input and each output: its type variable, unless that may vary, and the element types it allows."""
+    schema = protos.schema(op, opset)
+    assert schema
+    dtypes = {f"tensor({_name(dtype)})": dtype for dtype in onnx.TensorProto.DataType.values()}
+
+    def typed(formal: OpSchema.FormalParameter) -> tuple[str, frozenset[int]]:
+        allowed = frozenset(dtypes[text] for text in formal.types if text in dtypes)
+        return formal.type_str if formal.is_homogeneous else "", allowed
+
+    return list(map(typed, schema.inputs)), list(map(typed, schema.outputs))
+
+
+def _name(dtype: int) -> str:
+    return onnx.TensorProto.DataType.Name(dtype).lower()

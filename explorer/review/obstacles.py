@@ -1,0 +1,85 @@
+"""The nodes of a review's model that its target cannot run, each with its way out."""
+
+from collections import Counter
+from operator import attrgetter
+from typing import NamedTuple
+
+from explorer.errors import ExplorerError, count
+from explorer.graph.graph import Node
+from explorer.review.index.match import Match
+from explorer.review.review import Review
+from explorer.rulebook.checks import State
+
+_MOST_NAMED = 5
+
+
+class Obstacle(NamedTuple):
+    """A node that is in the way."""
+
+    node: Node
+    reason: str  # Like nodes have the same.
+    way_out: Match | None  # One that is ready, or else the best that is not.
+    why_stuck: str  # Why "accept all" would leave the node; empty if it would not.
+    is_kept: bool  # Whether the target lets it be exported all the same.
+
+
+def obstacles_of(review: Review) -> list[Obstacle]:
+    """In graph order."""
+    with review.lock:
+        target = review.target
+        if target is None or not target.finds_obstacles_in(review.graph):
+            return []
+        return [
+            Obstacle(node, reason, *_way_out(review, node), target.tolerates(node))
+            for node in sorted(review.graph.nodes(), key=attrgetter("order"))
+            if (reason := target.in_the_way(node))
+        ]
+
+
+def _way_out(review: Review, node: Node) -> tuple[Match | None, str]:
+    ways_out = [proposer for proposer in review.catalog if proposer.about.way_out]
+    found = (review.index.ending_in(node, proposer) for proposer in ways_out)
+    matches = [match for match in found if match and not match.is_other_case]
+    ready = [match for match in matches if match.state is not State.BLOCKED]
+    wanted = review.wanted()
+    if undecided := [match for match in ready if not review.model.overlaps_rejected(match)]:
+        match = min(undecided, key=lambda match: match.proposer not in wanted)
+        return match, "" if match.proposer in wanted else f"{match.rule} is taken only when it is named"
+    if ready:
+        return ready[0], "its way out was rejected"
+    if matches:
+        return matches[0], f"{matches[0].rule} is blocked. {matches[0].assessment.reasons()[0]}".rstrip(".")
+    return None, "no way out is known" if ways_out else "this review lacks the rules of the family lowering"
+
+
+def refuse_what_is_in_the_way(review: Review) -> None:
+    """Raise an ExplorerError unless the target could run the model as it is."""
+    target = review.target
+    if target is None:
+        return
+    if left := [each for each in obstacles_of(review) if not each.is_kept]:
+        raise ExplorerError(_in_words(left, str(target)))
+    if review.needs_lowering:
+        review.model.lowered(target.opset, target.ir_version)  # Raises if that cannot be done.
+        raise ExplorerError(
+            f"Nothing is in the way of the target {target}, but the model is not yet lowered; "
+            "call lower(), or accept everything."
+        )
+
+
+def _in_words(obstacles: list[Obstacle], target: str) -> str:
+    """Those that are stuck come first."""
+    obstacles = sorted(obstacles, key=lambda each: not each.why_stuck)
+    totals = Counter((each.reason, each.why_stuck) for each in obstacles)
+    firsts = {(each.reason, each.why_stuck): each for each in reversed(obstacles)}
+    sentences = [f"{count(len(obstacles), 'node is', 'nodes are')} in the way of the target {target}."]
+    for key, total in list(totals.items())[:_MOST_NAMED]:
+        node, reason, way_out, why_stuck, _ = firsts[key]
+        others = f" and {total - 1:,} more" if total > 1 else ""
+        advice = why_stuck or f"accept {way_out.rule if way_out else 'its way out'}"
+        sentences.append(f"{node.label}{others}: {reason}; {advice}.")
+    if len(totals) > _MOST_NAMED:
+        sentences.append("A scan for this target lists the rest.")
+    if obstacles[0].why_stuck:
+        sentences.append("Choose another target, or write a rule that is a way out.")
+    return " ".join(sentences)
