@@ -156,7 +156,9 @@ def test_a_site_among_neighbours_keeps_the_outputs(rule, seeds):
     assert ran >= len(seeds) / 3
 
 
-@pytest.mark.parametrize("rule", [rule for rule in sites.WRITTEN if CATALOG.by_name[rule].about.family != "cleanup"])
+@pytest.mark.parametrize(
+    "rule", [rule for rule in sites.WRITTEN if CATALOG.by_name[rule].about.family != "cleanup"]
+)
 @seeds(quick=1, full=6)
 def test_a_site_keeps_the_outputs_at_the_newest_opsets(rule, seeds):
     for seed in seeds:
