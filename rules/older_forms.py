@@ -50,8 +50,8 @@ class ReshapeWithoutAllowzero(_OlderForm):
     opset = 14
     trusts = Footing.NOT_EMPTY
 
-    x = Tensor(example=("batch", 3, 4))
-    target = Tensor(example=op.Concat(op.Shape(x, end=1), [12], axis=0))
+    x = Tensor(example=("batch", "length"))
+    target = Tensor(example=op.Concat(op.Shape(x), [1], axis=0))
     pattern = op.Reshape(x, target, allowzero=1)
 
     def copies_nothing_else(self) -> bool:

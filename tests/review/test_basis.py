@@ -201,10 +201,12 @@ def test_an_export_names_the_sources_nodes_that_the_target_lacks():
 def test_another_model_keeps_the_target_only_if_it_suits():
     onnx.save(model(hardswish(), opset=21), "newer.onnx")
     user = User(explore("model.onnx", target=20))
-    user.send("opening.open_model", path="rounded.onnx")
+    user.send("opening.open_model", path="newer.onnx")
     assert str(user.view.session._review.target) == "20"
+    onnx.save(model("y = Relu(x)", opset=9), "oldest.onnx")
+    user = User(explore("oldest.onnx", target=9))
     text = user.send("opening.open_model", path="newer.onnx")
-    assert "at opset 21, so the target is no longer 20" in text and "1 to review" in text
+    assert "at opset 21, so the target is no longer 9" in text and "1 to review" in text
 
 
 def test_an_export_that_no_longer_loads_is_refused():

@@ -60,16 +60,13 @@ class OperatorList(StandardOnnx):
         of_the_opset = "" if self._lists_as_its_own(node.op) else super().obstacle(node)
         return self._lack(node, node.scope.opset, _dtype_of) or of_the_opset
 
+    def tolerates(self, node: Node) -> bool:
+        return False
+
     def _objection(self, assessment: Assessment, nodes: list[Node]) -> str:
-        site = assessment.site
-        if assessment.opset > self.opset:
+        if assessment.opset > max(self.opset, assessment.site.root.scope.opset):
             return f"this needs opset {assessment.opset}, and {self} has opset {self.opset}"
-        lacks = [self._lack(node, assessment.opset, site.dtype_of) for node in nodes]
-        if not any(lacks):
-            return ""
-        # What is in the way at the site already is no news.
-        present = {self._lack(old, old.scope.opset, site.dtype_of) for old in site.nodes}
-        return next((lack for lack in lacks if lack and lack not in present), "")
+        return ""
 
     def _lists_as_its_own(self, op: str) -> bool:
         """Whether the list names an operator that the standard does not have."""
@@ -101,6 +98,8 @@ def type_name(dtype: int) -> str:
 def _dtype_of(value: Value) -> int:
     if known := constant_of(value):
         return known.dtype
+    if value.made_type:
+        return value.made_type.dtype
     return (value.type().dtype or value.type(Effort.WITH_DECLARED).dtype) if value.name else 0
 
 

@@ -126,14 +126,14 @@ class Target(ABC):
         """A way out may bring nodes that need one in turn, as long as it gets somewhere."""
         site = assessment.site
         for node in nodes:
+            if not (obstacle := self.obstacle(node)):
+                continue
             if is_way_out:
-                obstacle = self.obstacle(node) if node.op == site.root.op else ""
-                if obstacle and obstacle == self.obstacle(site.root):
-                    return f"{obstacle}, and the target is {self}"
-            elif (obstacle := self.obstacle(node)) and not (
-                self.tolerates(node) and any(old.op == node.op for old in site.nodes)
-            ):
-                return f"{obstacle}, and the target is {self}"
+                is_allowed = node.op != site.root.op or obstacle != self.obstacle(site.root)
+            else:
+                is_allowed = self.tolerates(node) and any(old.op == node.op for old in site.nodes)
+            if not is_allowed:
+                return obstacle if obstacle.startswith(str(self)) else f"{obstacle}, and the target is {self}"
         return ""
 
 

@@ -120,7 +120,7 @@ def test_types_count_for_data_but_not_for_constant_sizes():
 def test_it_blocks_the_fusions_that_it_could_not_run():
     session = Session(demo_model(), ["hardswish", "layernorm"], target=written(TEXT))
     assert session.accept_all() > 0
-    ops = {node.op_type for node in session.to_proto().graph.node}
+    ops = {node.op_type for node in session._review.skeleton().graph.node}
     assert "HardSwish" in ops and "LayerNormalization" not in ops
     assert "npu.toml has no LayerNormalization" in session.blocked("layernorm")[0].reasons[0]
 
@@ -137,7 +137,7 @@ def test_a_recipe_holds_the_list_itself():
     Path("npu.toml").unlink()
     again = Session(demo_model(), "hardswish")
     again.replay("r.json")
-    assert again.to_proto() == session.to_proto()
+    assert again._review.skeleton() == session._review.skeleton()
     assert review_of(again).target == review_of(session).target
 
 
@@ -148,7 +148,7 @@ def test_a_review_resumes_whole_after_its_list_has_changed():
     written(TEXT.replace("Erf", "HardSwish"))
     second = User(explore("demo.onnx", "hardswish", target="npu.toml"))
     assert "the target npu.toml as it was then" in second.press("Resume")
-    assert second.view.session.to_proto() == first.view.session.to_proto()
+    assert second.view.session._review.skeleton() == first.view.session._review.skeleton()
     second.press("screen.use_target", target="list")
     assert "npu.toml has no HardSwish" in second.press("Use this list")
 
