@@ -54,7 +54,7 @@ def test_the_session():
         "matches": "rule", "blocked": "rule", "effects": "match", "why_not": "rule at", "draft_rule": "nodes name",
         "accept": "matches", "reject": "matches", "accept_all": "rule", "accept_agreeing": "rule inputs rtol atol", "upgrade": "opset", "lower": "", "undo": "", "redo": "",
         "dependents": "decisions", "take_back": "decisions", "add_rules": "rules",
-        "compare": "inputs rtol atol timeout", "bisect": "inputs rtol atol timeout",
+        "compare": "inputs rtol atol timeout", "bisect": "inputs rtol atol timeout", "profile": "inputs gains",
         "to_proto": "", "export": "path overwrite_source", "save_recipe": "path", "replay": "path",
     }  # fmt: skip
     assert (

@@ -6,6 +6,7 @@ from typing import Literal
 
 import onnx
 
+from explorer.api.profiling import Profile, profile_of
 from explorer.api.results import (
     Decision,
     Effects,
@@ -205,6 +206,13 @@ class Session:
         """The first accepted match after which the outputs differ, or None if they agree in the end."""
         culprit = checking.bisect(self._review, Request(inputs, Tolerance(rtol, atol), timeout))
         return face_of(self._inner, culprit) if culprit else None
+
+    def profile(self, inputs: Inputs | None = None, *, gains: bool = False) -> Profile:
+        """Where the model's time goes in the target's runtime, and the repeats that no rule covers.
+
+        With `gains`, the whole model is also timed with each rule's matches accepted. The review stays as it is.
+        """
+        return profile_of(self._review, inputs, gains)
 
     # Keeping
 

@@ -200,6 +200,37 @@ def apply(
 
 @main.command(
     epilog=_examples(
+        "profile model.onnx",
+        "profile model.onnx --target openvino --inputs tokens.npz --json",
+        "profile model.onnx --input-shape x=8,3,224,224 --gains",
+    )
+)
+@click.argument("model")
+@only
+@review_options
+@_inputs
+@click.option("--gains", is_flag=True, help="Also time the whole model with each rule's matches accepted.")
+@_json
+def profile(model: str, options: ReviewOptions, inputs: str | None, gains: bool, as_json: bool) -> None:
+    """Say where MODEL's time goes, and which repeats no rule covers."""
+    from explorer.runtimes.sandbox import SANDBOX
+
+    SANDBOX.warm_up("explorer.profiling.stopwatch")
+
+    from explorer.api.profiling import profile_of
+    from explorer.cli import terminal
+
+    review = options.review(model)
+    with terminal.showing_progress() as progress:
+        found = profile_of(review, inputs, gains, progress)
+    if as_json:
+        _print_json({"model": model, **terminal.profile_json(found)})
+    else:
+        terminal.say(found)
+
+
+@main.command(
+    epilog=_examples(
         "why model.onnx layernorm", "why model.onnx hardswish --at Clip_12", "why model.onnx --at Div_7"
     )
 )

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -20,6 +20,9 @@ from explorer.review.review import Review
 from explorer.review.why import NearMiss
 from explorer.rulebook.checks import State
 from explorer.runtimes.sandbox import Progress
+
+if TYPE_CHECKING:
+    from explorer.api.profiling import Profile
 
 _PATIENCE = 1.0  # Seconds.
 _SITES = 5  # Listed per rule and reason; --json has them all.
@@ -136,6 +139,16 @@ def comparison_json(result: Comparison) -> dict[str, Any]:
         "dropped": result.dropped,
         "timings": list(map(asdict, result.timings)),
     }
+
+
+def profile_json(profile: "Profile") -> dict[str, Any]:
+    fields: dict[str, Any] = vars(profile) | {
+        name: [cost._asdict() for cost in getattr(profile, name)]
+        for name in ("parts", "operators", "rules", "repeats")
+    }
+    for cost in [fields, *fields["rules"]]:
+        cost["gain"] = cost["gain"] and asdict(cost["gain"])
+    return fields
 
 
 def finite(number: float | None) -> float | None:

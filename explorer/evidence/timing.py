@@ -30,8 +30,8 @@ class Timing:
     speed: str  # "faster", "slower" or "within noise"
 
     def __str__(self) -> str:
-        before = _show_time(self.seconds_before, self.spread_before)
-        after = _show_time(self.seconds_after, self.spread_after)
+        before = show_duration(self.seconds_before, self.spread_before)
+        after = show_duration(self.seconds_after, self.spread_after)
         return (
             f"{self.session.capitalize()}: {before} → {after}, {show_speed(self)}; "
             f"{self.nodes_before:,} → {self.nodes_after:,} nodes executed."
@@ -44,7 +44,15 @@ def show_speed(timing: Timing) -> str:
     return timing.speed if timing.speed == "within noise" else f"{longer / shorter:.1f}× {timing.speed}"
 
 
-def race(before: Callable[[], object], after: Callable[[], object]) -> tuple[list[float], list[float]]:
+def show_gain(timing: Timing) -> str:
+    """As in "13.6 ms faster"."""
+    difference = show_duration(abs(timing.seconds_before - timing.seconds_after))
+    return timing.speed if timing.speed == "within noise" else f"{difference} {timing.speed}"
+
+
+def race(
+    before: Callable[[], object], after: Callable[[], object], usual_seconds: float = _USUAL_SECONDS
+) -> tuple[list[float], list[float]]:
     """The seconds of each run. The two take turns, and alternate in going first."""
     times: tuple[list[float], list[float]] = ([], [])
     turns = [(before, times[0]), (after, times[1])]
@@ -56,19 +64,25 @@ def race(before: Callable[[], object], after: Callable[[], object]) -> tuple[lis
             seconds.append(time.perf_counter() - began)
         turns.reverse()
         spent = time.perf_counter() - start
-        if spent > _MOST_SECONDS or (rounds >= _FEWEST_ROUNDS and spent > _USUAL_SECONDS):
+        if spent > _MOST_SECONDS or (rounds >= _FEWEST_ROUNDS and spent > usual_seconds):
             break
     return times
 
 
-def summarize(session: str, before: list[float], after: list[float], nodes: tuple[int, int]) -> Timing:
+def summarize(
+    session: str,
+    before: list[float],
+    after: list[float],
+    nodes: tuple[int, int],
+    smallest_ratio: float = _SMALLEST_RATIO,
+) -> Timing:
     low_before, median_before, high_before = _quantiles(before)
     low_after, median_after, high_after = _quantiles(after)
     speed = "within noise"
     if len(before) >= _FEWEST_ROUNDS and abs(median_before - median_after) > _SMALLEST_SECONDS:
-        if high_after < low_before and median_before > _SMALLEST_RATIO * median_after:
+        if high_after < low_before and median_before > smallest_ratio * median_after:
             speed = "faster"
-        elif high_before < low_after and median_after > _SMALLEST_RATIO * median_before:
+        elif high_before < low_after and median_after > smallest_ratio * median_before:
             speed = "slower"
     spreads = (low_before, high_before), (low_after, high_after)
     return Timing(session, median_before, median_after, *spreads, *nodes, len(before), speed)
@@ -80,9 +94,10 @@ def _quantiles(seconds: list[float]) -> list[float]:
     return [float(each) for each in np.interp(places, np.arange(len(seconds)), sorted(seconds))]
 
 
-def _show_time(seconds: float, spread: tuple[float, float]) -> str:
-    """As in `1.81 ±0.04 s`."""
+def show_duration(seconds: float, spread: tuple[float, float] | None = None) -> str:
+    """As in `1.81 s`, or `1.81 ±0.04 s`."""
     unit, factor = ("s", 1.0) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
     value = seconds * factor
     decimals = 2 if value < 10 else 1 if value < 100 else 0
-    return f"{value:,.{decimals}f} ±{(spread[1] - spread[0]) / 2 * factor:,.{decimals}f} {unit}"
+    margin = f" ±{(spread[1] - spread[0]) / 2 * factor:,.{decimals}f}" if spread else ""
+    return f"{value:,.{decimals}f}{margin} {unit}"

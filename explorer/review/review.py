@@ -32,6 +32,7 @@ from explorer.rulebook.rule import Redefinitions
 from explorer.rulebook.targets.opset_targets import own_opset
 from explorer.rulebook.targets.target import Target
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
+from explorer.runtimes.runtime import Runtime
 
 Opset = int | Literal["auto"]
 
@@ -93,6 +94,10 @@ class Review:
     @property
     def target(self) -> Target | None:
         return self.basis.target
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.target.runtime if self.target else ONNX_RUNTIME
 
     @property
     def proposal(self) -> Proposal | None:

@@ -18,6 +18,7 @@ from explorer.graph.proto.types import show_array
 from explorer.graph.storage.source import load
 from explorer.review.decisions.basis import Basis, show_shapes
 from explorer.review.index.match import Match
+from explorer.review.profile import show_input_sizes, show_share
 from explorer.review.review import Review
 from explorer.review.why import NearMiss, NearMisses
 from explorer.rulebook.catalog import Catalog
@@ -47,6 +48,11 @@ def _environment() -> Environment:
         shapes=show_shapes,
         number="{:,}".format,
         speed=timing.show_speed,
+        gain=timing.show_gain,
+        duration=timing.show_duration,
+        percent=show_share,
+        input_sizes=show_input_sizes,
+        key_of=key_of,
         finding=comparison.finding,
         figures=comparison.figures,
         shapes_tried=comparison.shapes_tried,

@@ -20,6 +20,7 @@ from explorer.runtimes.sandbox import NotRun
 MAX_SITE_ELEMENTS, MAX_MODEL_ELEMENTS = 2**24, 2**28
 _VARIED_ALONE = 8  # Dimensions, where they cannot all change at once.
 _LONG = 70  # Beyond the usual small windows and blocks.
+_TYPICAL_LENGTH, _TYPICAL_SIDES = 64, (224, 48, 32)
 _LONG_ELEMENTS = 2**20  # Of all inputs together, in a trial with long ones.
 _LONG_WORK = 2e11  # A length times the number of weights.
 _LONGEST, _LONGEST_IF_LARGE = 2**16 + 2, 2**13 + 2
@@ -123,6 +124,17 @@ class Trials:
         for alone in self._in_shapes([free.shapes(single)] if single != first else [], is_expected=True):
             self._sizing = self._sizing._replace(single=single)
             yield alone
+
+    def typical(self, given: Feed) -> Trial:
+        """For timing: a batch of 1 and sequences and images of some size, as far as the model takes those."""
+        trial, _ = self.first(given)
+        assert self._sizing
+        free, first = self._sizing.free, self._sizing.first
+        single = first | {name: 1 for name in free.batches if name in first}
+        longer = {name: max(first[name], _TYPICAL_LENGTH) for name in free.sequences}
+        sides = [name for name in free.not_batches if name not in free.sequences]
+        tries = [single | longer | dict.fromkeys(sides, side) for side in _TYPICAL_SIDES]
+        return next(self._in_lengths([*tries, first | longer, single]), (trial,))[0]
 
     # These build on the latest `first`. Many models refuse such sizes, which is not worth a note.
 

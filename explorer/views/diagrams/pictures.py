@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from explorer.errors import count
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node, Value
+from explorer.graph.proto.types import show_dims
 from explorer.matching.search.differences import marked_by
 from explorer.matching.sites.bindings import Bindings
 from explorer.matching.sites.site import Site
@@ -114,6 +115,18 @@ def of_picked(nodes: list[Node]) -> Diagram:
         picture.box(node).lines[:0] = picture.lines(node)[:2]
     picture.box(nodes[-1]).is_new = True
     return picture.diagram
+
+
+def of_repeat(nodes: list[Node]) -> Diagram:
+    """Small enough to take in at a glance: only the operators, each with the shape of its first weight."""
+    diagram, numbers = Diagram("A repeat"), dict[Node | None, int]()
+    for node in nodes:
+        weight = next(filter(None, map(constant_of, node.inputs)), None)
+        shape = f" {show_dims(weight.shape)}" if weight and not weight.key else ""
+        numbers[node] = diagram.add(Box(f"{node.proto.op_type}{shape}", Look.PLAIN))
+        makers = dict.fromkeys(value.producer for value in node.inputs if value)
+        diagram.arrows += [(numbers[maker], numbers[node], "") for maker in makers if maker in numbers]
+    return diagram
 
 
 def pattern(

@@ -1,4 +1,4 @@
-// What the user has typed or unfolded in an area, which the kernel does not know and must not wipe out.
+// What the user has typed, unfolded or scrolled in an area, which the kernel does not know and must not wipe out.
 
 import { findAll } from "./dom.js";
 
@@ -10,7 +10,9 @@ import { findAll } from "./dom.js";
 export function replaceKeepingTyped(area, content) {
   const typed = new Map(fieldsOf(area).map((field) => [identity(field), field.value]));
   const unfolded = findAll(area, "details[data-name][open]").map((details) => details.dataset.name);
+  const scrolled = area.querySelector("[data-scrolls]")?.scrollTop ?? 0;
   area.replaceChildren(content);
+  if (scrolled) area.querySelector("[data-scrolls]")?.scrollTo(0, scrolled);
   for (const field of fieldsOf(area)) field.value = typed.get(identity(field)) ?? field.value;
   for (const details of findAll(area, "details[data-name]")) {
     if (unfolded.includes(details.dataset.name)) details.setAttribute("open", "");

@@ -53,6 +53,10 @@ class Driver:
         # A thread of its own, since the idle worker may wait seconds for an earlier match's evidence.
         self.drawer = ThreadPoolExecutor(1)
         self.drawing_ahead: Future[None]
+        self.aside_worker = ThreadPoolExecutor(
+            1
+        )  # One job at a time, so that no two timings disturb each other.
+        self.work_aside: Future[None] | None = None
         self.timed: set[Subject] = set()  # Those that were run for their times.
         self.left: list[tuple[Session, Screen]] = []  # Reviews that wait while a counterexample is visited.
         self.show(session)
@@ -275,12 +279,23 @@ class Driver:
         self.progress("Working")
         job.start()
 
+    def aside(self, work: Callable[[], None]) -> None:
+        """For what the screen fills in by and by, with no sign of being busy."""
+
+        def run() -> None:
+            with self.showing_errors():
+                work()
+            self.show_evidence()
+
+        self.work_aside = self.aside_worker.submit(run)
+
     def wait(self) -> None:
         """Until the work in the background is done."""
         for job in list(self.jobs):
             job.join()
         while True:
-            work = self.idle_work
-            work.result()
-            if work is self.idle_work:
+            works = self.idle_work, self.work_aside
+            for work in filter(None, works):
+                work.result()
+            if works == (self.idle_work, self.work_aside):
                 return

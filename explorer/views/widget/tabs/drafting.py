@@ -80,10 +80,13 @@ class DraftingTab(DetourTab):
     def start(self) -> None:
         """From the site that another tab shows."""
         if self.desk.finding:
-            self.clear()
-            self._keys = [key_of(node) for node in self.desk.finding.site.nodes]
-            self.desk.tab = self.name
-            self.enter(self.desk.finding)
+            self.start_from([key_of(node) for node in self.desk.finding.site.nodes])
+
+    @action
+    def start_from(self, keys: list[str]) -> None:
+        self.clear()
+        self._keys, self.desk.tab = keys, self.name
+        self.enter(self.desk.finding)
 
     @action
     def type(self, text: str = "", rule_name: str = "") -> None:

@@ -129,6 +129,8 @@ class ModelTab(DetourTab):
 
     @action
     def visit(self, key: str) -> None:
+        if self.desk.tab != self.name:
+            self.desk.tab, self.which = self.name, "current"
         self._visited = next(iter(nodes_by_key(self._graph, [key])), None)
 
     @action

@@ -1,10 +1,22 @@
-"""The Overview tab: what was found, what it would save, and what to try next."""
+"""The Overview tab: a map of the model, what was found, what it would buy, and what to try next."""
 
 from typing import NamedTuple
 
+from explorer.errors import count
+from explorer.profiling.parts import Part
+from explorer.profiling.repeats import Repeat
+from explorer.review.profile import Measure, Profile
+from explorer.views.diagrams.model_map import Mark, ModelMap, Tile
+from explorer.views.diagrams.node_picture import key_of
 from explorer.views.widget.action import action
+from explorer.views.widget.desk import Desk
+from explorer.views.widget.map_marks import FIXED_COLOURS, marks_on
 from explorer.views.widget.summary import Summary
 from explorer.views.widget.tabs.tab import Tab
+from explorer.views.widget.timekeeper import Timekeeper
+
+_COLOURS = 8  # In map.css.
+_FIRST_REPEATS = 2
 
 
 class Advice(NamedTuple):
@@ -22,16 +34,98 @@ def _interest(summary: Summary) -> tuple[int, float]:
 
 
 class OverviewTab(Tab):
-    """A table of the rules that found something, and advice."""
+    """The map, a table of the rules that found something, the repeats that none covers, and advice."""
 
     name = "overview"
     title = "Overview"
+    measures = tuple(Measure)
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self.timekeeper = Timekeeper(desk.review, desk.host.aside)
+        self.repeats_shown = _FIRST_REPEATS
+        self._measure: Measure | None = None  # If the user has chosen one.
+        self.trail: list[Part] = []  # The parts that the user has zoomed into, outermost first.
+        self._repeat: Repeat | None = None  # That is coloured in place of the matches.
+        self._revision = desk.revision  # Of the model that those two belong to.
+
+    # The map
+
+    @property
+    def profile(self) -> Profile:
+        if self._revision != self.desk.revision:
+            self._revision, self.trail, self._repeat = self.desk.revision, [], None
+        return self.timekeeper.profile
+
+    @property
+    def measure(self) -> Measure:
+        return self._measure if self._measure and self._measure != Measure.TIME else self.profile.best_measure
+
+    @property
+    def map(self) -> tuple[ModelMap, dict[int, Mark]]:
+        profile = self.profile
+        marks = marks_on(profile, self.desk, self._repeat)
+        shown = self.trail[-1] if self.trail else profile.parts.whole
+        return ModelMap(profile.parts, shown, profile.sizes(self.measure), marks), marks
+
+    def colour(self, kind: str) -> str | int:
+        """The families with matches take the colours in turn."""
+        families = list(dict.fromkeys(rule.about.family for rule in self.profile.matches))
+        return kind if kind in FIXED_COLOURS or kind not in families else families.index(kind) % _COLOURS
+
+    def describe(self, tile: Tile) -> str:
+        span, nodes = tile.part.span, self.profile.parts.nodes
+        if len(span) == 1:
+            return nodes[span.start].proto.op_type
+        return f"{count(len(span), 'node')}, from {nodes[span.start].proto.op_type} to {nodes[span[-1]].proto.op_type}"
+
+    def is_shown(self, repeat: Repeat) -> bool:
+        return self._repeat is not None and self._repeat.sites is repeat.sites
+
+    @action
+    def measure_by(self, measure: Measure) -> None:
+        self._measure = measure
+
+    @action
+    def zoom(self, revision: int, name: str, start: int, stop: int, depth: int) -> None:
+        part = Part(name, range(start, stop), depth)
+        shown = self.trail[-1] if self.trail else self.profile.parts.whole
+        if revision == self.desk.revision and part.span != shown.span:
+            self.trail.append(part)
+
+    @action
+    def zoom_out(self, levels: int) -> None:
+        del self.trail[levels:]
+
+    @action
+    def take_times(self) -> None:
+        self.timekeeper.take_times()
+
+    @action
+    def measure_gain(self, rule: str | None) -> None:
+        if rule is None or rule in self.review.catalog.by_name:
+            self.timekeeper.measure(self.review.catalog.by_name.get(rule or ""))
+
+    @action
+    def show_repeat(self, key: str, size: int) -> None:
+        """The one whose first site ends in this node and has this size. Their order changes when the times come."""
+        for repeat in self.profile.repeats():
+            if (key_of(repeat.sites[0][0]), len(repeat.sites[0])) == (key, size):
+                self._repeat = None if self.is_shown(repeat) else repeat
+
+    @action
+    def show_more_repeats(self) -> None:
+        self.repeats_shown = len(self.profile.repeats())
+
+    # The table and the advice
 
     def sorted_out(self) -> tuple[list[Summary], list[Summary]]:
-        """The rules for the table, and those that the target excludes somewhere."""
+        """The rules for the table, slowest sites first, and those that the target excludes somewhere."""
         summaries = self.desk.summaries().values()
         listed = [each for each in summaries if each.found or len(each.blocked) > len(each.excluded)]
         excluded = [each for each in summaries if each.excluded]
+        if (profile := self.profile).times:
+            listed.sort(key=lambda each: (each.rule.about.opt_in, -profile.share_in_sites(each.rule)))
         return listed, excluded
 
     @action

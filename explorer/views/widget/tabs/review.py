@@ -133,6 +133,14 @@ class ReviewTab(Tab):
                 self.cursor.go(proposer, index)
 
     @action
+    def show(self, rule: str, match: str) -> None:
+        """From another tab, and whatever the filter."""
+        proposer = self.review.catalog.by_name.get(rule)
+        for each in self.review.index.of(proposer) if proposer else []:
+            if each.id == match:
+                self.desk.show_match(each)
+
+    @action
     def open_rule(self, rule: str, show: Show | None = None) -> None:
         if proposer := self.review.catalog.by_name.get(rule):
             self.desk.tab = self.name

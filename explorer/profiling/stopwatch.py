@@ -1,0 +1,144 @@
+"""Timing a whole model in the sandbox: node by node, or beside a rewritten one."""
+
+import re
+import statistics
+import time
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+from explorer.evidence.inputs.free_dimensions import InputSizes
+from explorer.evidence.inputs.given import Feed
+from explorer.evidence.inputs.trials import Trials, shapes_of
+from explorer.evidence.reading.flow import Flow
+from explorer.evidence.timing import Timing, race, summarize
+from explorer.graph.proto import protos
+from explorer.runtimes.runtime import Executable, Mode, Refused, Runtime
+from explorer.runtimes.sandbox import NotRun
+from explorer.runtimes.scratch import ModelFile
+
+# Each node is named by its number, which most kernels that are fused from it keep in their names.
+_NUMBER = re.compile(r"node(\d+)node")
+_INNER = "within"  # The time of a subgraph's node is part of its owner's.
+_FEWEST_RUNS, _MOST_RUNS = 3, 10
+_SECONDS = 1.0
+_RACE_SECONDS = 3.0
+_SMALLEST_GAIN = 1.05
+_NEGLIGIBLE = 0.01  # Of the whole time.
+
+
+class Times(NamedTuple):
+    """Of one model, in the session that a runtime's users get."""
+
+    run_seconds: float
+    by_output: dict[str, float]  # Seconds for each node of the main graph, by its first output.
+    shapes: InputSizes  # Of the inputs.
+
+
+@dataclass(frozen=True)
+class Stopwatch:
+    """Its methods raise `NotRun`. The user has `promised` the shapes of some inputs, and `given` some values."""
+
+    model: ModelFile
+    runtime: Runtime
+    given: Feed
+    promised: Collection[str]
+
+    def times(self) -> Times:
+        mode = self.runtime.modes[-1]
+        feed, run_seconds = self._feed_and_its_seconds(mode)
+        seconds, unnamed = self._node_seconds(mode, feed)
+        if unnamed > _NEGLIGIBLE * sum(seconds.values()):
+            seconds |= self._shared_out(unnamed, seconds, feed)
+        nodes = self.model.skeleton.graph.node
+        by_output = {next(filter(None, nodes[i].output), ""): each for i, each in seconds.items()}
+        return Times(run_seconds, by_output, shapes_of(feed))
+
+    def against(self, rewritten: ModelFile) -> Timing:
+        mode = self.runtime.modes[-1]
+        before, after = self._load(self.model, mode), self._load(rewritten, mode)
+        feed = self._feed(before)
+        with self._explaining_refusal():
+            self._run(after, feed)
+            seconds = race(partial(self._run, before, feed), partial(self._run, after, feed), _RACE_SECONDS)
+        sizes = protos.count_nodes(self.model.skeleton), protos.count_nodes(rewritten.skeleton)
+        return summarize(mode, *seconds, sizes, _SMALLEST_GAIN)
+
+    def _load(self, model: ModelFile, mode: Mode, *, profile: bool = False) -> Executable:
+        with self._explaining_refusal():
+            return self.runtime.load(model.path, mode, profile=profile)
+
+    def _run(self, executable: Executable, feed: Feed) -> list[Any]:
+        return executable.run([info.name for info in self.model.skeleton.graph.output], feed)
+
+    @contextmanager
+    def _explaining_refusal(self) -> Iterator[None]:
+        try:
+            yield
+        except Refused as refusal:
+            raise NotRun(f"{self.runtime.name} refuses the model ({refusal})") from None
+
+    def _feed(self, executable: Executable) -> Feed:
+        trials = Trials.of_one(Flow(self.model), partial(self._run, executable), self.promised)
+        return trials.typical(self.given).feed
+
+    def _feed_and_its_seconds(self, mode: Mode) -> tuple[Feed, float]:
+        """Profiling slows a run, so this has a session of its own."""
+        Trials.of_one(Flow(self.model), lambda feed: [], self.promised).refuse_huge(self.given)
+        executable = self._load(self.model, mode)
+        feed = self._feed(executable)
+        return feed, statistics.median(self._repeatedly(executable, feed))
+
+    def _repeatedly(self, executable: Executable, feed: Feed) -> list[float]:
+        """The seconds of each run but the first."""
+        seconds: list[float] = []
+        while len(seconds) < _FEWEST_RUNS or (len(seconds) < _MOST_RUNS and sum(seconds) < _SECONDS):
+            start = time.perf_counter()
+            with self._explaining_refusal():
+                self._run(executable, feed)
+            seconds.append(time.perf_counter() - start)
+        return seconds[1:]
+
+    def _node_seconds(self, mode: Mode, feed: Feed) -> tuple[dict[int, float], float]:
+        """By each node's number, and then the seconds of the kernels that name no node."""
+        skeleton = protos.copy(self.model.skeleton)
+        for node in protos.nodes(skeleton.graph):
+            node.name = ""
+        for number, node in enumerate(skeleton.graph.node):
+            inner = (each for _, body in protos.subgraphs(node) for each in protos.nodes(body))
+            for inner_number, each in enumerate(inner):
+                each.name = f"{_INNER} {number} {inner_number}"
+            node.name = f"node{number}node"
+        executable = self._load(self.model.variant(skeleton), mode, profile=True)
+        self._repeatedly(executable, feed)
+        seconds, unnamed = dict[int, float](), 0.0
+        for kernel in executable.node_seconds():
+            if found := _NUMBER.search(kernel.name):
+                seconds[int(found[1])] = seconds.get(int(found[1]), 0) + kernel.seconds
+            elif _INNER not in kernel.name:
+                unnamed += kernel.seconds
+        return seconds, unnamed
+
+    def _shared_out(self, unnamed: float, named: Mapping[int, float], feed: Feed) -> dict[int, float]:
+        """Such kernels were fused from nodes that have gone. Each gets a share by what it takes unfused."""
+        gone = [number for number in self._working_on_data() if number not in named]
+        alone = self._node_seconds(self.runtime.modes[0], feed)[0] if len(self.runtime.modes) > 1 else {}
+        # A call of a function has no time of its own even then.
+        usual = statistics.fmean(alone.values()) if alone else 1.0
+        weights = {number: alone.get(number, usual) + 1e-9 for number in gone}
+        total = sum(weights.values())
+        return {number: unnamed * weight / total for number, weight in weights.items()}
+
+    def _working_on_data(self) -> list[int]:
+        """The other nodes read only constants and sizes, so an optimiser may have worked them out for good."""
+        graph = self.model.skeleton.graph
+        data = {info.name for info in graph.input} - {tensor.name for tensor in graph.initializer}
+        numbers = []
+        for number, node in enumerate(graph.node):
+            reads_data = not data.isdisjoint(node.input) or any(protos.subgraphs(node))
+            if reads_data and node.op_type not in ("Shape", "Size"):
+                data.update(filter(None, node.output))
+                numbers.append(number)
+        return numbers

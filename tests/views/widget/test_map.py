@@ -1,0 +1,90 @@
+"""The Overview's map, its times, and the repeats beside it."""
+
+import re
+
+import pytest
+
+from explorer import explore
+from explorer.demo import demo_model
+from explorer.profiling.parts import Part
+from explorer.views.diagrams.model_map import Mark, ModelMap
+from tests.profiling.test_parts import chain, parts_of
+from tests.profiling.test_profile import MISH, layers
+from tests.views.widget.user import User
+
+
+def overview(model, *arguments, **options):
+    user = User(explore(model, *arguments, **options))
+    user.press("Overview")
+    return user
+
+
+def tour(monkeypatch):
+    """Presses every action of the map, and returns the user."""
+    monkeypatch.setattr("explorer.views.widget.tabs.overview._FIRST_REPEATS", 1)
+    monkeypatch.setattr("explorer.views.widget.timekeeper._MOST_BYTES_UNASKED", -1)
+    user = overview(demo_model(), ["hardswish"])
+    assert "a run" not in user.wait()
+    user.press("Time this large model")
+    assert re.search(r"s a run \S+% of it in nodes that can be rewritten", user.wait())
+    user.press("Width by nodes")
+    assert "Whole model › block2" in user.press("block2")
+    assert "/block2/act/Div" in user.press("review.show") and "match" in user.text("intro")
+    user.press("Overview")
+    assert "In running order" in user.press("Whole model")
+    assert "repeat" in user.press("Show").split("Family")[0]
+    user.press("More repeats")
+    user.press("measure")
+    assert re.search("within noise|faster|slower", user.wait())
+    assert re.search(r"fits at [23] sites", user.press("Make a rule"))
+    return user
+
+
+def test_a_repeat_is_one_click_from_a_rule_that_fits_all_its_sites():
+    user = overview(layers(MISH, 5))
+    assert "Repeats that no rule covers Softplus Tanh Mul Max 5 sites" in user.text()
+    assert "fits at 5 sites" in user.press("Make a rule")
+
+
+def test_the_map_follows_a_decision_and_a_rejection_keeps_the_times():
+    user = overview(demo_model(), ["hardswish"])
+    time = re.search(r"\S+ \S+ a run", user.wait())[0]
+    user.press("Start reviewing")
+    user.press("Reject")
+    assert time in user.press("Overview")
+    user.press("Accept everything")
+    assert not [each for each in user.controls() if each.act == "review.show"]
+    assert "a run" in user.wait()
+
+
+def test_looking_ahead_and_measuring_change_nothing():
+    user = overview(demo_model(), target=24)
+    user.press("measure what that buys")
+    assert "With everything accepted:" in user.wait()
+    assert not user.view.session.decisions
+
+
+def test_a_name_stays_text():
+    user = overview(chain(["Relu"] * 4, lambda i: f"/<b onclick='x'>{i // 2}/Relu_{i}"))
+    assert "<b onclick" not in user.view._areas["stage"]
+    assert "<b onclick='x'>1" in user.text()
+
+
+@pytest.mark.parametrize("size", [5, 3000])
+def test_the_tiles_are_few_cover_every_node_and_show_a_grave_mark_that_takes_no_room(size):
+    parts = parts_of(chain(["Relu"] * size, lambda i: f"/layer{i // 2}/Relu_{i}"))
+    marks = {i: Mark("a", str(i)) for i in range(0, size, 2)} | {3: Mark("b", "", is_grave=True)}
+    tiles = ModelMap(parts, parts.whole, [float(i != 3) for i in range(size)], marks).nodes
+    assert [position for tile in tiles for position in tile.part.span] == list(range(size))
+    assert sum(tile.width for tile in tiles) == pytest.approx(1)
+    assert len(tiles) < 700
+    assert 3 in [tile.marked for tile in tiles]
+
+
+def test_zooming_reaches_the_smallest_part_of_a_large_model():
+    parts = parts_of(chain(["Relu"] * 3000, lambda i: f"/model/layer{i // 2}/Relu_{i}"))
+    shown = parts.whole
+    while shown.name != "layer700":
+        row = ModelMap(parts, shown, [1.0] * 3000, {}).rows[0]
+        shown = next(tile.part for tile in row if 1400 in tile.part.span)
+    assert shown == Part("layer700", range(1400, 1402), 2)
