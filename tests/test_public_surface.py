@@ -116,6 +116,7 @@ def test_commands_and_their_json(tmp_path):
         "open": f"model {shared} --port --no-browser",
         "scan": f"model --rule {shared} --json",
         "apply": f"model --output --rule {shared} --recipe --overwrite-source --verify --agreeing --inputs --rtol --atol --timeout --json",
+        "profile": f"model --rule {shared} --inputs --gains --json",
         "why": f"model rule --at {shared} --json",
         "challenge": "rules --from --seconds --seed --save --json",
         "compare": "a b --inputs --rtol --atol --timeout --json --input-shape --strict",
