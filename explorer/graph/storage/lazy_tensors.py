@@ -12,7 +12,7 @@ import onnx
 
 from explorer.errors import ExplorerError
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import Array, bit_width
+from explorer.graph.proto.types import Array, bit_width, numpy_dtype
 from explorer.graph.storage.data_files import DataFile
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class HeldTensor(LazyTensor):
     """A tensor that came inside its model, and is held in memory."""
 
     def __init__(self, proto: onnx.TensorProto) -> None:
-        super().__init__(proto.data_type, proto.dims)
+        super().__init__(proto.data_type, proto.dims[:])
         self._proto = proto
 
     def read(self) -> Array:
@@ -93,10 +93,36 @@ class HeldTensor(LazyTensor):
                 f"The data of the tensor {self._proto.name!r} does not fit its shape; export the model afresh."
             ) from None
         file.write(data)
-        # A copy of the whole proto would stay in the model's memory even after its data was cleared.
-        return onnx.TensorProto(
-            doc_string=self._proto.doc_string or None, metadata_props=self._proto.metadata_props
-        )
+        return _remarks(self._proto)
+
+
+class RawTensor(LazyTensor):
+    """A tensor that came inside its model's file. Its data is still a stretch of that file's bytes in memory."""
+
+    def __init__(self, header: onnx.TensorProto, raw_data: Array) -> None:
+        super().__init__(header.data_type, header.dims[:])
+        self.header = header  # All but the data.
+        self.raw_data = raw_data
+
+    def read(self) -> Array:
+        dtype = numpy_dtype(self.dtype)
+        if dtype.kind in "fiu":  # Any other type may be packed.
+            return self.raw_data.view(dtype.newbyteorder("<")).astype(dtype).reshape(self.shape)
+        return onnx.numpy_helper.to_array(self.to_proto())
+
+    def to_proto(self) -> onnx.TensorProto:
+        proto = protos.copy(self.header)
+        proto.raw_data = self.raw_data.tobytes()
+        return proto
+
+    def stream(self, file: BinaryIO) -> onnx.TensorProto:
+        file.write(self.raw_data.data)
+        return _remarks(self.header)
+
+
+def _remarks(tensor: onnx.TensorProto) -> onnx.TensorProto:
+    """A copy of the whole proto would stay in the model's memory even after its data was cleared."""
+    return onnx.TensorProto(doc_string=tensor.doc_string or None, metadata_props=tensor.metadata_props)
 
 
 class FileTensor(LazyTensor):

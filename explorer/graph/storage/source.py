@@ -10,6 +10,8 @@ import onnx
 
 from explorer.errors import ExplorerError
 from explorer.graph.proto import formats, protos, validity
+from explorer.graph.proto.types import Array
+from explorer.graph.storage import single_file
 from explorer.graph.storage.weights import Weights
 from explorer.paths import PathLike, user_path
 
@@ -34,7 +36,7 @@ class Source:
 
 
 def load(model: ModelLike) -> Source:
-    path = folder = None
+    path = folder = raw_data = None
     if isinstance(model, onnx.ModelProto):
         proto = protos.copy(model)
     elif isinstance(model, bytes):
@@ -43,15 +45,15 @@ def load(model: ModelLike) -> Source:
         proto = formats.parse_text(model, formats.ONNX_TEXT, "The text")
     elif isinstance(model, str | os.PathLike):
         path = user_path(model).absolute()
-        proto, folder = _read(path, repr(os.fspath(model))), path.parent
+        proto, raw_data = _read(path, repr(os.fspath(model)))
+        folder = path.parent
     else:
         proto, folder = _from_ir(model)
     name = path.name if path else str(proto.graph.name) or "model"
     validity.check(proto, name)
-    weights = Weights(proto, folder, path)
-    if (
-        b"ai.onnx" in proto.SerializeToString()
-    ):  # With the weights out, this is quicker than asking each node.
+    weights = Weights(proto, folder, path, raw_data)
+    # With the weights out, this is quicker than asking each node.
+    if b"ai.onnx" in proto.SerializeToString():
         _respell_default_domain(proto)
     return Source(name, path, proto, weights)
 
@@ -69,16 +71,17 @@ def _from_ir(model: object) -> tuple[onnx.ModelProto, Path | None]:
     return ir.to_proto(model), folder
 
 
-def _read(path: Path, name: str) -> onnx.ModelProto:
+def _read(path: Path, name: str) -> tuple[onnx.ModelProto, dict[int, Array]]:
+    form = formats.format_of(path)
     try:
-        data = path.read_bytes()
+        data, raw_data = single_file.read(path) if form == formats.BINARY else (path.read_bytes(), {})
     except FileNotFoundError:
         raise ExplorerError(f"There is no file {name}; check the path.") from None
     except OSError as error:
         raise ExplorerError(
             f"{name} cannot be read ({error.strerror}); name a readable .onnx file."
         ) from None
-    return formats.parse(data, formats.format_of(path), name)
+    return formats.parse(data, form, name), raw_data
 
 
 def _respell_default_domain(model: onnx.ModelProto) -> None:

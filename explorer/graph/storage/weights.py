@@ -1,7 +1,7 @@
 """Keeps large tensors out of the model, so that copying, checking and converting it is cheap."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from hashlib import sha256
 from itertools import count
@@ -16,7 +16,14 @@ from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array
 from explorer.graph.proto.validity import not_text
 from explorer.graph.storage.data_files import DataFiles
-from explorer.graph.storage.lazy_tensors import FileTensor, HeldTensor, LazyTensor, is_external, point
+from explorer.graph.storage.lazy_tensors import (
+    FileTensor,
+    HeldTensor,
+    LazyTensor,
+    RawTensor,
+    is_external,
+    point,
+)
 
 SMALL = 1024  # Elements.
 _LONGEST_LIST = 2**16  # Of integers.
@@ -52,7 +59,14 @@ class Weights:
     and those of an edit through `plan`.
     """
 
-    def __init__(self, model: onnx.ModelProto, folder: Path | None, path: Path | None = None) -> None:
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        folder: Path | None,
+        path: Path | None = None,
+        raw_data: Mapping[int, Array] | None = None,
+    ) -> None:
+        """`raw_data` is that of the main graph's initializers which lack theirs, by position."""
         self.borrowed_files: set[Path] = set()  # A proposal's, which nothing may overwrite.
         self._path = path
         self._data_files = DataFiles(folder, path)
@@ -66,9 +80,10 @@ class Weights:
             if isinstance(tensor, onnx.SparseTensorProto):  # ONNX's checker refuses external indices.
                 for part in filter(is_external, (tensor.values, tensor.indices)):
                     part.CopyFrom(self._in_file(part).to_proto())
-            elif is_external(tensor) or not stays_inside(tensor.data_type, tensor.dims):
+            elif is_external(tensor) or not stays_inside(tensor.data_type, tensor.dims[:]):
                 tensor.CopyFrom(self._take(protos.copy(tensor)))
-        model.graph.initializer.extend(map(self._take, initializers))
+        raw = map((raw_data or {}).get, count())
+        model.graph.initializer.extend(map(self._take, initializers, raw))
 
     @property
     def files(self) -> set[Path]:
@@ -103,7 +118,7 @@ class Weights:
             number = next(self._numbers)
             self._tensors[number] = lazy
             tensor = _stand_in(number, lazy)
-        _rename(tensor, name)
+        rename(tensor, name)
         return tensor
 
     def plan(self, lazy: LazyTensor) -> PlannedWeight:
@@ -153,12 +168,14 @@ class Weights:
                 point(tensor, location=location, offset=offset, length=file.tell() - offset)
             else:
                 tensor.CopyFrom(lazy.to_proto())
-            _rename(tensor, name)
+            rename(tensor, name)
 
-    def _take(self, tensor: onnx.TensorProto) -> onnx.TensorProto:
+    def _take(self, tensor: onnx.TensorProto, raw_data: Array | None = None) -> onnx.TensorProto:
         if is_external(tensor):
             return self.hold(tensor.name, self._in_file(tensor))
-        if stays_inside(tensor.data_type, tensor.dims):
+        if raw_data is not None:
+            return self.hold(tensor.name, RawTensor(tensor, raw_data))
+        if stays_inside(tensor.data_type, tensor.dims[:]):
             return tensor
         return self.hold(tensor.name, HeldTensor(tensor))
 
@@ -188,6 +205,6 @@ def _stand_in(number: int, lazy: LazyTensor) -> onnx.TensorProto:
     return tensor
 
 
-def _rename(tensor: onnx.TensorProto, name: str) -> None:
+def rename(tensor: onnx.TensorProto, name: str) -> None:
     if tensor.name != name:  # Setting an absent name to "" would change the tensor's bytes.
         tensor.name = name
