@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 
 import numpy as np
 import onnx
@@ -21,6 +21,7 @@ SEEN_THROUGH = frozenset(
     {"Identity", "Cast", "CastLike", "Reshape", "Squeeze", "Unsqueeze", "ConstantOfShape"}
 )
 CONSTANT_OPS = SEEN_THROUGH | {"Constant"}  # No other operator's result counts as a constant.
+_DERIVING = SEEN_THROUGH - {"ConstantOfShape"}
 DEPTH = 32
 _LARGEST_FILL = 2**16  # A larger fill is never spelled out.
 _NUMBERS = {
@@ -35,6 +36,8 @@ def constant_of(value: Value | None, depth: int = DEPTH) -> Constant | None:
     if value is None or value.constant:
         return value.constant if value else None
     node = value.producer
+    if node and node.op not in CONSTANT_OPS:
+        return None
     try:
         if value.stored is not None:
             value.constant = _from_tensor(value.stored, value.scope.graph.weights)
@@ -77,14 +80,14 @@ def is_stored(value: Value) -> bool:
 
 def origin(value: Value) -> Value:
     """The stored value that a constant is derived from."""
-    while (node := value.producer) and node.op in SEEN_THROUGH - {"ConstantOfShape"} and node.inputs[0]:
+    while (node := value.producer) and node.op in _DERIVING and node.inputs[0]:
         value = node.inputs[0]
     return value
 
 
 def from_attribute(attribute: onnx.AttributeProto, weights: Weights | None = None) -> Constant | None:
     """None for what is no constant: a function's attribute reference, a graph, a sparse tensor."""
-    if weights and attribute.type == onnx.AttributeProto.TENSOR and math.prod(attribute.t.dims) > 8:
+    if weights and attribute.type == onnx.AttributeProto.TENSOR and math.prod(attribute.t.dims[:]) > 8:
         return _from_tensor(attribute.t, weights)
     return _from_short_attribute(attribute.SerializeToString())
 
@@ -109,9 +112,10 @@ def _from_short_attribute(data: bytes) -> Constant | None:
 
 
 def _from_tensor(tensor: onnx.TensorProto, weights: Weights) -> Constant | None:
-    if tensor.data_type not in DTYPES or min(tensor.dims, default=0) < 0:
+    dtype, shape = tensor.data_type, tuple(tensor.dims[:])
+    if dtype not in DTYPES or (shape and min(shape) < 0):
         return None
-    return Constant(tensor.data_type, tuple(tensor.dims), lambda: weights.read(tensor))
+    return Constant(dtype, shape, partial(weights.read, tensor))
 
 
 def _see_through(node: Node, depth: int) -> Constant | None:

@@ -27,6 +27,7 @@ from explorer.graph.storage.weights import PlannedWeight, Weights
 
 T = TypeVar("T")
 _WIDE = 64  # Inputs.
+NO_ATTRIBUTES: dict[str, Any] = {}  # As a node's `attributes`, it spares asking the proto, which is slow.
 
 
 class Value:
@@ -84,6 +85,7 @@ class Node:
         "inputs",
         "is_provisional",
         "is_valid",
+        "is_wide",
         "live",
         "op",
         "order",
@@ -105,6 +107,7 @@ class Node:
         self.proto = proto
         self.op = op
         self.inputs = inputs
+        self.is_wide = len(inputs) > _WIDE  # Then no edit of one input should go through them all.
         self.outputs: tuple[Value, ...] = ()
         self.scope = scope
         self.order = order  # Sorts topologically, across scopes too.
@@ -137,11 +140,6 @@ class Node:
         return self.is_valid and protos.is_standard(self.op)
 
     @property
-    def is_wide(self) -> bool:
-        """Whether it has so many inputs that no edit of one of them should go through them all."""
-        return len(self.inputs) > _WIDE
-
-    @property
     def label(self) -> str:
         return protos.label(self.proto)
 
@@ -154,13 +152,23 @@ class Node:
         return ""
 
     def attribute(self, name: str) -> onnx.AttributeProto | None:
-        for attribute in self.proto.attribute[:]:
+        for attribute in () if self.attributes is NO_ATTRIBUTES else self.proto.attribute[:]:
             if attribute.name == name:
                 return attribute
         return None
 
+    def attribute_bytes(self) -> tuple[bytes, ...]:
+        """By which nodes are compared, and like ones share their answers."""
+        if self.attributes is NO_ATTRIBUTES:
+            return ()
+        return tuple([attribute.SerializeToString() for attribute in self.proto.attribute[:]])
+
     def with_nested(self) -> list[Node]:
-        return [self, *(n for body in self.bodies for node in body.nodes for n in node.with_nested())]
+        nodes = [self]
+        for body in self.bodies:
+            for node in body.nodes:
+                nodes += node.with_nested()
+        return nodes
 
     def reads(self) -> list[Value]:
         """Its inputs, and what its subgraphs take from outside. Each comes once."""
@@ -267,6 +275,16 @@ def makers_first(nodes: list[Node], makers_of: Callable[[Node], Iterable[Node | 
     return list(ordered)
 
 
+class _Tables(dict[Callable[["Graph"], Any], Any]):
+    """What each function has made of a graph."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+
+    def __missing__(self, make: Callable[[Graph], Any]) -> Any:
+        return self.setdefault(make, make(self._graph))
+
+
 class Graph:
     """A whole model as it stands after the edits so far: the scopes of its main graph, functions and subgraphs."""
 
@@ -285,14 +303,9 @@ class Graph:
         self.borrowed: Borrowed | None = None
         # Each is told which nodes an edit is about to add or remove.
         self.edit_listeners: list[Callable[[Sequence[Node]], None]] = []
-        self._tables: dict[Callable[[Graph], Any], Any] = {}
-
-    def table(self, make: Callable[[Graph], T]) -> T:
-        """Knowledge that only some rules need. It is made on first use, and lives as long as the graph."""
-        if make not in self._tables:
-            self._tables[make] = make(self)
-        table: T = self._tables[make]
-        return table
+        self._tables = _Tables(self)
+        # Knowledge that only some rules need. It is made on first use, and lives as long as the graph.
+        self.table: Callable[[Callable[[Graph], T]], T] = self._tables.__getitem__
 
     @property
     def main(self) -> Scope:

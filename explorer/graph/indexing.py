@@ -6,14 +6,12 @@ import onnx
 
 from explorer.errors import ExplorerError
 from explorer.graph.constants import SEEN_THROUGH, short_integers
-from explorer.graph.graph import Graph, Node, Scope, Value
+from explorer.graph.graph import NO_ATTRIBUTES, Graph, Node, Scope, Value
 from explorer.graph.inference.inferences import Hint, Inferences
 from explorer.graph.inference.inferred import Place
 from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.proto import protos, sorting, validity
 from explorer.graph.storage.weights import Weights
-
-_NO_ATTRIBUTES: dict[str, object] = {}
 
 
 def build_graph(skeleton: onnx.ModelProto, weights: Weights, input_shapes: InputShapes) -> Graph:
@@ -69,7 +67,7 @@ class _Indexer:
             if proto.attribute:
                 self._fill_bodies(node, i)
             else:
-                node.attributes = _NO_ATTRIBUTES
+                node.attributes = NO_ATTRIBUTES
             for value in node.outputs:
                 if value.name and values.setdefault(value.name, value) is not value:
                     raise _defined_twice(value.name)

@@ -30,7 +30,7 @@ class Twins:
     def __init__(self, graph: Graph) -> None:
         self._groups: dict[Hashable, list[Node]] = {}  # Each in graph order.
         self._group_of: dict[Node, list[Node]] = {}
-        self._unsettled = dict.fromkeys(graph.nodes())
+        self._unsettled = dict.fromkeys(filter(self.may_have_any, graph.nodes()))
         self._wide: dict[tuple[str, int], dict[Node, None]] = defaultdict(dict)  # By operator and width.
         graph.edit_listeners.append(self._note)
 
@@ -44,6 +44,10 @@ class Twins:
         """Those that have a twin."""
         self._settle_all()
         return [node for node in nodes if node in self._group_of and len(self._group_of[node]) > 1]
+
+    def may_have_any(self, node: Node) -> bool:
+        """A glance that spares most nodes their key."""
+        raise NotImplementedError
 
     def key(self, node: Node) -> Hashable:
         """Equal for twins, and None for a node that cannot have any."""
@@ -65,10 +69,10 @@ class Twins:
     def _settle(self, node: Node) -> None:
         if old := self._group_of.pop(node, None):
             del old[old.index(node, bisect_left(old, node.order, key=_IN_ORDER))]
-        is_eligible = node.live and not node.is_provisional and node.outputs and node.outputs[0].name
         if node.is_wide and not self._has_a_like(node):
             return
-        if is_eligible and node.op not in _LEFT_ALONE and (key := self.key(node)):
+        is_eligible = node.live and not node.is_provisional and node.outputs and node.outputs[0].name
+        if is_eligible and self.may_have_any(node) and (key := self.key(node)):
             group = self._group_of[node] = self._groups.setdefault(key, [])
             insort(group, node, key=_IN_ORDER)
 
@@ -87,34 +91,28 @@ class Twins:
 class SameOperation(Twins):
     """The same operator with the same attributes on the same inputs. Equal short constants count as the same."""
 
-    def __init__(self, graph: Graph) -> None:
-        super().__init__(graph)
-        # A twin would read the same value. So most nodes need no key until that gets another reader.
-        self._only_readers: dict[Value | None, Node] = {}
-
     def _note(self, moved: Sequence[Node]) -> None:
         super()._note(moved)
         for node in moved:
-            for value in node.inputs:
-                if value in self._only_readers:
-                    self._unsettled[self._only_readers.pop(value)] = None
+            for value in () if node.live else node.inputs:
+                if value and len(value.users) == 1:  # It is about to get a second reader.
+                    self._unsettled.update(value.users)
+
+    def may_have_any(self, node: Node) -> bool:
+        """A twin would read the same values, unless they are constants or copies."""
+        for value in node.inputs:
+            maker = value.producer if value and len(value.users) == 1 else None
+            if maker and maker.op != "Constant" and not maker.is_provisional:
+                return False
+        return node.op not in _LEFT_ALONE
 
     def key(self, node: Node) -> Hashable:
-        for value in node.inputs:
-            if value and len(value.users) == 1 and _is_unlike_any_other(value):
-                self._only_readers[value] = node
-                return None
         if not is_plain_node(node):
             return None
         # It holds only numbers and text, so that Python's collector need not visit it.
-        attributes = sorted([attribute.SerializeToString() for attribute in node.proto.attribute[:]])
+        attributes = sorted(node.attribute_bytes())
         outputs = [value.name and "output" for value in node.outputs]
         return id(node.scope), node.op, *map(_identity, node.inputs), *attributes, *outputs
-
-
-def _is_unlike_any_other(value: Value) -> bool:
-    maker = value.producer
-    return maker is not None and maker.op != "Constant" and not maker.is_provisional
 
 
 def _identity(value: Value | None) -> Hashable:
@@ -128,11 +126,13 @@ def _identity(value: Value | None) -> Hashable:
 class SameSizes(Twins):
     """The same sizes, some of which are known only at run time, however they are computed."""
 
-    def key(self, node: Node) -> Hashable:
-        if node.op not in contents.OPERATORS:
-            return None
+    def may_have_any(self, node: Node) -> bool:
+        if node.op not in contents.OPERATORS or node.op in _LEFT_ALONE:
+            return False
         content = proved_content(node.outputs[0])
-        if content is None or content.dtype != object:
-            return None
-        shape, _, dtype = fact_of(node.outputs[0])
+        return content is not None and content.dtype == object
+
+    def key(self, node: Node) -> Hashable:
+        shape, content, dtype = fact_of(node.outputs[0])
+        assert content is not None
         return node.scope, dtype, shape, tuple(content.ravel().tolist())

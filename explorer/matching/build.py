@@ -29,11 +29,12 @@ def operators(formulas: Iterable[Piece]) -> list[str]:
 
 def lowest_opset(wanted: Iterable[str], start: int) -> int:
     """The first opset from `start` on that has all these operators."""
-    return _lowest_opset(frozenset([op for op in wanted if protos.is_standard(op)]), start)
+    return _lowest_opset(tuple(wanted), start)
 
 
 @lru_cache(maxsize=1024)
-def _lowest_opset(ops: frozenset[str], start: int) -> int:
+def _lowest_opset(wanted: tuple[str, ...], start: int) -> int:
+    ops = set(filter(protos.is_standard, wanted))
     for opset in range(start, onnx.defs.onnx_opset_version() + 1):
         if all(protos.schema(op, opset) for op in ops):
             return opset
@@ -145,7 +146,7 @@ class Builder:
         for position, number in numbers:
             dtype = 0 if number.value is None else self._dtype(call.op, position, inputs)
             inputs[position] = self.value(number, dtype)
-        ordered = [inputs.get(i) for i in range(max(inputs, default=-1) + 1)]
+        ordered = list(map(inputs.get, range(max(inputs) + 1))) if inputs else []
         while ordered and ordered[-1] is None:
             ordered.pop()
         outputs = len(original.outputs) if original else call.outputs or 1
@@ -194,15 +195,16 @@ class Builder:
         if isinstance(inferred, str):
             self.objection = self.objection or inferred
             return None
-        return [result.with_sizes_from(filter(None, types)) for result in inferred]
+        return inferred
 
     def _add(
         self, proto: onnx.NodeProto, op: str, inputs: list[Value | None], types: list[TensorType]
     ) -> Node:
         node = Node(proto, op, tuple(inputs), self.scope)
-        node.outputs = tuple([Value("", self.scope, node) for _ in types])
-        for value, made_type in zip(node.outputs, types, strict=True):
+        for made_type in types:
+            value = Value("", self.scope, node)
             value.made_type = made_type
+            node.outputs += (value,)
         self.nodes.append(node)
         return node
 

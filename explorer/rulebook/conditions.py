@@ -12,7 +12,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _MARK = "_condition"
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Condition:
     """A method of a rule that must return true, with the sentence that says why."""
 

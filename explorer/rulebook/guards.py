@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 
 from explorer.errors import listed
 from explorer.graph.constants import CONSTANT_OPS, constant_of, origin
@@ -17,6 +18,7 @@ from explorer.matching.sites.shape import Shape
 from explorer.matching.sites.site import Site
 
 _NAMED_READERS = 3
+_ORDER, _PRODUCER = attrgetter("order"), attrgetter("producer")
 
 
 class Objection(Exception):
@@ -78,10 +80,14 @@ def has_no_cycle(built: Built) -> None:
     """A node is replaced if it makes a result, or its altered copy does. Any other stays for as long as it is read."""
     results = built.replacement.results
     replaced = results.values()
-    makers = {built.site.root, *(value.producer for value in replaced if value.producer)}
-    makers.update(node for twin, node in built.replacement.copies.items() if twin.outputs[0] in results)
-    first = min(node.order for node in makers)
-    taken_over = [value for node in built.replacement.copies.values() for value in node.outputs[1:]]
+    makers = {built.site.root}
+    taken_over: list[Value] = []
+    makers.update(filter(None, map(_PRODUCER, replaced)))
+    for twin, original in built.replacement.copies.items():
+        taken_over += original.outputs[1:]
+        if twin.outputs[0] in results:
+            makers.add(original)
+    first = min(map(_ORDER, makers))
     seen: set[Node] = set()
     for value in built.read:
         if value in replaced:

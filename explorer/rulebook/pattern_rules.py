@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -45,7 +45,7 @@ class Definition:
     instance_at: Callable[[Site], Any]  # The `self` of the conditions and of `replacement`.
     trusts: Footing
 
-    @property
+    @cached_property
     def first_footing(self) -> Footing:
         return min(self.trusts, Footing.NOT_EMPTY)
 

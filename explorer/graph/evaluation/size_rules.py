@@ -33,9 +33,8 @@ def product(sizes: Sequence[Integer]) -> Integer:
 
 
 def _broadcast(symbols: Symbols, *shapes: Sequence[Integer]) -> Integers:
-    longest = max(shapes, key=len)
-    if all(not shape or shape == longest for shape in shapes):  # As at most nodes.
-        return tuple(longest)
+    if len(distinct := set(map(tuple, shapes)) - {()}) == 1:  # As at most nodes.
+        return distinct.pop()
     columns = zip_longest(*map(reversed, shapes), fillvalue=1)
     return tuple([reduce(symbols.broadcast, column) for column in columns])[::-1]
 

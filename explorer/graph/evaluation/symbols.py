@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, TypeAlias
 
 from explorer.graph.proto.types import MadeUpSize
@@ -32,26 +33,37 @@ class Symbol:
     is_cut_from_enough: bool = False  # Whether a Slice leaves it of an axis that is not empty.
     usually: Integer | None = None  # It equals this size, unless that is 0.
     broadcast_of: frozenset[Integer] = frozenset()
-    ratio: tuple[Integer, Integer] | None = (
-        None  # For a Reshape's -1: all elements, and those of the other axes.
-    )
+    # For a Reshape's -1: all elements, and those of the other axes.
+    ratio: tuple[Integer, Integer] | None = None
+    polynomials: dict[Terms, Polynomial] = field(default_factory=dict, repr=False)  # With it as their newest.
 
 
 Product = tuple[Symbol, ...]
+Terms = frozenset[tuple[Product, int]]
+_NUMBER = attrgetter("number")
 
 
-@dataclass(frozen=True, slots=True)
 class Polynomial:
-    """A sum of products of symbols, each with its coefficient. At least one product has a symbol."""
+    """A sum of products of symbols, each with its coefficient. At least one product has a symbol.
 
-    terms: frozenset[tuple[Product, int]]
+    Equal ones are one object, which `_sum` or `size_of` gives. So shapes compare and hash as quickly as numbers.
+    """
+
+    __slots__ = ("lowest", "symbol", "terms")
+
+    def __init__(self, terms: Terms) -> None:
+        self.terms = terms
+        (product, coefficient), *others = terms
+        # The symbol that it is, if it is no more than that.
+        self.symbol = product[0] if len(product) == coefficient == 1 and not others else None
+        self.lowest = _lowest(terms)
 
     def __add__(self, other: Integer) -> Integer:
         return _sum([*self.terms, *terms_of(other)])
 
     def __mul__(self, other: Integer) -> Integer:
         return _sum(
-            (tuple(sorted(left + right, key=lambda symbol: symbol.number)), a * b)
+            (tuple(sorted(left + right, key=_NUMBER)), a * b)
             for left, a in self.terms
             for right, b in terms_of(other)
         )
@@ -86,7 +98,15 @@ def _sum(terms: Iterable[tuple[Product, int]]) -> Integer:
     totals = {product: total for product, total in totals.items() if total}
     if len(totals) > _MOST_TERMS or any(len(product) > _MOST_TERMS for product in totals):
         raise Undefined("the sizes are too involved")
-    return Polynomial(frozenset(totals.items())) if any(totals) else totals.get((), 0)
+    if not any(totals):
+        return totals.get((), 0)
+    return _polynomial(
+        frozenset(totals.items()), max([product[-1] for product in totals if product], key=_NUMBER)
+    )
+
+
+def _polynomial(terms: Terms, newest: Symbol) -> Polynomial:
+    return newest.polynomials.get(terms) or newest.polynomials.setdefault(terms, Polynomial(terms))
 
 
 def single_term(size: Integer) -> tuple[Product, int] | None:
@@ -95,8 +115,7 @@ def single_term(size: Integer) -> tuple[Product, int] | None:
 
 
 def lone_symbol(size: Integer) -> Symbol | None:
-    term = single_term(size)
-    return term[0][0] if term and len(term[0]) == 1 and term[1] == 1 else None
+    return size.symbol if isinstance(size, Polynomial) else None
 
 
 def symbols_in(size: Integer) -> set[Symbol]:
@@ -104,15 +123,15 @@ def symbols_in(size: Integer) -> set[Symbol]:
 
 
 def size_of(symbol: Symbol) -> Polynomial:
-    return Polynomial(frozenset([((symbol,), 1)]))
+    return _polynomial(frozenset([((symbol,), 1)]), symbol)
 
 
 def label_of(size: Integer) -> int | str:
     """Sizes get one label if they are equal, or would be if the model's names held."""
     if isinstance(size, int):
         return size
-    if symbol := lone_symbol(size):
-        return symbol.label
+    if size.symbol:
+        return size.symbol.label
     terms = ((sorted(symbol.label for symbol in product), times) for product, times in size.terms)
     return MadeUpSize.of(*sorted(terms))
 
@@ -124,13 +143,17 @@ def least_of(*sizes: Integer) -> int:
 
 def is_at_least(size: Integer, bound: int) -> bool:
     """Whether that holds in every run."""
-    lowest = size if isinstance(size, int) else lower_bound(size)
+    lowest = size.lowest if isinstance(size, Polynomial) else size
     return lowest is not None and lowest >= bound
 
 
 def lower_bound(size: Integer) -> int | None:
+    return size.lowest if isinstance(size, Polynomial) else size
+
+
+def _lowest(terms: Terms) -> int | None:
     total = 0
-    for product, coefficient in terms_of(size):
+    for product, coefficient in terms:
         if product and coefficient < 0:
             return None
         for symbol in product:

@@ -48,7 +48,6 @@ class Inferred:
         self.model = model
         self._effort = effort
         self._tables: dict[Place, list[Table]] = {}
-        self._known: dict[Place, dict[str, TensorType]] = defaultdict(dict)
         self._parsed: dict[bytes, TensorType] = {}
         sizes = (
             dim for info in model.graph.input for dim in self._read(info.type.SerializeToString()).shape or ()
@@ -56,20 +55,18 @@ class Inferred:
         self._input_sizes = {dim for dim in sizes if isinstance(dim, str)}
 
     def lookup(self, place: Place, name: str) -> TensorType:
-        known = self._known[place].get(name)
-        if known is None:
-            if place not in self._tables:
-                graphs = self._instances.get(place.function, []) if place.function else [self.model.graph]
-                self._tables[place] = [_table(place.within(graph)) for graph in graphs]
-            types = [self._read(table.get(name, b"")) for table in self._tables[place]]
-            known = types[0] if len(types) == 1 else _join(types)
-            if known.shape and UNNAMED in known.shape:
-                dims = (
-                    MadeUpSize.of(place, name, i) if dim == UNNAMED else dim
-                    for i, dim in enumerate(known.shape)
-                )
-                known = TensorType(known.dtype, tuple(dims))
-            self._known[place][name] = known
+        if (tables := self._tables.get(place)) is None:
+            graphs = self._instances.get(place.function, []) if place.function else [self.model.graph]
+            tables = self._tables[place] = [_table(place.within(graph)) for graph in graphs]
+        if len(tables) == 1:
+            known = self._read(tables[0].get(name, b""))
+        else:
+            known = _join([self._read(table.get(name, b"")) for table in tables])
+        if known.shape and UNNAMED in known.shape:
+            dims = (
+                MadeUpSize.of(place, name, i) if dim == UNNAMED else dim for i, dim in enumerate(known.shape)
+            )
+            return TensorType(known.dtype, tuple(dims))
         return known
 
     def can_learn_from(self, graph: onnx.GraphProto) -> bool:

@@ -6,7 +6,7 @@ import onnx
 
 from explorer.errors import brief
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import UNKNOWN, TensorType, read_type
+from explorer.graph.proto.types import UNKNOWN, MadeUpSize, TensorType, read_type
 
 Frozen = tuple[int, tuple[int, ...], bytes]  # A short constant's type, shape and data.
 
@@ -49,4 +49,11 @@ def infer_node(
         )
     except Exception as error:  # The schema's C++ errors arrive as many unrelated types.
         return f"{op} refuses {', '.join(map(str, filter(None, types)))} ({brief(error, 160)})"
-    return [read_type(inferred[name]) if name in inferred else UNKNOWN for name in node.output]
+    # Made-up sizes come back from onnx as plain names.
+    sizes = (size for found in types if found for size in found.shape or ())
+    made_up: dict[int | str, str] = {size: size for size in sizes if isinstance(size, MadeUpSize)}
+    results = [read_type(inferred[name]) if name in inferred else UNKNOWN for name in node.output]
+    return [
+        TensorType(dtype, shape and tuple([made_up.get(size, size) for size in shape]))
+        for dtype, shape in results
+    ]

@@ -1,7 +1,6 @@
 """What is known of a tensor's element type and shape."""
 
 import re
-from collections.abc import Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -40,15 +39,6 @@ class TensorType(NamedTuple):
 
     def to_proto(self) -> onnx.TypeProto:
         return onnx.helper.make_tensor_type_proto(self.dtype, self.shape)
-
-    def with_sizes_from(self, sources: Iterable["TensorType"]) -> "TensorType":
-        """Made-up sizes come back from onnx as plain names. This makes them those of `sources` again."""
-        made_up: dict[int | str, str] = {
-            dim: dim for source in sources for dim in source.shape or () if isinstance(dim, MadeUpSize)
-        }
-        if self.shape is None or not made_up:
-            return self
-        return TensorType(self.dtype, tuple([made_up.get(dim, dim) for dim in self.shape]))
 
     def contradicts(self, other: "TensorType") -> bool:
         """Whether no tensor can have both types."""
@@ -114,6 +104,7 @@ def onnx_dtype(dtype: np.dtype[Any]) -> int:
     )
 
 
+@cache
 def is_float(dtype: np.dtype[Any]) -> bool:
     return "float" in dtype.name  # numpy itself does not count bfloat16 and the 8-bit floats.
 

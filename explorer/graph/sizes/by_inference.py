@@ -65,7 +65,7 @@ def inferred_shape(given: Arguments, output: int) -> PartlyKnown | None:
         types.append(TensorType(value.type().dtype, dims) if value else None)
     if not all(found.dtype for found in types if found):
         return None
-    attributes = tuple([attribute.SerializeToString() for attribute in node.proto.attribute])
+    attributes = node.attribute_bytes()
     frozen = tuple([None if array is None else _frozen(array) for array in numbers])
     results = infer_node(node.op, node.scope.opset, attributes, tuple(types), frozen, len(node.outputs))
     shape = None if isinstance(results, str) else results[output].shape

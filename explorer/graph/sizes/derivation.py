@@ -14,6 +14,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
+from typing import cast
 
 import numpy as np
 import onnx
@@ -24,11 +25,12 @@ from explorer.graph.evaluation.facts import Arguments, Fact, Integers, PartlyKno
 from explorer.graph.evaluation.symbols import Integer, Symbols, label_of, least_of, symbols_in
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import Array, Dims, MadeUpSize, numpy_dtype
+from explorer.graph.proto.types import Array, MadeUpSize, TensorType, numpy_dtype
 from explorer.graph.sizes import by_inference
 from explorer.graph.sizes.footing import EFFORTS, Footing
 from explorer.graph.sizes.forced import FORCING, Forced
 from explorer.graph.sizes.input_sizes import Axis, InputSizes, cache_lengths
+from explorer.graph.storage.constant_data import Constant
 
 _T = onnx.TensorProto
 _LONGEST = 32  # The numbers in a longer list are not followed.
@@ -44,11 +46,15 @@ Facts = dict[Value, Fact]
 
 
 def fact_of(value: Value, footing: Footing = Footing.PROVED) -> Fact:
-    return derivation_of(value.scope.graph, footing).fact(value)
+    return value.scope.graph.table(_MAKERS[footing]).fact(value)
 
 
 def proved_content(value: Value) -> Array | None:
-    return derivation_of(value.scope.graph, Footing.PROVED).content(value)
+    return value.scope.graph.table(_MAKERS[Footing.PROVED]).content(value)
+
+
+def shown_type(value: Value, footing: Footing) -> TensorType:
+    return value.scope.graph.table(_MAKERS[footing]).shown_type(value)
 
 
 def derivation_of(graph: Graph, footing: Footing) -> Derivation:
@@ -61,13 +67,15 @@ class Derivation:
     def __init__(self, graph: Graph, footing: Footing) -> None:
         self._graph = graph
         self._footing = footing
+        self._has_claims = footing >= Footing.DECLARED
         self._symbols = Symbols()
         self._facts: Facts = {}
         self._without_content: set[Value] = set()
-        self._dims: dict[Value, Dims | None] = {}
+        self._shown: dict[tuple[Integers | None, TensorType], TensorType] = {}
         # Layers repeat their steps. Equal facts are one object, so a step is known by the identities of its inputs.
         self._distinct: dict[Hashable, Fact] = {}
         self._steps: dict[Hashable, Fact] = {}
+        self._of_constants: dict[Constant, Fact] = {}
         self._is_particular = False  # Whether the latest fact rests on more than the step and its inputs.
         self._functions = protos.functions(graph.skeleton)
         self._calls: dict[protos.FunctionKey, dict[Hashable, list[PartlyKnown | None]]] = defaultdict(dict)
@@ -83,6 +91,8 @@ class Derivation:
 
     def content(self, value: Value) -> Array | None:
         """That of its fact. Most values have none, which shows without working out any shape."""
+        if fact := self._facts.get(value):
+            return fact.content
         current: Value | None = value
         path = []
         while current and current not in self._without_content:
@@ -96,11 +106,10 @@ class Derivation:
         self._without_content.update(path)
         return None
 
-    def dims(self, value: Value) -> Dims | None:
-        """The shape for people, with inference's guess where that says more. One name need not mean one size."""
-        if value not in self._dims:
-            self._dims[value] = _labelled(self.fact(value).shape, value.type().shape)
-        return self._dims[value]
+    def shown_type(self, value: Value) -> TensorType:
+        """For people, with inference's guess where that says more. One name need not mean one size."""
+        known = self.fact(value).shape, value.type()
+        return self._shown.get(known) or self._shown.setdefault(known, _labelled(*known))
 
     # The inputs
 
@@ -144,13 +153,13 @@ class Derivation:
             if current in facts:
                 stack.pop()
             elif node is None or node.op == "Constant":
-                facts[current] = self._one_for_all(self._of_source(current))
+                facts[stack.pop()] = self._of_source(current)
             else:
-                read = (*node.inputs, *_branch_results(node, current)) if node.bodies else node.inputs
-                if missing := [each for each in read if each and each not in facts]:
-                    stack += missing
-                else:
-                    facts[current] = self._of_step(node, current, facts)
+                for read in (*node.inputs, *_branch_results(node, current)) if node.bodies else node.inputs:
+                    if read and read not in facts:
+                        stack.append(read)
+                if stack[-1] is current:
+                    facts[stack.pop()] = self._of_step(node, current, facts)
         return facts[value]
 
     def _one_for_all(self, fact: Fact) -> Fact:
@@ -161,15 +170,9 @@ class Derivation:
         return self._distinct.setdefault((shape, dtype, numbers), fact)
 
     def _of_step(self, node: Node, value: Value, facts: Facts) -> Fact:
-        if len(node.outputs) > 1 or not node.is_standard or node.bodies or self._footing > Footing.NOT_EMPTY:
+        if len(node.outputs) > 1 or node.bodies or self._has_claims or not node.is_standard:
             return self._one_for_all(self._of_result(node, value, facts))
-        attributes = [attribute.SerializeToString() for attribute in node.proto.attribute]
-        step = (
-            node.op,
-            node.scope.opset,
-            *attributes,
-            *[id(facts[read]) if read else 0 for read in node.inputs],
-        )
+        step = node.op, node.scope.opset, node.attribute_bytes(), *map(id, map(facts.get, node.inputs))  # type: ignore[arg-type]
         if (fact := self._steps.get(step)) is None:
             self._is_particular = node.op in size_rules.WITH_SYMBOLS_OF_THEIR_OWN
             fact = self._one_for_all(self._of_result(node, value, facts))
@@ -179,15 +182,21 @@ class Derivation:
 
     def _of_source(self, value: Value) -> Fact:
         if known := first_constant(value):
-            if known.dtype in self._followed and known.size <= _LONGEST:
-                with suppress(*contents.FAILURES):
-                    return Fact(known.shape, known.array, known.dtype)
-            return Fact(known.shape)
+            return self._of_constants.get(known) or self._of_constants.setdefault(
+                known, self._of_constant(known)
+            )
         if value in self.inputs.shapes:
-            return Fact(self.inputs.shapes[value])
+            return self._one_for_all(Fact(self.inputs.shapes[value]))
         # What a loop's body declares of its inputs may hold for the first iteration alone.
         is_parameter = value.first_producer is None and value.scope.place.function and not value.scope.owner
-        return Fact(self._completed(value, self._of_parameter(value) if is_parameter else None))
+        sizes = self._of_parameter(value) if is_parameter else None
+        return self._one_for_all(Fact(self._completed(value, sizes)))
+
+    def _of_constant(self, known: Constant) -> Fact:
+        if known.dtype in self._followed and known.size <= _LONGEST:
+            with suppress(*contents.FAILURES):
+                return self._one_for_all(Fact(known.shape, known.array, known.dtype))
+        return self._one_for_all(Fact(known.shape))
 
     def _of_result(self, node: Node, value: Value, facts: Facts) -> Fact:
         given = Arguments(node, [facts[read] if read else None for read in node.inputs], self._symbols)
@@ -210,7 +219,7 @@ class Derivation:
             with suppress(*contents.FAILURES):
                 return self._with_content(given, tuple(plain(sizes)))
         first = given.facts[0] if given.facts else None
-        if first and first.shape is sizes and first.content is None and self._footing < Footing.DECLARED:
+        if first and first.shape is sizes and first.content is None and not self._has_claims:
             return first  # A chain of elementwise nodes shares one fact.
         return Fact(self._completed(value, sizes))
 
@@ -230,10 +239,12 @@ class Derivation:
 
     def _completed(self, value: Value, sizes: PartlyKnown | None, least: int = 0) -> Integers | None:
         """Each size that is still open gets a symbol of its own."""
-        if self._footing >= Footing.DECLARED:
+        if self._has_claims:
             sizes = self._with_claims(value, sizes)
         if sizes is None:
             return None
+        if None not in sizes:
+            return cast("Integers", tuple(sizes))
         named = self._symbols.named
         return tuple([named("size", value, i, least=least) if n is None else n for i, n in enumerate(sizes)])
 
@@ -376,13 +387,15 @@ def _joined(shapes: Sequence[Integers | None]) -> PartlyKnown | None:
     return [column[0] if len(set(column)) == 1 else None for column in zip(*known, strict=True)]
 
 
-def _labelled(sizes: Integers | None, guess: Dims | None) -> Dims | None:
+def _labelled(sizes: Integers | None, guess: TensorType) -> TensorType:
     if sizes is None:
         return guess
     dims = tuple(map(label_of, sizes))
-    if dims == guess:
+    if dims == guess.shape:
         return guess
-    return tuple(map(_more_telling, dims, guess)) if guess and len(dims) == len(guess) else dims
+    if guess.shape and len(dims) == len(guess.shape):
+        dims = tuple(map(_more_telling, dims, guess.shape))
+    return TensorType(guess.dtype, dims)
 
 
 def _more_telling(ours: int | str, guess: int | str) -> int | str:

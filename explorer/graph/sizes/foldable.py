@@ -20,9 +20,8 @@ def is_on_constants(node: Node) -> bool:
     """Whether this is an operator that can be worked out, and all that it reads is constant."""
     if node.op not in OPERATORS or node.op in _MEASURES:
         return False
-    for value in reversed(
-        node.inputs
-    ):  # Rewrites go in graph order, so the last is the last to become constant.
+    # Rewrites go in graph order, so the last is the last to become constant.
+    for value in reversed(node.inputs):
         if value and not constant_of(value):
             return False
     return is_plain_node(node)

@@ -14,9 +14,9 @@ def formulas(returned: object, result: Value) -> dict[Value, Piece]:
     """The formula for each value that is defined anew, starting with `result`, in which the pattern ends."""
     if isinstance(returned, Expr):
         return {result: piece_of(returned)}
-    if isinstance(returned, tuple | list) and any(isinstance(item, Expr) for item in returned):
-        raise ExplorerError("Several results need their places; return {self.pattern: …, self.part: …}.")
     if not isinstance(returned, Mapping):
+        if isinstance(returned, tuple | list) and any(isinstance(item, Expr) for item in returned):
+            raise ExplorerError("Several results need their places; return {self.pattern: …, self.part: …}.")
         return {result: piece_of(returned)}
     given = {_inner_value(key): piece_of(formula) for key, formula in returned.items()}
     if result not in given:
@@ -30,8 +30,9 @@ def _inner_value(key: object) -> Value:
         raise ExplorerError(
             "A result's key must be a part that matched, such as self.pattern; is `self.` missing?"
         )
-    node = piece.node()
-    return next(value for value in node.outputs if value is piece.found)
+    piece.node()  # Raises unless the pattern makes it.
+    assert isinstance(piece.found, Value)
+    return piece.found
 
 
 def is_needed(site: Site, value: Value) -> bool:

@@ -24,7 +24,8 @@ def copier(found: Found) -> Node | None:
 
 def original(found: Found) -> tuple[Found, list[Node]]:
     """What `found` is a copy of, and the nodes in between. It is its own original if there are none, or too many."""
-    source, nodes = found, list[Node]()
+    source = found
+    nodes: list[Node] = []
     while node := copier(source):
         if len(nodes) == MOST_COPIES:
             return found, []

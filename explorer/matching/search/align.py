@@ -88,10 +88,10 @@ class _Search:
             goal = goals.pop()
             piece = goal.piece
             if piece.heads:  # It wants an operator.
-                if bindings.has_met(piece, goal.found):
+                if (piece in bindings.found or bindings.also_found) and bindings.has_met(piece, goal.found):
                     continue
-                if goal.call in self.seeing_through and (chain := copies.original(goal.found)[1]):
-                    node = chain[0]
+                node = copies.copier(goal.found) if goal.call in self.seeing_through else None
+                if node and copies.original(goal.found)[1]:
                     if node.op not in piece.heads:
                         _see_through(state, goal, node)
                         continue
@@ -115,7 +115,7 @@ class _Search:
         if node is None or node in self.barred or not state.may_play(call, node):
             return False
         audition = Audition(call, node)
-        if audition.is_far_too_wide() or audition.unmentioned():
+        if (node.is_wide and audition.is_far_too_wide()) or audition.unmentioned():
             return False
         ways = audition.ways(likely_only=not self.most_faults or self._must_fit(state, call.children))
         if not ways:

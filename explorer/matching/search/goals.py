@@ -128,8 +128,7 @@ class Audition:
 
     def is_far_too_wide(self) -> bool:
         """A quick way to tell that the call leaves inputs unmentioned, without a fault for each of hundreds."""
-        node = self.node
-        return node.is_wide and not self.call.is_open and self.layouts[0].leading_inputs < len(node.inputs)
+        return not self.call.is_open and self.layouts[0].leading_inputs < len(self.node.inputs)
 
     def unmentioned(self) -> list[Fault]:
         """What the call does not mention must be absent or at its default, since it may change the meaning."""

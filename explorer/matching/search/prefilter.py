@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 
+from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node
 from explorer.matching.patterns import literals
 from explorer.matching.patterns.copies import COPYING_OPS, MOST_COPIES
-from explorer.matching.patterns.found import constant
 from explorer.matching.patterns.pieces import (
     Call,
     Checked,
@@ -20,9 +20,8 @@ from explorer.matching.patterns.pieces import (
 )
 
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div"}  # Both their arguments are inputs, at every opset.
-_LONGEST_RUN = (
-    2 * MOST_COPIES + 2
-)  # Of nodes that may be copies: a pattern may have Casts of its own among them.
+# Of nodes that may be copies: a pattern may have Casts of its own among them.
+_LONGEST_RUN = 2 * MOST_COPIES + 2
 
 # A node's operator, and a glimpse of each node that feeds it. The furthest nodes are only their operator.
 Glimpse = tuple[str, tuple["Glimpse | str", ...]]
@@ -68,7 +67,7 @@ class Prefilter:
         if not numbers:
             return True
         for value in root.inputs:
-            if known := constant(value):
+            if known := constant_of(value):
                 for number in numbers:
                     if literals.holds(number, known):
                         return True

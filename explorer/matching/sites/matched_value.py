@@ -21,8 +21,10 @@ from explorer.matching.patterns.found import constant
 from explorer.matching.patterns.pieces import Given, Literal, Piece
 from explorer.matching.sites.doubts import ListDoubts, ShapeDoubts
 from explorer.matching.sites.measuring import measured
-from explorer.matching.sites.shape import Shape, Size
+from explorer.matching.sites.shape import ClaimedShape, Shape, Size
 from explorer.matching.sites.site import Site
+
+_SHAPE = attrgetter("shape")
 
 
 class MatchedValue(Given):
@@ -31,6 +33,7 @@ class MatchedValue(Given):
     def __init__(self, site: Site, found: Value | Constant) -> None:
         self.site = site
         self.found = found
+        self._shape: Shape | None = None
 
     @property
     def type(self) -> TensorType:
@@ -48,13 +51,16 @@ class MatchedValue(Given):
         return numpy_dtype(dtype)
 
     def rank(self) -> int:
-        return len(self._sizes())
+        return len(self._sizes() if self._shape is None else self._shape)
 
     def shape(self) -> Shape:
-        sizes = self._sizes()
-        if not isinstance(self.found, Value) or self.is_constant():
-            return Shape(sizes)
-        return self._as_seen(sizes, attrgetter("shape"), ShapeDoubts(self.site, self.found))
+        if self._shape is None:
+            if known := constant(self.found):
+                self._shape = Shape(known.shape)
+            else:
+                assert isinstance(self.found, Value)
+                self._shape = self._as_seen(self._sizes(), _SHAPE, ShapeDoubts(self.site, self.found))
+        return self._shape
 
     def _sizes(self) -> Integers:
         if known := constant(self.found):
@@ -74,7 +80,9 @@ class MatchedValue(Given):
             return Shape(seen)
         assert isinstance(self.found, Value)
         proved = dict(enumerate(read(fact_of(self.found, Footing.NOT_EMPTY)) or ()))
-        return Shape(seen, tuple([None if proved.get(i) == size else doubts for i, size in enumerate(sizes)]))
+        return ClaimedShape(
+            seen, tuple([None if proved.get(i) == size else doubts for i, size in enumerate(sizes)])
+        )
 
     def measure(self, axis: int) -> Piece:
         sizes, scope = self._sizes(), self.site.root.scope
@@ -129,7 +137,7 @@ class MatchedValue(Given):
 
     def twins(self) -> list[tuple[MatchedValue, MatchedValue]]:
         site = self.site
-        if len(site.nodes) != 2 or site.bindings.played:
+        if len(site.nodes) != 2 or site.bindings.calls:
             raise ExplorerError(f"{self.name} has no twins; make the pattern AnyNode.repeated().")
         pairs = zip(site.root.outputs, site.nodes[0].outputs, strict=True)
         return [

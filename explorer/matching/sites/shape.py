@@ -61,13 +61,8 @@ class Size:
 class Shape(tuple[Any, ...]):
     """The sizes of a tensor, each a number or a `Size`."""
 
-    _claims: tuple[Doubts | None, ...]
-
-    def __new__(cls, sizes: Iterable[Any] = (), claims: tuple[Doubts | None, ...] = ()) -> Shape:
-        """`claims` has an entry for each axis, if any is a number that is only claimed. That axis has the doubts."""
-        self = tuple.__new__(cls, sizes)
-        self._claims = claims
-        return self
+    # An entry for each axis, if any is a number that is only claimed. That axis has the doubts.
+    _claims: tuple[Doubts | None, ...] = ()
 
     @overload
     def __getitem__(self, index: SupportsIndex) -> Any: ...
@@ -75,7 +70,9 @@ class Shape(tuple[Any, ...]):
     def __getitem__(self, index: slice) -> Shape: ...
     def __getitem__(self, index: SupportsIndex | slice) -> Any:
         item = tuple.__getitem__(self, index)
-        return Shape(item, self._claims[index]) if isinstance(index, slice) else item
+        if not isinstance(index, slice):
+            return item
+        return ClaimedShape(item, self._claims[index]) if self._claims else Shape(item)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, (tuple, list)) or len(other) != len(self):
@@ -104,6 +101,15 @@ class Shape(tuple[Any, ...]):
 
     def __repr__(self) -> str:
         return f"[{','.join(map(repr, self))}]"
+
+
+class ClaimedShape(Shape):
+    """One whose sizes rest on more than the graph."""
+
+    def __new__(cls, sizes: Iterable[Any], claims: tuple[Doubts | None, ...]) -> ClaimedShape:
+        self = super().__new__(cls, sizes)
+        self._claims = claims
+        return self
 
 
 def surely(claim: Callable[[], object]) -> bool:

@@ -13,7 +13,7 @@ from explorer.graph.graph import Node, Value
 from explorer.graph.inference.effort import Effort
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType
-from explorer.graph.sizes.derivation import derivation_of
+from explorer.graph.sizes.derivation import shown_type
 from explorer.graph.sizes.footing import EFFORTS, Footing
 from explorer.matching.patterns.found import Found, constant
 from explorer.matching.patterns.pieces import Hole, Piece
@@ -94,13 +94,10 @@ class Site:
 
     def type_of(self, value: Value) -> TensorType:
         """For showing and building. Sizes that have one name here need not be equal."""
-        if known := constant_of(value):
+        if known := value.constant or constant_of(value):
             return known.type
-        inferred = value.type()
-        dims = derivation_of(value.scope.graph, self.footing).dims(value) if value.name else inferred.shape
-        if inferred.dtype and dims is inferred.shape:
-            return inferred
-        return TensorType(self.dtype_of(value), dims)
+        found = shown_type(value, self.footing) if value.name else value.type()
+        return found if found.dtype else TensorType(self.dtype_of(value), found.shape)
 
     def dtype_of(self, value: Value) -> int:
         """0 if it is not known. A runtime checks a type that the model declares, so any footing can take that."""

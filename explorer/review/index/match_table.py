@@ -32,7 +32,7 @@ class MatchTable:
         return self._totals[proposer] > 0
 
     def containing(self, node: Node) -> list[Match]:
-        matches = (self.by_key.get(key) for key in self._watching_node.get(node, ()))
+        matches = map(self.by_key.get, self._watching_node.get(node, ()))
         return [match for match in matches if match and node in match.site.nodes]
 
     def add(self, key: Key, match: Match) -> None:
@@ -43,8 +43,10 @@ class MatchTable:
         self.by_state[None, state].add(match)
         self.by_state[match.rule, state].add(match)
         alone = (key,)
-        for node in (*match.site.nodes, *match.assessment.watched):
+        for node in match.site.nodes + match.assessment.watched:
             keys = self._watching_node.setdefault(node, alone)
+            if keys is alone:
+                continue
             if isinstance(keys, dict):
                 keys[key] = None
             elif keys != alone:

@@ -41,8 +41,7 @@ def objection(runtime: Runtime, assessment: Assessment, nodes: list[Node]) -> st
 
 
 def _one_node_per_op(graph: Graph) -> list[onnx.NodeProto]:
-    every_node = protos.nodes(graph.skeleton.graph, *graph.skeleton.functions)
-    return list({(node.domain, node.op_type): node for node in every_node}.values())
+    return list({node.op: node.proto for node in graph.first_nodes}.values())
 
 
 def _losses(graph: Graph) -> dict[tuple[Runtime, int], str]:
