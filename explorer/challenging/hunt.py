@@ -208,7 +208,11 @@ class Hunt:
             limit = self._tally.work + _WORK_TO_SHRINK
 
             def agrees(specimen: Specimen) -> bool:
-                return self._tally.work < limit and referee.judge(specimen).reach is Headway.AGREES
+                """Beside a fault on finite inputs, one that takes a NaN is another matter."""
+                if self._tally.work >= limit:
+                    return False
+                other = referee.judge(specimen)
+                return other.reach is Headway.AGREES or ruling.is_on_finite_inputs > other.is_on_finite_inputs
 
             found = separation(ruling.specimen, agrees, self._varied, self._mended)
         assert ruling.fault

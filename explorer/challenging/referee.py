@@ -12,13 +12,12 @@ import numpy as np
 import onnx
 
 from explorer.challenging import contender
-from explorer.challenging.feeds import Feed, feeds
+from explorer.challenging.duel import Duel
 from explorer.challenging.findings import Failure
-from explorer.challenging.noise import nudged_feeds, with_movable_floats
 from explorer.errors import brief
+from explorer.evidence.inputs.given import Feed
 from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Mismatch, Tolerance
-from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType, onnx_dtype, read_type
 from explorer.graph.proto.validity import complaint
 from explorer.rulebook.proposer import Proposer
@@ -29,15 +28,11 @@ from explorer.runtimes.runtime import Missing, Refused, Runtime
 from explorer.runtimes.scratch import ModelFile
 
 T = TypeVar("T")
-_TESTS = frozenset({"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "IsNaN", "IsInf"})
-_JUMPS = _TESTS | {"Floor", "Ceil", "Round", "Sign", "Mod", "ThresholdedRelu", "Shrink", "Hardmax"}
 _BOILERPLATE = re.compile(
     r"Non-zero status code returned while running |Name:'\S*' Status Message: | ==> Context.*|\[\w+Error\] "
     r"|\S+\.(h|cc):\d+ (.*? was false\. |.*…$|\S+ )"
 )
 _WORK_TO_RESTART = 600
-_NOISE_FACTOR = 8  # A rewrite rounds otherwise at more places than are nudged.
-_TAME = 20  # Numbers up to this size overflow nothing, so a result that is not finite is meant.
 
 
 class Phase(Enum):
@@ -70,9 +65,14 @@ class Ruling:
     is_fatal: bool = False  # Whether it has cost a process, so that it is not tried again.
 
     @property
+    def is_on_finite_inputs(self) -> bool:
+        """Those are tried before any that hold a NaN or an infinity."""
+        return all(np.isfinite(array).all() for array in (self.feed or {}).values())
+
+    @property
     def is_silent(self) -> bool:
-        """Whether the rule's users would get a wrong result without any error."""
-        return self.fault in (Failure.NUMBERS, Failure.TYPE)
+        """Whether the rule's users would get a wrong result from sound inputs, without any error."""
+        return self.fault in (Failure.NUMBERS, Failure.TYPE) and self.is_on_finite_inputs
 
 
 @dataclass(frozen=True)
@@ -111,7 +111,8 @@ class Referee:
     def judge(self, specimen: Specimen) -> Ruling:
         self._tally.number += 1
         try:
-            return self._judge(specimen)
+            with np.errstate(all="ignore"):  # The search is after overflows.
+                return self._judge(specimen)
         except (Invalid, Refused):
             return Ruling(Headway.NO_SITE, specimen)
         finally:
@@ -149,7 +150,7 @@ class Referee:
         with self._loaded(model) as before:
             if before.refusal:
                 raise Invalid
-            first = next(feeds(specimen, with_nan=False))
+            first = specimen.feed()
             _check_types(model, before(first))
             if result is None:
                 fault = Failure.LOOPS if "never finishes" in trouble else Failure.RAISES
@@ -157,7 +158,7 @@ class Referee:
             if accident:
                 reason = "The result crashes the runtime, or gets it stuck"
                 return Ruling(Headway.FAILS, specimen, Failure.INVALID, reason, result, first, is_fatal=True)
-            self._tally.work += 2 + 0.3 * size
+            self._tally.work += 0.6 + 0.3 * size
             return self._judge_result(specimen, model, result, before, first)
 
     def _judge_result(
@@ -194,11 +195,9 @@ class Referee:
         runtime: Runtime,
     ) -> Ruling:
         before, after = runners
-        ops = {node.op_type for node in protos.nodes(model.graph, result.graph)}
-        read = {name for node in result.graph.node for name in node.input}
-        tested = {name for node in model.graph.node if node.op_type in _TESTS for name in node.input}
-        with_nan = any(name in tested or name not in read for name in specimen.inputs())
-        for feed in feeds(specimen, with_nan=with_nan):
+        duel = Duel(specimen, before, after, runtime)
+        for feed in duel.feeds():
+            self._tally.work += 0.1 if runtime is ONNX_RUNTIME else 0.1 + 0.05 * len(specimen.steps)
             self._announce(self._tally.number, Phase.ORIGINAL)
             try:
                 expected = before(feed)
@@ -218,13 +217,13 @@ class Referee:
             if runtime is REFERENCE and any(map(_has_large_integers, expected)):
                 continue  # It computes some of those in floats.
             for i, info in enumerate(model.graph.output):
-                mismatch = _mismatch(specimen, feed, expected[i], actual[i])
+                mismatch = duel.mismatch(feed, expected[i], actual[i])
                 if mismatch and mismatch.elements is not None:
-                    if _measure(after(feed)[i], actual[i]):
+                    if Tolerance().measure(after(feed)[i], actual[i]).mismatch:
                         raise Invalid  # The result is random.
-                    if not ops & _JUMPS and self._is_rounding(
-                        _fed(specimen, feed), feed, i, mismatch, runtime
-                    ):
+                    self._tally.work += 2 + 0.3 * len(specimen.steps)
+                    self._announce(self._tally.number, Phase.ORIGINAL)
+                    if duel.is_rounding(feed, i, mismatch):
                         continue
                 if mismatch:
                     fault = Failure.TYPE if mismatch.elements is None else Failure.NUMBERS
@@ -232,27 +231,6 @@ class Referee:
                     reason = f"The output {info.name} {mismatch}"
                     return Ruling(Headway.FAILS, _fed(specimen, feed), fault, reason, result, feed, shown)
         return Ruling(Headway.AGREES, specimen)
-
-    def _is_rounding(
-        self, specimen: Specimen, feed: Feed, output: int, mismatch: Mismatch, runtime: Runtime
-    ) -> bool:
-        """Whether the original moves as far when its floats move by a rounding step."""
-        expected, actual = mismatch.before, mismatch.after
-        assert expected is not None
-        assert actual is not None
-        if expected.dtype.kind != "f":
-            return False
-        self._tally.work += 2
-        self._announce(self._tally.number, Phase.ORIGINAL)
-        movable, floats = with_movable_floats(specimen)
-        noise = np.zeros(expected.shape)
-        with self._loaded(movable.to_model(), None, runtime) as runner, np.errstate(all="ignore"):
-            if runner.refusal:
-                return False
-            for moved in nudged_feeds(floats | feed, floats):
-                noise = np.fmax(noise, np.abs(runner(moved)[output].astype(float) - expected))
-            errors = np.abs(actual.astype(float) - expected).ravel()[mismatch.elements]
-            return bool((errors <= _NOISE_FACTOR * noise.ravel()[mismatch.elements]).all())
 
     @contextmanager
     def _loaded(
@@ -293,27 +271,3 @@ def _check_types(model: onnx.ModelProto, outputs: list[Any]) -> None:
 def _fed(specimen: Specimen, feed: Feed) -> Specimen:
     inputs = {name: specimen.leaves[name] for name in feed if specimen.leaves[name].supply is Supply.INPUT}
     return specimen.with_leaves({name: leaf.holding(feed[name]) for name, leaf in inputs.items()})
-
-
-def _measure(expected: Any, actual: Any, nodes: int = 1, usual_size: float = 0) -> Mismatch | None:
-    return Tolerance().measure(expected, actual, nodes, usual_size).mismatch
-
-
-def _mismatch(specimen: Specimen, feed: Feed, expected: Any, actual: Any) -> Mismatch | None:
-    """Where the original has overflowed, the result may be anything."""
-    expected, actual = np.asarray(expected), np.asarray(actual)
-    if expected.dtype == actual.dtype and np.array_equal(expected, actual):
-        return None
-    given = [feed.get(name, specimen.leaves[name].array) for name in specimen.tensors()]
-    floats = [array for array in given if array.dtype.kind == "f"]
-    largest = max((float(np.abs(array[np.isfinite(array)]).max(initial=0)) for array in floats), default=0)
-    constants = [specimen.leaves[name].array for name in specimen.tensors() if name not in feed]
-    has_overflowed = any(np.isinf(array).any() for array in constants if array.dtype.kind == "f")
-    may_overflow = has_overflowed or largest > _TAME or any(array.dtype == np.float16 for array in floats)
-    if may_overflow and expected.dtype.kind == "f" and expected.shape == actual.shape:
-        actual = np.where(np.isfinite(expected), actual, expected).astype(actual.dtype)
-    fed = max(
-        (float(np.abs(np.nan_to_num(array.astype(float))).max(initial=0)) for array in feed.values()),
-        default=0,
-    )
-    return _measure(expected, actual, len(specimen.steps), min(fed, 1))

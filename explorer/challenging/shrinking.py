@@ -59,7 +59,7 @@ def _tried(edit: Edit, ruling: Ruling, failure: Callable[[Specimen], Ruling | No
         specimen = edit()
         found = failure(specimen) if bulk(specimen) < limit else None
         if found and found.fault is ruling.fault and not found.is_fatal and bulk(found.specimen) < limit:
-            return found
+            return found if found.is_on_finite_inputs >= ruling.is_on_finite_inputs else None
     return None
 
 

@@ -1,6 +1,6 @@
 """Moving values by about a rounding step, to measure what rounding alone does to a model."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -17,27 +17,41 @@ ROUNDING_OPERATORS = frozenset(
     {"Add", "Sub", "Mul", "Div", "Sum", "Mean", "Pow", "Sqrt", "Reciprocal", "Exp", "Log", "Sin", "Cos"}
     | {"Sigmoid", "Tanh", "Erf", "Softplus", "Softmax", "MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"}
     | {"ReduceSum", "ReduceMean", "ReduceSumSquare", "ReduceL2", "CumSum", "BatchNormalization"}
+    | {"LayerNormalization", "RMSNormalization", "InstanceNormalization", "GroupNormalization"}
+    | {"Gelu", "HardSigmoid", "Attention", "RotaryEmbedding", "GlobalAveragePool"}
 )
 
 
-def add_factors(model: onnx.ModelProto, flow: Flow, names: Collection[str]) -> dict[str, np.dtype[Any]]:
-    """Multiply these values of the main graph, where they are floats, by new inputs. Returns those inputs."""
+def add_factors(
+    model: onnx.ModelProto, flow: Flow, shapes: Mapping[str, tuple[int, ...]]
+) -> dict[str, Array]:
+    """Multiply these values of the main graph, where they are floats, by new inputs of these shapes.
+
+    Returns ones for those inputs.
+    """
     graph, nodes, factors = model.graph, [], {}
     for node in graph.node:
         nodes.append(node)
         name = node.output[0]
-        if name in names and (dtype := flow.type_of(name).dtype) and rounding_step(numpy_dtype(dtype)):
+        if name in shapes and (dtype := flow.type_of(name).dtype) and rounding_step(numpy_dtype(dtype)):
             node.output[0], factor = f"{name} (unmoved)", f"{name} (factor)"
             nodes.append(onnx.helper.make_node("Mul", [node.output[0], factor], [name]))
-            graph.input.append(onnx.helper.make_value_info(factor, TensorType(dtype, ()).to_proto()))
-            factors[factor] = numpy_dtype(dtype)
+            graph.input.append(
+                onnx.helper.make_value_info(factor, TensorType(dtype, shapes[name]).to_proto())
+            )
+            factors[factor] = np.ones(shapes[name], numpy_dtype(dtype))
     del graph.node[:]
     graph.node.extend(nodes)
     return factors
 
 
 def nudged(
-    feed: Mapping[str, Any], factors: Mapping[str, np.dtype[Any]], draw: int, gain: float = 1
+    feed: Mapping[str, Any],
+    factors: Mapping[str, Array],
+    draw: int,
+    gain: float = 1,
+    *,
+    spares_counts: bool = True,
 ) -> dict[str, Any]:
     """The feed with its floats moved, and with the factors. Each odd draw goes the other way from the one before."""
     rng, gain = np.random.default_rng(draw // 2), gain * (-1) ** draw
@@ -45,9 +59,9 @@ def nudged(
     for name, array in feed.items():
         if isinstance(array, np.ndarray) and rounding_step(array.dtype):
             steps = gain * rng.uniform(-1, 1, array.shape)
-            moved[name] = np.where(_stays(array), array, _moved(array, steps))
-    for name, dtype in factors.items():
-        moved[name] = _moved(np.ones((), dtype), np.asarray(gain * rng.uniform(0.25, 1)))
+            moved[name] = np.where(spares_counts and _stays(array), array, _moved(array, steps))
+    for name, ones in factors.items():
+        moved[name] = _moved(ones, np.asarray(gain * rng.uniform(0.25, 1)))
     return moved
 
 

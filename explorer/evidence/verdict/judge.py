@@ -57,12 +57,13 @@ def where_defined(trial: Trial, expected: list[Any], actual: list[Any]) -> list[
     if trial.kind in (Flavour.GIVEN, Flavour.ORDINARY):
         return None
     patched = [
-        _where_defined(trial.kind, before, after) for before, after in zip(expected, actual, strict=True)
+        output_where_defined(trial.kind, before, after)
+        for before, after in zip(expected, actual, strict=True)
     ]
     return None if all(new is old for new, old in zip(patched, actual, strict=True)) else patched
 
 
-def _where_defined(kind: Flavour, before: Any, after: Any) -> Any:
+def output_where_defined(kind: Flavour, before: Any, after: Any) -> Any:
     are_alike = (
         isinstance(before, np.ndarray) and isinstance(after, np.ndarray) and before.shape == after.shape
     )

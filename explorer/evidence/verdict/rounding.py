@@ -156,7 +156,7 @@ class Rounding:
         arithmetic = (
             node for node in self._contrast.removed or flow.nodes if node.op_type in ROUNDING_OPERATORS
         )
-        factors = add_factors(model, flow, {node.output[0] for node in arithmetic})
+        factors = add_factors(model, flow, {node.output[0]: () for node in arithmetic})
 
         def moves(draws: range, gain: float) -> dict[int, float]:
             found = dict.fromkeys(values, 0.0)

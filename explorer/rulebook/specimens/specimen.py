@@ -94,6 +94,14 @@ class Specimen:
     def inputs(self) -> list[str]:
         return [name for name in self.tensors() if self.leaves[name].is_fed]
 
+    def feed(self) -> dict[str, Array]:
+        """What it is fed first. An input that has a default is left at that."""
+        return {
+            name: self.leaves[name].array
+            for name in self.inputs()
+            if self.leaves[name].supply is Supply.INPUT
+        }
+
     def tensors(self) -> list[str]:
         """The leaves that are no attributes at this opset."""
         names = (

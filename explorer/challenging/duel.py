@@ -1,0 +1,114 @@
+"""One site's original against its result, on the inputs that a match's evidence would try first."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from explorer.challenging import edits
+from explorer.evidence.inputs.given import Feed
+from explorer.evidence.inputs.sampler import Flavour, Sampler
+from explorer.evidence.inputs.variations import Variations
+from explorer.evidence.reading.aims import Aims
+from explorer.evidence.reading.contrast import Contrast
+from explorer.evidence.reading.flow import Flow
+from explorer.evidence.runner import Runner
+from explorer.evidence.tolerance import Mismatch, Tolerance, typical_size
+from explorer.evidence.variants.halves import round_halves
+from explorer.evidence.variants.nudges import ROUNDING_OPERATORS, add_factors, nudged
+from explorer.evidence.verdict.judge import output_where_defined
+from explorer.graph.proto.types import Array
+from explorer.rulebook.specimens.specimen import Specimen, Supply
+from explorer.runtimes.runtime import Runtime
+
+_DRAWS = 8
+_NOISE_FACTOR = 8  # A rewrite rounds otherwise at more places than are nudged.
+_DROWNED = 0.05  # Where a rounding step moves the original by this share of its size, it has no value.
+_TAME = 20  # Numbers up to this size overflow nothing, so a result that is not finite is meant.
+_JUMPS = frozenset(
+    {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "IsInf"}
+    | {"Floor", "Ceil", "Round", "Sign", "Mod", "ThresholdedRelu", "Shrink", "Hardmax"}
+)
+
+
+class Duel:
+    """The specimen's shapes stay, since the search varies those with the specimen."""
+
+    def __init__(self, specimen: Specimen, before: Runner, after: Runner, runtime: Runtime) -> None:
+        self.specimen = specimen
+        self._runtime = runtime
+        self._contrast = Contrast(Flow(before.model), Flow(after.model))
+
+    def feeds(self) -> Iterator[Feed]:
+        """The same for the same specimen. The first is its own, so that a counterexample stays one."""
+        yield (own := self.specimen.feed())
+        sampler = Sampler(self._contrast.flows[0], Aims(self._contrast))
+        variations = Variations(sampler, own, ())
+        defaults = {
+            name: np.nan_to_num(self.specimen.leaves[name].array, posinf=_TAME, neginf=-_TAME)
+            for name in self.specimen.inputs()
+            if name not in own
+        }
+        searches = [variations.other_defaults(defaults), variations.aimed(), variations.usual(wide=True)]
+        searches += [Variations(sampler, own, own.keys() - {name}).not_finite() for name in own]
+        yield from (trial.feed for search in searches for trial in search)
+
+    def mismatch(self, feed: Feed, expected: Any, actual: Any) -> Mismatch | None:
+        expected, actual = np.asarray(expected), np.asarray(actual)
+        are_alike = (expected.dtype, expected.shape) == (actual.dtype, actual.shape)
+        if are_alike and expected.tobytes() == actual.tobytes():
+            return None
+        if are_alike and expected.dtype.kind == "f" and not np.isfinite(expected).all():
+            actual = self._where_defined(feed, expected, actual)
+        fed = max(map(_largest, feed.values()), default=0)
+        return Tolerance().measure(expected, actual, len(self.specimen.steps), min(fed, 1)).mismatch
+
+    def _where_defined(self, feed: Feed, expected: Array, actual: Array) -> Any:
+        """Where the original may have overflowed, the result may be anything. A NaN may spread as in the evidence."""
+        given = [feed.get(name, self.specimen.leaves[name].array) for name in self.specimen.tensors()]
+        floats = [array for array in given if array.dtype.kind == "f"]
+        if any(array.dtype == np.float16 or _largest(array) > _TAME for array in floats):
+            actual = np.where(np.isfinite(expected), actual, expected)
+        return output_where_defined(Flavour.NOT_FINITE, expected, actual)
+
+    def is_rounding(self, feed: Feed, output: int, mismatch: Mismatch) -> bool:
+        """Whether the original moves as far when its floats move by a rounding step, and its halves are rounded."""
+        expected, actual = mismatch.before, mismatch.after
+        assert expected is not None
+        assert actual is not None
+        if expected.dtype.kind != "f" or self._contrast.flows[0].operators & _JUMPS:
+            return False
+        noise = np.zeros(expected.shape)
+        for outputs in self._nudged_runs(feed):
+            moved = outputs[output].astype(float)
+            has_overflowed = np.isfinite(expected) & ~np.isfinite(moved)
+            noise = np.where(has_overflowed, np.inf, np.fmax(noise, np.abs(moved - expected)))
+        errors = np.abs(actual.astype(float) - expected)
+        is_drowned = noise > _DROWNED * max(typical_size(expected), 1)
+        return bool(((errors <= _NOISE_FACTOR * noise) | is_drowned).ravel()[mismatch.elements].all())
+
+    def _nudged_runs(self, feed: Feed) -> Iterator[list[Any]]:
+        """Each element moves by itself: of the inputs, of the constants, and of each result that rounds."""
+        specimen, flow = self.specimen, self._contrast.flows[0]
+        exponents = {step.arguments.get("Y") for step in specimen.steps if step.op == "Pow"}
+        arrays = {name: feed.get(name, specimen.leaves[name].array) for name in edits.data_of(specimen)}
+        floats = {name: a for name, a in arrays.items() if a.dtype.kind == "f" and name not in exponents}
+        for name in floats:
+            specimen = edits.supplied(specimen, name, Supply.INPUT)
+        model, types = specimen.to_model(), specimen.types()
+        results = [step.outputs[0] for step in specimen.steps if step.op in ROUNDING_OPERATORS]
+        shapes = {
+            name: tuple(n if isinstance(n, int) else 1 for n in types[name].shape or ()) for name in results
+        }
+        floats |= add_factors(model, flow, shapes)
+        round_halves(model, flow)
+        file = flow.file.variant(model)
+        with closing(Runner(self._runtime, file, [info.name for info in model.graph.output])) as runner:
+            file.path.unlink()
+            for draw in range(0 if runner.refusal else _DRAWS):
+                yield runner(feed | nudged(floats, {}, draw, spares_counts=False))
+
+
+def _largest(array: Array) -> float:
+    return float(np.abs(array[np.isfinite(array)].astype(float)).max(initial=0))
