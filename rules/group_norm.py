@@ -57,7 +57,7 @@ class _Grouped(_WithEpsilon):
 
     @require("each group holds whole channels", when=affine)
     def whole_channels(self) -> bool:
-        return self.x.rank >= 3 and self.x.shape[1] % self.groups == 0
+        return self.x.rank >= 3 and self.groups > 0 and self.x.shape[1] % self.groups == 0
 
     @require("the second Reshape restores the shape of x", when=affine)
     def restores_shape(self) -> bool:

@@ -134,7 +134,11 @@ class Referee:
         self._tally.work += 0.1 * size
         model, accident = specimen.to_model(), self._accidents.get(self._tally.number)
         self._tally.work += _WORK_TO_RESTART if accident else 0
-        if complaint(model, full=False) or (accident and accident.phase is Phase.ORIGINAL):
+        if (
+            complaint(model, full=False)
+            or _is_unset(specimen)
+            or (accident and accident.phase is Phase.ORIGINAL)
+        ):
             raise Invalid
         self._tally.work += 0.25 * size
         if accident and accident.phase is Phase.RULE:
@@ -210,7 +214,9 @@ class Referee:
             except Refused as refusal:
                 if runtime is REFERENCE:
                     raise
-                if contender.trusts_inputs_not_to_be_empty(self.rule) and _has_empty_free_axis(specimen):
+                if contender.trusts_inputs_not_to_be_empty(self.rule) and _is_given_nothing(
+                    specimen, expected
+                ):
                     raise Invalid from None
                 reason = f"The result does not run: {_gist(refusal)}"
                 return Ruling(Headway.FAILS, _fed(specimen, feed), Failure.INVALID, reason, result, feed)
@@ -251,8 +257,21 @@ def _has_large_integers(output: Any) -> bool:
     return array.dtype.kind in "iu" and bool((np.abs(array.astype(float)) > 2**24).any())
 
 
-def _has_empty_free_axis(specimen: Specimen) -> bool:
-    return any(leaf.array.shape[axis] == 0 for leaf in specimen.leaves.values() for axis in leaf.free)
+def _is_unset(specimen: Specimen) -> bool:
+    """ONNX Runtime leaves the result of a QLinearConv without input channels to what its memory held."""
+    weights = (
+        specimen.leaves.get(step.arguments["w"]) for step in specimen.steps if step.op == "QLinearConv"
+    )
+    return any(leaf and not leaf.array.size for leaf in weights)
+
+
+def _is_given_nothing(specimen: Specimen, outputs: list[Any]) -> bool:
+    """Whether the caller has left an input empty, so that the result is too, or is a softmax's mean of nothing."""
+    if not any(leaf.array.shape[axis] == 0 for leaf in specimen.leaves.values() for axis in leaf.free):
+        return False
+    types = specimen.types()
+    weights = (types[step.outputs[0]].shape or () for step in specimen.steps if step.op == "Softmax")
+    return not any(map(np.size, outputs[: len(specimen.results)])) or any(0 in shape for shape in weights)
 
 
 def _gist(message: object) -> str:

@@ -17,6 +17,10 @@ GROUP_NORM = """g (float[1,1,N] x) => (float[1,1,N] y)
     <int64[3] groups = {0,1,-1}, float[1] one = {1}, float[1] zero = {0}, float[1,1] w = {2}, float[1,1] b = {3}> {
     grouped = Reshape(x, groups) n = InstanceNormalization(grouped, one, zero)
     shape = Shape(x) back = Reshape(n, shape) m = Mul(back, w) y = Add(m, b) }"""
+NO_GROUPS = """g (float[1,0,2,2] x) => (float[1,0,2,2] y)
+    <int64[3] groups = {1,0,4}, float[0] none = {}, float[0,1,1] w = {}> {
+    grouped = Reshape(x, groups) n = InstanceNormalization(grouped, none, none)
+    shape = Shape(x) back = Reshape(n, shape) m = Mul(back, w) y = Add(m, w) }"""
 WIDER_VALUES = """g (float16[1,1,1,2] q, float16[1,1,1,2] k, float[1,1,1,2] v) => (float[1,1,1,2] y) {
     t = Transpose <perm = [0,1,3,2]> (k) p = MatMul(q, t) c = Cast <to = 1> (p) s = Softmax(c) y = MatMul(s, v) }"""
 
@@ -28,6 +32,13 @@ WIDER_VALUES = """g (float16[1,1,1,2] q, float16[1,1,1,2] k, float[1,1,1,2] v) =
 def test_a_norm_over_nothing_is_not_fused(rule, text):
     assert Session(HEAD + text.replace(",N]", ",3]"), f"rule:{rule}").matches()
     assert not Session(HEAD + text.replace(",N]", ",0]"), f"rule:{rule}").matches()
+
+
+@pytest.mark.parametrize("rule", ["groupnorm", "groupnorm_ort"])
+def test_no_groups_block_a_site_without_an_error(rule):
+    (match,) = Session(HEAD + NO_GROUPS, f"rule:{rule}").blocked()
+    assert any("each group holds whole channels" in reason for reason in match.reasons)
+    assert not any("Error" in reason for reason in match.reasons)
 
 
 def test_attention_does_not_narrow_its_values():

@@ -1,0 +1,71 @@
+"""What counts against a rule at one site, and what does not."""
+
+import numpy as np
+import pytest
+
+from explorer import Const, Rule, Tensor, challenge, op
+
+HEAD = '<ir_version: 11, opset_import: ["" : 23]> '
+
+
+def verdict_at(rule, text, **inputs):
+    arrays = {name: np.array(numbers, np.float32) for name, numbers in inputs.items()}
+    (outcome,) = challenge(rule, models=[HEAD + text], inputs=arrays, seconds=0)
+    return outcome.at_first_site
+
+
+def test_a_nan_in_any_input_has_to_come_through():
+    class SignByTests(Rule):
+        x, w = Tensor(), Tensor()
+        pattern = op.Sign(w * 0 + 1) * x
+
+        def replacement(self):
+            return op.Cast(op.Less(op.Abs(self.w), np.inf), to=1) * self.x
+
+    text = """g (float[8] x, float[4,1] w) => (float[4,8] y) <float zero = {0}, float one = {1}>
+        { z = Mul(w, zero) o = Add(z, one) s = Sign(o) y = Mul(s, x) }"""
+    assert verdict_at(SignByTests, text) == "fails"
+
+
+def test_an_infinite_constant_excuses_nothing():
+    class TimesZero(Rule):
+        x, w = Tensor(), Const()
+        pattern = x + w * 0
+
+        def replacement(self):
+            return self.x + 0
+
+    text = (
+        "g (float[4] x) => (float[4] y) <float w = {%s}, float zero = {0}> { z = Mul(w, zero) y = Add(x, z) }"
+    )
+    assert [verdict_at(TimesZero, text % w) for w in ("2", "inf")] == ["holds", "fails"]
+
+
+class Append(Rule):
+    """Its Reshape refuses an empty `past`."""
+
+    past, new = Tensor(), Tensor()
+    pattern = -op.Concat(past, new, axis=1)
+
+    def replacement(self):
+        return op.Concat(-op.Reshape(self.past, [0, 0, -1]), -self.new, axis=1)
+
+
+@pytest.mark.parametrize(
+    ("batch", "length", "verdict"), [(0, 2, "not tried"), (1, 0, "fails"), (1, 2, "holds")]
+)
+def test_an_empty_batch_may_be_refused_but_not_an_empty_cache(batch, length, verdict):
+    text = "g (float[B,N,2] past, float[B,1,2] new) => (float[B,M,2] y) { c = Concat<axis = 1>(past, new) y = Neg(c) }"
+    assert verdict_at(Append, text, past=np.ones((batch, length, 2)), new=np.ones((batch, 1, 2))) == verdict
+
+
+def test_a_bias_that_cancels_a_norm_is_rounding():
+    text = """g (float[2,2] x) => (float[2,2] y) <float one = {1}>
+        { n = LayerNormalization(x, one) y = Add(n, one) }"""
+    assert verdict_at("rule:layernorm_bias", text, x=[[4.5, 0.5], [0.5, 3]]) == "holds"
+
+
+def test_a_norm_of_equal_numbers_without_epsilon_has_no_value():
+    text = """g (float[1,4,4,4] x) => (float[1,4,4,4] y) <float[4] w = {3,3,3,3}, float[4] b = {1,2,3,4}>
+        { n = GroupNormalization<num_groups = 1, epsilon = 0.0>(x, w, b) s = Sigmoid(n) y = Mul(n, s) }"""
+    assert verdict_at("rule:groupnorm_silu", text, x=np.full((1, 4, 4, 4), 1e-9)) == "holds"
