@@ -22,7 +22,7 @@ from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.specimens.generator import Generator
 from explorer.rulebook.specimens.specimen import Invalid, Specimen
 
-_WORK_A_SECOND = 800
+_WORK_A_SECOND = 640  # The slowest built-in rules just keep to that.
 _WORK_TO_SHRINK = 1200
 _PATIENCE = 3  # Times the seconds that were asked for. Only a slow rule or a large site takes so long.
 _POOL = 200

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
@@ -200,15 +200,9 @@ class Referee:
     ) -> Ruling:
         before, after = runners
         duel = Duel(specimen, before, after, runtime)
-        for feed in duel.feeds():
-            self._tally.work += 0.1 if runtime is ONNX_RUNTIME else 0.1 + 0.05 * len(specimen.steps)
-            self._announce(self._tally.number, Phase.ORIGINAL)
-            try:
-                expected = before(feed)
-                _check_types(model, expected)
-            except (Refused, Invalid):
-                continue
-            self._announce(self._tally.number, Phase.RESULT)
+        runs = list(self._runs_of_the_original(before, duel.feeds(), runtime))
+        self._announce(self._tally.number, Phase.RESULT)
+        for feed, expected in runs:
             try:
                 actual = after(feed)
             except Refused as refusal:
@@ -229,7 +223,9 @@ class Referee:
                         raise Invalid  # The result is random.
                     self._tally.work += 2 + 0.3 * len(specimen.steps)
                     self._announce(self._tally.number, Phase.ORIGINAL)
-                    if duel.is_rounding(feed, i, mismatch):
+                    is_rounding = duel.is_rounding(feed, i, mismatch)
+                    self._announce(self._tally.number, Phase.RESULT)
+                    if is_rounding:
                         continue
                 if mismatch:
                     fault = Failure.TYPE if mismatch.elements is None else Failure.NUMBERS
@@ -237,6 +233,18 @@ class Referee:
                     reason = f"The output {info.name} {mismatch}"
                     return Ruling(Headway.FAILS, _fed(specimen, feed), fault, reason, result, feed, shown)
         return Ruling(Headway.AGREES, specimen)
+
+    def _runs_of_the_original(
+        self, before: Runner, feeds: Iterable[Feed], runtime: Runtime
+    ) -> Iterator[tuple[Feed, list[Any]]]:
+        """The feeds that it takes, each with its outputs."""
+        self._announce(self._tally.number, Phase.ORIGINAL)
+        model = before.model.skeleton
+        for feed in feeds:
+            self._tally.work += 0.1 + (0.05 * len(model.graph.node) if runtime is REFERENCE else 0)
+            with suppress(Refused, Invalid):
+                _check_types(model, outputs := before(feed))
+                yield feed, outputs
 
     @contextmanager
     def _loaded(
