@@ -13,7 +13,7 @@ from explorer.challenging.findings import Challenge, Counterexample, Judgement
 from explorer.challenging.given_sites import sites_in, specimen_of
 from explorer.challenging.referee import Headway, Referee, Ruling, Workload
 from explorer.challenging.separation import separation
-from explorer.challenging.shrinking import bulk, shrunk
+from explorer.challenging.smallest_site import bulk, shrunk
 from explorer.challenging.variety import Variety
 from explorer.errors import ExplorerError
 from explorer.graph.proto.types import Array

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from explorer.challenging import edits
-from explorer.challenging.shrinking import Edit, simplifications
+from explorer.challenging.smallest_site import Edit, simplifications
 from explorer.graph.proto.types import Array, short_name, show_array, show_dims
 from explorer.rulebook.specimens.generator import arguments_of
 from explorer.rulebook.specimens.specimen import Invalid, Leaf, NodeSketch, Specimen
