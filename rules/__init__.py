@@ -20,7 +20,7 @@ from .cleanup import TransposePair, Duplicate, ConstantResult  # isort: skip
 from .cleanup_shapes import NoOpReshape, ReshapeChain, UnsqueezeChain, ReshapeTarget  # isort: skip
 from .cleanup_shapes import KnownSizes, DuplicateSizes  # isort: skip
 from .older_forms import ShapeSlice, ReshapeWithoutAllowzero, SplitSizes, SoftmaxAxis  # isort: skip
-from .older_forms import KnownAxes, ReduceNothing, PadAllAxes, TriluMask  # isort: skip
+from .older_forms import KnownAxes, ReduceNothing, PadAllAxes, ResizeAllAxes, TriluMask  # isort: skip
 from .older_types import IntegerExtreme, ExponentType, NarrowIntegers  # isort: skip
 
 __all__ = [  # noqa: RUF022 - One line for each family.
@@ -40,5 +40,5 @@ __all__ = [  # noqa: RUF022 - One line for each family.
     "ConstantResult", "Duplicate", "TransposePair",
     "DuplicateSizes", "KnownSizes", "ReshapeChain", "ReshapeTarget", "UnsqueezeChain",
     "KnownAxes", "PadAllAxes", "ReduceNothing", "ReshapeWithoutAllowzero", "ShapeSlice", "SoftmaxAxis", "SplitSizes",
-    "ExponentType", "IntegerExtreme", "NarrowIntegers", "TriluMask",
+    "ExponentType", "IntegerExtreme", "NarrowIntegers", "ResizeAllAxes", "TriluMask",
 ]  # fmt: skip

@@ -178,6 +178,29 @@ class PadAllAxes(_OlderForm):
         return self.pattern.replace(pads=pads, axes=None)
 
 
+class ResizeAllAxes(_OlderForm):
+    """Before opset 18, a Resize has a scale or a size for every axis. The other axes keep theirs."""
+
+    title = "Give a Resize all its axes"
+    opset = 18
+
+    x = Tensor(example=(1, 2, 3, 4))
+    scales = Tensor(example=np.array([2, 1.5], np.float32))
+    sizes = Tensor(example=integers([6, 5]))
+    axes = Ints(example=[2, 3])
+    by_sizes = op.Resize(x, None, None, sizes, ..., axes=axes, keep_aspect_ratio_policy="stretch")
+    pattern = op.Resize(x, None, scales, None, ..., axes=axes) | by_sizes
+
+    def replacement(self) -> Expr:
+        rank = self.x.rank
+        places = [axis % rank for axis in self.axes]
+        if self.spelled(ResizeAllAxes.by_sizes):
+            return self.pattern.replace(sizes=spread(self.sizes, places, op.Shape(self.x), rank), axes=None)
+        return self.pattern.replace(
+            scales=spread(self.scales, places, np.ones(rank, np.float32), rank), axes=None
+        )
+
+
 class TriluMask(_OlderForm):
     """Trilu keeps one side of a diagonal: where the column less the row is at least k, or at most k."""
 

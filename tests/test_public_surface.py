@@ -41,7 +41,7 @@ def test_names():
         "attention", "attention_grouped_heads", "attention_merged_heads", "attention_scale",
         "fold_batch_norm", "fold_conv_mul", "fold_conv_add", "fold_pad", "fold_gemm",
         "no_op_identity", "no_op_dropout", "no_op_cast", "no_op_arithmetic", "no_op_transpose", "transpose_pair", "duplicate", "constant_result", "no_op_reshape", "reshape_chain", "unsqueeze_chain", "reshape_target", "known_sizes", "duplicate_sizes",
-        "shape_slice", "reshape_without_allowzero", "split_sizes", "softmax_axis", "known_axes", "reduce_nothing", "pad_all_axes", "trilu_mask", "integer_extreme", "exponent_type", "narrow_integers",
+        "shape_slice", "reshape_without_allowzero", "split_sizes", "softmax_axis", "known_axes", "reduce_nothing", "pad_all_axes", "resize_all_axes", "trilu_mask", "integer_extreme", "exponent_type", "narrow_integers",
         "function_body",
     ]  # fmt: skip
     assert len(rules.__all__) + 1 == len(explorer.Session(demo_model()).rules)  # function_body is no class.

@@ -10,6 +10,7 @@ from itertools import pairwise
 import onnx
 from onnx.defs import OpSchema
 
+from explorer.graph.calls import refers_to_attributes
 from explorer.graph.graph import Node, Value
 from explorer.graph.opsets import meanings
 from explorer.graph.opsets.descent import Descent, NoOlderForm
@@ -35,7 +36,7 @@ def older_form(node: Node, opset: int) -> Descent | None:
         raise NoOlderForm(f"opset {opset} has no {node.op}")
     if len(versions) == 1:
         return None
-    if node.scope.place.function and any(attribute.ref_attr_name for attribute in node.proto.attribute):
+    if refers_to_attributes(node):
         return None  # It is judged once its function is inlined.
     descent = None
     if steps := _steps_beyond_types(node.op, node.scope.opset, opset):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache
 
-from explorer.graph.calls import called_scope
+from explorer.graph.calls import called_scope, refers_to_attributes
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto.types import UNNAMED, TensorType
 from explorer.graph.sizes.derivation import fact_of
@@ -96,7 +96,7 @@ def _can_stand_in(node: Node) -> bool:
         raise Objection(f"ONNX's body of {node.op} is not numerically stable")
     if node.bodies:
         raise Objection("a match cannot bring a subgraph")
-    if any(attribute.ref_attr_name for attribute in node.proto.attribute):
+    if refers_to_attributes(node):
         raise Objection(f"each caller of {node.scope} gives its own attributes")
     return True
 

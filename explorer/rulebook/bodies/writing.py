@@ -31,7 +31,7 @@ def write_body(builder: Builder, call: Node, function: onnx.FunctionProto) -> di
     versions = protos.opsets(function)
     for proto in function.node:
         if protos.subgraphs(proto):
-            raise Objection(f"it holds a {proto.op_type}, and a match cannot bring a subgraph")
+            raise Objection(f"a match cannot bring the subgraph of its {proto.op_type}")
         inputs = [values.get(name) for name in proto.input]
         while inputs and inputs[-1] is None:
             inputs.pop()

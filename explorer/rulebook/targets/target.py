@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import onnx
 
 from explorer.errors import ExplorerError
-from explorer.graph.calls import called_scope
+from explorer.graph.calls import called_scope, refers_to_attributes
 from explorer.graph.graph import Graph, Node
 from explorer.graph.opsets import older_nodes
 from explorer.graph.proto import protos
@@ -44,8 +44,9 @@ class Target(ABC):
         if not self.needs_lowering(node.scope.graph):
             return ""
         if called := called_scope(node):
-            # A match cannot bring a subgraph. Such a function is rewritten inside, and inlined with the lowering.
-            is_plain = not any(inner.bodies for inner in called.nodes)
+            # A match cannot bring a subgraph, or pass on an attribute that another caller gives.
+            # Such a function is rewritten inside, and inlined with the lowering.
+            is_plain = not (refers_to_attributes(node) or any(inner.bodies for inner in called.nodes))
             return "a lowered model has no local functions" if is_plain else ""
         is_above = node.scope.opset > self.opset and protos.schemas(node.op)
         return older_nodes.obstacle(node, self.opset) if is_above else ""
@@ -77,8 +78,7 @@ class Target(ABC):
         return next((node for node in nodes if self.in_the_way(node) and not self.tolerates(node)), None)
 
     def _keeps(self, function: protos.FunctionKey, graph: Graph) -> bool:
-        call = graph.table(_a_call_of_each).get(function)
-        return call is not None and not self.obstacle(call)
+        return not all(map(self.obstacle, graph.table(_kinds_of_call).get(function, {}).values()))
 
     # Matches and opsets
 
@@ -141,8 +141,12 @@ def _has_obstacles(graph: Graph) -> dict[Target, bool]:
     return {}
 
 
-def _a_call_of_each(graph: Graph) -> dict[protos.FunctionKey, Node]:
-    return {protos.callee(node.proto): node for node in graph.first_nodes if called_scope(node)}
+def _kinds_of_call(graph: Graph) -> dict[protos.FunctionKey, dict[bool, Node]]:
+    """For each function, a call that passes on attributes and one that does not, where there are such."""
+    calls: dict[protos.FunctionKey, dict[bool, Node]] = {}
+    for node in filter(called_scope, graph.first_nodes):
+        calls.setdefault(protos.callee(node.proto), {})[refers_to_attributes(node)] = node
+    return calls
 
 
 def newest_opset() -> int:
