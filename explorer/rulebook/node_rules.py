@@ -10,6 +10,7 @@ from explorer.graph.twins import SameOperation, SameSizes, Twins
 from explorer.matching.authoring.any_node import NodeWith, Quality
 from explorer.matching.sites.bindings import Bindings
 from explorer.matching.sites.site import Site
+from explorer.rulebook.bodies.body_proposer import BodyProposer, WithABody
 from explorer.rulebook.checks import Assessment
 from explorer.rulebook.lookout import Disturbance, Lookout
 from explorer.rulebook.pattern_rules import Definition, PatternProposer
@@ -26,6 +27,8 @@ _NEEDS = {
 
 def proposer_for(about: About, definition: Definition) -> PatternProposer:
     pattern = definition.pattern
+    if isinstance(pattern, WithABody):
+        return BodyProposer(about, definition)
     if not isinstance(pattern, NodeWith):
         return PatternProposer(about, definition)
     is_twin = pattern.quality in (Quality.REPEATED, Quality.REPEATED_SIZES)

@@ -1,7 +1,6 @@
 """Lowering as a review: its matches, its decision, its recipes and what it refuses."""
 
 import json
-import re
 from pathlib import Path
 
 import numpy as np
@@ -151,7 +150,7 @@ FUNCTIONS = """
 
 def test_calls_of_local_functions_become_their_bodies():
     body = "a, b = local.Block<along = 0>(x) c, d = local.Norm(a) y = Mul(c, b)"
-    proto = newer(body, functions=re.sub(r"(?s)<[^>]*>\s*Choose.*?\n    }", "", FUNCTIONS))
+    proto = newer(body, functions=FUNCTIONS)
     session = Session(proto, target=11)
     assert [each.node.op for each in obstacles_of(session._review)] == ["local.Block", "local.Norm"]
     assert [match.compare().verdict for match in session.matches("lowering")] == ["agrees"] * 2

@@ -11,7 +11,7 @@ from explorer.graph.sizes.footing import Footing
 from explorer.matching.authoring.holes import Tensor
 from explorer.matching.authoring.language import op, piece_of
 from explorer.matching.build import Builder
-from explorer.matching.patterns.pieces import Piece
+from explorer.matching.patterns.pieces import Choice, Piece
 from explorer.matching.sites.matched_value import MatchedValue
 from explorer.matching.sites.site import Site
 from explorer.rulebook.bodies import lookup
@@ -24,6 +24,10 @@ from explorer.rulebook.proposer import About
 
 _CAN_STAND_IN = "the function body can stand for the node"
 _FOOTINGS = (Footing.NOT_EMPTY, Footing.DECLARED, Footing.SYMBOLIC)  # Only types and ranks rest on these.
+
+
+class WithABody(Choice):
+    """The pattern of any node that has a function body. Its one option is not matched: it only makes example models."""
 
 
 @cache
@@ -40,11 +44,13 @@ def body_proposer(formulas: tuple[str, ...]) -> PatternProposer:
         needs="The rule needs an operator that ONNX defines by a function body, or a call of a local function.",
         way_out=True,
     )
-    return _BodyProposer(about, Definition(_examples(), (), (), 1, lambda site: None, Footing.SYMBOLIC))
+    return BodyProposer(
+        about, Definition(WithABody([_examples()]), (), (), 1, lambda site: None, Footing.SYMBOLIC)
+    )
 
 
 def _examples() -> Piece:
-    """They are not matched. The first is the example model, and a challenge starts from all of them."""
+    """The first is the example model, and a challenge starts from all of them."""
     x, y, z = Tensor(), Tensor(), Tensor()
     heads = [Tensor(example=(2, 3, 4, 8)) for _ in "qkv"]
     unary = (
@@ -61,7 +67,9 @@ def _examples() -> Piece:
     )
 
 
-class _BodyProposer(PatternProposer):
+class BodyProposer(PatternProposer):
+    """A site is one node, and needs no search."""
+
     def __init__(self, about: About, definition: Definition) -> None:
         super().__init__(about, definition)
         self.pattern = None

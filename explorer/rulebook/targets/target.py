@@ -63,7 +63,8 @@ class Target(ABC):
     def in_the_way(self, node: Node) -> str:
         """The obstacle at a node of the model. None counts inside a function whose calls have to go anyway."""
         function = node.scope.place.function
-        return self.obstacle(node) if not function or self._keeps(function, node.scope.graph) else ""
+        counts = function is None or function in self._functions_kept_in(node.scope.graph)
+        return self.obstacle(node) if counts else ""
 
     def finds_obstacles_in(self, graph: Graph) -> bool:
         """As it was before any edit. No match brings an obstacle where there was none."""
@@ -77,8 +78,18 @@ class Target(ABC):
         nodes = graph.nodes() if self.finds_obstacles_in(graph) else ()
         return next((node for node in nodes if self.in_the_way(node) and not self.tolerates(node)), None)
 
-    def _keeps(self, function: protos.FunctionKey, graph: Graph) -> bool:
-        return not all(map(self.obstacle, graph.table(_kinds_of_call).get(function, {}).values()))
+    def _functions_kept_in(self, graph: Graph) -> set[protos.FunctionKey]:
+        """Those that the main graph reaches by calls which are not in the way."""
+        known = graph.table(_kept_functions)
+        if self not in known:
+            calls = [node for node in graph.first_nodes if called_scope(node) and not self.obstacle(node)]
+            kept: set[protos.FunctionKey] = set()
+            callers: set[protos.FunctionKey | None] = {None}
+            while more := {protos.callee(c.proto) for c in calls if c.scope.place.function in callers} - kept:
+                kept |= more
+                callers = set(more)
+            known[self] = kept
+        return known[self]
 
     # Matches and opsets
 
@@ -141,12 +152,8 @@ def _has_obstacles(graph: Graph) -> dict[Target, bool]:
     return {}
 
 
-def _kinds_of_call(graph: Graph) -> dict[protos.FunctionKey, dict[bool, Node]]:
-    """For each function, a call that passes on attributes and one that does not, where there are such."""
-    calls: dict[protos.FunctionKey, dict[bool, Node]] = {}
-    for node in filter(called_scope, graph.first_nodes):
-        calls.setdefault(protos.callee(node.proto), {})[refers_to_attributes(node)] = node
-    return calls
+def _kept_functions(graph: Graph) -> dict[Target, set[protos.FunctionKey]]:
+    return {}
 
 
 def newest_opset() -> int:

@@ -17,7 +17,12 @@ LISTS = "int64[1] one = {1}, int64[2] ends = {0, -1}, int64[0] none = {}, float[
 def one_node(body, inputs, opset, constants=""):
     proto = model(body, inputs, "y", ", ".join(filter(None, [LISTS, constants])), opset)
     proto.ir_version = 10
-    return onnx.shape_inference.infer_shapes(proto)
+    proto = onnx.shape_inference.infer_shapes(proto)
+    if not (result := proto.graph.output[0].type.tensor_type).HasField(
+        "shape"
+    ):  # The checker demands a rank.
+        result.shape.dim.extend(onnx.TensorShapeProto.Dimension() for _ in range(3))
+    return proto
 
 
 def feed_for(proto, **given):
@@ -64,7 +69,7 @@ def lowered(proto, target):
         ("y = AveragePool<kernel_shape = [2, 2], dilations = [1, 1]>(x)", IMAGE, 19, "", []),
         ("y = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>(x)", "float[1,2,H,W] x", 22, "", []),
         ("y = MaxPool<kernel_shape = [1, 1], strides = [2, 5], ceil_mode = 1>(x)", IMAGE, 22, "", []),
-        ("y = Cast<to = 10, saturate = 0>(x)", CUBE, 19, "", []),
+        ("y = Cast<to = 10, saturate = 1>(x)", CUBE, 19, "", []),
         ("c = Constant<value_ints = [4, 6]>() y = Reshape(x, c)", CUBE, 13, "", []),
         ("y = Dropout(x, zero)", CUBE, 13, "", []),
         ("q = QuantizeLinear<axis = 0>(x, two) y = DequantizeLinear(q, two)", CUBE, 21, "", []),
