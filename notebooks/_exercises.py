@@ -1,23 +1,41 @@
-"""The exercises' judges. Each works the truth out, and returns what is wrong with an answer, or None."""
+"""The exercises' judges. Each works the truth out, and returns what is wrong with an answer, or None.
+
+Learners keep their copies of the notebooks, so a judge keeps its name and its arguments.
+"""
 
 from collections.abc import Callable, Iterable
 from itertools import combinations
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 
 from explorer import ExplorerError, Rule, Session
+from explorer.errors import suggest
 
+from ._answers import MODEL, NAME, NAMES, NUMBER, RULE, SESSION, WHOLE, Answer, in_order, several
 from ._measure import Inputs, Model, named_output, run
+
+Judge = Callable[..., str | None]
 
 
 class Exercise(NamedTuple):
     """How to judge an answer, and what to say if it is wrong or right."""
 
-    judge: Callable[..., str | None]
+    judge: Judge
+    wanted: Answer
     hint: str
     praise: str
+
+    def fault(self, answer: object, given: Iterable[object]) -> str | None:
+        if answer is None:
+            return "There is no answer to check."
+        if not self.wanted.fits(answer):
+            return f"The answer should be {self.wanted.words}."
+        try:
+            return self.judge(answer, *given)
+        except ExplorerError as error:
+            return f"That answer cannot be used. {error}"
 
 
 _EXERCISES: dict[str, Exercise] = {}
@@ -25,17 +43,17 @@ _EXERCISES: dict[str, Exercise] = {}
 
 def check(exercise: str, answer: object, *given: object) -> None:
     """Say whether the answer is right, with a hint if it is wrong or None. `given` is what the exercise is about."""
-    judge, hint, praise = _EXERCISES[exercise]
-    try:
-        fault = "There is no answer to check." if answer is None else judge(answer, *given)
-    except (ExplorerError, AttributeError, TypeError, ValueError) as error:
-        fault = f"That answer cannot be used ({str(error).rstrip('.')})."
-    print(f"Not yet. {fault}\nHint: {hint}" if fault else f"Right. {praise}")
+    if exercise not in _EXERCISES:
+        advice = suggest(exercise, _EXERCISES, "keep the name that the lesson gives.")
+        raise ExplorerError(f"There is no exercise {exercise!r}; {advice}")
+    task = _EXERCISES[exercise]
+    fault = task.fault(answer, given)
+    print(f"Not yet. {fault}\nHint: {task.hint}" if fault else f"Right. {task.praise}")
 
 
-def _exercise(hint: str, praise: str) -> Callable[[Callable[..., str | None]], Callable[..., str | None]]:
-    def register(judge: Callable[..., str | None]) -> Callable[..., str | None]:
-        _EXERCISES[judge.__name__] = Exercise(judge, hint, praise)
+def _exercise(wanted: Answer, hint: str, praise: str) -> Callable[[Judge], Judge]:
+    def register(judge: Judge) -> Judge:
+        _EXERCISES[judge.__name__] = Exercise(judge, wanted, hint, praise)
         return judge
 
     return register
@@ -49,6 +67,7 @@ def _small_model(body: str) -> str:
 
 
 @_exercise(
+    NAME,
     'Ask session.why_not("hardswish"), and read the numbered sentence.',
     "That Clip stops at 5 instead of 6, so the block computes another function.",
 )
@@ -58,6 +77,7 @@ def tour(answer: str, session: Session) -> str | None:
 
 
 @_exercise(
+    in_order("a pair of numbers, (alpha, beta)", NUMBER, NUMBER),
     "Move the division inside the clip: clip((x + 3) / 6, 0, 1). Write 1 / 6, not a rounded number.",
     "PyTorch writes HardSwish this way before opset 14, and hardswish_from_hardsigmoid fuses it.",
 )
@@ -73,18 +93,20 @@ def hardswish(answer: tuple[float, float]) -> str | None:
 
 
 @_exercise(
+    in_order("a list of four numbers between 1 and 2", *[NUMBER] * 4),
     "Epsilon matters when the variance is about as small as it is. Bring the four numbers close together.",
     "Ordinary random inputs would almost never have found that row.",
 )
 def layernorm(answer: list[float], real: Model, look_alike: Model) -> str | None:
     x = np.array(answer, np.float32)
-    if x.shape != (4,) or not ((x >= 1) & (x <= 2)).all():
-        return "The answer is a list of four numbers between 1 and 2."
+    if not ((x >= 1) & (x <= 2)).all():
+        return "All four numbers should be between 1 and 2."
     gap = np.abs(run(real, x=x[None]) - run(look_alike, x=x[None])).max()
     return None if gap > 0.5 else f"On that row the outputs differ by {gap:.2g} at most."
 
 
 @_exercise(
+    several("a list of whole numbers", WHOLE),
     "Each group must hold whole channels. Try Session(group_norm((1, 6, 2, 2), 4), opset=21).blocked().",
     "The number of groups must divide the number of channels. The others run, but cut a channel in two.",
 )
@@ -97,10 +119,11 @@ def groupnorm(answer: list[int], build: Callable[..., Model]) -> str | None:
     if not missing:
         return None
     others = "1 other number does" if missing == 1 else f"{missing} other numbers do"
-    return f"Those fuse, but {others} too." if answer else f"There are {missing} numbers that fuse."
+    return f"Those fuse, but {others} too." if len(answer) else f"There are {missing} numbers that fuse."
 
 
 @_exercise(
+    NAMES,
     "A bias must be exactly zero, and out of the caller's reach. Session(quiz).why_not('zero_bias') explains.",
     "Identity hides nothing, and -0.0 is zero. A tiny bias is still a bias, and a default is no constant.",
 )
@@ -112,6 +135,7 @@ def zero_bias(answer: list[str], model: Model) -> str | None:
 
 
 @_exercise(
+    WHOLE,
     "Take one step at a time, in integers. ONNX divides toward zero, where Python's // rounds down.",
     "-7 / 2 is -3 in ONNX, so the rule has to compute as the runtime would.",
 )
@@ -120,10 +144,11 @@ def fill(answer: int, model: Model) -> str | None:
 
 
 @_exercise(
+    MODEL,
     "Ask Session(broken).why_not('layernorm'), and mend each difference that it lists.",
     "Both edits change what the model computes. With a real model, first find out which was meant.",
 )
-def debugging(answer: str) -> str | None:
+def debugging(answer: Model) -> str | None:
     session = Session(answer, opset="auto")
     if session.matches("layernorm"):
         return None
@@ -132,13 +157,11 @@ def debugging(answer: str) -> str | None:
 
 
 @_exercise(
+    RULE,
     "The pattern is the formula, with op.Abs(x) for |x|. Use the same hole twice, and write the 1 as a number.",
     "It fuses both orders of the Add, agrees with the original, and leaves two look-alikes alone.",
 )
-def rule(answer: Any) -> str | None:
-    if not (isinstance(answer, type) and issubclass(answer, Rule)):
-        return "The answer is your class itself, without brackets after its name."
-
+def rule(answer: type[Rule]) -> str | None:
     def review(absolute: str, addends: str) -> Session:
         body = f"size = Abs({absolute}) total = Add({addends}) y = Div(x, total)"
         return Session(_small_model(body), rules=[answer], opset="auto")
@@ -158,6 +181,7 @@ def rule(answer: Any) -> str | None:
 
 
 @_exercise(
+    SESSION,
     "Upgrade, reject the first of matches('layernorm'), and then accept all. A rejected site is left alone.",
     "The recipe of this session records the rejection too, so a replay keeps that site as it is.",
 )
@@ -173,11 +197,15 @@ def published(answer: Session) -> str | None:
 
 
 @_exercise(
+    in_order('a name and a fault, such as ("a", "values")', NAME, NAME),
     'Compare each change of Session(quiz, optimizer="onnxruntime"), and read the reason of the one that differs.',
     "Its epsilon has four axes, so the sum has four too. The fused node keeps only the number, and gives three.",
 )
 def optimiser(answer: tuple[str, str], model: Model) -> str | None:
-    name, fault = answer
+    name, word = answer
+    faults = {"value": "values", "shape": "shape", "type": "type", "dtype": "type"}
+    if not (fault := faults.get(word.strip().lower().removesuffix("s"))):
+        return f'The fault should be "values", "shape" or "type", not {word!r}.'
     session = Session(model, optimizer="onnxruntime")
     changes = {change.nodes[-1]: change for change in session.matches()}
     if name not in changes:
@@ -192,6 +220,7 @@ def optimiser(answer: tuple[str, str], model: Model) -> str | None:
 
 
 @_exercise(
+    WHOLE,
     "Each match that waits says which opset it needs, and its picture says how many nodes go and come.",
     "The GELU is fused. The RMSNorms and the attention stay spelled out, since their operators came later.",
 )
@@ -205,6 +234,7 @@ def transformer(answer: int, model: Model) -> str | None:
 
 
 @_exercise(
+    NAMES,
     "Accept one layer at a time, the least noisy first. Compare the whole after each, and undo if it is too low.",
     "Each layer but one is good enough alone. It is the sum of their errors that sets the limit.",
 )

@@ -26,7 +26,7 @@ WRONG = {
     "02-hardswish": {
         'check("hardswish", (0.2, 0.5))': "yours gives",
         'check("hardswish", (0.1667, 0.5))': "yours gives",
-        'check("hardswish", 3)': "cannot be used",
+        'check("hardswish", 3)': "a pair of numbers",
     },
     "03-layernorm": {
         'check("layernorm", [1, 1.2, 1.5, 2], real, look_alike)': "at most",
@@ -61,12 +61,13 @@ WRONG = {
     "10-what-an-optimiser-did": {
         'check("optimiser", ("a", "shape"), quiz)': "is 'agrees'",
         'check("optimiser", ("b", "values"), quiz)': "not in its values",
+        'check("optimiser", ("b", "size"), quiz)': '"values", "shape" or "type"',
         'check("optimiser", ("x", "shape"), quiz)': "no change at 'x'",
     },
     "11-the-transformer-block": {
         'check("transformer", 12, model)': "More nodes",
         'check("transformer", 37, model)': "Fewer nodes",
-        'check("transformer", "Gelu", model)': "cannot be used",
+        'check("transformer", "Gelu", model)': "a whole number",
     },
     "12-which-layers-to-quantise": {
         'check("quantise", ["layer3"], model, quantised, inputs)': "has only",
