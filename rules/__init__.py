@@ -14,7 +14,7 @@ from .rms_norm import RmsNorm, RmsNormUnscaled  # isort: skip
 from .onnx_runtime import SkipLayerNorm, SkipRmsNorm, BiasGelu, QuickGelu  # isort: skip
 from .rotary import Rotary, RotaryStored, RotaryInterleaved, RotaryPartial  # isort: skip
 from .attention import Attention, AttentionGroupedHeads, AttentionMergedHeads, AttentionScale  # isort: skip
-from .fold import FoldBatchNorm, FoldConvMul, FoldConvAdd, FoldPad, FoldGemm  # isort: skip
+from .fold import FoldBatchNorm, FoldConvMul, FoldConvAdd, FoldPad, FoldGemm, FoldLinearMul  # isort: skip
 from .cleanup import NoOpIdentity, NoOpDropout, NoOpCast, NoOpArithmetic, NoOpTranspose  # isort: skip
 from .cleanup import TransposePair, Duplicate, ConstantResult  # isort: skip
 from .cleanup_shapes import NoOpReshape, ReshapeChain, UnsqueezeChain, ReshapeTarget  # isort: skip
@@ -35,7 +35,7 @@ __all__ = [  # noqa: RUF022 - One line for each family.
     "Swish",
     "Rotary", "RotaryInterleaved", "RotaryPartial", "RotaryStored",
     "ZeroBiasConv", "ZeroBiasConvTranspose", "ZeroBiasGemm", "ZeroBiasQLinearConv",
-    "FoldBatchNorm", "FoldConvAdd", "FoldConvMul", "FoldGemm", "FoldPad",
+    "FoldBatchNorm", "FoldConvAdd", "FoldConvMul", "FoldGemm", "FoldLinearMul", "FoldPad",
     "NoOpArithmetic", "NoOpCast", "NoOpDropout", "NoOpIdentity", "NoOpReshape", "NoOpTranspose",
     "ConstantResult", "Duplicate", "TransposePair",
     "DuplicateSizes", "KnownSizes", "ReshapeChain", "ReshapeTarget", "UnsqueezeChain",

@@ -7,7 +7,21 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from explorer import Const, Expr, Footing, Ints, Rule, Scalar, Tensor, computed, op, require, surely, unshared
+from explorer import (
+    Const,
+    Expr,
+    Footing,
+    Ints,
+    Operand,
+    Rule,
+    Scalar,
+    Tensor,
+    computed,
+    op,
+    require,
+    surely,
+    unshared,
+)
 from explorer.rules.cleanup import SMALL, is_affordable
 
 Array = NDArray[Any]
@@ -43,6 +57,19 @@ def scaled(weight: Array, factor: Array, groups: int, is_transposed: bool) -> Ar
     result = weight.astype(np.promote_types(weight.dtype, np.float32), order="C")
     by_channel(result, groups, is_transposed)[...] *= factor.astype(result.dtype).reshape(groups, -1, 1, 1)
     return result
+
+
+def can_fold(weight: Operand, factor: Array, new_bias: Array, groups: int, is_transposed: bool) -> bool:
+    """Whether the scaled weight and the new bias stay within their type."""
+    with np.errstate(all="ignore"):
+        if not np.isfinite(new_bias.astype(weight.dtype)).all():
+            return False
+    if (factor == 1).all():
+        return True
+    is_mild = ((np.abs(factor) >= 1 / _MILD) & (np.abs(factor) <= _MILD)).all()
+    if is_mild and weight.dtype != "float16" and math.prod(weight.shape) > SMALL:
+        return True  # A large weight is not read for so remote a risk. `scaled` checks it in the end.
+    return can_scale(weight.array, factor, groups, is_transposed)
 
 
 class _Fold(Rule):
@@ -84,16 +111,7 @@ class _IntoConv(_Fold):
     def stays_in_range(self) -> bool:
         if (step := self.factor_and_offset()) is None:
             return True
-        factor, dtype = step[0], self.weight.dtype
-        with np.errstate(all="ignore"):
-            if not np.isfinite(self.new_bias(*step).astype(dtype)).all():
-                return False
-        if (factor == 1).all():
-            return True
-        is_mild = ((np.abs(factor) >= 1 / _MILD) & (np.abs(factor) <= _MILD)).all()
-        if is_mild and dtype != "float16" and math.prod(self.weight.shape) > SMALL:
-            return True  # A large weight is not read for so remote a risk. `scaled` checks it in the end.
-        return can_scale(self.weight.array, factor, int(self.groups), self.is_transposed)
+        return can_fold(self.weight, step[0], self.new_bias(*step), int(self.groups), self.is_transposed)
 
     def replacement(self) -> Expr:
         step = self.factor_and_offset()
@@ -107,7 +125,9 @@ class _IntoConv(_Fold):
         return self.conv.replace(**changes)
 
 
-class _ScalesWeight(_IntoConv):
+class _ScalesWeight(_Fold):
+    weight: Const
+
     @require(
         f"the weight has at most {SMALL:,} elements, or its new copy makes the model no larger",
         remedy="Something else reads this weight too, or it is stored in a smaller type.",
@@ -116,7 +136,7 @@ class _ScalesWeight(_IntoConv):
         return is_affordable(self.weight, self.weight)
 
 
-class FoldBatchNorm(_ScalesWeight):
+class FoldBatchNorm(_ScalesWeight, _IntoConv):
     """A BatchNormalization scales and shifts each channel, which the convolution's weight and bias can do."""
 
     title = "Fold a BatchNormalization into a convolution"
@@ -147,7 +167,7 @@ class _OneConstant(_IntoConv):
         return np.broadcast_to(self.constant.array.astype(float).ravel(), self.channels)
 
 
-class FoldConvMul(_OneConstant, _ScalesWeight):
+class FoldConvMul(_ScalesWeight, _OneConstant):
     """Multiplying each channel of a convolution's result is multiplying its weight and bias."""
 
     title = "Fold a Mul into a convolution"
@@ -230,3 +250,64 @@ class FoldGemm(_Fold):
 
     def replacement(self) -> Expr:
         return op.Gemm(self.x, self.weight, self.bias)
+
+
+class FoldLinearMul(_ScalesWeight):
+    """Multiplying each column of x @ weight + bias is multiplying that column of the weight and of the bias."""
+
+    title = "Fold a Mul into a linear layer"
+    trusts = Footing.PROVED
+
+    x = Tensor(example=(1, 3, 4))
+    weight, bias, row = Const(example=(4, 2)), Const(default=None, example=(2,)), Const(example=(2,))
+    flip = Scalar(default=0, example=0)
+    product = unshared(x @ weight)
+    layer = unshared((product + bias) | op.Gemm(x, weight, bias, ..., transB=flip)) | product
+    pattern = layer * row
+
+    @require(
+        "the weight is a matrix of floats, and the factor has one number for each of its columns",
+        defining=True,
+    )
+    def is_per_column(self) -> bool:
+        if self.weight.rank != 2 or 0 in self.weight.shape or "float" not in self.weight.dtype.name:
+            return False
+        columns = self.weight.shape[0 if self.is_flipped else 1]
+        return columns > 1 and self.row.shape[-1:] == (columns,) and math.prod(self.row.shape) == columns
+
+    @require("the factor adds no axis, and the bias is one row or one number")
+    def keeps_the_shape(self) -> bool:
+        if self.has_bias and math.prod(self.bias.shape[:-1]) != 1:
+            return False
+        return self.row.rank <= 1 or self.row.rank <= self.layer.rank
+
+    @require("the new weight and bias are finite, and no column's weights fade away")
+    def stays_in_range(self) -> bool:
+        return not self.is_per_column() or can_fold(
+            self.weight, self.factor, self.new_bias, 1, not self.is_flipped
+        )
+
+    @property
+    def is_flipped(self) -> bool:
+        return self.layer.op == "Gemm" and bool(self.flip)
+
+    @property
+    def has_bias(self) -> bool:
+        return self.layer.op != "MatMul" and self.bias is not None
+
+    @property
+    def factor(self) -> Array:
+        return self.row.array.astype(float).ravel()
+
+    @property
+    def new_bias(self) -> Array:
+        with np.errstate(all="ignore"):
+            return np.asarray(self.factor * (self.bias.array.astype(float) if self.has_bias else 0))
+
+    def replacement(self) -> Expr:
+        # A weight of [inputs, outputs] is laid out as a ConvTranspose's.
+        weight = computed(scaled, self.weight, self.factor, 1, not self.is_flipped)
+        bias = self.new_bias.astype(self.weight.dtype) if self.has_bias else None
+        if self.layer.op == "Gemm":
+            return self.layer.replace(B=weight, C=bias)
+        return op.MatMul(self.x, weight) if bias is None else op.MatMul(self.x, weight) + bias

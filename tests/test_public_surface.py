@@ -39,7 +39,7 @@ def test_names():
         "skip_layernorm", "skip_rmsnorm", "bias_gelu", "quick_gelu",
         "rotary", "rotary_stored", "rotary_interleaved", "rotary_partial",
         "attention", "attention_grouped_heads", "attention_merged_heads", "attention_scale",
-        "fold_batch_norm", "fold_conv_mul", "fold_conv_add", "fold_pad", "fold_gemm",
+        "fold_batch_norm", "fold_conv_mul", "fold_conv_add", "fold_pad", "fold_gemm", "fold_linear_mul",
         "no_op_identity", "no_op_dropout", "no_op_cast", "no_op_arithmetic", "no_op_transpose", "transpose_pair", "duplicate", "constant_result", "no_op_reshape", "reshape_chain", "unsqueeze_chain", "reshape_target", "known_sizes", "duplicate_sizes",
         "shape_slice", "reshape_without_allowzero", "split_sizes", "softmax_axis", "known_axes", "reduce_nothing", "pad_all_axes", "resize_all_axes", "trilu_mask", "integer_extreme", "exponent_type", "narrow_integers",
         "function_body",

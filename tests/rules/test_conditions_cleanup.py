@@ -38,6 +38,13 @@ def linear(x="float[2,2]", bias="[2] b = {1, 2}"):
     return model("p = MatMul(x, w)  y = Add(p, b)", f"{x} x", f"{x} y", constants)
 
 
+def scaled_linear(row, bias="[2] b = {1, 2}", dtype="float", result="[2,2]", weight="1, 2, 3, 4"):
+    constants = f"{dtype}[2,2] w = {{{weight}}}, {dtype}{bias}, {dtype}{row}"
+    return model(
+        "p = MatMul(x, w)  q = Add(p, b)  y = Mul(q, k)", f"{dtype}[2,2] x", f"{dtype}{result} y", constants
+    )
+
+
 def on_constants(step, constants, dtype="float"):
     return model(f"c = {step}  y = Add(x, c)", f"{dtype}[1] x", f"{dtype}[?] y", constants)
 
@@ -56,6 +63,11 @@ LOOK_ALIKES = [
     ("fold_pad", padded("0,0,-1,0,0,0,0,0"), "the Pad only adds"),
     ("fold_pad", padded(options='<auto_pad = "SAME_UPPER">'), "does not choose its own padding"),
     ("fold_pad", with_weights(image("p = Pad(x, pads)  y = Conv(p, w)", "int64[8] pads = {0,0,1,1,0,0,1,1}"), w=np.full((2, 2, 1, 1), np.inf, np.float32)), "is constant and finite"),
+    ("fold_linear_mul", scaled_linear("[2,1] k = {1, 2}"), "one number for each of its columns"),
+    ("fold_linear_mul", scaled_linear("[1,1,2] k = {1, 2}", result="[1,2,2]"), "adds no axis"),
+    ("fold_linear_mul", scaled_linear("[2] k = {1, 2}", "[2,1] b = {1, 2}"), "one row or one number"),
+    ("fold_linear_mul", scaled_linear("[2] k = {1e30, 2}", weight="1e30, 2, 3, 4"), "are finite"),
+    ("fold_linear_mul", with_weights(model("p = MatMul(x, w)  q = Mul(p, k)  r = MatMul(x, w)  y = Sub(q, r)", "float[1,40] x", "float[1,40] y"), w=noise(40, 40), k=noise(40)), "makes the model no larger"),
     ("fold_gemm", linear("float[3,2,2]"), "certain to be matrices"),
     ("fold_gemm", linear("int32[2,2]"), "no CPU kernel for Gemm on int32"),
     ("fold_gemm", linear("float[N,2]", "[2,2] b = {1, 2, 3, 4}"), "one row or one number"),

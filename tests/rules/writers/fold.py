@@ -1,6 +1,6 @@
 import numpy as np
 
-TOO_SMALL_TO_MISS = ("fold_gemm",)
+TOO_SMALL_TO_MISS = ("fold_gemm", "fold_linear_mul")
 
 
 def write(s):
@@ -11,6 +11,9 @@ def write(s):
         s.dtype = s.pick(s.dtype, np.float64)
         product = s("MatMul", s.input([s.pick(1, 3, "A"), 4]), numbers(s, [4, 3]))
         s("Add", product, numbers(s, s.pick([3], [1, 3], [1], [])))
+        return
+    if s.rule == "fold_linear_mul":
+        s("Mul", linear_layer(s), numbers(s, s.pick([3], [1, 3])))
         return
     dims, groups = s.pick(1, 2, 2, 3), s.pick(1, 1, 2)
     inputs, channels = groups * s.pick(1, 2), groups * s.pick(1, 2, 3)
@@ -31,6 +34,18 @@ def write(s):
     elif s.rule != "fold_pad":
         shape = s.pick([channels, *[1] * dims], [1, channels, *[1] * dims], [1], [])
         s("Mul" if s.rule == "fold_conv_mul" else "Add", conv, numbers(s, shape))
+
+
+def linear_layer(s):
+    bias = [numbers(s, s.pick([3], [1, 3], [1])) for _ in range(s.pick(0, 1, 1) if s.opset > 9 else 1)]
+    if s.pick(True, False, False):
+        flipped = s.pick(0, 1)
+        weight = numbers(s, [3, 4] if flipped else [4, 3])
+        return s(
+            "Gemm", s.input([s.pick(2, "A"), 4]), weight, *bias, transB=flipped, **s.pick({}, {"beta": 0.5})
+        )
+    product = s("MatMul", s.input([*s.pick([2], ["A", 5]), 4]), numbers(s, [4, 3]))
+    return s("Add", product, *bias) if bias else product
 
 
 def numbers(s, shape):
