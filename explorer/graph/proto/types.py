@@ -109,6 +109,12 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return "float" in dtype.name  # numpy itself does not count bfloat16 and the 8-bit floats.
 
 
+def show_type_code(name: str, number: object) -> str:
+    """`f16` for the attribute `to = 10` and its like; empty for one that names no element type."""
+    is_a_type = name in ("to", "dtype", "stash_type", "output_dtype", "softmax_precision")
+    return str(TensorType(int(str(number)))) if is_a_type and str(number) in map(str, DTYPES) else ""
+
+
 def show_array(array: Array, limit: int = 6) -> str:
     """`3`, `1e-05` or `[0, 2, -1]`, each number with the fewest digits that tell it from its neighbours."""
     words = [str(item).removesuffix(".0") for item in array.flat[:limit]]

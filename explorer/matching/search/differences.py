@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from explorer.errors import count
 from explorer.graph.graph import Node, Value
+from explorer.graph.proto.types import show_type_code
 from explorer.matching.patterns.found import Reference, constant, is_weight, producer
 from explorer.matching.patterns.literals import show_literal
 from explorer.matching.patterns.pieces import Call, Hole, Literal, Output, Piece
@@ -146,8 +147,9 @@ def _wrong_argument(node: Node, goal: Goal, bindings: Bindings) -> _Words:
             f"{node.op} has {_a(role)}", f"{name} has {_a(role)}, {found.name}; the rule needs none."
         )
     if known := constant(found):
-        summary = f"{node.op} by {known}" if role == "operand" else f"{role} {known}"
-        return _Words(summary, f"The {role} of {name} is {known}; the rule needs {wanted}.")
+        has, wanted = show_type_code(slot, known) or known, show_type_code(slot, wanted) or wanted
+        summary = f"{node.op} by {has}" if role == "operand" else f"{role} {has}"
+        return _Words(summary, f"The {role} of {name} is {has}; the rule needs {wanted}.")
     assert isinstance(found, Value)
     origin = "computed at run time" if found.producer else "an input that a caller can set"
     sentence = f"The {role} of {name} is {found.name}, {origin}; the rule needs {wanted}."

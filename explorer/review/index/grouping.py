@@ -9,7 +9,7 @@ import onnx
 from explorer.graph.constants import constant_of, from_attribute
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import TensorType
+from explorer.graph.proto.types import TensorType, show_type_code
 from explorer.graph.storage.constant_data import Constant
 from explorer.review.index.match import Match
 
@@ -52,7 +52,7 @@ def _outside_input(match: Match, node: Node, position: int, value: Value) -> str
 
 
 def _setting(op: str, name: str, known: Constant | None) -> str:
-    return f"{op} {name} = {known}"
+    return f"{op} {name} = {show_type_code(name, known) or known}"
 
 
 @lru_cache(maxsize=1024)

@@ -12,6 +12,7 @@ _FEW = 12  # With no more changes than this, and no heavy operator among them, a
 _SMALL_SITE = 10  # Its Before shows all that was matched, also the nodes that stay.
 _MANY = 18  # With more than this beside the shape arithmetic, side chains fold too.
 _SHORTEST_CHAIN = 3
+_FEWEST_KEPT = 5  # Fewer nodes that stay, such as the copying of heads, are part of the story.
 _CROWDED = range(11, 60)  # Boxes on the stage. Fewer fit as they are, and more fit in no way.
 # The work of a model. These are never folded, and the main path runs through as many as it can.
 _HEAVY = ("MatMul", "Gemm", "Conv", "Softmax", "Attention", "Einsum")
@@ -24,7 +25,7 @@ def folded(diagram: Diagram, opened: Container[str] = ()) -> Diagram:
     is_small_site = len(wiring.nodes) <= _SMALL_SITE and any(
         box.look == Look.REMOVED for box in diagram.boxes
     )
-    if len(kept) < _SHORTEST_CHAIN or is_small_site:
+    if len(kept) < _FEWEST_KEPT or is_small_site:
         kept = []
     chains = [kept] if kept else []
     arithmetic = []

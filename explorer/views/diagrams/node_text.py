@@ -10,7 +10,7 @@ from explorer.errors import ExplorerError
 from explorer.graph.constants import constant_of, from_attribute, origin
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import DTYPES, TensorType, show_array, show_dims
+from explorer.graph.proto.types import TensorType, show_array, show_dims, show_type_code
 from explorer.graph.storage.constant_data import Constant
 from explorer.graph.storage.weights import SMALL
 
@@ -57,9 +57,7 @@ def settings(node: Node, drawn: Container[Value]) -> dict[str, Detail]:
             text = _compact(known) if is_short else _weight(value, known)
             found[name] = Detail(f"{name} = {text}", known.key or (origin(value), known.type))
     for attribute, (name, known) in zip(node.proto.attribute, _attributes(node), strict=True):
-        text = _compact(known) if known else "not constant"
-        if (node.op, name) == ("Cast", "to") and attribute.i in DTYPES:
-            text = str(TensorType(attribute.i))
+        text = show_type_code(name, known) or (_compact(known) if known else "not constant")
         content = known.key if known and known.key else attribute
         found[name] = Detail(f"{name} = {text}", content, _is_routine(node, attribute))
     return found

@@ -142,7 +142,7 @@ export class Areas {
     const paragraph = document.createElement("p");
     paragraph.className = "rx-error";
     paragraph.textContent = text;
-    this.get("banner").replaceChildren(paragraph);
+    this.get("banner").append(paragraph);
     this.#shown.delete("banner");
   }
 }

@@ -19,11 +19,12 @@ export class BusySign {
   /**
    * @param {boolean} isWaiting Whether an action is unanswered.
    * @param {string} progress What the kernel says it is doing, if anything.
+   * @param {string[]} keys That wait for the answer.
    */
-  update(isWaiting, progress) {
+  update(isWaiting, progress, keys) {
     const isBusy = isWaiting || progress !== "";
     this.#root.setAttribute("aria-busy", String(isBusy));
-    this.#sign.textContent = `${progress || "Working"}…`;
+    this.#sign.textContent = `${progress || "Working"}…${keys.length > 0 ? ` then ${keys.join(" ")}` : ""}`;
     if (isBusy) {
       this.#timer ??= setTimeout(() => this.#sign.classList.add("rx-slow"), NOTICEABLE_MS);
     } else {

@@ -8,7 +8,7 @@ import { listenForCopying } from "./copying.js";
 import { around, download, find, findAll } from "./dom.js";
 import { focusDialog, focusSuccessor } from "./focus.js";
 import { watchKernel } from "./kernel.js";
-import { listenToKeys } from "./keys.js";
+import { KeysAhead, listenToKeys } from "./keys.js";
 import { NetronFrame } from "./netron.js";
 import { Panes } from "./panes.js";
 import { WholeWindow } from "./window.js";
@@ -20,6 +20,11 @@ export class View {
   #busySign = new BusySign(this.#areas.root);
   #panes;
   #netron;
+  #keysAhead = new KeysAhead(
+    this.#areas,
+    () => this.#connection.isWaiting,
+    () => this.#showBusy(),
+  );
   #isClicking = false;
 
   /**
@@ -42,7 +47,7 @@ export class View {
       if (name) areas.forget(name);
     });
     listenForCopying(areas.root);
-    listenToKeys(areas, this.#panes, signal);
+    listenToKeys(areas, this.#panes, this.#keysAhead, signal);
     this.#holdUpdatesDuringClicks(signal);
     hideStill(areas.root, signal);
     new WholeWindow(areas.root, model, signal);
@@ -92,6 +97,7 @@ export class View {
     } else if (focused && !focused.isConnected) {
       focusSuccessor(areas.root, focused);
     }
+    this.#keysAhead.pressNext();
     this.#showBusy();
   }
 
@@ -129,6 +135,7 @@ export class View {
     this.#busySign.update(
       isConnected && this.#connection.isWaiting,
       isConnected ? this.#model.get("_busy") : "",
+      this.#keysAhead.keys,
     );
   }
 

@@ -22,7 +22,7 @@ from explorer.review.checking import compare_match
 from explorer.review.index.match import Match, Subject
 from explorer.review.redeciding import take_up_redefinitions
 from explorer.rulebook.checks import State
-from explorer.views.diagrams.diagram import data_url
+from explorer.views.html import render
 from explorer.views.widget.screen import AREAS, Screen
 
 _PAUSE = 0.15  # Seconds without a step before the evidence runs, so that skimming starts nothing.
@@ -246,7 +246,7 @@ class Driver:
             svg = self.screen.still()
         if svg != self.still or show is display:
             self.still = svg
-            image = f'<img class="rx-still" alt="The explorer\'s diagrams" src="{data_url(svg)}">'
+            image = render("cards.html", "still", svg)
             show({"text/html": image, "image/svg+xml": svg}, raw=True, display_id=self.still_id)
 
     # What the controllers ask for
