@@ -22,6 +22,12 @@ from .cleanup_shapes import KnownSizes, DuplicateSizes  # isort: skip
 from .older_forms import ShapeSlice, ReshapeWithoutAllowzero, SplitSizes, SoftmaxAxis  # isort: skip
 from .older_forms import KnownAxes, ReduceNothing, PadAllAxes, ResizeAllAxes, TriluMask  # isort: skip
 from .older_types import IntegerExtreme, ExponentType, NarrowIntegers  # isort: skip
+from .lowering_norms import LowerLayerNorm, LowerRmsNorm, LowerSkipLayerNorm, LowerSkipRmsNorm  # isort: skip
+from .lowering_norms import LowerInstanceNorm, LowerGroupNorm, LowerOrtGroupNorm  # isort: skip
+from .lowering_onnx_runtime import LowerBiasGelu, LowerFastGelu, LowerQuickGelu  # isort: skip
+from .lowering_onnx_runtime import LowerFusedConv, LowerFusedGemm, LowerFusedMatMul  # isort: skip
+from .lowering import LowerSoftmax, LowerLogSoftmax, LowerLogSumExp, LowerSoftplus, LowerSigmoid  # isort: skip
+from .lowering import LowerPow, LowerReciprocal, LowerNeg, LowerIsNan, ApproximateErf  # isort: skip
 
 __all__ = [  # noqa: RUF022 - One line for each family.
     "Attention", "AttentionGroupedHeads", "AttentionMergedHeads", "AttentionScale",
@@ -41,4 +47,9 @@ __all__ = [  # noqa: RUF022 - One line for each family.
     "DuplicateSizes", "KnownSizes", "ReshapeChain", "ReshapeTarget", "UnsqueezeChain",
     "KnownAxes", "PadAllAxes", "ReduceNothing", "ReshapeWithoutAllowzero", "ShapeSlice", "SoftmaxAxis", "SplitSizes",
     "ExponentType", "IntegerExtreme", "NarrowIntegers", "ResizeAllAxes", "TriluMask",
+    "LowerGroupNorm", "LowerInstanceNorm", "LowerLayerNorm", "LowerOrtGroupNorm", "LowerRmsNorm",
+    "LowerSkipLayerNorm", "LowerSkipRmsNorm",
+    "LowerBiasGelu", "LowerFastGelu", "LowerFusedConv", "LowerFusedGemm", "LowerFusedMatMul", "LowerQuickGelu",
+    "ApproximateErf", "LowerIsNan", "LowerLogSoftmax", "LowerLogSumExp", "LowerNeg", "LowerPow", "LowerReciprocal",
+    "LowerSigmoid", "LowerSoftmax", "LowerSoftplus",
 ]  # fmt: skip

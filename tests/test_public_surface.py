@@ -42,6 +42,9 @@ def test_names():
         "fold_batch_norm", "fold_conv_mul", "fold_conv_add", "fold_pad", "fold_gemm", "fold_linear_mul",
         "no_op_identity", "no_op_dropout", "no_op_cast", "no_op_arithmetic", "no_op_transpose", "transpose_pair", "duplicate", "constant_result", "no_op_reshape", "reshape_chain", "unsqueeze_chain", "reshape_target", "known_sizes", "duplicate_sizes",
         "shape_slice", "reshape_without_allowzero", "split_sizes", "softmax_axis", "known_axes", "reduce_nothing", "pad_all_axes", "resize_all_axes", "trilu_mask", "integer_extreme", "exponent_type", "narrow_integers",
+        "lower_layernorm", "lower_rmsnorm", "lower_skip_layernorm", "lower_skip_rmsnorm", "lower_instancenorm", "lower_groupnorm", "lower_groupnorm_ort",
+        "lower_bias_gelu", "lower_fast_gelu", "lower_quick_gelu", "lower_fused_conv", "lower_fused_gemm", "lower_fused_matmul",
+        "lower_softmax", "lower_log_softmax", "lower_log_sum_exp", "lower_softplus", "lower_sigmoid", "lower_pow", "lower_reciprocal", "lower_neg", "lower_isnan", "approximate_erf",
         "function_body",
     ]  # fmt: skip
     assert len(rules.__all__) + 1 == len(explorer.Session(demo_model()).rules)  # function_body is no class.
@@ -52,6 +55,7 @@ def test_the_session():
     assert {name: parameters(item) if callable(item) else None for name, item in methods.items()} == {
         "rules": None, "opset": None, "decisions": None,
         "matches": "rule", "blocked": "rule", "effects": "match", "why_not": "rule at", "draft_rule": "nodes name",
+        "in_the_way": "", "expand": "node",
         "accept": "matches", "reject": "matches", "accept_all": "rule", "accept_agreeing": "rule inputs rtol atol", "upgrade": "opset", "lower": "", "undo": "", "redo": "",
         "dependents": "decisions", "take_back": "decisions", "add_rules": "rules",
         "compare": "inputs rtol atol timeout", "bisect": "inputs rtol atol timeout", "profile": "inputs gains",
@@ -83,6 +87,13 @@ def test_results():
     )
 
 
+def test_obstacles_and_expansions():
+    session = explorer.Session(rules.LowerLayerNorm.example(), target=13)
+    (obstacle,) = session.in_the_way()
+    assert public(obstacle) == "is_kept node op reason way_out where why_stuck"
+    assert public(session.expand(obstacle.node)) == "op ops to_proto to_text"
+
+
 def test_a_challenge():
     assert parameters(explorer.challenge) == "rules models inputs seconds seed progress"
     (outcome,) = explorer.challenge(MergeTransposes)
@@ -94,10 +105,13 @@ def test_a_challenge():
 
 
 def test_the_rule_language():
-    assert public(explorer.Rule) == "caveat example opset opt_in replacement spelled trusts way_out yields_to"
+    assert (
+        public(explorer.Rule)
+        == "approximates caveat example opset opt_in replacement spelled trusts way_out yields_to"
+    )
     assert (
         public(explorer.Operand)
-        == "array as_shape depends_on_data dtype inputs is_constant is_finite measure name op own_bytes rank replace same_as shape stored twins"
+        == "array as_shape depends_on_data dtype inputs is_constant is_finite measure name op opset own_bytes rank replace same_as shape stored twins"
     )
     assert public(explorer.AnyNode) == "on_constants repeated with_known_sizes with_repeated_sizes"
     assert [footing.name for footing in explorer.Footing] == ["PROVED", "NOT_EMPTY", "DECLARED", "SYMBOLIC"]
@@ -132,7 +146,7 @@ def test_commands_and_their_json(tmp_path):
     assert [
         " ".join(fields) for fields in (scan, scan["blocked"][0], why, why["near_misses"][0], compare)
     ] == [
-        "model opset matches blocked",
+        "model opset matches blocked in_the_way",
         "id rule where nodes state needs_opset reasons",
         "summary near_misses",
         "rule where nodes differences",

@@ -13,11 +13,13 @@ from explorer.evidence.compare import SITE_SECONDS
 from explorer.evidence.comparison import Comparison
 from explorer.evidence.inputs.given import Inputs
 from explorer.evidence.tolerance import Tolerance
+from explorer.graph.proto import protos
 from explorer.matching.search.differences import Difference
 from explorer.paths import PathLike
-from explorer.review import why
+from explorer.review import obstacles, why
 from explorer.review.checking import Request, compare_match
 from explorer.review.decisions import working_model
+from explorer.review.expanding import Expanded
 from explorer.review.index import match as inner
 from explorer.review.review import Review
 from explorer.rulebook.checks import Check, State
@@ -162,6 +164,45 @@ class Decision:
 
     def __repr__(self) -> str:
         return repr(self._decision)
+
+
+class Obstacle:
+    """A node that the target cannot run. `why_stuck` is empty if `accept_all` would take its `way_out`."""
+
+    def __init__(self, review: Review, obstacle: obstacles.Obstacle) -> None:
+        self.node = obstacle.node.label
+        self.op = protos.op_name(obstacle.node.proto)
+        self.where = str(obstacle.node.scope)
+        self.reason = obstacle.reason
+        self.way_out = face_of(review, obstacle.way_out) if obstacle.way_out else None
+        self.why_stuck = obstacle.why_stuck
+        self.is_kept = obstacle.is_kept
+        self._outlook = obstacle.outlook
+
+    def __repr__(self) -> str:
+        return f"<{self.op} at {self.node}: {self.reason}. {self._outlook}>"
+
+
+class Expansion:
+    """What a fused node stands for. In a notebook it shows both as diagrams."""
+
+    def __init__(self, expanded: Expanded) -> None:
+        self._expanded = expanded
+        self.op = expanded.op
+        self.ops = tuple(node.op for node in expanded.nodes)
+
+    def to_proto(self) -> onnx.ModelProto:
+        """The nodes that it stands for, as a small model that runs."""
+        return self._expanded.to_proto()
+
+    def to_text(self) -> str:
+        return onnx.printer.to_text(self.to_proto())
+
+    def __repr__(self) -> str:
+        return f"<{self._expanded}>"
+
+    def _repr_html_(self) -> str:
+        return html_of(self._expanded)
 
 
 class Effects(NamedTuple):

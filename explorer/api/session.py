@@ -10,8 +10,10 @@ from explorer.api.profiling import Profile, profile_of
 from explorer.api.results import (
     Decision,
     Effects,
+    Expansion,
     Match,
     NearMisses,
+    Obstacle,
     face_of,
     faces_of,
     inner_decision,
@@ -31,8 +33,11 @@ from explorer.review import checking, proposing, redeciding
 from explorer.review.checking import Request
 from explorer.review.decisions import working_model
 from explorer.review.decisions.basis import Basis, shapes_of
+from explorer.review.expanding import expand_node, expand_result
 from explorer.review.keeping import exporting, restoring, writing
+from explorer.review.obstacles import obstacles_of
 from explorer.review.review import Review
+from explorer.review.search import node_named
 from explorer.rulebook.catalog import catalog_of
 from explorer.rulebook.checks import State
 from explorer.rulebook.rule import Rule, rule_of
@@ -110,6 +115,21 @@ class Session:
     def why_not(self, rule: RuleName = None, at: str | None = None) -> NearMisses:
         """Near misses, best first, then blocked matches. With `at`, the answer for that node or value."""
         return NearMisses(self._inner, self._review.why_not(_name(rule), at))
+
+    def in_the_way(self) -> list[Obstacle]:
+        """The nodes that the target cannot run, in graph order, each with the reason and its way out."""
+        review = self._review
+        return [Obstacle(review, obstacle) for obstacle in obstacles_of(review)]
+
+    def expand(self, node: str | Match) -> Expansion:
+        """What a fused node stands for. Give its name or that of its result, or a match that makes one."""
+        review = self._review
+        with review.lock:
+            if isinstance(node, str):
+                return Expansion(expand_node(node_named(review.graph, node), review.rules))
+            match = inner_match(node)
+            assert not isinstance(match, str)
+            return Expansion(expand_result(match, review.rules))
 
     def draft_rule(self, nodes: Sequence[str] | Match, name: str | None = None) -> str:
         """The source of a rule that matches these nodes, or that does what a change and others of its kind do.

@@ -24,7 +24,7 @@ from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.specimens.specimen import Invalid, Specimen, Supply
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.reference import REFERENCE
-from explorer.runtimes.runtime import Missing, Refused, Runtime
+from explorer.runtimes.runtime import Missing, Refused, Runtime, Unsupported
 from explorer.runtimes.scratch import ModelFile
 
 T = TypeVar("T")
@@ -134,11 +134,9 @@ class Referee:
         self._tally.work += 0.1 * size
         model, accident = specimen.to_model(), self._accidents.get(self._tally.number)
         self._tally.work += _WORK_TO_RESTART if accident else 0
-        if (
-            complaint(model, full=False)
-            or _is_unset(specimen)
-            or (accident and accident.phase is Phase.ORIGINAL)
-        ):
+        is_beyond_the_checker = any(protos.is_runtime_only(step.op) for step in specimen.steps)
+        is_invalid = not is_beyond_the_checker and complaint(model, full=False)
+        if is_invalid or _is_unset(specimen) or (accident and accident.phase is Phase.ORIGINAL):
             raise Invalid
         self._tally.work += 0.25 * size
         if accident and accident.phase is Phase.RULE:
@@ -152,6 +150,8 @@ class Referee:
         self._tally.work += 0.5 + 0.2 * size
         self._announce(self._tally.number, Phase.ORIGINAL)
         with self._loaded(model) as before:
+            if isinstance(before.refusal, Unsupported) and result is not None:  # It is made for a GPU.
+                return self._compare_in_the_reference(specimen, model, result)
             if before.refusal:
                 raise Invalid
             first = specimen.feed()
@@ -178,17 +178,19 @@ class Referee:
                 invalid = invalid or f"The result does not load: {_gist(after.refusal)}"
                 ruling = Ruling(Headway.AGREES, specimen)
             else:  # A kernel that this runtime lacks is no fault of the rule.
-                self._tally.work += 4
-                with (
-                    self._loaded(model, model, REFERENCE) as old,
-                    self._loaded(result, model, REFERENCE) as new,
-                ):
-                    if old.refusal or new.refusal:
-                        raise Invalid
-                    ruling = self._compare(specimen, model, result, (old, new), REFERENCE)
+                ruling = self._compare_in_the_reference(specimen, model, result)
         if invalid and ruling.reach is Headway.AGREES:
             return Ruling(Headway.FAILS, specimen, Failure.INVALID, invalid, result, first)
         return ruling
+
+    def _compare_in_the_reference(
+        self, specimen: Specimen, model: onnx.ModelProto, result: onnx.ModelProto
+    ) -> Ruling:
+        self._tally.work += 4
+        with self._loaded(model, model, REFERENCE) as old, self._loaded(result, model, REFERENCE) as new:
+            if old.refusal or new.refusal:
+                raise Invalid
+            return self._compare(specimen, model, result, (old, new), REFERENCE)
 
     def _compare(
         self,
@@ -217,7 +219,8 @@ class Referee:
             if runtime is REFERENCE and any(map(_has_large_integers, expected)):
                 continue  # It computes some of those in floats.
             for i, info in enumerate(model.graph.output):
-                mismatch = duel.mismatch(feed, expected[i], actual[i])
+                forgiven = _but_for(self.rule.about.approximates, expected[i], actual[i])
+                mismatch = duel.mismatch(feed, expected[i], forgiven)
                 if mismatch and mismatch.elements is not None:
                     if Tolerance().measure(after(feed)[i], actual[i]).mismatch:
                         raise Invalid  # The result is random.
@@ -298,3 +301,13 @@ def _check_types(model: onnx.ModelProto, outputs: list[Any]) -> None:
 def _fed(specimen: Specimen, feed: Feed) -> Specimen:
     inputs = {name: specimen.leaves[name] for name in feed if specimen.leaves[name].supply is Supply.INPUT}
     return specimen.with_leaves({name: leaf.holding(feed[name]) for name, leaf in inputs.items()})
+
+
+def _but_for(error: float, expected: Any, actual: Any) -> Any:
+    """`actual`, moved towards `expected` by as much as a rule says that it may be off."""
+    expected, actual = np.asarray(expected), np.asarray(actual)
+    if not error or actual.dtype.kind != "f" or actual.shape != expected.shape:
+        return actual
+    with np.errstate(all="ignore"):
+        step = np.nan_to_num(np.clip(expected.astype(float) - actual, -error, error))
+        return (actual + step).astype(actual.dtype)

@@ -15,11 +15,14 @@ import click
 
 from explorer.errors import count
 from explorer.evidence.comparison import Comparison
+from explorer.graph.proto import protos
 from explorer.review.index.match import Finding, Match
+from explorer.review.obstacles import Obstacle, obstacles_of
 from explorer.review.review import Review
 from explorer.review.why import NearMiss
 from explorer.rulebook.checks import State
 from explorer.runtimes.sandbox import Progress
+from explorer.views.clearance import clearance
 
 if TYPE_CHECKING:
     from explorer.api.profiling import Profile
@@ -68,6 +71,7 @@ def scan(review: Review) -> None:
     found = [*review.in_state(None, State.READY), *review.in_state(None, State.WAITING, State.BLOCKED)]
     found = [match for match in found if not match.is_other_case]
     say(f"{review.source.name}: opset {review.graph.opset}, {count(len(review.graph), 'node')}")
+    _say_what_is_in_the_way(review)
     if not found:
         say("No rule matches. `rewrite-explorer why MODEL RULE` shows what comes close.")
         return
@@ -95,11 +99,36 @@ def scan(review: Review) -> None:
             say(f"  {line}")
 
 
+def _say_what_is_in_the_way(review: Review) -> None:
+    if (it := clearance(review)) is None:
+        return
+    if it.nodes:
+        say(f"{count(it.nodes, 'node is', 'nodes are')} in the way of {it.target}.")
+    else:
+        rest = f" `apply` lowers the model to {it.lowering}." if it.lowering else ""
+        say(f"Nothing {'else ' if it.groups else ''}is in the way of {it.target}.{rest}")
+    for op, first, nodes in it.groups:
+        say(f"  {nodes:,} {op}, first at {first.node.label}: {first.reason}. {first.outlook}")
+
+
+def obstacle_json(obstacle: Obstacle) -> dict[str, Any]:
+    return {
+        "node": obstacle.node.label,
+        "op": protos.op_name(obstacle.node.proto),
+        "where": str(obstacle.node.scope),
+        "reason": obstacle.reason,
+        "way_out": obstacle.way_out.id if obstacle.way_out else None,
+        "why_stuck": obstacle.why_stuck,
+        "is_kept": obstacle.is_kept,
+    }
+
+
 def scan_json(review: Review) -> dict[str, Any]:
     return {
         "opset": review.graph.opset,
         "matches": list(map(match_json, review.in_state(None, State.READY))),
         "blocked": list(map(match_json, review.in_state(None, State.WAITING, State.BLOCKED))),
+        "in_the_way": list(map(obstacle_json, obstacles_of(review))),
     }
 
 

@@ -22,6 +22,13 @@ class Obstacle(NamedTuple):
     why_stuck: str  # Why "accept all" would leave the node; empty if it would not.
     is_kept: bool  # Whether the target lets it be exported all the same.
 
+    @property
+    def outlook(self) -> str:
+        """A sentence on what can be done."""
+        if self.way_out and not self.why_stuck:
+            return f"Way out: {self.way_out.rule}."
+        return "It is kept as it is." if self.is_kept else f"Stuck: {self.why_stuck}."
+
 
 def obstacles_of(review: Review) -> list[Obstacle]:
     """In graph order."""
@@ -42,6 +49,10 @@ def _way_out(review: Review, node: Node) -> tuple[Match | None, str]:
     matches = [match for match in found if match and not match.is_other_case]
     ready = [match for match in matches if match.state is not State.BLOCKED]
     wanted = review.wanted()
+    if not any(match.proposer in wanted for match in ready):
+        ready += [
+            match for match in review.index.at(node) if match.proposer in wanted and _removes(match, node)
+        ]
     if undecided := [match for match in ready if not review.model.overlaps_rejected(match)]:
         match = min(undecided, key=lambda match: match.proposer not in wanted)
         return match, "" if match.proposer in wanted else f"{match.rule} is taken only when it is named"
@@ -50,6 +61,12 @@ def _way_out(review: Review, node: Node) -> tuple[Match | None, str]:
     if matches:
         return matches[0], f"{matches[0].rule} is blocked. {matches[0].assessment.reasons()[0]}".rstrip(".")
     return None, "no way out is known" if ways_out else "this review lacks the rules of the family lowering"
+
+
+def _removes(match: Match, node: Node) -> bool:
+    """A fusion or a clean-up is a way out too, if the node goes with it."""
+    edit = match.preview() if match.state is not State.BLOCKED else None
+    return edit is not None and node in edit.removed
 
 
 def refuse_what_is_in_the_way(review: Review) -> None:

@@ -36,6 +36,7 @@ class About:
     read_source: Callable[[], str] = str
     opt_in: bool = False
     way_out: bool = False  # It is offered only where its root is in the target's way.
+    approximates: float = 0  # The most by which its result may be off. It is then opt-in.
     yields_to: tuple[str, ...] = ()
     opset: int = 0  # The lowest that it says it needs. A replacement may turn out to need a newer one.
     why_no_pattern: str = ""  # A sentence, where it has none to draw.

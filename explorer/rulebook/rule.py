@@ -80,6 +80,7 @@ class Rule(metaclass=_RuleType):
     caveat: ClassVar[str] = ""
     opt_in: ClassVar[bool] = False  # `accept_all` takes its matches only when the rule is named.
     way_out: ClassVar[bool] = False  # It is offered only at a node that the target cannot run.
+    approximates: ClassVar[float] = 0  # The most by which its result may be off. That makes it opt-in.
     yields_to: ClassVar[tuple[str, ...]] = ()  # It is not offered inside a match of these rules.
     trusts: ClassVar[Footing] = Footing.SYMBOLIC  # The most that the sizes which it reads may rest on.
 
@@ -155,6 +156,7 @@ def _make_proposer(rule: type[Rule], members: dict[str, Any]) -> Proposer:
     paragraphs = inspect.cleandoc(rule.__doc__ or rule.title).split("\n\n")
     summary, *remarks = (" ".join(paragraph.split()) for paragraph in paragraphs)
     conditions = list(filter(None, map(condition_of, members.values())))
+    error = f"It only approximates, and may be off by {rule.approximates:g}." if rule.approximates else ""
     about = About(
         name=rule.name,
         family=rule.family,
@@ -162,9 +164,10 @@ def _make_proposer(rule: type[Rule], members: dict[str, Any]) -> Proposer:
         summary=summary,
         remarks=tuple(remarks),
         requirements=tuple(condition.sentence for condition in conditions),
-        caveat=rule.caveat,
+        caveat=" ".join(filter(None, [error, rule.caveat])),
         read_source=partial(_source_of, rule),
-        opt_in=rule.opt_in,
+        opt_in=rule.opt_in or bool(rule.approximates),
+        approximates=rule.approximates,
         way_out=rule.way_out,
         yields_to=tuple(rule.yields_to),
         opset=rule.opset,
@@ -197,5 +200,7 @@ def _check(rule: type[Rule], members: dict[str, Any]) -> None:
         raise fault(f"has more than {MAX_OPERATORS} operators in its pattern; split it")
     if not isinstance(rule.opset, int) or isinstance(rule.yields_to, str):
         raise fault("needs a number as its opset and a tuple of names as yields_to; mend them")
+    if isinstance(rule.approximates, bool) or not isinstance(rule.approximates, int | float):
+        raise fault("needs its largest error as `approximates`; write, say, approximates = 1e-3")
     if not isinstance(rule.trusts, Footing):
         raise fault("has a `trusts` that is no Footing; write, say, trusts = Footing.PROVED")

@@ -17,6 +17,7 @@ from explorer.evidence.comparison import Comparison
 from explorer.graph.proto.types import show_array
 from explorer.graph.storage.source import load
 from explorer.review.decisions.basis import Basis, show_shapes
+from explorer.review.expanding import Expanded
 from explorer.review.index.match import Match
 from explorer.review.profile import show_input_sizes, show_share
 from explorer.review.review import Review
@@ -24,6 +25,7 @@ from explorer.review.why import NearMiss, NearMisses
 from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import State, asks_for_an_upgrade, asks_for_shapes
 from explorer.rulebook.proposer import Proposer
+from explorer.views.clearance import clearance
 from explorer.views.diagrams import counterexample_pictures, pictures, plot
 from explorer.views.diagrams.collapsing import are_crowded, folded
 from explorer.views.diagrams.diagram import Diagram, clean, data_url, side_by_side
@@ -75,6 +77,7 @@ def _environment() -> Environment:
         act=_act,
         pictures=pictures,
         key_of=key_of,
+        clearance=clearance,
         remembered=_remembered,
         distinct_parts=lambda names: distinct_parts(tuple(names)),
         style=lambda name: Markup((STATIC / name).read_text("utf-8")),
@@ -119,5 +122,7 @@ def card(item: object) -> str:
     """How a result or a rule shows as the output of a cell."""
     if isinstance(item, Proposer):
         return render("cards.html", "rule", item, rule_diagrams(item))
+    if isinstance(item, Expanded):
+        return render("cards.html", "expanded", item)
     kinds = {Match: "match", NearMiss: "near_miss", NearMisses: "near_misses", Comparison: "comparison"}
     return render("cards.html", kinds[type(item)], item)

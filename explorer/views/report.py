@@ -15,6 +15,7 @@ from explorer.review.index import grouping
 from explorer.review.index.match import Match
 from explorer.review.review import Review
 from explorer.review.standing import standing
+from explorer.views.clearance import clearance
 from explorer.views.html import render
 
 _GROUPS = 200  # Drawn. Every decision is listed all the same.
@@ -63,6 +64,7 @@ def report(review: Review, progress: Callable[[str], None] = lambda text: None) 
         "opsets": (protos.opsets(review.source.skeleton).get("", 0), review.graph.opset),
         "proposal": review.proposal,
         "decisions": decisions,
+        "clearance": clearance(review),
         "standing": standing(review),
         "sections": sections,
         "left_out": len(groups) - len(sections),

@@ -28,6 +28,7 @@ RANDOM_OPERATORS = frozenset({
 COMMUTATIVE = frozenset(
     {"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum", "Mean", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
 )  # fmt: skip
+INVALID = " (invalid)"  # Ends the `op` of a node that breaks its schema, or has none at its opset.
 MADE_BY = "onnx_rewrite_explorer.rule"  # The key in a new node's metadata.
 _GRAPH, _GRAPHS = onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS
 _PLAIN_ATTRIBUTES = frozenset({onnx.AttributeProto.INT, onnx.AttributeProto.INTS, onnx.AttributeProto.FLOAT})

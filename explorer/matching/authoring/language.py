@@ -228,6 +228,11 @@ class Operand(Expr):
         return self._piece.node().op
 
     @property
+    def opset(self) -> int:
+        """That of the model, for an operator whose meaning has changed over time."""
+        return self._piece.site.root.scope.opset
+
+    @property
     def inputs(self) -> tuple[Operand | None, ...]:
         """The inputs of the node that matched here, in the model's order."""
         return tuple([Operand(value) if value else None for value in self._piece.inputs()])
@@ -334,8 +339,8 @@ def _keyword_arguments(keywords: dict[str, object]) -> list[Argument]:
 
 @cache
 def _check_call(name: str, inputs: int, keywords: tuple[str, ...], is_open: bool) -> None:
-    if not protos.is_standard(name):  # An operator of another domain has no schema to check.
-        return
+    if not protos.is_standard(name) or protos.is_runtime_only(name) or name.endswith(protos.INVALID):
+        return  # There is no schema to check.
     versions = protos.schemas(name)
     if not versions:
         known = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}

@@ -12,7 +12,15 @@ from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array, TensorType, numpy_dtype, onnx_dtype
 from explorer.rulebook.specimens import arrays
 from explorer.rulebook.specimens.arrays import DType, Shape
-from explorer.rulebook.specimens.specimen import Invalid, Leaf, NodeSketch, Supply, input_names, position_of
+from explorer.rulebook.specimens.specimen import (
+    Invalid,
+    Leaf,
+    NodeSketch,
+    Supply,
+    input_names,
+    position_of,
+    result_types,
+)
 
 DTYPES = tuple(
     map(np.dtype, ("float32", "int64", "float16", "float64", "int32", "uint8", "int8", "bool", "uint32"))
@@ -100,6 +108,10 @@ class Blanks:
         if found is None:
             return self._wanted.get(self.step.arguments.get(key, ""), Blank()).shape
         return tuple(size if isinstance(size, int) else self.habits.sizes[0] for size in found.shape or ())
+
+    def result_types(self, step: NodeSketch) -> dict[str, TensorType]:
+        """Of another step that reads what is filled in so far."""
+        return result_types(step, self.opset, self.leaves, self._computed)
 
     def data(self, least: int = 0, most: int = 6) -> Shape:
         """The shape of the first input, whose rank must lie between these."""

@@ -79,7 +79,7 @@ class Generator:
 
 
 def _can_write(step: NodeSketch, opset: int, leaves: Collection[str]) -> bool:
-    if not protos.is_standard(step.op):
+    if not protos.is_standard(step.op) or protos.is_runtime_only(step.op):
         return True
     return protos.schema(step.op, opset) is not None and all(
         position_of(step.op, opset, key) is not None

@@ -6,6 +6,7 @@ An operator that is not listed gets operands that broadcast, and settings that a
 import math
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -201,7 +202,7 @@ def _channel_norm(at: Blanks) -> None:
         at.tensor(key, (channels,), is_positive=key == "input_var")
 
 
-@_for("LayerNormalization", "RMSNormalization")
+@_for("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 def _layer_norm(at: Blanks) -> None:
     shape = at.data(1)
     normalised = shape[at.setting("axis", at.axis(len(shape)), -1) :]
@@ -404,3 +405,72 @@ def _rotary(at: Blanks) -> None:
     at.setting("position_ids", np.tile(np.arange(length), (batch, 1)))
     for key in ("cos_cache", "sin_cache"):
         at.tensor(key, (length, turned // 2) if at.has("position_ids") else (batch, length, turned // 2))
+
+
+# ONNX Runtime's own operators
+
+
+@_for("com.microsoft.BiasGelu", "com.microsoft.FastGelu")
+def _with_a_bias(at: Blanks) -> None:
+    at.tensor("1", at.data(1)[-1:])
+
+
+@_for("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
+def _skip_norm(at: Blanks) -> None:
+    shape = at.data(2, 3)
+    at.tensor("1", at.random.choice([shape, shape, shape[-2:], (1, *shape[-2:])[-len(shape) :]]))
+    for key in _inputs(at):
+        at.tensor(key, shape[-1:])
+
+
+@_for("com.microsoft.GroupNorm")
+def _group_norm(at: Blanks) -> None:
+    channels = at.data(4, 4)[-1 if at.setting("channels_last", at.random.randrange(2), 1) else 1]
+    at.setting("groups", arrays.factors(at.random, channels, 2)[0])
+    for key in _inputs(at):
+        at.tensor(key, (channels,))
+
+
+@_for("com.microsoft.FusedConv")
+def _fused_conv(at: Blanks) -> None:
+    parameters = {"LeakyRelu": 1, "HardSigmoid": 2, "Clip": 2}
+    activation = at.setting(
+        "activation", at.random.choice([*parameters, "Relu", "Tanh", "Sigmoid", "HardSwish"])
+    )
+    numbers = at.random.sample([-1.0, 0.0, 0.125, 0.5, 6.0], parameters.get(activation, 1))
+    at.setting("activation_params", sorted(numbers))
+    _conv(at)
+    if at.is_blank("Z"):
+        own = {key: name for key, name in at.step.arguments.items() if key != "Z" and "activation" not in key}
+        (result,) = at.result_types(replace(at.step, op="Conv", arguments=own)).values()
+        at.tensor("Z", tuple(map(int, result.shape or ())))
+
+
+@_for("com.microsoft.FusedGemm")
+def _fused_gemm(at: Blanks) -> None:
+    activations = [
+        "Relu",
+        "Tanh",
+        "Sigmoid",
+        "Softplus",
+        "Softsign",
+        "Elu",
+        "LeakyRelu",
+        "HardSigmoid",
+        "Selu",
+    ]
+    at.setting("activation", at.random.choice([*activations, "ThresholdedRelu", "ScaledTanh"]))
+    for key in ("alpha", "beta", "activation_alpha", "activation_beta", "activation_gamma"):
+        at.setting(key, at.random.choice([1.0, 0.25, -2.0]))
+    _gemm(at)
+
+
+@_for("com.microsoft.FusedMatMul")
+def _fused_matmul(at: Blanks) -> None:
+    at.setting("alpha", at.random.choice([1.0, 0.25, -2.0]))
+    batch, inner = at.sizes(max(at.habits.rank - 2, 0)), at.size()
+    for key, sizes in (("A", (at.size(), inner)), ("B", (inner, at.size()))):
+        rows, columns = sizes[:: -1 if at.setting(f"trans{key}", at.random.randrange(2), 0) else 1]
+        has_rows_first = at.setting(f"transBatch{key}", int(bool(batch) and at.random.random() < 0.3), 0)
+        shape = (rows, *batch, columns) if has_rows_first else (*batch, rows, columns)
+        at.tensor(key, at.random.choice([shape, shape, shape, shape[-2:], (inner,)]))

@@ -17,6 +17,12 @@ from explorer.words import Word
 
 _A = onnx.AttributeProto
 _VARIADIC = onnx.defs.OpSchema.FormalParameterOption.Variadic
+# These have no schema in onnx. With the names of the standard operator inside them, they are filled as that is.
+_FUSED_INPUTS = {
+    "com.microsoft.FusedConv": ("X", "W", "B", "Z"),
+    "com.microsoft.FusedGemm": ("A", "B", "C"),
+    "com.microsoft.FusedMatMul": ("A", "B"),
+}
 
 
 class Invalid(Exception):
@@ -169,7 +175,7 @@ def input_names(op: str, opset: int | None = None) -> tuple[str, ...]:
     newest = max(history, key=lambda schema: schema.since_version, default=None)
     schema = newest if opset is None else protos.schema(op, opset)
     if schema is None or newest is None:
-        return ()
+        return _FUSED_INPUTS.get(op, ())
     names = [formal.name for formal in schema.inputs if formal.option != _VARIADIC]
     today = [formal.name for formal in newest.inputs]
     return tuple(name if name in today or i >= len(today) else today[i] for i, name in enumerate(names))
@@ -199,7 +205,7 @@ def node_of(step: NodeSketch, opset: int, leaves: Mapping[str, Leaf]) -> onnx.No
     for key, name in step.arguments.items():
         if (position := position_of(step.op, opset, key)) is not None:
             inputs[position] = name
-        elif name in leaves and (key in kinds or domain):
+        elif name in leaves and (key in kinds or domain or protos.is_runtime_only(step.op)):
             node.attribute.append(_attribute(key, kinds.get(key), leaves[name].array))
         else:
             raise Invalid(f"{step.op} has no {key} at opset {opset}")
@@ -230,7 +236,7 @@ def result_types(
     first = next(iter(given.values()), TensorType())
     schema = protos.schema(step.op, opset)
     if schema is None:
-        if protos.is_standard(step.op):
+        if protos.is_standard(step.op) and not protos.is_runtime_only(step.op):
             raise Invalid(f"opset {opset} has no {step.op}")
         return dict.fromkeys(step.outputs, first)
     data = {

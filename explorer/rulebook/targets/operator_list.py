@@ -1,6 +1,5 @@
 """A target that the user describes: an opset, and the operators and types that a device has."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import onnx
 
 from explorer.errors import listed
+from explorer.graph.calls import called_scope
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node, Value
 from explorer.graph.inference.effort import Effort
@@ -46,9 +46,8 @@ class OperatorList(StandardOnnx):
         return self.name
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, OperatorList) and (self.name, self.abilities) == (
-            other.name,
-            other.abilities,
+        return (
+            isinstance(other, OperatorList) and other.name == self.name and other.abilities == self.abilities
         )
 
     def __hash__(self) -> int:
@@ -57,33 +56,42 @@ class OperatorList(StandardOnnx):
     def obstacle(self, node: Node) -> str:
         if node.is_provisional:
             return ""
-        of_the_opset = "" if self._lists_as_its_own(node.op) else super().obstacle(node)
-        return self._lack(node, node.scope.opset, _dtype_of) or of_the_opset
+        if called_scope(node) and self.needs_lowering(node.scope.graph):
+            return super().obstacle(node)
+        return self._lack(node) or ("" if self._lists_as_its_own(node.op) else super().obstacle(node))
 
     def tolerates(self, node: Node) -> bool:
         return False
 
     def _objection(self, assessment: Assessment, nodes: list[Node]) -> str:
-        if assessment.opset > max(self.opset, assessment.site.root.scope.opset):
-            return f"this needs opset {assessment.opset}, and {self} has opset {self.opset}"
-        return ""
+        """Where it is a type that is in the way, other operators on the same type are no way out."""
+        root = assessment.site.root
+        if (
+            self._has(root.op)
+            and (lack := self._lack_of_types(root))
+            and lack in map(self._lack_of_types, nodes)
+        ):
+            return f"{lack}, and the target is {self}"
+        return super()._objection(assessment, nodes)
 
     def _lists_as_its_own(self, op: str) -> bool:
         """Whether the list names an operator that the standard does not have."""
         return op in (self.abilities.operators or ()) and not protos.schemas(op)
 
-    def _lack(self, node: Node, opset: int, dtype_of: Callable[[Value], int]) -> str:
-        """The operator or the types of this node that the list does not have; empty if it has all."""
+    def _lack(self, node: Node) -> str:
         if node.op == "Constant":  # It is data, like an initializer. Its type counts where it is read.
             return ""
         if not self._has(node.op):
-            return f"{self} has no {node.op}"
+            return f"the list has no {protos.op_name(node.proto)}"
+        return self._lack_of_types(node)
+
+    def _lack_of_types(self, node: Node) -> str:
         if self.abilities.types is None:
             return ""
-        values = [value for i, value in enumerate(node.inputs) if value and not _is_a_setting(node, i, opset)]
-        dtypes = filter(None, map(dtype_of, [*values, *node.outputs]))
+        values = [value for i, value in enumerate(node.inputs) if value and not _is_a_setting(node, i)]
+        dtypes = filter(None, map(_dtype_of, [*values, *node.outputs]))
         missing = sorted(set(map(type_name, dtypes)) - self.abilities.types)
-        return f"{self} has no {listed(missing)}" if missing else ""
+        return f"the list has no {listed(missing)}" if missing else ""
 
     def _has(self, op: str) -> bool:
         if self.abilities.operators is not None:
@@ -103,13 +111,13 @@ def _dtype_of(value: Value) -> int:
     return (value.type().dtype or value.type(Effort.WITH_DECLARED).dtype) if value.name else 0
 
 
-def _is_a_setting(node: Node, position: int, opset: int) -> bool:
+def _is_a_setting(node: Node, position: int) -> bool:
     """Constant sizes, axes and indices have to be integers, and a compiler takes them in like attributes."""
     value = node.inputs[position]
-    return bool(value and _takes_only_indices(node.op, opset, position) and constant_of(value))
+    return bool(value and _takes_only_indices(node.op, position) and constant_of(value))
 
 
 @cache
-def _takes_only_indices(op: str, opset: int, position: int) -> bool:
-    schema = protos.schema(op, opset)
-    return bool(schema and position < len(schema.inputs) and schema.inputs[position].types <= _INDEX_TYPES)
+def _takes_only_indices(op: str, position: int) -> bool:
+    inputs = [schema.inputs[position] for schema in protos.schemas(op)[-1:] if position < len(schema.inputs)]
+    return any(formal.types <= _INDEX_TYPES for formal in inputs)

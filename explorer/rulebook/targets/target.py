@@ -144,7 +144,7 @@ class Target(ABC):
             else:
                 is_allowed = self.tolerates(node) and any(old.op == node.op for old in site.nodes)
             if not is_allowed:
-                return obstacle if obstacle.startswith(str(self)) else f"{obstacle}, and the target is {self}"
+                return f"{obstacle}, and the target is {self}"
         return ""
 
 

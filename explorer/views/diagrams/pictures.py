@@ -10,6 +10,7 @@ from explorer.graph.proto.types import show_dims
 from explorer.matching.search.differences import marked_by
 from explorer.matching.sites.bindings import Bindings
 from explorer.matching.sites.site import Site
+from explorer.review.expanding import Expanded
 from explorer.review.index.match import Match
 from explorer.review.why import NearMiss
 from explorer.rulebook.proposer import Proposer
@@ -56,6 +57,18 @@ def of_match(match: Match) -> list[Diagram]:
     for old, new in _successors([node for node in site.nodes if node in removed], added):
         _stress_differences(before, old, after, new)
     return [before.diagram, after.diagram]
+
+
+def of_expanded(expanded: Expanded) -> list[Diagram]:
+    """Nothing goes or comes, so neither side has the look of a change."""
+    node, nodes, type_of = expanded.match.site.root, expanded.nodes, expanded.match.site.type_of
+    short = ShortTypes()
+    fused = NodePicture("The node", {node: Look.PLAIN}, type_of, short)
+    caption = f"Stands for · {count(len(nodes), 'node')}" if nodes else "Does nothing here"
+    body = NodePicture(caption, dict.fromkeys(nodes, Look.PLAIN), type_of, short)
+    fused.add_readers()
+    body.add_readers()
+    return [fused.diagram, body.diagram]
 
 
 def _successors(removed: list[Node], added: list[Node]) -> Iterator[tuple[Node, Node]]:

@@ -68,6 +68,15 @@ export class NetronPage {
     await this.#host._open(file, [file]);
   }
 
+  /** @param {(name: string) => void} listener Called when the user clicks a node. */
+  onNodeClick(listener) {
+    const show = this.#view.showNodeProperties.bind(this.#view);
+    this.#view.showNodeProperties = (/** @type {{name: string}} */ node, /** @type {unknown} */ source) => {
+      show(node, source);
+      if (node) listener(node.name);
+    };
+  }
+
   /** Left alone, Netron follows the system's theme. */
   followJupyterTheme() {
     const isDark = document.body.dataset.jpThemeLight === "false";

@@ -98,6 +98,7 @@ export class NetronFrame {
       if (!this.#files) throw new Error("its files have not arrived");
       this.#page?.layout.close();
       this.#page = await NetronPage.start(this.#frame, this.#files, this.#onError);
+      this.#page.onNodeClick((label) => this.#send("model.click", { label }));
       this.#frame.onload = () => {
         if (this.#wantedKey) this.#request(this.#wantedKey);
       };

@@ -104,17 +104,17 @@ def obstacles(text):
 
 def test_what_a_list_leaves_out_is_in_the_way():
     assert obstacles('without = ["Erf"]') == {
-        "Erf": "npu.toml has no Erf",
-        "com.microsoft.Gelu": "npu.toml has no com.microsoft.Gelu",
+        "Erf": "the list has no Erf",
+        "com.microsoft.Gelu": "the list has no com.microsoft.Gelu",
     }
     assert obstacles('operators = ["Erf", "Gather", "com.microsoft.Gelu"]') == {
-        "Reshape": "npu.toml has no Reshape"
+        "Reshape": "the list has no Reshape"
     }
 
 
 def test_types_count_for_data_but_not_for_constant_sizes():
     text = 'operators = ["Erf", "Gather", "Reshape", "com.microsoft.Gelu"]\ntypes = ["float32"]'
-    assert obstacles(text) == {"Gather": "npu.toml has no int64"}
+    assert obstacles(text) == {"Gather": "the list has no int64"}
 
 
 def test_it_blocks_the_fusions_that_it_could_not_run():
@@ -122,7 +122,7 @@ def test_it_blocks_the_fusions_that_it_could_not_run():
     assert session.accept_all() > 0
     ops = {node.op_type for node in session._review.skeleton().graph.node}
     assert "HardSwish" in ops and "LayerNormalization" not in ops
-    assert "npu.toml has no LayerNormalization" in session.blocked("layernorm")[0].reasons[0]
+    assert "the list has no LayerNormalization" in session.blocked("layernorm")[0].reasons[0]
 
 
 def test_a_recipe_holds_the_list_itself():
@@ -150,7 +150,7 @@ def test_a_review_resumes_whole_after_its_list_has_changed():
     assert "the target npu.toml as it was then" in second.press("Resume")
     assert second.view.session._review.skeleton() == first.view.session._review.skeleton()
     second.press("screen.use_target", target="list")
-    assert "npu.toml has no HardSwish" in second.press("Use this list")
+    assert "the list has no HardSwish" in second.press("Use this list")
 
 
 def test_the_dialog_stays_open_for_a_mistake():

@@ -32,7 +32,9 @@ def test_every_declared_action_is_pressed(monkeypatch):
     next(node for node in spoiled.graph.node if node.op_type == "Sqrt").op_type = "Abs"
     onnx.save(spoiled, "spoiled.onnx")
     Path("npu.toml").write_text('opset = 18\nwithout = ["HardSwish", "Pow"]')
-    user = User(explore("demo.onnx", ["hardswish", "layernorm", "groupnorm", wrong_rules.LooseBound]))
+    user = User(
+        explore("demo.onnx", ["hardswish", "layernorm", "groupnorm", "lowering", wrong_rules.LooseBound])
+    )
     # What to press, what to type, and what the screen then says.
     tour = [
         ("Help", {}, "Keys and signs"),
@@ -40,7 +42,9 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("Overview", {}, "What to try next"),
         ("screen.use_target", {"target": "18"}, "Excluded by the target"),
         ("screen.use_target", {"target": "list"}, "An operator list as the target"),
-        ("Use npu.toml", {}, "npu.toml has no"),
+        ("Use npu.toml", {}, "the list has no"),
+        ("Spell out Pow ›", {}, "A small whole power is a product"),
+        ("Overview", {}, ""),
         ("screen.use_target", {"target": ""}, "A newer opset is needed"),
         ("Input shapes of this model", {}, "f32[batch,"),
         ("Use these shapes", {}, "input shapes"),
@@ -55,6 +59,10 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("review.go", {}, "match 1 of 3"),
         ("review.about_rule", {}, "class HardSwish"),
         ("Close", {}, ""),
+        ("Expand HardSwish", {}, "What HardSwish stands for"),
+        ("Expand HardSigmoid", {}, "inside HardSwish"),
+        ("Back", {}, "What HardSwish stands for"),
+        ("Back", {}, "match 1 of 3"),
         ("Accept", {}, "1 accepted"),
         ("Reject", {}, "1 rejected"),
         ("Undo", {}, "0 rejected"),
@@ -120,6 +128,8 @@ def test_every_declared_action_is_pressed(monkeypatch):
         ("Next", {}, "at /block1/act/Div"),
         ("model.find", {"text": "block3 clip"}, "1 node"),
         ("model.visit", {}, "at /block3/act/Clip"),
+        ("Expand Clip", {}, "What Clip stands for"),
+        ("Back", {}, "at /block3/act/Clip"),
         ("Draw more nodes", {}, "Draw fewer nodes"),
         ("Open another model", {}, ""),
         ("Open", {"path": "demo.onnx"}, ""),
@@ -145,6 +155,7 @@ def test_every_declared_action_is_pressed(monkeypatch):
             user.wait()
         assert expected in user.text(), name
     user.send("model.send", key="any")  # No button sends this, but the frame that shows Netron.
+    user.send("model.click", label="any")
     other = User(explore(attention(), [FixedHeads]))
     other.press("folds.open")
     other.press("Fold")

@@ -9,6 +9,7 @@ from explorer.graph.edit.splice import Edit
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.matching.search.differences import marked_by
 from explorer.review.decisions.working_model import WorkingModel
+from explorer.review.expanding import can_expand
 from explorer.review.index.match import Finding
 from explorer.review.search import search
 from explorer.review.why import NearMiss
@@ -42,11 +43,12 @@ class ModelTab(DetourTab):
         self.limit = netron.FEW_NODES
         self.text = ""
         self._visited: Node | None = None  # Chosen from the search. It is marked instead of the site.
+        self._clicked = ""  # The label of the node that was last clicked in Netron.
         self._id = uuid4().hex
 
     def enter(self, finding: Finding | None) -> None:
         super().enter(finding)
-        self._visited = None
+        self._visited, self._clicked = None, ""
 
     @property
     def near_miss(self) -> NearMiss | None:
@@ -75,6 +77,12 @@ class ModelTab(DetourTab):
     @property
     def shows_more(self) -> bool:
         return self.limit == netron.MOST_NODES
+
+    def fused_node(self, view: View) -> Node | None:
+        """The one that is clicked, or else marked, if it can be expanded."""
+        clicked = (node for node in self._graph.nodes() if node.label == self._clicked)
+        node = next(clicked, view.mark) if self._clicked else view.mark
+        return node if node and can_expand(node, self.review.rules) else None
 
     def key(self, view: View) -> str:
         """Changes whenever the browser needs another model."""
@@ -130,8 +138,14 @@ class ModelTab(DetourTab):
     @action
     def visit(self, key: str) -> None:
         if self.desk.tab != self.name:
+            self.enter(None)
             self.desk.tab, self.which = self.name, "current"
-        self._visited = next(iter(nodes_by_key(self._graph, [key])), None)
+        self._visited, self._clicked = next(iter(nodes_by_key(self._graph, [key])), None), ""
+
+    @action
+    def click(self, label: str) -> None:
+        """The frame that shows Netron sends this. The mark stays, so that the picture does."""
+        self._clicked = label
 
     @action
     def send(self, key: str, needs_program: bool = False) -> None:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from explorer.errors import count
 from explorer.evidence.comparison import Verdict
+from explorer.review import expanding
 from explorer.review.decisions.working_model import WorkingModel
 from explorer.review.index.match import Match
 from explorer.review.keeping.exporting import notes_on_loading
@@ -111,6 +112,9 @@ class ReviewTab(Tab):
         return Effects(
             enables, [other for other in retires if other.id not in rejected and other.rule not in returning]
         )
+
+    def fused_results(self, match: Match) -> list[str]:
+        return expanding.fused_results(match, self.review.rules)
 
     def stage_ahead(self) -> str:
         rule, index = self.cursor.neighbour(1)

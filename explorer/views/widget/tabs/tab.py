@@ -13,7 +13,7 @@ class Tab(Controller):
     """Its template is `templates/NAME.html`, with a macro for each area that it fills."""
 
     title: ClassVar[str]
-    under: ClassVar[str] = ""  # The name of the tab that leads to it, if the header does not list it.
+    under = ""  # The name of the tab that leads to it, if the header does not list it.
 
     def enter(self, finding: Finding | None) -> None:
         """The user comes from another tab, which showed `finding`."""
