@@ -87,9 +87,8 @@ class LowerLayerNorm(_LastAxes):
 
 
 class LowerRmsNorm(_LastAxes):
-    """RMSNormalization divides by the root of the mean square, and then scales.
-
-    ONNX Runtime has it under the name SimplifiedLayerNormalization too.
+    """RMSNormalization, which ONNX Runtime also calls SimplifiedLayerNormalization, divides by the root of the mean
+    square, and then scales.
     """
 
     name = "lower_rmsnorm"
