@@ -184,6 +184,6 @@ def test_a_condition_cannot_change_the_weights():
 def test_every_rule_has_a_valid_example_that_matches_and_agrees(rule):
     onnx.checker.check_model(example := rule.example(), full_check=True)
     (match,) = Session(example, Catalog.showing(proposer_of(rule))).matches()
-    assert match.compare().verdict == "agrees"
+    assert match.compare(atol=rule.approximates or None).verdict == "agrees"
     assert "<svg" in rule._repr_html_()
     assert str(rule).startswith(f"{rule.name}: ")
