@@ -18,6 +18,7 @@ from explorer.errors import brief
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Mismatch, Tolerance
+from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType, onnx_dtype, read_type
 from explorer.graph.proto.validity import complaint
 from explorer.rulebook.proposer import Proposer
