@@ -39,11 +39,11 @@ docs: .venv/installed  ## The generated page and the README's pictures.
 	$(BIN)/python -m explorer.lessons._refresh
 
 pins: $(UV)  ## Names and versions only: a lock file would record where they came from.
-	$(UV) pip compile --quiet --upgrade --extra dev --no-header --no-annotate pyproject.toml -o constraints.txt
+	$(UV) pip compile --quiet --upgrade --extra dev --extra openvino --no-header --no-annotate pyproject.toml -o constraints.txt
 
 .venv/installed: pyproject.toml constraints.txt | $(UV)
 	$(UV) venv --quiet --allow-existing --python .uv/bin/python .venv
-	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable ".[dev]"
+	$(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --constraint constraints.txt --editable ".[dev,openvino]"
 	touch $@
 
 node_modules/installed: package.json

@@ -1,5 +1,7 @@
 """Lets results draw themselves in a notebook, although the engine knows nothing of the views."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 _renderers: list[Callable[[object], str]] = []

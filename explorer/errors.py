@@ -1,5 +1,7 @@
 """The errors that users see."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 

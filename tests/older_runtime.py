@@ -15,7 +15,7 @@ NEWEST_OPSET = 21
 class OlderRuntime:
     def __init__(self, folder):
         venv.create(folder, symlinks=True)
-        python = folder / "bin" / "python"
+        self.python = python = folder / "bin" / "python"
         install = ["install", "--quiet", "--no-deps", f"onnxruntime=={VERSION}", f"numpy=={np.__version__}"]
         subprocess.run([sys.executable, "-m", "pip", "--python", python, *install], check=True)
         self._process = subprocess.Popen(

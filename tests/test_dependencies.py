@@ -25,7 +25,8 @@ def imported_packages(file):
 
 def test_every_imported_package_is_declared():
     extras = PROJECT["optional-dependencies"]
-    declared = set(map(distribution, PROJECT["dependencies"] + extras["onnxscript"] + extras["onnxslim"]))
+    optional = [requirement for name in extras.keys() - {"dev"} for requirement in extras[name]]
+    declared = set(map(distribution, PROJECT["dependencies"] + optional))
     providers = packages_distributions()
     undeclared = {
         package: str(file.relative_to(ROOT))
@@ -33,7 +34,7 @@ def test_every_imported_package_is_declared():
         for file in (ROOT / folder).rglob("*.py")
         for package in imported_packages(file)
         if package not in {"explorer", *sys.stdlib_module_names}
-        and declared.isdisjoint(map(distribution, providers.get(package, [])))
+        and declared.isdisjoint(map(distribution, providers.get(package, [package])))
     }
     assert undeclared == {}
 

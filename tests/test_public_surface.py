@@ -64,7 +64,7 @@ def test_the_session():
     assert (
         parameters(explorer.Session)
         == parameters(explorer.explore)
-        == "model rules opset input_shapes target proposal optimizer"
+        == "model rules opset input_shapes target python proposal optimizer"
     )
 
 
@@ -83,7 +83,7 @@ def test_results():
     assert public(session.effects(session.matches()[0])) == "enables retires"
     assert (
         public(match.compare())
-        == "after before cosine counterexample dropped elements inputs largest_error notes output plainest_inputs reason runtime seconds_after seconds_before shapes snr_db timings tolerance trials verdict"
+        == "after before cosine counterexample dropped elements inputs largest_error notes only_in_runtime output plainest_inputs reason runtime seconds_after seconds_before shapes snr_db timings tolerance trials verdict"
     )
 
 
@@ -123,7 +123,7 @@ def test_the_rule_language():
 
 
 def test_commands_and_their_json(tmp_path):
-    shared = "--rules --opset --input-shape --target --proposal --optimizer"
+    shared = "--rules --opset --input-shape --target --python --proposal --optimizer"
     assert {
         name: " ".join(p.opts[-1] for p in command.params) for name, command in main.commands.items()
     } == {
@@ -133,8 +133,8 @@ def test_commands_and_their_json(tmp_path):
         "profile": f"model --rule {shared} --inputs --gains --json",
         "why": f"model rule --at {shared} --json",
         "challenge": "rules --from --seconds --seed --save --json",
-        "compare": "a b --inputs --rtol --atol --timeout --json --input-shape --strict",
-        "diff": "a b --optimizer --inputs --rtol --atol --timeout --json --input-shape",
+        "compare": "a b --inputs --rtol --atol --timeout --json --input-shape --target --python --strict",
+        "diff": "a b --optimizer --inputs --rtol --atol --timeout --json --input-shape --target --python",
         "report": f"model --output --rule {shared} --recipe --inputs",
         "lessons": "folder",
     }

@@ -66,13 +66,14 @@ class Session:
         input_shapes: InputShapes | None = None,
         *,
         target: int | PathLike | None = None,
+        python: PathLike | None = None,
         proposal: ModelLike | None = None,
         optimizer: Optimizer | None = None,
     ) -> None:
         has_proposal = proposal is not None or optimizer is not None
         catalog = catalog_of([] if rules is None and has_proposal else rules)
         shapes = shapes_of({} if input_shapes is None else input_shapes)
-        self._inner = Review(load(model), catalog, Basis(target_of(target), shapes))
+        self._inner = Review(load(model), catalog, Basis(target_of(target, python), shapes))
         proposing.begin_with(self._inner, proposal, optimizer)
         if opset is not None:
             self._inner.upgrade(opset)

@@ -18,7 +18,9 @@ from explorer.cli.review_options import (
     input_shape,
     only,
     optimizer,
+    python,
     review_options,
+    target,
 )
 from explorer.errors import ExplorerError
 from explorer.paths import user_path
@@ -114,6 +116,7 @@ def scan(model: str, options: ReviewOptions, as_json: bool) -> None:
     from explorer.cli import terminal
 
     review = options.review(model)
+    review.vet()
     if not as_json:
         return terminal.scan(review)
     return _print_json({"model": model, **terminal.scan_json(review)})
@@ -123,6 +126,7 @@ def scan(model: str, options: ReviewOptions, as_json: bool) -> None:
     epilog=_examples(
         "apply model.onnx -o out.onnx --opset auto",
         "apply model.onnx -o out.onnx --target 24",
+        "apply model.onnx -o out.onnx --target openvino",
         "apply model.onnx -o out.onnx --rule layernorm --rule fill",
         "apply model.onnx -o out.onnx --opset auto --verify --inputs tokens.npz --json",
         "apply model.onnx -o out.onnx --proposal int8.onnx --agreeing --atol 0.05",
@@ -285,6 +289,7 @@ def challenge(
     epilog=_examples(
         "compare model.onnx out.onnx",
         "compare model.onnx out.onnx --inputs tokens.npz --json",
+        "compare model.onnx out.onnx --target onnxruntime --python ort-1.20/bin/python",
         "compare model.onnx out.onnx --strict --input-shape x=4,3,224,224",
     )
 )
@@ -293,6 +298,10 @@ def challenge(
 @_evidence_options
 @_json
 @input_shape
+@click.option(
+    "--target", metavar="RUNTIME", help="Also run both in onnxruntime[:PROVIDER], openvino or tract."
+)
+@python
 @click.option("--strict", is_flag=True, help="Exit with 1 also if the comparison could not be run.")
 def compare(
     a: str,
@@ -303,6 +312,8 @@ def compare(
     timeout: float,
     as_json: bool,
     shapes: Names,
+    target: str | None,
+    python: str | None,
     strict: bool,
 ) -> None:
     """Run A and B on the same inputs. Exits with 1 if their outputs differ."""
@@ -310,10 +321,13 @@ def compare(
     from explorer.evidence.compare import compare_files
     from explorer.evidence.comparison import Verdict
     from explorer.evidence.tolerance import Tolerance
+    from explorer.rulebook.targets.choosing import runtime_of
 
-    tolerance = Tolerance(rtol, atol)
+    tolerance, runtime = Tolerance(rtol, atol), runtime_of(target, python)
     with terminal.showing_progress() as progress:
-        result = compare_files(Path(a), Path(b), inputs, parse_shapes(shapes), tolerance, timeout, progress)
+        result = compare_files(
+            Path(a), Path(b), inputs, parse_shapes(shapes), tolerance, timeout, progress, runtime=runtime
+        )
     if as_json:
         _print_json(terminal.comparison_json(result))
     else:
@@ -335,6 +349,8 @@ def compare(
 @_evidence_options
 @_json
 @input_shape
+@target
+@python
 def diff(
     a: str,
     b: str | None,
@@ -345,6 +361,8 @@ def diff(
     timeout: float,
     as_json: bool,
     shapes: Names,
+    target: str | None,
+    python: str | None,
 ) -> None:
     """List the changes that lead from A to B, and run each. Exits with 1 if one differs."""
     from explorer.cli.diffing import Diff
@@ -355,7 +373,8 @@ def diff(
     if (b is None) == (optimizer is None):
         raise ExplorerError("diff needs either a second model or --optimizer; give one of them.")
     request = Request(inputs, Tolerance(rtol, atol), timeout)
-    found = Diff.of(ReviewOptions(shapes=shapes, proposal=b, optimizer=optimizer).review(a), request)
+    options = ReviewOptions(shapes=shapes, target=target, python=python, proposal=b, optimizer=optimizer)
+    found = Diff.of(options.review(a), request)
     if as_json:
         _print_json(found.to_json())
     else:

@@ -28,6 +28,7 @@ class ReviewOptions:
     opset: Opset = None
     shapes: Names = ()
     target: str | None = None
+    python: str | None = None
     proposal: str | None = None
     optimizer: str | None = None
 
@@ -44,7 +45,9 @@ class ReviewOptions:
 
         installed = [] if self.has_proposal and not self.only else [INSTALLED]
         rules = Catalog().extended([*installed, *map(Path, self.files)])
-        review = Review(load(Path(model)), rules, Basis(target_of(self.target), parse_shapes(self.shapes)))
+        review = Review(
+            load(Path(model)), rules, Basis(target_of(self.target, self.python), parse_shapes(self.shapes))
+        )
         if self.has_proposal:
             self._propose(review)
         if self.only:
@@ -88,6 +91,7 @@ class ReviewOptions:
             "opset": self.opset,
             "input_shapes": parse_shapes(self.shapes),
             "target": self.target,
+            "python": self.python,
             "proposal": self.proposal,
             "optimizer": self.optimizer,
         }
@@ -112,6 +116,14 @@ only = click.option(
 optimizer = click.option(
     "--optimizer", metavar="NAME", help="Review the changes of onnxruntime, onnxslim, onnxscript or float16."
 )
+target = click.option(
+    "--target",
+    metavar="N|RUNTIME|LIST.toml",
+    help="Where the model will run: an opset, onnxruntime[:PROVIDER], openvino, tract or an operator list.",
+)
+python = click.option(
+    "--python", metavar="PATH", help="The interpreter of another environment that has the target's runtime."
+)
 _OPTIONS = [
     click.option("--rules", "files", multiple=True, metavar="FILE.py", help="Add the rules in this file."),
     click.option(
@@ -121,11 +133,8 @@ _OPTIONS = [
         help="Raise the opset. auto takes the lowest that serves, up to 21 unless a target or the rule is named.",
     ),
     input_shape,
-    click.option(
-        "--target",
-        metavar="N|onnxruntime|LIST.toml",
-        help="What your runtime can run. By default, the model's own opset.",
-    ),
+    target,
+    python,
     click.option("--proposal", metavar="B.onnx", help="Review the changes that lead to this model."),
     optimizer,
 ]

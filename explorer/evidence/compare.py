@@ -56,6 +56,7 @@ def compare_models(
     runtime: Runtime = ONNX_RUNTIME,
     promised: Collection[str] = (),
     is_timed: bool = True,
+    is_brief: bool = False,
     progress: Progress = silently,
 ) -> Comparison:
     """`promised` names the inputs whose shapes the user gave."""
@@ -66,7 +67,15 @@ def compare_models(
             progress("Writing both models")
             first, second = (scratch.write(skeleton, source.weights) for skeleton, source in (before, after))
             experiment = Experiment(
-                first, second, runtime, tolerance, given, list(promised), is_timed=is_timed, seconds=seconds
+                first,
+                second,
+                runtime,
+                tolerance,
+                given,
+                list(promised),
+                is_brief=is_brief,
+                is_timed=is_timed,
+                seconds=seconds,
             )
             result = SANDBOX.run(experiment.run, seconds, progress)
     except NotRun as reason:

@@ -51,6 +51,7 @@ class Comparison(Drawn):
     dropped: int = 0  # Trials that could not be judged. The notes say why.
     timings: tuple[Timing, ...] = ()
     runtime: str = ONNX_RUNTIME.name
+    only_in_runtime: bool = False  # It agrees in the plain run, and the `reason` is of that runtime.
     tolerance: Tolerance = field(default_factory=Tolerance)
 
     def __repr__(self) -> str:
@@ -69,10 +70,15 @@ class Comparison(Drawn):
 def finding(result: Comparison) -> str:
     """What follows the verdict's word."""
     if result.verdict is Verdict.AGREES:
-        return f" on {count(result.trials, 'input')}, largest difference {result.largest_error:.2g}"
+        inputs = count(result.trials, "input") + in_which_runtime(result)
+        return f" on {inputs}, largest difference {result.largest_error:.2g}"
     if result.largest_error is None:
         return f": {result.reason}"
     return f": {result.reason}; largest difference {result.largest_error:.2g}"
+
+
+def in_which_runtime(result: Comparison) -> str:
+    return "" if result.runtime == ONNX_RUNTIME.name else f" in {result.runtime}"
 
 
 def figures(result: Comparison) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from explorer.runtimes.guests.guest_runtime import seconds_of_a_run
 from explorer.runtimes.runtime import Executable, Mode, Refused, Runtime, Unsupported
 from explorer.runtimes.sandbox import NotRun
 from explorer.runtimes.scratch import ModelFile
@@ -43,7 +44,7 @@ class Runner:
     def __call__(self, feed: Mapping[str, Any]) -> list[Any]:
         if self._executable is None:
             raise Refused(str(self.refusal))
-        accepted = {name: value for name, value in feed.items() if name in self._inputs}
+        accepted = self._accepted(feed)
         try:
             outputs = self._executable.run(self._outputs, accepted)
         except Unsupported as limit:
@@ -54,12 +55,21 @@ class Runner:
         self.has_run = True
         return outputs
 
+    def seconds(self, feed: Mapping[str, Any]) -> float:
+        """Of one more run."""
+        if self._executable is None:
+            raise Refused(str(self.refusal))
+        return seconds_of_a_run(self._executable, self._outputs, self._accepted(feed))
+
     def reads(self, name: str) -> bool:
         return name in self._inputs
 
     def close(self) -> None:
         """Free its memory and its files now, whoever still holds this."""
         self._executable = None
+
+    def _accepted(self, feed: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in feed.items() if name in self._inputs}
 
     def _take_reference(self, side: str, refusal: Refused) -> None:
         from explorer.runtimes.reference import REFERENCE

@@ -46,6 +46,11 @@ class SiteModels:
     def first(self) -> Node:
         return self.nodes[0]
 
+    @property
+    def is_a_change(self) -> bool:
+        """Whether it has to hold only on what can arrive, as another optimiser's change does."""
+        return self.site.reach is not Reach.ANY
+
     def values_for_other_sites(self) -> Iterator[Tap]:
         """The values of this site's graph, starting with those that the next sites are likely to need."""
         if self.later_borders:

@@ -24,7 +24,7 @@ class Timing:
     seconds_after: float
     spread_before: tuple[float, float]
     spread_after: tuple[float, float]
-    nodes_before: int  # That the runtime executed.
+    nodes_before: int  # That the runtime executed; 0 if it does not say.
     nodes_after: int
     runs: int
     speed: str  # "faster", "slower" or "within noise"
@@ -32,10 +32,9 @@ class Timing:
     def __str__(self) -> str:
         before = show_duration(self.seconds_before, self.spread_before)
         after = show_duration(self.seconds_after, self.spread_after)
-        return (
-            f"{self.session.capitalize()}: {before} → {after}, {show_speed(self)}; "
-            f"{self.nodes_before:,} → {self.nodes_after:,} nodes executed."
-        )
+        nodes = f"; {self.nodes_before:,} → {self.nodes_after:,} nodes executed"
+        is_counted = self.nodes_before or self.nodes_after
+        return f"{self.session.capitalize()}: {before} → {after}, {show_speed(self)}{nodes if is_counted else ''}."
 
 
 def show_speed(timing: Timing) -> str:
@@ -51,17 +50,15 @@ def show_gain(timing: Timing) -> str:
 
 
 def race(
-    before: Callable[[], object], after: Callable[[], object], usual_seconds: float = _USUAL_SECONDS
+    before: Callable[[], float], after: Callable[[], float], usual_seconds: float = _USUAL_SECONDS
 ) -> tuple[list[float], list[float]]:
-    """The seconds of each run. The two take turns, and alternate in going first."""
+    """The seconds that each run says it took. The two take turns, and alternate in going first."""
     times: tuple[list[float], list[float]] = ([], [])
     turns = [(before, times[0]), (after, times[1])]
     start = time.perf_counter()
     for rounds in range(1, _MOST_ROUNDS + 1):
         for run, seconds in turns:
-            began = time.perf_counter()
-            run()
-            seconds.append(time.perf_counter() - began)
+            seconds.append(run())
         turns.reverse()
         spent = time.perf_counter() - start
         if spent > _MOST_SECONDS or (rounds >= _FEWEST_ROUNDS and spent > usual_seconds):

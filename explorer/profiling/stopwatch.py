@@ -2,7 +2,6 @@
 
 import re
 import statistics
-import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from explorer.evidence.inputs.trials import Trials, shapes_of
 from explorer.evidence.reading.flow import Flow
 from explorer.evidence.timing import Timing, race, summarize
 from explorer.graph.proto import protos
+from explorer.runtimes.guests.guest_runtime import seconds_of_a_run
 from explorer.runtimes.runtime import Executable, Mode, Refused, Runtime
 from explorer.runtimes.sandbox import NotRun
 from explorer.runtimes.scratch import ModelFile
@@ -62,7 +62,7 @@ class Stopwatch:
         feed = self._feed(before)
         with self._explaining_refusal():
             self._run(after, feed)
-            seconds = race(partial(self._run, before, feed), partial(self._run, after, feed), _RACE_SECONDS)
+            seconds = race(partial(self._time, before, feed), partial(self._time, after, feed), _RACE_SECONDS)
         sizes = protos.count_nodes(self.model.skeleton), protos.count_nodes(rewritten.skeleton)
         return summarize(mode, *seconds, sizes, _SMALLEST_GAIN)
 
@@ -72,6 +72,9 @@ class Stopwatch:
 
     def _run(self, executable: Executable, feed: Feed) -> list[Any]:
         return executable.run([info.name for info in self.model.skeleton.graph.output], feed)
+
+    def _time(self, executable: Executable, feed: Feed) -> float:
+        return seconds_of_a_run(executable, [info.name for info in self.model.skeleton.graph.output], feed)
 
     @contextmanager
     def _explaining_refusal(self) -> Iterator[None]:
@@ -95,10 +98,8 @@ class Stopwatch:
         """The seconds of each run but the first."""
         seconds: list[float] = []
         while len(seconds) < _FEWEST_RUNS or (len(seconds) < _MOST_RUNS and sum(seconds) < _SECONDS):
-            start = time.perf_counter()
             with self._explaining_refusal():
-                self._run(executable, feed)
-            seconds.append(time.perf_counter() - start)
+                seconds.append(self._time(executable, feed))
         return seconds[1:]
 
     def _node_seconds(self, mode: Mode, feed: Feed) -> tuple[dict[int, float], float]:

@@ -98,16 +98,19 @@ def accept_agreeing(
 
 def _compare(review: Review, match: Match, request: Request) -> Comparison:
     given = _read(review, request.inputs)
+    runtime = review.runtime
     seconds = SITE_SECONDS if request.seconds is None else request.seconds
     try:
         with review.lock:
             models = match.site_models()
         comparison = review.evidence.compare_site(
-            models, given, request.tolerance, seconds, is_timed=request.is_timed
+            models, given, request.tolerance, seconds, runtime=runtime, is_timed=request.is_timed
         )
     except NotRun as reason:
         comparison = Comparison(Verdict.NOT_RUN, str(reason))
-    comparison = replace(comparison, tolerance=request.tolerance)  # Also of one that was not run.
+    comparison = replace(
+        comparison, runtime=runtime.name, tolerance=request.tolerance
+    )  # Also of one not run.
     return review.evidence.keep(match.subject, given, comparison)
 
 
@@ -125,6 +128,7 @@ def compare_whole(review: Review, request: Request = _USUAL, model: WorkingModel
         given.feeds,
         request.tolerance,
         seconds,
+        runtime=review.runtime,
         promised=model.input_shapes,
         progress=request.progress,
     )

@@ -22,6 +22,7 @@ from explorer.evidence.tolerance import Tolerance
 from explorer.graph.graph import Graph
 from explorer.paths import user_path
 from explorer.review.index.match import Match
+from explorer.runtimes.runtime import Runtime
 
 if TYPE_CHECKING:
     from explorer.evidence.probes.recorder import Recorder
@@ -138,12 +139,19 @@ class Evidence:
         return result
 
     def compare_site(
-        self, models: SiteModels, given: GivenInputs, tolerance: Tolerance, seconds: float, *, is_timed: bool
+        self,
+        models: SiteModels,
+        given: GivenInputs,
+        tolerance: Tolerance,
+        seconds: float,
+        *,
+        runtime: Runtime,
+        is_timed: bool,
     ) -> Comparison:
         from explorer.evidence.compare_site import compare_site  # Slow to import.
 
         recorder = self._recorder(models.first.scope.graph, given)
-        return compare_site(models, recorder, tolerance, seconds, is_timed=is_timed)
+        return compare_site(models, recorder, tolerance, seconds, runtime=runtime, is_timed=is_timed)
 
     def _recorder(self, graph: Graph, given: GivenInputs) -> Recorder:
         from explorer.evidence.probes.recorder import Recorder

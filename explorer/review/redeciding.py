@@ -177,9 +177,9 @@ def _written(decision: Decision) -> str:
 # Changing the basis
 
 
-def use_target(review: Review, given: int | PathLike | None) -> News:
+def use_target(review: Review, given: int | PathLike | None, python: PathLike | None = None) -> News:
     """Choose a target as a user names it, or none."""
-    target = target_of(given)
+    target = target_of(given, python)
     with review.lock:
         if target == review.basis.target:
             return News()

@@ -18,6 +18,8 @@ from explorer.review import why
 from explorer.review.decisions import scheduler
 from explorer.review.decisions.basis import Basis
 from explorer.review.decisions.history import History
+from explorer.review.decisions.model_vetting import until_it_is_right
+from explorer.review.decisions.site_vetting import vet_all
 from explorer.review.decisions.upgrading import worth_an_upgrade
 from explorer.review.decisions.working_model import Address, WorkingModel
 from explorer.review.drafts import free_name
@@ -31,7 +33,6 @@ from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.rule import Redefinitions
 from explorer.rulebook.targets.opset_targets import own_opset
 from explorer.rulebook.targets.target import Target
-from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.runtime import Runtime
 
 Opset = int | Literal["auto"]
@@ -97,7 +98,7 @@ class Review:
 
     @property
     def runtime(self) -> Runtime:
-        return self.target.runtime if self.target else ONNX_RUNTIME
+        return self.basis.runtime
 
     @property
     def proposal(self) -> Proposal | None:
@@ -233,9 +234,15 @@ class Review:
             if rule is not None and not self.target:
                 catalog = self._asking_for(wanted)
             may_lower = rule is None or (len(wanted) > 1 and all(each.about.way_out for each in wanted))
-            return scheduler.accept_all(
-                self.history, catalog, wanted, only, self.progress, may_lower=may_lower
+            accept = partial(
+                scheduler.accept_all, self.history, catalog, wanted, only, self.progress, may_lower=may_lower
             )
+            return until_it_is_right(self.history, self.source, catalog, accept)
+
+    def vet(self) -> None:
+        """Run one site of each form in the target's runtime, so that those which fail there show as blocked."""
+        with self.lock:
+            vet_all(self.in_state(None, State.READY, State.WAITING), self.index)
 
     def _asking_for(self, rules: Collection[Proposer]) -> Catalog:
         """Naming a rule lets it write another domain's operator. Every match is then found anew, so only if needed."""
@@ -301,4 +308,5 @@ class Review:
 
 
 def _terms(history: History) -> Terms:
-    return Terms(history.basis.inputs.digest, ONNX_RUNTIME.name, history.basis.tolerance)
+    basis = history.basis
+    return Terms(basis.inputs.digest, basis.runtime.name, basis.tolerance)

@@ -64,7 +64,7 @@ class Catalog:
             return None
         assessment = proposer.assess(root)
         if assessment:
-            self._target_for(proposer).judge(assessment, is_way_out=proposer.about.way_out)
+            self._target_for(proposer).judge(proposer, assessment)
         return assessment
 
     def is_called_for(self, proposer: Proposer, root: Node) -> bool:

@@ -40,8 +40,8 @@ def taken_example(
 
     def assessed(model: onnx.ModelProto) -> list[Assessment]:
         found = list(filter(None, map(assess, _main_scope(protos.copy(model)).in_order())))
-        for each in found:
-            own_opset(allows_other_domains=True).judge(each)
+        for each in (each for each in found if not each.failed):
+            each.results.append(own_opset(allows_other_domains=True).check(each))
         return found
 
     def rate(model: onnx.ModelProto) -> float:

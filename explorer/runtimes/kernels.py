@@ -5,30 +5,32 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cache, partial
-from importlib.util import find_spec
-from pathlib import Path
-from zlib import crc32
 
 import onnx
-from platformdirs import user_cache_path
 
 from explorer.errors import ExplorerError
 from explorer.graph.proto import protos
-from explorer.runtimes.runtime import Kernel, Refused, Runtime
+from explorer.runtimes.remembered import cache_file
+from explorer.runtimes.runtime import Kernel, Refused, Runtime, refusal_to_load
 from explorer.runtimes.sandbox import SANDBOX, NotRun
 from explorer.runtimes.scratch import ModelFile, Scratch
 
 _SECONDS = 300
+_USUAL_OPSET, _USUAL_IR_VERSION = 11, 6
 
 
 class Kernels:
     """The kernels of one runtime."""
 
-    def __init__(self, newest_opset: int, kernels: Iterable[Kernel]) -> None:
+    def __init__(
+        self, newest_opset: int, kernels: Iterable[Kernel], newest_ir_version: int = onnx.IR_VERSION
+    ) -> None:
         self.newest_opset = newest_opset  # That the runtime loads.
+        self.newest_ir_version = newest_ir_version
         self._by_op: dict[str, list[Kernel]] = defaultdict(list)
         for kernel in kernels:
             self._by_op[kernel.op].append(kernel)
+        self.are_listed = bool(self._by_op)  # Otherwise only a run tells what the runtime has.
 
     def has(self, op: str, opset: int, types: Mapping[str, int] | None = None) -> bool:
         """Whether the operator runs as one node at this opset. `types` binds some of its type variables."""
@@ -43,15 +45,15 @@ class Kernels:
 @cache
 def kernels_of(runtime: Runtime) -> Kernels:
     """None of the runtime's code runs in this process."""
-    file = _cache_file(runtime)
+    file = cache_file(runtime, "kernels")
     with suppress(OSError, ValueError, TypeError):  # It is missing, or another process is just writing it.
-        newest_opset, rows = json.loads(file.read_bytes())
-        return Kernels(newest_opset, (Kernel(*row) for row in rows))
+        newest_opset, rows, newest_ir_version = json.loads(file.read_bytes())
+        return Kernels(newest_opset, (Kernel(*row) for row in rows), newest_ir_version)
     try:
         answer = SANDBOX.run(partial(_ask, runtime), _SECONDS)
     except NotRun as reason:
         raise ExplorerError(
-            f"{runtime.name} does not say what it can run: {reason}; install it anew."
+            f"{runtime.name} cannot be used: {reason}; install it anew, or choose another target."
         ) from None
     with suppress(OSError):  # Then it is asked again next time.
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -59,24 +61,17 @@ def kernels_of(runtime: Runtime) -> Kernels:
     return Kernels(*answer)
 
 
-def _ask(runtime: Runtime) -> tuple[int, list[Kernel]]:
-    opsets = range(onnx.defs.onnx_opset_version(), 0, -1)
-    return next((opset for opset in opsets if _loads(runtime, opset)), 0), list(runtime.kernels())
+def _ask(runtime: Runtime) -> tuple[int, list[Kernel], int]:
+    """A runtime that loads nothing at all is broken, as one for GPUs is without their driver."""
+    if refusal := _refusal(runtime, _USUAL_OPSET, _USUAL_IR_VERSION):
+        raise NotRun(f"it does not load a model of one node ({refusal})")
+    opsets, ir_versions = range(protos.NEWEST_OPSET, 0, -1), range(onnx.IR_VERSION, 0, -1)
+    opset = next(opset for opset in opsets if not _refusal(runtime, opset, _USUAL_IR_VERSION))
+    ir_version = next(version for version in ir_versions if not _refusal(runtime, _USUAL_OPSET, version))
+    return opset, list(runtime.kernels()), ir_version
 
 
-def _loads(runtime: Runtime, opset: int) -> bool:
-    text = f'<ir_version: 8, opset_import: ["" : {opset}]> g (float[1] x) => (float[1] y) {{ y = Neg(x) }}'
-    with Scratch() as scratch, suppress(Refused):
-        runtime.load(ModelFile.write(onnx.parser.parse_model(text), scratch.folder).path, runtime.modes[0])
-        return True
-    return False
-
-
-def _cache_file(runtime: Runtime) -> Path:
-    """Installing another version of the runtime, or of the explorer, gives another name."""
-    spec = find_spec(runtime.package)
-    if spec is None or spec.origin is None:
-        raise ExplorerError(f"{runtime.name} is not installed; run `pip install {runtime.package}`.")
-    installed = [(path, Path(path).stat().st_ctime_ns) for path in (spec.origin, __file__)]
-    key = crc32(repr([runtime.name, installed]).encode())
-    return user_cache_path("onnx-rewrite-explorer") / f"kernels-{runtime.package}-{key:08x}.json"
+def _refusal(runtime: Runtime, opset: int, ir_version: int) -> Refused | None:
+    text = f'<ir_version: {ir_version}, opset_import: ["" : {opset}]> g (float[1] x) => (float[1] y) {{ y = Neg(x) }}'
+    with Scratch() as scratch:
+        return refusal_to_load(runtime, ModelFile.write(onnx.parser.parse_model(text), scratch.folder).path)

@@ -1,47 +1,41 @@
-"""Asking ONNX Runtime for its CPU kernels. Only the sandbox imports this."""
+"""Asking ONNX Runtime for its list of kernels. Only the sandbox and guests import this."""
+
+from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
-import onnx
 import onnxruntime as ort
 from onnxruntime.capi.onnxruntime_pybind11_state import get_all_operator_schema, get_all_opkernel_def
 
-from explorer.graph.proto import protos
-from explorer.runtimes.ort_sessions import PROVIDER, open_session, session_options
-from explorer.runtimes.runtime import Kernel, Mode, Refused
+from explorer.runtimes.ort_sessions import CPU
+from explorer.runtimes.runtime import Kernel
 
-_DTYPES = {f"tensor({name.lower()})": dtype for name, dtype in onnx.TensorProto.DataType.items()}
-_TRIED = [
-    f"tensor({name})" for name in ("float", "int64", "double", "int32", "uint8", "int8", "bool", "string")
-]
-_ATTRIBUTES = {"INT": 1, "INTS": [1], "FLOAT": 1.0, "FLOATS": [1.0], "STRING": "", "STRINGS": [""]}
+# In the order of their numbers. A guest has no onnx to ask.
+_TYPE_NAMES = (
+    "undefined float uint8 int8 uint16 int16 int32 int64 string bool float16 double uint32 uint64 complex64 complex128 "
+    "bfloat16 float8e4m3fn float8e4m3fnuz float8e5m2 float8e5m2fnuz uint4 int4 float4e2m1 float8e8m0 uint2 int2"
+)
+DTYPES = {f"tensor({name})": dtype for dtype, name in enumerate(_TYPE_NAMES.split())}
 _OPEN_END = 2**30
 
 
-def cpu_kernels() -> Iterator[Kernel]:
-    """A build for GPUs crashes if it is asked for its list while a driver is missing, so its kernels are tried."""
-    is_for_cpus = set(ort.get_available_providers()) <= {PROVIDER, "AzureExecutionProvider"}
-    for kernel in listed() if is_for_cpus else tried():
-        for dtypes in kernel.types.values():
-            if onnx.TensorProto.FLOAT in dtypes:  # It casts float16 to float where it has to.
-                dtypes.append(onnx.TensorProto.FLOAT16)
-        yield kernel
+def is_for_cpus() -> bool:
+    return set(ort.get_available_providers()) <= {CPU, "AzureExecutionProvider"}
 
 
-def listed() -> Iterator[Kernel]:
+def listed(provider: str) -> Iterator[Kernel]:
+    """With those of the CPU. A build for GPUs crashes here while a driver is missing."""
     schemas = defaultdict(list)
     for schema in get_all_operator_schema():
-        schemas[protos.join_op(schema.domain, schema.name)].append(schema)
+        schemas[schema.domain, schema.name].append(schema)
     for kernel in get_all_opkernel_def():
-        op, (first, last) = protos.join_op(kernel.domain, kernel.op_name), kernel.version_range
-        for schema in schemas[op] if kernel.provider == PROVIDER else ():
+        first, last = kernel.version_range
+        for schema in schemas[kernel.domain, kernel.op_name] if kernel.provider in (provider, CPU) else ():
             # A kernel that is open at the end serves only the version that it starts at.
             if schema.since_version == first or first < schema.since_version <= last < _OPEN_END:
-                yield _kernel(schema, _allowed_by(schema, kernel.type_constraints))
+                yield kernel_of(schema, _allowed_by(schema, kernel.type_constraints))
 
 
 def _allowed_by(schema: Any, types: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -55,56 +49,12 @@ def _allowed_by(schema: Any, types: dict[str, list[str]]) -> dict[str, list[str]
     }
 
 
-def tried() -> Iterator[Kernel]:
-    with TemporaryDirectory() as folder:
-        for schema in get_all_operator_schema():
-            variable, allowed = _first_type(schema)
-            candidates = [name for name in _TRIED if name in allowed] or allowed[:1]
-            if types := [name for name in candidates if _keeps_node(schema, name, Path(folder, "kept.onnx"))]:
-                yield _kernel(schema, {variable: types})
-
-
-def _keeps_node(schema: Any, first_type: str, file: Path) -> bool:
-    """Whether a model of this one node loads without its being expanded. Any other refusal is the guess's fault."""
-    options = session_options(Mode.OPTIMISER_OFF)
-    options.optimized_model_filepath = str(file)
-    options.intra_op_num_threads = 1
-    try:
-        open_session(_one_node(schema, first_type).SerializeToString(), options)
-    except Refused as refusal:
-        return "Could not find an implementation" not in str(refusal)
-    return any(node.op_type == schema.name for node in onnx.load(file).graph.node)
-
-
-def _one_node(schema: Any, first_type: str) -> onnx.ModelProto:
-    graph = onnx.GraphProto(name="one node")
-    node = graph.node.add(op_type=schema.name, domain=schema.domain)
-    # The runtime's own inference may write to an optional output that is not there, and abort.
-    outputs = len(schema.outputs) if schema.domain else schema.min_output
-    node.output.extend(f"output {i}" for i in range(max(outputs, 1)))
-    graph.output.add(name=node.output[0])
-    for formal in schema.inputs:  # Some kernels crash without their optional ones.
-        usual = next((name for name in _TRIED if name in formal.types), "")
-        chosen = first_type if formal.typeStr == _first_type(schema)[0] else usual
-        node.input.append(f"input {len(node.input)}")
-        graph.input.append(onnx.helper.make_tensor_value_info(node.input[-1], _DTYPES.get(chosen, 1), None))
-    for name, attribute in schema.attributes.items():
-        if attribute.required and attribute.type.name in _ATTRIBUTES:
-            node.attribute.append(onnx.helper.make_attribute(name, _ATTRIBUTES[attribute.type.name]))
-    opsets = {"": 18} | {schema.domain: schema.since_version}
-    imports = [onnx.helper.make_opsetid(*opset) for opset in opsets.items()]
-    return onnx.helper.make_model(graph, ir_version=8, opset_imports=imports)
-
-
-def _first_type(schema: Any) -> tuple[str, list[str]]:
-    """The type variable of the first input, or else of the first output, and the types that it allows."""
-    formal = next(iter([*schema.inputs, *schema.outputs]), None)
-    return (formal.typeStr, sorted(formal.types)) if formal else ("", [])
-
-
-def _kernel(schema: Any, types: dict[str, list[str]]) -> Kernel:
+def kernel_of(schema: Any, types: dict[str, list[str]]) -> Kernel:
     dtypes = {
-        variable: [_DTYPES[name] for name in map(str.lower, names) if name in _DTYPES]
+        variable: [DTYPES[name] for name in map(str.lower, names) if name in DTYPES]
         for variable, names in types.items()
     }
-    return Kernel(protos.join_op(schema.domain, schema.name), schema.since_version, dtypes)
+    for allowed in dtypes.values():
+        if DTYPES["tensor(float)"] in allowed:  # It casts float16 to float where it has to.
+            allowed.append(DTYPES["tensor(float16)"])
+    return Kernel(".".join(filter(None, [schema.domain, schema.name])), schema.since_version, dtypes)

@@ -1,5 +1,7 @@
 """Opening and running ONNX Runtime's sessions. Its errors are translated here."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,7 +12,7 @@ from explorer.errors import brief
 from explorer.runtimes.ort_profiles import node_times
 from explorer.runtimes.runtime import Missing, Mode, NodeTime, Refused, Unsupported
 
-PROVIDER = "CPUExecutionProvider"
+CPU = "CPUExecutionProvider"
 # Its refusal names the operator with or without the domain.
 _MADE_FOR_GPUS = re.compile(r"com\.microsoft\.GroupNorm\b|implementation for GroupNorm\(")
 _LACKING = re.compile(
@@ -62,6 +64,7 @@ def save_optimised(source: Path, result: Path) -> None:
 def session_options(mode: Mode) -> Any:
     import onnxruntime as ort
 
+    ort.disable_telemetry_events()  # Older versions do not read ORT_DISABLE_TELEMETRY.
     options = ort.SessionOptions()
     options.log_severity_level = 4
     # Threads that spin while idle would slow the other side.
@@ -73,11 +76,17 @@ def session_options(mode: Mode) -> Any:
     return options
 
 
-def open_session(model: Path | bytes, options: Any) -> Any:
+def open_session(model: Path | bytes, options: Any, provider: str = CPU) -> Any:
     import onnxruntime as ort
 
+    source = model if isinstance(model, bytes) else str(model)
     with _translating_errors():
-        return ort.InferenceSession(model, options, [PROVIDER], enable_fallback=0)
+        session = ort.InferenceSession(
+            source, options, list(dict.fromkeys([provider, CPU])), enable_fallback=0
+        )
+    if provider not in session.get_providers():  # It only warns, and goes on with the CPU.
+        raise Refused(f"{provider} does not start; a driver or a library may be missing")
+    return session
 
 
 @contextmanager

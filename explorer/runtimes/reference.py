@@ -41,6 +41,9 @@ class _Reference:
     package = "onnx"
     modes: tuple[Mode, ...] = (Mode.OPTIMISER_OFF,)
 
+    def version(self) -> str:
+        return onnx.__version__
+
     def load(self, file: Path, mode: Mode, *, profile: bool = False) -> "_Evaluator":
         return _Evaluator(onnx.load(file))
 

@@ -1,5 +1,7 @@
 """What a runtime has to offer. A new one is a class with these members, and knows its own limits and errors."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -42,11 +44,13 @@ class NodeTime(NamedTuple):
     seconds: float  # In one run. All turns of a loop add up, and a Loop's own time includes its body's.
 
 
-def mean_times(runs: Sequence[Mapping[tuple[str, str], float]]) -> list[NodeTime]:
+def median_times(runs: Sequence[Mapping[tuple[str, str], float]]) -> list[NodeTime]:
     """From each run's seconds by name and operator. The first run is slow, and counts only if it is alone."""
+    from statistics import median  # Slow to import.
+
     counted = runs[1:] or runs
     nodes = dict.fromkeys(node for run in counted for node in run)
-    return [NodeTime(*node, sum(run.get(node, 0) for run in counted) / len(counted)) for node in nodes]
+    return [NodeTime(*node, median(run.get(node, 0) for run in counted)) for node in nodes]
 
 
 class Executable(Protocol):
@@ -56,21 +60,24 @@ class Executable(Protocol):
         """Raises `Refused`."""
 
     def node_seconds(self) -> list[NodeTime]:
-        """The `mean_times` of its runs so far, if it was loaded with `profile`. Later runs are not profiled."""
+        """The `median_times` of its runs so far, if it was loaded with `profile`. Later runs are not profiled."""
 
 
 class Runtime(Hashable, Protocol):
-    """Its methods are called in the sandbox only, so they import its package themselves."""
+    """Its methods are called in the sandbox or in a guest only, so they import its package themselves."""
 
     name: str  # As in a sentence.
     package: str  # What `import` calls it.
     modes: tuple[Mode, ...]  # The one that changes a model least comes first, and its users' own last.
 
+    def version(self) -> str:
+        """Raises `Refused` if it cannot be used as it is installed."""
+
     def load(self, file: Path, mode: Mode, *, profile: bool = False) -> Executable:
         """Raises `Refused`."""
 
     def kernels(self) -> Iterable[Kernel]:
-        """This may be slow, since `kernels_of` remembers it."""
+        """Empty if it does not say. This may be slow, since `kernels_of` remembers it."""
 
 
 def refusal_to_load(runtime: Runtime, file: Path) -> Refused | None:

@@ -3,6 +3,7 @@
 import atexit
 import os
 import pickle
+import signal
 import subprocess
 import sys
 import threading
@@ -16,7 +17,8 @@ from typing import Any, TypeVar
 
 import cloudpickle
 
-from explorer.runtimes.worker import Message, NotRun, prepare, receive, send
+from explorer.runtimes.pipes import receive, send
+from explorer.runtimes.worker import Message, NotRun, prepare
 
 __all__ = ["SANDBOX", "Bug", "NotRun", "Progress", "Sandbox", "silently"]
 
@@ -142,6 +144,9 @@ class _Worker:
 
     def kill(self) -> None:
         assert self._process.stdin
+        if sys.platform != "win32":
+            with suppress(OSError):  # A guest that hangs may not notice that its worker has gone.
+                os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
         self._process.wait()
         with suppress(BrokenPipeError):

@@ -1,16 +1,14 @@
 """The sandbox's side of a job: a process that takes orders on its standard input, and ends when that does."""
 
-import os
 import pickle
 import sys
-import threading
 import traceback
 from enum import Enum, auto
 from pkgutil import resolve_name
-from queue import SimpleQueue
 from typing import IO
 
-_HEAD = 8  # Bytes that hold a message's length.
+from explorer.runtimes.pipes import send, start_serving
+
 _answers: IO[bytes] | None = None  # Set in a worker only, while someone waits for its job.
 
 
@@ -26,18 +24,6 @@ class Message(Enum):
     ENDED = auto()
 
 
-def send(stream: IO[bytes], message: bytes) -> None:
-    stream.writelines([len(message).to_bytes(_HEAD), message])
-    stream.flush()
-
-
-def receive(stream: IO[bytes]) -> bytes:
-    """Empty if the other side has gone."""
-    length = int.from_bytes(stream.read(_HEAD))
-    message = stream.read(length)
-    return message if len(message) == length else b""
-
-
 def report(progress: str) -> None:
     """Tell whoever waits for the present job how far it is."""
     if _answers:
@@ -51,11 +37,7 @@ def prepare(name: str) -> None:
 
 def serve() -> None:
     global _answers
-    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)  # What a job prints must not get among the answers.
-    orders: SimpleQueue[bytes] = SimpleQueue()
-    threading.Thread(target=_listen, args=[incoming, orders], daemon=True).start()
+    orders, outgoing = start_serving()
     while True:
         sys.path[:], job, wants_answer = pickle.loads(orders.get())
         _answers = outgoing if wants_answer else None
@@ -63,12 +45,6 @@ def serve() -> None:
         if _answers:
             send(_answers, answer)
         del job, answer  # They may be large, and the next order far off.
-
-
-def _listen(incoming: IO[bytes], orders: SimpleQueue[bytes]) -> None:
-    while order := receive(incoming):
-        orders.put(order)
-    os._exit(0)  # Nobody waits for the job any more.
 
 
 def _outcome(job: bytes) -> bytes:

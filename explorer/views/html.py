@@ -57,6 +57,7 @@ def _environment() -> Environment:
         key_of=key_of,
         finding=comparison.finding,
         figures=comparison.figures,
+        in_which_runtime=comparison.in_which_runtime,
         shapes_tried=comparison.shapes_tried,
         short=lambda text, limit=120: clean(str(text), limit),
         svg=lambda diagram, *way, **how: Markup(diagram.drawn(*way, **how)),  # It escapes its own text.

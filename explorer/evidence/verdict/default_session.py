@@ -15,7 +15,7 @@ from explorer.evidence.verdict.rounding import Cause, Rounding
 from explorer.runtimes.runtime import Refused
 from explorer.runtimes.worker import report
 
-_FAR_WORSE = 20  # Times the error that the runtime's optimiser causes in the original.
+FAR_WORSE = 20  # Times the error that the runtime's optimiser causes in the original.
 _IF_AMPLIFIED = 3  # Trials of a model that amplifies rounding on most. They can show only a gross fault.
 
 
@@ -53,18 +53,18 @@ class DefaultSession:
         if not distance.mismatch:
             ledger.distances.append(distance)
             return None
-        if distance.largest_error <= _FAR_WORSE * rounding:
+        if distance.largest_error <= FAR_WORSE * rounding:
             return None
         if (original := self._original_on(trial)) is None:
             return None
         own = judge.distance(expected, original)
-        if own.mismatch and not distance.largest_error > _FAR_WORSE * own.largest_error:
+        if own.mismatch and not distance.largest_error > FAR_WORSE * own.largest_error:
             ledger.note(
                 "On some inputs a default session changes the outputs of the original too, "
                 "so there only the run with the optimiser off counts."
             )
             return None
-        if not judge.distance(original, actual).mismatch or self._is_rounding(trial, expected, actual):
+        if not judge.distance(original, actual).mismatch or self.is_rounding(trial, expected, actual):
             return None
         ledger.distances.append(distance)
         return difference(trial, distance, "in a default session, though not with the optimiser off, ")
@@ -78,7 +78,7 @@ class DefaultSession:
             return None
         return outputs if self.can_arrive(trial) else None
 
-    def _is_rounding(self, trial: Trial, expected: list[Any], actual: list[Any]) -> bool:
+    def is_rounding(self, trial: Trial, expected: list[Any], actual: list[Any]) -> bool:
         """No inner value is left to go by. A model that amplifies rounding does so on ties too."""
         if self.judge.tolerance != Tolerance():
             return False

@@ -4,7 +4,8 @@ import math
 import time
 from collections.abc import Collection
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -24,11 +25,13 @@ from explorer.evidence.tolerance import Tolerance, worst
 from explorer.evidence.variants.fair import made_fair
 from explorer.evidence.verdict import remarks
 from explorer.evidence.verdict.default_session import DefaultSession
+from explorer.evidence.verdict.guest_session import GuestSession
 from explorer.evidence.verdict.judge import Judge
 from explorer.evidence.verdict.ledger import Ledger
 from explorer.evidence.verdict.optimiser_off import OptimiserOff
 from explorer.evidence.verdict.plainest import with_plainest_inputs
 from explorer.evidence.verdict.rounding import Rounding
+from explorer.runtimes.guests.guest_runtime import GuestRuntime
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.runtime import Mode, Refused, Runtime, Unsupported
 from explorer.runtimes.sandbox import NotRun
@@ -38,6 +41,7 @@ from explorer.runtimes.worker import report
 _SEARCH_SHARE = (
     0.25  # Of the time limit. The rest is for the trial under way, the default session and the times.
 )
+_GUESTS_SHARE = 0.7  # Of the time limit, after which no further trial starts in a target's runtime.
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Experiment:
     promised: Collection[str] = ()  # The inputs whose shapes the user gave.
     site: Placement | None = None
     only_optimiser: bool = False  # Asks only whether a default session breaks what is right without it.
+    is_brief: bool = False  # A whole model that is not small then gets only ordinary and padded inputs.
     is_timed: bool = True
     seconds: float = math.inf  # After which it would be stopped, with nothing to show.
 
@@ -87,7 +92,11 @@ class _Run:
     def __init__(self, experiment: Experiment) -> None:
         report("Loading both models")
         self.deadline = time.monotonic() + _SEARCH_SHARE * experiment.seconds
-        self.experiment, self.runtime, self.site = experiment, experiment.runtime, experiment.site
+        self.guests_deadline = time.monotonic() + _GUESTS_SHARE * experiment.seconds
+        self.experiment, self.site = experiment, experiment.site
+        # A target's runtime does not say what is right. It runs second, and is held to the plain run.
+        self.guest = experiment.runtime if isinstance(experiment.runtime, GuestRuntime) else None
+        self.runtime = ONNX_RUNTIME if self.guest else experiment.runtime
         self.files = experiment.before, experiment.after
         self.outputs = [info.name for info in experiment.before.skeleton.graph.output]
         self.contrast = Contrast(*map(Flow, self.files))
@@ -101,17 +110,17 @@ class _Run:
         self.judge = Judge(self.outputs, len(experiment.before.skeleton.graph.node), experiment.tolerance)
         self.rounding = Rounding(self.runtime, self.contrast, self.sides, self.outputs)
         self.ledger = Ledger(self.trials)
-        self.runners: dict[tuple[object, Mode], Runner] = {}
+        self.runners: dict[tuple[object, Mode, Runtime], Runner] = {}
         known = [*experiment.given, *(trial.feed for trial in (self.site.recorded if self.site else ()))]
         self.trials.refuse_huge(known[0] if known else {})
 
-    def load(self, file: ModelFile, mode: Mode) -> Runner:
-        if (file.path, mode) not in self.runners:
+    def load(self, file: ModelFile, mode: Mode, runtime: Runtime | None = None) -> Runner:
+        runtime = runtime or self.runtime
+        if (key := (file.path, mode, runtime)) not in self.runners:
             is_timed = self.experiment.is_timed and file.path in (each.path for each in self.files)
-            self.runners[file.path, mode] = Runner(
-                self.runtime, file, self.outputs, mode, count_nodes=is_timed
-            )
-        return self.runners[file.path, mode]
+            is_counted = is_timed and runtime is self.experiment.runtime
+            self.runners[key] = Runner(runtime, file, self.outputs, mode, count_nodes=is_counted)
+        return self.runners[key]
 
     def close(self) -> None:
         self.rounding.close()
@@ -125,7 +134,9 @@ class _Run:
         self.before = self.load(self.sides[0].file(), mode).or_reference("original")
         self.after = self.load(self.sides[1].file(), mode).or_reference("rewritten model")
         difference = self.with_optimiser_off()
-        if self.before.is_reference or self.after.is_reference:
+        if self.guest:
+            difference = self.in_the_guest(self.guest, difference)
+        elif self.before.is_reference or self.after.is_reference:
             side = "original" if self.before.is_reference else "rewritten model"
             self.ledger.note(
                 f"{self.runtime.name} cannot run the {side} on a CPU, so onnx's reference did, untimed."
@@ -160,8 +171,9 @@ class _Run:
         if self.site:
             found = self.at_its_site(search, self.site)
         else:
-            feeds = experiment.given or [{}]
-            found = search.first_difference(chain.from_iterable(from_inputs(trials, feed) for feed in feeds))
+            is_brief = experiment.is_brief and not self.contrast.is_small
+            schedule = trials.in_each_size if is_brief else partial(from_inputs, trials)
+            found = search.first_difference(chain.from_iterable(map(schedule, experiment.given or [{}])))
         if found is None:
             search.refuse_inconclusive()
             if not (experiment.given or experiment.only_optimiser):
@@ -171,6 +183,8 @@ class _Run:
             return None
         if experiment.only_optimiser:
             raise NotRun(found.reason)
+        if experiment.is_brief:
+            return found
         report("Making the counterexample small")
         given = {name for feed in experiment.given for name in feed}
         reach, held = (self.site.reach, self.site.held) if self.site else (Reach.INPUTS, given)
@@ -214,32 +228,50 @@ class _Run:
                 self.ledger.note(f"A default session does not load the original ({own}).")
                 return difference
             reason = f"a default session loads the original but not the rewritten model ({refusal})"
-            return difference or Comparison(Verdict.DIFFERS, reason)
-        if difference is None:
-            before, after = (side.file(rounds=False) for side in self.sides)
-            difference = DefaultSession(
-                lambda feed: self.load(before, mode)(feed),
-                self.load(after, mode),
-                self.judge,
-                self.rounding,
-                self.ledger,
-                self.can_arrive,
-            ).first_difference()
+            return difference or Comparison(Verdict.DIFFERS, reason, only_in_runtime=True)
+        if difference is None and (found := self.second_pass(mode, self.runtime).first_difference()):
+            difference = replace(found, only_in_runtime=True)
         self.time(mode)
         return difference
 
-    def time(self, mode: Mode) -> None:
+    def in_the_guest(self, guest: Runtime, difference: Comparison | None) -> Comparison | None:
+        """In each of its modes. If the plain run has found a `difference`, only the times are still of use."""
+        if difference and not (self.experiment.is_timed and difference.largest_error is not None):
+            return difference
+        for mode in guest.modes:
+            self.close()
+            if difference is None:
+                is_usual = mode is guest.modes[-1]
+                where = f"in {guest.name}" + ("" if is_usual else " with its optimiser off")
+                session = GuestSession(self.second_pass(mode, guest), where, self.guests_deadline)
+                if found := session.first_difference():
+                    difference = replace(found, only_in_runtime=True)
+            self.time(mode, guest)
+        return difference
+
+    def second_pass(self, mode: Mode, runtime: Runtime) -> DefaultSession:
+        before, after = (side.file(rounds=False) for side in self.sides)
+        return DefaultSession(
+            lambda feed: self.load(before, mode, runtime)(feed),
+            self.load(after, mode, runtime),
+            self.judge,
+            self.rounding,
+            self.ledger,
+            self.can_arrive,
+        )
+
+    def time(self, mode: Mode, runtime: Runtime | None = None) -> None:
         if not self.experiment.is_timed:
             return
         report("Timing both models")
         feed = self.ledger.counted[0][0].feed
-        before, after = (self.load(file, mode) for file in self.files)
+        before, after = (self.load(file, mode, runtime) for file in self.files)
         try:
             # The first run is slow, and is the one that counts nodes.
             for runner in (before, after):
                 if not runner.has_run:
                     runner(feed)
-            times = timing.race(lambda: before(feed), lambda: after(feed))
+            times = timing.race(lambda: before.seconds(feed), lambda: after.seconds(feed))
         except Refused:  # That a side fails is the verdict's matter.
             return
         nodes = before.executed_nodes, after.executed_nodes

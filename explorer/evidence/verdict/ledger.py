@@ -23,10 +23,10 @@ class Ledger:
         self.drowned: list[Distance] = []  # Of those that were dropped, since rounding could hide a fault.
         self.counterexample: Trial | None = None  # Found with the optimiser off.
         self.timings: list[Timing] = []
-        self._notes: list[str] = []
+        self.notes: list[str] = []
 
     def note(self, *texts: str) -> None:
-        self._notes += texts
+        self.notes += texts
 
     def tell_progress(self) -> None:
         report(f"Comparing on input {len(self.counted) + len(self.drowned) + 1:,}")
@@ -57,7 +57,7 @@ class Ledger:
             shapes=_distinct_shapes(feeds),
             dropped=len(self.trials.dropped),
             timings=tuple(self.timings),
-            notes=tuple(dict.fromkeys([*self.trials.note_on_dropped(), *self.trials.notes, *self._notes])),
+            notes=tuple(dict.fromkeys([*self.trials.note_on_dropped(), *self.trials.notes, *self.notes])),
         )
 
 

@@ -10,6 +10,8 @@ from explorer.graph.inference.input_shapes import InputShapes
 from explorer.review.decisions.working_model import Decision
 from explorer.review.evidence import GENERATED, GivenInputs
 from explorer.rulebook.targets.target import Target
+from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
+from explorer.runtimes.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,11 @@ class Basis:
     inputs: GivenInputs = GENERATED
     # The fields above that came with a recipe. The others are the user's choices, and outlast the next recipe.
     taken_over: frozenset[str] = field(default=frozenset(), compare=False)
+
+    @property
+    def runtime(self) -> Runtime:
+        """From which evidence and times come."""
+        return self.target.runtime if self.target else ONNX_RUNTIME
 
     def choosing(self, **fields: Any) -> "Basis":
         return replace(self, **fields, taken_over=self.taken_over.difference(fields))

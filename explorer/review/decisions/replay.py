@@ -9,6 +9,7 @@ from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.storage.source import Source
 from explorer.review.decisions.entries import Entry, LowerEntry, MatchEntry, UpgradeEntry
 from explorer.review.decisions.leftover_identities import LeftoverIdentity, leaving_an_identity
+from explorer.review.decisions.site_vetting import vet
 from explorer.review.decisions.working_model import Action, Address, Decision, WorkingModel
 from explorer.review.index.match import Match
 from explorer.rulebook.catalog import Catalog, is_beyond_the_target
@@ -75,7 +76,7 @@ def replay(
             elif isinstance(entry, LowerEntry):
                 model = _lowered(model, entry.opset, catalog)
             else:
-                _follow(model, entry, _find(model, entry, catalog, is_lenient))
+                _follow(model, entry, _find(model, entry, catalog, is_lenient), catalog)
             made[position] = model.decisions[-1]
         except _NoSuchSite as error:
             skipped[position] = "it may have built on one that no longer applies." if skipped else str(error)
@@ -101,13 +102,15 @@ def _lowered(model: WorkingModel, opset: int, catalog: Catalog) -> WorkingModel:
     return model.lowered(max(opset, target.opset), target.ir_version)
 
 
-def _follow(model: WorkingModel, entry: MatchEntry, match: Match) -> None:
+def _follow(model: WorkingModel, entry: MatchEntry, match: Match, catalog: Catalog) -> None:
     if entry.action == "reject":
         model.reject(match)
-    elif match.state is State.READY:
-        model.accept(match)
-    else:
+    elif match.state is not State.READY:
         raise ExplorerError(f"that match is not ready. {match.reasons[0]}")
+    elif complaint := vet(match, catalog.target, judges_the_rule=False):
+        raise ExplorerError(f"{complaint}.")
+    else:
+        model.accept(match)
 
 
 def _find(model: WorkingModel, entry: MatchEntry, catalog: Catalog, is_lenient: bool) -> Match:

@@ -8,6 +8,7 @@ from itertools import count
 from explorer.errors import ExplorerError
 from explorer.graph.opsets.lowering import CannotLower
 from explorer.review.decisions.history import History
+from explorer.review.decisions.site_vetting import block_those_like, vet
 from explorer.review.decisions.upgrading import upgraded_for
 from explorer.review.decisions.working_model import Decision, WorkingModel
 from explorer.review.index.match import Match
@@ -78,6 +79,9 @@ def accept_until_done(
         with index.setting_crowds_aside() as found_later:
             while match := queue.take():
                 if not index.is_current(match) or model.overlaps_rejected(match):
+                    continue
+                if vet(match, index.catalog.target):
+                    queue.add(block_those_like(match, index))
                     continue
                 if match.site.root.generation >= MAX_GENERATIONS or accepted >= limit:
                     raise _endless(model.decisions[-MAX_GENERATIONS:], match)

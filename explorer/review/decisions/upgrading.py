@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 
+from explorer.review.decisions.site_vetting import vet
 from explorer.review.decisions.working_model import Address, WorkingModel
 from explorer.review.index.match import Match
 from explorer.rulebook.catalog import Catalog
@@ -67,4 +68,5 @@ def _is_served(match: Match, upgraded: WorkingModel, catalog: Catalog) -> bool:
     if root is None:  # Its function was inlined, so its matches are elsewhere now.
         return True
     assessment = catalog.assess(match.proposer, root)
-    return assessment is not None and assessment.state is State.READY
+    is_ready = assessment is not None and assessment.state is State.READY
+    return bool(assessment and is_ready and not vet(Match(match.proposer, assessment), catalog.target))

@@ -9,10 +9,11 @@ from explorer.graph.edit import export
 from explorer.graph.edit.export import Exported
 from explorer.graph.proto.types import show_dims
 from explorer.paths import PathLike
+from explorer.review.decisions.model_vetting import Vetted, vet_model, vets_whole_models
 from explorer.review.obstacles import refuse_what_is_in_the_way
 from explorer.review.review import Review
 from explorer.review.standing import notes_on_other_domains
-from explorer.rulebook.targets.runtime_target import InstalledRuntime
+from explorer.rulebook.targets.runtime_target import RuntimeTarget
 from explorer.runtimes.load_check import new_refusal
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.runtime import Missing, Refused
@@ -20,6 +21,8 @@ from explorer.runtimes.runtime import Missing, Refused
 
 def to_proto(review: Review) -> onnx.ModelProto:
     refuse_what_is_in_the_way(review)
+    if vets_whole_models(review.target):
+        _check_running(review)
     model = review.skeleton()
     review.source.weights.restore(model)
     return model
@@ -37,13 +40,18 @@ def export_model(review: Review, path: PathLike, *, overwrite_source: bool = Fal
 
 
 def notes_on_loading(review: Review) -> list[str]:
-    """A note if ONNX Runtime loads the source, but not the model as it is now."""
+    """A note if the runtime takes the source, but not the model as it is now."""
+    if vets_whole_models(review.target):
+        fault, notes = _vetted(review)
+        return [f"The result is wrong {fault}."] if fault else notes
     refusal = _new_refusal(review, review.skeleton())
     return [f"{_in_words(refusal)}."] if refusal else []
 
 
 def _check_loading(review: Review, skeleton: onnx.ModelProto) -> list[str]:
     """A result that no longer loads is refused, unless the user has asked for something that the runtime lacks."""
+    if vets_whole_models(review.target):
+        return _check_running(review)
     refusal = _new_refusal(review, skeleton)
     if refusal and not (isinstance(refusal, Missing) and _may_be_asked_for(review)):
         raise ExplorerError(
@@ -52,9 +60,22 @@ def _check_loading(review: Review, skeleton: onnx.ModelProto) -> list[str]:
     return [f"{_in_words(refusal)}."] if refusal else []
 
 
+def _check_running(review: Review) -> list[str]:
+    fault, notes = _vetted(review)
+    if fault:
+        raise ExplorerError(
+            f"The result is wrong {fault}; nothing was written, so bisect to find the rewrite, and take it back."
+        )
+    return notes
+
+
+def _vetted(review: Review) -> Vetted:
+    return vet_model(review.model, review.source, review.basis)
+
+
 def _may_be_asked_for(review: Review) -> bool:
     """Whether the user has chosen another opset, or a rule or a proposal that may write operators of any runtime."""
-    if isinstance(review.target, InstalledRuntime):
+    if isinstance(review.target, RuntimeTarget):
         return False
     unasked = review.catalog.unasked
     return review.graph.opset != review.original_opset or any(

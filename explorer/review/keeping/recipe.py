@@ -65,6 +65,7 @@ class Head(Strict):
     version: int = VERSION
     model: str = ""
     target: int | str | None = None
+    python: str = ""  # That has the target's runtime. It is run only if the user names it too.
     operator_list: ListEntry | None = None
     input_shapes: Shapes = Field(default_factory=dict)
     proposal: ProposalEntry | None = None

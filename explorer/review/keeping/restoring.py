@@ -1,6 +1,7 @@
 """Taking up a recipe or an autosave, in place of the present review. Either is one step, which can be undone."""
 
 import os
+from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -8,7 +9,7 @@ from pathlib import Path
 
 from explorer.changes.precision.borders import mentions_halves
 from explorer.changes.proposal import Origin, Proposal
-from explorer.errors import ExplorerError, count
+from explorer.errors import ExplorerError, brief, count
 from explorer.evidence.tolerance import Tolerance
 from explorer.paths import PathLike, user_path
 from explorer.review import proposing
@@ -25,6 +26,7 @@ from explorer.review.review import Review, catalog_for
 from explorer.rulebook.catalog import INSTALLED, Catalog, installed
 from explorer.rulebook.targets.choosing import target_of
 from explorer.rulebook.targets.operator_list import OperatorList
+from explorer.rulebook.targets.runtime_target import RuntimeTarget
 from explorer.rulebook.targets.target import Target
 
 
@@ -47,15 +49,22 @@ def replay_recipe(review: Review, path: PathLike) -> News:
         return remade.adopt(review)
 
 
-def resume(review: Review, recipe: Recipe, path: Path) -> News:
-    """Make the decisions that still apply. What the user has given this review stays, unless that would cost some."""
+def resume(review: Review, recipe: Recipe, path: Path, *, python: str = "") -> News:
+    """Make the decisions that still apply. What the user has given this review stays, unless that would cost some.
+
+    `python` is an interpreter that the user has agreed to run.
+    """
     with review.lock:
-        restorer, present = _Restorer(review, recipe, path, insists_on_proposal=False), review.basis
+        restorer, present = (
+            _Restorer(review, recipe, path, insists_on_proposal=False, python=python),
+            review.basis,
+        )
         chosen = present.as_chosen()
         remade = restorer.remade(chosen)
         for less in (chosen.choosing(target=None), Basis()):
             if remade.news.lost and less != chosen:
-                remade = min(remade, restorer.remade(less), key=lambda each: len(each.news.lost))
+                with suppress(ExplorerError):  # The recipe's own target may not be at hand.
+                    remade = min(remade, restorer.remade(less), key=lambda each: len(each.news.lost))
         changed = differences(present, remade.basis)
         lost, notes = remade.adopt(review)
     return News(lost, [f"It has {', '.join(changed)}.", *notes] if changed else notes)
@@ -64,8 +73,11 @@ def resume(review: Review, recipe: Recipe, path: Path) -> News:
 class _Restorer:
     """Finds again what a recipe names."""
 
-    def __init__(self, review: Review, recipe: Recipe, path: Path, *, insists_on_proposal: bool) -> None:
+    def __init__(
+        self, review: Review, recipe: Recipe, path: Path, *, insists_on_proposal: bool, python: str = ""
+    ) -> None:
         self._review = review
+        self._allowed = [python, review.target.python if isinstance(review.target, RuntimeTarget) else ""]
         self._recipe = migration.with_its_proposal_spelled_out(recipe)
         self._insists_on_proposal = insists_on_proposal
         source = review.source.path
@@ -77,7 +89,7 @@ class _Restorer:
 
     def remade(self, given: Basis) -> Remade:
         """`given` takes precedence, where it says anything."""
-        review, target = self._review, given.target or _target_of(self._recipe)
+        review, target = self._review, given.target or _target_of(self._recipe, self._allowed)
         review.refuse_target(target)
         origin = self._origin or (given.proposal.origin if given.proposal else None)
         entry = self._recipe.proposal
@@ -227,10 +239,16 @@ class _Restorer:
         return [Path(os.path.normpath(folder / relative)) for folder in self._folders]
 
 
-def _target_of(recipe: Recipe) -> Target | None:
+def _target_of(recipe: Recipe, allowed: Collection[str]) -> Target | None:
+    """A file may come from anyone, so of the programs that it names only the `allowed` ones are run."""
     if recipe.operator_list:
         return OperatorList(str(recipe.target or "the recipe's list"), recipe.operator_list.abilities())
-    return target_of(recipe.target)
+    if recipe.python and recipe.python not in allowed:
+        raise ExplorerError(
+            f"The recipe is for {brief(recipe.target, 60)} in {brief(recipe.python)!r}, a program that is run only if "
+            "you name it; do so with --target and --python, or target= and python=, or choose another target."
+        )
+    return target_of(recipe.target, recipe.python or None)
 
 
 def _is_meant(origin: Origin, entry: ProposalEntry) -> bool:

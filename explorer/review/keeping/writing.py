@@ -23,6 +23,7 @@ from explorer.review.review import Review
 from explorer.rulebook.catalog import installed
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.targets.operator_list import OperatorList
+from explorer.rulebook.targets.runtime_target import RuntimeTarget
 
 # Each decision's line. The widget saves a recipe at every step, of what may be thousands of decisions.
 _LINES: WeakKeyDictionary[Decision, str] = WeakKeyDictionary()
@@ -44,10 +45,12 @@ def recipe_text(review: Review, folder: Path) -> str:
             if decision.match and decision.edit and _is_the_users(decision.match.proposer, basis):
                 entry = entry.model_copy(update={"writes": digest_of(decision)})
             _LINES[decision] = line_of(entry)
-    target = str(basis.target or "")
+    runtime = basis.target if isinstance(basis.target, RuntimeTarget) else None
+    target = runtime.name if runtime else str(basis.target or "")
     head = Head(
         model=review.source.name,
         target=int(target) if target.isdecimal() else target or None,
+        python=runtime.python if runtime else "",
         operator_list=ListEntry.of(basis.target.abilities)
         if isinstance(basis.target, OperatorList)
         else None,

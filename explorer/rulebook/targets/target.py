@@ -10,6 +10,7 @@ from explorer.graph.graph import Graph, Node
 from explorer.graph.opsets import older_nodes
 from explorer.graph.proto import protos
 from explorer.rulebook.checks import Answer, Assessment, Outcome
+from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.targets import empty_axes, portability, runnability
 from explorer.runtimes.kernels import kernels_of
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
@@ -114,10 +115,10 @@ class Target(ABC):
                 f"The model cannot go to opset {opset}: {loss}; take back the rewrites that made those nodes."
             )
 
-    def judge(self, assessment: Assessment, *, is_way_out: bool = False) -> None:
+    def judge(self, proposer: Proposer, assessment: Assessment) -> None:
         """Add a check to a match that has a chance."""
         if not assessment.failed:
-            assessment.results.append(self.check(assessment, is_way_out=is_way_out))
+            assessment.results.append(self.check(assessment, is_way_out=proposer.about.way_out))
 
     def check(self, assessment: Assessment, *, is_way_out: bool = False) -> Answer:
         new_nodes = assessment.replacement.nodes if assessment.replacement else []

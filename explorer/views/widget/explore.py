@@ -26,6 +26,7 @@ def explore(
     input_shapes: InputShapes | None = None,
     *,
     target: int | PathLike | None = None,
+    python: PathLike | None = None,
     proposal: ModelLike | None = None,
     optimizer: Optimizer | None = None,
 ) -> "Explorer":
@@ -33,9 +34,18 @@ def explore(
     if not isinstance(model, Session):
         model = demo_model() if model is None else model
         return Explorer(
-            Session(model, rules, opset, input_shapes, target=target, proposal=proposal, optimizer=optimizer)
+            Session(
+                model,
+                rules,
+                opset,
+                input_shapes,
+                target=target,
+                python=python,
+                proposal=proposal,
+                optimizer=optimizer,
+            )
         )
-    if any(given is not None for given in (rules, opset, input_shapes, target, proposal, optimizer)):
+    if any(given is not None for given in (rules, opset, input_shapes, target, python, proposal, optimizer)):
         raise ExplorerError(
             "A Session has its own rules, opset, shapes, target and proposal; pass them to Session() instead."
         )

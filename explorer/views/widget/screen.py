@@ -6,7 +6,9 @@ from typing import Any
 from explorer.errors import ExplorerError
 from explorer.review.redeciding import use_target
 from explorer.review.review import Review
-from explorer.rulebook.targets.target import ONNXRUNTIME, newest_opset
+from explorer.rulebook.targets.runtime_target import RuntimeTarget
+from explorer.rulebook.targets.target import newest_opset
+from explorer.runtimes.known import installed_runtimes
 from explorer.views.diagrams.diagram import side_by_side
 from explorer.views.html import has_macro, render
 from explorer.views.widget.action import Actions, Controller, action
@@ -21,6 +23,7 @@ from explorer.views.widget.folds import Folds
 from explorer.views.widget.tabs import TABS
 from explorer.views.widget.tabs.tab import Tab
 
+_LOWEST_OFFERED = 11  # Where many tool chains for NPUs stop.
 TAB_AREAS = ("tools", "side", "intro", "stage", "evidence", "foot")
 AREAS = ("header", *TAB_AREAS, "dialog", "banner")
 
@@ -71,15 +74,27 @@ class Screen(Controller):
     def targets(self) -> tuple[tuple[str, str], ...]:
         """The choices of the header's list, each with its title."""
         opset, chosen = self.review.original_opset, str(self.review.target or "")
-        opsets = {str(n): f"opset {n}" for n in range(opset, max(opset, newest_opset()) + 1)}
-        targets = {"": "its own opset", ONNXRUNTIME: "ONNX Runtime"} | opsets
+        opsets = {
+            str(n): f"opset {n}" for n in range(min(opset, _LOWEST_OFFERED), max(opset, newest_opset()) + 1)
+        }
+        others = {text: target.title for text, target in self._runtimes_named_so_far.items()}
+        targets = {"": "its own opset"} | installed_runtimes() | others | opsets
         targets.setdefault(chosen, f"opset {chosen}" if chosen.isdecimal() else chosen)
         return (*targets.items(), (A_LIST, "an operator list…"))
+
+    @property
+    def _runtimes_named_so_far(self) -> dict[str, RuntimeTarget]:
+        """Those on a provider or in another environment, of which only the user can know."""
+        targets = [*(step.start_basis.target for step in self.review.history.done), self.review.target]
+        runtimes = (target for target in targets if isinstance(target, RuntimeTarget))
+        return {str(target): target for target in runtimes if str(target) not in installed_runtimes()}
 
     @action
     def use_target(self, target: str) -> None:
         if target == A_LIST:
             ask_for_a_list(self.desk)
+        elif named := self._runtimes_named_so_far.get(target):
+            self.desk.tell(use_target(self.review, named.name, named.python or None))
         else:
             self.desk.tell(use_target(self.review, target or None))
 

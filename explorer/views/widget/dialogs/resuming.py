@@ -30,12 +30,12 @@ class Resuming(Controller):
         self.desk.dialog = Dialog("resuming.html", "choice", self.earlier)
 
     @action
-    def resume(self, name: str = "") -> None:
-        """Without a name, the latest."""
+    def resume(self, name: str = "", python: str = "") -> None:
+        """Without a name, the latest. `python` is the interpreter that the button said it would run."""
         saved = next((each for each in self.earlier if name in ("", each.path.stem)), None)
         if saved is None or not (self.is_offering or self.desk.dialog):
             return
-        news = resume(self.review, saved.recipe, saved.path)
+        news = resume(self.review, saved.recipe, saved.path, python=python)
         self._is_answered = True
         self.desk.tell(news, f"Resumed {count(len(self.review.model.decisions), 'decision')}.")
         self.desk.cursor.seek_undecided()

@@ -1,0 +1,133 @@
+"""A runtime in a guest, as a `Runtime` like any other. Its crash is then a refusal of the one model that caused it."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from explorer.errors import ExplorerError, brief
+from explorer.runtimes.guests.process import Crashed, GuestProcess, guest_for
+from explorer.runtimes.runtime import Executable, Kernel, Mode, NodeTime, Refused, Runtime, Unsupported
+from explorer.runtimes.sandbox import SANDBOX, NotRun
+
+SECONDS_TO_START = 60.0
+_NUMBERS = count()
+
+
+@dataclass
+class GuestRuntime:
+    """Its name has its version, and `installation` tells it from every other of that name."""
+
+    name: str
+    package: str
+    modes: tuple[Mode, ...]
+    installation: str
+    python: str  # Empty for our own interpreter.
+    inner: Runtime = field(compare=False)
+
+    @classmethod
+    def of(cls, runtime: Runtime, python: str = "") -> "GuestRuntime":
+        """Raises an ExplorerError if it is missing there, or does not start."""
+        where = f" in {python}" if python else ""
+        try:
+            found = SANDBOX.run(partial(_introduce, runtime, python), SECONDS_TO_START)
+        except NotRun as reason:
+            raise ExplorerError(
+                f"{runtime.name} cannot be used{where}: {reason}; mend that, or choose another target."
+            ) from None
+        if found is None:
+            install = getattr(runtime, "installing", f"pip install {runtime.package}")
+            raise ExplorerError(
+                f"{runtime.name} is not installed{where}; run `{install}`{' there' if python else ''}, "
+                "or name an environment that has it with --python or python=."
+            )
+        version, installation = found
+        return cls(f"{runtime.name} {version}", runtime.package, runtime.modes, installation, python, runtime)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def guest(self) -> GuestProcess:
+        return guest_for(self.python, self.inner)
+
+    def version(self) -> str:
+        return self.name.removeprefix(self.inner.name).strip()
+
+    def load(self, file: Path, mode: Mode, *, profile: bool = False) -> "GuestExecutable":
+        return GuestExecutable(self, file, mode, profile)
+
+    def kernels(self) -> Iterable[Kernel]:
+        try:
+            kernels: list[Kernel] = self.guest().call("kernels", self.inner)
+        except Refused:  # Then it is one of those that do not say.
+            return []
+        return kernels
+
+
+def seconds_of_a_run(executable: Executable, outputs: Sequence[str], feed: Mapping[str, Any]) -> float:
+    """In any runtime. The way to a guest and back does not count. Raises `Refused`."""
+    if isinstance(executable, GuestExecutable):
+        return executable.seconds(feed)
+    start = time.perf_counter()
+    executable.run(outputs, feed)
+    return time.perf_counter() - start
+
+
+def _introduce(runtime: Runtime, python: str) -> tuple[str, str] | None:
+    try:
+        found: tuple[str, str] | None = guest_for(python, runtime).call("introduce", runtime)
+    except Refused as refusal:
+        raise NotRun(brief(refusal)) from None
+    return found
+
+
+class GuestExecutable:
+    """An `Executable`. If another model has crashed the guest, this one is loaded again."""
+
+    def __init__(self, runtime: GuestRuntime, file: Path, mode: Mode, profile: bool) -> None:
+        self._runtime = runtime
+        self._number = next(_NUMBERS)
+        self._loading = runtime.inner, str(file), mode.value, profile
+        self._guest: GuestProcess | None = None
+        self._crash = ""
+        # Some runtimes know an output only by its position, so all are asked for, in their order.
+        self._outputs = [info.name for info in onnx.load(file, load_external_data=False).graph.output]
+        self._call("")
+
+    def run(self, outputs: Sequence[str], feed: Mapping[str, Any]) -> list[Any]:
+        for value in feed.values():
+            if isinstance(value, np.ndarray) and value.dtype.type.__module__ != "numpy":
+                raise Refused(f"numpy cannot pass it {value.dtype}")
+        results = dict(zip(self._outputs, self._call("run", self._outputs, dict(feed)), strict=True))
+        return [results[name] for name in outputs]
+
+    def seconds(self, feed: Mapping[str, Any]) -> float:
+        return float(self._call("time", self._outputs, dict(feed)))
+
+    def node_seconds(self) -> list[NodeTime]:
+        return list(self._call("node_seconds"))
+
+    def __del__(self) -> None:
+        if self._guest:
+            self._guest.dropped.append(self._number)
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        """With no method it only loads the model."""
+        if self._crash:  # Each further one would cost a new guest.
+            raise Crashed(self._crash)
+        try:
+            if (guest := self._runtime.guest()) is not self._guest:
+                guest.call("load", self._number, *self._loading)
+                self._guest = guest
+            return guest.call(method, self._number, *arguments) if method else None
+        except Crashed as crash:
+            self._crash = str(crash)
+            raise
+        except Unsupported as limit:  # onnx's reference cannot speak for a target.
+            raise Refused(str(limit)) from None
