@@ -1,7 +1,8 @@
 """Answering "why didn't it match?"."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from operator import attrgetter
 from typing import NamedTuple
@@ -86,33 +87,76 @@ class NearMisses(list[NearMiss]):
 def everywhere(
     graph: Graph, index: MatchIndex, proposers: Sequence[Proposer], *, are_named: bool
 ) -> NearMisses:
-    """Sites that are simply another case are listed only if the user has named the rules."""
-    nodes = list(graph.nodes())
-    candidates: list[tuple[Proposer, Candidate]] = []
-    blocked: list[NearMiss] = []
-    other_cases: list[NearMiss] = []
-    for proposer in proposers:
-        for match in index.by_state(State.BLOCKED, proposer):
-            if not match.is_other_case:
-                blocked.append(_from_match(match))
-            elif are_named:
-                other_cases.append(_from_match(match))
-        is_asked = are_named or proposer.name not in index.catalog.unasked
-        if proposer.pattern and (is_asked or not is_everyday(proposer.pattern.piece)):
-            barred, shared = _spoken_for(index, proposer)
-            candidates += [
-                (proposer, each)
-                for each in proposer.pattern.near_misses(nodes, barred)
-                if not (retells(each, shared) or _is_a_siblings_match(index, proposer, each))
-            ]
-    candidates.sort(key=lambda pair: pair[1].rank)
-    if not are_named:  # An RMSNorm is no failed LayerNorm.
-        candidates = [pair for pair in candidates if not _is_another_rules_site(index, pair[1])]
-    if len(proposers) > 1:
-        candidates = _one_for_each_site(candidates)
-    misses = [_from_candidate(proposer, candidate) for proposer, candidate in candidates]
-    summary = _summary(index, proposers, len(misses), len(blocked), len(other_cases))
-    return NearMisses([*misses, *blocked, *other_cases], summary)
+    sweep = Sweep(graph, index, proposers, are_named=are_named)
+    while sweep.step():
+        pass
+    return sweep.so_far()
+
+
+class Sweep:
+    """The search of a whole model, one site at a time, so that a screen can show what it has so far.
+
+    Sites that are simply another case are listed only if the user has named the rules. The graph must not change.
+    """
+
+    def __init__(
+        self, graph: Graph, index: MatchIndex, proposers: Sequence[Proposer], *, are_named: bool
+    ) -> None:
+        self._index = index
+        self._proposers = proposers
+        self._are_named = are_named
+        self._nodes = list(graph.nodes())
+        self._found: dict[Proposer, list[Candidate]] = {}
+        self._searches = deque(
+            (each, self._search(each)) for each in proposers if self._is_sought(each, graph)
+        )
+
+    @property
+    def unfinished(self) -> list[str]:
+        """The names of the rules that it has yet to finish."""
+        return sorted(proposer.name for proposer, _ in self._searches)
+
+    def step(self) -> bool:
+        """The rules take turns, so that a slow one holds up no other. False once nothing is left."""
+        if self._searches:
+            try:
+                next(self._searches[0][1])
+                self._searches.rotate(-1)
+            except StopIteration:
+                self._searches.popleft()
+        return bool(self._searches)
+
+    def so_far(self) -> NearMisses:
+        index, proposers = self._index, self._proposers
+        matches = [match for proposer in proposers for match in index.by_state(State.BLOCKED, proposer)]
+        blocked = [_from_match(match) for match in matches if not match.is_other_case]
+        other_cases = [_from_match(match) for match in matches if match.is_other_case and self._are_named]
+        candidates = [(proposer, each) for proposer in proposers for each in self._found.get(proposer, ())]
+        candidates.sort(key=lambda pair: pair[1].rank)
+        if not self._are_named:  # An RMSNorm is no failed LayerNorm.
+            candidates = [pair for pair in candidates if not _is_another_rules_site(index, pair[1])]
+        if len(proposers) > 1:
+            candidates = _one_for_each_site(candidates)
+        misses = [_from_candidate(proposer, candidate) for proposer, candidate in candidates]
+        summary = _summary(index, proposers, len(misses), len(blocked), len(other_cases))
+        return NearMisses([*misses, *blocked, *other_cases], summary)
+
+    def _is_sought(self, proposer: Proposer, graph: Graph) -> bool:
+        catalog = self._index.catalog
+        if not proposer.pattern or self._are_named:
+            return proposer.pattern is not None
+        is_noise = proposer.name in catalog.unasked and is_everyday(proposer.pattern.piece)
+        return not (is_noise or catalog.is_idle(proposer, graph))
+
+    def _search(self, proposer: Proposer) -> Iterator[None]:
+        assert proposer.pattern
+        barred, shared = _spoken_for(self._index, proposer)
+        found = yield from proposer.pattern.near_misses(self._nodes, barred)
+        self._found[proposer] = [
+            each
+            for each in found
+            if not (retells(each, shared) or _is_a_siblings_match(self._index, proposer, each))
+        ]
 
 
 def _one_for_each_site(candidates: list[tuple[Proposer, Candidate]]) -> list[tuple[Proposer, Candidate]]:
@@ -220,6 +264,8 @@ def _answers_at(index: MatchIndex, proposer: Proposer, targets: list[Node]) -> l
                 answers.append(_Answer(closeness, candidate.rank, _from_candidate(proposer, candidate)))
             elif assessment := proposer.assess(candidate.root):
                 note = f"fits, but gives way to {' or '.join(proposer.about.yields_to)},"
+                if not index.catalog.is_called_for(proposer, candidate.root):
+                    note = "fits, but is offered only where the target cannot run the node,"
                 miss = _from_match(Match(proposer, assessment), note)
                 answers.append(_Answer(_Closeness.FITS, (-len(candidate.nodes),), miss))
     if all(answer.closeness is _Closeness.REMOTE for answer in answers):

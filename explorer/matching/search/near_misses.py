@@ -1,6 +1,6 @@
 """Searching for sites that almost fit a pattern, and telling them from noise."""
 
-from collections.abc import Collection, Container, Iterable, Iterator, Mapping
+from collections.abc import Collection, Container, Generator, Iterable, Iterator, Mapping
 from itertools import islice, pairwise
 from operator import attrgetter
 from typing import NamedTuple
@@ -97,6 +97,9 @@ class Candidate(NamedTuple):
         return 2 * self.agreement > self.possible + _GRAVE * len(grave)
 
 
+Stepwise = Generator[None, None, list[Candidate]]  # A search that pauses after each site.
+
+
 def _is_of_another_sort(fault: Fault) -> bool:
     """Such as a Gather for a Reshape, a Slice for an Add, or a norm with a bias for one without."""
     wanted = fault.goal.piece
@@ -141,11 +144,13 @@ def is_everyday(pattern: Piece) -> bool:
     return len(calls) <= 2 and all(call.op in _EVERYDAY for call in calls)
 
 
-def everywhere(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> list[Candidate]:
+def everywhere(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> Stepwise:
     """The near misses in a model, best first. None overlaps a better one or a `barred` node."""
-    telling = near_telltales(pattern, nodes, barred)
-    candidates = _best_at_each(pattern, budgets(pattern, nodes, telling, barred), barred)
-    listed = (c for c in candidates if c.alignment.faults and c.is_worth_listing)
+    telling, listed = near_telltales(pattern, nodes, barred), []
+    for best in _best_at_each(pattern, budgets(pattern, nodes, telling, barred), barred):
+        if best and best.alignment.faults and best.is_worth_listing:
+            listed.append(best)
+        yield
     return distinct(c for c in listed if c.root in telling or _is_plain_without_telltale(pattern, c))
 
 
@@ -166,17 +171,17 @@ def around(
     roots = [node for node in nearby if node in telling]
     others = [node for node in nearby if node not in telling and node.op in ends_without_telltale(pattern)]
     allowed = dict.fromkeys(roots, _SHORT) | dict.fromkeys(others, _ONE)
-    short = [c for c in _best_at_each(pattern, allowed, barred, targets) if c.agreement]
+    short = [c for c in _best_at_each(pattern, allowed, barred, targets) if c and c.agreement]
     if any(candidate.is_similar for candidate in short) or len(shortest_spelling(pattern)) <= MOST_FAULTS:
         return distinct(short)
     long = _best_at_each(pattern, dict.fromkeys(roots[:10], _LONG), barred, targets)
-    return distinct([c for c in long if c.is_similar] or short)
+    return distinct([c for c in long if c and c.is_similar] or short)
 
 
 def _best_at_each(
     pattern: Piece, roots: Mapping[Node, Budget], barred: Container[Node], involving: Collection[Node] = ()
-) -> Iterator[Candidate]:
-    """The best account of each root. If `involving` is given, an account must contain one of those nodes."""
+) -> Iterator[Candidate | None]:
+    """The best account of each root, if any. If `involving` is given, an account must contain one of those nodes."""
     fuel = 5 * FUEL
     for root, budget in roots.items():
         best: Candidate | None = None
@@ -201,8 +206,7 @@ def _best_at_each(
                     break
         except TooHard:  # A pattern that is hopeless at one site is so at many.
             fuel = max(fuel * 2 // 3, FUEL // 10)
-        if best:
-            yield best
+        yield best
 
 
 def _cuts_short(fault: Fault) -> bool:

@@ -7,7 +7,7 @@ from explorer.matching.patterns.pieces import Piece
 from explorer.matching.search import near_misses
 from explorer.matching.search.alignment import Alignment
 from explorer.matching.search.differences import Difference, differences
-from explorer.matching.search.near_misses import Candidate
+from explorer.matching.search.near_misses import Candidate, Stepwise
 from explorer.matching.search.prefilter import Prefilter
 
 
@@ -18,7 +18,7 @@ class Pattern:
         self.piece = piece
         self.prefilter = Prefilter(piece)
 
-    def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> list[Candidate]:
+    def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> Stepwise:
         """The sites among `nodes` that almost fit, best first."""
         return near_misses.everywhere(self.piece, nodes, barred)
 

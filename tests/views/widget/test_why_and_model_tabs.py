@@ -6,6 +6,7 @@ import pytest
 from explorer import Session, explore
 from explorer.demo import demo_model
 from explorer.views.widget import netron
+from explorer.views.widget.tabs import why
 from tests.helpers import chain, hardswish, model
 from tests.views.widget.user import User
 
@@ -27,6 +28,29 @@ def test_the_tab_opens_on_every_rule():
     user = opened("Why not", model("i = Identity(x) " + hardswish("i", "y", "two")))
     assert "All rules: 1 near miss" in user.text("intro")
     assert "Almost hardswish" in user.text("intro")
+
+
+def test_a_large_model_shows_its_blocked_matches_at_once_and_near_misses_later(monkeypatch):
+    monkeypatch.setattr(why, "_FEW_NODES", 0)
+    monkeypatch.setattr(why, "_STRETCH", 0)
+    user = User(explore())
+    with user.view._driver.screen.review.lock:  # It keeps the search waiting.
+        user.press("Why not")
+        assert "fits but is blocked" in user.text("intro")
+        assert "Still looking for near misses" in user.text("intro")
+        user.press("why.ask", rule="hardswish")
+        assert "Searching Still looking for near misses of hardswish." in user.text("stage")
+    user.wait()
+    assert "Almost hardswish" in user.text("intro")
+    assert "Still looking" not in user.text()
+
+
+def test_the_search_by_and_by_ends_in_the_same_list(monkeypatch):
+    at_once = opened("Why not").text("side", "intro")
+    monkeypatch.setattr(why, "_FEW_NODES", 0)
+    user = opened("Why not")
+    user.wait()
+    assert user.text("side", "intro") == at_once
 
 
 def test_an_operator_offers_its_nodes():
