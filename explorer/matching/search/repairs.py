@@ -10,7 +10,7 @@ from itertools import combinations
 from typing import NamedTuple
 
 from explorer.graph.graph import Node, Value
-from explorer.graph.proto.protos import COMMUTATIVE
+from explorer.graph.proto.protos import COMMUTATIVE, type_variable
 from explorer.matching.patterns import arguments
 from explorer.matching.patterns.arguments import Slot
 from explorer.matching.patterns.copies import COPYING_OPS, copier, original
@@ -156,7 +156,7 @@ def extra_node(state: Alignment, goal: Goal, node: Node, is_last: bool) -> Forks
     """A node stands between two of the pattern's, and the pattern goes on at one of its inputs."""
     if goal.reader is None:
         return
-    for value in dict.fromkeys(node.inputs[:_INPUTS_OF_AN_EXTRA_NODE]):
+    for value in dict.fromkeys(_data_of(node)[:_INPUTS_OF_AN_EXTRA_NODE]):
         if not value or (is_last and not _may_fit(state, goal.piece, value)):
             continue
         if len(node.inputs) == 1 or not is_weight(value):
@@ -166,11 +166,23 @@ def extra_node(state: Alignment, goal: Goal, node: Node, is_last: bool) -> Forks
             yield fork
 
 
+def _data_of(node: Node) -> list[Value | None]:
+    """Its inputs without a target shape, axes or the like. What computes those is not on the data's way."""
+    lists = {
+        i
+        for i in range(1, len(node.inputs))
+        if type_variable(node.op, node.scope.opset, i) == "tensor(int64)"
+    }
+    return [value for i, value in enumerate(node.inputs) if i not in lists]
+
+
 def wrong_operator(state: Alignment, goal: Goal, call: Call, node: Node, is_last: bool) -> Forks:
     """A node has another operator. Those of its operands that do not fit are no further faults."""
     if call in state.bindings.found:
         return
-    orders = [node.inputs, node.inputs[::-1]] if len(node.inputs) == 2 else [node.inputs]
+    orders = (
+        [node.inputs, node.inputs[::-1]] if len(_data_of(node)) == len(node.inputs) == 2 else [node.inputs]
+    )
     slots = single_inputs(call, node.scope.opset)
     for order in dict.fromkeys(orders):
         inputs: dict[int | None, Value | None] = dict(enumerate(order))

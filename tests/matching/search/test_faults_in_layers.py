@@ -51,3 +51,16 @@ def test_two_dense_layers_are_not_attention_without_its_softmax():
         { t = Transpose<perm = [1, 0]>(w)  p = MatMul(x, t)  s = Add(p, b)  r = Relu(s)  y = MatMul(r, w) }
     """
     assert not Session(model).why_not("rule:attention")
+
+
+def test_what_computes_a_shape_is_not_taken_for_the_way_of_the_keys():
+    """The keys' Transpose is missing. The Reshape in the Expand's target must not pass for the keys' own."""
+    model = """
+        <ir_version: 10, opset_import: ["" : 23]>
+        g (float[1,2,4,4] q, float[1,1,1,4,4] k, float[1,2,4,4] v, int64[1,5] sizes) => (float[1,2,4,4] y)
+        <int64[1] flat = {-1}, int64[4] heads = {1,2,4,4}, float half = {0.5}>
+        { list = Reshape(sizes, flat)  target = Abs(list)  copies = Expand(k, target)  keys = Reshape(copies, heads)
+          a = Mul(q, half)  b = Mul(keys, half)  s = MatMul(a, b)  p = Softmax(s)  y = MatMul(p, v) }
+    """
+    (first, *_) = Session(model).why_not("rule:attention")
+    assert [each.summary for each in first.differences] == ["no Transpose"]
