@@ -92,7 +92,11 @@ class Recipe(Head):
 
 def line_of(entry: Entry) -> str:
     """Each decision has a line of its own, so that a diff of two recipes reads well."""
-    unset = {name for name in ("writes", "keeps_identity", "beyond_target") if not getattr(entry, name, None)}
+    unset = {
+        name
+        for name in ("writes", "keeps_identity", "beyond_target", "by_root")
+        if not getattr(entry, name, None)
+    }
     return "    " + _json(entry.model_dump(exclude=unset))
 
 
