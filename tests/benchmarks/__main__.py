@@ -1,6 +1,6 @@
 """Speed and memory as ratios beside peers, in one run. docs/performance.md has the method and the figures.
 
-python -m tests.benchmarks [speed] [opening] [steps] [why] [growth] [slim] [verify] [memory] [proposal]
+python -m tests.benchmarks [speed] [first] [opening] [steps] [why] [growth] [slim] [verify] [memory] [proposal]
     [browser] [runtime]
 """
 
@@ -34,6 +34,7 @@ def main(parts):
         large, kokoro = some("MiniLM", "Kokoro", "Piper"), models["Kokoro"]
         work = {
             "speed": lambda: finding.speed(large, chains),
+            "first": lambda: finding.first_run(chains["10,000"]),
             "opening": lambda: screens.opening(large | chains),
             "steps": lambda: screens.steps(chains),
             "why": lambda: finding.why_not(kokoro),

@@ -12,13 +12,13 @@ import onnx_ir as ir
 
 from explorer import Session
 from explorer.api.session import review_of
-from explorer.graph.proto.protos import count_nodes
+from explorer.graph.proto import protos
 from explorer.review.checking import compare_many
 from tests.benchmarks.measuring import in_turns, ms, seconds, table
 from tests.benchmarks.screens import opened
 
 MOST_SECONDS, MOST_BYTES = 600, 16 * 2**30
-SLOW_TO_SLIM = ("Kokoro", "Piper")
+SLOW_TO_SLIM = ("Kokoro", "Piper", "SmolLM2")
 VERIFIED = ("MiniLM", "OCR recogniser", "UNet", "Llama")
 PEAK = "print(next(line.split()[1] for line in open('/proc/self/status') if line.startswith('VmHWM')))"
 
@@ -46,7 +46,9 @@ def slimming(path, out):
 
 
 def nodes_in(path):
-    return f"{count_nodes(onnx.load(path, load_external_data=False)):,}"
+    """Without Constants, which some tools turn into initializers."""
+    model = onnx.load(path, load_external_data=False)
+    return f"{sum(node.op_type != 'Constant' for node in protos.nodes(model.graph, *model.functions)):,}"
 
 
 def verify(models, folder):

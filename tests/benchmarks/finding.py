@@ -2,6 +2,7 @@
 
 from functools import partial
 from itertools import pairwise
+from statistics import median
 
 import onnx
 import onnx_ir as ir
@@ -9,8 +10,24 @@ import onnx_ir as ir
 from explorer import Session
 from explorer.api.session import review_of
 from explorer.graph.sizes.derivation import Derivation
+from tests.benchmarks.files import python
 from tests.benchmarks.measuring import in_turns, ms, seconds, table
-from tests.benchmarks.peers import FIRST_FAMILIES, pass_for_every_family, pass_for_the_first_families
+from tests.benchmarks.peers import FIRST_FAMILIES, pass_for, pass_for_every_family
+
+TWO_FAMILIES = ["hardswish", "layernorm"]
+OUR_FIRST_RUN = f"""
+import explorer.rules
+from explorer import Session
+times = [clock()]
+assert Session(proto, rules={TWO_FAMILIES}).accept_all()
+"""
+THEIR_FIRST_RUN = f"""
+from tests.benchmarks.peers import ir, pass_for
+times = [clock()]
+model = ir.from_proto(onnx.shape_inference.infer_shapes(proto, data_prop=True))
+times.append(clock())
+assert pass_for({TWO_FAMILIES})(model).modified
+"""
 
 
 def loader(path, **options):
@@ -45,7 +62,7 @@ def loaded_by_them(path):
 def speed(models, chains):
     for title, options, rewrite in (
         ("every rule and the target 24", {"target": 24}, pass_for_every_family()),
-        (", ".join(FIRST_FAMILIES), {"rules": FIRST_FAMILIES}, pass_for_the_first_families()),
+        (", ".join(FIRST_FAMILIES), {"rules": FIRST_FAMILIES}, pass_for(FIRST_FAMILIES)),
     ):
         rows, totals = [], []
         for name, path in (models | chains).items():
@@ -67,6 +84,23 @@ def speed(models, chains):
             ["Model", "onnxscript's pass", "Finding is faster by", "Finding and accepting is faster by"],
             *rows,
         )
+
+
+def first_run(path, clock="perf_counter", turns=7):
+    """Each in a fresh process that has done its imports and loaded the proto, and nothing else."""
+
+    def since_each_time(code):
+        start = f"import onnx; from time import {clock} as clock; proto = onnx.load({str(path)!r})"
+        return map(float, python(f"{start}{code}print(*(clock() - each for each in times))")[1].split())
+
+    rounds = [(*since_each_time(OUR_FIRST_RUN), *since_each_time(THEIR_FIRST_RUN)) for _ in range(turns)]
+    ours, whole, alone = map(median, zip(*rounds, strict=True))
+    table(
+        ["From a loaded proto", "Time", "We are faster by"],
+        ["Our first `accept_all`, with opening and shapes", ms(ours), ""],
+        ["onnxscript's pass, with `from_proto` and shapes", ms(whole), f"{whole / ours:.1f}×"],
+        ["onnxscript's pass alone", ms(alone), f"{alone / ours:.1f}×"],
+    )
 
 
 def why_not(path):

@@ -66,8 +66,8 @@ SAME_PATTERNS = {
 FIRST_FAMILIES = ("hardswish", "layernorm", "groupnorm", "zero_bias", "fill")
 
 
-def pass_for_the_first_families():
-    return RewritePass([rule for family in FIRST_FAMILIES for rule in SAME_PATTERNS[family]])
+def pass_for(families):
+    return RewritePass([rule for family in families for rule in SAME_PATTERNS[family]])
 
 
 def pass_for_every_family():
@@ -75,7 +75,6 @@ def pass_for_every_family():
 
     Its constant folding is left out, though our cleanup includes that.
     """
-    rules = [rule for family in SAME_PATTERNS.values() for rule in family]
     return ir.passes.Sequential(
-        RewritePass(rules), IdentityEliminationPass(), CommonSubexpressionEliminationPass()
+        pass_for(SAME_PATTERNS), IdentityEliminationPass(), CommonSubexpressionEliminationPass()
     )
