@@ -1,7 +1,9 @@
 """The process that a command runs in: its tuning, its arguments and its exit status."""
 
+import atexit
 import gc
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -22,10 +24,13 @@ class Program(click.Group):
         # Otherwise the threads of numpy's BLAS keep the other cores busy for a while after the import.
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
         interrupt_on_signals()
+        statuses: list[int] = []
+        atexit.register(_leave, statuses)  # It runs after those that the command adds.
         try:
             return super().__call__(*args, **kwargs)
-        finally:
-            gc.freeze()
+        except SystemExit as stop:
+            statuses += [stop.code] if isinstance(stop.code, int) else []
+            raise
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         is_command = args and args[0] in (*self.commands, "-h", "--help", "--version")
@@ -46,3 +51,11 @@ class Program(click.Group):
         except KeyboardInterrupt:  # click would exit with 1, which here says that outputs differ.
             click.echo("Stopped.", err=True)
             ctx.exit(130)
+
+
+def _leave(statuses: list[int]) -> None:
+    """Python would go on to free every object, and onnx every schema, which takes a tenth of a short command."""
+    for status in statuses:
+        sys.stdout.flush()
+        sys.stderr.flush()
+        os._exit(status)

@@ -3,9 +3,9 @@
 The name only says where to look. All this holds for inputs that are not empty.
 """
 
+import math
 from collections import Counter
 from contextlib import suppress
-from fractions import Fraction
 
 from explorer.graph.evaluation import size_rules
 from explorer.graph.evaluation.facts import Arguments
@@ -29,7 +29,7 @@ class Forced:
 
     def __init__(self, symbols: Symbols) -> None:
         self._symbols = symbols
-        self._ratios: dict[tuple[_Factors, _Factors], set[Fraction]] = {}  # What each can still be.
+        self._ratios: dict[tuple[_Factors, _Factors], set[tuple[int, int]]] = {}  # What each can still be.
         self.equal: list[tuple[Integer, Integer]] = []  # Sizes of inputs.
         self.has_learnt = False
 
@@ -57,10 +57,10 @@ class Forced:
             return
         left, right = Counter(term[0]), Counter(terms[0][0])
         left, right = left - right, right - left
-        possible = {Fraction(coefficient, term[1]) for _, coefficient in terms}
+        possible = {_in_lowest_terms(coefficient, term[1]) for _, coefficient in terms}
         known = self._ratios.setdefault((frozenset(left.items()), frozenset(right.items())), possible)
         known &= possible
-        if known == {1} and left:
+        if known == {(1, 1)} and left:
             self._equal_products(list(left.elements()), list(right.elements()))
 
     def _equal_products(self, left: list[Symbol], right: list[Symbol]) -> None:
@@ -77,6 +77,10 @@ class Forced:
                 for part in a.broadcast_of - parts_of(size_of(b)):
                     self._symbols.note_fit(part, size_of(b))
             self.has_learnt = True
+
+
+def _in_lowest_terms(a: int, b: int) -> tuple[int, int]:
+    return a // math.gcd(a, b), b // math.gcd(a, b)
 
 
 def _equal_in(given: Arguments) -> tuple[Integer, Integer]:

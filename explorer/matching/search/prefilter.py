@@ -1,7 +1,7 @@
 """What the engine needs to know of a pattern, to look only in the right places."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node
@@ -13,7 +13,6 @@ from explorer.matching.patterns.pieces import (
     Literal,
     Piece,
     Unshared,
-    calls_in,
     calls_that_see_through,
     last_calls,
     walk,
@@ -46,20 +45,27 @@ class Prefilter:
     """Facts about a pattern that rule out most nodes before any search."""
 
     def __init__(self, pattern: Piece) -> None:
-        calls = calls_in(pattern)
+        pieces = walk(pattern)
+        calls = [piece for piece in pieces if isinstance(piece, Call)]
         self.ops = frozenset(call.op for call in calls)
         self.roots = pattern.heads or frozenset()  # The operators in which it can end.
         self.height = _height(pattern, {})  # The most operators on a path through it.
-        self.unshared = [piece for piece in walk(pattern) if isinstance(piece, Unshared)]
-        self.checked = [piece for piece in walk(pattern) if isinstance(piece, Checked)]
+        self.unshared = [piece for piece in pieces if isinstance(piece, Unshared)]
+        self.checked = [piece for piece in pieces if isinstance(piece, Checked)]
         self.seeing_through = calls_that_see_through(pattern)
-        self.readers: dict[str, set[str]] = {op: set() for op in self.ops}  # The operators that read each.
-        for call in calls:
-            for child in call.children:
-                for feeder in last_calls(child):
-                    self.readers[feeder.op].add(call.op)
+        self._calls = calls
         self._last_numbers = {op: _numbers_read_by(op, pattern) for op in self.roots & _ARITHMETIC}
         self.may_end_in: Callable[[Glimpse], bool] = lru_cache(4096)(partial(self._may_be, pattern))
+
+    @cached_property
+    def _readers(self) -> dict[str, set[str]]:
+        """The operators that read each."""
+        readers: dict[str, set[str]] = {op: set() for op in self.ops}
+        for call in self._calls:
+            for child in call.children:
+                for feeder in last_calls(child):
+                    readers[feeder.op].add(call.op)
+        return readers
 
     def has_its_number(self, root: Node) -> bool:
         """For a pattern such as `x * 1`, this rules out nearly every Mul. A glimpse shows no constants."""
@@ -85,7 +91,7 @@ class Prefilter:
             level = {
                 user: run
                 for node, before in level.items()
-                if (readers := self.readers[node.op])
+                if (readers := self._readers[node.op])
                 for user, run in self._readers_of({node: before})
                 if user.op in readers and user not in seen
             }
