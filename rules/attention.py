@@ -177,7 +177,8 @@ class Attention(_Attention):
 
     def scale(self) -> float:
         factors = self.number("q_factor") * self.number("k_factor") * self.number("factor")
-        return factors / (self.number("q_divisor") * self.number("divisor"))
+        divisors = self.number("q_divisor") * self.number("divisor")
+        return factors / divisors if divisors else np.inf
 
     def number(self, name: str) -> float:
         """One of the factors and divisors. It is 1 in a spelling that lacks it."""

@@ -21,6 +21,8 @@ NO_GROUPS = """g (float[1,0,2,2] x) => (float[1,0,2,2] y)
     <int64[3] groups = {1,0,4}, float[0] none = {}, float[0,1,1] w = {}> {
     grouped = Reshape(x, groups) n = InstanceNormalization(grouped, none, none)
     shape = Shape(x) back = Reshape(n, shape) m = Mul(back, w) y = Add(m, w) }"""
+OVER_ZERO = """g (float[1,1,1,2] x) => (float[1,1,1,2] y) <float zero = {0}> {
+    t = Transpose <perm = [0,1,3,2]> (x) p = MatMul(x, t) d = Div(p, zero) s = Softmax(d) y = MatMul(s, x) }"""
 WIDER_VALUES = """g (float16[1,1,1,2] q, float16[1,1,1,2] k, float[1,1,1,2] v) => (float[1,1,1,2] y) {
     t = Transpose <perm = [0,1,3,2]> (k) p = MatMul(q, t) c = Cast <to = 1> (p) s = Softmax(c) y = MatMul(s, v) }"""
 
@@ -34,10 +36,18 @@ def test_a_norm_over_nothing_is_not_fused(rule, text):
     assert not Session(HEAD + text.replace(",N]", ",0]"), f"rule:{rule}").matches()
 
 
-@pytest.mark.parametrize("rule", ["groupnorm", "groupnorm_ort"])
-def test_no_groups_block_a_site_without_an_error(rule):
-    (match,) = Session(HEAD + NO_GROUPS, f"rule:{rule}").blocked()
-    assert any("each group holds whole channels" in reason for reason in match.reasons)
+@pytest.mark.parametrize(
+    ("rule", "text", "sentence"),
+    [
+        ("groupnorm", NO_GROUPS, "each group holds whole channels"),
+        ("groupnorm_ort", NO_GROUPS, "each group holds whole channels"),
+        ("attention", OVER_ZERO, "the scale is one positive number"),
+    ],
+    ids=["groupnorm", "groupnorm_ort", "attention"],
+)
+def test_a_divisor_of_zero_blocks_a_site_without_an_error(rule, text, sentence):
+    (match,) = Session(HEAD + text, f"rule:{rule}").blocked()
+    assert any(sentence in reason for reason in match.reasons)
     assert not any("Error" in reason for reason in match.reasons)
 
 
