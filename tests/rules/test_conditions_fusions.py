@@ -104,6 +104,16 @@ def test_a_spelled_out_norm_takes_its_own_bias_first_and_still_gives_the_sum(nam
     assert (len(fused.input), fused.output[0], fused.output[3]) == (inputs, "y", "s")
 
 
+def test_a_sum_that_is_read_through_a_copy_leaves_no_add():
+    proto = skip("RMSNormalization(c, scale) z = Neg(c)", total="s = Add(x, r) c = Cast<to = 1>(s)")
+    proto.graph.output.add().CopyFrom(proto.graph.output[0])
+    proto.graph.output[1].name = "z"
+    session = Session(proto, target="onnxruntime")
+    assert session.accept_all("skip_rmsnorm") == 1
+    assert "Add" not in ops(session.to_proto())
+    assert session.compare().verdict == "agrees"
+
+
 def test_a_spelling_that_is_still_missed_is_a_near_miss():
     proto = case("cases/layernorm/flax", "Max(zero, raw)", "Abs(raw)")
     assert Session(proto).why_not("layernorm")[0].differences[0].node == "v"

@@ -39,6 +39,8 @@ def is_needed(site: Site, value: Value) -> bool:
     """Whether a further result has to be defined anew. One that only the site reads goes with the site."""
     if value.is_output or site.other_readers(value):
         return True
+    if any(is_needed(site, user.outputs[0]) for user in value.users if user in site.bindings.copiers):
+        return True  # That copy stays, and would keep the old node.
     # A node with several outputs may go because of another one, and then nothing would define this.
     return bool(value.users) and value.producer is not None and len(value.producer.outputs) > 1
 
