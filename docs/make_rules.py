@@ -6,7 +6,6 @@ from pathlib import Path
 
 from explorer.challenging import supervision
 from explorer.challenging.hunt import Order
-from explorer.errors import count
 from explorer.rulebook.catalog import installed
 from explorer.rulebook.guards import GUARDS
 from explorer.rulebook.pattern_rules import PatternProposer
@@ -56,10 +55,8 @@ def search_for_missing_lessons() -> None:
 def lesson(rule: Proposer, index: int) -> str:
     outcome = supervision.run(Order(rule, SECONDS, left_out=index))
     found = outcome.counterexample
-    if not outcome.sites:
-        return "The search made no site that only this blocks."
     if found is None:
-        return f"Without it, nothing went wrong at {count(outcome.sites, 'site')} that only this blocks."
+        return outcome.note
     contrast = found.separation.partition(" Nothing else")[0] if found.separation.startswith("It is") else ""
     return f"Without it: {found.fault}. {contrast}".strip()
 

@@ -28,6 +28,7 @@ class Attempted(NamedTuple):
     result: onnx.ModelProto | None = None
     trouble: str = ""  # A sentence on how the rule raised, or never finished.
     fits: bool = True  # Whether its pattern is there.
+    objection: str = ""  # The sentence of a check that blocks it.
 
 
 def conditions_of(rule: Proposer) -> list[Condition]:
@@ -106,7 +107,11 @@ def _apply_ours(rule: Proposer, model: onnx.ModelProto) -> Attempted:
     for done in range(_MOST_REWRITES * len(graph)):
         ready = [assessment for assessment in found if assessment.state is State.READY]
         if not ready and not done:
-            return Attempted(trouble=next(filter(None, map(_crash, found)), ""), fits=bool(found))
+            against = (
+                result for each in found for result in each.results if result.outcome is not Outcome.PASSED
+            )
+            objection = next((result.sentence for result in against), "")
+            return Attempted(None, next(filter(None, map(_crash, found)), ""), bool(found), objection)
         if not ready:
             result = finished(graph)
             source.weights.restore(result)

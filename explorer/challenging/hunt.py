@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from explorer.challenging.referee import Headway, Referee, Ruling, Workload
 from explorer.challenging.separation import separation
 from explorer.challenging.smallest_site import bulk, shrunk
 from explorer.challenging.variety import Variety
-from explorer.errors import ExplorerError
+from explorer.errors import ExplorerError, count
 from explorer.graph.proto.types import Array
 from explorer.graph.storage.source import ModelLike
 from explorer.rulebook.proposer import Proposer
@@ -56,6 +57,7 @@ class Trail:
     seen: set[bytes] = field(default_factory=set)
     variety: Variety = field(default_factory=Variety)
     focus: set[str] = field(default_factory=set)  # What the condition that is left out looks at.
+    objections: Counter[str] = field(default_factory=Counter)  # The checks that blocked a site, by sentence.
     sites: int = 0
     at_first_site: Judgement = Judgement.NOT_TRIED
     failure: Ruling | None = None
@@ -97,11 +99,28 @@ class Hunt:
                 Judgement.NOT_TRIED,
                 "No valid site was found at which it applies; give a model with one.",
             )
+        if self._order.left_out is not None and not counterexample:
+            note = self._without_a_lesson()
         seconds, varied = time.process_time() - self._started, trail.variety.in_words()
         name = self._order.rule.name
         return Challenge(
             name, verdict, trail.sites, varied, counterexample, note, seconds, trail.at_first_site
         )
+
+    def _without_a_lesson(self) -> str:
+        """What the search can say of a condition whose absence made nothing go wrong."""
+        sites, objections = self._trail.sites, self._trail.objections
+        said = []
+        if sites:
+            said.append(
+                f"Without it, ONNX Runtime gave the same results at {count(sites, 'site')} that only it blocks. "
+                "It is for rarer sites, other runtimes or the model's size, or it is too strict."
+            )
+        if objections:
+            ((sentence, _),) = objections.most_common(1)
+            more = count(objections.total(), "more site" if sites else "site")
+            said.append(f"Another check also blocked {more} that it rules out, most often “{sentence}”.")
+        return " ".join(said) or "The search made no site that it rules out."
 
     def _start(self) -> None:
         """With the sites of the given models, and the rule's example."""
@@ -165,6 +184,8 @@ class Hunt:
         if ruling.reach in (Headway.AGREES, Headway.FAILS):
             self._trail.sites += 1
             self._trail.variety.add(ruling.specimen)
+        elif ruling.reason:
+            self._trail.objections[ruling.reason] += 1
         self._add_to_pool(ruling.reach, ruling.specimen)
 
     def _add_to_pool(self, reach: Headway, specimen: Specimen) -> None:

@@ -252,6 +252,18 @@ def _free(specimen: Specimen, random: Random) -> Specimen:
     return replace(specimen.with_leaves(freed), names_sizes=random.random() < 0.5)
 
 
+def _free_one(specimen: Specimen, random: Random) -> Specimen:
+    """One input alone has a free size of 1, which broadcasts only at run time."""
+    leaves = {name: specimen.leaves[name] for name in edits.data_of(specimen)}
+    name = _one_of(
+        random, [name for name, leaf in leaves.items() if leaf.supply is Supply.INPUT and leaf.array.ndim]
+    )
+    shape = leaves[name].array.shape
+    axis = random.choice([len(shape) - 1, random.randrange(len(shape))])
+    specimen = edits.reshaped(specimen, {name: (*shape[:axis], 1, *shape[axis + 1 :])})
+    return specimen.with_leaves({name: replace(specimen.leaves[name], free=leaves[name].free | {axis})})
+
+
 def _reader(specimen: Specimen, random: Random) -> Specimen:
     """Of an inner value, or of an output that a step did not have."""
     index = random.randrange(len(specimen.steps))
@@ -306,4 +318,4 @@ USUAL: tuple[Mutation, ...] = (
     *[_rank, _opset, _supply, _reader, _order, _same_value],
 )
 # A fault that needs one of these is rarer in practice, so they come later and hide no other.
-UNUSUAL: tuple[Mutation, ...] = (*USUAL, *[_empty, _extreme, _default] * 2)
+UNUSUAL: tuple[Mutation, ...] = (*USUAL, *[_empty, _extreme, _default, _free_one] * 2)

@@ -145,9 +145,9 @@ class Referee:
             fault = Failure.LOOPS if accident.is_stuck else Failure.RAISES
             return Ruling(Headway.FAILS, specimen, fault, f"The rule {how}", is_fatal=True)
         self._announce(self._tally.number, Phase.RULE)
-        result, trouble, fits = contender.apply(self.rule, model)
+        result, trouble, fits, objection = contender.apply(self.rule, model)
         if result is None and not trouble:
-            return Ruling(Headway.DECLINED if fits else Headway.NO_SITE, specimen)
+            return Ruling(Headway.DECLINED if fits else Headway.NO_SITE, specimen, reason=objection)
         self._tally.work += 0.5 + 0.2 * size
         self._announce(self._tally.number, Phase.ORIGINAL)
         with self._loaded(model) as before:

@@ -189,6 +189,23 @@ def test_a_condition_is_shown_to_be_needed_or_not():
     assert without(2).verdict == "holds"
 
 
+def test_a_condition_that_a_guard_covers_names_that_guard():
+    class SameType(Rule):
+        x, to = Tensor(), Scalar(example=1)
+        pattern = op.Cast(x, to=to)
+
+        @require("x has that type")
+        def has_type(self):
+            return self.x.dtype == self.pattern.dtype
+
+        def replacement(self):
+            return op.Neg(op.Neg(self.x))
+
+    outcome = supervision.run(Order(proposer_of(SameType), 0.3, left_out=0))
+    assert outcome.verdict == "not tried"
+    assert "most often “the result keeps its type" in outcome.note
+
+
 def test_a_rule_whose_holes_describe_no_site_gets_a_generated_example():
     (match,) = Session(MaxToLeakyRelu.example(), [MaxToLeakyRelu]).matches()
     assert match.compare().verdict == "agrees"

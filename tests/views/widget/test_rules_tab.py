@@ -53,7 +53,8 @@ def test_each_condition_shows_what_goes_wrong_without_it():
     user.press("rules.challenge")
     shown = user.wait()
     assert "the slope is at most 1 Without it: wrong numbers" in shown
-    assert "the slope is not 0.5 No site found that needs it" in shown
+    assert "the slope is not 0.5 Without it: agrees at" in shown
+    assert "or it is too strict" in user.press("Without it: agrees at")
     assert "without “the slope is at most 1” fails" in user.press("Without it: wrong numbers")
 
 
