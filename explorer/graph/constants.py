@@ -33,11 +33,11 @@ _NUMBERS = {
 
 
 def constant_of(value: Value | None, depth: int = DEPTH) -> Constant | None:
-    if value is None or value.constant:
-        return value.constant if value else None
-    node = value.producer
-    if node and node.op not in CONSTANT_OPS:
+    if value is None:
         return None
+    node = value.producer
+    if value.constant or (node and node.op not in CONSTANT_OPS):
+        return value.constant
     try:
         if value.stored is not None:
             value.constant = _from_tensor(value.stored, value.scope.graph.weights)

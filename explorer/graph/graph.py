@@ -26,6 +26,7 @@ from explorer.graph.storage.constant_data import Constant
 from explorer.graph.storage.weights import PlannedWeight, Weights
 
 T = TypeVar("T")
+ORDER, PRODUCER = attrgetter("order"), attrgetter("producer")  # Of a node, and of a value.
 _WIDE = 64  # Inputs.
 NO_ATTRIBUTES: dict[str, Any] = {}  # As a node's `attributes`, it spares asking the proto, which is slow.
 
@@ -244,7 +245,7 @@ class Scope:
         return self.owner is not None and (self.owner.scope is outer or self.owner.scope.is_inside(outer))
 
     def in_order(self) -> list[Node]:
-        nodes = sorted(self.nodes, key=attrgetter("order"))
+        nodes = sorted(self.nodes, key=ORDER)
         if not self.graph.borrowed:
             return nodes
         return makers_first(nodes, lambda node: (value.producer for value in node.reads()))

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from functools import cached_property
-from operator import attrgetter
 from typing import NamedTuple
 
 import onnx
 
 from explorer.graph.constants import constant_of
-from explorer.graph.graph import Node, Value, makers_first
+from explorer.graph.graph import ORDER, Node, Value, makers_first
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType
 from explorer.graph.sizes.derivation import fact_of
@@ -53,9 +52,7 @@ class Region:
                     inside[maker] = None
                     self._makers.update({made: maker for made in maker.outputs if made not in self._makers})
                     stack.append(maker)
-        self.nodes = makers_first(
-            sorted(inside, key=attrgetter("order")), lambda node: map(self.maker, reads[node])
-        )
+        self.nodes = makers_first(sorted(inside, key=ORDER), lambda node: map(self.maker, reads[node]))
         self.inputs: list[Value] = []  # What it reads from outside, other than constants.
         for value in dict.fromkeys(value for node in self.nodes for value in reads[node]):
             if value in self._makers:

@@ -3,16 +3,14 @@
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from operator import attrgetter
 
 from explorer.graph.constants import constant_of, is_stored
 from explorer.graph.evaluation import contents
 from explorer.graph.evaluation.facts import is_plain_node
-from explorer.graph.graph import Graph, Node, Value
+from explorer.graph.graph import ORDER, Graph, Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.sizes.derivation import fact_of, proved_content
 
-_IN_ORDER = attrgetter("order")
 _RANDOM = protos.RANDOM_OPERATORS | {"Dropout"}
 # Quantisers repeat their nodes on purpose, so that a runtime can merge each into its neighbour.
 _LEFT_ALONE = _RANDOM | {
@@ -68,13 +66,13 @@ class Twins:
 
     def _settle(self, node: Node) -> None:
         if old := self._group_of.pop(node, None):
-            del old[old.index(node, bisect_left(old, node.order, key=_IN_ORDER))]
+            del old[old.index(node, bisect_left(old, node.order, key=ORDER))]
         if node.is_wide and not self._has_a_like(node):
             return
         is_eligible = node.live and not node.is_provisional and node.outputs and node.outputs[0].name
         if is_eligible and self.may_have_any(node) and (key := self.key(node)):
             group = self._group_of[node] = self._groups.setdefault(key, [])
-            insort(group, node, key=_IN_ORDER)
+            insort(group, node, key=ORDER)
 
     def _has_a_like(self, wide: Node) -> bool:
         """Whether another node is as wide. If not, its many inputs need not be gone through after each edit."""

@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import attrgetter
 
 from explorer.errors import listed
 from explorer.graph.constants import CONSTANT_OPS, constant_of, origin
 from explorer.graph.edit import provisional, splice
 from explorer.graph.edit.splice import Replacement
-from explorer.graph.graph import Node, Value
+from explorer.graph.graph import ORDER, PRODUCER, Node, Value
 from explorer.graph.proto import protos
 from explorer.matching.build import Builder
 from explorer.matching.patterns.arguments import BROADCASTING
@@ -18,7 +17,6 @@ from explorer.matching.sites.shape import Shape
 from explorer.matching.sites.site import Site
 
 _NAMED_READERS = 3
-_ORDER, _PRODUCER = attrgetter("order"), attrgetter("producer")
 
 
 class Objection(Exception):
@@ -82,19 +80,21 @@ def has_no_cycle(built: Built) -> None:
     replaced = results.values()
     makers = {built.site.root}
     taken_over: list[Value] = []
-    makers.update(filter(None, map(_PRODUCER, replaced)))
+    makers.update(filter(None, map(PRODUCER, replaced)))
     for twin, original in built.replacement.copies.items():
         taken_over += original.outputs[1:]
         if twin.outputs[0] in results:
             makers.add(original)
-    first = min(map(_ORDER, makers))
+    first = min(map(ORDER, makers))
     seen: set[Node] = set()
     for value in built.read:
         if value in replaced:
             raise Objection(f"the replacement reads {value.name}, which it defines")
         if value in taken_over:
             raise Objection(f"the replacement reads {value.name}, which it takes over")
-        stack = [] if value.producer in makers else [value.producer]
+        if value.producer is None or value.producer.order < first or value.producer in makers:
+            continue
+        stack: list[Node | None] = [value.producer]
         while stack:
             node = stack.pop()
             if node is None or node.order < first or node in seen:
@@ -176,7 +176,7 @@ def _feeding(site: Site, values: list[Value]) -> set[Node]:
 
 def is_unshared(site: Site, value: Value) -> bool:
     """The check for a part that the pattern marks `unshared`."""
-    others = sorted(site.other_readers(value), key=lambda node: node.order)
+    others = sorted(site.other_readers(value), key=ORDER)
     place = (
         value.producer if value.producer in site.nodes else next(n for n in site.nodes if value in n.inputs)
     )

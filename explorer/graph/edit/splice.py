@@ -1,14 +1,13 @@
 """The one module that edits graphs. Planning an edit changes nothing; applying it can be reversed."""
 
 from collections.abc import Mapping, Sequence
-from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
 import onnx
 
 from explorer.graph.borrowed import Borrowed
-from explorer.graph.graph import Graph, Node, Value
+from explorer.graph.graph import ORDER, PRODUCER, Graph, Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.protos import MADE_BY
 from explorer.graph.storage.constant_data import Constant
@@ -311,7 +310,7 @@ def unused_after(
     def is_unused(value: Value) -> bool:
         return len(value.users) == lost.get(value, 0) and not value.is_output and value not in still_read
 
-    stack = sorted({root, *(v.producer for v in redefined if v.producer)}, key=attrgetter("order"))
+    stack = sorted({root, *filter(None, map(PRODUCER, redefined))}, key=ORDER)
     while stack:
         node = stack.pop()
         if node in removed:
@@ -325,11 +324,12 @@ def unused_after(
         for read in dict.fromkeys(node.inputs):
             if read is None or read in redefined:
                 continue
-            lost[read] = lost.get(read, 0) + 1
-            if lost[read] == len(read.users) and is_unused(read):
-                if (maker := read.producer) is None:
-                    if read.stored is not None:
-                        dropped[read] = None
-                elif len(maker.outputs) == 1 or all(map(is_unused, maker.outputs)):
-                    stack.append(maker)
+            lost[read] = readers = lost.get(read, 0) + 1
+            if readers != len(read.users) or read.is_output or read in still_read:
+                continue
+            if (maker := read.producer) is None:
+                if read.stored is not None:
+                    dropped[read] = None
+            elif len(maker.outputs) == 1 or all(map(is_unused, maker.outputs)):
+                stack.append(maker)
     return removed, list(dropped)

@@ -127,8 +127,9 @@ class _Search:
         return True
 
     def match_choice(self, state: Alignment, goal: Goal, choice: Choice) -> bool:
-        if choice in state.bindings.chosen:  # A part that occurs twice has the same spelling both times.
-            options = [state.bindings.chosen[choice]]
+        bindings = state.bindings
+        if choice in bindings.chosen:  # A part that occurs twice has the same spelling both times.
+            options = [bindings.chosen[choice]]
         elif len(choice.options) == 1:
             options = choice.options
         elif not self.most_faults or self._must_fit(state, choice.options):
@@ -138,7 +139,7 @@ class _Search:
             options = spellings_worth_repairing(choice, goal.found)
         if not options:
             return False
-        state.bindings.bind(choice, goal.found)
+        bindings.bind(choice, goal.found)
         for option in options[:0:-1]:  # All but the first, backwards.
             _take(self._fork(state), goal, choice, option)
         _take(state, goal, choice, options[0])
@@ -204,7 +205,7 @@ _MATCH: dict[type[Piece], Callable[[_Search, Alignment, Goal, Any], bool]] = {
 
 
 def _take(state: Alignment, goal: Goal, choice: Choice, option: Piece) -> None:
-    state.bindings.choose(choice, option)
+    state.bindings.chosen[choice] = option
     state.goals.append(Goal(option, goal.found, goal.reader, goal.call, goal.slot))
 
 

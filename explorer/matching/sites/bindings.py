@@ -2,13 +2,9 @@
 
 from __future__ import annotations
 
-from operator import attrgetter
-
-from explorer.graph.graph import Node, Value
+from explorer.graph.graph import ORDER, Node, Value
 from explorer.matching.patterns.found import Found
 from explorer.matching.patterns.pieces import Call, Choice, Output, Piece
-
-_IN_ORDER = attrgetter("order")
 
 
 class Bindings:
@@ -18,8 +14,8 @@ class Bindings:
 
     def __init__(self) -> None:
         self.found: dict[Piece, Found] = {}
-        # The search copies bindings often. So the rest are never changed in place, and copies share them.
         self.chosen: dict[Choice, Piece] = {}
+        # The search copies bindings often. So the rest are never changed in place, and copies share them.
         self.calls: tuple[Call, ...] = ()
         self.players: tuple[Node, ...] = ()  # One for each call.
         self.copiers: tuple[Node, ...] = ()  # The nodes that the pattern has seen through.
@@ -29,7 +25,7 @@ class Bindings:
     def copy(self) -> Bindings:
         twin = Bindings.__new__(Bindings)
         twin.found = self.found.copy()
-        twin.chosen = self.chosen
+        twin.chosen = self.chosen.copy()
         twin.calls, twin.players = self.calls, self.players
         twin.copiers = self.copiers
         twin.also_found = self.also_found
@@ -49,9 +45,6 @@ class Bindings:
     def allow(self, piece: Piece, found: Found) -> None:
         """Let `found` count as `piece` from now on, without making it what the piece reads as."""
         self.also_found += ((piece, found),)
-
-    def choose(self, choice: Choice, option: Piece) -> None:
-        self.chosen = {**self.chosen, choice: option}
 
     def play(self, call: Call, node: Node) -> None:
         """Record that `node` is the model's counterpart of `call`."""
@@ -89,4 +82,4 @@ class Bindings:
     def nodes(self) -> tuple[Node, ...]:
         """The matched nodes, in graph order."""
         nodes = dict.fromkeys(self.players + self.copiers)
-        return tuple(sorted(nodes, key=_IN_ORDER))  # Quick, since the search meets them nearly backwards.
+        return tuple(sorted(nodes, key=ORDER))  # Quick, since the search meets them nearly backwards.

@@ -33,6 +33,7 @@ class MatchedValue(Given):
     def __init__(self, site: Site, found: Value | Constant) -> None:
         self.site = site
         self.found = found
+        self._known = constant(found)
         self._shape: Shape | None = None
 
     @property
@@ -44,27 +45,26 @@ class MatchedValue(Given):
         return self.found.name if isinstance(self.found, Value) else "an attribute"
 
     def dtype(self) -> np.dtype[Any]:
-        found = constant(self.found) or self.found
+        found = self._known or self.found
         dtype = self.site.dtype_of(found) if isinstance(found, Value) else found.dtype
         if not dtype:
             raise self.site.doubt(f"the type of {self.name} is not known")
         return numpy_dtype(dtype)
 
     def rank(self) -> int:
-        return len(self._sizes() if self._shape is None else self._shape)
+        return len(self._sizes())
 
     def shape(self) -> Shape:
+        if self._known:
+            return Shape(self._known.shape)
         if self._shape is None:
-            if known := constant(self.found):
-                self._shape = Shape(known.shape)
-            else:
-                assert isinstance(self.found, Value)
-                self._shape = self._as_seen(self._sizes(), _SHAPE, ShapeDoubts(self.site, self.found))
+            assert isinstance(self.found, Value)
+            self._shape = self._as_seen(self._sizes(), _SHAPE, ShapeDoubts(self.site, self.found))
         return self._shape
 
     def _sizes(self) -> Integers:
-        if known := constant(self.found):
-            return known.shape
+        if self._known:
+            return self._known.shape
         assert isinstance(self.found, Value)
         sizes = fact_of(self.found, self.site.footing).shape
         if sizes is None:
@@ -93,18 +93,17 @@ class MatchedValue(Given):
         return measured(None if is_claimed else sizes[axis], (self.found, axis % len(sizes)), inputs)
 
     def is_constant(self) -> bool:
-        return constant(self.found) is not None
+        return self._known is not None
 
     def array(self) -> Array:
         return self.as_constant().array
 
     def as_constant(self) -> Constant:
         """The data, not yet read."""
-        known = constant(self.found)
-        if known is None:
+        if self._known is None:
             raise ExplorerError(f"{self.name} is no constant; declare its hole as Const().")
         self.site.examined += (self.found,)
-        return known
+        return self._known
 
     def stored(self) -> MatchedValue:
         if isinstance(self.found, Value) and self.is_constant():

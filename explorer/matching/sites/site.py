@@ -114,6 +114,8 @@ class Site:
             if dtype := known.dtype if known else current.type().dtype:
                 return dtype
             for node in self.nodes:
+                if current not in node.inputs and current not in node.outputs:
+                    continue
                 ends = _type_variables(node)
                 variables = {variable for end, variable in ends if end is current}
                 if "tensor(int64)" in variables or (node.op == "ConstantOfShape" and "T1" in variables):

@@ -1,9 +1,8 @@
 """A graph's nodes, sorted so that each proposer finds the few where its sites may end."""
 
 from collections import defaultdict
-from operator import attrgetter
 
-from explorer.graph.graph import Graph, Node
+from explorer.graph.graph import ORDER, Graph, Node
 from explorer.matching.search.prefilter import Glimpse, glimpse
 from explorer.rulebook.lookout import Lookout
 
@@ -34,7 +33,7 @@ class Census:
                     roots += nodes
         if not lookout.needs_first_output:
             roots += [node for node in self._without_first_output if ops is None or node.op in ops]
-        return sorted(lookout.likely_roots(roots), key=attrgetter("order"))
+        return sorted(lookout.likely_roots(roots), key=ORDER)
 
     def _glimpses(self, op: str) -> dict[Glimpse, list[Node]]:
         if op not in self._by_glimpse:

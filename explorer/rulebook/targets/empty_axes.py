@@ -57,4 +57,6 @@ def _selection_before(start: Value) -> Node | None:
 
 def _unselected_values(graph: Graph) -> set[Value]:
     """Those that are known to follow no selection, so that no part of a model is searched twice."""
-    return set()
+    if any(node.op in _SELECTING for node in graph.first_nodes):
+        return set()
+    return {value for node in graph.first_nodes for value in node.outputs}

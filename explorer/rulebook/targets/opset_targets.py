@@ -24,6 +24,10 @@ class StandardOnnx(Target):
             return super().obstacle(node)
         return f"{node.op} is not standard ONNX"
 
+    def finds_obstacles_in(self, graph: Graph) -> bool:
+        may_have_any = self.needs_lowering(graph) or bool(graph.table(_operators_beyond_the_standard))
+        return may_have_any and super().finds_obstacles_in(graph)
+
     def tolerates(self, node: Node) -> bool:
         """What the source has beside the standard stays, unless a lower opset could give it another meaning."""
         graph = node.scope.graph
