@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from functools import cache
 
+import onnx
+
 from explorer.graph.calls import called_scope, refers_to_attributes
 from explorer.graph.graph import Node, Value
-from explorer.graph.proto.types import UNNAMED, TensorType
+from explorer.graph.proto.types import UNNAMED, TensorType, is_float, numpy_dtype
 from explorer.graph.sizes.derivation import fact_of
 from explorer.graph.sizes.footing import Footing
 from explorer.matching.authoring.holes import Tensor
@@ -54,8 +56,8 @@ def _examples() -> Piece:
     x, y, z = Tensor(), Tensor(), Tensor()
     heads = [Tensor(example=(2, 3, 4, 8)) for _ in "qkv"]
     unary = (
-        op.Celu | op.Clip | op.Elu | op.Gelu | op.HardSigmoid | op.LeakyRelu | op.LogSoftmax | op.Mish | op.ReduceL1
-        | op.ReduceL2 | op.ReduceSumSquare | op.Relu | op.Selu | op.Softmax | op.Softsign | op.Swish
+        op.Celu | op.Clip | op.Gelu | op.HardSigmoid | op.LeakyRelu | op.LogSoftmax | op.Mish | op.ReduceL1
+        | op.ReduceL2 | op.ReduceSumSquare | op.Relu | op.Softmax | op.Softsign | op.Swish
     )  # fmt: skip
     binary = op.CastLike | op.GreaterOrEqual | op.LessOrEqual | op.PRelu | op.RMSNormalization
     return piece_of(
@@ -100,8 +102,8 @@ def _with_bodies_near(disturbance: Disturbance) -> Iterator[Node]:
 
 
 def _can_stand_in(node: Node) -> bool:
-    if not lookup.is_stable(node):
-        raise Objection(f"ONNX's body of {node.op} is not numerically stable")
+    if flaw := lookup.flaw_of_the_body(node):
+        raise Objection(flaw)
     if node.bodies:
         raise Objection("a match cannot bring a subgraph")
     if refers_to_attributes(node):
@@ -121,8 +123,21 @@ def _build(assessment: Assessment) -> bool:
     else:
         types = [_certain_type(site, value) if value else None for value in root.inputs]
         results = write_body(builder, root, lookup.standard_function(root, types))
+        if any(_is_double(site, result) for result in results.values()) and any(
+            _narrows_a_double(site, node) for node in builder.nodes
+        ):
+            raise Objection("ONNX's body would calculate these doubles in a narrower type")
     assessment.guard(builder, results)
     return True
+
+
+def _is_double(site: Site, value: Value | None) -> bool:
+    return value is not None and site.type_of(value).dtype == onnx.TensorProto.DOUBLE
+
+
+def _narrows_a_double(site: Site, node: Node) -> bool:
+    to = node.attribute("to") if node.op == "Cast" else None
+    return to is not None and is_float(numpy_dtype(to.i)) and _is_double(site, node.inputs[0])
 
 
 def _certain_type(site: Site, value: Value) -> TensorType:
