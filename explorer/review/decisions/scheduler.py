@@ -50,7 +50,8 @@ def accept_all(
 
     total = 0
     with history.step():
-        try_to_lower()
+        if catalog.target and not catalog.target.finds_obstacles_in(history.model.graph):
+            try_to_lower()  # At once, so that the matches are found only once.
         while True:
             if catalog.target:
                 history.model = upgraded_for(wanted, history.model, catalog, only)
@@ -59,9 +60,9 @@ def accept_all(
             with index.putting_off(idle):
                 accepted = accept_until_done(history.model, index, ready, is_wanted, progress)
             total += accepted
-            if not (accepted and catalog.target):  # An accepted match may have enabled one that waits.
+            # An accepted match may have enabled one that waits.
+            if not (try_to_lower() or (accepted and catalog.target)):
                 return total
-            try_to_lower()
 
 
 def accept_until_done(

@@ -121,14 +121,25 @@ def _build(assessment: Assessment) -> bool:
         results = write_body(builder, root, lookup.local_function(scope))
         builder.doubt = None  # This body is the same for every type.
     else:
-        types = [_certain_type(site, value) if value else None for value in root.inputs]
-        results = write_body(builder, root, lookup.standard_function(root, types))
+        results = write_body(builder, root, _standard_function(site))
         if any(_is_double(site, result) for result in results.values()) and any(
             _narrows_a_double(site, node) for node in builder.nodes
         ):
             raise Objection("ONNX's body would calculate these doubles in a narrower type")
     assessment.guard(builder, results)
     return True
+
+
+def _standard_function(site: Site) -> onnx.FunctionProto:
+    root = site.root
+    types = [_certain_type(site, value) if value else None for value in root.inputs]
+    try:
+        return lookup.standard_function(root, types)
+    except Objection:
+        for value, known in zip(root.inputs, types, strict=True):
+            if value and known and known.shape is None:  # That may be all that it lacks.
+                raise site.doubt(f"the rank of {value.name} is not known") from None
+        raise
 
 
 def _is_double(site: Site, value: Value | None) -> bool:
