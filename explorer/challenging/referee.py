@@ -229,7 +229,7 @@ class Referee:
                     self._announce(self._tally.number, Phase.ORIGINAL)
                     is_rounding = duel.is_rounding(feed, i, mismatch)
                     self._announce(self._tally.number, Phase.RESULT)
-                    if is_rounding:
+                    if is_rounding or self._is_as_onnx_defines(duel, model, feed, i, actual[i]):
                         continue
                 if mismatch:
                     fault = Failure.TYPE if mismatch.elements is None else Failure.NUMBERS
@@ -237,6 +237,19 @@ class Referee:
                     reason = f"The output {info.name} {mismatch}"
                     return Ruling(Headway.FAILS, _fed(specimen, feed), fault, reason, result, feed, shown)
         return Ruling(Headway.AGREES, specimen)
+
+    def _is_as_onnx_defines(
+        self, duel: Duel, model: onnx.ModelProto, feed: Feed, output: int, actual: Any
+    ) -> bool:
+        """On an infinity or a NaN, a kernel may stray from its operator's definition. A way out may follow either."""
+        given = [*feed.values(), *(leaf.array for leaf in duel.specimen.leaves.values())]
+        is_finite = all(np.isfinite(array).all() for array in given if array.dtype.kind == "f")
+        if is_finite or not self.rule.about.way_out:
+            return False
+        self._tally.work += 4
+        with self._loaded(model, model, REFERENCE) as defined, suppress(Refused):
+            return not defined.refusal and duel.mismatch(feed, defined(feed)[output], actual) is None
+        return False
 
     def _runs_of_the_original(
         self, before: Runner, feeds: Iterable[Feed], runtime: Runtime

@@ -41,7 +41,10 @@ def body_proposer(formulas: tuple[str, ...]) -> PatternProposer:
         title="Replace a node by its function body",
         summary="ONNX defines many operators by a function of simpler ones, and a model may define its own. "
         "The function's body can stand in the node's place.",
-        remarks=("What does nothing at the site, or is known before a run, is left out of the body.",),
+        remarks=(
+            "What does nothing at the site, or is known before a run, is left out of the body. "
+            "On an infinite input it gives what ONNX defines, where a runtime's own kernel may give something else.",
+        ),
         yields_to=formulas,
         needs="The rule needs an operator that ONNX defines by a function body, or a call of a local function.",
         way_out=True,

@@ -35,6 +35,8 @@ def flaw_of_the_body(node: Node) -> str:
         return "ONNX's body holds only for a positive alpha"
     if node.op == "Clip" and len(list(filter(None, node.inputs))) < 3 and not _is_integer(node.outputs[0]):
         return "where a bound is left out, ONNX's body lets an infinity pass, and runtimes do not"
+    if node.op in ("ReduceL1", "ReduceL2", "ReduceSumSquare") and _is_integer(node.outputs[0]):
+        return "ONNX's body overflows on integers that runtimes get right"
     if node.op == "Attention":
         if (scale := node.attribute("scale")) and scale.f <= 0:
             return "ONNX's body takes the root of the scale, which is not positive"
