@@ -8,7 +8,7 @@ from tests.planting import assert_all_named, trials
 from tests.real import architectures
 from tests.real.checks import check_on_older_runtime
 from tests.real.models import CACHE
-from tests.real.padded import assert_agrees, feed_for, operators
+from tests.real.padded import assert_agrees, assert_lowered_from_each_form, feed_for, operators
 
 WITH_ROTARY = ("llama", "qwen2", "mistral", "gemma", "gpt_neox", "gptj", "phi")
 
@@ -29,6 +29,12 @@ def test_every_site_is_fused_and_padded_batches_agree(tmp_path, name, target):
     assert left["Softmax"] == left["Neg"] == 0
     assert left["IsNaN"] == operators(before)["IsNaN"]  # Each guard moves behind its Attention.
     assert left["Cos"] <= 1  # All layers share one table of angles.
+
+
+@pytest.mark.parametrize("target", [13, 11])
+@pytest.mark.parametrize("name", architectures.NAMES)
+def test_it_is_lowered_from_each_form_and_padded_batches_agree(tmp_path, name, target):
+    assert_lowered_from_each_form(architectures.export(name, CACHE / "transformers"), tmp_path, target)
 
 
 @pytest.mark.parametrize("name", architectures.NAMES)

@@ -6,6 +6,8 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
+from explorer import Session
+from explorer.graph.proto import protos
 from explorer.graph.proto.types import numpy_dtype, read_type
 
 TOLERANCE = {"float32": 1e-4, "float16": 1e-2}  # Of the largest output.
@@ -56,3 +58,22 @@ def assert_agrees(before, after):
                 assert np.isfinite(want).all() and want.std() > 0
                 slack = TOLERANCE[want.dtype.name] * float(np.abs(want).max())
                 np.testing.assert_allclose(got, want, 0, slack, err_msg=f"{sizes} {side}", strict=True)
+
+
+def assert_lowered_from_each_form(source, folder, target):
+    """As it was exported, as we write it for ONNX Runtime, and as that runtime's extended level does."""
+    fused = Session(source, target="onnxruntime")
+    fused.accept_all()
+    fused.export(ours := folder / "ours.onnx")
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(extended := folder / "extended.onnx")
+    ort.InferenceSession(source, options, ["CPUExecutionProvider"])
+    for form in (source, ours, extended):
+        session = Session(form, target=target)
+        session.accept_all()
+        result = session.to_proto()
+        assert protos.opsets(result)[""] <= target, form
+        assert all(protos.schema(protos.op_name(node), target) for node in protos.nodes(result.graph)), form
+        assert_agrees(onnx.load(source), result)

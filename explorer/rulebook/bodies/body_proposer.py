@@ -17,6 +17,7 @@ from explorer.matching.patterns.pieces import Choice, Piece
 from explorer.matching.sites.matched_value import MatchedValue
 from explorer.matching.sites.site import Site
 from explorer.rulebook.bodies import lookup
+from explorer.rulebook.bodies.flaws import flaw_of_the_body
 from explorer.rulebook.bodies.writing import write_body
 from explorer.rulebook.checks import BUILDS, Assessment, State
 from explorer.rulebook.guards import Objection
@@ -59,7 +60,7 @@ def _examples() -> Piece:
     x, y, z = Tensor(), Tensor(), Tensor()
     heads = [Tensor(example=(2, 3, 4, 8)) for _ in "qkv"]
     unary = (
-        op.Celu | op.Clip | op.Gelu | op.HardSigmoid | op.LeakyRelu | op.LogSoftmax | op.Mish | op.ReduceL1
+        op.Celu | op.Clip | op.Gelu | op.HardSigmoid | op.LeakyRelu | op.Mish | op.ReduceL1
         | op.ReduceL2 | op.ReduceSumSquare | op.Relu | op.Softmax | op.Softsign | op.Swish
     )  # fmt: skip
     binary = op.CastLike | op.GreaterOrEqual | op.LessOrEqual | op.PRelu | op.RMSNormalization
@@ -105,7 +106,7 @@ def _with_bodies_near(disturbance: Disturbance) -> Iterator[Node]:
 
 
 def _can_stand_in(node: Node) -> bool:
-    if flaw := lookup.flaw_of_the_body(node):
+    if flaw := flaw_of_the_body(node):
         raise Objection(flaw)
     if node.bodies:
         raise Objection("a match cannot bring a subgraph")

@@ -6,48 +6,14 @@ import onnx
 
 from explorer.errors import brief
 from explorer.graph.calls import called_scope
-from explorer.graph.graph import Node, Scope, Value
+from explorer.graph.graph import Node, Scope
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import TensorType, numpy_dtype
+from explorer.graph.proto.types import TensorType
 from explorer.rulebook.guards import Objection
-
-# ONNX's bodies of these lose every digit, or overflow, on inputs that runtimes get right. Each has the last such opset.
-_UNSTABLE_UNTIL = {
-    "Elu": protos.NEWEST_OPSET,
-    "GroupNormalization": protos.NEWEST_OPSET,
-    "LayerNormalization": protos.NEWEST_OPSET,
-    "MeanVarianceNormalization": 28,
-    "ReduceLogSumExp": protos.NEWEST_OPSET,
-    "Selu": protos.NEWEST_OPSET,
-    "Softplus": protos.NEWEST_OPSET,
-}
 
 
 def has_a_body(node: Node) -> bool:
     return bool(_body_versions(node.op, node.scope.opset)) or called_scope(node) is not None
-
-
-def flaw_of_the_body(node: Node) -> str:
-    """Why ONNX's body may not give what a runtime gives for this node; empty if nothing is known against it."""
-    if node.scope.opset <= _UNSTABLE_UNTIL.get(node.op, 0):
-        return f"ONNX's body of {node.op} is not numerically stable"
-    if node.op == "Celu" and (alpha := node.attribute("alpha")) and alpha.f <= 0:
-        return "ONNX's body holds only for a positive alpha"
-    if node.op == "Clip" and len(list(filter(None, node.inputs))) < 3 and not _is_integer(node.outputs[0]):
-        return "where a bound is left out, ONNX's body lets an infinity pass, and runtimes do not"
-    if node.op in ("ReduceL1", "ReduceL2", "ReduceSumSquare") and _is_integer(node.outputs[0]):
-        return "ONNX's body overflows on integers that runtimes get right"
-    if node.op == "Attention":
-        if (scale := node.attribute("scale")) and scale.f <= 0:
-            return "ONNX's body takes the root of the scale, which is not positive"
-        if (softcap := node.attribute("softcap")) and softcap.f < 0:
-            return "ONNX's body applies a negative softcap, and runtimes do not"
-    return ""
-
-
-def _is_integer(value: Value) -> bool:
-    dtype = value.type().dtype
-    return bool(dtype) and numpy_dtype(dtype).kind in "iu"
 
 
 def local_function(scope: Scope) -> onnx.FunctionProto:
