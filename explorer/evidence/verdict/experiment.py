@@ -176,6 +176,10 @@ class _Run:
             found = search.first_difference(chain.from_iterable(map(schedule, experiment.given or [{}])))
         if found is None:
             search.refuse_inconclusive()
+            if (
+                experiment.is_brief
+            ):  # The runtime is in question, and outputs that never vary can be wrong there too.
+                return None
             if not (experiment.given or experiment.only_optimiser):
                 remarks.refuse_unreached(self.contrast, self.ledger.distances)
             if not self.site or self.site.reach is Reach.INPUTS:

@@ -1,5 +1,6 @@
 """The second pass for a target's runtime: the trials that agreed in the plain run, now in that runtime."""
 
+import math
 import time
 from dataclasses import dataclass, replace
 from typing import Any
@@ -72,18 +73,9 @@ class GuestSession:
         if (original := self._original_on(trial)) is not None:
             own = judge.distance(expected, original)
             is_as_the_original = not judge.distance(original, actual).mismatch
-            if own.mismatch and (
-                is_as_the_original or distance.largest_error <= FAR_WORSE * own.largest_error
-            ):
-                is_gross = own.snr_db is None or own.snr_db < _GROSS_DB
-                fault = f"{own.output} {own.mismatch.worst}, on {trial.about}"
-                self._note(trial, f"is {'wrong' if is_gross else 'less exact'} {self.where}", fault)
-                is_shown = is_as_the_original or not is_gross
-                return (
-                    None
-                    if is_shown
-                    else _doubt(f"the rewritten model is wrong, and so is the original ({fault})")
-                )
+            is_no_worse = is_as_the_original or distance.largest_error <= FAR_WORSE * own.largest_error
+            if own.mismatch and is_no_worse:
+                return self._excused(trial, own, is_as_the_original=is_as_the_original)
             if is_as_the_original:
                 return None
         elif trial.kind not in _EVERYDAY:  # Nothing tells what the runtime is worth on such inputs.
@@ -92,6 +84,18 @@ class GuestSession:
             return None
         session.ledger.distances.append(distance)
         return difference(trial, distance)
+
+    def _excused(self, trial: Trial, own: Distance, *, is_as_the_original: bool) -> Comparison | None:
+        """The runtime is off by `own` on the original too."""
+        assert own.mismatch
+        if math.isfinite(own.largest_error) and (own.snr_db or 0) >= _GROSS_DB:
+            self.session.ledger.note(
+                f"On some inputs both models are less exact {self.where} than in the plain run."
+            )
+            return None
+        fault = f"{own.output} {own.mismatch.worst}, on {trial.about}"
+        self._note(trial, f"is wrong {self.where}", fault)
+        return None if is_as_the_original else _doubt(f"both models are wrong ({fault})")
 
     def _original_on(self, trial: Trial) -> list[Any] | None:
         try:
