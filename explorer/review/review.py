@@ -237,7 +237,10 @@ class Review:
             accept = partial(
                 scheduler.accept_all, self.history, catalog, wanted, only, self.progress, may_lower=may_lower
             )
-            return until_it_is_right(self.history, self.source, catalog, accept)
+            accepted = until_it_is_right(self.history, self.source, catalog, accept)
+            if self.target:  # What still waits may do so because it fails in the runtime.
+                vet_all(self.index.among(wanted, State.WAITING), self.index)
+            return accepted
 
     def vet(self) -> None:
         """Run one site of each form in the target's runtime, so that those which fail there show as blocked."""

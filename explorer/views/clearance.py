@@ -48,4 +48,4 @@ def clearance(review: Review) -> Clearance | None:
     if review.needs_lowering:
         is_above = review.graph.opset > target.opset
         lowering = f"opset {target.opset}" if is_above else f"IR version {target.ir_version}"
-    return Clearance(f"opset {target}" if str(target).isdecimal() else str(target), groups, lowering)
+    return Clearance(target.title, groups, lowering)

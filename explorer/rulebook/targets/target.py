@@ -38,6 +38,11 @@ class Target(ABC):
     def __hash__(self) -> int:
         return hash(str(self))
 
+    @property
+    def title(self) -> str:
+        """As in a sentence."""
+        return f"opset {self}" if str(self).isdecimal() else str(self)
+
     # The model's own nodes
 
     def obstacle(self, node: Node) -> str:

@@ -1,0 +1,52 @@
+"""A runtime of someone else's, as an entry point names it. It is ONNX Runtime with a fault of each kind."""
+
+import os
+import time
+from pathlib import Path
+
+from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
+from explorer.runtimes.runtime import Missing, Mode, Refused
+
+
+class Flawed:
+    name = "Flawed"
+    package = "onnxruntime"
+    modes = (Mode.DEFAULT_SESSION,)
+
+    def __init__(self):
+        self.release, self.log = "1.0", os.devnull
+
+    def version(self):
+        return self.release
+
+    def load(self, file, mode, *, profile=False):
+        data = file.read_bytes()
+
+        def has(*ops):
+            return all(
+                b'"' + bytes([len(op)]) + op.encode() in data for op in ops
+            )  # As protobuf writes op_type.
+
+        with Path(self.log).open("a") as log:
+            log.write(".")
+        if has("Mish"):
+            raise Missing("no Mish")
+        if has("LayerNormalization"):
+            os.abort()
+        if has("Gelu", "Floor"):
+            time.sleep(600)
+        if has("Gelu", "Sin", "Cos"):
+            raise Refused("too much at once")
+        if has("Split") and b"num_outputs" in data:
+            raise Refused("no num_outputs")
+        loaded = ONNX_RUNTIME.load(file, Mode.OPTIMISER_OFF, profile=profile)
+        if has("HardSwish"):
+            run = loaded.run
+            loaded.run = lambda outputs, feed: [2 * each for each in run(outputs, feed)]
+        return loaded
+
+    def kernels(self):
+        return []
+
+
+FLAWED = Flawed()
