@@ -42,27 +42,26 @@ def test_its_picture_has_every_folder_in_its_layer():
     assert f"```text\n{picture_of_the_folders()}\n```" in PAGE
 
 
-def test_its_runtime_gives_verdicts_and_kernels(tmp_path):
-    runtime, use = re.findall(r"```python\n(.*?)```", PAGE.partition("## Adding a runtime")[2], re.DOTALL)[:2]
-    (tmp_path / "negating.py").write_text(runtime)
+def test_its_runtime_is_a_target_through_its_entry_point(tmp_path):
+    section = PAGE.partition("## Adding a runtime")[2]
+    (tmp_path / "negating.py").write_text(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1])
+    declared = tomllib.loads(re.search(r"```toml\n(.*?)```", section, re.DOTALL)[1])
+    ((group, points),) = declared["project"]["entry-points"].items()
+    (info := tmp_path / "negating-1.dist-info").mkdir()
+    (info / "METADATA").write_text("Name: negating\nVersion: 1\n")
+    (info / "entry_points.txt").write_text(f"[{group}]\nnegating = {points['negating']}\n")
     onnx.save(model("y = Neg(x)"), tmp_path / "before.onnx")
     onnx.save(model("a = Neg(x) b = Neg(a) y = Neg(b)"), tmp_path / "after.onnx")
-    onnx.save(model("y = Abs(x)"), tmp_path / "other.onnx")
-    others = """
-print(compare_files("before.onnx", "other.onnx", runtime=Negating()))
-print(compare_files("other.onnx", "other.onnx", runtime=Negating()).verdict)
-"""
-    script = use.replace("explorer.runtimes.negating", "negating") + others
+    command = re.search(r"    rewrite-explorer (.*)", section)[1].split()
     environment = os.environ | {"PYTHONPATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
     done = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+        [sys.executable, "-m", "explorer", *command],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
     )
-    assert done.stdout.startswith("Agrees"), done.stderr
-    assert (
-        "True\nDiffers: Negating loads the original but not the rewritten model (it has only Neg)"
-        in done.stdout
-    )
-    assert done.stdout.endswith("agrees\n")
+    assert re.match(r"Agrees on \d+ inputs in Negating 1.0,", done.stdout), done.stderr
 
 
 def test_its_kind_of_hole_matches_explains_and_has_an_example():

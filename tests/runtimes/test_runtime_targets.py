@@ -101,6 +101,7 @@ def test_what_fails_only_in_the_whole_model_is_found_and_left_out(tmp_path):
     assert not (tmp_path / "refused.onnx").exists()
 
 
+@slow
 def test_an_upgrade_that_breaks_another_node_there_is_not_made(tmp_path):
     body = "a, b = Split<axis = 1>(x) c = Sub(a, b) d = Neg(c) " + gelu("d")
     found, output = applied(model(body, outputs="float[2,2] y", constants=ROOTS, opset=13), tmp_path, "--target", "flawed")  # fmt: skip
@@ -144,6 +145,7 @@ def test_compare_takes_a_target(first, second, verdict, text, tmp_path):
     assert result["verdict"] == verdict and text in " ".join([result["reason"], *result["notes"]])
 
 
+@slow
 def test_diff_and_scan_take_a_target(tmp_path):
     onnx.save(model(hardswish()), a := tmp_path / "a.onnx")
     onnx.save(model("y = HardSwish(x)"), b := tmp_path / "b.onnx")
@@ -247,6 +249,7 @@ def test_a_hang_blocks_one_group_and_leaves_no_process(monkeypatch, tmp_path):
     assert not psutil.pid_exists(pid) or psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
 
 
+@slow
 @pytest.mark.parametrize("name", ["openvino", "tract"])
 def test_each_extra_gives_a_verdict_and_names_what_it_lacks(name):
     result = Session(model(hardswish(), "float[N,4] x", "float[N,4] y"), target=name).matches()[0].compare()
