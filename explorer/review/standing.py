@@ -8,6 +8,7 @@ from explorer.errors import brief
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.graph.proto import protos
 from explorer.review.decisions.basis import Basis
+from explorer.review.decisions.working_model import Address
 from explorer.review.evidence import Record, Tally
 from explorer.review.index.match import Match
 from explorer.review.review import Review
@@ -36,7 +37,18 @@ def counts(review: Review) -> Counts:
         ready, waiting = (
             sum(len(index.ordered(state, rule)) for rule in rules) for state in (State.READY, State.WAITING)
         )
+        spared = Counter(match.state for match in _spared(review) if match.proposer in rules)
+        ready, waiting = ready - spared[State.READY], waiting - spared[State.WAITING]
         return Counts(len(model.accepted), len(model.rejected), ready, waiting)
+
+
+def _spared(review: Review) -> set[Match]:
+    """The matches that would rewrite a rejected site. Accepting all leaves them, so they are no work that is left."""
+    model, index = review.model, review.index
+    rejected = (decision.match for decision in model.rejected.values() if decision.match)
+    nodes = {model.node_at(Address.of(node)) for match in rejected for node in match.site.nodes}
+    near = {match for node in nodes if node for match in index.at(node)}
+    return {match for match in near if match.id not in model.rejected and model.overlaps_rejected(match)}
 
 
 @dataclass(frozen=True)

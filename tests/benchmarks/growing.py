@@ -4,6 +4,10 @@ import tracemalloc
 from functools import partial
 
 from explorer import Session
+from explorer.api.session import review_of
+from explorer.review.profile import Measure, Profile
+from explorer.rulebook.checks import State
+from explorer.views.diagrams.model_map import ModelMap
 from tests.benchmarks.measuring import in_turns, seconds, table
 from tests.helpers import NORM, chain, hardswish, layernorm, model
 
@@ -59,7 +63,27 @@ def changes(number):
     return lambda: Session(original, proposal=proposal).accept_all()
 
 
+def map_and_repeats(number):
+    """Layers without names, each with one match and one repeat."""
+    names = _names(number)
+    layers = "".join(
+        f"{hardswish(names[i], f'h{i}')} p{i} = Softplus(h{i}) t{i} = Tanh(p{i}) m{i} = Mul(h{i}, t{i}) "
+        f"s{i} = Sin(m{i}) c{i} = Cos({names[i]}) {names[i + 1]} = Max(s{i}, c{i}) "
+        for i in range(number)
+    )
+    review = review_of(Session(model(layers, *ENDS)))
+    review.in_state(None, State.READY)
+
+    def work():
+        profile = Profile(review)
+        ModelMap(profile.parts, profile.parts.whole, profile.sizes(Measure.NODES), {})
+        assert profile.repeats()
+
+    return work
+
+
 WAYS = {"Nodes": nodes, "Functions": functions, "Readers of one value": readers, "Changes": changes}
+WAYS["Nodes, for the map and the repeats"] = map_and_repeats
 
 
 def peak_bytes(work):

@@ -126,3 +126,26 @@ def test_a_lost_kernel_is_announced_and_the_review_resumed(notebook, lab):
     expect(tab.area("header")).to_contain_text("1 accepted")
     tab.page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.shutdown()")
     expect(tab.rx.get_by_role("alert")).to_contain_text("restarted or stopped")
+
+
+def test_keys_that_come_before_the_kernel_answers_are_kept_in_order(notebook, lab):
+    onnx.save(chain(13 * 6), lab.root / "six.onnx")
+    tab = notebook(opening("six.onnx", ", 'layernorm'"), "import time; time.sleep(3)")
+    tab.page.evaluate("""() => {
+      jupyterapp.shell.currentWidget.content.activeCellIndex = 1;
+      jupyterapp.commands.execute("notebook:run-cell");
+    }""")
+    tab.rx.focus()
+    for key in "rrjr":
+        tab.page.keyboard.press(key)
+    expect(tab.area("header")).to_contain_text("0 accepted, 3 rejected", timeout=30_000)
+    expect(tab.area("intro")).to_contain_text("match 5 of 6")
+
+
+def test_enter_and_escape_leave_the_filter(notebook):
+    tab = notebook(DEMO)
+    for key, rejected in (("Enter", 1), ("Escape", 2)):
+        tab.fill("Filter by name", "hardswish")
+        tab.press(key, "r")
+        expect(tab.area("header")).to_contain_text(f"{rejected} rejected")
+        expect(tab.rx.get_by_label("Filter by name")).to_have_value("hardswish")

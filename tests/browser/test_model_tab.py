@@ -40,6 +40,9 @@ def test_a_large_model_is_drawn_in_part_and_a_long_layout_holds_nothing_up(noteb
     expect(marked).to_be_in_viewport()
     expect(frame.locator(".graph-node")).to_have_count(200)
 
+    tab.click("History")
+    tab.click("Model")
+    expect(frame.locator("#target")).to_be_focused()
     heading = tab.area("intro").inner_text()
     marked.click()
     tab.page.keyboard.press("j")

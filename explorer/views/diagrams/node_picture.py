@@ -17,7 +17,16 @@ _LONGEST_NAME = 18
 class NodePicture:
     """A box for each node in `looks`, with its constants inside, and one for each node that they read."""
 
-    def __init__(self, caption: str, looks: Mapping[Node, Look], type_of: TypeOf, short: ShortTypes) -> None:
+    def __init__(
+        self,
+        caption: str,
+        looks: Mapping[Node, Look],
+        type_of: TypeOf,
+        short: ShortTypes,
+        labels: Mapping[Value, str] | None = None,
+    ) -> None:
+        """`labels` go on the first arrow of each of those values."""
+        labels = dict(labels or {})
         self.diagram = Diagram(caption)
         self.nodes = sorted(looks, key=attrgetter("order"))
         self._roles = looks
@@ -29,9 +38,12 @@ class NodePicture:
             drawn = {
                 i: v for i, v in enumerate(node.inputs) if v and (v in self._makers or not constant_of(v))
             }
-            needs_names = looks[node] == Look.ADDED and len(drawn) > 2 and node.op not in ("Concat", "Where")
+            needs_names = looks[node] in (Look.ADDED, Look.REMOVED) and _has_many_roles(node)
             for i, value in drawn.items():
-                self._arrow(value, self._number(node), node_text.input_name(node, i) if needs_names else "")
+                label = labels.pop(value, "") if looks[node] == Look.REMOVED and node.op != "Shape" else ""
+                self._arrow(
+                    value, self._number(node), node_text.input_name(node, i) if needs_names else label
+                )
             self._number(node)
 
     @property
@@ -128,6 +140,24 @@ class NodePicture:
         """An input or an output of the graph."""
         details = [(kind, node_text.about(value, self._type_of))]
         return Box(clean(value.name, _LONGEST_NAME), Look.NEIGHBOUR, [kind.lower()], details=details)
+
+
+def _has_many_roles(node: Node) -> bool:
+    """Whether one could not tell its arrows apart without their names."""
+    computed = [value for value in node.inputs if value and not constant_of(value)]
+    return len(computed) > 2 and node.op not in ("Concat", "Where")
+
+
+def roles_given_by(added: list[Node]) -> dict[Value, str]:
+    """What the new nodes call the values that they read, such as Q, K and V, also through a step that prepares one."""
+    makers, roles = {value: node for node in added for value in node.outputs}, {}
+    for node in filter(_has_many_roles, added):
+        for i, value in enumerate(node.inputs):
+            while value in makers and makers[value].inputs:
+                value = makers[value].inputs[0]
+            if value:
+                roles[value] = node_text.input_name(node, i)
+    return roles
 
 
 def key_of(node: Node) -> str:

@@ -15,7 +15,7 @@ from explorer.review.index.match import Match
 from explorer.review.why import NearMiss
 from explorer.rulebook.proposer import Proposer
 from explorer.views.diagrams.diagram import Box, Diagram, Look
-from explorer.views.diagrams.node_picture import NodePicture
+from explorer.views.diagrams.node_picture import NodePicture, roles_given_by
 from explorer.views.diagrams.node_text import ShortTypes
 from explorer.views.diagrams.pattern_picture import PatternPicture
 
@@ -42,6 +42,7 @@ def of_match(match: Match) -> list[Diagram]:
         dict.fromkeys([*site.nodes, *unused[:_MOST_UNUSED]], Look.REMOVED) | kept,
         site.type_of,
         short,
+        roles_given_by(added),
     )
     is_only_constants = weights and not kept and not added
     size = count(len(weights), "constant") if is_only_constants else count(len(kept) + len(added), "node")

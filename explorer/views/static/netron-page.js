@@ -77,6 +77,11 @@ export class NetronPage {
     };
   }
 
+  focus() {
+    this.#window.focus();
+    this.#document.getElementById("target")?.focus({ preventScroll: true });
+  }
+
   /** Left alone, Netron follows the system's theme. */
   followJupyterTheme() {
     const isDark = document.body.dataset.jpThemeLight === "false";

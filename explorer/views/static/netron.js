@@ -49,6 +49,7 @@ export class NetronFrame {
   }
 
   hide() {
+    if (document.activeElement === this.#frame) this.#explorer()?.focus({ preventScroll: true });
     this.#frame.hidden = true;
     if (this.#frame.dataset.loaded !== this.#wantedKey) this.#want(null);
   }
@@ -110,7 +111,20 @@ export class NetronFrame {
     this.#mark();
   }
 
+  #explorer() {
+    return /** @type {HTMLElement | null} */ (this.#frame.closest(".rx"));
+  }
+
+  /** For its arrows and its search. It is taken only from the explorer itself or from the tab's button. */
+  #takeKeyboard() {
+    const focused = document.activeElement;
+    const isIdle =
+      focused === this.#explorer() || (this.#explorer()?.contains(focused) && focused?.closest("nav"));
+    if (isIdle && !this.#frame.hidden) this.#page?.focus();
+  }
+
   #mark() {
+    this.#takeKeyboard();
     this.#page?.selectNode(this.#nodeName);
   }
 }

@@ -1,5 +1,6 @@
 """The user's place among the matches, and the filters on them."""
 
+from dataclasses import replace
 from itertools import product
 
 from explorer.review.index.match import Match
@@ -40,6 +41,8 @@ class Cursor:
 
     def go(self, rule: Proposer | None, index: int) -> None:
         matches = self.listing.matches(rule) if rule else []
+        if self.filter.blocked_of and (rule is None or rule.name != self.filter.blocked_of):
+            self.filter = replace(self.filter, blocked_of="")
         self.rule = rule
         self.match = matches[min(index, len(matches) - 1)] if matches else None
 
@@ -50,7 +53,9 @@ class Cursor:
         """Go to a match, and drop the filters if they hide it."""
         rule = self.review.catalog.by_name.get(match.rule)
         if rule and not self.listing.shows(rule, match):
-            self.filter = self.filter.cleared()
+            self.filter = replace(
+                self.filter.cleared(), blocked_of=rule.name if match.state is State.BLOCKED else ""
+            )
         self.rule, self.match = rule, match
 
     def settle(self) -> None:

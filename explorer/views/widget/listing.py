@@ -1,6 +1,7 @@
 """The list of matches beside the diagrams: filtered, grouped, and with a place in it."""
 
 import math
+import re
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
@@ -47,12 +48,13 @@ class Filter:
     show: Show = Show.MATCHES
     is_grouped: bool = False
     by_error: bool = False
+    blocked_of: str = ""  # A rule whose blocked sites the user has opened, in place of its matches.
 
     choices = tuple(Show)
 
     def cleared(self, show: Show = Show.MATCHES) -> "Filter":
         """With the same grouping and order."""
-        return replace(self, text="", show=show)
+        return replace(self, text="", show=show, blocked_of="")
 
     @property
     def hides_some(self) -> bool:
@@ -84,7 +86,6 @@ class Listing:
         self.revision = review.history.revision
         self.filter = filter
         self.text = filter.text.casefold()
-        self.states = STATES[filter.show]
         self.is_grouped = filter.is_grouped
         self._kinds: list[Proposer] = list(review.proposal.kinds) if review.proposal else []
         self._accepted: dict[str, list[Match]] = defaultdict(list)
@@ -122,6 +123,10 @@ class Listing:
     def _is_in_graph_order(self, rule: Proposer) -> bool:
         return not self.filter.by_error and rule not in self._kinds
 
+    def states(self, rule: Proposer | None) -> tuple[State, ...]:
+        """Those that are shown."""
+        return STATES[Show.BLOCKED if rule and rule.name == self.filter.blocked_of else self.filter.show]
+
     def shelf(self, rule: Proposer, status: State) -> list[Match]:
         """Whatever the filters say."""
         if status == State.ACCEPTED:
@@ -151,25 +156,29 @@ class Listing:
 
     def filtered(self, rule: Proposer, status: State) -> list[Match]:
         shelf = self.shelf(rule, status)
-        if not self.text or self.text in rule.name.casefold():
+        about_the_rule = f"{rule.name} {rule.about.title} {rule.about.family}".casefold()
+        # A row's label has spaces around its slashes, and is one word.
+        words = [word for word in re.findall(r"\S+(?: /(?: \S+)?)*", self.text) if word not in about_the_rule]
+        if not words:
             return shelf
-        search = pattern_of_label(self.text).search
-        return [
-            match
-            for match in shelf
-            if any(search(name.casefold()) for name in (*match.node_names, match.place))
-        ]
+        searches = [pattern_of_label(word).search for word in words]
+
+        def fits(match: Match) -> bool:
+            names = [name.casefold() for name in (*match.node_names, match.place)]
+            return all(any(map(search, names)) for search in searches)
+
+        return list(filter(fits, shelf))
 
     def shows(self, rule: Proposer, match: Match) -> bool:
-        return any(match in self.filtered(rule, status) for status in self.states)
+        return any(match in self.filtered(rule, status) for status in self.states(rule))
 
     def has_rows(self, rule: Proposer) -> bool:
-        return any(self.filtered(rule, status) for status in self.states)
+        return any(self.filtered(rule, status) for status in self.states(rule))
 
     def matches(self, rule: Proposer) -> list[Match]:
         """One for each row."""
         if rule not in self._rows:
-            shelves = {status: self.filtered(rule, status) for status in self.states}
+            shelves = {status: self.filtered(rule, status) for status in self.states(rule)}
             if self.is_grouped:
                 for status, shelf in shelves.items():
                     shelves[status] = [group[0] for group in grouping.grouped(shelf)]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from explorer.graph.graph import Node
 from explorer.profiling.repeats import Repeat
+from explorer.review.obstacles import obstacles_of
 from explorer.review.profile import Profile
 from explorer.views.diagrams.model_map import Mark
 from explorer.views.widget.desk import Desk
@@ -31,6 +32,8 @@ def marks_on(profile: Profile, desk: Desk, repeat: Repeat | None) -> dict[int, M
         put(Mark(kinds.get(rule, CHANGE), f"{rule.about.title}, once other matches are accepted"), [node])
     for match in sorted(matches, key=lambda each: (kinds[each.proposer] == CHANGE, len(each.site.nodes))):
         put(Mark(kinds[match.proposer], match.proposer.about.title, match), match.site.nodes)
+    for each in obstacles_of(desk.review):
+        put(Mark(IN_THE_WAY, each.reason, each.way_out, is_grave=True), [each.node])
     for match in filter(desk.differs, matches if desk.review.evidence.has_differences else ()):
         put(
             Mark(DIFFERS, f"{match.proposer.about.title}, which differs", match, is_grave=True),

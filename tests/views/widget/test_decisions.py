@@ -41,7 +41,7 @@ def test_a_click_for_a_match_that_is_out_of_view_does_nothing():
     user = User(explore(rules="hardswish"))
     accept, everything = user.find("Accept"), user.find("Accept everything")
     user.press("Next")
-    user.press(accept)
+    assert "so it decided nothing" in user.press(accept)
     assert decided(user) == []
     user.press("Reject")
     user.press(everything)

@@ -197,3 +197,33 @@ def test_a_large_model_shows_its_first_diagrams_before_every_rule_is_asked():
     assert "Finding the other matches" in first["intro"]
     assert "92 to review" in view._areas["header"]
     assert view._areas["stage"] == first["stage"]
+
+
+@pytest.mark.parametrize("text", ["block2 clip", "Fuse HardSwish block2", "hardswish  BLOCK2"])
+def test_the_filter_takes_several_words_and_a_rules_title(text):
+    user = User(explore())
+    assert "Fuse HardSwish match 1 of 1 · /block2/act/Div" in user.press("review.filter", text=text)
+
+
+def test_a_look_at_blocked_sites_leaves_the_filter_alone():
+    user = User(explore(target=18))
+    assert "blocked" in user.send("review.open_rule", rule="groupnorm", show="blocked").split("match 1 of")[0]
+    assert user.find("review.filter").fields["show"] == "matches"
+    assert "match 1 of 3" in user.press("hardswish")
+
+
+def test_a_match_that_overlaps_a_rejected_site_says_so_and_is_no_work_that_is_left():
+    view = explore(
+        model("a = Cast<to = 1>(x) b = Cast<to = 1>(x) y = Add(a, b)"), ["no_op_cast", "duplicate"]
+    )
+    user = User(view)
+    view.session.reject(view.session.matches("no_op_cast")[1])
+    assert "1 rejected, 1 to review" in user.text()
+    assert "This overlaps a site that you rejected" in user.press("duplicate")
+
+
+def test_an_odd_site_names_element_types():
+    casts = " ".join(f"c{i} = Cast<to = 1>(x)" for i in range(4))
+    body = f"{casts} i = Cast<to = 7>(x) j = Cast<to = 7>(i) k = Cast<to = 1>(j) y = Sum(c0, c1, c2, c3, k)"
+    user = User(explore(model(body), ["no_op_cast"]))
+    assert "here Cast to = i64" in user.press("Previous")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from explorer.errors import count
 from explorer.evidence.comparison import Verdict
 from explorer.review import expanding
-from explorer.review.decisions.working_model import WorkingModel
+from explorer.review.decisions.working_model import Action, WorkingModel
 from explorer.review.index.match import Match
 from explorer.review.keeping.exporting import notes_on_loading
 from explorer.review.review import Effects
@@ -37,6 +37,7 @@ class ListedRow(NamedTuple):
     verdict: Verdict | None
     error: float | None  # Only where the list is sorted by it.
     is_odd: bool
+    is_spared: bool  # It overlaps a rejected site.
     sites: int
 
 
@@ -78,13 +79,17 @@ class ReviewTab(Tab):
                 verdict=result.verdict if result else None,
                 error=result.largest_error if result and listing.filter.by_error else None,
                 is_odd=bool(row.oddity),
+                is_spared=self.is_spared(row),
                 sites=len(row.group),
             )
+
+    def is_spared(self, row: Row) -> bool:
+        return row.status in _UNDECIDED and self.review.model.overlaps_rejected(row.match)
 
     def shown_ready(self) -> list[Match]:
         """The open rule's matches that the filter shows and that "accept all" would take."""
         rule, listing, model = self.cursor.rule, self.cursor.listing, self.review.model
-        if rule is None or State.READY not in listing.states:
+        if rule is None or State.READY not in listing.states(rule):
             return []
         ready = listing.filtered(rule, State.READY)
         return [match for match in ready if not model.overlaps_rejected(match)] if model.rejected else ready
@@ -92,7 +97,7 @@ class ReviewTab(Tab):
     @property
     def shows_all_ready(self) -> bool:
         """Accepting across rules is offered only while no filter hides some of what it would take."""
-        return not self.cursor.listing.text and State.READY in self.cursor.listing.states
+        return not self.cursor.listing.text and State.READY in self.cursor.listing.states(None)
 
     @property
     def has_anything_to_accept(self) -> bool:
@@ -148,10 +153,10 @@ class ReviewTab(Tab):
     def open_rule(self, rule: str, show: Show | None = None) -> None:
         if proposer := self.review.catalog.by_name.get(rule):
             self.desk.tab = self.name
-            if show:
-                self.cursor.filter = replace(self.cursor.filter, show=show)
-            if not self.cursor.listing.has_rows(proposer):
-                self.cursor.filter = self.cursor.filter.cleared(show or Show.MATCHES)
+            blocked_of = rule if show is Show.BLOCKED else ""
+            self.cursor.filter = replace(self.cursor.filter, blocked_of=blocked_of)
+            if show is Show.MATCHES or not self.cursor.listing.has_rows(proposer):
+                self.cursor.filter = replace(self.cursor.filter.cleared(), blocked_of=blocked_of)
             self.cursor.go(proposer, 0)
 
     @action
@@ -191,16 +196,26 @@ class ReviewTab(Tab):
             return None
         return row if not statuses or row.status in statuses else None
 
+    def _row_to_decide(self, kind: Action, match: str, *statuses: State) -> Row | None:
+        """A late click must not pass unnoticed, unless it only repeats a decision."""
+        row = self._row_in_view(match, *statuses)
+        decided = (
+            (each.action, each.match.id) for each in reversed(self.review.model.decisions) if each.match
+        )
+        if row is None and (kind, match) not in decided:
+            self.desk.error = "That click came for a match that was no longer in view, so it decided nothing."
+        return row
+
     @action
     def accept(self, match: str) -> None:
-        if row := self._row_in_view(match, State.READY):
+        if row := self._row_to_decide(Action.ACCEPT, match, State.READY):
             is_spared = self.review.model.overlaps_rejected
             self.review.accept(each for each in row.group if len(row.group) == 1 or not is_spared(each))
             self.cursor.seek_undecided()
 
     @action
     def reject(self, match: str) -> None:
-        if row := self._row_in_view(match, *_UNDECIDED):
+        if row := self._row_to_decide(Action.REJECT, match, *_UNDECIDED):
             self.review.reject(row.group)
             self.cursor.seek_undecided()
 
