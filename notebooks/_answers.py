@@ -51,6 +51,7 @@ def _is_model(answer: object) -> bool:
 
 NUMBER = Answer("a number", _is_number)
 WHOLE = Answer("a whole number", lambda answer: _is_number(answer) and answer == int(answer))
+FLAG = Answer("0 or 1", lambda answer: isinstance(answer, Real | np.bool_) and answer in (0, 1))
 NAME = Answer("one name, in quotes", lambda answer: isinstance(answer, str))
 NAMES = several("a list of names, each in quotes", NAME)
 MODEL = Answer("the whole text of a model", _is_model)

@@ -4,97 +4,79 @@ Learners keep their copies of the notebooks, so a judge keeps its name and its a
 """
 
 from collections.abc import Callable, Iterable
-from itertools import combinations
-from typing import NamedTuple
+from itertools import combinations, permutations
+from math import prod
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 
-from explorer import ExplorerError, Rule, Session
-from explorer.errors import suggest
+from explorer import Rule, Session, challenge
+from explorer.demo import demo_model
+from explorer.graph.proto.types import Array
 
-from ._answers import MODEL, NAME, NAMES, NUMBER, RULE, SESSION, WHOLE, Answer, in_order, several
+from ._answers import FLAG, MODEL, NAME, NAMES, NUMBER, RULE, SESSION, WHOLE, in_order
+from ._judging import exercise
 from ._measure import Inputs, Model, named_output, run
 
-Judge = Callable[..., str | None]
 
-
-class Exercise(NamedTuple):
-    """How to judge an answer, and what to say if it is wrong or right."""
-
-    judge: Judge
-    wanted: Answer
-    hint: str
-    praise: str
-
-    def fault(self, answer: object, given: Iterable[object]) -> str | None:
-        if answer is None:
-            return "There is no answer to check."
-        if not self.wanted.fits(answer):
-            return f"The answer should be {self.wanted.words}."
-        try:
-            return self.judge(answer, *given)
-        except ExplorerError as error:
-            return f"That answer cannot be used. {error}"
-
-
-_EXERCISES: dict[str, Exercise] = {}
-
-
-def check(exercise: str, answer: object, *given: object) -> None:
-    """Say whether the answer is right, with a hint if it is wrong or None. `given` is what the exercise is about."""
-    if exercise not in _EXERCISES:
-        advice = suggest(exercise, _EXERCISES, "keep the name that the lesson gives.")
-        raise ExplorerError(f"There is no exercise {exercise!r}; {advice}")
-    task = _EXERCISES[exercise]
-    fault = task.fault(answer, given)
-    print(f"Not yet. {fault}\nHint: {task.hint}" if fault else f"Right. {task.praise}")
-
-
-def _exercise(wanted: Answer, hint: str, praise: str) -> Callable[[Judge], Judge]:
-    def register(judge: Judge) -> Judge:
-        _EXERCISES[judge.__name__] = Exercise(judge, wanted, hint, praise)
-        return judge
-
-    return register
-
-
-def _small_model(body: str) -> str:
+def small_model(body: str) -> str:
     return f"""
         <ir_version: 10, opset_import: ["" : 18]>
         small (float[n] x, float[n] z) => (float[n] y) <float one = {{1}}, float two = {{2}}> {{ {body} }}
     """
 
 
-@_exercise(
-    NAME,
-    'Ask session.why_not("hardswish"), and read the numbered sentence.',
-    "That Clip stops at 5 instead of 6, so the block computes another function.",
+@exercise(
+    SESSION,
+    "The device is a target. And accept_all leaves alone what you have already decided.",
+    "The target brought in the GELU and kept the GroupNorm out, and your rejections kept the HardSwishes.",
 )
-def tour(answer: str, session: Session) -> str | None:
-    at_fault = {difference.node for miss in session.why_not("hardswish") for difference in miss.differences}
-    return None if answer in at_fault else f"The rule has no complaint about a node called {answer!r}."
+def device(answer: Session) -> str | None:
+    result = answer.to_proto()
+    if result.graph.output[0].name != demo_model().graph.output[0].name:
+        return "That session is not about the demo."
+    if answer.opset > 20:
+        return f"The result is at opset {answer.opset}, which the device cannot load."
+    if fused := {"HardSwish", "HardSigmoid"}.intersection(_operators(result)):
+        return f"The result has a {min(fused)} node."
+    rest = Session(result, opset=20)
+    left = {match.rule for match in rest.matches()} - {match.rule for match in rest.matches("hardswish")}
+    return f"The device could also run what {min(left)} makes." if left else None
 
 
-@_exercise(
-    in_order("a pair of numbers, (alpha, beta)", NUMBER, NUMBER),
-    "Move the division inside the clip: clip((x + 3) / 6, 0, 1). Write 1 / 6, not a rounded number.",
-    "PyTorch writes HardSwish this way before opset 14, and hardswish_from_hardsigmoid fuses it.",
+@exercise(
+    in_order("a pair of numbers, (low, high)", NUMBER, NUMBER),
+    "Which numbers reach the Clip during that test? A bound that none of them crosses is never tested.",
+    "A test speaks only for the inputs that it tried. That is why the rule reads the constants themselves.",
 )
-def hardswish(answer: tuple[float, float]) -> str | None:
-    alpha, beta = map(float, answer)
-    yours = _small_model(f"gate = HardSigmoid <alpha = {alpha:.9f}, beta = {beta:.9f}> (x) y = Mul(x, gate)")
-    if Session(yours).matches("hardswish_from_hardsigmoid"):
-        return None
-    x = np.linspace(-6, 6, 49, dtype=np.float32)
-    got, wanted = (run(model, x=x, z=x) for model in (yours, _small_model("y = HardSwish(x)")))
-    worst = np.abs(got - wanted).argmax()
-    return f"At x = {x[worst]:g} yours gives {got[worst]:.7g}, and HardSwish gives {wanted[worst]:.7g}."
+def look_alike(answer: tuple[float, float]) -> str | None:
+    def gated(low: float, high: float) -> str:
+        return small_model(
+            f"low = Constant <value_float = {float(low):.9f}> () high = Constant <value_float = {float(high):.9f}> () "
+            "three = Add(one, two) six = Add(three, three) shifted = Add(x, three) "
+            "gate = Clip(shifted, low, high) product = Mul(x, gate) y = Div(product, six)"
+        )
+
+    def mismatch(x: Array) -> str | None:
+        got, wanted = (run(model, x=x, z=x) for model in (gated(*answer), gated(0, 6)))
+        worst = np.abs(got - wanted).argmax()
+        if got[worst] == wanted[worst]:
+            return None
+        return f"At x = {x[worst]:g} yours gives {got[worst]:.7g}, and HardSwish gives {wanted[worst]:.7g}."
+
+    if caught := mismatch(np.linspace(-2, 5, 29, dtype=np.float32)):
+        return f"The test catches that. {caught}"
+    return (
+        None
+        if mismatch(np.array([-10, 10], np.float32))
+        else "That passes the test because it is a real HardSwish."
+    )
 
 
-@_exercise(
+@exercise(
     in_order("a list of four numbers between 1 and 2", *[NUMBER] * 4),
-    "Epsilon matters when the variance is about as small as it is. Bring the four numbers close together.",
+    "Look at the plot. What must be true of a row for the two curves to be far apart?",
     "Ordinary random inputs would almost never have found that row.",
 )
 def layernorm(answer: list[float], real: Model, look_alike: Model) -> str | None:
@@ -105,26 +87,27 @@ def layernorm(answer: list[float], real: Model, look_alike: Model) -> str | None
     return None if gap > 0.5 else f"On that row the outputs differ by {gap:.2g} at most."
 
 
-@_exercise(
-    several("a list of whole numbers", WHOLE),
-    "Each group must hold whole channels. Try Session(group_norm((1, 6, 2, 2), 4), opset=21).blocked().",
-    "The number of groups must divide the number of channels. The others run, but cut a channel in two.",
+@exercise(
+    in_order(
+        "a shape and a number of groups, such as ((1, 4, 3, 3), 2)", in_order("a shape", *[WHOLE] * 4), WHOLE
+    ),
+    "What must divide what for the Reshape to run? And what does a GroupNorm put into a group?",
+    "The Reshape only counts numbers, so it can cut a channel in two. A condition of the rule asks for whole channels.",
 )
-def groupnorm(answer: list[int], build: Callable[..., Model]) -> str | None:
-    runnable = [groups for groups in range(1, 25) if 24 % groups == 0]
-    truth = {n for n in runnable if Session(build((1, 6, 2, 2), n), opset=21).matches("groupnorm")}
-    if extra := set(answer) - truth:
-        return f"With {min(extra)} groups the rule finds nothing to fuse."
-    missing = len(truth - set(answer))
-    if not missing:
-        return None
-    others = "1 other number does" if missing == 1 else f"{missing} other numbers do"
-    return f"Those fuse, but {others} too." if len(answer) else f"There are {missing} numbers that fuse."
+def grouping(answer: tuple[Iterable[int], int], build: Callable[..., Model]) -> str | None:
+    shape, groups = tuple(map(int, answer[0])), int(answer[1])
+    if min(*shape, groups) < 1 or prod(shape) > 100_000:
+        return "Keep every number above 0, and the tensor under 100,000 elements."
+    if (numbers := prod(shape[1:])) % groups:
+        return f"That does not run: an image's {numbers} numbers do not make {groups} equal groups."
+    if Session(build(shape, groups), opset=21).matches("groupnorm"):
+        return "That is a real GroupNorm, and the rule fuses it."
+    return None
 
 
-@_exercise(
+@exercise(
     NAMES,
-    "A bias must be exactly zero, and out of the caller's reach. Session(quiz).why_not('zero_bias') explains.",
+    "Ask of each bias: is it the same in every run, and does adding it change nothing at all?",
     "Identity hides nothing, and -0.0 is zero. A tiny bias is still a bias, and a default is no constant.",
 )
 def zero_bias(answer: list[str], model: Model) -> str | None:
@@ -134,16 +117,27 @@ def zero_bias(answer: list[str], model: Model) -> str | None:
     return "Those can go, but there are more." if truth - set(answer) else None
 
 
-@_exercise(
-    WHOLE,
-    "Take one step at a time, in integers. ONNX divides toward zero, where Python's // rounds down.",
-    "-7 / 2 is -3 in ONNX, so the rule has to compute as the runtime would.",
+@exercise(
+    NAMES,
+    "A step folds only while its input is still a fill. Which step ends that, and which may go before it?",
+    "Two steps now fold into the fill. The rules never reorder steps, so how a model is written matters.",
 )
-def fill(answer: int, model: Model) -> str | None:
-    return None if answer == run(model).flat[0] else f"The model's output is not filled with {answer!r}."
+def reordering(answer: Iterable[str], chain: Callable[..., Model], order: list[str]) -> str | None:
+    def result(steps: Iterable[str]) -> list[list[float]]:
+        return list(run(chain(list(steps)), size=np.array([1, 3], np.int64)).tolist())
+
+    def folds(steps: Iterable[str]) -> int:
+        return Session(chain(list(steps))).accept_all("fill")
+
+    if sorted(answer) != sorted(order):
+        return f"Name each of these steps once: {', '.join(order)}."
+    if (got := result(answer)) != (wanted := result(order)):
+        return f"That changes the result, from {wanted[0]} to {got[0]}."
+    best = max(folds(steps) for steps in permutations(order) if result(steps) == wanted)
+    return None if folds(answer) == best else "The result is the same, but more steps can fold."
 
 
-@_exercise(
+@exercise(
     MODEL,
     "Ask Session(broken).why_not('layernorm'), and mend each difference that it lists.",
     "Both edits change what the model computes. With a real model, first find out which was meant.",
@@ -151,20 +145,23 @@ def fill(answer: int, model: Model) -> str | None:
 def debugging(answer: Model) -> str | None:
     session = Session(answer, opset="auto")
     if session.matches("layernorm"):
-        return None
+        ranks = [len(value.type.tensor_type.shape.dim) for value in session.to_proto().graph.input]
+        return (
+            None if ranks == [2] else "That is a LayerNorm, but of another input. Mend the text of `broken`."
+        )
     misses = session.why_not("layernorm")
     return str(misses[0].differences[0]) if misses else "Nothing in that model resembles LayerNorm."
 
 
-@_exercise(
+@exercise(
     RULE,
-    "The pattern is the formula, with op.Abs(x) for |x|. Use the same hole twice, and write the 1 as a number.",
+    "Start from a copy of Leaky. Which parts of the formula may vary from site to site, and which may not?",
     "It fuses both orders of the Add, agrees with the original, and leaves two look-alikes alone.",
 )
 def rule(answer: type[Rule]) -> str | None:
     def review(absolute: str, addends: str) -> Session:
         body = f"size = Abs({absolute}) total = Add({addends}) y = Div(x, total)"
-        return Session(_small_model(body), rules=[answer], opset="auto")
+        return Session(small_model(body), rules=[answer], opset="auto")
 
     for session in (review("x", "one, size"), review("x", "size, one")):
         if not session.matches() and (blocked := session.blocked()):
@@ -180,9 +177,9 @@ def rule(answer: type[Rule]) -> str | None:
     return next((f"It also matches {text}." for text, other in look_alikes.items() if other.matches()), None)
 
 
-@_exercise(
+@exercise(
     SESSION,
-    "Upgrade, reject the first of matches('layernorm'), and then accept all. A rejected site is left alone.",
+    "What does accept_all do with a site that you have already decided?",
     "The recipe of this session records the rejection too, so a replay keeps that site as it is.",
 )
 def published(answer: Session) -> str | None:
@@ -196,9 +193,9 @@ def published(answer: Session) -> str | None:
     return f"{unbiased} fused nodes have not taken in their bias." if unbiased else None
 
 
-@_exercise(
+@exercise(
     in_order('a name and a fault, such as ("a", "values")', NAME, NAME),
-    'Compare each change of Session(quiz, optimizer="onnxruntime"), and read the reason of the one that differs.',
+    "Review the quiz as we did the model above. A comparison that differs has a reason.",
     "Its epsilon has four axes, so the sum has four too. The fused node keeps only the number, and gives three.",
 )
 def optimiser(answer: tuple[str, str], model: Model) -> str | None:
@@ -219,21 +216,25 @@ def optimiser(answer: tuple[str, str], model: Model) -> str | None:
     return None if fault == truth else f"That change is the wrong one, but the fault is not in its {fault}."
 
 
-@_exercise(
-    WHOLE,
-    "Each match that waits says which opset it needs, and its picture says how many nodes go and come.",
-    "The GELU is fused. The RMSNorms and the attention stay spelled out, since their operators came later.",
+@exercise(
+    in_order("five rows of five, each entry 0 or 1", *[in_order("a row", *[FLAG] * 5)] * 5),
+    "Go through the rows of the text's tokens. Which keys would each see if the text stood alone?",
+    "The text stands two places later, and the rotary embedding does not mind, since only distances count.",
 )
-def transformer(answer: int, model: Model) -> str | None:
-    session = Session(model, target=21)
-    session.accept_all()
-    left = len(_operators(session.to_proto()))
-    if answer == left:
-        return None
-    return f"{'More' if left > answer else 'Fewer'} nodes than that are left."
+def padding(answer: ArrayLike, decoder: Model) -> str | None:
+    random = np.random.default_rng(0)
+    padded = {name: random.normal(size=(1, 2, 5, 8)).astype(np.float32) for name in "qkv"}
+    text_first = {name: np.roll(array, -2, axis=2) for name, array in padded.items()}
+    positions = np.arange(5, dtype=np.float32).reshape(1, 5, 1)
+    alone = run(decoder, **text_first, positions=positions, mask=np.tri(5, dtype=bool))
+    yours = run(decoder, **padded, positions=positions, mask=np.array(answer, bool))
+    for token in (2, 3, 4):
+        if (gap := np.abs(yours[:, :, token] - alone[:, :, token - 2]).max()) > 1e-4:
+            return f"The output of token {token} is up to {gap:.2g} away from what it is in the text alone."
+    return None
 
 
-@_exercise(
+@exercise(
     NAMES,
     "Accept one layer at a time, the least noisy first. Compare the whole after each, and undo if it is too low.",
     "Each layer but one is good enough alone. It is the sum of their errors that sets the limit.",
@@ -258,6 +259,29 @@ def quantise(answer: list[str], model: Model, quantised: Model, inputs: Inputs) 
     if any(signal_to_noise(layers) >= needed_db for layers in combinations(changes, len(chosen) + 1)):
         return "That is precise enough, but more layers can be quantised."
     return None
+
+
+@exercise(
+    RULE,
+    "Read the counterexample's separation, add one condition, and challenge the rule again.",
+    "It takes the ordinary sites, and a challenge finds nothing. Its example showed neither fault.",
+)
+def breaking(answer: type[Rule]) -> str | None:
+    def site(kind: str, factor: float) -> str:
+        return f"""
+            <ir_version: 8, opset_import: ["" : 17]>
+            site ({kind}[2, 3] x) => ({kind}[2, 1] y) <{kind} factor = {{{factor}}}>
+            {{ scaled = Mul(x, factor) y = ReduceMax <axes = [-1]> (scaled) }}
+        """
+
+    for kind, factor in (("float", 2), ("float", 0.125), ("double", 30)):
+        session = Session(site(kind, factor), rules=[answer])
+        session.accept(*session.matches())
+        if _operators(session.to_proto()) != ["ReduceMax", "Mul"]:
+            return f"It should still move a factor of {factor} behind the ReduceMax of a {kind} tensor."
+    traps, x = [site("float", -2), site("int8", 2)], [[1, 2, 100], [3, 2, 1]]
+    (outcome,) = challenge(answer, models=traps, inputs={"x": x}, seconds=1)
+    return None if outcome.verdict == "holds" else str(outcome)
 
 
 def _operators(model: onnx.ModelProto) -> list[str]:

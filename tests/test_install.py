@@ -67,7 +67,8 @@ def test_install(tmp_path, route):
     assert "13 rewrites" in run(
         site / "bin/rewrite-explorer", "apply", "demo.onnx", "-o", "out.onnx", "--opset", "auto", **elsewhere
     )
-    assert run(site / "bin/rewrite-explorer", "lessons", **elsewhere).count("Copied") == 12
+    lessons = list((ROOT / "notebooks").glob("*.ipynb"))
+    assert run(site / "bin/rewrite-explorer", "lessons", **elsewhere).count("Copied") == len(lessons)
 
 
 USE_IT = """

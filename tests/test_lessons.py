@@ -20,30 +20,47 @@ class Attempt(Rule):
 
 check("rule", Attempt)
 """
+ONE_CONDITION = """
+class Attempt(LateFactor):
+    @require("it suits")
+    def suits(self):
+        return {}
+
+check("breaking", Attempt)
+"""
 # For each lesson: wrong answers, and what the learner must be told about each.
 WRONG = {
-    "01-tour": {'check("tour", "/stem/act/Clip", session)': "no complaint"},
+    "01-tour": {
+        'check("device", session)': "has a HardSwish",
+        'check("device", targeted)': "opset 21",
+        's = explore().session; s.reject(*s.matches("hardswish")); s.accept_all(); check("device", s)': "gelu_erf",
+    },
     "02-hardswish": {
-        'check("hardswish", (0.2, 0.5))': "yours gives",
-        'check("hardswish", (0.1667, 0.5))': "yours gives",
-        'check("hardswish", 3)': "a pair of numbers",
+        'check("look_alike", (0, 7))': "The test catches that. At x = 5",
+        'check("look_alike", (0, 6))': "a real HardSwish",
+        'check("look_alike", 3)': "a pair of numbers",
     },
     "03-layernorm": {
         'check("layernorm", [1, 1.2, 1.5, 2], real, look_alike)': "at most",
         'check("layernorm", [0, 0.001, 0, 0.001], real, look_alike)': "between 1 and 2",
     },
     "04-groupnorm": {
-        'check("groupnorm", [1, 2, 3, 4, 6], group_norm)': "With 4 groups",
-        'check("groupnorm", [2, 3], group_norm)': "2 other numbers do too",
-        'check("groupnorm", [1, 2, 3], group_norm)': "1 other number does too",
+        'check("grouping", ((1, 4, 3, 3), 2), group_norm)': "a real GroupNorm",
+        'check("grouping", ((1, 4, 3, 3), 5), group_norm)': "does not run",
+        'check("grouping", ((1, 4, 3, 3), 0), group_norm)': "above 0",
     },
     "05-zero-bias": {
         'check("zero_bias", ["a", "c", "d", "e"], quiz)': "'d' is no node",
         'check("zero_bias", ["a"], quiz)': "there are more",
     },
-    "06-fill-folding": {'check("fill", -40, quiz)': "not filled with -40"},
+    "06-fill-folding": {
+        'check("reordering", order, chain, order)': "more steps can fold",
+        'check("reordering", ["negate", "scale", "shift", "slope"], chain, order)': "changes the result",
+        'check("reordering", ["negate"], chain, order)': "each of these steps once",
+    },
     "07-debugging-a-match": {
         'check("debugging", broken.replace("Sub(mean, x)", "Sub(x, mean)"))': "exponent",
+        'check("debugging", sound)': "another input",
         'check("debugging", broken.replace("Sub(", "Sub(("))': "cannot be used",
     },
     "08-writing-a-rule": {
@@ -61,13 +78,15 @@ WRONG = {
     "10-what-an-optimiser-did": {
         'check("optimiser", ("a", "shape"), quiz)': "is 'agrees'",
         'check("optimiser", ("b", "values"), quiz)': "not in its values",
+        'check("optimiser", ("b", "Types"), quiz)': "not in its type.",
         'check("optimiser", ("b", "size"), quiz)': '"values", "shape" or "type"',
         'check("optimiser", ("x", "shape"), quiz)': "no change at 'x'",
     },
     "11-the-transformer-block": {
-        'check("transformer", 12, model)': "More nodes",
-        'check("transformer", 37, model)': "Fewer nodes",
-        'check("transformer", "Gelu", model)': "a whole number",
+        'check("padding", np.tri(5), fused_decoder)': "token 2",
+        'check("padding", [[0, 0, 1, 1, 1]] * 5, fused_decoder)': "token 2",
+        'check("padding", np.eye(5), fused_decoder)': "token 3",
+        'check("padding", np.tri(3), fused_decoder)': "five rows of five",
     },
     "12-which-layers-to-quantise": {
         'check("quantise", ["layer3"], model, quantised, inputs)': "has only",
@@ -75,18 +94,53 @@ WRONG = {
         'check("quantise", ["layer5"], model, quantised, inputs)': "more layers can",
         'check("quantise", ["w1"], model, quantised, inputs)': "no layer called 'w1'",
     },
+    "13-breaking-a-rule": {
+        'check("breaking", LateFactor)': "fails",
+        ONE_CONDITION.format("self.factor > 0"): "fails",
+        ONE_CONDITION.format("self.x.dtype.kind == 'f'"): "fails",
+        ONE_CONDITION.format("self.factor == 2"): "should still move a factor of 0.125",
+    },
 }
 # What the prose relies on. Timings are left out, since the prose must hold whatever they are.
 SHOWN = {
     "01-tour": ["Agrees on", "the same model: True", "added: ['Gelu', 'GroupNormalization']", "→ Gelu"],
-    "02-hardswish": ["Needs: opset 14", "Agrees on", "is 7; the rule needs 6"],
-    "03-layernorm": ["enables: layernorm_bias", "['LayerNormalization']", "Agrees on", "Almost layernorm"],
+    "02-hardswish": [
+        "Needs: opset 14",
+        "Agrees on",
+        "is 7; the rule needs 6",
+        "Needs: x is not double",
+        "0.6666666716",
+    ],
+    "03-layernorm": [
+        "enables: layernorm_bias",
+        "['LayerNormalization']",
+        "Agrees on",
+        "Almost layernorm",
+        "Needs: the reduced axes",
+        "[[-1. -1. -1. -1.]",
+    ],
     "04-groupnorm": ["retires: groupnorm_ort", "Agrees on", "Needs: no group spans two samples"],
-    "05-zero-bias": ["Agrees on", "an input that a caller can set"],
-    "06-fill-folding": ["['Shape', 'ConstantOfShape', 'Max']", "Agrees on", "a constant with one element"],
+    "05-zero-bias": [
+        "Agrees on",
+        "an input that a caller can set",
+        "Needs: the bias is all zeros",
+        "-13.82",
+        "-inf",
+    ],
+    "06-fill-folding": [
+        "['Shape', 'ConstantOfShape', 'Max']",
+        "Agrees on",
+        "a constant with one element",
+        "gives (4, 3), and the folded one (1, 3)",
+    ],
     "07-debugging-a-match": ["extra node", "Needs: the reduced axes", "Cannot tell whether", "ready."],
     "08-writing-a-rule": ["first to blame: ('large', 'second')", "Needs: the slope", "LeakyRelu refuses"],
-    "09-a-published-model": ["'agrees': 13", "'layernorm_bias': 13", "the exported model: True"],
+    "09-a-published-model": [
+        "'agrees': 13",
+        "'layernorm_bias': 13",
+        "the exported model: True",
+        "The 13 sites of layernorm take",
+    ],
     "10-what-an-optimiser-did": [
         "first   agrees",
         "second  differs",
@@ -100,8 +154,23 @@ SHOWN = {
         "12 nodes: RMSNormalization MatMul MatMul MatMul Attention MatMul Add RMSNormalization MatMul Gelu",
         "The whole block agrees",
         "SkipSimplifiedLayerNormalization",
+        "<rmsnorm at",
+        "<attention_merged_heads at",
+        "<rotary at",
+        "token 3 changes     [0.   0.   0.   0.",
+        "all move 7 places   [0. 0. 0. 0. 0.]",
+        "Needs: the softmax runs over the keys",
+        "fused:     [1. 1. 1. 1. 1.]",
     ],
     "12-which-layers-to-quantise": ["MatMulInteger", "accepted: 4", "in float: ['layer3']"],
+    "13-breaking-a-rule": [
+        "On its example it agrees",
+        "fails: wrong numbers",
+        "It is right when ReduceSum",
+        "wrong when the opset is",
+        "last_axis holds",
+        "Needs: the sum runs along the last axis",
+    ],
 }
 
 
