@@ -43,6 +43,15 @@ def count(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def show_bytes(size: int) -> str:
+    """With three digits, as in "40.6 MB"."""
+    rounded = float(f"{size:.3g}")
+    units = ((1e9, "GB"), (1e6, "MB"), (1e3, "kB"))
+    return next(
+        (f"{rounded / unit:g} {name}" for unit, name in units if rounded >= unit), count(size, "byte")
+    )
+
+
 def listed(names: list[str], most: int = 6) -> str:
     """The first few names, and how many more there are."""
     rest = [f"{len(names) - most:,} more"] if len(names) > most else []

@@ -56,7 +56,7 @@ def test_the_session():
         "rules": None, "opset": None, "decisions": None,
         "matches": "rule", "blocked": "rule", "effects": "match", "why_not": "rule at", "draft_rule": "nodes name",
         "in_the_way": "", "expand": "node",
-        "accept": "matches", "reject": "matches", "accept_all": "rule", "accept_agreeing": "rule inputs rtol atol", "upgrade": "opset", "lower": "", "undo": "", "redo": "",
+        "accept": "matches", "reject": "matches", "accept_all": "rule", "accept_agreeing": "rule inputs rtol atol", "accept_within": "min_snr inputs timeout", "upgrade": "opset", "lower": "", "undo": "", "redo": "",
         "dependents": "decisions", "take_back": "decisions", "add_rules": "rules",
         "compare": "inputs rtol atol timeout", "bisect": "inputs rtol atol timeout", "profile": "inputs gains",
         "to_proto": "", "export": "path overwrite_source", "save_recipe": "path", "replay": "path",
@@ -73,7 +73,8 @@ def test_results():
     session.accept(match := session.matches()[0])
     misses = session.why_not("hardswish")
     assert (
-        public(match) == "checks compare id needs_opset nodes reasons rule save state to_proto to_text where"
+        public(match)
+        == "checks compare id needs_opset nodes output_snr reasons rule save state to_proto to_text where"
     )
     assert public(match.checks[0]) == "detail outcome remedy sentence source"
     assert public(misses) == "groups summary"
@@ -129,7 +130,7 @@ def test_commands_and_their_json(tmp_path):
     } == {
         "open": f"model {shared} --port --no-browser",
         "scan": f"model --rule {shared} --json",
-        "apply": f"model --output --rule {shared} --recipe --overwrite-source --verify --agreeing --inputs --rtol --atol --timeout --json",
+        "apply": f"model --output --rule {shared} --recipe --overwrite-source --verify --agreeing --min-snr --inputs --rtol --atol --timeout --json",
         "profile": f"model --rule {shared} --inputs --gains --json",
         "why": f"model rule --at {shared} --json",
         "challenge": "rules --from --seconds --seed --save --json",

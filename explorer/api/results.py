@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import warnings
 from functools import partial
 from typing import NamedTuple
 
 import onnx
 
+from explorer.changes.change_proposer import ChangeProposer
 from explorer.display import html_of
 from explorer.errors import ExplorerError
-from explorer.evidence.compare import SITE_SECONDS
+from explorer.evidence.compare import MODEL_SECONDS, SITE_SECONDS
 from explorer.evidence.comparison import Comparison
 from explorer.evidence.inputs.given import Inputs
 from explorer.evidence.tolerance import Tolerance
@@ -20,6 +22,7 @@ from explorer.review import obstacles, why
 from explorer.review.checking import Request, compare_match
 from explorer.review.decisions import working_model
 from explorer.review.expanding import Expanded
+from explorer.review.harms import inputs_of, note_on_noise
 from explorer.review.index import match as inner
 from explorer.review.review import Review
 from explorer.rulebook.checks import Check, State
@@ -110,6 +113,20 @@ class Match(_Finding):
         `inputs` are those of the whole model, as for `Session.compare`. What you leave out is as in the review.
         """
         return compare_match(self._review, self._finding, Request(inputs, Tolerance(rtol, atol), timeout))
+
+    def output_snr(self, inputs: Inputs | None = None, *, timeout: float = MODEL_SECONDS) -> float:
+        """For a proposal's change: the decibels at which it alone leaves the model's worst output."""
+        from explorer.review.budgeting import measure_each  # Slow to import.
+
+        if not isinstance(self._finding.proposer, ChangeProposer):
+            raise ExplorerError(
+                f"{self.rule} is no change of a proposal; accept it, and compare the whole model."
+            )
+        given = inputs_of(self._review, Request(inputs))
+        (snr_db,) = measure_each(self._review, [self._finding], Request(given, seconds=timeout))
+        if note := note_on_noise(self._review, given):
+            warnings.warn(note, stacklevel=2)
+        return snr_db
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Match) and self.id == other.id

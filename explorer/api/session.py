@@ -34,6 +34,7 @@ from explorer.review.checking import Request
 from explorer.review.decisions import working_model
 from explorer.review.decisions.basis import Basis, shapes_of
 from explorer.review.expanding import expand_node, expand_result
+from explorer.review.harms import note_on_noise
 from explorer.review.keeping import exporting, restoring, writing
 from explorer.review.obstacles import obstacles_of
 from explorer.review.review import Review
@@ -167,6 +168,21 @@ class Session:
         The inputs and the tolerance become the review's: its recipe holds them, and its matches are judged by them.
         """
         return checking.accept_agreeing(self._review, _name(rule), Request(inputs, Tolerance(rtol, atol)))
+
+    def accept_within(
+        self, min_snr: float, inputs: Inputs | None = None, *, timeout: float = MODEL_SECONDS
+    ) -> int:
+        """Accept the proposal's changes that save most bytes and keep every output at `min_snr` decibels.
+
+        That is one step, which a run of the whole result confirms. Returns how many were accepted. The inputs
+        become the review's.
+        """
+        from explorer.review.budgeting import accept_within  # Slow to import.
+
+        budgeted = accept_within(self._review, min_snr, Request(inputs, seconds=timeout))
+        if note := note_on_noise(self._inner, budgeted.inputs):
+            warnings.warn(note, stacklevel=2)
+        return budgeted.accepted
 
     def upgrade(self, opset: int | Literal["auto"]) -> list[str]:
         """Raise the opset, as a step that can be undone. "auto" is the lowest that serves the waiting matches.

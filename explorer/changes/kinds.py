@@ -1,7 +1,7 @@
 """Grouping changes into kinds, and naming each in words that a person can read."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable
 
 from explorer.changes.cutting import Change
 from explorer.changes.sameness import are_equal, signature
@@ -11,12 +11,12 @@ from explorer.graph.proto.types import HALVES
 _NAMED_OPERATORS = 7
 
 
-def by_kind(changes: list[Change], border_casts: Mapping[str, str]) -> dict[str, list[Change]]:
+def by_kind(changes: list[Change], half_of: Callable[[Change], str]) -> dict[str, list[Change]]:
     """Changes of a kind replace the same operators by the same operators. The commonest kind comes first."""
     groups: dict[object, list[Change]] = {}
     stems: dict[object, str] = {}
     for change in changes:
-        before, after, outcome = _described(change, border_casts)
+        before, after, outcome = _described(change, half_of(change))
         key: object = (*(tuple(sorted(node.op for node in side)) for side in (before, after)), outcome)
         groups.setdefault(key, []).append(change)
         if key not in stems:
@@ -32,12 +32,11 @@ def by_kind(changes: list[Change], border_casts: Mapping[str, str]) -> dict[str,
     return dict(sorted(kinds.items(), key=lambda kind: -len(kind[1])))
 
 
-def _described(change: Change, border_casts: Mapping[str, str]) -> tuple[list[Node], list[Node], str]:
+def _described(change: Change, half: str) -> tuple[list[Node], list[Node], str]:
     """The nodes to name on each side, and the outcome. A change to halves is named without its Casts."""
     before, after = change.before.nodes, change.after.nodes
-    half = next(filter(None, (border_casts.get(node.first_output_name) for node in after)), None)
     old, new = ([node for node in side if node.op != "Cast"] for side in (before, after))
-    if half is None:
+    if not half:
         return before, after, _outcome(change)
     if not any(
         value.type().dtype in HALVES for node in new for value in (*node.inputs, *node.outputs) if value

@@ -68,7 +68,7 @@ def cut_proposal(original: Graph, proposed: Graph, origin: Origin, notes: list[s
     renaming = Renaming(original, theirs, pairing, changes, border_casts)
     kinds = [
         ChangeProposer(name, origin.name, group, changes, renaming)
-        for name, group in by_kind(changes, border_casts).items()
+        for name, group in by_kind(changes, renaming.half_of).items()
     ]
     return Proposal(
         origin,

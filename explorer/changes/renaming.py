@@ -43,6 +43,11 @@ class Renaming:
         """The original's value that serves for one of the proposal's, if there is one."""
         return self.pairing.representative.get(value) or self._equal_constants.get(value)
 
+    def half_of(self, change: Change) -> str:
+        """The name of the 16-bit type that a change casts to or from. Empty for other changes."""
+        halves = (self.border_casts.get(node.first_output_name) for node in change.after.nodes)
+        return next(filter(None, halves), "")
+
     def new_name(self, name: str) -> str:
         """For a value or a node of the proposal: its own name, unless the original has given that away."""
         new = name

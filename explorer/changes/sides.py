@@ -24,9 +24,7 @@ def sides_of(change: Change, renaming: Renaming, later_borders: Callable[[], Ite
         before, after = before.fed_by(change.lead_in), after.fed_by(change.lead_in)
     old, new = ({node.op for node in side.nodes} for side in (change.before, change.after))
     # A quantiser is calibrated for the range of the data, and halves hold only part of what floats do.
-    rests_on_a_range = "QuantizeLinear" in new - old or any(
-        node.first_output_name in renaming.border_casts for node in change.after.nodes
-    )
+    rests_on_a_range = "QuantizeLinear" in new - old or bool(renaming.half_of(change))
     return Sides(
         before,
         after,

@@ -1,10 +1,12 @@
 """What `apply` did, as text and as JSON."""
 
+from __future__ import annotations
+
 from collections import Counter
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from explorer.cli.terminal import comparison_json
+from explorer.cli.terminal import comparison_json, finite
 from explorer.errors import count
 from explorer.evidence.comparison import Comparison
 from explorer.graph.proto import protos
@@ -16,6 +18,9 @@ from explorer.review.review import Review
 from explorer.rulebook.catalog import is_beyond_the_target
 from explorer.rulebook.checks import State
 from explorer.rulebook.targets.runtime_target import complaint_in
+
+if TYPE_CHECKING:
+    from explorer.review.budgeting import Budgeted
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Applied:
     before: Footprint
     after: Footprint
     comparison: Comparison | None
+    budgeted: Budgeted | None
     notes: list[str]
 
     @property
@@ -55,7 +61,7 @@ class Applied:
         else:
             head = f"Wrote nothing, since the result is not shown to agree. It has {rewrites}"
         rows = [f"  {number:>5}  {rule}" for rule, number in self.rewrites.items()]
-        evidence = [str(self.comparison)] if self.comparison else []
+        evidence = [str(each) for each in (self.budgeted, self.comparison) if each]
         return "\n".join([head, *rows, sizes, *evidence, *self.notes])
 
     def to_json(self) -> dict[str, Any]:
@@ -70,11 +76,12 @@ class Applied:
             "bytes_before": self.before.bytes,
             "bytes_after": self.after.bytes,
             "comparison": comparison_json(self.comparison) if self.comparison else None,
+            "snr_db": finite(self.budgeted.snr_db) if self.budgeted else None,
             "notes": self.notes,
         }
 
 
-def notes_on_what_is_left(review: Review) -> list[str]:
+def notes_on_what_is_left(review: Review, *, tells_of_ready: bool) -> list[str]:
     # Only the wanted rules are asked, since the others may not have been looked for yet.
     vet_all(review.index.among(review.wanted(), State.WAITING), review.index)
     waiting, blocked, undecided = (
@@ -93,7 +100,7 @@ def notes_on_what_is_left(review: Review) -> list[str]:
         notes.append(
             f"Left {count(len(blocked), 'blocked match', 'blocked matches')}; a scan of the result says why."
         )
-    if tally := str(review.evidence.tally(undecided)):
+    if tells_of_ready and (tally := str(review.evidence.tally(undecided))):
         notes.append(f"Left {count(len(undecided), 'ready match', 'ready matches')}: {tally}.")
     return notes + (review.proposal.notes if review.proposal else [])
 

@@ -129,7 +129,8 @@ def scan(model: str, options: ReviewOptions, as_json: bool) -> None:
         "apply model.onnx -o out.onnx --target openvino",
         "apply model.onnx -o out.onnx --rule layernorm --rule fill",
         "apply model.onnx -o out.onnx --opset auto --verify --inputs tokens.npz --json",
-        "apply model.onnx -o out.onnx --proposal int8.onnx --agreeing --atol 0.05",
+        "apply model.onnx -o out.onnx --proposal int8.onnx --min-snr 24 --inputs tokens.npz",
+        "apply model.onnx -o out.onnx --optimizer float16 --min-snr 40 --inputs tokens.npz",
         "apply retrained.onnx -o out.onnx --recipe review.json",
     )
 )
@@ -143,6 +144,12 @@ def scan(model: str, options: ReviewOptions, as_json: bool) -> None:
     "--verify", is_flag=True, help="Compare first. Unless it agrees, write nothing and exit with 1."
 )
 @click.option("--agreeing", is_flag=True, help="Run each match first, and accept only those that agree.")
+@click.option(
+    "--min-snr",
+    type=float,
+    metavar="DB",
+    help="Accept the proposal's changes that save most and keep the output at this many decibels.",
+)
 @_evidence_options
 @_json
 def apply(
@@ -153,6 +160,7 @@ def apply(
     overwrite_source: bool,
     verify: bool,
     agreeing: bool,
+    min_snr: float | None,
     inputs: str | None,
     rtol: float | None,
     atol: float | None,
@@ -176,14 +184,27 @@ def apply(
     from explorer.review.keeping.exporting import export_model
     from explorer.review.standing import named_caveats
 
-    if not (verify or agreeing) and (inputs, rtol, atol) != (None, None, None):
+    if not (verify or agreeing) and (None if min_snr is not None else inputs, rtol, atol) != (
+        None,
+        None,
+        None,
+    ):
         raise ExplorerError("--inputs, --rtol and --atol serve the comparison; add --verify or --agreeing.")
     if agreeing and recipe:
         raise ExplorerError("A recipe holds its own decisions; leave out --agreeing.")
-    request = Request(inputs, Tolerance(rtol, atol), timeout)
-    review, on_recipe = options.decided(
-        model, recipe, partial(accept_agreeing, request=request) if agreeing else None
-    )
+    if min_snr is not None and (agreeing or recipe):
+        raise ExplorerError("--min-snr makes its own choice of changes; leave out --agreeing and --recipe.")
+    request, budgeted = Request(inputs, Tolerance(rtol, atol), timeout), None
+    if min_snr is None:
+        review, on_recipe = options.decided(
+            model, recipe, partial(accept_agreeing, request=request) if agreeing else None
+        )
+    else:
+        from explorer.review.budgeting import accept_within
+
+        review, on_recipe = options.review(model), []
+        with showing_progress() as progress:
+            budgeted = accept_within(review, min_snr, request._replace(progress=progress))
     before, size, notes = size_of(review.source), None, list[str]()
     with showing_progress() as progress:
         comparison = compare_whole(review, request._replace(progress=progress)) if verify else None
@@ -192,9 +213,10 @@ def apply(
         size = sum(file.stat().st_size for file in written)
     accepted = Counter(match.rule for match in review.model.accepted)
     notes += named_caveats(review.model.accepted)
-    notes += on_recipe if recipe else notes_on_what_is_left(review)
+    notes += budgeted.notes if budgeted else []
+    notes += on_recipe if recipe else notes_on_what_is_left(review, tells_of_ready=not budgeted)
     after = Footprint(count_nodes(review.skeleton()), size)
-    applied = Applied(model, output, review.graph.opset, accepted, before, after, comparison, notes)
+    applied = Applied(model, output, review.graph.opset, accepted, before, after, comparison, budgeted, notes)
     if as_json:
         _print_json(applied.to_json())
     else:

@@ -16,6 +16,9 @@ Dtypes = tuple[
 ]  # Of a node's inputs: None for one that is left out, and 0 if it is not known.
 
 
+_INDICES = (None, onnx.TensorProto.INT32, onnx.TensorProto.INT64)
+
+
 def executed_ops(kernels: Kernels, node: onnx.NodeProto, opset: int, dtypes: Dtypes) -> list[str] | None:
     """None if the runtime cannot run the node."""
     op = protos.op_name(node)
@@ -29,9 +32,10 @@ def executed_ops(kernels: Kernels, node: onnx.NodeProto, opset: int, dtypes: Dty
 def _has_kernel(kernels: Kernels, op: str, opset: int, dtypes: Dtypes) -> bool:
     if protos.schema(op, opset):
         types = {protos.type_variable(op, opset, i): dtype for i, dtype in enumerate(dtypes) if dtype}
-    else:  # One of the runtime's own. ONNX's custom is to call the type of the first input T.
-        types = {"T": dtypes[0]} if dtypes and dtypes[0] else {}
-    return kernels.has(op, opset, types)
+        return kernels.has(op, opset, types)
+    # One of the runtime's own. By custom its data is of type T, and comes first unless that input holds indices.
+    data = next((dtype for dtype in dtypes if dtype not in _INDICES), None)
+    return kernels.has(op, opset, {"T": data} if data else {})
 
 
 @lru_cache(maxsize=1024)

@@ -11,9 +11,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from jinja2.environment import TemplateModule
 from markupsafe import Markup, escape
 
-from explorer.errors import ExplorerError, count
+from explorer.errors import ExplorerError, count, show_bytes
 from explorer.evidence import comparison, timing
 from explorer.evidence.comparison import Comparison
+from explorer.evidence.harm.decibels import in_words
 from explorer.graph.proto.types import show_array
 from explorer.graph.storage.source import load
 from explorer.review.decisions.basis import Basis, show_shapes
@@ -47,6 +48,8 @@ def _environment() -> Environment:
     )
     environment.filters.update(
         count=count,
+        bytes=show_bytes,
+        decibels=in_words,
         shapes=show_shapes,
         number="{:,}".format,
         speed=timing.show_speed,

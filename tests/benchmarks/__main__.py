@@ -1,7 +1,7 @@
 """Speed and memory as ratios beside peers, in one run. docs/performance.md has the method and the figures.
 
 python -m tests.benchmarks [speed] [first] [opening] [steps] [why] [growth] [slim] [verify] [memory] [proposal]
-    [lowering] [browser] [runtime]
+    [lowering] [browser] [runtime] [budgets]
 """
 
 import os
@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 
 import onnx
 
-from tests.benchmarks import files, finding, growing, lowering, runtime, screens
+from tests.benchmarks import budgets, files, finding, growing, lowering, runtime, screens
 from tests.benchmarks.corpus import corpus
 from tests.helpers import chain
 
@@ -46,6 +46,7 @@ def main(parts):
             "lowering": lambda: lowering.lowering(models, folder),
             "browser": lambda: screens.key_to_paint(some("Kokoro", "Llama"), folder),
             "runtime": runtime.main,
+            "budgets": lambda: budgets.main(folder),
         }
         for part in parts or work:
             work[part]()

@@ -1,5 +1,6 @@
 """Other people's models. They are downloaded to a cache and never committed."""
 
+import json
 import os
 import subprocess
 import sys
@@ -30,6 +31,28 @@ INPUTS = {
     "ppocr_cls": {"x": _rng.uniform(-1, 1, (2, 3, 48, 192))},
     "ppocr_rec": {"x": _rng.uniform(-1, 1, (1, 3, 48, 160))},
 }
+
+
+SENTENCES = [
+    "the cat slept on the warm window all afternoon .",
+    "please send me the report before friday .",
+    "heavy rain closed the mountain road for two days .",
+    "how do i reset my password ?",
+    "she plays the violin in a small orchestra .",
+    "prices rose faster than wages last year .",
+    "the new engine uses less fuel at high speed .",
+    "a doctor examined the child and found nothing wrong .",
+]
+
+
+def sentences():
+    """MiniLM's inputs for them. Each of their words is one token."""
+    tokenizer = json.loads(Path(hf_hub_download(ON_HUB["minilm"][0], "tokenizer.json")).read_text("utf-8"))
+    rows = [
+        [tokenizer["model"]["vocab"][word] for word in f"[CLS] {text} [SEP]".split()] for text in SENTENCES
+    ]
+    tokens = np.array([row + [0] * (max(map(len, rows)) - len(row)) for row in rows])
+    return {"input_ids": tokens, "attention_mask": (tokens > 0) * 1, "token_type_ids": tokens * 0}
 
 
 def fetch(name):

@@ -11,8 +11,8 @@ from explorer import Session
 from explorer.api.session import review_of
 from explorer.changes.optimizers import KNOWN
 from explorer.review.checking import compare_many
-from tests.helpers import ops, renamed
-from tests.real.models import fetch
+from tests.helpers import ops, renamed, runner
+from tests.real.models import fetch, sentences
 
 COUNTS = {
     ("minilm", "onnxruntime"): (49, 4),
@@ -110,6 +110,32 @@ def test_the_layers_of_a_quantised_model_can_be_chosen_by_their_error():
     assert counts(session) == (39, 2)
     assert 0 < session.accept_agreeing(atol=0.5) < 39
     assert session.compare().cosine > 0.9
+
+
+def test_a_budget_keeps_most_layers_of_a_quantised_model():
+    session, feed = Session(fetch("minilm"), proposal=fetch("minilm_int8")), sentences()
+    assert session.accept_within(24, feed) >= 22
+    assert snr(runner(str(fetch("minilm")))(feed)[0], runner(session.to_proto())(feed)[0]) >= 24
+
+
+def test_a_fused_model_in_float16_is_cut_into_changes():
+    from onnxruntime.transformers.fusion_options import FusionOptions
+    from onnxruntime.transformers.onnx_model_bert import BertOnnxModel
+
+    bert, feed = BertOnnxModel(onnx.load(fetch("minilm")), num_heads=12, hidden_size=384), sentences()
+    bert.optimize(FusionOptions("bert"))
+    bert.convert_float_to_float16(keep_io_types=True)
+    session = Session(fetch("minilm"), proposal=bert.model)
+    changes, wanted = session.matches(), runner(str(fetch("minilm")))(feed)[0]
+    assert sum(change.rule.endswith(" Attention in float16") for change in changes) == 6
+    session.accept(*changes[::2])
+    assert snr(wanted, runner(session.to_proto())(feed)[0]) > 40
+    session.accept_within(40, feed)
+    assert session.to_proto().ByteSize() < 0.51 * fetch("minilm").stat().st_size
+
+
+def snr(wanted, found):
+    return 20 * np.log10(np.linalg.norm(wanted) / np.linalg.norm(found - wanted))
 
 
 def test_the_transformer_optimiser_assumes_padding_on_the_right():

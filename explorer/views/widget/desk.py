@@ -8,6 +8,7 @@ from explorer.api.session import Session
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.graph.edit.provisional import exported_node_count
 from explorer.graph.proto import protos
+from explorer.review.harms import harm_of, note_on_noise
 from explorer.review.index.match import Finding, Match
 from explorer.review.redeciding import News
 from explorer.review.review import Review
@@ -97,6 +98,13 @@ class Desk:
 
     def result(self, match: Match) -> Comparison | None:
         return self.review.evidence.gravest(match.subject)
+
+    def harm(self, match: Match) -> float | None:
+        return harm_of(self.review, match)
+
+    @property
+    def note_on_noise(self) -> str:
+        return note_on_noise(self.review, self.review.basis.inputs)
 
     def differs(self, match: Match) -> bool:
         result = self.result(match)

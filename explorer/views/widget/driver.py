@@ -23,6 +23,7 @@ from explorer.review.index.match import Match, Subject
 from explorer.review.redeciding import take_up_redefinitions
 from explorer.rulebook.checks import State
 from explorer.views.html import render
+from explorer.views.widget.desk import Desk
 from explorer.views.widget.screen import AREAS, Screen
 
 _PAUSE = 0.15  # Seconds without a step before the evidence runs, so that skimming starts nothing.
@@ -196,10 +197,19 @@ class Driver:
             if match and self.needs_running(match):
                 self.timed.add(match.subject)
                 compare_match(screen.review, match)
+            if match and screen.desk.survey.needs_harm(match):
+                self.aside(lambda: self.measure_harm(screen.desk, match))
         self.show_evidence()
         if self.still:
             threading.Timer(_REST, self.renew_still, [serial]).start()
         self.survey(serial)
+
+    def measure_harm(self, desk: Desk, match: Match) -> None:
+        """Unless the user has gone on meanwhile."""
+        with desk.review.lock:
+            is_wanted = desk.cursor.match == match and desk.survey.needs_harm(match)
+        if is_wanted:
+            desk.survey.measure_harm(match)
 
     def needs_running(self, match: Match) -> bool:
         """The survey leaves out the times, so a match that it has run is run again when it is viewed."""

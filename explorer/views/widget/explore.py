@@ -66,7 +66,7 @@ class Explorer(anywidget.AnyWidget):
     """`session` is the review on screen. What is decided through it shows at once."""
 
     _esm = _script()
-    _css = _read("cards.css", "widget.css", "panes.css", "map.css")
+    _css = _read("cards.css", "widget.css", "panes.css", "map.css", "curve.css")
     _areas = traitlets.Dict().tag(sync=True)
     _busy = traitlets.Unicode().tag(sync=True)
     _fills_window = traitlets.Bool().tag(sync=True)

@@ -13,6 +13,7 @@ from explorer.views.diagrams.diagram import side_by_side
 from explorer.views.html import has_macro, render
 from explorer.views.widget.action import Actions, Controller, action
 from explorer.views.widget.desk import Desk, Dialog, Host
+from explorer.views.widget.dialogs.budgeting import Budgeting
 from explorer.views.widget.dialogs.choosing_a_list import A_LIST, ChoosingAList, ask_for_a_list
 from explorer.views.widget.dialogs.opening import Opening
 from explorer.views.widget.dialogs.proposing import Proposing
@@ -44,6 +45,7 @@ class Screen(Controller):
             Opening(desk),
             ChoosingAList(desk),
             Proposing(desk),
+            Budgeting(desk),
             Saving(desk),
             TakingBack(desk),
         ]

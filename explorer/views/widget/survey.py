@@ -1,8 +1,10 @@
 """Running many matches in the background, a few at a time, so that the match in view never waits long."""
 
+from explorer.errors import ExplorerError
 from explorer.evidence.comparison import Verdict
 from explorer.evidence.tolerance import Tolerance
 from explorer.review.checking import compare_many, on_own_terms
+from explorer.review.harms import harm_of
 from explorer.review.index.match import Match
 from explorer.review.index.match_index import in_order
 from explorer.review.review import Review
@@ -18,6 +20,9 @@ class Survey:
     def __init__(self, review: Review) -> None:
         self.review = review
         self.covers_rules = False
+        self._unmeasurable: set[tuple[str, str]] = (
+            set()
+        )  # The inputs and runtimes on which the model does not run.
 
     def is_change(self, rule: Proposer | None) -> bool:
         return self.review.proposal is not None and rule in self.review.proposal.kinds
@@ -56,6 +61,32 @@ class Survey:
         basis = self.review.basis
         has_own_terms = basis.tolerance != Tolerance() or bool(basis.inputs.feeds)
         return has_own_terms or self.review.evidence.tally(changes).verdicts[Verdict.DIFFERS] > 0
+
+    def needs_harm(self, match: Match) -> bool:
+        """Whether to run a change in the whole model. One that agrees to the usual tolerance is not worth that."""
+        result = self.review.evidence.gravest(match.subject) if self.is_change(match.proposer) else None
+        if (
+            not (result and result.largest_error)
+            or match.state is not State.READY
+            or self._terms in self._unmeasurable
+        ):
+            return False
+        is_lossy = result.verdict is Verdict.DIFFERS or result.tolerance != Tolerance()
+        return is_lossy and harm_of(self.review, match) is None
+
+    def measure_harm(self, match: Match) -> None:
+        """If that fails, the card stays away. Asking for the curve tells why."""
+        from explorer.review.budgeting import measure_each  # Slow to import.
+
+        terms = self._terms
+        try:
+            measure_each(self.review, [match])
+        except ExplorerError:
+            self._unmeasurable.add(terms)
+
+    @property
+    def _terms(self) -> tuple[str, str]:
+        return self.review.basis.inputs.digest, self.review.runtime.name
 
     def run_some(self) -> bool:
         """Returns whether there was anything to run."""

@@ -11,6 +11,52 @@ from tests.helpers import model
 
 WIDTH = 40
 FEED = {"x": np.random.default_rng(1).normal(0, 1, (3, WIDTH)).astype(np.float32)}
+ENDS = f"float[N,{WIDTH}] x", f"float[N,{WIDTH}] y"
+BRANCHES = """
+    h = MatMul(x, w0)
+    total = ReduceSum<keepdims = 0>(h)
+    is_high = Greater(total, zero)
+    chosen = If(is_high) <
+        then_branch = then () => (float[N,40] a) { p = MatMul(h, w1) a = Relu(p) },
+        else_branch = otherwise () => (float[N,40] b) { q = MatMul(h, w1) r = Tanh(q) b = MatMul(r, w0) }
+    >
+    y = Add(chosen, h)
+"""
+LOOP = """
+    h = MatMul(x, w0)
+    last = Loop(turns, yes, h) <body = turn (int64 i, bool go, float[N,40] state) => (bool on, float[N,40] next) {
+        on = Identity(go)
+        p = MatMul(state, w1)
+        t = Tanh(p)
+        next = Add(t, h)
+    }>
+    y = Neg(last)
+"""
+SEQUENCE = """
+    h = MatMul(x, w0)
+    parts = SequenceConstruct(h, x)
+    first = SequenceAt(parts, index)
+    y = MatMul(first, w1)
+"""
+SHARED = """
+    turned = Transpose(w0)
+    h = MatMul(x, w0)
+    same = Cast<to = 1>(h)
+    left, right = Split<axis = 1, num_outputs = 2>(same)
+    swapped = Concat<axis = 1>(right, left)
+    most = Max(swapped, h)
+    back = MatMul(most, turned)
+    other = MatMul(most, w1)
+    sum = Add(back, other)
+    y = Cast<to = 1>(sum)
+"""
+
+
+def around(body):
+    """One of the four above."""
+    return with_weights(
+        model(body, *ENDS, "int64 turns = {3}, bool yes = {1}, int64 index = {0}"), w0=1, w1=1
+    )
 
 
 def with_weights(proto, **scales):
@@ -40,7 +86,7 @@ def blocks(*gains):
         """
         for i in range(len(gains))
     )
-    proto = model(body, f"float[N,{WIDTH}] x", f"float[N,{WIDTH}] y", "int64[1] last = {-1}")
+    proto = model(body, *ENDS, "int64[1] last = {-1}")
     for node in proto.graph.node:
         node.name = f"{node.output[0]}_node"
     return with_weights(proto, **{f"w{i}": gain for i, gain in enumerate(gains)})

@@ -11,20 +11,22 @@ from explorer import ExplorerError, Session
 from explorer.api.session import review_of
 from explorer.graph.proto import protos
 from tests.changes.precision.models import (
+    BRANCHES,
     FEED,
-    WIDTH,
+    LOOP,
+    SEQUENCE,
+    SHARED,
+    around,
     blocks,
     by_onnxruntime,
     casts,
     in_reference,
     snr,
-    with_weights,
 )
 from tests.helpers import cli, model, renamed, runner
 
 NORM = "Pow, ReduceMean, Add, Sqrt, Div → float16"
 KINDS = ["MatMul, Add → float16", NORM, "Sigmoid, Mul, Reshape → float16"]
-ENDS = f"float[N,{WIDTH}] x", f"float[N,{WIDTH}] y"
 
 
 def without_names(proto):
@@ -99,51 +101,10 @@ def test_a_round_trip_between_two_float_nodes_is_a_change_that_can_be_left():
     assert snr(original, session.to_proto()) > 50
 
 
-BRANCHES = """
-    h = MatMul(x, w0)
-    total = ReduceSum<keepdims = 0>(h)
-    is_high = Greater(total, zero)
-    chosen = If(is_high) <
-        then_branch = then () => (float[N,40] a) { p = MatMul(h, w1) a = Relu(p) },
-        else_branch = otherwise () => (float[N,40] b) { q = MatMul(h, w1) r = Tanh(q) b = MatMul(r, w0) }
-    >
-    y = Add(chosen, h)
-"""
-LOOP = """
-    h = MatMul(x, w0)
-    last = Loop(turns, yes, h) <body = turn (int64 i, bool go, float[N,40] state) => (bool on, float[N,40] next) {
-        on = Identity(go)
-        p = MatMul(state, w1)
-        t = Tanh(p)
-        next = Add(t, h)
-    }>
-    y = Neg(last)
-"""
-SEQUENCE = """
-    h = MatMul(x, w0)
-    parts = SequenceConstruct(h, x)
-    first = SequenceAt(parts, index)
-    y = MatMul(first, w1)
-"""
-SHARED = """
-    turned = Transpose(w0)
-    h = MatMul(x, w0)
-    same = Cast<to = 1>(h)
-    left, right = Split<axis = 1, num_outputs = 2>(same)
-    swapped = Concat<axis = 1>(right, left)
-    most = Max(swapped, h)
-    back = MatMul(most, turned)
-    other = MatMul(most, w1)
-    sum = Add(back, other)
-    y = Cast<to = 1>(sum)
-"""
-
-
 @each_conversion
 @pytest.mark.parametrize("body", [BRANCHES, LOOP, SEQUENCE, SHARED], ids=["If", "Loop", "sequence", "shared"])
 def test_any_choice_of_changes_gives_a_model_that_is_right(body, convert):
-    constants = "int64 turns = {3}, bool yes = {1}, int64 index = {0}"
-    original = with_weights(model(body, *ENDS, constants), w0=1, w1=1)
+    original = around(body)
     session, rng = Session(original, **convert(original)), random.Random(0)
     changes = [match.id for match in session.matches()]
     assert len(changes) >= 2 and not session.blocked()
@@ -157,7 +118,7 @@ def test_any_choice_of_changes_gives_a_model_that_is_right(body, convert):
 
 
 def test_a_subgraph_is_converted_change_by_change():
-    session = Session(with_weights(model(BRANCHES, *ENDS), w0=1, w1=1), optimizer="float16")
+    session = Session(around(BRANCHES), optimizer="float16")
     assert sum("of If" in match.where for match in session.matches()) == 5
 
 

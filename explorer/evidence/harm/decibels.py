@@ -1,0 +1,53 @@
+"""Harm is told as the output's ratio of signal to noise. Infinity means none, and minus infinity a broken output."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from explorer.evidence.tolerance import length_of
+
+
+def snr_of(before: Any, after: Any) -> float:
+    """Of a list or a dict, that of its worst item."""
+    if isinstance(before, dict) and isinstance(after, dict) and before.keys() == after.keys():
+        before, after = list(before.values()), [after[key] for key in before]
+    if isinstance(before, list) and isinstance(after, list):
+        return worst_snr(zip(before, after, strict=True)) if len(before) == len(after) else -math.inf
+    if before is after:
+        return math.inf
+    before, after = np.asarray(before), np.asarray(after)
+    if (before.shape, before.dtype) != (after.shape, after.dtype):
+        return -math.inf
+    if np.array_equal(before, after):
+        return math.inf
+    if before.dtype.kind in "OSU":
+        return -math.inf
+    a, b = (array.ravel().astype(complex if array.dtype.kind == "c" else float) for array in (before, after))
+    is_finite = np.isfinite(a)
+    if not is_finite.all():
+        if not np.array_equal(a[~is_finite], b[~is_finite], equal_nan=True):
+            return -math.inf
+        a, b = a[is_finite], b[is_finite]
+    with np.errstate(all="ignore"):
+        signal, noise = length_of(a), length_of(a - b)
+    if noise == 0:
+        return math.inf
+    return 20 * math.log10(signal / noise) if 0 < signal / noise < math.inf else -math.inf
+
+
+def worst_snr(pairs: Iterable[tuple[Any, Any]]) -> float:
+    return min((snr_of(before, after) for before, after in pairs), default=math.inf)
+
+
+def noise_of(snr_db: float) -> float:
+    """Its power, as a share of the signal's. The noise of several changes roughly adds up."""
+    return 10 ** min(-snr_db / 10, 300)
+
+
+def in_words(snr_db: float) -> str:
+    """Completes "leaves the output …"."""
+    if math.isinf(snr_db):
+        return "as it is" if snr_db > 0 else "broken"
+    return f"at {math.floor(10 * snr_db) / 10:.1f} dB"  # Rounding up could show a budget as met.

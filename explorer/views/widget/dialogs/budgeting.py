@@ -1,0 +1,122 @@
+"""The curve of size against error, on which the user picks how many of a proposal's changes to accept."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING
+
+from explorer.errors import ExplorerError
+from explorer.review.checking import Request, judge_by
+from explorer.views.diagrams.curve_picture import CurvePicture, curve_picture
+from explorer.views.options import parse_number, parse_path
+from explorer.views.widget.action import Controller, action
+from explorer.views.widget.desk import Desk, Dialog
+
+if TYPE_CHECKING:
+    from explorer.review.budgeting import Budgeted, Curve
+
+_USUAL_DB = 40
+
+
+class Budgeting(Controller):
+    """A curve holds for the decisions that it was made on, so it is there again after an undo."""
+
+    name = "budgeting"
+
+    def __init__(self, desk: Desk) -> None:
+        super().__init__(desk)
+        self.is_working = False
+        self.picked = 0
+        self._curve: tuple[Hashable, Curve] | None = None
+
+    # What the template asks
+
+    @property
+    def curve(self) -> Curve | None:
+        return self._curve[1] if self._curve and self._curve[0] == self._state() else None
+
+    def picture(self, curve: Curve) -> CurvePicture:
+        return curve_picture([point.size for point in curve.points], [point.snr_db for point in curve.points])
+
+    def _state(self) -> Hashable:
+        review = self.review
+        return tuple(review.model.decisions), review.proposal, review.basis.inputs, review.runtime.name
+
+    # Actions
+
+    @action
+    def ask(self) -> None:
+        """Without the user's inputs it waits for them, since a curve can take minutes."""
+        self.desk.dialog = Dialog("budgeting.html", "choice", self)
+        if self.review.basis.inputs.feeds and not self.curve:
+            self._start(self._measure)
+
+    @action
+    def measure(self, inputs: str = "") -> None:
+        if not self.is_working:
+            present = self.review.basis.inputs
+            # Arrays in memory have no path to put in the field.
+            given = parse_path(inputs) if inputs.strip() else None if present.path else present
+            judge_by(self.review, Request(given, self.review.basis.tolerance))
+            self._start(self._measure)
+
+    @action
+    def pick(self, point: int) -> None:
+        if self.curve and 0 <= point < len(self.curve.points):
+            self.picked = point
+
+    @action
+    def accept_point(self, revision: int, point: int) -> None:
+        from explorer.review.budgeting import accept_point  # Slow to import.
+
+        if self.curve and (revision, point) == (self.desk.revision, self.picked):
+            chosen = self.curve.points[point]
+            self._start(lambda: self._tell(accept_point(self.review, chosen, revision, self._request)))
+
+    @action
+    def accept_within(self, min_snr: str = "") -> None:
+        from explorer.review.budgeting import accept_within
+
+        if (decibels := parse_number(min_snr)) is None:
+            raise ExplorerError(
+                "No budget is given; type the decibels that the output has to keep, such as 40."
+            )
+        self._start(lambda: self._tell(accept_within(self.review, decibels, self._request)))
+
+    # In the background
+
+    @property
+    def _request(self) -> Request:
+        return Request(progress=self.desk.host.progress)
+
+    def _start(self, work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                work()
+            finally:
+                self.is_working = False
+
+        if not self.is_working:
+            self.is_working = True
+            self.desk.host.in_background(run)
+
+    def _measure(self) -> None:
+        from explorer.review.budgeting import curve
+
+        with self.review.lock:
+            state = self._state()
+        measured = curve(self.review, self._request)
+        with self.review.lock:
+            self._curve, self.picked = (state, measured), _first_pick(measured)
+
+    def _tell(self, budgeted: Budgeted) -> None:
+        with self.review.lock:
+            self.desk.notice = " ".join([str(budgeted), *budgeted.notes])
+            if self.desk.dialog and self.desk.dialog.about is self:
+                self.desk.dialog = None
+            self.desk.cursor.seek_undecided()
+
+
+def _first_pick(curve: Curve) -> int:
+    """The most changes at a usual budget, or else the fewest."""
+    return max((i for i, point in enumerate(curve.points) if i and point.snr_db >= _USUAL_DB), default=1)

@@ -1,0 +1,210 @@
+"""Accepting the most that keeps the output within a budget. onnx's reference is the judge."""
+
+import json
+import math
+
+import numpy as np
+import onnx
+import pytest
+
+from explorer import ExplorerError, Session
+from explorer.api.session import review_of
+from explorer.changes.patching import stored_bytes
+from explorer.review import budgeting
+from explorer.review.checking import Request
+from tests.changes.precision.models import (
+    BRANCHES,
+    ENDS,
+    FEED,
+    LOOP,
+    SEQUENCE,
+    SHARED,
+    WIDTH,
+    around,
+    blocks,
+    by_onnxruntime,
+    snr,
+    with_weights,
+)
+from tests.helpers import cli, hardswish, model
+from tests.wrong_rules import LooseBound
+
+NORM = "Pow, ReduceMean, Add, Sqrt, Div → float16"
+
+
+def branches(*errors):
+    """A sum of products, with weights that are off by these shares. The last is tiny, and so is its harm."""
+    body = "".join(f"p{i} = MatMul(x, w{i}) " for i in range(4))
+    proto = model(f"{body} faint = Mul(p3, eps) y = Sum(p0, p1, p2, faint)", *ENDS)
+    with_weights(proto, w0=1, w1=1, w2=1, w3=1)
+    for tensor, error in zip(proto.graph.initializer[-4:], errors, strict=False):
+        weight = onnx.numpy_helper.to_array(tensor) * (1 + error)
+        tensor.CopyFrom(onnx.numpy_helper.from_array(weight.astype(np.float32), tensor.name))
+    return proto
+
+
+def accepted(session):
+    return sorted(decision.match.nodes[-1] for decision in session.decisions if decision.action == "accept")
+
+
+@pytest.fixture
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    onnx.save(blocks(1, 400, 1), "m.onnx")
+    np.savez("x.npz", **FEED)
+    return tmp_path
+
+
+def test_harm_is_measured_at_the_output_and_not_at_the_change():
+    session = Session(branches(), proposal=branches(0.001, 0.1, 0.01, 0.5))
+    for match in session.matches():
+        session.accept(match)
+        assert match.output_snr(FEED) == pytest.approx(snr(branches(), session.to_proto()), abs=0.5)
+        session.undo()
+    assert session.accept_within(40, FEED) == 3
+    assert accepted(session) == ["p0", "p2", "p3"]
+
+
+@pytest.mark.parametrize("tool", ["ours", "onnxruntime"])
+def test_the_norms_stay_in_float_where_one_overflows(tool):
+    original = blocks(1, 400, 1)
+    source = {"optimizer": "float16"} if tool == "ours" else {"proposal": by_onnxruntime(original)}
+    session = Session(original, **source)
+    assert session.accept_within(min_snr=40, inputs=FEED) == 6
+    assert [match.rule for match in session.matches()] == [NORM] * 3
+    assert snr(original, session.to_proto()) > 50
+    assert session.undo() and not session.decisions and not review_of(session).basis.inputs.feeds
+
+
+def test_the_change_that_saves_more_goes_first():
+    """Both do the same harm, and only one fits."""
+    original = model("a = MatMul(x, w0) b = Mul(x, gain) y = Add(a, b)", *ENDS, "float gain = {1.001}")
+    session = Session(with_weights(original, w0=1), optimizer="float16")
+    product = next(match for match in session.matches() if match.rule.startswith("MatMul"))
+    session.accept_within(product.output_snr(FEED) - 0.01, FEED)
+    assert accepted(session) == ["a"]
+
+
+def test_changes_that_share_a_weight_are_taken_together():
+    session = Session(around(SHARED), optimizer="float16")
+    for point in budgeting.curve(review_of(session), Request(FEED)).points:
+        assert len({"h", "back"} & {match.place for match in point.matches}) != 1
+
+
+@pytest.mark.parametrize("body", [BRANCHES, LOOP, SEQUENCE, SHARED], ids=["If", "Loop", "sequence", "shared"])
+def test_each_point_of_a_curve_is_what_accepting_it_gives(body):
+    session = Session(around(body), optimizer="float16")
+    review = review_of(session)
+    points = budgeting.curve(review, Request(FEED)).points
+    assert (points[0].matches, points[0].snr_db) == ([], math.inf)
+    assert len(points[-1].matches) == len(session.matches())
+    for point in points[1:]:
+        budgeted = budgeting.accept_point(review, point, review.history.revision, Request(FEED))
+        assert budgeted.snr_db == pytest.approx(point.snr_db, abs=0.1)
+        assert stored_bytes(session.to_proto()) == budgeted.sizes[1] == point.size
+        session.undo()
+
+
+def test_a_change_inside_a_function_is_measured():
+    def version(factor):
+        function = f"""<domain: "local", opset_import: ["" : 18]>
+            F(v) => (w) {{ k = Constant<value_float = {factor}>() w = Mul(v, k) }}"""
+        return model("a = local.F(x) y = local.F(a)", *ENDS, functions=function)
+
+    (match,) = Session(version(1.0), proposal=version(1.01)).matches()
+    assert match.output_snr(FEED) == pytest.approx(-20 * math.log10(1.01**2 - 1), abs=0.01)
+
+
+def test_earlier_decisions_stand_and_count():
+    session = Session(branches(), proposal=branches(0.001, 0.013, 0.013, 0.5))
+    first, second, *_ = session.matches()
+    session.reject(first)
+    session.accept(second)
+    session.accept_within(41, FEED)
+    assert accepted(session) == ["p1", "p3"]
+
+
+def test_the_worst_of_several_inputs_counts():
+    session = Session(blocks(1), optimizer="float16")
+    assert session.accept_within(40, [FEED, {"x": 400 * FEED["x"]}]) == 2
+
+
+def test_a_choice_that_the_whole_result_refutes_is_not_kept():
+    """The search does not know what a rule has done."""
+    original = with_weights(model("h = MatMul(x, w0)" + hardswish("h", top="two"), *ENDS), w0=1)
+    session = Session(original, [LooseBound], optimizer="float16")
+    assert session.accept_all(LooseBound) == 1
+    with pytest.raises(ExplorerError, match="take back what you have accepted"):
+        session.accept_within(40, FEED)
+    assert len(session.decisions) == 1
+
+
+def test_overflow_costs_a_run_for_each_place_and_not_for_each_change():
+    session = Session(blocks(*[1] * 29, 400), optimizer="float16")
+    review = review_of(session)
+    matches = review.in_state(None, "ready")
+    _, searched = budgeting._Measuring(review, Request(FEED)).search(
+        matches, [], lambda search: search.within(30)
+    )
+    assert (len(matches), len(searched.answer[0].changes), searched.runs) == (90, 60, 2)
+
+
+def test_a_recipe_holds_the_choice_and_the_inputs(files):
+    session, again = Session("m.onnx", optimizer="float16"), Session("m.onnx")
+    session.accept_within(40, "x.npz")
+    session.save_recipe("r.json")
+    again.replay("r.json")
+    assert again.to_proto() == session.to_proto()
+    assert review_of(again).basis.inputs.path == files / "x.npz"
+
+
+def test_figures_from_noise_say_so():
+    session = Session(blocks(1), optimizer="float16")
+    with pytest.warns(UserWarning, match=r"come from random noise.*\.npz"):
+        session.matches()[0].output_snr()
+    with pytest.warns(UserWarning, match=r"come from random noise.*\.npz"):
+        assert session.accept_within(40) == 3
+
+
+def test_apply(files):
+    command = ["apply", "m.onnx", "-o", "out.onnx", "--optimizer", "float16", "--min-snr", 40]
+    text = " ".join(cli(*command, "--inputs", "x.npz").output.split())
+    assert "Accepted 6 of 9 changes. That leaves the output at" in text and "on the inputs in x.npz" in text
+    assert f"Left all 3 of {NORM} in float, since 1 of them" in text and "noise" not in text
+    assert snr(blocks(1, 400, 1), onnx.load("out.onnx")) > 50
+    found = json.loads(cli(*command, "--json").stdout)
+    assert found["snr_db"] > 40 and any("random noise" in note for note in found["notes"])
+
+
+@pytest.mark.parametrize(
+    ("options", "sentence"),
+    [
+        (
+            "--optimizer float16 --min-snr 200",
+            "keeps the output at 200 dB on generated inputs, since the mildest",
+        ),
+        ("--optimizer float16 --min-snr nan", "nan is no ratio of signal to noise"),
+        (
+            "--optimizer float16 --min-snr 40 --inputs wide.npz",
+            "The input 'x' must be f32[N,40], not [3, 41]",
+        ),
+        ("--optimizer float16 --min-snr 40 --inputs other.npz", "The model has no input 'z'"),
+        ("--optimizer float16 --min-snr 40 --agreeing", "leave out --agreeing"),
+        ("--proposal m.onnx --min-snr 40", "m.onnx changes nothing"),
+        ("--min-snr 40", "give a second model, or the optimiser float16"),
+    ],
+)
+def test_what_cannot_be_done_gets_one_sentence_and_writes_nothing(files, options, sentence):
+    np.savez("wide.npz", x=np.zeros((3, WIDTH + 1)))
+    np.savez("other.npz", z=np.zeros(3))
+    result = cli("apply", "m.onnx", "-o", "out.onnx", *options.split())
+    assert result.exit_code == 2 and not (files / "out.onnx").exists()
+    assert sentence in result.output and len(result.output.splitlines()) == 1
+
+
+def test_inputs_on_which_the_original_fails_get_one_sentence():
+    original = with_weights(model("e = Gather(w0, ids) y = Neg(e)", "int64[N] ids", ENDS[1]), w0=1)
+    session = Session(original, optimizer="float16")
+    with pytest.raises(ExplorerError, match="cannot be measured, since the original fails on these inputs"):
+        session.accept_within(40, {"ids": [WIDTH]})
+    assert not session.undo()
