@@ -25,7 +25,7 @@ class Runner:
         self.refusal: Refused | None = None  # Why the runtime does not load it, if it does not.
         self.has_run = False
         self.is_reference = False
-        self.executed_nodes = 0  # In its first run, with `count_nodes`.
+        self.executed_ops: list[str] = []  # In its first run, with `count_nodes`.
         self._counts_nodes = count_nodes
         self._outputs = outputs
         self._inputs = {info.name for info in model.skeleton.graph.input}
@@ -51,7 +51,7 @@ class Runner:
             self._take_reference("model", limit)
             outputs = self._executable.run(self._outputs, accepted)
         if self._counts_nodes and not self.has_run:  # Which ends the profiling, and so its cost.
-            self.executed_nodes = len(self._executable.node_seconds())
+            self.executed_ops = [node.op for node in self._executable.node_seconds()]
         self.has_run = True
         return outputs
 

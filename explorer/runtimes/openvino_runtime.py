@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from explorer.errors import brief
-from explorer.runtimes.runtime import Kernel, Missing, Mode, NodeTime, Refused, Runtime, median_times
+from explorer.runtimes.runtime import Kernel, Missing, Mode, NodeTime, Refused, Runtime, least_times
 
 _LACKING = re.compile(r"No conversion rule found for operations: [^\n]*")
 _PLACE_IN_ITS_SOURCE = re.compile(r"(Exception from|Check '[^\n]*' failed at) \S+:\d+:")
@@ -59,7 +59,7 @@ class _Request:
 
     def node_seconds(self) -> list[NodeTime]:
         self._is_profiling = False
-        return median_times(self._runs)
+        return least_times(self._runs)
 
 
 def _openvino() -> Any:

@@ -6,7 +6,7 @@ import json
 import re
 from collections import Counter
 
-from explorer.runtimes.runtime import NodeTime, median_times
+from explorer.runtimes.runtime import NodeTime, least_times
 
 # The text is searched, since older versions do not escape names in their JSON.
 _EVENT = '\n{"cat" : '
@@ -21,7 +21,7 @@ def node_times(profile: str) -> list[NodeTime]:
             runs[-1][found[2], found[3]] += int(found[1])
         elif event.startswith('"Session"') and _END_OF_A_RUN in event:
             runs.append(Counter())
-    times = median_times([{node: micro / 1e6 for node, micro in run.items()} for run in runs[:-1]])
+    times = least_times([{node: micro / 1e6 for node, micro in run.items()} for run in runs[:-1]])
     return [time._replace(name=_unescaped(time.name)) for time in times]
 
 

@@ -44,13 +44,10 @@ class NodeTime(NamedTuple):
     seconds: float  # In one run. All turns of a loop add up, and a Loop's own time includes its body's.
 
 
-def median_times(runs: Sequence[Mapping[tuple[str, str], float]]) -> list[NodeTime]:
-    """From each run's seconds by name and operator. The first run is slow, and counts only if it is alone."""
-    from statistics import median  # Slow to import.
-
-    counted = runs[1:] or runs
-    nodes = dict.fromkeys(node for run in counted for node in run)
-    return [NodeTime(*node, median(run.get(node, 0) for run in counted)) for node in nodes]
+def least_times(runs: Sequence[Mapping[tuple[str, str], float]]) -> list[NodeTime]:
+    """From each run's seconds by name and operator. Other work on the machine only ever adds to them."""
+    nodes = dict.fromkeys(node for run in runs for node in run)
+    return [NodeTime(*node, min(run[node] for run in runs if node in run)) for node in nodes]
 
 
 class Executable(Protocol):
@@ -60,7 +57,7 @@ class Executable(Protocol):
         """Raises `Refused`."""
 
     def node_seconds(self) -> list[NodeTime]:
-        """The `median_times` of its runs so far, if it was loaded with `profile`. Later runs are not profiled."""
+        """The `least_times` of its runs so far, if it was loaded with `profile`. Later runs are not profiled."""
 
 
 class Runtime(Hashable, Protocol):

@@ -16,7 +16,7 @@ from explorer.graph.storage.source import load
 from explorer.runtimes.kernels import Kernels, kernels_of
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.reference import REFERENCE
-from explorer.runtimes.runtime import Mode, Refused, median_times
+from explorer.runtimes.runtime import Mode, Refused, least_times
 from explorer.runtimes.sandbox import SANDBOX
 from tests.helpers import model
 
@@ -88,11 +88,11 @@ def test_onnx_runtime_tells_the_time_of_each_node(tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["model.onnx"]
 
 
-def test_the_first_run_counts_only_if_it_is_alone():
+def test_a_nodes_time_is_its_shortest():
     a, b = ("a", "Neg"), ("b", "Abs")
-    assert median_times([{a: 9}]) == [(*a, 9)]
-    assert median_times([{a: 9}, {a: 1, b: 4}, {a: 3}]) == [(*a, 2), (*b, 2)]
-    assert median_times([{a: 9}, {a: 1}, {a: 50}, {a: 2}]) == [(*a, 2)]
+    assert least_times([{a: 9}]) == [(*a, 9)]
+    assert least_times([{a: 9}, {a: 1, b: 4}, {a: 3}]) == [(*a, 1), (*b, 4)]
+    assert least_times([{a: 9}, {a: 1}, {a: 50}, {a: 2}]) == [(*a, 1)]
 
 
 class Careless:

@@ -278,7 +278,12 @@ class _Run:
             times = timing.race(lambda: before.seconds(feed), lambda: after.seconds(feed))
         except Refused:  # That a side fails is the verdict's matter.
             return
-        nodes = before.executed_nodes, after.executed_nodes
+        # A site's model needs an Identity wherever a rewrite only passes a value on.
+        old, new = (
+            [op for op in each.executed_ops if not (self.site and op == "Identity")]
+            for each in (before, after)
+        )
+        nodes = len(old), len(new)
         self.ledger.timings.append(timing.summarize(mode, *times, nodes))
 
     def add_remarks(self, difference: Comparison | None) -> None:
