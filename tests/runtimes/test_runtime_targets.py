@@ -1,10 +1,12 @@
 """A real runtime as the target: its word counts, and its faults cost a sentence."""
 
+import ast
 import json
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -307,3 +309,23 @@ def test_another_environment_needs_only_numpy_and_the_runtime_and_stays_as_it_is
     assert set(folder.rglob("*")) == files
     with pytest.raises(ExplorerError, match=r"OpenVINO is not installed in .*--no-deps openvino` there"):
         target_of("openvino", older_runtime.python)
+
+
+def test_what_a_guest_imports_needs_only_numpy_and_suits_an_old_python():
+    modules = ["guests.serving", "onnx_runtime", "openvino_runtime", "tract_runtime"]
+    code = f"""import sys, numpy
+before = set(sys.modules)
+import {", ".join(f"explorer.runtimes.{name}" for name in modules)}
+print(*(module.__file__ for name, module in sys.modules.items() if name not in before and name.partition(".")[0] not in sys.stdlib_module_names), sep="\\n")"""
+    files = list(map(Path, subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()))
+    home = Path(known.__file__).parents[1]
+    assert [file for file in files if not file.is_relative_to(home)] == []
+    for file in (*files, home / "runtimes/ort_kernels.py", home / "runtimes/guests/start.py"):
+        ast.parse(text := file.read_text("utf-8"), feature_version=(3, 8))
+        assert "[" not in text or "from __future__ import annotations" in text, file
+
+
+def test_the_types_of_kernels_have_onnxs_numbers():
+    from explorer.runtimes.ort_kernels import DTYPES
+
+    assert DTYPES.items() <= {(f"tensor({name.lower()})", n) for name, n in onnx.TensorProto.DataType.items()}

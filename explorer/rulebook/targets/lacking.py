@@ -1,6 +1,7 @@
 """Whether a runtime lacks a node's operator. It is asked by running that node alone, once for each form."""
 
 import math
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -30,13 +31,12 @@ _LARGE = 2**22  # Elements of an input. Beyond that the node is only loaded.
 
 def lack(runtime: Runtime, node: Node) -> str:
     """Empty if it has the operator. A node that fails for any other reason may only miss its surroundings."""
-    kernels, opset = kernels_of(runtime), _opset_of(node)
-    if node.op == "Constant" or node.is_provisional or opset > kernels.newest_opset:
+    if node.op == "Constant" or node.is_provisional:
         return ""
-    dtypes = tuple([_type(value).dtype if value else None for value in node.inputs])
-    if kernels.are_listed and (
-        executed_ops(kernels, node.proto, opset, dtypes) is not None or called_scope(node)
-    ):
+    kernels, opset = kernels_of(runtime), _opset_of(node)
+    dtypes = tuple([_dtype(value) if value else None for value in node.inputs])
+    is_listed = kernels.are_listed and executed_ops(kernels, node.proto, opset, dtypes) is not None
+    if is_listed or opset > kernels.newest_opset or (kernels.are_listed and called_scope(node)):
         return ""
     remembered, form = remembered_of(runtime), form_of_node(node, opset, dtypes)
     complaint = remembered.complaint(node.op, form)
@@ -104,7 +104,8 @@ def _missing(runtime: Runtime, model: ModelFile, *, is_run: bool) -> str:
         loaded = runtime.load(model.path, runtime.modes[-1])
         if is_run and all(math.prod(_sizes(each)) <= _LARGE for each in types.values()):
             feed = {name: np.ones(_sizes(each), _numpy_type(each)) for name, each in types.items()}
-            loaded.run([info.name for info in graph.output], feed)
+            with suppress(NotRun):  # Such as for a type that numpy lacks.
+                loaded.run([info.name for info in graph.output], feed)
     except Refused as refusal:
         return str(refusal) if isinstance(refusal, Missing) else ""
     return ""
@@ -123,6 +124,10 @@ def _numpy_type(declared: TensorType) -> np.dtype[Any]:
 def _small_constant(value: Value) -> Constant | None:
     known = constant_of(value)
     return known if known and known.size <= _SMALL else None
+
+
+def _dtype(value: Value) -> int:
+    return value.type().dtype or _type(value).dtype
 
 
 def _type(value: Value) -> TensorType:

@@ -13,7 +13,16 @@ import onnx
 
 from explorer.errors import ExplorerError, brief
 from explorer.runtimes.guests.process import Crashed, GuestProcess, guest_for
-from explorer.runtimes.runtime import Executable, Kernel, Mode, NodeTime, Refused, Runtime, Unsupported
+from explorer.runtimes.runtime import (
+    Executable,
+    Kernel,
+    Missing,
+    Mode,
+    NodeTime,
+    Refused,
+    Runtime,
+    Unsupported,
+)
 from explorer.runtimes.sandbox import SANDBOX, NotRun
 
 SECONDS_TO_START = 60.0
@@ -103,7 +112,7 @@ class GuestExecutable:
     def run(self, outputs: Sequence[str], feed: Mapping[str, Any]) -> list[Any]:
         for value in feed.values():
             if isinstance(value, np.ndarray) and value.dtype.type.__module__ != "numpy":
-                raise Refused(f"numpy cannot pass it {value.dtype}")
+                raise NotRun(f"numpy cannot pass {value.dtype} to {self._runtime.name}")
         results = dict(zip(self._outputs, self._call("run", self._outputs, dict(feed)), strict=True))
         return [results[name] for name in outputs]
 
@@ -129,5 +138,5 @@ class GuestExecutable:
         except Crashed as crash:
             self._crash = str(crash)
             raise
-        except Unsupported as limit:  # onnx's reference cannot speak for a target.
-            raise Refused(str(limit)) from None
+        except Unsupported as limit:  # Otherwise onnx's reference would speak for the target.
+            raise (NotRun(f"in {self._runtime.name}, {limit}") if method else Missing(str(limit))) from None
