@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -23,6 +24,8 @@ from explorer.review.index.match import Match
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
+from explorer.rulebook.targets.opset_targets import StandardOnnx
+from explorer.rulebook.targets.runtime_target import RuntimeTarget
 from explorer.runtimes.sandbox import SANDBOX, NotRun
 from explorer.runtimes.scratch import Scratch
 from explorer.words import Word
@@ -79,6 +82,8 @@ class Profile:
         if not self.matches:
             return {}
         trial = _copy_of(self._review)
+        if isinstance(trial.target, RuntimeTarget):  # It would have every kind of site run there.
+            trial.history.start_from(replace(trial.basis, target=StandardOnnx(trial.target.opset)))
         earlier = len(trial.model.accepted)
         with suppress(ExplorerError):  # Such as rules that never end. The user hears of it on accepting.
             trial.accept_all()
@@ -172,6 +177,8 @@ def _copy_of(review: Review) -> Review:
     """On which matches can be accepted, while the review stays as it is."""
     with review.lock:
         rules, basis, entries = review.rules, review.basis, list(map(entry_of, review.model.decisions))
+    if isinstance(target := basis.target, RuntimeTarget):  # It remembers what has failed in this model.
+        basis = replace(basis, target=RuntimeTarget(target.name, target.runtime, target.python))
     copy = Review(review.source, rules, basis)
     if entries:
         copy.history.model = replay(copy.source, basis.input_shapes, entries, copy.catalog).model
