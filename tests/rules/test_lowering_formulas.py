@@ -65,6 +65,7 @@ SITES = [
     conv('activation = "LeakyRelu", activation_params = [0.1]'),
     conv('activation = "HardSigmoid", activation_params = [0.16, 0.4]'),
     conv('activation = "Clip", activation_params = [0.0, 6.0]'),
+    {"node": 'z = com.microsoft.FusedConv<activation = "Relu">(x, k)  t = com.microsoft.QuickGelu(z)  y = com.microsoft.FusedMatMul<transA = 1>(t, t)', "constants": KERNELS},
     {"node": 'z = Conv(x, k)  y = com.microsoft.FusedConv<activation = "Relu">(x, k, b, z)', "constants": KERNELS},
     {"node": 'y = com.microsoft.FusedGemm<activation = "Relu", transB = 1, alpha = 0.5, beta = 2.0>(x, x, b)', "shape": "4,4"},
     {"node": 'y = com.microsoft.FusedGemm<activation = "LeakyRelu", activation_alpha = 0.3>(x, x)', "shape": "4,4"},

@@ -24,6 +24,7 @@ from explorer.graph.evaluation import contents, size_rules
 from explorer.graph.evaluation.facts import Arguments, Fact, Integers, PartlyKnown, is_plain_node, plain
 from explorer.graph.evaluation.symbols import Integer, Symbols, label_of, least_of, symbols_in
 from explorer.graph.graph import Graph, Node, Scope, Value
+from explorer.graph.inference.fused_types import keeps_shape
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array, MadeUpSize, TensorType, numpy_dtype
 from explorer.graph.sizes import by_inference
@@ -308,8 +309,10 @@ class Derivation:
     # Local functions
 
     def _of_call(self, given: Arguments, output: int) -> PartlyKnown | None:
-        """The function's body is gone through with this caller's shapes."""
-        key = protos.callee(given.node.proto)
+        """The function's body is gone through with this caller's shapes. Some fused operators need none."""
+        key, first = protos.callee(given.node.proto), given.facts[0] if given.facts else None
+        if key not in self._bodies and keeps_shape(given.node.proto, given.node.scope.opset, output):
+            return first.shape if first else None
         if key not in self._bodies or self._depth > _DEEPEST_CALL:
             return None
         function, scope, known = self._functions[key], self._bodies[key], self._calls[key]
