@@ -60,6 +60,8 @@ def _way_out(review: Review, node: Node) -> tuple[Match | None, str]:
         return ready[0], "its way out was rejected"
     if matches:
         return matches[0], f"{matches[0].rule} is blocked. {matches[0].assessment.reasons()[0]}".rstrip(".")
+    if node.op in ("Shape", "Size") and ways_out:
+        return None, "it goes only where the sizes are fixed, so give the input shapes"
     return None, "no way out is known" if ways_out else "this review lacks the rules of the family lowering"
 
 

@@ -31,6 +31,11 @@ class Clearance(NamedTuple):
         """That keep the model from being exported."""
         return sum(group.nodes for group in self.groups if not group.first.is_kept)
 
+    @property
+    def stuck(self) -> int:
+        """Of those, the nodes that "accept all" would leave."""
+        return sum(group.nodes for group in self.groups if group.is_stuck)
+
 
 def clearance(review: Review) -> Clearance | None:
     """None without a target."""

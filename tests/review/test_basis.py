@@ -194,8 +194,9 @@ def test_an_export_names_the_sources_nodes_that_the_target_lacks():
     session = Session("model.onnx", target="onnxruntime")
     session.accept_all()
     session.export("for_ort.onnx")
-    result = cli("apply", "for_ort.onnx", "-o", "out.onnx", "--target", 24)
+    result = cli("apply", "for_ort.onnx", "-o", "out.onnx", "--target", 24, "--rule", "cleanup")
     assert "not standard ONNX at opset 24: 1 com.microsoft.QuickGelu." in result.output
+    assert "lower_quick_gelu" in cli("apply", "for_ort.onnx", "-o", "out.onnx", "--target", 24).output
 
 
 def test_another_model_keeps_the_target_only_if_it_suits():

@@ -67,6 +67,28 @@ def test_a_click_on_the_overview_leads_to_the_way_out_or_to_the_node():
     assert "The current model at y" in user.press("Show Cos in the model")
 
 
+def test_the_export_dialog_says_what_is_left_to_do():
+    user = User(explore("m.onnx", target="npu.toml"))
+    assert "cannot be saved yet: 4 nodes are in the way of npu.toml" in user.press("Export…")
+    assert "1 is stuck" in user.press("See which") and not user.text("dialog")
+    user.press("screen.use_target", target="13")
+    user.view.session.accept(user.view.session.in_the_way()[0].way_out)
+    assert "has yet to go down to opset 13" in user.press("Export…")
+    user.press("Lower to opset 13")
+    assert user.view.session.opset == 13
+
+
+def test_a_shape_goes_once_the_sizes_are_given():
+    model = """
+        <ir_version: 7, opset_import: ["" : 13]>
+        g (float[n,4] x, float[4] z) => (float[n,4] y) { sizes = Shape(x)  y = Expand(z, sizes) }
+    """
+    Path("npu.toml").write_text('opset = 13\nwithout = ["Shape"]')
+    assert "give the input shapes" in Session(model, target="npu.toml").in_the_way()[0].why_stuck
+    session = Session(model, target="npu.toml", input_shapes={"x": [2, 4]})
+    assert session.in_the_way()[0].way_out.rule == "known_sizes"
+
+
 def test_a_fusion_that_removes_the_node_is_its_way_out():
     Path("npu.toml").write_text('opset = 21\nwithout = ["Erf"]')
     session = Session(rules.GeluErf.example(), target="npu.toml")

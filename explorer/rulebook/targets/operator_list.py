@@ -72,7 +72,8 @@ class OperatorList(StandardOnnx):
             and lack in map(self._lack_of_types, nodes)
         ):
             return f"{lack}, and the target is {self}"
-        return super()._objection(assessment, nodes)
+        is_too_new = super()._objection(assessment, nodes)
+        return is_too_new and f"this needs opset {assessment.opset}, and {self} has opset {self.opset}"
 
     def _lists_as_its_own(self, op: str) -> bool:
         """Whether the list names an operator that the standard does not have."""

@@ -68,6 +68,7 @@ class Screen(Controller):
     def open_tab(self, tab: str) -> None:
         if tab not in self.tabs:
             raise ExplorerError(f"There is no tab {tab!r}; choose from {', '.join(self.tabs)}.")
+        self.desk.dialog = None
         if tab != self.desk.tab:
             self.desk.tab = tab
             self.tab.enter(self.desk.finding)
