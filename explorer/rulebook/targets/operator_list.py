@@ -9,12 +9,13 @@ import onnx
 from explorer.errors import listed
 from explorer.graph.calls import called_scope
 from explorer.graph.constants import constant_of
-from explorer.graph.graph import Node, Value
+from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.inference.effort import Effort
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import numpy_dtype
 from explorer.rulebook.checks import Assessment
 from explorer.rulebook.targets.opset_targets import StandardOnnx
+from explorer.rulebook.targets.target import Target
 
 _INDEX_TYPES = {"tensor(int32)", "tensor(int64)"}
 
@@ -59,6 +60,10 @@ class OperatorList(StandardOnnx):
         if called_scope(node) and self.needs_lowering(node.scope.graph):
             return super().obstacle(node)
         return self._lack(node) or ("" if self._lists_as_its_own(node.op) else super().obstacle(node))
+
+    def finds_obstacles_in(self, graph: Graph) -> bool:
+        """Unlike a plain opset, a list may lack what a standard model of that opset has."""
+        return Target.finds_obstacles_in(self, graph)
 
     def tolerates(self, node: Node) -> bool:
         return False

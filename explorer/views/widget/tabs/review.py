@@ -10,6 +10,7 @@ from explorer.review import expanding
 from explorer.review.decisions.working_model import Action, WorkingModel
 from explorer.review.index.match import Match
 from explorer.review.keeping.exporting import notes_on_loading
+from explorer.review.obstacles import obstacles_of
 from explorer.review.review import Effects
 from explorer.review.standing import named_caveats
 from explorer.rulebook.checks import State
@@ -239,6 +240,8 @@ class ReviewTab(Tab):
             self.desk.notice = f"{self._about_the_opset_since(earlier)} {self.desk.notice}".strip()
         if not rule and not self.review.target and (left := self.desk.counts.waiting):
             self.desk.notice += f" {count(left, 'match waits', 'matches wait')} for a newer opset."
+        if not rule and (left := sum(not each.is_kept for each in obstacles_of(self.review))):
+            self.desk.notice += f" {count(left, 'node is', 'nodes are')} still in the way: see the Overview."
 
     @action
     def accept_shown(self, revision: int, rule: str, text: str) -> None:
@@ -259,9 +262,7 @@ class ReviewTab(Tab):
         if accepted:
             sentences = [f"Accepted {count(accepted, 'match', 'matches')}."]
         else:
-            sentences = [
-                "Nothing was accepted: the rest overlap a rejected match, or stay blocked after an upgrade."
-            ]
+            sentences = ["Nothing was accepted: the rest overlap a rejected match, or are blocked."]
         for match, _ in self.desk.standing.differing[:3]:
             sentences.append(f"{match.rule} at {match.place} is accepted, but it differs.")
         if accepted:
