@@ -1,5 +1,7 @@
 """Results as text for a terminal, and as JSON for programs."""
 
+from __future__ import annotations
+
 import math
 import re
 import sys
@@ -19,13 +21,13 @@ from explorer.graph.proto import protos
 from explorer.review.index.match import Finding, Match
 from explorer.review.obstacles import Obstacle, obstacles_of
 from explorer.review.review import Review
-from explorer.review.why import NearMiss
 from explorer.rulebook.checks import State
 from explorer.runtimes.sandbox import Progress
 from explorer.views.clearance import clearance
 
 if TYPE_CHECKING:
     from explorer.api.profiling import Profile
+    from explorer.review.why import NearMiss
 
 _PATIENCE = 1.0  # Seconds.
 _SITES = 5  # Listed per rule and reason; --json has them all.
@@ -170,7 +172,7 @@ def comparison_json(result: Comparison) -> dict[str, Any]:
     }
 
 
-def profile_json(profile: "Profile") -> dict[str, Any]:
+def profile_json(profile: Profile) -> dict[str, Any]:
     fields: dict[str, Any] = vars(profile) | {
         name: [cost._asdict() for cost in getattr(profile, name)]
         for name in ("parts", "operators", "rules", "repeats")

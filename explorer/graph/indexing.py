@@ -46,7 +46,7 @@ class _Indexer:
             path = ".".join(str(part) for part in key if part)
             scope = Scope(graph, path, Place(key), protos.opsets(function).get("", 0))
             self._fill(scope, function, (len(skeleton.graph.node) + i,))
-        if not all(isinstance(name, str) for name in graph.names):
+        if bytes in map(type, graph.names):
             raise validity.not_text()
         return graph
 
@@ -64,10 +64,10 @@ class _Indexer:
                     # So that no pattern or table takes it for the real operator.
                     node.op = node.op + protos.INVALID
             node.outputs = tuple([Value(name, scope, node) for name in proto.output[:]])
-            if proto.attribute:
-                self._fill_bodies(node, i)
-            else:
+            if not proto.attribute:
                 node.attributes = NO_ATTRIBUTES
+            elif subgraphs := protos.subgraphs(proto):
+                self._fill_bodies(node, i, subgraphs)
             for value in node.outputs:
                 if value.name and values.setdefault(value.name, value) is not value:
                     raise _defined_twice(value.name)
@@ -88,9 +88,9 @@ class _Indexer:
             else:
                 scope.values[tensor.name].stored = tensor
 
-    def _fill_bodies(self, node: Node, position: int) -> None:
+    def _fill_bodies(self, node: Node, position: int, subgraphs: list[tuple[str, onnx.GraphProto]]) -> None:
         outer = node.scope
-        for k, (name, subgraph) in enumerate(protos.subgraphs(node.proto)):
+        for k, (name, subgraph) in enumerate(subgraphs):
             owner = next((value.name for value in node.outputs if value.name), position)
             path = f"{outer.path}/{owner}/{name}".removeprefix("/")
             place = Place(outer.place.function, (*outer.place.steps, (position, k)))

@@ -346,8 +346,9 @@ def _check_call(name: str, inputs: int, keywords: tuple[str, ...], is_open: bool
         known = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
         hint = suggest(name, known, 'write op["its.domain"].Name for another domain.')
         raise ExplorerError(f"ONNX has no operator {name!r}; {hint}")
-    formals = {formal.name for schema in versions for formal in schema.inputs}
-    known = formals.union(*(schema.attributes for schema in versions))
+    asked = versions if keywords else ()  # Reading a schema is slow.
+    formals = {formal.name for schema in asked for formal in schema.inputs}
+    known = formals.union(*(schema.attributes for schema in asked))
     for keyword in keywords:
         if keyword not in known:
             hint = suggest(keyword, known, f"it has {', '.join(sorted(known))}.")

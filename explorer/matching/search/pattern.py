@@ -1,18 +1,22 @@
 """Searching a graph for the near misses of one pattern."""
 
+from __future__ import annotations
+
 from collections.abc import Collection, Container
+from typing import TYPE_CHECKING
 
 from explorer.graph.graph import Node
 from explorer.matching.patterns.pieces import Piece
-from explorer.matching.search import near_misses
-from explorer.matching.search.alignment import Alignment
-from explorer.matching.search.differences import Difference, differences
-from explorer.matching.search.near_misses import Candidate, Stepwise
 from explorer.matching.search.prefilter import Prefilter
+
+if TYPE_CHECKING:
+    from explorer.matching.search.alignment import Alignment
+    from explorer.matching.search.differences import Difference
+    from explorer.matching.search.near_misses import Candidate, Stepwise
 
 
 class Pattern:
-    """No near miss contains a `barred` node."""
+    """No near miss contains a `barred` node. The search for them is imported only when someone asks."""
 
     def __init__(self, piece: Piece) -> None:
         self.piece = piece
@@ -20,12 +24,18 @@ class Pattern:
 
     def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> Stepwise:
         """The sites among `nodes` that almost fit, best first."""
-        return near_misses.everywhere(self.piece, nodes, barred)
+        from explorer.matching.search.near_misses import everywhere
+
+        return everywhere(self.piece, nodes, barred)
 
     def near_misses_around(self, targets: Collection[Node], barred: Container[Node]) -> list[Candidate]:
         """The best accounts of the sites that contain one of `targets`, however poorly they fit."""
-        return near_misses.around(self.piece, self.prefilter.height, targets, barred)
+        from explorer.matching.search.near_misses import around
+
+        return around(self.piece, self.prefilter.height, targets, barred)
 
     def differences(self, alignment: Alignment) -> tuple[Difference, ...]:
         """The faults of a near miss, in words."""
+        from explorer.matching.search.differences import differences
+
         return differences(alignment)

@@ -1,9 +1,10 @@
 """All that a review's decisions rest on."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from __future__ import annotations
 
-from explorer.changes.proposal import Proposal
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
 from explorer.errors import ExplorerError
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.inference.input_shapes import InputShapes
@@ -12,6 +13,9 @@ from explorer.review.evidence import GENERATED, GivenInputs
 from explorer.rulebook.targets.target import Target
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.runtime import Runtime
+
+if TYPE_CHECKING:
+    from explorer.changes.proposal import Proposal
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,10 @@ class Basis:
         """From which evidence and times come."""
         return self.target.runtime if self.target else ONNX_RUNTIME
 
-    def choosing(self, **fields: Any) -> "Basis":
+    def choosing(self, **fields: Any) -> Basis:
         return replace(self, **fields, taken_over=self.taken_over.difference(fields))
 
-    def as_chosen(self) -> "Basis":
+    def as_chosen(self) -> Basis:
         return self.choosing(**{name: getattr(Basis(), name) for name in self.taken_over})
 
     def is_on_a_change(self, decision: Decision) -> bool:

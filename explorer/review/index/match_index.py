@@ -79,6 +79,17 @@ class MatchIndex:
         self._scan([proposer])
         return self._table.by_key.get((proposer, root))
 
+    def first_ready(self, proposer: Proposer) -> Match | None:
+        """The first in graph order. This looks no further, so that it can be shown before the others are found."""
+        with self._scanning:
+            if proposer in self._unscanned and not (proposer.about.yields_to or proposer.about.way_out):
+                for key in self._start_scan(proposer):
+                    self.refresh([key])
+                    if (match := self._table.by_key.get(key)) and match.state is State.READY:
+                        return match
+                del self._unscanned[proposer]
+        return next(iter(self.by_state(State.READY, proposer)), None)
+
     def is_current(self, match: Match) -> bool:
         return self._table.by_key.get((match.proposer, match.site.root)) is match
 
@@ -118,11 +129,15 @@ class MatchIndex:
             return
         for other in filter(None, map(self.catalog.by_name.get, proposer.about.yields_to)):
             self._scan_one(other, (*waiting, proposer))
+        self.refresh(self._start_scan(proposer))
+        del self._unscanned[proposer]
+
+    def _start_scan(self, proposer: Proposer) -> list[Key]:
+        """Returns the places to look at, in graph order."""
         if proposer not in self._followers.all:
             self._followers.add(proposer)
         self._census = self._census or Census(self._graph)
-        self.refresh([(proposer, root) for root in self._census.possible_roots(proposer.lookout)])
-        del self._unscanned[proposer]
+        return [(proposer, root) for root in self._census.possible_roots(proposer.lookout)]
 
     # Following edits
 
