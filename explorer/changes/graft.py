@@ -47,8 +47,10 @@ class Graft:
             else:
                 self._value(other)
         names, borrowed = [value.name for value in self._made], self._renaming.borrowed
-        parts = splice.Parts(self._definitions, self._made, names, self._restored, self._revived, borrowed)
-        return splice.assemble(self._root, self._redefined, parts)
+        additions = splice.Additions(
+            self._definitions, self._made, names, self._restored, self._revived, borrowed
+        )
+        return splice.assemble(self._root, self._redefined, additions)
 
     def _value(self, wanted: Value) -> Value:
         """Make what the value needs first, without recursion, since one change may span a whole model."""

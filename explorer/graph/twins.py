@@ -1,5 +1,6 @@
 """Finding the nodes that compute the same thing, in time that does not grow with a value's readers."""
 
+from abc import ABC, abstractmethod
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
@@ -22,7 +23,7 @@ _LEFT_ALONE = _RANDOM | {
 }
 
 
-class Twins:
+class Twins(ABC):
     """The nodes of a graph in groups that have the same results. It follows the graph's edits."""
 
     def __init__(self, graph: Graph) -> None:
@@ -43,13 +44,13 @@ class Twins:
         self._settle_all()
         return [node for node in nodes if node in self._group_of and len(self._group_of[node]) > 1]
 
+    @abstractmethod
     def may_have_any(self, node: Node) -> bool:
         """A glance that spares most nodes their key."""
-        raise NotImplementedError
 
+    @abstractmethod
     def key(self, node: Node) -> Hashable:
         """Equal for twins, and None for a node that cannot have any."""
-        raise NotImplementedError
 
     def _note(self, moved: Sequence[Node]) -> None:
         for node in moved:

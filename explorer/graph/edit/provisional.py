@@ -14,7 +14,7 @@ Doing this only on export means that no decision renames a value. Match ids and 
 
 import onnx
 
-from explorer.graph.graph import Graph, Node, Scope, Value
+from explorer.graph.graph import ORDER, Graph, Node, Scope, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import HALVES
 from explorer.graph.storage.weights import stays_inside
@@ -41,7 +41,7 @@ def left_out(graph: Graph) -> set[Node]:
     passed_by = set(filter(_can_be_passed_by, copies))
     candidates = copies - passed_by
     identities: dict[Value, Node] = {}
-    for node in sorted(candidates, key=lambda node: node.order):
+    for node in sorted(candidates, key=ORDER):
         if (source := node.inputs[0]) and can_take_name(source, node.outputs[0]):
             identities.setdefault(source, node)  # A value can take only one name.
     # A subgraph need not declare the type of an output, and onnx infers none from an initializer.

@@ -29,7 +29,7 @@ class Replacement(NamedTuple):
     copies: dict[Node, Node]  # For each node that is an altered copy, its original.
 
 
-class Parts(NamedTuple):
+class Additions(NamedTuple):
     """What an edit brings, with names, wiring and places."""
 
     definitions: list[Node]  # The new nodes.
@@ -49,13 +49,13 @@ class Edit(NamedTuple):
     passed_on: Mapping[Value, Value]  # For each such result, the value that its readers read instead.
     rewired: Mapping[Node, Node]  # For each of those readers, the copy that takes its place.
     dropped: list[Value]
-    parts: Parts
+    additions: Additions
     borrowed_before: Borrowed | None
 
     @property
     def definitions(self) -> list[Node]:
         """All that defines the results: `added`, and an Identity for each that is passed on."""
-        return self.parts.definitions
+        return self.additions.definitions
 
     @property
     def leaving(self) -> list[Node]:
@@ -63,7 +63,7 @@ class Edit(NamedTuple):
 
     @property
     def arriving(self) -> list[Node]:
-        return [*self.parts.restored, *self.added, *self.rewired.values()]
+        return [*self.additions.restored, *self.added, *self.rewired.values()]
 
     def apply(self) -> None:
         """Its weights stay even if it is reverted, since a run in the background may be reading a snapshot."""
@@ -75,11 +75,11 @@ class Edit(NamedTuple):
     def apply_on_trial(self) -> None:
         """`revert` then leaves no trace of it."""
         self._swap(self.leaving, self.arriving)
-        self.graph.names.update(self.parts.names)
-        self.graph.borrowed = self.parts.borrowed or self.borrowed_before
-        for value in self.parts.made:
+        self.graph.names.update(self.additions.names)
+        self.graph.borrowed = self.additions.borrowed or self.borrowed_before
+        for value in self.additions.made:
             value.scope.values[value.name] = value
-        for value in self.parts.revived:
+        for value in self.additions.revived:
             value.scope.gone.discard(value.name)
         for value in self.dropped:
             value.scope.gone.add(value.name)
@@ -87,13 +87,13 @@ class Edit(NamedTuple):
     def revert(self) -> None:
         """Also mends an `apply` that was interrupted."""
         self._swap(self.arriving, self.leaving)
-        self.graph.names.difference_update(self.parts.names)
+        self.graph.names.difference_update(self.additions.names)
         self.graph.borrowed = self.borrowed_before
-        for value in self.parts.made:
+        for value in self.additions.made:
             value.scope.values.pop(value.name, None)
         for value in self.dropped:
             value.scope.gone.discard(value.name)
-        for value in self.parts.revived:
+        for value in self.additions.revived:
             value.scope.gone.add(value.name)
 
     def _swap(self, old: list[Node], new: list[Node]) -> None:
@@ -135,19 +135,19 @@ def plan(root: Node, replacement: Replacement, rule: str, *, keep_identity: bool
     for node in placer.nodes if keep_identity else ():
         if node.op == "Identity":
             node.is_provisional = False
-    return _edit(root, Parts(placer.nodes, tuple(placer.made), tuple(placer.names)), removed, dropped)
+    return _edit(root, Additions(placer.nodes, tuple(placer.made), tuple(placer.names)), removed, dropped)
 
 
-def assemble(root: Node, redefined: set[Value], parts: Parts) -> Edit:
+def assemble(root: Node, redefined: set[Value], additions: Additions) -> Edit:
     """Like `plan`, for nodes that are placed already."""
-    read = {value for node in (*parts.restored, *parts.definitions) for value in node.inputs}
-    return _edit(root, parts, *unused_after(redefined, read, root))
+    read = {value for node in (*additions.restored, *additions.definitions) for value in node.inputs}
+    return _edit(root, additions, *unused_after(redefined, read, root))
 
 
-def _edit(root: Node, parts: Parts, removed: dict[Node, None], dropped: list[Value]) -> Edit:
+def _edit(root: Node, additions: Additions, removed: dict[Node, None], dropped: list[Value]) -> Edit:
     added: list[Node] = []
     passed_on: dict[Value, Value] = {}
-    for node in parts.definitions:
+    for node in additions.definitions:
         if node.is_provisional and node.op == "Identity":
             result, source = node.outputs[0], node.inputs[0]
             assert source
@@ -162,11 +162,11 @@ def _edit(root: Node, parts: Parts, removed: dict[Node, None], dropped: list[Val
     return Edit(
         graph=root.scope.graph,
         removed=list(removed),
-        added=added if passed_on else parts.definitions,
+        added=added if passed_on else additions.definitions,
         passed_on=passed_on or _NOTHING,
         rewired={reader: _rewired(reader, passed_on) for reader in dict.fromkeys(readers)} or _NOTHING,
         dropped=dropped,
-        parts=parts,
+        additions=additions,
         borrowed_before=root.scope.graph.borrowed,
     )
 

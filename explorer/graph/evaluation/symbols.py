@@ -35,11 +35,13 @@ class Symbol:
     broadcast_of: frozenset[Integer] = frozenset()
     # For a Reshape's -1: all elements, and those of the other axes.
     ratio: tuple[Integer, Integer] | None = None
-    polynomials: dict[Terms, Polynomial] = field(default_factory=dict, repr=False)  # With it as their newest.
+    polynomials: dict[_Summands, Polynomial] = field(
+        default_factory=dict, repr=False
+    )  # With it as their newest.
 
 
 Product = tuple[Symbol, ...]
-Terms = frozenset[tuple[Product, int]]
+_Summands = frozenset[tuple[Product, int]]
 _NUMBER = attrgetter("number")
 
 
@@ -51,7 +53,7 @@ class Polynomial:
 
     __slots__ = ("lowest", "symbol", "terms")
 
-    def __init__(self, terms: Terms) -> None:
+    def __init__(self, terms: _Summands) -> None:
         self.terms = terms
         (product, coefficient), *others = terms
         # The symbol that it is, if it is no more than that.
@@ -105,7 +107,7 @@ def _sum(terms: Iterable[tuple[Product, int]]) -> Integer:
     )
 
 
-def _polynomial(terms: Terms, newest: Symbol) -> Polynomial:
+def _polynomial(terms: _Summands, newest: Symbol) -> Polynomial:
     return newest.polynomials.get(terms) or newest.polynomials.setdefault(terms, Polynomial(terms))
 
 
@@ -151,7 +153,7 @@ def lower_bound(size: Integer) -> int | None:
     return size.lowest if isinstance(size, Polynomial) else size
 
 
-def _lowest(terms: Terms) -> int | None:
+def _lowest(terms: _Summands) -> int | None:
     total = 0
     for product, coefficient in terms:
         if product and coefficient < 0:

@@ -30,7 +30,7 @@ from explorer.graph.proto.types import Array, MadeUpSize, TensorType, numpy_dtyp
 from explorer.graph.sizes import by_inference
 from explorer.graph.sizes.footing import EFFORTS, Footing
 from explorer.graph.sizes.forced import FORCING, Forced
-from explorer.graph.sizes.input_sizes import Axis, InputSizes, cache_lengths
+from explorer.graph.sizes.input_symbols import Axis, InputSymbols, cache_lengths
 from explorer.graph.storage.constant_data import Constant
 
 _T = onnx.TensorProto
@@ -83,7 +83,7 @@ class Derivation:
         self._depth = 0
         # Runtimes round floats in their own ways, so what comes through one, such as a size's root, is not proved.
         self._followed = (*_INTEGERS, _T.BOOL, *(_FLOATS if footing > Footing.PROVED else ()))
-        self.inputs = InputSizes(graph, self._symbols, self._least_at)
+        self.inputs = InputSymbols(graph, self._symbols, self._least_at)
         if footing > Footing.PROVED and self.inputs.has_namesakes:
             self._learn_what_is_forced()
 

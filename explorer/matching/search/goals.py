@@ -12,8 +12,6 @@ from explorer.matching.patterns.arguments import Seating, Slot
 from explorer.matching.patterns.found import Found, Reference
 from explorer.matching.patterns.pieces import Argument, Call, Literal, Piece
 
-Attributes = dict[str, Found]
-
 
 class Goal:
     """The pattern wants `piece` where the model has `found`.
@@ -68,7 +66,7 @@ class Fault(NamedTuple):
     goal: Goal
 
 
-def attributes_of(node: Node) -> Attributes:
+def attributes_of(node: Node) -> dict[str, Found]:
     """The caller must not change them."""
     if node.attributes is None:
         weights = node.scope.graph.weights

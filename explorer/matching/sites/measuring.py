@@ -6,7 +6,7 @@ import numpy as np
 
 from explorer.graph.evaluation.symbols import Integer, Symbol, is_at_least, size_of, symbols_in, terms_of
 from explorer.graph.graph import Value
-from explorer.graph.sizes.input_sizes import Axis
+from explorer.graph.sizes.input_symbols import Axis
 from explorer.matching.patterns.pieces import Argument, Call, Given, Literal, Piece
 
 

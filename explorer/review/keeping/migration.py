@@ -13,7 +13,7 @@ from explorer.graph.edit.snapshot import finished
 from explorer.graph.proto.types import UNNAMED, read_type
 from explorer.review.decisions.entries import MatchEntry
 from explorer.review.decisions.replay import Replayed
-from explorer.review.keeping.recipe import VERSION, Recipe, Shapes
+from explorer.review.keeping.recipe import VERSION, Recipe, ShapesEntry
 
 Attempt = Callable[[Recipe], Replayed]
 
@@ -54,7 +54,7 @@ def migrated(recipe: Recipe, original: onnx.ModelProto, attempt: Attempt) -> Mig
     return Migrated(trusting, [note])
 
 
-def _inputs_that_share_names(model: onnx.ModelProto) -> Shapes:
+def _inputs_that_share_names(model: onnx.ModelProto) -> ShapesEntry:
     """With their declared shapes. Versions 1 and 2 took two sizes of one name to be equal."""
     declared = {info.name: read_type(info.type).shape or () for info in model.graph.input}
     uses = Counter(size for shape in declared.values() for size in shape)

@@ -15,7 +15,7 @@ FORMAT = "onnx-rewrite-explorer recipe"
 VERSION = 3
 MAX_BYTES = 64 * 2**20
 
-Shapes = dict[str, list[int | str]]
+ShapesEntry = dict[str, list[int | str]]
 
 
 class ProposalEntry(Strict):
@@ -25,7 +25,7 @@ class ProposalEntry(Strict):
     model: str = ""  # A path, from the recipe's folder or from the model's.
     bytes: int = 0  # Of that file.
     optimizer: str = ""
-    input_shapes: Shapes = Field(default_factory=dict)  # That the optimiser was given.
+    input_shapes: ShapesEntry = Field(default_factory=dict)  # That the optimiser was given.
     digest: str = ""
     original: str = ""  # The digest of the model that was reviewed against it.
     cut_at_halves: bool = True  # Not so in a review that began before version 3.
@@ -67,7 +67,7 @@ class Head(Strict):
     target: int | str | None = None
     python: str = ""  # That has the target's runtime. It is run only if the user names it too.
     operator_list: ListEntry | None = None
-    input_shapes: Shapes = Field(default_factory=dict)
+    input_shapes: ShapesEntry = Field(default_factory=dict)
     proposal: ProposalEntry | None = None
     rtol: float | None = None
     atol: float | None = None

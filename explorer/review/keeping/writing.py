@@ -18,7 +18,7 @@ from explorer.review.decisions.basis import Basis
 from explorer.review.decisions.replay import entry_of
 from explorer.review.decisions.working_model import Decision
 from explorer.review.evidence import GivenInputs
-from explorer.review.keeping.recipe import Head, InputsEntry, ListEntry, ProposalEntry, Shapes, line_of
+from explorer.review.keeping.recipe import Head, InputsEntry, ListEntry, ProposalEntry, ShapesEntry, line_of
 from explorer.review.review import Review
 from explorer.rulebook.catalog import installed
 from explorer.rulebook.proposer import Proposer
@@ -104,5 +104,5 @@ def _relative(path: Path, folder: Path) -> str:
     return Path(os.path.relpath(path.parent.resolve() / path.name, folder)).as_posix()
 
 
-def _listed(shapes: InputShapes) -> Shapes:
+def _listed(shapes: InputShapes) -> ShapesEntry:
     return {name: list(dims) for name, dims in shapes.items()}

@@ -11,7 +11,7 @@ Axis = tuple[Value, int]
 _REARRANGING = frozenset({"Cast", "Gather", "Identity", "Split", "Squeeze", "Transpose"})
 
 
-class InputSizes:
+class InputSymbols:
     """`least_at` tells how small a free axis can be."""
 
     def __init__(self, graph: Graph, symbols: Symbols, least_at: Callable[[Axis], int]) -> None:
