@@ -217,3 +217,15 @@ def test_an_earlier_recipe_replays_what_the_runtime_cannot_run(tmp_path):
     with pytest.warns(UserWarning, match="Not every runtime can take 1 accepted rewrite"):
         later.replay(recipe)
     assert ops(later.to_proto()) == {"Swish": 1}
+
+
+def test_a_target_lowers_what_it_cannot_run():
+    assert after_accepting_all(session := Session(model("y = HardSwish(x)"), target=13)) == {
+        "HardSigmoid",
+        "Mul",
+    }
+    assert session.opset == 13
+    fused = model("y = com.microsoft.QuickGelu(x)")
+    fused.opset_import.add(domain="com.microsoft", version=1)
+    assert after_accepting_all(Session(fused, target=18)) == {"Mul", "Sigmoid"}
+    assert after_accepting_all(Session(fused, ["cleanup"], target=18)) == {"com.microsoft.QuickGelu"}

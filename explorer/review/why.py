@@ -202,6 +202,10 @@ def _summary(
         counts.append(f"{count(other_cases, 'site')} where it does not apply")
     if counts:
         sentences.insert(0, f"{name or 'All rules'}: {' and '.join(counts)}.")
+    elif proposers and not matches and all(each.about.way_out for each in proposers):
+        sentences.append(
+            f"No node that {name} could rewrite is in the target's way, and it is offered nowhere else."
+        )
     elif not sentences:
         sentences.append(
             f"{'Nothing else' if matches else 'Nothing'} in this model resembles {name or 'any rule'}."

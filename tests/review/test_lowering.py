@@ -124,6 +124,10 @@ def test_a_review_without_ways_out_says_so():
         session.to_proto()
 
 
+def test_why_not_says_that_a_way_out_needs_a_node_in_the_way():
+    assert "is in the target's way" in Session(newer()).why_not("function_body").summary
+
+
 def test_subgraphs_are_lowered():
     body = """
         y = If(c) <then_branch = a () => (float[2,4] t) { g = Gelu(x) m = ReduceMax(g, last) t = Add(g, m) },
