@@ -4,6 +4,8 @@ import json
 from functools import cache
 from pathlib import Path
 
+import onnx
+
 from explorer.challenging import supervision
 from explorer.challenging.hunt import Order
 from explorer.rulebook.catalog import installed
@@ -28,7 +30,8 @@ A "Needs" line is a condition of that rule, and a site that fails it is blocked.
 changes when it is rounded to 32 bits, which is how ONNX stores an attribute. A Reshape's constant target may use 0,
 which keeps a size, and -1, which stands for the rest.
 
-Under each condition is what a short [challenge](challenging.md#what-a-condition-is-for) finds when it is left out.
+Under each condition is what a short [challenge](challenging.md#what-a-condition-is-for) finds when it is left out. It
+starts from the rule's example and from the tests' look-alikes.
 
 Beside a rule's own conditions, guards check for every match that:
 """
@@ -52,8 +55,17 @@ def search_for_missing_lessons() -> None:
         LESSONS.write_text(json.dumps(known, indent=1, ensure_ascii=False) + "\n", "utf-8")
 
 
+def look_alikes(rule: Proposer) -> list[onnx.ModelProto]:
+    """The tests' models that one check of the rule blocks. They start the search where chance seldom leads."""
+    from tests.rules import test_conditions_attention as attention  # Slow to import.
+    from tests.rules.test_look_alikes import LOOK_ALIKES
+
+    written = [attention.MODELS[name](*changes) for name, changes, _ in attention.LOOK_ALIKES if name == rule.name]
+    return written + [model for name, model, _ in LOOK_ALIKES if name == rule.name]
+
+
 def lesson(rule: Proposer, index: int) -> str:
-    outcome = supervision.run(Order(rule, SECONDS, left_out=index))
+    outcome = supervision.run(Order(rule, SECONDS, models=look_alikes(rule), left_out=index))
     found = outcome.counterexample
     if found is None:
         return outcome.note
