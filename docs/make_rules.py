@@ -60,7 +60,9 @@ def look_alikes(rule: Proposer) -> list[onnx.ModelProto]:
     from tests.rules import test_conditions_attention as attention  # Slow to import.
     from tests.rules.test_look_alikes import LOOK_ALIKES
 
-    written = [attention.MODELS[name](*changes) for name, changes, _ in attention.LOOK_ALIKES if name == rule.name]
+    written = [
+        attention.MODELS[name](*changes) for name, changes, _ in attention.LOOK_ALIKES if name == rule.name
+    ]
     return written + [model for name, model, _ in LOOK_ALIKES if name == rule.name]
 
 

@@ -19,6 +19,7 @@ from explorer.rulebook.node_rules import proposer_for
 from explorer.rulebook.pattern_rules import PatternProposer
 from explorer.rulebook.proposer import Proposer
 
+SEVERAL = "several checks"
 _MOST_REWRITES = 40  # For each node of the model.
 
 
@@ -28,7 +29,7 @@ class Attempted(NamedTuple):
     result: onnx.ModelProto | None = None
     trouble: str = ""  # A sentence on how the rule raised, or never finished.
     fits: bool = True  # Whether its pattern is there.
-    objection: str = ""  # The sentence of a check that blocks it.
+    objection: str = ""  # The sentence of the one check that blocks it, or SEVERAL.
 
 
 def conditions_of(rule: Proposer) -> list[Condition]:
@@ -107,10 +108,10 @@ def _apply_ours(rule: Proposer, model: onnx.ModelProto) -> Attempted:
     for done in range(_MOST_REWRITES * len(graph)):
         ready = [assessment for assessment in found if assessment.state is State.READY]
         if not ready and not done:
-            against = (
-                result for each in found for result in each.results if result.outcome is not Outcome.PASSED
-            )
-            objection = next((result.sentence for result in against), "")
+            against = {
+                it.sentence for each in found for it in each.results if it.outcome is not Outcome.PASSED
+            }
+            objection = against.pop() if len(against) == 1 else SEVERAL if against else ""
             return Attempted(None, next(filter(None, map(_crash, found)), ""), bool(found), objection)
         if not ready:
             result = finished(graph)

@@ -5,6 +5,7 @@ from contextlib import closing
 from typing import Any
 
 import numpy as np
+import onnx
 
 from explorer.challenging import edits
 from explorer.evidence.inputs.given import Feed
@@ -26,6 +27,7 @@ _DRAWS = 8
 _NOISE_FACTOR = 8  # A rewrite rounds otherwise at more places than are nudged.
 _DROWNED = 0.05  # Where a rounding step moves the original by this share of its size, it has no value.
 _TAME = 20  # Numbers up to this size overflow nothing, so a result that is not finite is meant.
+_PRODUCTS = frozenset({"Mul", "MatMul", "Gemm", "Conv", "ConvTranspose"})
 _JUMPS = frozenset(
     {"Less", "LessOrEqual", "Greater", "GreaterOrEqual", "Equal", "IsInf"}
     | {"Floor", "Ceil", "Round", "Sign", "Mod", "ThresholdedRelu", "Shrink", "Hardmax"}
@@ -66,21 +68,28 @@ class Duel:
 
     def _where_defined(self, feed: Feed, expected: Array, actual: Array) -> Any:
         """Where the original may have overflowed, the result may be anything. A NaN may spread as in the evidence."""
-        given = [feed.get(name, self.specimen.leaves[name].array) for name in self.specimen.tensors()]
-        floats = [array for array in given if array.dtype.kind == "f"]
-        if any(array.dtype == np.float16 or _largest(array) > _TAME for array in floats):
+        if any(array.dtype == np.float16 or _largest(array) > _TAME for array in self._floats(feed)):
             actual = np.where(np.isfinite(expected), actual, expected)
         return output_where_defined(Flavour.NOT_FINITE, expected, actual)
 
+    def _floats(self, feed: Feed) -> list[Array]:
+        given = [feed.get(name, self.specimen.leaves[name].array) for name in self.specimen.tensors()]
+        return [array for array in given if array.dtype.kind == "f"]
+
     def is_rounding(self, feed: Feed, output: int, mismatch: Mismatch) -> bool:
-        """Whether the original moves as far when its floats move by a rounding step, and its halves are rounded."""
+        """Whether the original overflows, or moves as far, when its floats move by a rounding step.
+
+        Its halves are rounded then, as hardware does. Raises `Refused` if that cannot be measured.
+        """
         expected, actual = mismatch.before, mismatch.after
         assert expected is not None
         assert actual is not None
         if expected.dtype.kind != "f" or self._contrast.flows[0].operators & _JUMPS:
             return False
         noise = np.zeros(expected.shape)
-        for outputs in self._nudged_runs(feed):
+        for outputs, has_infinite_product in self._nudged_runs(feed):
+            if has_infinite_product and all(np.isfinite(array).all() for array in self._floats(feed)):
+                return True  # An overflow also spoils what is finite again after it.
             moved = outputs[output].astype(float)
             has_overflowed = np.isfinite(expected) & ~np.isfinite(moved)
             noise = np.where(has_overflowed, np.inf, np.fmax(noise, np.abs(moved - expected)))
@@ -88,8 +97,11 @@ class Duel:
         is_drowned = noise > _DROWNED * max(typical_size(expected), 1)
         return bool(((errors <= _NOISE_FACTOR * noise) | is_drowned).ravel()[mismatch.elements].all())
 
-    def _nudged_runs(self, feed: Feed) -> Iterator[list[Any]]:
-        """Each element moves by itself: of the inputs, of the constants, and of each result that rounds."""
+    def _nudged_runs(self, feed: Feed) -> Iterator[tuple[list[Any], bool]]:
+        """The outputs, and whether a product is infinite.
+
+        Each element moves by itself: of the inputs, of the constants, and of each result that rounds.
+        """
         specimen, flow = self.specimen, self._contrast.flows[0]
         exponents = {step.arguments.get("Y") for step in specimen.steps if step.op == "Pow"}
         arrays = {name: feed.get(name, specimen.leaves[name].array) for name in edits.data_of(specimen)}
@@ -103,11 +115,16 @@ class Duel:
         }
         floats |= add_factors(model, flow, shapes)
         round_halves(model, flow)
+        names = [info.name for info in model.graph.output]
+        products = [step.outputs[0] for step in specimen.steps if step.op in _PRODUCTS]
+        model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in products if name not in names)
         file = flow.file.variant(model)
-        with closing(Runner(self._runtime, file, [info.name for info in model.graph.output])) as runner:
+        wanted = [info.name for info in model.graph.output]
+        with closing(Runner(self._runtime, file, wanted)) as runner:
             file.path.unlink()
-            for draw in range(0 if runner.refusal else _DRAWS):
-                yield runner(feed | nudged(floats, {}, draw, spares_counts=False))
+            for draw in range(_DRAWS):
+                outputs = runner(feed | nudged(floats, {}, draw, spares_counts=False))
+                yield outputs, any(np.isinf(outputs[wanted.index(name)]).any() for name in products)
 
 
 def _largest(array: Array) -> float:

@@ -109,18 +109,19 @@ class Hunt:
 
     def _without_a_lesson(self) -> str:
         """What the search can say of a condition whose absence made nothing go wrong."""
-        sites, objections = self._trail.sites, self._trail.objections
-        said = []
+        sites, objections = self._trail.sites, self._trail.objections.copy()
+        entangled = objections.pop(contender.SEVERAL, 0)
         if sites:
-            said.append(
-                f"Without it, ONNX Runtime gave the same results at {count(sites, 'site')} that only it blocks. "
+            return (
+                f"Without it, the rewrite agreed at the {count(sites, 'site')} that only it blocks. "
                 "It is for rarer sites, other runtimes or the model's size, or it is too strict."
             )
         if objections:
-            ((sentence, _),) = objections.most_common(1)
-            more = count(objections.total(), "more site" if sites else "site")
-            said.append(f"Another check also blocked {more} that it rules out, most often “{sentence}”.")
-        return " ".join(said) or "The search made no site that it rules out."
+            ((sentence, times),) = objections.most_common(1)
+            return f"It blocked no site alone. At {count(times, 'site')} the one other check to fail was “{sentence}”."
+        if entangled:
+            return f"Each of the {count(entangled, 'site')} that it blocked failed several other checks too."
+        return "The search made no site that it blocks."
 
     def _start(self) -> None:
         """With the sites of the given models, and the rule's example."""

@@ -203,7 +203,7 @@ def test_a_condition_that_a_guard_covers_names_that_guard():
 
     outcome = supervision.run(Order(proposer_of(SameType), 0.3, left_out=0))
     assert outcome.verdict == "not tried"
-    assert "most often “the result keeps its type" in outcome.note
+    assert "“the result keeps its type" in outcome.note
 
 
 def test_a_rule_whose_holes_describe_no_site_gets_a_generated_example():

@@ -69,3 +69,11 @@ def test_a_norm_of_equal_numbers_without_epsilon_has_no_value():
     text = """g (float[1,4,4,4] x) => (float[1,4,4,4] y) <float[4] w = {3,3,3,3}, float[4] b = {1,2,3,4}>
         { n = GroupNormalization<num_groups = 1, epsilon = 0.0>(x, w, b) s = Sigmoid(n) y = Mul(n, s) }"""
     assert verdict_at("rule:groupnorm_silu", text, x=np.full((1, 4, 4, 4), 1e-9)) == "holds"
+
+
+def test_an_original_whose_product_overflows_in_float16_has_no_value():
+    """The soft cap makes the infinite scores finite again, and equal."""
+    text = """g (float16[1,1,1,1] q, float16[1,1,2,1] k, float16[1,1,2,1] v) => (float16[1,1,1,1] y)
+        <float16 hundred = {22080}> { s = Mul(q, hundred) y = Attention<scale = 1.0, softcap = 100.0>(s, k, v) }"""
+    inputs = {"q": [[[[1000]]]], "k": [[[[1e-4], [2e-4]]]], "v": [[[[0], [1]]]]}
+    assert verdict_at("rule:attention_scale", text, **inputs) == "holds"
