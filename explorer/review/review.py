@@ -1,20 +1,20 @@
 """One review of one model: what can be decided, and deciding it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from threading import RLock
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 import onnx
 
-from explorer.changes.proposal import Proposal
 from explorer.errors import ExplorerError
 from explorer.graph.graph import Graph
 from explorer.graph.region import Region
 from explorer.graph.storage.source import Source
-from explorer.review import why
 from explorer.review.decisions import scheduler
 from explorer.review.decisions.basis import Basis
 from explorer.review.decisions.history import History
@@ -34,6 +34,10 @@ from explorer.rulebook.rule import Redefinitions
 from explorer.rulebook.targets.opset_targets import own_opset
 from explorer.rulebook.targets.target import Target
 from explorer.runtimes.runtime import Runtime
+
+if TYPE_CHECKING:
+    from explorer.changes.proposal import Proposal
+    from explorer.review.why import NearMisses
 
 Opset = int | Literal["auto"]
 
@@ -189,7 +193,9 @@ class Review:
         present = self._in_place_of(match)
         return present is not None and present == match and present.state is not State.BLOCKED
 
-    def why_not(self, rule: str | None = None, at: str | None = None) -> why.NearMisses:
+    def why_not(self, rule: str | None = None, at: str | None = None) -> NearMisses:
+        from explorer.review import why  # Slow to import.
+
         proposers = self.catalog.select(rule)
         with self.lock:
             if at is None:

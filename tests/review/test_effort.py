@@ -7,6 +7,7 @@ import onnx
 import onnx_shape_inference
 
 from explorer import Rule, Session, Tensor, op, require
+from explorer.api.session import review_of
 from tests.helpers import NORM, hardswish, layernorm, model
 
 
@@ -55,6 +56,32 @@ def test_apply_imports_nothing_that_only_other_work_needs(tmp_path):
     assert done.returncode == 0
     assert "onnx" in imported
     assert imported.isdisjoint({"onnx_ir", "sympy", "pydantic", "rich", "onnx.reference", "jinja2"})
+    assert imported.isdisjoint(
+        {"explorer.changes", "explorer.review.why", "explorer.matching.search.near_misses"}
+    )
+
+
+def test_the_first_ready_match_is_found_without_judging_the_others():
+    judged = []
+
+    class Counted(Rule):
+        x = Tensor()
+        pattern = op.Neg(op.Neg(x))
+
+        @require("it is not the first")
+        def is_later(self):
+            judged.append(self.x.name)
+            return self.x.name != "x"
+
+        def replacement(self):
+            return self.x
+
+    session = Session(model("a = Neg(x) b = Neg(a) c = Neg(b) d = Neg(c) y = Neg(d)"), [Counted])
+    review = review_of(session)
+    first = review.index.first_ready(*review.catalog)
+    assert judged == ["x", "a"]
+    assert session.matches()[0].id == first.id
+    assert (len(session.matches()), len(session.blocked())) == (3, 1)
 
 
 def test_sessions_that_are_dropped_are_freed_without_asking_the_collector():

@@ -19,7 +19,19 @@ class Cursor:
         self.rule: Proposer | None = None
         self.match: Match | None = None
         self._listing = Listing(review, self.filter)
-        self.seek_undecided()
+        if not self._open_on_a_ready_match():
+            self.seek_undecided()
+
+    def _open_on_a_ready_match(self) -> bool:
+        """Where `seek_undecided` would go in a new review, without waiting for that rule's other matches."""
+        model = self.review.model
+        for rule in () if model.accepted or model.rejected or self.review.proposal else self.listing.rules:
+            if match := self.review.index.first_ready(rule):
+                self.rule, self.match = rule, match
+                return True
+            if self.listing.has_rows(rule):
+                break
+        return False
 
     @property
     def listing(self) -> Listing:

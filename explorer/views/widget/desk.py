@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 from explorer.api.session import Session
@@ -54,7 +55,7 @@ class Desk:
         self.cursor = Cursor(review)
         self.survey = Survey(review)
         self.tab = "review" if self.cursor.match else "overview"  # The name of the open one.
-        self.finding: Finding | None = None  # The match or near miss that the open tab shows.
+        self.finding: Finding | None = self.cursor.match  # The match or near miss that the open tab shows.
         self.dialog: Dialog | None = None
         self.stage = Stage()
         self.error = ""
@@ -64,7 +65,10 @@ class Desk:
         self.challenges = Challenges(review, host.in_background, host.progress, self._show_answer)
         self._savings = Savings()
         self._summaries: tuple[Listing, dict[Proposer, Summary]] | None = None
-        self.original_size = protos.count_nodes(review.source.skeleton)
+
+    @cached_property
+    def original_size(self) -> int:
+        return protos.count_nodes(self.review.source.skeleton)
 
     @property
     def revision(self) -> int:

@@ -98,7 +98,6 @@ class Driver:
         areas = dict.fromkeys((*AREAS, "ahead"), "")
         with self.screen.review.lock:
             with self.showing_errors():
-                self.screen.settle()
                 areas |= {"stage": self.screen.html("stage"), "intro": self.screen.html("searching")}
             self.publish(areas)
             self.when_idle(self.show_the_rest)
