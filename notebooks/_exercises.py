@@ -10,6 +10,7 @@ from math import prod
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
+from onnx.reference import ReferenceEvaluator
 
 from explorer import Rule, Session, challenge
 from explorer.demo import demo_model
@@ -236,7 +237,7 @@ def padding(answer: ArrayLike, decoder: Model) -> str | None:
 
 @exercise(
     NAMES,
-    "Accept one layer at a time, the least noisy first. Compare the whole after each, and undo if it is too low.",
+    "Go by each layer's harm to the output, and not by its own error. Errors add up.",
     "Each layer but one is good enough alone. It is the sum of their errors that sets the limit.",
 )
 def quantise(answer: list[str], model: Model, quantised: Model, inputs: Inputs) -> str | None:
@@ -282,6 +283,31 @@ def breaking(answer: type[Rule]) -> str | None:
     traps, x = [site("float", -2), site("int8", 2)], [[1, 2, 100], [3, 2, 1]]
     (outcome,) = challenge(answer, models=traps, inputs={"x": x}, seconds=1)
     return None if outcome.verdict == "holds" else str(outcome)
+
+
+@exercise(
+    NUMBER,
+    "Float16 has a largest number, and also a smallest. What matters is the squares, of both rows.",
+    "The squares of both rows now fit. With rows that lie much further apart, no factor would do.",
+)
+def overflow(answer: float, scaled_norm: Callable[[float], str], quiet: Array, loud: Array) -> str | None:
+    needed_db = 40
+    if answer <= 0:
+        return "The factor has to be positive."
+    model = onnx.parser.parse_model(scaled_norm(float(answer)))
+    session = Session(model, optimizer="float16")
+    session.accept_all()
+    in_float16 = ReferenceEvaluator(session.to_proto())
+    for name, row in (("loud", loud), ("quiet", quiet)):
+        expected = run(scaled_norm(1), x=row)
+        with np.errstate(all="ignore"):
+            (found,) = in_float16.run(None, {"x": row})
+            reached = 20 * np.log10(np.linalg.norm(expected) / np.linalg.norm(found - expected))
+        if not np.isfinite(found).all():
+            return f"On the {name} row the output is not finite."
+        if reached < needed_db:
+            return f"On the {name} row the output has only {reached:.0f} dB."
+    return None
 
 
 def _operators(model: onnx.ModelProto) -> list[str]:

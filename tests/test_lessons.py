@@ -100,6 +100,11 @@ WRONG = {
         ONE_CONDITION.format("self.x.dtype.kind == 'f'"): "fails",
         ONE_CONDITION.format("self.factor == 2"): "should still move a factor of 0.125",
     },
+    "15-the-layer-that-overflows": {
+        'check("overflow", 0.01, scaled_norm, quiet, loud)': "On the loud row the output has only 0 dB",
+        'check("overflow", 0.001, scaled_norm, quiet, loud)': "On the quiet row",
+        'check("overflow", -1, scaled_norm, quiet, loud)': "has to be positive",
+    },
 }
 # What the prose relies on. Timings are left out, since the prose must hold whatever they are.
 SHOWN = {
@@ -162,7 +167,7 @@ SHOWN = {
         "Needs: the softmax runs over the keys",
         "fused:     [1. 1. 1. 1. 1.]",
     ],
-    "12-which-layers-to-quantise": ["MatMulInteger", "accepted: 4", "in float: ['layer3']"],
+    "12-which-layers-to-quantise": ["MatMulInteger", "layer5: own error 4.", "accepted: 4", "in float: ['layer3']"],
     "13-breaking-a-rule": [
         "On its example it agrees",
         "fails: wrong numbers",
@@ -170,6 +175,12 @@ SHOWN = {
         "wrong when the opset is",
         "last_axis holds",
         "Needs: the sum runs along the last axis",
+    ],
+    "15-the-layer-that-overflows": [
+        "float16: [0. 0. 0. 0.]",
+        "norm2: 0 dB",
+        "256 squared is inf",
+        "in float: ['norm1', 'norm2', 'norm3']",
     ],
 }
 
