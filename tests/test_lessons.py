@@ -167,7 +167,12 @@ SHOWN = {
         "Needs: the softmax runs over the keys",
         "fused:     [1. 1. 1. 1. 1.]",
     ],
-    "12-which-layers-to-quantise": ["MatMulInteger", "layer5: own error 4.", "accepted: 4", "in float: ['layer3']"],
+    "12-which-layers-to-quantise": [
+        "MatMulInteger",
+        "layer5: own error 4.",
+        "accepted: 4",
+        "in float: ['layer3']",
+    ],
     "13-breaking-a-rule": [
         "On its example it agrees",
         "fails: wrong numbers",

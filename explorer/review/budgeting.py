@@ -26,6 +26,7 @@ from explorer.runtimes.sandbox import SANDBOX, NotRun
 
 T = TypeVar("T")
 _USUAL = Request()
+_NAMED = 3
 _CONFIRMATIONS = 4  # Choices that are tried, if the best does not hold up in the whole result.
 
 
@@ -39,8 +40,7 @@ class Point(NamedTuple):
 
 class Curve(NamedTuple):
     points: list[Point]  # From no further change to all.
-    inputs: GivenInputs
-    notes: list[str]
+    most_harmful: list[tuple[Match, float]]  # A few changes, each with its harm.
 
 
 class Budgeted(NamedTuple):
@@ -80,7 +80,8 @@ def curve(review: Review, request: Request = _USUAL) -> Curve:
     undecided, accepted = _offered(review)
     offer, searched = measuring.search(undecided, accepted, BudgetSearch.curve)
     points = [measuring.point(choice, undecided, offer) for choice in searched.answer]
-    return Curve(points, measuring.inputs, list(filter(None, [note_on_noise(review, measuring.inputs)])))
+    harmful = sorted((snr, number) for number, snr in searched.harms.items() if number < len(undecided))
+    return Curve(points, [(undecided[number], snr) for snr, number in harmful[:_NAMED] if snr < math.inf])
 
 
 def accept_within(review: Review, min_snr: float, request: Request = _USUAL) -> Budgeted:

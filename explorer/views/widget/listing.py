@@ -1,6 +1,5 @@
 """The list of matches beside the diagrams: filtered, grouped, and with a place in it."""
 
-import math
 import re
 from bisect import bisect_left, insort
 from collections import Counter, defaultdict
@@ -47,13 +46,12 @@ class Filter:
     text: str = ""
     show: Show = Show.MATCHES
     is_grouped: bool = False
-    by_error: bool = False
     blocked_of: str = ""  # A rule whose blocked sites the user has opened, in place of its matches.
 
     choices = tuple(Show)
 
     def cleared(self, show: Show = Show.MATCHES) -> "Filter":
-        """With the same grouping and order."""
+        """With the same grouping."""
         return replace(self, text="", show=show, blocked_of="")
 
     @property
@@ -106,22 +104,17 @@ class Listing:
         kinds = sorted(self._kinds, key=self._gravity_of_kind)
         return [*kinds, *(rule for family in families.values() for rule in family)]
 
-    def _gravity(self, match: Match) -> tuple[bool, float]:
-        """Sorts what differs first, and then, if the user wants, the largest error."""
+    def _gravity(self, match: Match) -> bool:
+        """Sorts what differs first."""
         result = self.review.evidence.gravest(match.subject)
-        if result is None:
-            return True, 0.0
-        differs, error = result.verdict is Verdict.DIFFERS, result.largest_error
-        if error is None or math.isnan(error):
-            error = math.inf if differs else 0.0
-        return not differs, -error if self.filter.by_error else 0.0
+        return result is None or result.verdict is not Verdict.DIFFERS
 
-    def _gravity_of_kind(self, kind: Proposer) -> tuple[bool, float]:
+    def _gravity_of_kind(self, kind: Proposer) -> bool:
         matches = (match for status in STATES[Show.MATCHES] for match in self.shelf(kind, status))
-        return min(map(self._gravity, matches), default=(True, 0.0))
+        return all(map(self._gravity, matches))
 
     def _is_in_graph_order(self, rule: Proposer) -> bool:
-        return not self.filter.by_error and rule not in self._kinds
+        return rule not in self._kinds
 
     def states(self, rule: Proposer | None) -> tuple[State, ...]:
         """Those that are shown."""

@@ -1,5 +1,7 @@
 """Picking a point on the curve of size against error."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -29,7 +31,14 @@ def at_the_curve():
 def tour():
     """Presses every action, in the present folder."""
     user = at_the_curve()
-    for name in ("Fewer changes", "Accept these", "Undo", "Size against error…"):
+    for name in (
+        "budgeting.visit",
+        "Size against error…",
+        "Fewer changes",
+        "Accept these",
+        "Undo",
+        "Size against error…",
+    ):
         user.press(name)
         user.wait()
     user.press("Accept within that", min_snr="40")
@@ -60,6 +69,21 @@ def test_a_point_is_accepted_as_one_step_and_the_curve_outlasts_an_undo(user):
     user.press(before[1])
     user.press("Accept these")
     assert "Accepted 1 of 6 changes" in user.wait()
+
+
+def test_the_most_harmful_change_is_a_click_away_and_its_card_tells_its_harm(user):
+    assert "Most harm alone: normed1_node (0.0 dB)" in user.text("dialog")
+    user.press("normed1_node")
+    user.wait()
+    assert "Alone it leaves the output at 0.0 dB on the inputs in x.npz" in user.text("evidence")
+
+
+def test_a_card_is_measured_when_it_is_looked_at():
+    user = User(explore(ORIGINAL, optimizer="float16"))
+    user.wait()
+    assert re.search(
+        r"leaves the output at \d\d\.\d dB on random noise; give an \.npz", user.text("evidence")
+    )
 
 
 def test_a_curve_from_noise_says_so(user):

@@ -49,11 +49,9 @@ def test_what_differs_comes_first_and_is_not_accepted_with_the_rest(user):
     assert "0 accepted" in user.press("Undo")
 
 
-def test_sorting_by_error_and_a_tolerance(user):
+def test_a_tolerance(user):
     assert "2 differ" in propose(user, shifted(0.0, 0.01, 0.5))
     user.press("Start reviewing")
-    user.press("review.filter", by_error="on")
-    assert [row.split()[1] for row in rows(user)] == ["e", "c", "a"]
     assert "is no number" in user.press("proposing.use_tolerance", atol="5%")
     user.press("proposing.use_tolerance", rtol="0.02")
     assert "Accept all 2 that agree" in user.wait()

@@ -66,6 +66,12 @@ class Budgeting(Controller):
             self.picked = point
 
     @action
+    def visit(self, match: str) -> None:
+        found = self.review.current(match)
+        self.desk.dialog = None
+        self.desk.show_match(found)
+
+    @action
     def accept_point(self, revision: int, point: int) -> None:
         from explorer.review.budgeting import accept_point  # Slow to import.
 

@@ -36,7 +36,6 @@ class ListedRow(NamedTuple):
     status: State
     is_current: bool
     verdict: Verdict | None
-    error: float | None  # Only where the list is sorted by it.
     is_odd: bool
     is_spared: bool  # It overlaps a rejected site.
     sites: int
@@ -78,7 +77,6 @@ class ReviewTab(Tab):
                 status=row.status,
                 is_current=index == current,
                 verdict=result.verdict if result else None,
-                error=result.largest_error if result and listing.filter.by_error else None,
                 is_odd=bool(row.oddity),
                 is_spared=self.is_spared(row),
                 sites=len(row.group),
@@ -169,11 +167,8 @@ class ReviewTab(Tab):
             self.cursor.seek_undecided_in(proposer)
 
     @action
-    def filter(self, text: str, show: Show, grouped: bool = False, by_error: bool = False) -> None:
-        is_sorted_anew = by_error and not self.cursor.filter.by_error
-        self.cursor.filter = Filter(text.strip(), show, grouped, by_error)
-        if is_sorted_anew:  # The worst is what the user is after.
-            self.cursor.go(next(filter(self.cursor.listing.has_rows, self.cursor.listing.rules), None), 0)
+    def filter(self, text: str, show: Show, grouped: bool = False) -> None:
+        self.cursor.filter = Filter(text.strip(), show, grouped)
 
     @action
     def clear_filter(self) -> None:
