@@ -52,8 +52,9 @@ class Session:
 
     `rules` lists rule classes, names of rules or families, .py files or onnxscript rules; "all", the default,
     stands for every installed rule. `opset` upgrades at once. `input_shapes` gives sizes that the model leaves open.
-    `target` is an opset, "onnxruntime" or an operator list's .toml file, and chooses the rules whose results your
-    runtime can run. Without one, the model's own opset is the target.
+    `target` is an opset, a runtime such as "onnxruntime" or "openvino", or an operator list's .toml file, and chooses
+    the rules whose results your runtime can run. Without one, the model's own opset is the target. `python` is the
+    interpreter of another environment that has that runtime.
 
     `proposal` is a second model, and `optimizer` the name of one, or a function, that makes it. Its changes are
     offered as matches, and then no rule is unless `rules` names it.

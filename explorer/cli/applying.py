@@ -11,13 +11,12 @@ from explorer.errors import count
 from explorer.evidence.comparison import Comparison
 from explorer.graph.proto import protos
 from explorer.graph.storage.source import Source
-from explorer.review.decisions.site_vetting import vet_all
+from explorer.review.decisions.site_vetting import notes_on_what_failed
 from explorer.review.index.match import Match
 from explorer.review.index.match_index import in_order
 from explorer.review.review import Review
 from explorer.rulebook.catalog import is_beyond_the_target
 from explorer.rulebook.checks import State
-from explorer.rulebook.targets.runtime_target import complaint_in
 
 if TYPE_CHECKING:
     from explorer.review.budgeting import Budgeted
@@ -83,19 +82,17 @@ class Applied:
 
 def notes_on_what_is_left(review: Review, *, tells_of_ready: bool) -> list[str]:
     # Only the wanted rules are asked, since the others may not have been looked for yet.
-    vet_all(review.index.among(review.wanted(), State.WAITING), review.index)
     waiting, blocked, undecided = (
         sorted(review.index.among(review.wanted(), state), key=in_order)
         for state in (State.WAITING, State.BLOCKED, State.READY)
     )
-    on_the_runtime = _what_failed_when_run(blocked)
     blocked = [
         match for match in blocked if not match.is_other_case and not is_beyond_the_target(match.assessment)
     ]
     if review.target:  # What still waits would be blocked after an upgrade.
         waiting, blocked = [], waiting + blocked
     notes = [_what_a_target_would_add(waiting)] if waiting else []
-    notes += on_the_runtime
+    notes += notes_on_what_failed(review.wanted(), review.index)
     if blocked:
         notes.append(
             f"Left {count(len(blocked), 'blocked match', 'blocked matches')}; a scan of the result says why."
@@ -103,18 +100,6 @@ def notes_on_what_is_left(review: Review, *, tells_of_ready: bool) -> list[str]:
     if tells_of_ready and (tally := str(review.evidence.tally(undecided))):
         notes.append(f"Left {count(len(undecided), 'ready match', 'ready matches')}: {tally}.")
     return notes + (review.proposal.notes if review.proposal else [])
-
-
-def _what_failed_when_run(blocked: list[Match]) -> list[str]:
-    """A sentence for each rule, with the first of its complaints."""
-    by_rule: dict[str, list[str]] = {}
-    for match in blocked:
-        if complaint := complaint_in(match.assessment):
-            by_rule.setdefault(match.rule, []).append(complaint)
-    return [
-        f"Left {count(len(complaints), 'match', 'matches')} of {rule}: {complaints[0]}."
-        for rule, complaints in by_rule.items()
-    ]
 
 
 def _what_a_target_would_add(waiting: list[Match]) -> str:

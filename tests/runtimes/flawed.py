@@ -43,6 +43,9 @@ class Flawed:
         if has("HardSwish"):
             run = loaded.run
             loaded.run = lambda outputs, feed: [2 * each for each in run(outputs, feed)]
+        if has("Sign"):
+            run = loaded.run
+            loaded.run = lambda outputs, feed: run(outputs, feed) if len(feed["x"]) == 1 else os.abort()
         return loaded
 
     def kernels(self):

@@ -126,6 +126,10 @@ def test_evidence_and_times_come_from_it_and_another_target_takes_back_what_it_g
     user.press("Accept")
     assert "in Flawed 1.0, y is" in user.press("screen.use_target", target="flawed")
     assert session.decisions == []
+    user.press("Go on")
+    user.press("Overview")
+    assert "Excluded by the target" in user.text()
+    assert "Left 1 match of hardswish: in Flawed" in user.send("review.accept_all", revision=user.view._driver.screen.desk.revision)  # fmt: skip
 
     result = Session(model(gelu(), constants=ROOTS, opset=20), target="flawed").matches()[0].compare()
     assert (result.verdict, result.runtime) == ("agrees", "Flawed 1.0") and " in Flawed 1.0," in str(result)
@@ -154,6 +158,15 @@ def test_diff_and_scan_take_a_target(tmp_path):
     result = cli("diff", a, b, "--target", "flawed")
     assert result.exit_code == 1 and "in Flawed 1.0, y is" in result.output
     assert "in Flawed 1.0, y is" in json.loads(cli("scan", a, "--target", "flawed", "--json").output)["blocked"][0]["reasons"][0]  # fmt: skip
+
+
+@slow
+def test_a_crash_on_some_sizes_leaves_the_others_to_be_judged(tmp_path):
+    onnx.save(model("y = Sign(x)", "float[2,4] x", "float[2,4] y"), fixed := tmp_path / "fixed.onnx")
+    onnx.save(model("y = Sign(x)", "float[N,4] x", "float[N,4] y"), free := tmp_path / "free.onnx")
+    assert cli("compare", fixed, fixed, "--target", "flawed").output.startswith("Not run: in Flawed")
+    output = cli("compare", free, free, "--target", "flawed").output
+    assert output.startswith("Agrees") and "The original itself fails in Flawed 1.0: it crashed" in output
 
 
 def test_a_wrong_rule_is_blocked_but_not_held_against_the_runtime():

@@ -247,7 +247,9 @@ class _Run:
             if difference is None:
                 is_usual = mode is guest.modes[-1]
                 where = f"in {guest.name}" + ("" if is_usual else " with its optimiser off")
-                session = GuestSession(self.second_pass(mode, guest), where, self.guests_deadline)
+                session = GuestSession(
+                    self.second_pass(mode, guest), where, self.guests_deadline, self.sides[0].has_draws
+                )
                 if found := session.first_difference():
                     difference = replace(found, only_in_runtime=True)
             self.time(mode, guest)

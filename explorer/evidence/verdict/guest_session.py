@@ -5,11 +5,14 @@ import time
 from dataclasses import dataclass, replace
 from typing import Any
 
+from explorer.errors import listed
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs.sampler import Flavour, Trial
+from explorer.evidence.inputs.trials import shapes_of
 from explorer.evidence.tolerance import Distance
 from explorer.evidence.verdict.default_session import FAR_WORSE, DefaultSession
 from explorer.evidence.verdict.ledger import difference, failure
+from explorer.graph.proto.types import show_dims
 from explorer.runtimes.runtime import Refused
 from explorer.runtimes.worker import report
 
@@ -28,6 +31,7 @@ class GuestSession:
     session: DefaultSession
     where: str  # As in "in tract 0.23.9".
     deadline: float
+    has_draws: bool  # Then the runtime's random numbers are not those of the plain run.
 
     def first_difference(self) -> Comparison | None:
         ledger, shown, doubts = self.session.ledger, 0, list[str]()
@@ -94,6 +98,8 @@ class GuestSession:
             )
             return None
         fault = f"{own.output} {own.mismatch.worst}, on {trial.about}"
+        if self.has_draws:
+            fault += "; the cause may be that it draws other random numbers"
         self._note(trial, f"is wrong {self.where}", fault)
         return None if is_as_the_original else _doubt(f"both models are wrong ({fault})")
 
@@ -101,7 +107,8 @@ class GuestSession:
         try:
             return self.session.before(trial.feed)
         except Refused as error:
-            self._note(trial, f"fails {self.where}", f"{error}, on {trial.about}")
+            shapes = listed([show_dims(shape) for shape in shapes_of(trial.feed).values()], 3)
+            self._note(trial, f"fails {self.where}", f"{error}, on {trial.about} ({shapes})")
             return None
 
     def _note(self, trial: Trial, what: str, detail: str) -> None:

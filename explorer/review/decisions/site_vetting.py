@@ -6,15 +6,16 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 from zlib import crc32
 
-from explorer.errors import ExplorerError, brief
+from explorer.errors import ExplorerError, brief, count
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.graph import Graph
 from explorer.review.index.match import Match
 from explorer.review.index.match_index import MatchIndex
 from explorer.rulebook.checks import State
+from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.targets.forms import form_in_place, form_of
-from explorer.rulebook.targets.runtime_target import RuntimeTarget
+from explorer.rulebook.targets.runtime_target import RuntimeTarget, complaint_in
 from explorer.rulebook.targets.target import Target
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.remembered import remembered_of
@@ -94,6 +95,18 @@ def vet_all(matches: Iterable[Match], index: MatchIndex) -> None:
         )
         if is_open and vet(match, index.catalog.target):
             queue += block_those_like(match, index)
+
+
+def notes_on_what_failed(proposers: Iterable[Proposer], index: MatchIndex) -> list[str]:
+    """A sentence for each of these that has matches which a run has blocked, with the first complaint."""
+    notes = []
+    for proposer in proposers if isinstance(index.catalog.target, RuntimeTarget) else ():
+        blocked = index.by_state(State.BLOCKED, proposer)
+        if complaints := list(filter(None, (complaint_in(match.assessment) for match in blocked))):
+            notes.append(
+                f"Left {count(len(complaints), 'match', 'matches')} of {proposer.name}: {complaints[0]}."
+            )
+    return notes
 
 
 def _run(models: SiteModels, runtime: Runtime) -> Comparison:

@@ -104,7 +104,7 @@ class GuestExecutable:
         self._number = next(_NUMBERS)
         self._loading = runtime.inner, str(file), mode.value, profile
         self._guest: GuestProcess | None = None
-        self._crash = ""
+        self._crashes: dict[str, str] = {}  # By the inputs' shapes. Each further one would cost a new guest.
         # Some runtimes know an output only by its position, so all are asked for, in their order.
         self._outputs = [info.name for info in onnx.load(file, load_external_data=False).graph.output]
         self._call("")
@@ -113,7 +113,14 @@ class GuestExecutable:
         for value in feed.values():
             if isinstance(value, np.ndarray) and value.dtype.type.__module__ != "numpy":
                 raise NotRun(f"numpy cannot pass {value.dtype} to {self._runtime.name}")
-        results = dict(zip(self._outputs, self._call("run", self._outputs, dict(feed)), strict=True))
+        shapes = str([getattr(value, "shape", None) for value in feed.values()])
+        if shapes in self._crashes:
+            raise Crashed(self._crashes[shapes])
+        try:
+            results = dict(zip(self._outputs, self._call("run", self._outputs, dict(feed)), strict=True))
+        except Crashed as crash:
+            self._crashes[shapes] = str(crash)
+            raise
         return [results[name] for name in outputs]
 
     def seconds(self, feed: Mapping[str, Any]) -> float:
@@ -128,15 +135,10 @@ class GuestExecutable:
 
     def _call(self, method: str, *arguments: object) -> Any:
         """With no method it only loads the model."""
-        if self._crash:  # Each further one would cost a new guest.
-            raise Crashed(self._crash)
         try:
             if (guest := self._runtime.guest()) is not self._guest:
                 guest.call("load", self._number, *self._loading)
                 self._guest = guest
             return guest.call(method, self._number, *arguments) if method else None
-        except Crashed as crash:
-            self._crash = str(crash)
-            raise
         except Unsupported as limit:  # Otherwise onnx's reference would speak for the target.
             raise (NotRun(f"in {self._runtime.name}, {limit}") if method else Missing(str(limit))) from None

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from explorer.errors import count
 from explorer.evidence.comparison import Verdict
 from explorer.review import expanding
+from explorer.review.decisions.site_vetting import notes_on_what_failed
 from explorer.review.decisions.working_model import Action, WorkingModel
 from explorer.review.index.match import Match
 from explorer.review.keeping.exporting import notes_on_loading
@@ -235,6 +236,9 @@ class ReviewTab(Tab):
             self.desk.notice = f"{self._about_the_opset_since(earlier)} {self.desk.notice}".strip()
         if not rule and not self.review.target and (left := self.desk.counts.waiting):
             self.desk.notice += f" {count(left, 'match waits', 'matches wait')} for a newer opset."
+        failed = notes_on_what_failed(self.review.wanted(f"rule:{rule}" if rule else None), self.review.index)
+        if failed:
+            self.desk.notice = " ".join([self.desk.notice if accepted else "Nothing was accepted.", *failed])
         if not rule and (left := sum(not each.is_kept for each in obstacles_of(self.review))):
             self.desk.notice += f" {count(left, 'node is', 'nodes are')} still in the way: see the Overview."
 
