@@ -61,10 +61,14 @@ def kernels_of(runtime: Runtime) -> Kernels:
     return Kernels(*answer)
 
 
-def _ask(runtime: Runtime) -> tuple[int, list[Kernel], int]:
-    """A runtime that loads nothing at all is broken, as one for GPUs is without their driver."""
+def refuse_if_broken(runtime: Runtime) -> None:
+    """In the sandbox: raise `NotRun` if it loads nothing at all, like one for GPUs without their driver."""
     if refusal := _refusal(runtime, _USUAL_OPSET, _USUAL_IR_VERSION):
         raise NotRun(f"it does not load a model of one node ({refusal})")
+
+
+def _ask(runtime: Runtime) -> tuple[int, list[Kernel], int]:
+    refuse_if_broken(runtime)
     opsets, ir_versions = range(protos.NEWEST_OPSET, 0, -1), range(onnx.IR_VERSION, 0, -1)
     opset = next(opset for opset in opsets if not _refusal(runtime, opset, _USUAL_IR_VERSION))
     ir_version = next(version for version in ir_versions if not _refusal(runtime, _USUAL_OPSET, version))

@@ -71,7 +71,7 @@ def test_what_differs_there_is_blocked_and_remembered_for_that_version(flawed, m
     loads = flawed()
     assert applied(proto, tmp_path, "--target", "flawed") == (found, output)
     assert "Flawed 1.0" in Session(proto, target="flawed").blocked("hardswish")[0].reasons[0]
-    assert flawed() == loads
+    assert flawed() == loads + 2  # Each time that it is chosen, it has to show that it works.
 
     monkeypatch.setattr(FLAWED, "release", "1.1")
     assert Session(proto, target="flawed").matches("hardswish")
@@ -198,7 +198,7 @@ def test_a_wrong_rule_is_blocked_but_not_held_against_the_runtime():
         (24, sys.executable, "also name that runtime as the target"),
         ("tract", "no/such/python", "is no program"),
         ("tract", sys.prefix, "such as .*bin/python"),
-        ("tract", "true", "true is not Python 3.8 or later with numpy"),
+        ("tract", "true", "true: that program is not Python 3.8 or later with numpy"),
     ],
 )
 def test_a_runtime_that_cannot_be_had_costs_a_sentence(target, python, sentence):
@@ -210,6 +210,13 @@ def test_a_missing_runtime_says_how_to_install_it(monkeypatch):
     monkeypatch.setattr(FLAWED, "package", "no_such_package")
     assert "flawed" not in known.installed_runtimes()
     with pytest.raises(ExplorerError, match="Flawed is not installed; run `pip install no_such_package`"):
+        target_of("flawed")
+
+
+def test_a_runtime_that_has_stopped_working_says_so_though_its_answers_are_remembered(monkeypatch):
+    assert Session(model(hardswish()), target="flawed").matches()
+    monkeypatch.setattr(FLAWED, "has_its_driver", False)
+    with pytest.raises(ExplorerError, match=r"Flawed cannot be used: it does not load .*\(no driver\)"):
         target_of("flawed")
 
 

@@ -87,7 +87,7 @@ def until_it_is_right(history: History, source: Source, catalog: Catalog, accept
 
 def _blame_the_first_at_fault(history: History, earlier: int, source: Source, catalog: Catalog) -> bool:
     """Returns whether there is one. The `earlier` decisions are the user's, and the export judges those."""
-    target, basis, decisions = catalog.target, history.basis, history.model.decisions
+    target, basis = catalog.target, history.basis
     assert isinstance(target, RuntimeTarget)
     if not vet_model(history.model, source, basis).fault:
         return False
@@ -96,17 +96,21 @@ def _blame_the_first_at_fault(history: History, earlier: int, source: Source, ca
         replay,
     )
 
-    entries = list(map(entry_of, decisions))
+    entries = list(map(entry_of, history.model.decisions))
 
-    def fault_after(length: int) -> str:
-        model = replay(source, basis.input_shapes, entries[:length], catalog).model
-        return vet_model(model, source, basis).fault
+    def after(length: int) -> WorkingModel:
+        return replay(source, basis.input_shapes, entries[:length], catalog).model
 
-    length = bisect_left(range(len(entries)), True, earlier, key=lambda length: bool(fault_after(length)))
+    def is_wrong(length: int) -> bool:
+        return bool(vet_model(after(length), source, basis).fault)
+
+    length = bisect_left(range(len(entries)), True, earlier, key=is_wrong)
     if length == earlier:
         return False
-    decision, graph = decisions[length - 1], history.model.graph
-    fault = fault_after(length) or vet_model(history.model, source, basis).fault
+    model = after(length)  # In which the last match still has the surroundings that it was accepted in.
+    decision, graph, fault = model.decisions[-1], model.graph, vet_model(model, source, basis).fault
+    if not fault:
+        return False
     if match := decision.match:
         return target.blame(
             graph, (match.proposer, form_of(match.assessment)), f"in the whole model, {fault}"

@@ -24,7 +24,6 @@ from explorer.runtimes.sandbox import SANDBOX, NotRun
 
 if TYPE_CHECKING:
     from explorer.evidence.probes.recorder import Recorder
-    from explorer.evidence.site_models import SiteModels
 
 SECONDS = 60.0
 _MOST_SILENCES = 2  # In one model. After that the runtime is at fault, and not some rewrite.
@@ -45,36 +44,26 @@ def vet(match: Match, target: Target | None, *, judges_the_rule: bool = True) ->
     remembered, form = remembered_of(target.runtime), form_in_place(match.assessment)
     if remembered.complaint(match.rule, form) is not None:
         return ""
-    only_here = (
-        f"{form} in {graph.table(_fingerprint)}"  # A run that shows nothing may do so in another model.
-    )
+    only_here = f"{form} in {graph.table(_fingerprint)}"
     if remembered.complaint(match.rule, only_here) is not None:
         return ""
     try:
-        models = match.site_models()
-    except NotRun:
-        remembered.keep(match.rule, only_here, "")
-        return ""
-    try:
-        result = _run(models, target.runtime)
+        result, is_a_change = _run(match, target.runtime)
     except NotRun as silence:  # A busy machine may be the cause, so this is not remembered.
         return _blame_for_silence(match, target, str(silence))
     complaint = brief(result.reason, 400)
-    if (
-        result.only_in_runtime
-        and result.verdict is Verdict.NOT_RUN
-        and any(map(target.in_the_way, match.site.nodes))
-    ):
-        complaint = ""  # A way out may need another.
-    elif result.verdict is Verdict.AGREES or result.only_in_runtime:
+    # The runtime runs neither side of a way out whose result needs another.
+    is_on_the_way = result.verdict is Verdict.NOT_RUN and any(map(target.in_the_way, match.site.nodes))
+    if result.verdict is Verdict.AGREES or (result.only_in_runtime and not is_on_the_way):
         remembered.keep(match.rule, form, complaint)
         return complaint
-    elif result.verdict is Verdict.DIFFERS and not models.is_a_change:
-        if not judges_the_rule:
-            return ""
+    if (
+        result.verdict is Verdict.NOT_RUN or is_a_change
+    ):  # It shows nothing of the runtime, but another model may.
+        remembered.keep(match.rule, only_here, "")
+    elif judges_the_rule:
         target.blame(graph, (match.proposer, form_of(match.assessment)), f"when it is run, {complaint}")
         return complaint
-    remembered.keep(match.rule, only_here, "")
     return ""
 
 
@@ -109,19 +98,24 @@ def notes_on_what_failed(proposers: Iterable[Proposer], index: MatchIndex) -> li
     return notes
 
 
-def _run(models: SiteModels, runtime: Runtime) -> Comparison:
-    """As for a match's evidence. The installed ONNX Runtime is so seldom wrong that a first look mostly settles it."""
+def _run(match: Match, runtime: Runtime) -> tuple[Comparison, bool]:
+    """As for its evidence. Also tells whether it is a proposal's change, which may be meant to differ."""
     from explorer.evidence.compare_site import compare_site  # Slow to import.
     from explorer.evidence.verdict.site_job import SiteJob
 
-    if runtime is ONNX_RUNTIME:
+    try:
+        models = match.site_models()
+    except NotRun as reason:
+        return Comparison(Verdict.NOT_RUN, str(reason)), False
+    if runtime is ONNX_RUNTIME:  # It is so seldom wrong that a first look spares a run of the whole model.
         look = SiteJob(
             models.site, models.wider, None, False, runtime, Tolerance(), is_timed=False, is_brief=True
         )
         if (result := SANDBOX.run(look.run, SECONDS)).verdict is Verdict.AGREES:
-            return result
+            return result, models.is_a_change
     recorder = models.first.scope.graph.table(_recorder)
-    return compare_site(models, recorder, Tolerance(), SECONDS, runtime=runtime, is_timed=False)
+    result = compare_site(models, recorder, Tolerance(), SECONDS, runtime=runtime, is_timed=False)
+    return result, models.is_a_change
 
 
 def _blame_for_silence(match: Match, target: RuntimeTarget, silence: str) -> str:

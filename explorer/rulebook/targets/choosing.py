@@ -11,7 +11,6 @@ from explorer.paths import PathLike, user_path
 from explorer.rulebook.targets.opset_targets import StandardOnnx
 from explorer.rulebook.targets.runtime_target import RuntimeTarget
 from explorer.rulebook.targets.target import ONNXRUNTIME, Target
-from explorer.runtimes.kernels import kernels_of
 from explorer.runtimes.known import runtime_called, runtime_names
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME, OnnxRuntime
 from explorer.runtimes.runtime import Runtime
@@ -67,15 +66,10 @@ def _runtime_target(text: str, python: PathLike | None) -> RuntimeTarget:
         name, runtime = f"{name}:{provider}", on_provider
     if runtime is ONNX_RUNTIME and python is None:
         return RuntimeTarget(name, runtime)
-    interpreter = "" if python is None else _interpreter(python)
-    return RuntimeTarget(name, _as_a_guest(runtime, interpreter), interpreter)
-
-
-def _as_a_guest(runtime: Runtime, python: str) -> Runtime:
     from explorer.runtimes.guests.guest_runtime import GuestRuntime  # Seldom needed.
 
-    kernels_of(guest := GuestRuntime.of(runtime, python))  # So that a broken one says so now.
-    return guest
+    interpreter = "" if python is None else _interpreter(python)
+    return RuntimeTarget(name, GuestRuntime.of(runtime, interpreter), interpreter)
 
 
 def _interpreter(python: PathLike) -> str:

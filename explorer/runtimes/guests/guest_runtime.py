@@ -13,6 +13,7 @@ import onnx
 
 from explorer.errors import ExplorerError, brief
 from explorer.runtimes.guests.process import Crashed, GuestProcess, guest_for
+from explorer.runtimes.kernels import refuse_if_broken
 from explorer.runtimes.runtime import (
     Executable,
     Kernel,
@@ -40,8 +41,8 @@ class GuestRuntime:
     python: str  # Empty for our own interpreter.
     inner: Runtime = field(compare=False)
 
-    @classmethod
-    def of(cls, runtime: Runtime, python: str = "") -> "GuestRuntime":
+    @staticmethod
+    def of(runtime: Runtime, python: str = "") -> "GuestRuntime":
         """Raises an ExplorerError if it is missing there, or does not start."""
         where = f" in {python}" if python else ""
         try:
@@ -56,8 +57,7 @@ class GuestRuntime:
                 f"{runtime.name} is not installed{where}; run `{install}`{' there' if python else ''}, "
                 "or name an environment that has it with --python or python=."
             )
-        version, installation = found
-        return cls(f"{runtime.name} {version}", runtime.package, runtime.modes, installation, python, runtime)
+        return found
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -88,12 +88,20 @@ def seconds_of_a_run(executable: Executable, outputs: Sequence[str], feed: Mappi
     return time.perf_counter() - start
 
 
-def _introduce(runtime: Runtime, python: str) -> tuple[str, str] | None:
+def _introduce(runtime: Runtime, python: str) -> GuestRuntime | None:
+    """It is tried each time, so that what is wrong today is not remembered as the fault of every rewrite."""
     try:
         found: tuple[str, str] | None = guest_for(python, runtime).call("introduce", runtime)
     except Refused as refusal:
         raise NotRun(brief(refusal)) from None
-    return found
+    if found is None:
+        return None
+    version, installation = found
+    guest = GuestRuntime(
+        f"{runtime.name} {version}", runtime.package, runtime.modes, installation, python, runtime
+    )
+    refuse_if_broken(guest)
+    return guest
 
 
 class GuestExecutable:

@@ -18,6 +18,7 @@ from explorer.runtimes.worker import NotRun
 
 _SCRIPT = Path(__file__).with_name("start.py")
 _ENVIRONMENT = {"RUST_BACKTRACE": "0"}  # Otherwise each of tract's errors takes long, and is pages long.
+_KILLED = -9
 _MOST_LINES = 1000  # Before the greeting.
 
 
@@ -43,13 +44,13 @@ class GuestProcess:
                     env=os.environ | _ENVIRONMENT,
                 )
             except OSError as error:
-                raise NotRun(f"{interpreter[0]} does not start ({error.strerror})") from None
+                raise NotRun(f"that program does not start ({error.strerror})") from None
             if not self._greets():
                 self._end()
                 errors.seek(0)
                 last_words = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
                 detail = f" ({brief(last_words, 160)})" if last_words else ""
-                raise NotRun(f"{interpreter[0]} is not Python 3.8 or later with numpy{detail}")
+                raise NotRun(f"that program is not Python 3.8 or later with numpy{detail}")
 
     @property
     def is_alive(self) -> bool:
@@ -62,7 +63,8 @@ class GuestProcess:
         with suppress(BrokenPipeError):  # Its answer will be that it has ended.
             send(self._process.stdin, packed((dropped, method, arguments)))
         if not (message := receive(self._process.stdout)):
-            status = self._end()
+            if (status := self._end()) == _KILLED:  # That says nothing of the model.
+                raise NotRun("the runtime was ended from outside, perhaps for lack of memory")
             raise Crashed(f"it crashed: {signal.strsignal(-status)}" if status < 0 else "it crashed")
         if isinstance(answer := pickle.loads(message), Exception):
             raise answer

@@ -76,6 +76,6 @@ def _answer(guest: _Guest, order: bytes) -> bytes:
     except Refused as refusal:
         return packed(refusal)
     except MemoryError:
-        return packed(Refused("there is not enough memory"))
+        return packed(MemoryError())
     except Exception:
         return packed(Fault(traceback.format_exc()))
