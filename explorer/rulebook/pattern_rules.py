@@ -61,7 +61,7 @@ class PatternProposer(Proposer):
         self.lookout = Lookout(
             self._roots_near,
             root_ops=prefilter.roots,
-            ops=prefilter.ops | COPYING_OPS if prefilter.seeing_through else prefilter.ops,
+            ops=prefilter.ops | COPYING_OPS if prefilter.sees_through else prefilter.ops,
             may_end_in=prefilter.may_end_in if prefilter.height > 1 else None,
             likely_roots=lambda nodes: list(filter(prefilter.has_its_number, nodes)),
         )

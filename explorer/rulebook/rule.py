@@ -20,7 +20,7 @@ from explorer.graph.sizes.footing import Footing
 from explorer.matching.authoring.any_node import NodeWith
 from explorer.matching.authoring.holes import Hole
 from explorer.matching.authoring.language import Expr, Operand, Part, piece_of
-from explorer.matching.patterns.pieces import calls_in, walk
+from explorer.matching.patterns.pieces import Call, walk
 from explorer.matching.sites.site import Site
 from explorer.rulebook.conditions import condition_of
 from explorer.rulebook.node_rules import proposer_for
@@ -189,14 +189,16 @@ def _check(rule: type[Rule], members: dict[str, Any]) -> None:
     if rule.replacement is Rule.replacement:
         raise fault("has no replacement; add a method replacement(self) that returns an expression")
     used = set(walk(piece_of(pattern)))
-    if any(isinstance(piece, NodeWith) for piece in used - {piece_of(pattern)}):
+    if NodeWith in map(type, used - {piece_of(pattern)}):
         raise fault("has an AnyNode inside its pattern; make it the whole pattern")
     for name, member in members.items():
-        if isinstance(member, Expr) and name != "pattern" and name in {*vars(Rule), *Rule.__annotations__}:
+        if not isinstance(member, Expr):
+            continue
+        if name != "pattern" and (name in vars(Rule) or name in Rule.__annotations__):
             raise fault(f"uses {name!r}, which every rule has, as a name in its pattern; choose another")
         if isinstance(member, Hole) and piece_of(member) not in used and name in vars(rule):
             raise fault(f"never binds the hole {name!r}; use it in the pattern or remove it")
-    if len(calls_in(piece_of(pattern))) > MAX_OPERATORS:
+    if sum(isinstance(piece, Call) for piece in used) > MAX_OPERATORS:
         raise fault(f"has more than {MAX_OPERATORS} operators in its pattern; split it")
     if not isinstance(rule.opset, int) or isinstance(rule.yields_to, str):
         raise fault("needs a number as its opset and a tuple of names as yields_to; mend them")

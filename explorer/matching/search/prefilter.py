@@ -12,6 +12,7 @@ from explorer.matching.patterns.pieces import (
     Checked,
     Literal,
     Piece,
+    SeeThrough,
     Unshared,
     calls_that_see_through,
     last_calls,
@@ -52,8 +53,8 @@ class Prefilter:
         self.height = _height(pattern, {})  # The most operators on a path through it.
         self.unshared = [piece for piece in pieces if isinstance(piece, Unshared)]
         self.checked = [piece for piece in pieces if isinstance(piece, Checked)]
-        self.seeing_through = calls_that_see_through(pattern)
-        self._calls = calls
+        self.sees_through = SeeThrough in map(type, pieces)
+        self._pattern, self._calls = pattern, calls
         self._last_numbers = {op: _numbers_read_by(op, pattern) for op in self.roots & _ARITHMETIC}
         self.may_end_in: Callable[[Glimpse], bool] = lru_cache(4096)(partial(self._may_be, pattern))
 
@@ -82,7 +83,7 @@ class Prefilter:
     def roots_near(self, changed: Sequence[Node]) -> Iterator[Node]:
         """The nodes in which a site may end that contains one of these."""
         level = {node: int(node.op in COPYING_OPS) for node in changed if node.op in self.ops}
-        if self.seeing_through:
+        if self.sees_through:
             copies = {node: 1 for node in changed if node.op in COPYING_OPS}
             level |= {user: run for user, run in self._readers_of(copies) if user.op in self.ops}
         seen = set(level)
@@ -106,7 +107,7 @@ class Prefilter:
         for node, run in stack:  # The list grows as the walk goes on.
             for value in node.outputs:
                 for user in value.users:
-                    if not (self.seeing_through and user.op in COPYING_OPS):
+                    if not (self.sees_through and user.op in COPYING_OPS):
                         found.append((user, 0))
                     elif run < _LONGEST_RUN:
                         found.append((user, run + 1))
@@ -123,7 +124,7 @@ class Prefilter:
             return False
         if not isinstance(piece, Call):
             return any(self._may_be(child, seen) for child in piece.children)
-        sees_through = piece in self.seeing_through
+        sees_through = piece in calls_that_see_through(self._pattern)
         operators = [child for child in piece.children if child.heads]
         return all(self._may_be_among(child, feeders, sees_through) for child in operators)
 
@@ -154,6 +155,6 @@ def _numbers_read_by(op: str, pattern: Piece) -> list[Literal]:
 
 def _height(piece: Piece, known: dict[Piece, int]) -> int:
     if piece not in known:
-        below = max((_height(child, known) for child in piece.children), default=0)
+        below = max([_height(child, known) for child in piece.children], default=0)
         known[piece] = below + 1 if isinstance(piece, Call) else below
     return known[piece]
