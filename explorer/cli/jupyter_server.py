@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import shlex
 import ssl
 import subprocess
 import sys
@@ -57,14 +58,23 @@ class Server:
         return found
 
 
+def _lab_command(*arguments: str) -> list[str]:
+    """JupyterLab in this environment, whose programs may not be on the PATH."""
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    return [sys.executable, "-m", "jupyterlab", *(["--allow-root"] if is_root else []), *arguments]
+
+
+def lab_command_line(*arguments: str) -> str:
+    """The same, for the user to type."""
+    return (subprocess.list2cmdline if os.name == "nt" else shlex.join)(_lab_command(*arguments))
+
+
 @contextmanager
 def running_server(port: int | None) -> Iterator[Server]:
     """Serve the current folder. Afterwards no process and no file of the server is left."""
-    command = [sys.executable, "-m", "jupyterlab", "--no-browser", f"--ServerApp.root_dir={Path.cwd()}"]
+    command = _lab_command("--no-browser", f"--ServerApp.root_dir={Path.cwd()}")
     if port is not None:
         command.append(f"--port={port}")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        command.append("--allow-root")
     token = secrets.token_hex(24)
     with TemporaryDirectory(prefix="rewrite-explorer-", ignore_cleanup_errors=True) as name:
         folder = Path(name)
@@ -126,7 +136,9 @@ def _wait_until_serving(process: subprocess.Popen[bytes], token: str, folder: Pa
                     return server
         time.sleep(0.1)
     last_line = (folder / "server.log").read_text("utf-8", "replace").strip().rpartition("\n")[2]
-    raise ExplorerError(f"JupyterLab did not start ({brief(last_line)}); run `jupyter lab` to see why.")
+    raise ExplorerError(
+        f"JupyterLab did not start ({brief(last_line)}); run `{lab_command_line()}` to see why."
+    )
 
 
 def _answers(server: Server) -> bool:
@@ -140,7 +152,7 @@ def _answers(server: Server) -> bool:
             if not is_closed or time.monotonic() > deadline:
                 raise ExplorerError(
                     f"JupyterLab started at {server.url}, but with your Jupyter configuration it cannot be reached "
-                    f"from here ({brief(error)}); run `jupyter lab`, and call explore() in a notebook."
+                    f"from here ({brief(error)}); run `{lab_command_line()}`, and call explore() in a notebook."
                 ) from None
             time.sleep(0.1)
         else:

@@ -17,7 +17,7 @@ import nbformat
 import psutil
 from jupyter_client.blocking.client import BlockingKernelClient
 
-from explorer.cli.jupyter_server import KERNEL_NAME, STARTUP_SECONDS, Server, running_server
+from explorer.cli.jupyter_server import KERNEL_NAME, STARTUP_SECONDS, Server, lab_command_line, running_server
 from explorer.errors import ExplorerError, brief
 from explorer.views.html import STATIC
 
@@ -91,7 +91,7 @@ def _save(server: Server, notebook: Path, content: Any) -> None:
         server.call("PUT", f"api/contents/{quote(notebook.name)}", {"type": "notebook", "content": content})
     except OSError as error:
         raise ExplorerError(
-            f"JupyterLab could not save the notebook ({brief(error)}); run `jupyter lab` to see why."
+            f"JupyterLab could not save the notebook ({brief(error)}); run `{lab_command_line()}` to see why."
         ) from None
 
 
