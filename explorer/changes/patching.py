@@ -28,23 +28,12 @@ class Patching:
     def __init__(self, proposal: Proposal) -> None:
         self.proposal = proposal
         self.scratch = Scratch()
-        self._graph: Graph = proposal.changes[0].root.scope.graph
+        self._graph = _graph_of(proposal)
         self._weights = Weights(onnx.ModelProto(), None)
         self._tensors: dict[Constant, onnx.TensorProto] = {}
         self._numbers = {change: number for number, change in enumerate(proposal.changes)}
         self.original = self._write_original()
         self.size = stored_bytes(self._graph.skeleton)
-
-    def uncut(self) -> set[str]:
-        """The values that cannot pass from one run to another, since they are no arrays of numpy's own types."""
-        nodes = (node for node in self._graph.first_nodes if node.scope.is_main)
-        return {
-            value.name
-            for node in nodes
-            for value in node.outputs
-            if is_container(value)
-            or (value.type().dtype and numpy_dtype(value.type().dtype).type.__module__ != "numpy")
-        }
 
     def patches(self, changes: Sequence[Change]) -> list[Patch]:
         patches = list(map(self._patch, changes))
@@ -129,6 +118,22 @@ class Patching:
         for tensor in filter(is_external, protos.tensors(proto)):
             tensor.CopyFrom(self._weights.hold(tensor.name, node.scope.graph.weights.lazy(tensor)))
         return proto
+
+
+def uncut(proposal: Proposal) -> set[str]:
+    """The values that cannot pass from one run to another, since they are no arrays of numpy's own types."""
+    nodes = (node for node in _graph_of(proposal).first_nodes if node.scope.is_main)
+    return {
+        value.name
+        for node in nodes
+        for value in node.outputs
+        if is_container(value)
+        or (value.type().dtype and numpy_dtype(value.type().dtype).type.__module__ != "numpy")
+    }
+
+
+def _graph_of(proposal: Proposal) -> Graph:
+    return proposal.changes[0].root.scope.graph
 
 
 def _old_and_new_constants(

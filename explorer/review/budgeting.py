@@ -9,7 +9,7 @@ from operator import methodcaller
 from typing import NamedTuple, TypeVar
 
 from explorer.changes.change_proposer import ChangeProposer
-from explorer.changes.patching import Patching, stored_bytes
+from explorer.changes.patching import Patching, stored_bytes, uncut
 from explorer.errors import ExplorerError, count, show_bytes
 from explorer.evidence.compare import MODEL_SECONDS
 from explorer.evidence.harm.budget import BudgetSearch, Choice
@@ -178,13 +178,13 @@ class _Measuring:
         matches = [*undecided, *accepted]
         changes = list(map(change_of, matches))
         harms = (harm_of(self._review, match, self.inputs) for match in matches)
+        with self._review.lock:
+            whole_values = uncut(self._proposal)
         known = {number: snr for number, snr in enumerate(harms) if snr is not None}
         with self._explaining():
             with self._patching() as patching:
                 offer = patching.offer(changes[: len(undecided)], changes[len(undecided) :], known)
-                job = partial(
-                    self._job(patching).search, patching.patches(changes), patching.uncut(), offer, ask
-                )
+                job = partial(self._job(patching).search, patching.patches(changes), whole_values, offer, ask)
             searched = SANDBOX.run(job, self._seconds, self._progress)
         harms_of(self._review).snr_db.update(
             (self.alone(matches[number]), snr) for number, snr in searched.harms.items()

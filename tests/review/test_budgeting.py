@@ -10,6 +10,7 @@ import pytest
 from explorer import ExplorerError, Session
 from explorer.api.session import review_of
 from explorer.changes.patching import stored_bytes
+from explorer.graph.proto.types import numpy_dtype
 from explorer.review import budgeting
 from explorer.review.checking import Request
 from tests.changes.precision.models import (
@@ -208,3 +209,33 @@ def test_inputs_on_which_the_original_fails_get_one_sentence():
     with pytest.raises(ExplorerError, match="cannot be measured, since the original fails on these inputs"):
         session.accept_within(40, {"ids": [WIDTH]})
     assert not session.undo()
+
+
+def test_random_draws_are_no_harm():
+    original = with_weights(model("h = MatMul(x, w0) r = RandomNormalLike(h) y = Add(h, r)", *ENDS), w0=1)
+    assert Session(original, optimizer="float16").accept_within(50, FEED) == 2
+
+
+def test_weights_that_are_listed_as_inputs_before_ir_version_4_are_converted():
+    original = with_weights(model("h = MatMul(x, w0) y = Relu(h)", *ENDS, opset=8), w0=1)
+    original.ir_version = 3
+    for tensor in original.graph.initializer:
+        original.graph.input.append(
+            onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        )
+    session = Session(original, optimizer="float16")
+    assert session.accept_within(50, FEED) == 2
+    onnx.checker.check_model(session.to_proto(), full_check=True)
+    assert stored_bytes(session.to_proto()) < 0.51 * stored_bytes(original)
+
+
+def test_bfloat16_is_measured_where_the_runtime_has_it():
+    original = with_weights(model("h = Gather(w0, ids) y = Neg(h)", "int64[N] ids", ENDS[1]), w0=1)
+    narrow = model("b = Gather(w0, ids) h = Cast<to = 1>(b) y = Neg(h)", "int64[N] ids", ENDS[1])
+    weight = onnx.numpy_helper.to_array(original.graph.initializer[-1]).astype(
+        numpy_dtype(onnx.TensorProto.BFLOAT16)
+    )
+    narrow.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w0"))
+    (change,) = Session(original, proposal=narrow).matches()
+    assert change.rule == "Gather → bfloat16"
+    assert 50 < change.output_snr({"ids": [1, 2]}) < 60

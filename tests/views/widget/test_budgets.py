@@ -55,7 +55,7 @@ def points(user):
 def test_the_curve_runs_from_no_change_to_all_and_starts_before_the_overflow(user):
     assert points(user)[0] == "0 changes, 12.8 kB, the output as it is"
     assert points(user)[-1].startswith("6 changes, 6.4")
-    assert "4 of 6 changes leave 6.4" in user.text("dialog") and "random noise" not in user.text("dialog")
+    assert "With 4 of 6 changes: 6.4" in user.text("dialog") and "random noise" not in user.text("dialog")
 
 
 def test_a_point_is_accepted_as_one_step_and_the_curve_outlasts_an_undo(user):
@@ -75,15 +75,13 @@ def test_the_most_harmful_change_is_a_click_away_and_its_card_tells_its_harm(use
     assert "Most harm alone: normed1_node (0.0 dB)" in user.text("dialog")
     user.press("normed1_node")
     user.wait()
-    assert "Alone it leaves the output at 0.0 dB on the inputs in x.npz" in user.text("evidence")
+    assert "Leaves output at 0.0 dB alone, on x.npz" in user.text("evidence")
 
 
 def test_a_card_is_measured_when_it_is_looked_at():
     user = User(explore(ORIGINAL, optimizer="float16"))
     user.wait()
-    assert re.search(
-        r"leaves the output at \d\d\.\d dB on random noise; give an \.npz", user.text("evidence")
-    )
+    assert re.search(r"Leaves output at \d\d\.\d dB on random noise; give an \.npz", user.text("evidence"))
 
 
 def test_a_curve_from_noise_says_so(user):
