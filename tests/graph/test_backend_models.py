@@ -100,7 +100,8 @@ def test_rewritten_backend_models_give_their_expected_outputs(rules, target, lea
         result = session.to_proto()
         engines = [engine for engine in (runner, default_session) if gives_expected(engine, sample)]
         if not engines and gives_expected(reference, sample):
-            engines = [reference]
+            is_lowered = target == "onnxruntime" and session.opset < protos.opsets(sample.model)[""]
+            engines = [runner, default_session] if is_lowered else [reference]
         compared += bool(engines)
         try:
             assert validity.new_and_inherited_faults(result, sample.model).new is None

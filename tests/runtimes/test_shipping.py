@@ -3,6 +3,7 @@
 from contextlib import closing
 from functools import partial
 
+import numpy as np
 import onnx
 import pytest
 
@@ -11,8 +12,22 @@ from tests.older_runtime import faults
 from tests.plain_runtimes import PlainRuntime
 from tests.rules import judge
 from tests.rules.test_older_runtime import cases
+from tests.small_transformer import small_transformer
 
 pytestmark = pytest.mark.slow
+
+
+def padded_transformers():
+    """Left padding masks whole rows, and the lowest float as the mask's value is what tract trips over."""
+    rng, feeds = np.random.default_rng(0), []
+    for tokens in ([[1, 1, 1], [0, 0, 1]], [[1, 1, 1], [1, 0, 0]]):
+        keep = np.array(tokens, bool)[:, None, None, :] & np.tri(3, dtype=bool)
+        x, angle = (rng.normal(size=(2, 3, width)).astype(np.float32) for width in (8, 2))
+        feeds.append({"x0": x, "angle": angle, "keep": keep})
+    proto = small_transformer(1)
+    (hidden,) = (tensor for tensor in proto.graph.initializer if tensor.name == "hidden")
+    hidden.float_data[0] = np.finfo(np.float32).min
+    yield "padded transformer", proto, feeds, 1e-4
 
 
 @pytest.fixture
@@ -34,7 +49,7 @@ def shipped(request):
 def test_every_case_stays_right(shipped, least_right, least_changed, tmp_path):
     runtime, options = shipped
     source, export, found, changed = tmp_path / "source.onnx", tmp_path / "export.onnx", {}, 0
-    for name, proto, feeds, tolerance in cases():
+    for name, proto, feeds, tolerance in [*cases(), *padded_transformers()]:
         onnx.save(proto, source)
         expected, difference = (
             list(map(judge.runner(proto), feeds)),
@@ -49,4 +64,5 @@ def test_every_case_stays_right(shipped, least_right, least_changed, tmp_path):
         )
         changed += is_written and "with 0 rewrites" not in result.output
     assert {name: texts for name, texts in found.items() if texts} == {}
+    assert "padded transformer" in found
     assert len(found) >= least_right and changed >= least_changed

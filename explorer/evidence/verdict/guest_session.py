@@ -9,7 +9,7 @@ from explorer.errors import listed
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.inputs.sampler import Flavour, Trial
 from explorer.evidence.inputs.trials import shapes_of
-from explorer.evidence.tolerance import Distance
+from explorer.evidence.tolerance import Distance, Tolerance, typical_size
 from explorer.evidence.verdict.default_session import FAR_WORSE, DefaultSession
 from explorer.evidence.verdict.ledger import difference, failure
 from explorer.graph.proto.types import show_dims
@@ -19,6 +19,7 @@ from explorer.runtimes.worker import report
 ON_THE_ORIGINAL = "The original itself"  # Starts a note on what the runtime makes of that.
 _EVERYDAY = (Flavour.GIVEN, Flavour.ORDINARY)
 _GROSS_DB = 40
+_NEGLIGIBLE = 1e-5  # Of the size of the outputs on ordinary inputs.
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,7 @@ class GuestSession:
         if not distance.mismatch:
             session.ledger.distances.append(distance)
             return None
-        if distance.largest_error <= FAR_WORSE * rounding:
+        if distance.largest_error <= max(FAR_WORSE * rounding, self._negligible(trial)):
             return None
         if not session.can_arrive(trial):
             return _doubt()
@@ -88,6 +89,13 @@ class GuestSession:
             return None
         session.ledger.distances.append(distance)
         return difference(trial, distance)
+
+    def _negligible(self, trial: Trial) -> float:
+        """Made-up inputs can cancel to mere rounding, as equal ones do in a norm, and each runtime has its own."""
+        if trial.kind in _EVERYDAY or self.session.judge.tolerance != Tolerance():
+            return 0.0
+        _, ordinary = self.session.ledger.counted[0]
+        return _NEGLIGIBLE * min(map(typical_size, ordinary), default=0.0)
 
     def _excused(self, trial: Trial, own: Distance, *, is_as_the_original: bool) -> Comparison | None:
         """The runtime is off by `own` on the original too."""
