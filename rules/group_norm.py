@@ -61,7 +61,9 @@ class _Grouped(_WithEpsilon):
 
     @require("the second Reshape restores the shape of x", when=affine)
     def restores_shape(self) -> bool:
-        return self.spelled(_Grouped.measured) or self.restored.shape == self.x.shape
+        """A size of 0 in its target copies one of the groups' sizes. With three axes, that is a 0 too."""
+        copies_no_other = self.grouped.rank == 3 or all(size > 0 for size in self.x.shape[2:].sizes)
+        return copies_no_other and (self.spelled(_Grouped.measured) or self.restored.shape == self.x.shape)
 
     @require("there is one weight per channel", when=affine)
     def weight_per_channel(self) -> bool:

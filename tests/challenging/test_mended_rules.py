@@ -51,6 +51,16 @@ def test_a_divisor_of_zero_blocks_a_site_without_an_error(rule, text, sentence):
     assert not any("Error" in reason for reason in match.reasons)
 
 
+def test_a_reshape_that_copies_a_size_for_a_zero_restores_no_shape():
+    text = GROUP_NORM.replace("int64[3] groups = {0,1,-1}", "int64[4] groups = {0,1,-1,1}").replace(
+        "1,1,N", "1,1,N,N"
+    )
+    text = text.replace("float[1,1] ", "float[1,1,1] ")
+    assert Session(HEAD + text.replace("N,N", "2,2"), "rule:groupnorm_ort").matches()
+    for sizes in ("0,0", "N,N"):
+        assert not Session(HEAD + text.replace("N,N", sizes), "rule:groupnorm_ort").matches()
+
+
 def test_attention_does_not_narrow_its_values():
     inputs = {"v": np.full((1, 1, 1, 2), 9.4, np.float32)}
     (outcome,) = challenge("rule:attention", models=[HEAD + WIDER_VALUES], inputs=inputs, seconds=0)
