@@ -23,7 +23,7 @@ from explorer.graph.proto.types import Array
 from explorer.rulebook.specimens.specimen import Specimen, Supply
 from explorer.runtimes.runtime import Runtime
 
-_DRAWS = 8
+_DRAWS = 32  # A difference of nearly equal numbers takes only a few values, so many draws give the same.
 _NOISE_FACTOR = 8  # A rewrite rounds otherwise at more places than are nudged.
 _DROWNED = 0.05  # Where a rounding step moves the original by this share of its size, it has no value.
 _TAME = 20  # Numbers up to this size overflow nothing, so a result that is not finite is meant.
@@ -67,9 +67,13 @@ class Duel:
         return Tolerance().measure(expected, actual, len(self.specimen.steps), min(fed, 1)).mismatch
 
     def _where_defined(self, feed: Feed, expected: Array, actual: Array) -> Any:
-        """Where the original may have overflowed, the result may be anything. A NaN may spread as in the evidence."""
+        """Where the original may have overflowed, the result may be anything.
+
+        A NaN may spread as in the evidence, and be infinite instead: whether infinities meet depends on the order.
+        """
         if any(array.dtype == np.float16 or _largest(array) > _TAME for array in self._floats(feed)):
             actual = np.where(np.isfinite(expected), actual, expected)
+        actual = np.where(np.isnan(expected) & np.isinf(actual), expected, actual)
         return output_where_defined(Flavour.NOT_FINITE, expected, actual)
 
     def _floats(self, feed: Feed) -> list[Array]:
@@ -86,16 +90,15 @@ class Duel:
         assert actual is not None
         if expected.dtype.kind != "f" or self._contrast.flows[0].operators & _JUMPS:
             return False
-        noise = np.zeros(expected.shape)
+        errors, noise = np.abs(actual.astype(float) - expected), np.zeros(expected.shape)
+        drowning = _DROWNED * max(typical_size(expected), 1)
         for outputs, has_infinite_product in self._nudged_runs(feed):
             if has_infinite_product and all(np.isfinite(array).all() for array in self._floats(feed)):
                 return True  # An overflow also spoils what is finite again after it.
-            moved = outputs[output].astype(float)
-            has_overflowed = np.isfinite(expected) & ~np.isfinite(moved)
-            noise = np.where(has_overflowed, np.inf, np.fmax(noise, np.abs(moved - expected)))
-        errors = np.abs(actual.astype(float) - expected)
-        is_drowned = noise > _DROWNED * max(typical_size(expected), 1)
-        return bool(((errors <= _NOISE_FACTOR * noise) | is_drowned).ravel()[mismatch.elements].all())
+            noise = np.maximum(noise, _distances(outputs[output], expected))
+            if ((errors <= _NOISE_FACTOR * noise) | (noise > drowning)).ravel()[mismatch.elements].all():
+                return True
+        return False
 
     def _nudged_runs(self, feed: Feed) -> Iterator[tuple[list[Any], bool]]:
         """The outputs, and whether a product is infinite.
@@ -125,6 +128,12 @@ class Duel:
             for draw in range(_DRAWS):
                 outputs = runner(feed | nudged(floats, {}, draw, spares_counts=False))
                 yield outputs, any(np.isinf(outputs[wanted.index(name)]).any() for name in products)
+
+
+def _distances(one: Array, other: Array) -> Any:
+    """Infinite where they differ and either is not finite."""
+    are_equal = (one == other) | (np.isnan(one) & np.isnan(other))
+    return np.where(are_equal, 0, np.nan_to_num(np.abs(one.astype(float) - other), nan=np.inf, posinf=np.inf))
 
 
 def _largest(array: Array) -> float:

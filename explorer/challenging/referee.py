@@ -225,7 +225,7 @@ class Referee:
                 if mismatch and mismatch.elements is not None:
                     if Tolerance().measure(after(feed)[i], actual[i]).mismatch:
                         raise Invalid  # The result is random.
-                    self._tally.work += 2 + 0.3 * len(specimen.steps)
+                    self._tally.work += 3 + 0.5 * len(specimen.steps)
                     self._announce(self._tally.number, Phase.ORIGINAL)
                     is_rounding = duel.is_rounding(feed, i, mismatch)
                     self._announce(self._tally.number, Phase.RESULT)

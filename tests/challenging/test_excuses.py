@@ -77,3 +77,18 @@ def test_an_original_whose_product_overflows_in_float16_has_no_value():
         <float16 hundred = {22080}> { s = Mul(q, hundred) y = Attention<scale = 1.0, softcap = 100.0>(s, k, v) }"""
     inputs = {"q": [[[[1000]]]], "k": [[[[1e-4], [2e-4]]]], "v": [[[[0], [1]]]]}
     assert verdict_at("rule:attention_scale", text, **inputs) == "holds"
+
+
+def test_the_mean_of_an_infinite_row_may_be_nan_or_infinite():
+    text = """g (float[2,1,1,2] x, float[1,2] scale, float[2,1,1,1] bias) => (float[2,1,1,2] y, float[2,1,1,1] mean)
+        { n, mean = LayerNormalization(x, scale) y = Add(n, bias) }"""
+    assert verdict_at("rule:layernorm_bias", text, x=[[[[np.inf, 2]]], [[[3, np.inf]]]]) != "fails"
+
+
+def test_the_cancellation_in_the_originals_variance_is_rounding():
+    text = """g (float[1,2,2,1] x) => (float[1,2,2,1] y) <float[2] w = {1, 2}>
+        { n = GroupNormalization<num_groups = 2>(x, w, w) s = Sigmoid(n) y = Mul(s, n) }"""
+    x = np.reshape(
+        [0.25845280289649963, 0.5685494542121887, 1.0298044681549072, 1.0430010557174683], (1, 2, 2, 1)
+    )
+    assert verdict_at("rule:groupnorm_silu", text, x=x) == "holds"
