@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 
 import onnx
@@ -10,7 +11,7 @@ import onnx
 from explorer.evidence.inputs.schedule import Reach
 from explorer.evidence.probes.taps import Tap
 from explorer.evidence.reading.aims import TINY
-from explorer.evidence.surroundings import downstream, is_free, is_plain, upstream
+from explorer.evidence.surroundings import downstream, is_free, is_plain, later_needs, upstream
 from explorer.evidence.verdict.site_job import SitePair
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node, Value
@@ -53,10 +54,10 @@ class SiteModels:
 
     def values_for_other_sites(self) -> Iterator[Tap]:
         """The values of this site's graph, starting with those that the next sites are likely to need."""
-        if self.later_borders:
-            values = dict.fromkeys(self.later_borders())
-            return (_tap(value, value.type().dtype) for value in values if is_plain(value))
-        return self._values_nearby()
+        if self.later_borders:  # Only a site that has to be recorded pays for going through these.
+            yield from (_tap(value, value.type().dtype) for value in self.later_borders() if is_plain(value))
+        else:
+            yield from self._values_nearby()
 
     def _values_nearby(self) -> Iterator[Tap]:
         nodes = sorted(self.first.scope.nodes, key=attrgetter("order"))
@@ -94,7 +95,12 @@ def of_a_change(sides: Sides) -> SiteModels:
 
     alters_an_epsilon = _epsilons(sides.before) != _epsilons(sides.after)
     return SiteModels(
-        _with_producers(sides), None, sides.nodes, sides.later_borders, with_readers, alters_an_epsilon
+        _with_producers(sides),
+        None,
+        sides.nodes,
+        partial(later_needs, sides),
+        with_readers,
+        alters_an_epsilon,
     )
 
 

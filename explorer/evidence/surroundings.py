@@ -3,10 +3,11 @@
 A model's inputs are free, and its inner values are not: an optimiser may rely on what a Sigmoid gives.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import onnx
 
+from explorer.evidence.inputs.given import required
 from explorer.evidence.inputs.schedule import Reach
 from explorer.graph.graph import Node, Value
 from explorer.graph.inference.inferred import Place
@@ -54,10 +55,28 @@ def upstream(sides: Sides) -> tuple[Region, Reach]:
     if not sides.holds_for_other_data:
         return nothing, Reach.IN_PLACE
 
-    def is_limited(value: Value) -> bool:
-        return not is_free(value, sides) and (scope.may_run_often or _is_float(value))
+    return _producers(border, sides, lambda value: _is_limited(value, sides), _NEARBY), Reach.INNER
 
-    return _producers(border, sides, is_limited, _NEARBY), Reach.INNER
+
+def later_needs(sides: Sides) -> Iterator[Value]:
+    """The values that the next changes may be fed: their borders, and those that `upstream` may go back to."""
+    original, main = sides.original, sides.nodes[0].scope.graph.main
+    given = [main.values[name] for name in required(main.graph.skeleton) if name in main.values]
+    seen = set(given)
+    yield from given
+    for border in sides.later_borders():
+        values = [border]
+        for value in values:  # The list grows.
+            if value not in seen and (value is border or not original.constant(value)):
+                seen.add(value)
+                yield value
+                maker = original.makers.get(value)
+                if maker and not sides.holds_only_in_place and _is_limited(value, sides):
+                    values += maker.reads()
+
+
+def _is_limited(value: Value, sides: Sides) -> bool:
+    return not is_free(value, sides) and (sides.nodes[0].scope.may_run_often or _is_float(value))
 
 
 def downstream(sides: Sides) -> Sides | None:
