@@ -48,6 +48,9 @@ class Comparison(Drawn):
     cosine: float | None = None
     snr_db: float | None = None
     shapes: dict[str, list[tuple[int, ...]]] = field(default_factory=dict, compare=False)  # Of each input.
+    amplifies_rounding: bool = (
+        False  # Then it agrees only part by part, and the figures say little of the rewrite.
+    )
     dropped: int = 0  # Trials that could not be judged. The notes say why.
     timings: tuple[Timing, ...] = ()
     runtime: str = ONNX_RUNTIME.name
@@ -71,10 +74,17 @@ def finding(result: Comparison) -> str:
     """What follows the verdict's word."""
     if result.verdict is Verdict.AGREES:
         inputs = count(result.trials, "input") + in_which_runtime(result)
+        if result.amplifies_rounding:
+            return f" part by part on {inputs}; the model amplifies rounding{_how_far(result.snr_db)}"
         return f" on {inputs}, largest difference {result.largest_error:.2g}"
     if result.largest_error is None:
         return f": {result.reason}"
     return f": {result.reason}; largest difference {result.largest_error:.2g}"
+
+
+def _how_far(snr_db: float | None) -> str:
+    """In proportion, since noise can drive such a model's outputs to any size."""
+    return "" if snr_db is None else f" to as much as {100 * 10 ** (-snr_db / 20):.3g}% of an output"
 
 
 def in_which_runtime(result: Comparison) -> str:

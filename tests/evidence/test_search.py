@@ -186,6 +186,18 @@ def test_a_fused_norm_is_not_blamed_for_the_overflow_of_its_float16_pattern(comp
     assert result.verdict == "agrees", result
 
 
+def test_a_headline_gives_amplified_rounding_in_proportion(compare):
+    numbers = "float big = {3e7}, float small = {3.3333333e-8}, float huge = {1e16}"
+    original, rounded = (
+        model(f"{phase} c = Sin(p) y = Mul(c, huge)", "float[64] x", "float[64] y", numbers)
+        for phase in ("p = Mul(x, big)", "p = Div(x, small)")
+    )
+    result = compare(original, rounded)
+    headline = str(result).splitlines()[0]
+    assert result.amplifies_rounding and result.largest_error > 1e15 and "e+" not in headline
+    assert headline.startswith("Agrees part by part on") and headline.endswith("% of an output.")
+
+
 def test_amplified_rounding_is_measured_where_the_inputs_are_integers(compare):
     def classifier(scaling):
         body = f"e = Gather(t, ids) {scaling} d = Sub(s, e) y = Mul(d, big)"

@@ -44,7 +44,8 @@ class Ledger:
         }
         distance = worst(each for i, each in enumerate(self.distances) if i not in left_out)
         if result.verdict is Verdict.AGREES:
-            result = replace(result, largest_error=distance.largest_error)
+            is_amplified = bool(self.amplified.keys() - left_out)
+            result = replace(result, largest_error=distance.largest_error, amplifies_rounding=is_amplified)
         if result.largest_error is not None and math.isfinite(result.largest_error):
             result = replace(result, cosine=distance.cosine, snr_db=distance.snr_db)
         if self.timings:
