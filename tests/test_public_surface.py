@@ -58,7 +58,7 @@ def test_the_session():
         "in_the_way": "", "expand": "node",
         "accept": "matches", "reject": "matches", "accept_all": "rule", "accept_agreeing": "rule inputs rtol atol", "accept_within": "min_snr inputs timeout", "upgrade": "opset", "lower": "", "undo": "", "redo": "",
         "dependents": "decisions", "take_back": "decisions", "add_rules": "rules",
-        "compare": "inputs rtol atol timeout", "bisect": "inputs rtol atol timeout", "profile": "inputs gains",
+        "compare": "inputs rtol atol timeout", "bisect": "inputs rtol atol timeout", "profile": "inputs gains", "trace": "inputs timeout",
         "to_proto": "", "export": "path overwrite_source", "save_recipe": "path", "replay": "path",
     }  # fmt: skip
     assert (
@@ -84,7 +84,7 @@ def test_results():
     assert public(session.effects(session.matches()[0])) == "enables retires"
     assert (
         public(match.compare())
-        == "after before cosine counterexample dropped elements inputs largest_error notes only_in_runtime output plainest_inputs reason runtime seconds_after seconds_before shapes snr_db timings tolerance trials verdict"
+        == "after amplifies_rounding before cosine counterexample dropped elements inputs largest_error notes only_in_runtime output plainest_inputs reason runtime seconds_after seconds_before shapes snr_db timings tolerance trials verdict"
     )
 
 

@@ -26,6 +26,7 @@ from explorer.evidence.compare import MODEL_SECONDS
 from explorer.evidence.comparison import Comparison
 from explorer.evidence.inputs.given import Inputs
 from explorer.evidence.tolerance import Tolerance
+from explorer.evidence.tracing.trace import Trace
 from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.storage.source import ModelLike, load
 from explorer.paths import PathLike
@@ -34,6 +35,7 @@ from explorer.review.checking import Request
 from explorer.review.decisions import working_model
 from explorer.review.decisions.basis import Basis, shapes_of
 from explorer.review.expanding import expand_node, expand_result
+from explorer.review.first_difference import trace_of
 from explorer.review.harms import note_on_noise
 from explorer.review.keeping import exporting, restoring, writing
 from explorer.review.obstacles import obstacles_of
@@ -244,6 +246,10 @@ class Session:
         """The first accepted match after which the outputs differ, or None if they agree in the end."""
         culprit = checking.bisect(self._review, Request(inputs, Tolerance(rtol, atol), timeout))
         return face_of(self._inner, culprit) if culprit else None
+
+    def trace(self, inputs: Inputs | None = None, *, timeout: float = MODEL_SECONDS) -> Trace:
+        """Run the original and the whole proposal, and follow the error between them to their `first_difference`."""
+        return trace_of(self._review, Request(inputs, seconds=timeout))
 
     def profile(self, inputs: Inputs | None = None, *, gains: bool = False) -> Profile:
         """Where the model's time goes in the target's runtime, and the repeats that no rule covers.

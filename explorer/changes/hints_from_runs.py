@@ -1,20 +1,15 @@
 """Asking a run of both models which values are equal, where names cannot tell."""
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
-from explorer.changes.containers import is_container
 from explorer.changes.cutting import Change
 from explorer.changes.pairing import Hints, Pairing
+from explorer.changes.versions import written
 from explorer.evidence.probes import equal_values as probe
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Value
-from explorer.graph.inference.input_shapes import with_input_shapes
-from explorer.graph.proto.types import numpy_dtype
 from explorer.runtimes.sandbox import SANDBOX, NotRun
-from explorer.runtimes.scratch import Scratch
 
 _SECONDS = 300
 _FEW_NAMES = 0.3  # Values that have a namesake, as a share of those of the smaller model.
@@ -34,14 +29,17 @@ def names_are_gone(original: Graph, proposed: Graph) -> bool:
 def equal_values(original: Graph, proposed: Graph, hints: Hints) -> dict[str, str]:
     """For values of the original, the value of the proposal that holds the same numbers. Empty if they do not run."""
     try:
-        with _models(original, proposed, hints, _MOST_FOR_PAIRING) as models:
+        with written(original, proposed, hints, _MOST_FOR_PAIRING) as models:
             equal = SANDBOX.run(partial(probe.equal_values, models), _SECONDS)
     except NotRun:
         return {}
     ours, theirs = original.main.values, proposed.main.values
     classes: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for name, own_names in equal.items():
-        classes[tuple(own_names)].append(name)
+    our_computed, their_computed = (
+        {value.name for value in _computed(graph)} for graph in (original, proposed)
+    )
+    for name in filter(their_computed.__contains__, equal):
+        classes[tuple(filter(our_computed.__contains__, equal[name]))].append(name)
     pairs: dict[str, str] = {}
     for candidates, names in classes.items():
         # A no-op, or a Relu on positive numbers, makes several values equal. Their readers tell them apart.
@@ -89,7 +87,7 @@ def reused_names(
         between += filter(is_between_changes, further)
     pairs = {value.name: pairing.counterpart[value].name for value in seen}
     try:
-        with _models(original, proposed, hints, _MOST_FOR_REUSE) as models:
+        with written(original, proposed, hints, _MOST_FOR_REUSE) as models:
             distances = SANDBOX.run(partial(probe.distances, models, pairs), _SECONDS)
     except NotRun:
         return frozenset()
@@ -103,29 +101,9 @@ def reused_names(
     return frozenset(reused)
 
 
-@contextmanager
-def _models(original: Graph, proposed: Graph, hints: Hints, most_bytes: int) -> Iterator[probe.Versions]:
-    if original.weights.size_of(original.skeleton) > most_bytes:
-        raise NotRun("the model is too large")
-    with Scratch() as scratch:
-        pinned = with_input_shapes(original.skeleton, original.inferences.input_shapes)
-        ours = scratch.write(pinned, original.weights)
-        theirs = scratch.write(proposed.skeleton, proposed.weights)
-        our_names, their_names = (
-            [value.name for value in _computed(graph) if _can_be_sampled(value)]
-            for graph in (original, proposed)
-        )
-        yield probe.Versions(ours, theirs, our_names, their_names, dict(hints.inputs), dict(hints.outputs))
-
-
 def _computed(graph: Graph) -> list[Value]:
     nodes = graph.main.in_order()
     return [value for node in nodes for value in node.outputs if value.name and not constant_of(value)]
-
-
-def _can_be_sampled(value: Value) -> bool:
-    dtype = value.type().dtype
-    return not is_container(value) and (not dtype or numpy_dtype(dtype).type.__module__ == "numpy")
 
 
 def _reader_ops(value: Value) -> set[str]:

@@ -386,7 +386,7 @@ def diff(
     target: str | None,
     python: str | None,
 ) -> None:
-    """List the changes that lead from A to B, and run each. Exits with 1 if one differs."""
+    """Name the first difference of A and B, then run each change. Exits with 1 if they differ."""
     from explorer.cli.diffing import Diff
     from explorer.cli.terminal import say
     from explorer.evidence.tolerance import Tolerance
@@ -396,7 +396,7 @@ def diff(
         raise ExplorerError("diff needs either a second model or --optimizer; give one of them.")
     request = Request(inputs, Tolerance(rtol, atol), timeout)
     options = ReviewOptions(shapes=shapes, target=target, python=python, proposal=b, optimizer=optimizer)
-    found = Diff.of(options.review(a), request)
+    found = Diff.of(options.review(a), request, lambda trace: None if as_json else say(f"{trace}\n"))
     if as_json:
         _print_json(found.to_json())
     else:

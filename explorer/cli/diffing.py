@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,9 +14,12 @@ from explorer.changes.proposal import Proposal
 from explorer.cli.terminal import finite, site_json
 from explorer.errors import brief, count
 from explorer.evidence.comparison import Comparison, Verdict
+from explorer.evidence.tolerance import Tolerance
+from explorer.evidence.tracing.trace import Trace
 from explorer.graph.proto.protos import count_nodes
 from explorer.review.checking import Request, compare_many, judge_by, on_own_terms
 from explorer.review.evidence import Tally
+from explorer.review.first_difference import trace_of
 from explorer.review.index.match import Match
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
@@ -29,20 +33,25 @@ class Diff:
 
     review: Review
     proposal: Proposal
+    trace: Trace
     results: dict[Match, Comparison]
 
     @classmethod
-    def of(cls, review: Review, request: Request) -> Diff:
+    def of(cls, review: Review, request: Request, on_trace: Callable[[Trace], None]) -> Diff:
+        """`on_trace` is called before any change is run, since that takes far longer."""
         assert review.proposal
         judge_by(review, request)
         request = on_own_terms(review, request)
+        with Console(stderr=True).status("Looking for the first difference"):
+            trace = trace_of(review, request)
+        on_trace(trace)
         changes = review.in_state(None, State.READY, State.WAITING, State.BLOCKED)
         with Console(stderr=True).status("Running the original") as status:
 
             def progress(done: int) -> None:
                 status.update(f"Ran {done:,} of {len(changes):,} changes")
 
-            return cls(review, review.proposal, compare_many(review, changes, request, progress))
+            return cls(review, review.proposal, trace, compare_many(review, changes, request, progress))
 
     @property
     def differing(self) -> list[Match]:
@@ -56,7 +65,10 @@ class Diff:
 
     @property
     def has_a_difference(self) -> bool:
-        return bool(self.differing) or self.proposal.differs_at_its_ends
+        """Changes may agree one by one, or not be run, while the outputs differ. A tolerance is for changes alone."""
+        is_traced = self.trace.first_difference and self.trace.outputs_differ
+        is_strict = self.review.basis.tolerance == Tolerance()
+        return bool(self.differing or self.proposal.differs_at_its_ends or (is_traced and is_strict))
 
     def __str__(self) -> str:
         source, proposal = self.review.source, self.proposal
@@ -87,7 +99,14 @@ class Diff:
             }
             for match, result in self.results.items()
         ]
-        return {"changes": changes, "notes": self.proposal.notes}
+        first = self.trace.first_difference
+        return {
+            "changes": changes,
+            "notes": self.proposal.notes,
+            "first_difference": first
+            and {"nodes": first.nodes, "proposed_nodes": first.proposed_nodes, "text": first.text},
+            "trace": {"output_error": finite(self.trace.output_error), "text": str(self.trace)},
+        }
 
     def _with(self, verdict: Verdict) -> list[Match]:
         return [match for match, result in self.results.items() if result.verdict is verdict]

@@ -11,6 +11,7 @@ from hashlib import blake2b
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import onnx
@@ -25,8 +26,10 @@ from explorer.review.index.match import Match
 from explorer.runtimes.runtime import Runtime
 
 if TYPE_CHECKING:
+    from explorer.changes.proposal import Proposal
     from explorer.evidence.probes.recorder import Recorder
     from explorer.evidence.site_models import SiteModels
+    from explorer.evidence.tracing.trace import Trace
 
 _RECORDERS = 2  # Each keeps a copy of the weights on disk.
 _GRAVEST_FIRST = list(Verdict)
@@ -107,6 +110,9 @@ class Evidence:
         self._results: dict[Hashable, dict[Terms, Record]] = {}
         self._recorders: dict[tuple[Graph, str], Recorder] = {}
         self._lock = Lock()
+        self.traces: WeakKeyDictionary[Proposal, dict[str, Trace]] = (
+            WeakKeyDictionary()
+        )  # By the inputs' digest.
         self.has_differences = False  # Until then, nobody need look through thousands of matches for one.
 
     def results(self, subject: Hashable) -> list[Record]:

@@ -15,10 +15,12 @@ from explorer.errors import ExplorerError, count, show_bytes
 from explorer.evidence import comparison, timing
 from explorer.evidence.comparison import Comparison
 from explorer.evidence.harm.decibels import in_words
+from explorer.evidence.tracing.trace import Trace
 from explorer.graph.proto.types import show_array
 from explorer.graph.storage.source import load
 from explorer.review.decisions.basis import Basis, show_shapes
 from explorer.review.expanding import Expanded
+from explorer.review.first_difference import kept_trace
 from explorer.review.index.match import Match
 from explorer.review.profile import show_input_sizes, show_share
 from explorer.review.review import Review
@@ -27,7 +29,7 @@ from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import State, asks_for_an_upgrade, asks_for_shapes
 from explorer.rulebook.proposer import Proposer
 from explorer.views.clearance import clearance
-from explorer.views.diagrams import counterexample_pictures, pictures, plot
+from explorer.views.diagrams import counterexample_pictures, pictures, plot, trace_pictures
 from explorer.views.diagrams.collapsing import are_crowded, folded
 from explorer.views.diagrams.diagram import Diagram, clean, data_url, side_by_side
 from explorer.views.diagrams.node_picture import key_of
@@ -71,6 +73,8 @@ def _environment() -> Environment:
         side_by_side=side_by_side,
         data_url=data_url,
         plot=plot.plot,
+        error_plot=trace_pictures.plot,
+        both_sides=trace_pictures.sides,
         worst=plot.rows,
         grids=counterexample_pictures.grids,
     )
@@ -80,6 +84,7 @@ def _environment() -> Environment:
     environment.globals.update(
         act=_act,
         pictures=pictures,
+        kept_trace=kept_trace,
         key_of=key_of,
         clearance=clearance,
         remembered=_remembered,
@@ -128,5 +133,11 @@ def card(item: object) -> str:
         return render("cards.html", "rule", item, rule_diagrams(item))
     if isinstance(item, Expanded):
         return render("cards.html", "expanded", item)
-    kinds = {Match: "match", NearMiss: "near_miss", NearMisses: "near_misses", Comparison: "comparison"}
+    kinds = {
+        Match: "match",
+        NearMiss: "near_miss",
+        NearMisses: "near_misses",
+        Comparison: "comparison",
+        Trace: "trace",
+    }
     return render("cards.html", kinds[type(item)], item)

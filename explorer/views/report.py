@@ -11,6 +11,7 @@ from explorer.graph.proto import protos
 from explorer.review.checking import Request, compare_match, compare_whole
 from explorer.review.decisions.working_model import Action
 from explorer.review.evidence import Tally
+from explorer.review.first_difference import trace_of
 from explorer.review.index import grouping
 from explorer.review.index.match import Match
 from explorer.review.review import Review
@@ -63,6 +64,7 @@ def report(review: Review, progress: Callable[[str], None] = lambda text: None) 
         "name": review.source.name,
         "opsets": (protos.opsets(review.source.skeleton).get("", 0), review.graph.opset),
         "proposal": review.proposal,
+        "trace": trace_of(review) if review.proposal else None,
         "decisions": decisions,
         "clearance": clearance(review),
         "standing": standing(review),

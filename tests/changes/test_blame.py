@@ -80,7 +80,8 @@ def test_diff_names_the_change_and_fails(files):
     assert "      3           24  1 differs, 2 agree  ReduceMean ×2," in result.output
     assert "→ LayerNormalization at n1" in result.output
     found = json.loads(cli("diff", *files, "--json").output)
-    assert list(found) == ["changes", "notes"]
+    assert list(found) == ["changes", "notes", "first_difference", "trace"]
+    assert found["first_difference"]["nodes"] == ["n1_scaled"]
     assert list(found["changes"][0]) == [
         "id",
         "rule",

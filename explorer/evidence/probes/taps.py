@@ -10,13 +10,12 @@ import onnx
 from explorer.evidence.reading.flow import names_read_by
 from explorer.graph.inference.inferred import Place
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import Array, TensorType, numpy_dtype
+from explorer.graph.proto.types import TensorType, numpy_dtype
 from explorer.runtimes.sandbox import NotRun
 
 # What comes out for a value that was never computed, as in a branch that was not taken.
 UNREACHED_SHAPE = (0,) * 7
 _PREFIX = "explorer tap"
-_LONGEST_SAMPLE = 2048  # Elements.
 
 
 class Tap(NamedTuple):
@@ -39,7 +38,6 @@ class TappedModel:
         self._numbers = count()
         self._unreached: dict[protos.FunctionKey | None, set[int]] = {}
         self._calls: dict[protos.FunctionKey, tuple[Place, onnx.NodeProto]] = {}
-        self._sampling: dict[str, list[onnx.NodeProto]] = {}  # For each value, the nodes that sample it.
 
     def add(self, tap: Tap, *, shape_only: bool) -> str:
         """Returns the name of the new output."""
@@ -56,29 +54,6 @@ class TappedModel:
             )
         self._model.graph.output.add(name=name)
         return name
-
-    def add_sample(self, name: str) -> list[str]:
-        """For a tensor of the main graph. Returns the names of two new outputs: its shape, and `sample_of` it.
-
-        Before opset 10 a Slice has no steps, so the second is then the whole value.
-        """
-        shape = self._fresh()
-        nodes = self._sampling[name] = [_node("Shape", name, shape)]
-
-        def op(op_type: str, *inputs: str | int) -> str:
-            names = [f"{_PREFIX} number {each}" if isinstance(each, int) else each for each in inputs]
-            nodes.append(onnx.helper.make_node(op_type, names, [self._fresh()]))
-            return nodes[-1].output[0]
-
-        if protos.opsets(self._model).get("", 0) < 10:
-            sample = op("Identity", name)
-        else:
-            flat = op("Reshape", name, -1)
-            size = op("Shape", flat)
-            step = op("Add", op("Mul", op("Div", size, _LONGEST_SAMPLE), 2), 1)
-            sample = op("Slice", flat, 0, size, 0, step)
-        self._model.graph.output.extend(onnx.ValueInfoProto(name=each) for each in (shape, sample))
-        return [shape, sample]
 
     def force(self, types: Mapping[str, TensorType]) -> dict[str, str]:
         """Make values of the main graph inputs, so that their readers get what is fed.
@@ -99,30 +74,7 @@ class TappedModel:
                 empty = onnx.numpy_helper.from_array(np.empty(UNREACHED_SHAPE, numpy_dtype(dtype)))
                 constant = onnx.helper.make_node("Constant", [], [_unreached_name(dtype)], value=empty)
                 self._body(Place(function)).node.insert(0, constant)
-        if self._sampling:
-            self._put_in_sampling()
         return self._model
-
-    def _put_in_sampling(self) -> None:
-        """A value is sampled as soon as it is made, so that the runtime can free it."""
-        graph = self._model.graph
-        nodes = [
-            onnx.helper.make_node(
-                "Constant",
-                [],
-                [f"{_PREFIX} number {n}"],
-                value=onnx.numpy_helper.from_array(np.array([n], np.int64)),
-            )
-            for n in (-1, 0, 1, 2, _LONGEST_SAMPLE)
-        ]
-        for node in graph.node:
-            nodes.append(node)
-            for name in node.output:
-                nodes += self._sampling.pop(name, [])
-        for of_an_input in self._sampling.values():
-            nodes += of_an_input
-        graph.ClearField("node")
-        graph.node.extend(nodes)
 
     def _out_of_subgraph(self, place: Place, name: str, dtype: int) -> tuple[Place, str]:
         outer, (position, index) = Place(place.function, place.steps[:-1]), place.steps[-1]
@@ -184,11 +136,6 @@ def keep_only(graph: onnx.GraphProto, outputs: Collection[str]) -> None:
     protos.remove(graph.output, lambda info: info.name not in outputs)
     protos.remove(graph.input, lambda info: info.name not in needed)
     protos.remove(graph.initializer, lambda tensor: tensor.name not in needed)
-
-
-def sample_of(value: Array) -> Array:
-    """Elements from all over a value. The step is odd, so that it does not stay in a few columns."""
-    return value.ravel()[:: value.size // _LONGEST_SAMPLE * 2 + 1].copy()
 
 
 def _node(op: str, source: str, result: str) -> onnx.NodeProto:

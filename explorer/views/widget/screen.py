@@ -60,6 +60,8 @@ class Screen(Controller):
 
     def settle(self) -> None:
         """Catch up with whatever has happened to the review."""
+        for tab in self.tabs.values():
+            tab.keep_up()
         self.desk.cursor.settle()
         self.desk.finding = self.tab.finding
         self.desk.challenges.take_up_new_rules()

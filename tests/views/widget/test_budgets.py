@@ -22,6 +22,7 @@ def at_the_curve():
     np.savez("x.npz", **FEED)
     user = User(explore(ORIGINAL, optimizer="float16"))
     user.wait()
+    user.press("Overview")
     assert "Name an .npz file of real inputs" in user.press("Size against error…")
     user.press("Measure", inputs="x.npz")
     user.wait()

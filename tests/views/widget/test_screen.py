@@ -15,7 +15,7 @@ from tests.challenging.careless_rules import MergeTransposes
 from tests.challenging.test_challenge import MaxToLeakyRelu
 from tests.helpers import NORM, chain, layernorm, model
 from tests.large_sites import FixedHeads, attention
-from tests.views.widget import test_budgets, test_map
+from tests.views.widget import test_budgets, test_first_difference, test_map
 from tests.views.widget.test_rules_tab import STEEP
 from tests.views.widget.user import User
 
@@ -177,7 +177,7 @@ def test_every_declared_action_is_pressed(monkeypatch):
     author.press("What would go wrong?")
     author.wait()
     on_the_map = test_map.tour(monkeypatch).pressed
-    user.pressed |= test_budgets.tour().pressed
+    user.pressed |= test_budgets.tour().pressed | test_first_difference.tour().pressed
     assert user.pressed | other.pressed | author.pressed | on_the_map == set(
         user.view._driver.screen.actions.by_name
     )

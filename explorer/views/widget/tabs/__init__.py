@@ -2,6 +2,7 @@
 
 from explorer.views.widget.tabs.drafting import DraftingTab
 from explorer.views.widget.tabs.expanding import ExpandingTab
+from explorer.views.widget.tabs.first_difference import FirstDifferenceTab
 from explorer.views.widget.tabs.history import HistoryTab
 from explorer.views.widget.tabs.model import ModelTab
 from explorer.views.widget.tabs.overview import OverviewTab
@@ -19,4 +20,5 @@ TABS: tuple[type[Tab], ...] = (
     HistoryTab,
     ModelTab,
     ExpandingTab,
+    FirstDifferenceTab,
 )

@@ -18,6 +18,9 @@ class Tab(Controller):
     def enter(self, finding: Finding | None) -> None:
         """The user comes from another tab, which showed `finding`."""
 
+    def keep_up(self) -> None:
+        """The review may have changed. This is called whether or not the tab is open."""
+
     @property
     def finding(self) -> Finding | None:
         """The site that the tab is about. Saving a site and the next tab start from it."""

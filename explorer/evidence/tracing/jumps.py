@@ -1,0 +1,115 @@
+"""Where the error between two runs jumps, and whether that is a difference or only amplified rounding."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from explorer.evidence.probes.gaps import JUMP, LARGE, Gaps, Pair, data_read_by
+from explorer.evidence.probes.sketches import distance, least_distance, sketch_of
+from explorer.evidence.tracing.causes import Cause, Kind, cause_of
+from explorer.evidence.tracing.stretches import Stretch, Stretches
+
+_RISE = 2  # A factor on the error that arrives. It is enough where a number is seen to differ.
+_PLAIN_STEPS = 256  # Rounding steps that other operators may be off by.
+_GROSS = 1e4  # A jump by this factor has a cause of its own.
+_MOST_RERUNS = 4
+
+
+class Jump(NamedTuple):
+    pair: Pair
+    arriving: float
+    ours: Stretch
+    theirs: Stretch
+    cause: Cause
+
+
+class Jumps:
+    def __init__(self, gaps: Gaps) -> None:
+        self._gaps = gaps
+        self._stretches = Stretches(*gaps.runs, gaps.partners)
+        self._reruns = 0
+
+    def first(self) -> Jump | None:
+        """An overflow goes before a loss of precision, since it hides all other harm."""
+        imprecise = None
+        for jump in self._differences():
+            if jump.cause.kind is not Kind.PRECISION:
+                return jump
+            imprecise = imprecise or jump
+        return imprecise
+
+    def at(self, pair: Pair) -> Jump:
+        gaps = self._gaps
+        ours, theirs = self._stretches.leading_to(pair.own, pair.other, _RISE * gaps.rounding(pair))
+        cause = cause_of(ours, theirs, self._stretches, gaps.partners)
+        return Jump(pair, gaps.arriving[pair.own], ours, theirs, cause)
+
+    def _differences(self) -> Iterator[Jump]:
+        """In the original's order, but one that the very next partners make good for the most part comes last."""
+        gaps, fading = self._gaps, []
+        pairs = sorted([*gaps.pairs.values(), *gaps.outputs], key=lambda pair: gaps.runs[0].order[pair.own])
+        rises = list(filter(self._rises, dict.fromkeys(pairs)))
+        for number, pair in enumerate(rises):
+            if self._is_a_difference(jump := self.at(pair)):
+                if jump.cause.kind is not Kind.NOT_FINITE and self._fades(pair, rises[number + 1 :]):
+                    fading.append(jump)
+                else:
+                    yield jump
+        yield from fading
+
+    def _rises(self, pair: Pair) -> bool:
+        arriving = self._gaps.arriving.get(pair.own, math.inf)
+        return pair.gap.error > _RISE * (arriving + self._gaps.step(pair))
+
+    def _fades(self, pair: Pair, later: list[Pair]) -> bool:
+        """A factor that has moved is made good where it meets another value. That one may hold the true difference."""
+        gaps, error = self._gaps, pair.gap.error
+        if error < LARGE or not any(gaps.arriving[each.own] < error / _GROSS for each in later):
+            return False
+        reached, errors = {pair.own}, []
+        for node in gaps.runs[0].nodes:
+            if not reached.isdisjoint(data_read_by(node)):
+                errors += [gaps.pairs[name].gap.error for name in node.output if name in gaps.pairs]
+                reached.update(name for name in node.output if name not in gaps.pairs)
+        return bool(errors) and max(errors) < error / 10
+
+    def _is_a_difference(self, jump: Jump) -> bool:
+        error, kind, step = jump.pair.gap.error, jump.cause.kind, self._gaps.step(jump.pair)
+        if kind in (Kind.NUMBER, Kind.NOT_FINITE) or error == math.inf:
+            return True
+        plain = min(_PLAIN_STEPS * step, max(LARGE, 4 * step))
+        if error <= max(JUMP * jump.arriving, plain):
+            return False
+        if kind is Kind.PRECISION or not jump.arriving:
+            return True
+        return kind is not Kind.NONE and self._own_error(jump) > plain
+
+    def _own_error(self, jump: Jump) -> float:
+        """The error that is left if the proposal's stretch gets the original's values."""
+        self._reruns += 1
+        ours, theirs = self._gaps.runs
+        sources = {
+            other: own
+            for other in jump.theirs.border
+            for own in self._partners_of(other)
+            if distance(ours.sketches[own], theirs.sketches[other]) <= _RISE * jump.arriving
+            and other not in theirs.feed
+        }
+        if self._reruns > _MOST_RERUNS or not sources:
+            return jump.pair.gap.error
+        values = ours.whole(set(sources.values()))
+        with np.errstate(over="ignore"):
+            forced = {
+                other: values[own].reshape(theirs.sketches[other].shape).astype(theirs.sketches[other].dtype)
+                for other, own in sources.items()
+            }
+        result = sketch_of(theirs.whole([jump.pair.other], forced)[jump.pair.other])
+        wanted = ours.sketches[jump.pair.own]
+        return least_distance(wanted, result) if jump.pair.gap.is_least else distance(wanted, result)
+
+    def _partners_of(self, other: str) -> list[str]:
+        partners = self._gaps.partners
+        own = partners.of.get(partners.theirs[other]) if other in partners.theirs else None
+        return own.names if own else []
