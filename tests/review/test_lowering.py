@@ -222,6 +222,16 @@ def test_the_changes_of_a_proposal_are_not_taken_into_a_lowered_model():
     assert session.lower() and session.matches() == []
 
 
+def test_a_subgraph_that_a_proposal_brought_is_lowered_too():
+    branch = "g () => (float[2,2,2] t) { t = Softmax(x) }"
+    ends = {"inputs": "float[2,2,2] x, bool c", "outputs": "float[2,2,2] y"}
+    proposal = newer(f"y = If(c) <then_branch = {branch}, else_branch = {branch}>", **ends)
+    session = Session(proto := newer("y = Softmax<axis = 2>(x)", **ends), target=11, proposal=proposal)
+    session.accept(*session.matches())
+    assert session.lower() and ops(session.to_proto())["If"] == 1
+    assert_same_outputs(proto, session.to_proto(), {"x": noise(2, 2, 2), "c": np.array(True)})
+
+
 def test_the_widget_lowers_and_follows_the_target():
     user = User(explore(newer(), target=13))
     assert "Lowered the model to opset 13 and IR version 7. Accepted 2 matches." in user.press(

@@ -27,9 +27,11 @@ class CannotLower(ExplorerError):
 def lower(graph: Graph, opset: int, ir_version: int | None = None) -> Graph:
     """Local functions are inlined. The IR version is the lowest that serves, and at most `ir_version`."""
     before = snapshot(graph)
-    if before.functions:
+    if before.functions or graph.borrowed:  # The subgraphs of a node from another model are not yet indexed.
         graph = build_graph(inlined(before), graph.weights, graph.inferences.input_shapes)
-    model = snapshot(graph) if before.functions else protos.copy(before)
+        model = snapshot(graph)
+    else:
+        model = protos.copy(before)
     descents = {node: descent for node in graph.nodes() if (descent := _descent(node, opset))}
     _rewrite(graph.main, model.graph, descents, _no_longer_read(descents), _namer(graph))
     _declare_versions(model, opset, ir_version)
