@@ -19,14 +19,18 @@ FROM_DYNAMO = {
 
 
 def lowering(models, folder, turns=5):
-    """Those that are at or below the targets already are left out."""
+    """Those that are at or below the targets already are left out, and so is Kokoro, whose STFT has no way out."""
     program, rows = Path(sys.executable).with_name("rewrite-explorer"), []
 
     def applying(path, target):
         return run(program, "apply", path, "-o", folder / "out.onnx", "--target", target)[0]
 
     for name, path in (models | FROM_DYNAMO).items():
-        if path.exists() and (opset := protos.opsets(onnx.load(path))[""]) > max(TARGETS):
+        if (
+            name != "Kokoro"
+            and path.exists()
+            and (opset := protos.opsets(onnx.load(path))[""]) > max(TARGETS)
+        ):
             upward, *times = in_turns(
                 *(partial(applying, path, each) for each in (24, *TARGETS)), turns=turns
             )

@@ -7,6 +7,7 @@ from tests.helpers import cli, ops, runner
 from tests.planting import assert_all_named, trials
 from tests.real.checks import check, check_on_older_runtime
 from tests.real.models import INPUTS, fetch
+from tests.real.padded import assert_lowered_from_each_form
 
 
 def norms(count):
@@ -151,3 +152,7 @@ def test_kokoro_amplifies_rounding_but_does_not_hide_a_scaled_weight(tmp_path):
     )
     result = cli("compare", fetch("kokoro"), tmp_path / "b.onnx")
     assert result.exit_code == 1 and "by a factor of 1.05" in result.output
+
+
+def test_minilm_comes_back_to_opset_11_from_both_fused_forms(tmp_path):
+    assert_lowered_from_each_form(fetch("minilm"), tmp_path, 11)

@@ -11,6 +11,7 @@ from explorer import ExplorerError, Session, explore
 from explorer.graph.proto import protos
 from explorer.review.obstacles import obstacles_of
 from tests.helpers import assert_same_outputs, cli, hardswish, model, noise, ops
+from tests.small_transformer import small_transformer
 from tests.views.widget.user import User
 
 NEWER = "h = HardSwish(x) g = Gelu(h) m = ReduceMean(g, last) y = Sub(g, m)"
@@ -126,6 +127,18 @@ def test_a_review_without_ways_out_says_so():
 
 def test_why_not_says_that_a_way_out_needs_a_node_in_the_way():
     assert "is in the target's way" in Session(newer()).why_not("function_body").summary
+
+
+@pytest.mark.parametrize("target", [13, 11])
+def test_a_fused_transformer_is_lowered_and_its_recipe_gives_the_same(target):
+    fused = Session(small_transformer(), target="onnxruntime")
+    fused.accept_all()
+    assert {"Attention", "RotaryEmbedding"} <= set(ops(proto := fused.to_proto()))
+    feed = {"x0": noise(2, 3, 8), "angle": noise(2, 3, 2), "keep": noise(2, 1, 3, 3) > -2}
+    session = assert_lowered(proto, target, feed)
+    session.save_recipe("r.json")
+    (again := Session(proto)).replay("r.json")
+    assert again.to_proto() == session.to_proto()
 
 
 def test_subgraphs_are_lowered():

@@ -47,7 +47,7 @@ class Target(ABC):
 
     def obstacle(self, node: Node) -> str:
         """Why it cannot run this node, of the model or of a match, even once the opset is lowered; empty if it can."""
-        if not self.needs_lowering(node.scope.graph):
+        if node.is_provisional or not self.needs_lowering(node.scope.graph):
             return ""
         if called := called_scope(node):
             # A match cannot bring a subgraph, or pass on an attribute that another caller gives.

@@ -37,7 +37,7 @@ def counts(sample, engines):
     return is_ordinary and runner in engines and "expanded" not in sample.name
 
 
-@pytest.mark.parametrize(("target", "least"), [(13, 560), (11, 500)])
+@pytest.mark.parametrize(("target", "least"), [(13, 630), (11, 575)])
 def test_a_case_is_lowered_rightly_or_refused_with_its_reason(target, least):
     catalog, faults, outcomes = installed(), {}, Counter()
     for sample, engines in cases():

@@ -107,7 +107,7 @@ def test_a_node_keeps_its_meaning_at_opset_11(body, inputs, opset, constants, ru
         ("y = QuantizeLinear<axis = 2>(x, twice)", CUBE, 13, 11, "only one scale"),
         ("y = Cast<to = 17>(x)", CUBE, 19, 18, "Cast has no float8e4m3fn"),
         ("y = Cast<to = 18>(x)", CUBE, 24, 21, "may turn an infinity into NaN"),
-        ("y = Neg(x)", "bfloat16[2] x", 13, 11, "Neg has no bfloat16"),
+        ("y = Abs(x)", "bfloat16[2] x", 13, 11, "Abs has no bfloat16"),
         ("y = Pow(x, n)", f"{CUBE}, double n", 15, 11, "cannot mix float and double"),
         ("y = Mod(x, x)", CUBE, 28, 13, "only integers unless fmod is 1"),
         ("y = Dropout(x, zero, t)", f"{CUBE}, bool t", 13, 11, "has no training_mode"),
