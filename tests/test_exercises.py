@@ -1,4 +1,4 @@
-"""What `check` says of an answer of the wrong kind, and of the exercises of lessons that were released."""
+"""What `check` says of an answer of the wrong kind, and of the exercises of earlier lessons."""
 
 import numpy as np
 import pytest

@@ -443,6 +443,8 @@ def report(
 @click.argument("folder", default="lessons", type=user_path)
 def lessons(folder: Path) -> None:
     """Copy the course's notebooks to FOLDER. Those already there are kept."""
+    from explorer.cli.jupyter_server import lab_command_line
+
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for lesson in sorted(files("explorer.lessons").iterdir(), key=str):
@@ -455,4 +457,4 @@ def lessons(folder: Path) -> None:
         raise ExplorerError(
             f"{str(folder)!r} cannot be written ({error.strerror}); choose another folder."
         ) from None
-    click.echo("Open them with `jupyter lab`.")
+    click.echo(f"Open them with:\n  {lab_command_line(str(folder.absolute()))}")

@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -29,6 +30,12 @@ def test_help_imports_no_onnx():
     )
     assert "Usage:" in done.stdout and "click" in done.stderr
     assert "onnx" not in done.stderr.replace("onnx_rewrite_explorer", "") and "numpy" not in done.stderr
+
+
+def test_lessons_ends_with_a_command_that_needs_no_path(tmp_path):
+    folder = tmp_path / "my lessons"
+    command = shlex.split(cli("lessons", str(folder)).output.splitlines()[-1])
+    assert command[:3] == [sys.executable, "-m", "jupyterlab"] and command[-1] == str(folder)
 
 
 def test_scan(demo):
