@@ -22,7 +22,7 @@ from explorer.review import obstacles, why
 from explorer.review.checking import Request, compare_match
 from explorer.review.decisions import working_model
 from explorer.review.expanding import Expanded
-from explorer.review.harms import inputs_of, note_on_noise
+from explorer.review.harms import harm_of, inputs_of, note_on_noise
 from explorer.review.index import match as inner
 from explorer.review.review import Review
 from explorer.rulebook.checks import Check, State
@@ -123,7 +123,9 @@ class Match(_Finding):
                 f"{self.rule} is no change of a proposal; accept it, and compare the whole model."
             )
         given = inputs_of(self._review, Request(inputs))
-        (snr_db,) = measure_each(self._review, [self._finding], Request(given, seconds=timeout))
+        measure_each(self._review, [self._finding], Request(given, seconds=timeout))
+        snr_db = harm_of(self._review, self._finding, given)
+        assert snr_db is not None
         if note := note_on_noise(self._review, given):
             warnings.warn(note, stacklevel=2)
         return snr_db

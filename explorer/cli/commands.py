@@ -396,7 +396,9 @@ def diff(
         raise ExplorerError("diff needs either a second model or --optimizer; give one of them.")
     request = Request(inputs, Tolerance(rtol, atol), timeout)
     options = ReviewOptions(shapes=shapes, target=target, python=python, proposal=b, optimizer=optimizer)
-    found = Diff.of(options.review(a), request, lambda trace: None if as_json else say(f"{trace}\n"))
+    found = Diff.of(
+        options.review(a), request, lambda trace: None if as_json else say(f"{trace}\n"), is_for_json=as_json
+    )
     if as_json:
         _print_json(found.to_json())
     else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from rich.console import Console
 
 from explorer.changes.change_proposer import ChangeProposer
 from explorer.changes.proposal import Proposal
+from explorer.cli.harm_report import HarmReport, harm_report
 from explorer.cli.terminal import finite, site_json
 from explorer.errors import brief, count
 from explorer.evidence.comparison import Comparison, Verdict
@@ -35,9 +37,12 @@ class Diff:
     proposal: Proposal
     trace: Trace
     results: dict[Match, Comparison]
+    harms: HarmReport
 
     @classmethod
-    def of(cls, review: Review, request: Request, on_trace: Callable[[Trace], None]) -> Diff:
+    def of(
+        cls, review: Review, request: Request, on_trace: Callable[[Trace], None], *, is_for_json: bool
+    ) -> Diff:
         """`on_trace` is called before any change is run, since that takes far longer."""
         assert review.proposal
         judge_by(review, request)
@@ -51,17 +56,23 @@ class Diff:
             def progress(done: int) -> None:
                 status.update(f"Ran {done:,} of {len(changes):,} changes")
 
-            return cls(review, review.proposal, trace, compare_many(review, changes, request, progress))
+            results = compare_many(review, changes, request, progress)
+        told = [match for match in changes if is_for_json or results[match].verdict is Verdict.DIFFERS]
+        ready = [match for match in told if match.state is State.READY]
+        return cls(
+            review, review.proposal, trace, results, harm_report(review, ready, request, of_each=is_for_json)
+        )
 
     @property
     def differing(self) -> list[Match]:
-        """The largest error comes first, and before that a change that gives other shapes or does not run."""
+        """The most harmful comes first. Where that does not tell, the largest error does."""
 
-        def error(match: Match) -> float:
+        def gravity(match: Match) -> tuple[float, float]:
             largest = self.results[match].largest_error
-            return float("inf") if largest is None else largest
+            unmeasured = -math.inf if largest is None else math.inf
+            return self.harms.snr_db.get(match, unmeasured), -math.inf if largest is None else -largest
 
-        return sorted(self._with(Verdict.DIFFERS), key=error, reverse=True)
+        return sorted(self._with(Verdict.DIFFERS), key=gravity)
 
     @property
     def has_a_difference(self) -> bool:
@@ -82,7 +93,7 @@ class Diff:
             self._table(),
             self._listed("Differs", self.differing),
             self._listed("Not run", self._with(Verdict.NOT_RUN)),
-            [f"In all: {self._tally(list(self.results))}.", *proposal.notes],
+            [f"In all: {self._tally(list(self.results))}.", *self.harms.notes, *proposal.notes],
         ]
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
@@ -93,6 +104,8 @@ class Diff:
                 **site_json(match),
                 "verdict": result.verdict,
                 "largest_error": finite(result.largest_error),
+                "snr_db": finite(self.harms.snr_db.get(match)),
+                "harm": self.harms.sentence(match),
                 "reason": result.reason,
                 "counterexample": result.counterexample,
                 "notes": result.notes,
@@ -102,7 +115,7 @@ class Diff:
         first = self.trace.first_difference
         return {
             "changes": changes,
-            "notes": self.proposal.notes,
+            "notes": [*self.proposal.notes, *self.harms.notes],
             "first_difference": first
             and {"nodes": first.nodes, "proposed_nodes": first.proposed_nodes, "text": first.text},
             "trace": {"output_error": finite(self.trace.output_error), "text": str(self.trace)},
@@ -152,7 +165,11 @@ class Diff:
                 f"  {brief(self.results[match].reason, 240)}",
             ]
             shown = self.results[match].counterexample
-            lines += [f"  {line}" for line in (shown, *self.results[match].notes) if line]
+            lines += [
+                f"  {line}"
+                for line in (shown, self.harms.sentence(match), *self.results[match].notes)
+                if line
+            ]
         if len(matches) > _CHANGES:
             lines.append(f"And {len(matches) - _CHANGES:,} more; --json lists them.")
         return lines

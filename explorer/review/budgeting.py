@@ -61,12 +61,11 @@ class Budgeted(NamedTuple):
         )
 
 
-def measure_each(review: Review, matches: Sequence[Match], request: Request = _USUAL) -> list[float]:
-    """The `harm_of` each, at the cost of at most one run of the model behind it."""
+def measure_each(review: Review, matches: Sequence[Match], request: Request = _USUAL) -> None:
+    """Find the `harm_of` each, as far as the time limit allows. It costs at most one run of the model behind it."""
     measuring = _Measuring(review, request)
     if unknown := [match for match in matches if harm_of(review, match, measuring.inputs) is None]:
         measuring.search(unknown, [], BudgetSearch.each_alone)
-    return [harms_of(review).snr_db[measuring.alone(match)] for match in matches]
 
 
 def measure_the_worst(review: Review, matches: Sequence[Match], request: Request = _USUAL) -> None:

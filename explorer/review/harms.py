@@ -66,7 +66,7 @@ def inputs_of(review: Review, request: Request) -> GivenInputs:
     return inputs
 
 
-def note_on_noise(review: Review, inputs: GivenInputs) -> str:
+def note_on_noise(review: Review, inputs: GivenInputs, subject: str = "These figures") -> str:
     """Empty if the user has given every input."""
     names = list(required(review.source.skeleton))
     missing = [name for name in names if not inputs.feeds or any(name not in feed for feed in inputs.feeds)]
@@ -74,6 +74,6 @@ def note_on_noise(review: Review, inputs: GivenInputs) -> str:
         return ""
     which = f" for {listed(missing, 3)}" if inputs.feeds else ""
     return (
-        f"These figures come from random noise{which}, and real data can give quite others; "
+        f"{subject} come from random noise{which}, and real data can give quite others; "
         "give your inputs as an .npz file."
     )

@@ -89,6 +89,8 @@ def test_diff_names_the_change_and_fails(files):
         "nodes",
         "verdict",
         "largest_error",
+        "snr_db",
+        "harm",
         "reason",
         "counterexample",
         "notes",

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import numpy as np
 import onnx
@@ -209,6 +210,19 @@ def test_inputs_on_which_the_original_fails_get_one_sentence():
     with pytest.raises(ExplorerError, match="cannot be measured, since the original fails on these inputs"):
         session.accept_within(40, {"ids": [WIDTH]})
     assert not session.undo()
+
+
+def test_diff_tells_each_changes_harm_and_lists_the_worst_first(files):
+    onnx.save(branches(), "a.onnx")
+    onnx.save(branches(0.001, 0.1, 0.01, 0.5), "b.onnx")
+    found = json.loads(cli("diff", "a.onnx", "b.onnx", "--inputs", "x.npz", "--json").stdout)
+    assert [round(change["snr_db"], -1) for change in found["changes"]][:3] == pytest.approx(
+        [65, 25, 45], abs=5
+    )
+    assert found["notes"] == []
+    text = cli("diff", "a.onnx", "b.onnx").output
+    assert re.findall(r"Differs: .* at (p\d)", text) == ["p1", "p2", "p0"]
+    assert "Alone it leaves the output at 2" in text and "The figures in dB come from random noise" in text
 
 
 def test_random_draws_are_no_harm():

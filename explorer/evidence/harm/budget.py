@@ -58,12 +58,14 @@ class BudgetSearch:
         return {min(chosen): snr for chosen, snr in self._snrs.items() if len(chosen) == 1}
 
     def each_alone(self) -> None:
+        """Those with the largest own error go first, in case the time runs out."""
         numbers = self._offer.undecided
-        if len(numbers) > 1:
-            self._own_errors()
-        for done, number in enumerate(numbers):
+        own = self._own_errors() if len(numbers) > 1 else {}
+        for done, number in enumerate(sorted(numbers, key=lambda number: own.get(number, 0))):
             report(f"Running each change in the whole model: {done:,} of {len(numbers):,}")
             self._snr([number])
+            if time.monotonic() > self._deadline:
+                break
 
     def ranked(self) -> list[Group]:
         """All changes, the least harm for a byte first."""
