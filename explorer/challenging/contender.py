@@ -29,7 +29,7 @@ class Attempted(NamedTuple):
     result: onnx.ModelProto | None = None
     trouble: str = ""  # A sentence on how the rule raised, or never finished.
     fits: bool = True  # Whether its pattern is there.
-    objection: str = ""  # The sentence of the one check that blocks it, or SEVERAL.
+    objection: str = ""  # The sentence of the one check that blocks a match, or SEVERAL.
 
 
 def conditions_of(rule: Proposer) -> list[Condition]:
@@ -105,23 +105,25 @@ def _apply_ours(rule: Proposer, model: onnx.ModelProto) -> Attempted:
         except ExplorerError:
             return Attempted()
         found = assessments(rule, graph)
+    objection = _objection(found)
     for done in range(_MOST_REWRITES * len(graph)):
         ready = [assessment for assessment in found if assessment.state is State.READY]
         if not ready and not done:
-            against = {
-                it.sentence for each in found for it in each.results if it.outcome is not Outcome.PASSED
-            }
-            objection = against.pop() if len(against) == 1 else SEVERAL if against else ""
             return Attempted(None, next(filter(None, map(_crash, found)), ""), bool(found), objection)
         if not ready:
             result = finished(graph)
             source.weights.restore(result)
-            return Attempted(result)
+            return Attempted(result, objection=objection)
         edit = rule.plan(ready[-1])
         assert edit
         edit.apply()
         found = assessments(rule, graph)
     return Attempted(trouble="it matches its own result again and again, and never finishes")
+
+
+def _objection(found: list[Assessment]) -> str:
+    against = {it.sentence for each in found for it in each.results if it.outcome is not Outcome.PASSED}
+    return against.pop() if len(against) == 1 else SEVERAL if against else ""
 
 
 def _crash(assessment: Assessment) -> str:

@@ -117,7 +117,9 @@ class Hunt:
                 "It is for rarer sites, other runtimes or the model's size, or it is too strict."
             )
         if objections:
-            ((sentence, times),) = objections.most_common(1)
+            # Another condition fails by chance, and a guard for the same reason.
+            own = self._order.rule.about.requirements
+            sentence, times = max(objections.items(), key=lambda item: (item[0] not in own, item[1]))
             return f"It blocked no site alone. At {count(times, 'site')} the one other check to fail was “{sentence}”."
         if entangled:
             return f"Each of the {count(entangled, 'site')} that it blocked failed several other checks too."
@@ -182,11 +184,11 @@ class Hunt:
         return self._generator.mended(specimen, self._random, keep=specimen.inputs())
 
     def _keep(self, ruling: Ruling) -> None:
-        if ruling.reach in (Headway.AGREES, Headway.FAILS):
+        if self._order.left_out is not None and ruling.reason and ruling.reach is not Headway.FAILS:
+            self._trail.objections[ruling.reason] += 1
+        elif ruling.reach in (Headway.AGREES, Headway.FAILS):
             self._trail.sites += 1
             self._trail.variety.add(ruling.specimen)
-        elif ruling.reason:
-            self._trail.objections[ruling.reason] += 1
         self._add_to_pool(ruling.reach, ruling.specimen)
 
     def _add_to_pool(self, reach: Headway, specimen: Specimen) -> None:

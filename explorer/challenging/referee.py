@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any, TypeVar
@@ -59,7 +59,7 @@ class Ruling:
     reach: Headway
     specimen: Specimen
     fault: Failure | None = None
-    reason: str = ""
+    reason: str = ""  # What goes wrong. Unless it fails, the check that blocks a match in it.
     result: onnx.ModelProto | None = None
     feed: Feed | None = None
     mismatch: Mismatch | None = None
@@ -164,7 +164,8 @@ class Referee:
                 reason = "The result crashes the runtime, or gets it stuck"
                 return Ruling(Headway.FAILS, specimen, Failure.INVALID, reason, result, first, is_fatal=True)
             self._tally.work += 0.6 + 0.3 * size
-            return self._judge_result(specimen, model, result, before, first)
+            ruling = self._judge_result(specimen, model, result, before, first)
+            return replace(ruling, reason=objection) if ruling.reach is Headway.AGREES else ruling
 
     def _judge_result(
         self, specimen: Specimen, model: onnx.ModelProto, result: onnx.ModelProto, before: Runner, first: Feed
