@@ -203,8 +203,10 @@ def unblocked(session, rule):
 def judged(file, match, fault, known):
     """The first news in the rule's list must be the fault alone, and so must the answer at the faulty node."""
     session, rule, end = Session(file, CATALOG), f"rule:{match.rule}", match.nodes[-1]
-    if any(end in other.nodes for other in unblocked(session, rule)):
-        return ("still matches",)
+    for nodes in (set(other.nodes) for other in unblocked(session, rule)):
+        # With another number over its root, a norm ends a step earlier, and has that number as its scale.
+        if end in nodes or fault.blamed <= nodes < set(match.nodes):
+            return ("still matches",)
     listed = [miss for miss in session.why_not(rule) if str(miss) not in known]
     if any(miss.match and end in miss.nodes for miss in listed):
         return ("blocked",)

@@ -6,6 +6,7 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from explorer.graph.graph import Node, Value
+from explorer.matching.patterns.copies import copier
 from explorer.matching.patterns.found import constant, is_weight
 from explorer.matching.patterns.pieces import Call, Hole, Literal, Piece, shortest_spelling
 from explorer.matching.search.align import FUEL, TooHard, align
@@ -239,6 +240,8 @@ def _weigh(alignment: Alignment) -> tuple[int, int]:
     bindings = alignment.bindings
     agreement = possible = 0
     for call, node in dict(bindings.played).items():
+        if call.op == node.op == "Cast" and copier(node.outputs[0]):
+            continue  # Another spelling sees through it, and must not lose by that.
         agreement += (
             weight(call) if call.op in (node.op, node.proto.op_type) else _numbers_in_common(call, node)
         )

@@ -257,9 +257,10 @@ def wrong_repeat(state: Alignment, goal: Goal, hole: Hole) -> Forks:
         yield from _blame_reader(state, goal, FaultKind.ATTRIBUTE)
         return
     yield from _wrong_first_reading(state, goal, hole)
-    yield from _blame_reader(
-        state, goal, FaultKind.CONSTANT if hole.role is Holding.SETTING else FaultKind.VALUE
-    )
+    if hole.role is Holding.SETTING:
+        yield from wrong_argument(state, goal)
+    else:
+        yield from _blame_reader(state, goal, FaultKind.VALUE)
 
 
 def _wrong_first_reading(state: Alignment, goal: Goal, hole: Hole) -> Forks:

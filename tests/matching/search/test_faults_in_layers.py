@@ -3,7 +3,7 @@
 import onnx
 import pytest
 
-from explorer import Session
+from explorer import Rule, Scalar, Session, Tensor, op
 from tests.planting import KINDS, Planting, assert_all_named, trials
 from tests.small_transformer import small_transformer
 
@@ -64,3 +64,30 @@ def test_what_computes_a_shape_is_not_taken_for_the_way_of_the_keys():
     """
     (first, *_) = Session(model).why_not("rule:attention")
     assert [each.summary for each in first.differences] == ["no Transpose"]
+
+
+def test_an_input_in_place_of_a_repeated_number_is_a_wrong_value():
+    class Twice(Rule):
+        x, factor = Tensor(), Scalar()
+        pattern = op.Cos(x) * factor + op.Sin(x) * factor
+
+        def replacement(self):
+            return (op.Cos(self.x) + op.Sin(self.x)) * self.factor
+
+    for factors in (("two", "given"), ("given", "two")):
+        model = """<ir_version: 10, opset_import: ["" : 23]> g (float[2] x, float given) => (float[2] y)
+            <float two = {2}> { c = Cos(x)  s = Sin(x)  a = Mul(c, %s)  b = Mul(s, %s)  y = Add(a, b) }"""
+        (miss,) = Session(model % factors, [Twice]).why_not()
+        assert [each.kind for each in miss.differences] == ["wrong value"]
+
+
+def test_casts_that_change_nothing_do_not_outweigh_a_second_fault():
+    """The square is missing. The residual Add before it must not pass for one."""
+    model = """
+        <ir_version: 10, opset_import: ["" : 23]>
+        g (float[2,4] h, float[2,4] more, float[4] scale) => (float[2,4] y)
+        <float one = {1}, float eps = {1e-6}, int64[1] last = {-1}>
+        { r = Cast<to = 1>(h)  sum = Add(r, more)  x = Cast<to = 1>(sum)  m = ReduceMean(x, last)  e = Add(m, eps)
+          root = Sqrt(e)  i = Div(one, root)  n = Mul(x, i)  back = Cast<to = 1>(n)  y = Mul(scale, back) }
+    """
+    assert told(Session(model).why_not("rule:rmsnorm"))[0] == [("missing node", "m")]
