@@ -60,7 +60,9 @@ def scaled(weight: Array, factor: Array, groups: int, is_transposed: bool) -> Ar
 
 
 def can_fold(weight: Operand, factor: Array, new_bias: Array, groups: int, is_transposed: bool) -> bool:
-    """Whether the scaled weight and the new bias stay within their type."""
+    """Whether the scaled weight and the new bias stay within their type. An empty weight has faded away already."""
+    if 0 in weight.shape:
+        return False
     with np.errstate(all="ignore"):
         if not np.isfinite(new_bias.astype(weight.dtype)).all():
             return False

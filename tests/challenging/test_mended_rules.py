@@ -23,6 +23,8 @@ NO_GROUPS = """g (float[1,0,2,2] x) => (float[1,0,2,2] y)
     shape = Shape(x) back = Reshape(n, shape) m = Mul(back, w) y = Add(m, w) }"""
 OVER_ZERO = """g (float[1,1,1,2] x) => (float[1,1,1,2] y) <float zero = {0}> {
     t = Transpose <perm = [0,1,3,2]> (x) p = MatMul(x, t) d = Div(p, zero) s = Softmax(d) y = MatMul(s, x) }"""
+NO_CHANNELS = """g (float[1,0,1] x) => (float[1,1,1] y) <float[1,0,1] w = {}, float two = {2}> {
+    c = Conv(x, w) y = Mul(c, two) }"""
 WIDER_VALUES = """g (float16[1,1,1,2] q, float16[1,1,1,2] k, float[1,1,1,2] v) => (float[1,1,1,2] y) {
     t = Transpose <perm = [0,1,3,2]> (k) p = MatMul(q, t) c = Cast <to = 1> (p) s = Softmax(c) y = MatMul(s, v) }"""
 
@@ -42,10 +44,11 @@ def test_a_norm_over_nothing_is_not_fused(rule, text):
         ("groupnorm", NO_GROUPS, "each group holds whole channels"),
         ("groupnorm_ort", NO_GROUPS, "each group holds whole channels"),
         ("attention", OVER_ZERO, "the scale is one positive number"),
+        ("fold_conv_mul", NO_CHANNELS, "fade away"),
     ],
-    ids=["groupnorm", "groupnorm_ort", "attention"],
+    ids=["groupnorm", "groupnorm_ort", "attention", "fold"],
 )
-def test_a_divisor_of_zero_blocks_a_site_without_an_error(rule, text, sentence):
+def test_a_zero_that_it_would_divide_by_blocks_a_site_without_an_error(rule, text, sentence):
     (match,) = Session(HEAD + text, f"rule:{rule}").blocked()
     assert any(sentence in reason for reason in match.reasons)
     assert not any("Error" in reason for reason in match.reasons)
