@@ -86,13 +86,18 @@ def test_a_model_with_nothing_similar_says_so():
     session = Session(model("a = Sin(x) b = Sub(a, x) y = Floor(b)"))
     for rule in session.rules:
         assert (found := session.why_not(rule)) == []
-        assert str(found).startswith(f"Nothing in this model resembles {rule.name}.")
+        start = (
+            "No node that {} could rewrite is in" if rule.way_out else "Nothing in this model resembles {}."
+        )
+        assert str(found).startswith(start.format(rule.name))
 
 
 def test_at_always_answers():
     session = Session(model(GELU))
     for name in "abcdxy":
-        assert all(session.why_not(rule, at=name)[0].differences for rule in session.rules)
+        for rule in session.rules:
+            first = session.why_not(rule, at=name)[0]
+            assert first.differences or (rule.way_out and "offered only" in str(first))
     assert "Nothing around b (Erf) resembles this rule" in str(session.why_not("rule:layernorm", at="b"))
 
 
