@@ -14,8 +14,10 @@ import psutil
 import pytest
 
 from explorer import ExplorerError, Rule, Session, Tensor, explore, op
+from explorer.api.results import inner_match
 from explorer.review.decisions import site_vetting
 from explorer.rulebook.targets.choosing import target_of
+from explorer.rulebook.targets.forms import form_in_place
 from explorer.runtimes import known
 from explorer.runtimes.guests import guest_runtime
 from explorer.runtimes.remembered import remembered_of
@@ -349,3 +351,13 @@ def test_the_types_of_kernels_have_onnxs_numbers():
     from explorer.runtimes.ort_kernels import DTYPES
 
     assert DTYPES.items() <= {(f"tensor({name.lower()})", n) for name, n in onnx.TensorProto.DataType.items()}
+
+
+def test_a_form_leaves_out_names_and_sizes_but_tells_an_empty_constant_from_others():
+    def form(name, size):
+        constants = f"int64[1] size = {{{size}}}"
+        proto = model(f"{name} = Expand(two, size) y = Concat<axis = 0>(x, {name})", "float[2] x", "float[N] y", constants)  # fmt: skip
+        (match,) = Session(proto).matches("constant_result")
+        return form_in_place(inner_match(match).assessment)
+
+    assert form("a", 2) == form("b", 3) != form("a", 0)

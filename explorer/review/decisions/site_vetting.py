@@ -55,6 +55,7 @@ def vet(match: Match, target: Target | None, *, judges_the_rule: bool = True) ->
     # The runtime runs neither side of a way out whose result needs another.
     is_on_the_way = result.verdict is Verdict.NOT_RUN and any(map(target.in_the_way, match.site.nodes))
     if result.verdict is Verdict.AGREES or (result.only_in_runtime and not is_on_the_way):
+        complaint = complaint and f"{complaint}, at the first such site that was run"  # In any model.
         remembered.keep(match.rule, form, complaint)
         return complaint
     if (

@@ -31,7 +31,9 @@ def form_of(assessment: Assessment) -> str:
         )
         for node in nodes
     ]
-    return _digest(sorted({node.op for node in site.nodes}), site.dtype_of(site.root.outputs[0]), new)
+    results = assessment.replacement.results if assessment.replacement else ()
+    folded = [_sizes(known.type) for known in map(constant_of, results) if known]
+    return _digest(sorted({node.op for node in site.nodes}), site.dtype_of(site.root.outputs[0]), new, folded)
 
 
 def form_in_place(assessment: Assessment) -> str:
@@ -75,13 +77,17 @@ def _version(node: Node, opset: int) -> int:
 def _operand(value: Value, type_of: Callable[[Value], TensorType]) -> object:
     """Of a size or a setting it counts whether it is unknown, negative, 0, 1 or more."""
     known = constant_of(value)
-    dtype, shape = known.type if known else type_of(value)
-    sizes = shape and [min(size, 2) if isinstance(size, int) else None for size in shape]
+    declared = known.type if known else type_of(value)
+    dtype, sizes = declared.dtype, _sizes(declared)
     if known is None:
         return dtype, sizes
     if known.dtype == onnx.TensorProto.INT64 and known.size <= _FEW:
         return dtype, sizes, [max(-2, min(number, 2)) for number in known.array.ravel().tolist()]
     return dtype, sizes, known.array.tolist() if known.size == 1 else "constant"
+
+
+def _sizes(declared: TensorType) -> object:
+    return declared.shape and [min(size, 2) if isinstance(size, int) else None for size in declared.shape]
 
 
 def _digest(*parts: object) -> str:
