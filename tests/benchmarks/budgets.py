@@ -76,9 +76,9 @@ def compared(title, path, quantised, feed, peer, error_of):
 
     def falls_short(length):
         session.accept(*changes[: length + 1])
-        noise = runner(session.to_proto())(feed)[0] - wanted
+        noise = runner(session.to_proto())(feed)[0].astype(float) - wanted
         session.undo()
-        return np.linalg.norm(noise) > np.linalg.norm(wanted) * 10 ** (-BUDGET / 20)
+        return not np.linalg.norm(noise) <= np.linalg.norm(wanted) * 10 ** (-BUDGET / 20)
 
     start = time.perf_counter()
     errors = error_of(path, quantised, feed, changes)
@@ -107,7 +107,10 @@ def by_own_error(path, quantised, feed, changes):
 
 
 def by_loss_debug(path, quantised, feed, changes):
-    """It gives decibels for each weight and each activation. A change gets the lowest of those that it quantises."""
+    """It gives decibels for each weight and each activation. A change gets the lowest of those that it quantises.
+
+    Changes without a layer's weight save nothing, and go last.
+    """
     activations = []
     for model in (quantised, path):
         qdq_loss_debug.modify_model_output_intermediate_tensors(
@@ -119,11 +122,15 @@ def by_loss_debug(path, quantised, feed, changes):
     of_weights = qdq_loss_debug.compute_weight_error(
         qdq_loss_debug.create_weight_matching(str(path), str(quantised))
     )
-    decibels = {
+    layers = {
         node.name: min(
             [of_weights.get(name, math.inf) for name in node.input]
             + [of_results.get(name, math.inf) for name in node.output]
         )
         for node in onnx.load(path).graph.node
+        if node.op_type in ("MatMul", "Conv", "Gather") and of_weights.keys() & node.input
     }
-    return {change: -min(decibels.get(name, math.inf) for name in change.nodes) for change in changes}
+    return {
+        change: -min((layers[name] for name in change.nodes if name in layers), default=-math.inf)
+        for change in changes
+    }
