@@ -6,6 +6,8 @@ Learners keep their copies of the notebooks, so a judge keeps its name and its a
 from collections.abc import Callable, Iterable
 from itertools import combinations, permutations
 from math import prod
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import onnx
@@ -283,6 +285,30 @@ def breaking(answer: type[Rule]) -> str | None:
     traps, x = [site("float", -2), site("int8", 2)], [[1, 2, 100], [3, 2, 1]]
     (outcome,) = challenge(answer, models=traps, inputs={"x": x}, seconds=1)
     return None if outcome.verdict == "holds" else str(outcome)
+
+
+@exercise(
+    RULE,
+    "Try a large x. Which value becomes infinite, and what happens to it next? Dividing by infinity is harmless.",
+    "An overflow does no harm where the formula turns it into the right limit. Infinity over infinity has none.",
+)
+def lowering(answer: type[Rule]) -> str | None:
+    original = small_model("y = Tanh(x)")
+    with TemporaryDirectory() as folder:
+        device = Path(folder, "device.toml")
+        device.write_text('opset = 13\nwithout = ["Tanh", "Sigmoid"]')
+        session = Session(original, rules=[answer], target=device)
+    session.accept_all()
+    if left := session.in_the_way():
+        return f"{left[0].op} is still in the way."
+    if Session(original, rules=[answer]).matches():
+        return "It is offered even where Tanh is not in the way."
+    x = np.array([0, 0.5, -0.5, 3, -3, 50, -50, 100, -100, 1e30, -1e30], np.float32)
+    got, wanted = (run(model, x=x, z=x) for model in (session.to_proto(), original))
+    wrong = np.flatnonzero(~np.isclose(got, wanted, atol=1e-6))
+    return next(
+        (f"At x = {x[i]:g} yours gives {got[i]:.7g}, and Tanh gives {wanted[i]:.7g}." for i in wrong), None
+    )
 
 
 @exercise(

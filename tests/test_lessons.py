@@ -28,6 +28,16 @@ class Attempt(LateFactor):
 
 check("breaking", Attempt)
 """
+WAY_OUT = """
+class Attempt(SpellOutTanh):
+    way_out = {}
+
+    def replacement(self):
+        x = self.x
+        return {}
+
+check("lowering", Attempt)
+"""
 # For each lesson: wrong answers, and what the learner must be told about each.
 WRONG = {
     "01-tour": {
@@ -99,6 +109,13 @@ WRONG = {
         ONE_CONDITION.format("self.factor > 0"): "fails",
         ONE_CONDITION.format("self.x.dtype.kind == 'f'"): "fails",
         ONE_CONDITION.format("self.factor == 2"): "should still move a factor of 0.125",
+    },
+    "14-lowering-for-a-device": {
+        'check("lowering", SpellOutTanh)': "At x = 100 yours gives nan",
+        WAY_OUT.format(True, "(op.Exp(2 * x) - 1) / (op.Exp(2 * x) + 1)"): "At x = 50 yours gives nan",
+        WAY_OUT.format(True, "(1 - op.Exp(-2 * x)) / (1 + op.Exp(-2 * x))"): "At x = -50 yours gives nan",
+        WAY_OUT.format(True, "2 * op.Sigmoid(2 * x) - 1"): "Sigmoid is still in the way",
+        WAY_OUT.format(False, "1 - 2 / (op.Exp(2 * x) + 1)"): "even where Tanh is not in the way",
     },
     "15-the-layer-that-overflows": {
         'check("overflow", 0.01, scaled_norm, quiet, loud)': "On the loud row the output has only 0 dB",
@@ -180,6 +197,15 @@ SHOWN = {
         "wrong when the opset is",
         "last_axis holds",
         "Needs: the sum runs along the last axis",
+    ],
+    "14-lowering-for-a-device": [
+        "the list has no Softmax. Way out: lower_softmax",
+        "textbook: [ 0. nan nan]",
+        "way out:  [0.    0.269 0.731]",
+        "opset 13 with 0 nodes in the way",
+        "The whole model agrees",
+        "approximate_erf is taken only when it is named",
+        "largest difference there: 0.0004",
     ],
     "15-the-layer-that-overflows": [
         "float16: [0. 0. 0. 0.]",
