@@ -99,7 +99,8 @@ class LowerLogSumExp(_OnFloats):
         most = float(np.finfo(np.promote_types(self.x.dtype, np.float32)).max)
         largest = op.Clip(op.ReduceMax(x, axes=axes), -most, most)
         result = largest + op.Log(op.ReduceSum(op.Exp(x - largest), axes=axes))
-        return narrowed(result if self.keepdims or not axes else op.Squeeze(result, axes=axes), self.x)
+        # A sum of one number only drops the axes.
+        return narrowed(result if self.keepdims else op.ReduceSum(result, axes=axes, keepdims=0), self.x)
 
 
 class LowerSoftplus(_WayOut):

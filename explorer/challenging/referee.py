@@ -33,6 +33,8 @@ _BOILERPLATE = re.compile(
     r"Non-zero status code returned while running |Name:'\S*' Status Message: | ==> Context.*|\[\w+Error\] "
     r"|\S+\.(h|cc):\d+ (.*? was false\. |.*…$|\S+ )"
 )
+# ONNX Runtime's kernels of these subtract large products, and so lose digits where a row is nearly constant.
+_CANCELLING = frozenset({"LayerNormalization", "InstanceNormalization"})
 _WORK_TO_RESTART = 600
 
 
@@ -242,10 +244,11 @@ class Referee:
     def _is_as_onnx_defines(
         self, duel: Duel, model: onnx.ModelProto, feed: Feed, output: int, actual: Any
     ) -> bool:
-        """On an infinity or a NaN, a kernel may stray from its operator's definition. A way out may follow either."""
+        """A kernel may stray from its operator's definition, mostly on an infinity. A way out may follow either."""
         given = [*feed.values(), *(leaf.array for leaf in duel.specimen.leaves.values())]
         is_finite = all(np.isfinite(array).all() for array in given if array.dtype.kind == "f")
-        if is_finite or not self.rule.about.way_out:
+        may_stray = not is_finite or any(step.op in _CANCELLING for step in duel.specimen.steps)
+        if not (may_stray and self.rule.about.way_out):
             return False
         self._tally.work += 4
         with self._loaded(model, model, REFERENCE) as defined, suppress(Refused):

@@ -27,6 +27,8 @@ class GroupNorm(OpRun):
     ) -> tuple[Array]:
         channels_last = others.get("channels_last", 1)
         data = (np.moveaxis(x, -1, 1) if channels_last else x).astype(np.float64)
+        if not (data.ndim == 4 and gamma.shape == beta.shape == data.shape[1:2]):
+            raise ValueError("GroupNorm takes an image, and one gamma and one beta for each channel")
         grouped = data.reshape(len(data), groups, -1)
         spread = np.sqrt(grouped.var(-1, keepdims=True) + others.get("epsilon", 1e-5))
         y = ((grouped - grouped.mean(-1, keepdims=True)) / spread).reshape(data.shape)

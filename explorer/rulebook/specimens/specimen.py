@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from hashlib import sha256
+from itertools import zip_longest
 from typing import Any
 
 import onnx
@@ -238,6 +239,8 @@ def result_types(
     if schema is None:
         if protos.is_standard(step.op) and not protos.is_runtime_only(step.op):
             raise Invalid(f"opset {opset} has no {step.op}")
+        if step.op.startswith("com.microsoft.Skip") and not all(_fits_in(it, first) for it in given.values()):
+            raise Invalid("ONNX Runtime does not check that the other operands fit in the first")
         return dict.fromkeys(step.outputs, first)
     data = {
         name: onnx.numpy_helper.from_array(leaves[name].array)
@@ -256,3 +259,9 @@ def result_types(
         name: TensorType(dtype or first.dtype, first.shape if shape is None else shape)
         for name, (dtype, shape) in found.items()
     }
+
+
+def _fits_in(part: TensorType, whole: TensorType) -> bool:
+    """Whether broadcasting leaves the sizes of `whole` as they are."""
+    pairs = zip_longest((part.shape or ())[::-1], (whole.shape or ())[::-1], fillvalue=1)
+    return all(size in (1, whole_size) for size, whole_size in pairs)

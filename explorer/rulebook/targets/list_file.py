@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import fields
 from difflib import get_close_matches
@@ -46,6 +47,7 @@ def _table(data: bytes) -> dict[str, Any]:
         raise _Mistake("is larger than an operator list can be; is it the right file?")
     # All that counts is ASCII, so a comment in a legacy encoding does no harm.
     text = data.decode(json.detect_encoding(data), errors="replace")
+    text = unicodedata.normalize("NFKC", text)  # A list that is copied from a web page has no-break spaces.
     try:
         return tomllib.loads("\n".join(text.splitlines()))
     except (ValueError, RecursionError) as error:

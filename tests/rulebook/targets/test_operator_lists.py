@@ -33,6 +33,7 @@ def written(text, name="npu.toml"):
         TEXT.encode(),
         TEXT.encode("utf-8-sig"),
         TEXT.encode("cp1252"),
+        TEXT.replace(" ", "\N{NO-BREAK SPACE}").encode(),
         TEXT.replace("\n", "\r\n").encode("utf-16"),
         codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
         TEXT.replace("\n", "\r").encode(),
