@@ -65,6 +65,7 @@ def test_a_click_on_the_overview_leads_to_the_way_out_or_to_the_node():
     assert "Spell out Pow match 1 of 2" in user.press("Spell out Pow ›")
     user.press("Overview")
     assert "1 node is still in the way" in user.press("Accept everything")
+    assert "nodes are still in the target's way" in user.text("foot")
     assert "The current model at y" in user.press("Show Cos in the model")
 
 
