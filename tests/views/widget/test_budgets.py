@@ -82,6 +82,8 @@ def test_the_most_harmful_change_is_a_click_away_and_its_card_tells_its_harm(use
 def test_a_card_is_measured_when_it_is_looked_at():
     user = User(explore(ORIGINAL, optimizer="float16"))
     user.wait()
+    user.press("Review")
+    user.wait()
     assert re.search(r"Leaves output at \d\d\.\d dB on random noise; give an \.npz", user.text("evidence"))
 
 
