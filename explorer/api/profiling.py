@@ -20,7 +20,7 @@ from explorer.runtimes.sandbox import NotRun, Progress, silently
 _MOST_ROWS = 10  # Of each table in the text.
 
 
-class PartCost(NamedTuple):
+class SectionCost(NamedTuple):
     """One of the model's outermost modules, or a block that repeats."""
 
     name: str
@@ -53,7 +53,7 @@ class Profile:
     runtime: str
     seconds: float | None
     shapes: InputSizes
-    parts: list[PartCost]  # In running order. The other lists have the slowest first.
+    sections: list[SectionCost]  # In running order. The other lists have the slowest first.
     operators: list[OperatorCost]
     rules: list[RuleCost]
     repeats: list[RepeatCost]
@@ -67,7 +67,9 @@ class Profile:
             lines.insert(0, f"{show_duration(self.seconds)} a run in {self.runtime}{inputs}.")
         if self.gain:
             lines.append(f"With everything accepted: {show_gain(self.gain)}.")
-        lines += self._table("Parts", ((p.name, count(p.nodes, "node"), p.seconds, "") for p in self.parts))
+        lines += self._table(
+            "Sections", ((p.name, count(p.nodes, "node"), p.seconds, "") for p in self.sections)
+        )
         lines += self._table(
             "Operators", ((op.operator, count(op.nodes, "node"), op.seconds, "") for op in self.operators)
         )
@@ -133,13 +135,15 @@ def profile_of(review: Review, inputs: Inputs | None, gains: bool, progress: Pro
         for rule, matches in profile.matches.items()
     ]
     by_name: dict[str, list[Node]] = {}
-    for part in profile.parts.inside(profile.parts.whole):
-        by_name.setdefault(part.name or "the rest", []).extend(profile.parts.nodes[i] for i in part.span)
+    for section in profile.sections.inside(profile.sections.whole):
+        by_name.setdefault(section.name or "the rest", []).extend(
+            profile.sections.nodes[i] for i in section.span
+        )
     return Profile(
         runtime=review.runtime.name,
         seconds=times.run_seconds if times else None,
         shapes=times.shapes if times else {},
-        parts=[PartCost(name, len(nodes), seconds_in(nodes)) for name, nodes in by_name.items()],
+        sections=[SectionCost(name, len(nodes), seconds_in(nodes)) for name, nodes in by_name.items()],
         operators=profile.operators(),
         rules=sorted(rules, key=lambda cost: (-(cost.seconds or 0), -cost.matches)),
         repeats=[

@@ -175,7 +175,7 @@ def comparison_json(result: Comparison) -> dict[str, Any]:
 def profile_json(profile: Profile) -> dict[str, Any]:
     fields: dict[str, Any] = vars(profile) | {
         name: [cost._asdict() for cost in getattr(profile, name)]
-        for name in ("parts", "operators", "rules", "repeats")
+        for name in ("sections", "operators", "rules", "repeats")
     }
     for cost in [fields, *fields["rules"]]:
         cost["gain"] = cost["gain"] and asdict(cost["gain"])

@@ -1,1 +1,1 @@
-"""One model seen whole: its parts, its repeats, and where its time goes."""
+"""One model seen whole: its sections, its repeats, and where its time goes."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node, Value
-from explorer.profiling.parts import is_idle
+from explorer.profiling.sections import is_idle
 
 Site = tuple[Node, ...]  # The node that gives its result comes first.
 _MOST_NODES = 12

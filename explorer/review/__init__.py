@@ -1,1 +1,1 @@
-"""One review as a whole: its proposal, its kept verdicts, why-not, finding nodes, and changing its basis."""
+"""One review as a whole: its proposal, verdicts, profile, budgets, obstacles and why-not, and changing its basis."""

@@ -14,8 +14,8 @@ from explorer.evidence.timing import Timing
 from explorer.graph.graph import Node
 from explorer.graph.inference.input_shapes import with_input_shapes
 from explorer.graph.proto.types import show_dims
-from explorer.profiling.parts import Parts
 from explorer.profiling.repeats import Repeat, Repeats
+from explorer.profiling.sections import Sections
 from explorer.profiling.stopwatch import Stopwatch, Times
 from explorer.review.decisions.replay import entry_of, replay
 from explorer.review.decisions.working_model import Address
@@ -52,7 +52,7 @@ class Profile:
 
     def __init__(self, review: Review) -> None:
         with review.lock:
-            self.parts = Parts(review.graph)
+            self.sections = Sections(review.graph)
             undecided = review.in_state(None, State.READY, State.WAITING)
         self.matches: dict[Proposer, list[Match]] = defaultdict(list)
         for match in undecided:
@@ -107,19 +107,19 @@ class Profile:
         return Measure.TIME if self.times and any(self.times.by_output.values()) else Measure.NODES
 
     def sizes(self, measure: Measure) -> Sequence[float]:
-        """For each of the parts' nodes."""
+        """For each of the sections' nodes."""
         if measure is Measure.TIME:
             return self._seconds
-        return self.parts.weight_bytes if measure is Measure.WEIGHTS else [1.0] * len(self.parts.nodes)
+        return self.sections.weight_bytes if measure is Measure.WEIGHTS else [1.0] * len(self.sections.nodes)
 
     @cached_property
     def _seconds(self) -> list[float]:
         assert self.times
-        return [self.times.by_output.get(node.first_output_name, 0.0) for node in self.parts.nodes]
+        return [self.times.by_output.get(node.first_output_name, 0.0) for node in self.sections.nodes]
 
     def seconds_in(self, nodes: Iterable[Node]) -> float:
         """Only nodes of the main graph have times of their own."""
-        positions = {self.parts.positions(node)[0] for node in nodes if self.parts.has(node)}
+        positions = {self.sections.positions(node)[0] for node in nodes if self.sections.has(node)}
         return sum(self._seconds[position] for position in positions)
 
     def share(self, seconds: float) -> float:
@@ -140,7 +140,7 @@ class Profile:
     def operators(self) -> list[OperatorCost]:
         """Slowest first, or without times the commonest."""
         by_op = defaultdict(list)
-        for node in self.parts.nodes:
+        for node in self.sections.nodes:
             by_op[node.op].append(node)
         costs = [
             OperatorCost(op, len(nodes), self.seconds_in(nodes) if self.times else None)

@@ -76,7 +76,7 @@ def map_and_repeats(number):
 
     def work():
         profile = Profile(review)
-        ModelMap(profile.parts, profile.parts.whole, profile.sizes(Measure.NODES), {})
+        ModelMap(profile.sections, profile.sections.whole, profile.sizes(Measure.NODES), {})
         assert profile.repeats()
 
     return work

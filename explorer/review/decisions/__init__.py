@@ -1,1 +1,1 @@
-"""Decisions and their basis: making, undoing and replaying them, and which matches and upgrades go first."""
+"""Decisions and their basis: making, undoing and replaying them, their order, and vetting them in a runtime."""

@@ -1,15 +1,15 @@
-"""Laying a model out from left to right: two rows of its parts, and below them its nodes."""
+"""Laying a model out from left to right: two rows of its sections, and below them its nodes."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, groupby
 from typing import NamedTuple
 
-from explorer.profiling.parts import Part, Parts
+from explorer.profiling.sections import Section, Sections
 from explorer.review.index.match import Match
 
 _NARROWEST = 0.003  # Of the whole width: some four pixels on a laptop.
-_NARROWEST_PART = 0.006
+_NARROWEST_SECTION = 0.006
 _ALONE = 0.025  # A node of this width gets a tile, and a label, of its own.
 
 
@@ -25,15 +25,17 @@ class Mark(NamedTuple):
 class Tile(NamedTuple):
     """A box of the map."""
 
-    part: Part
+    section: Section
     width: float  # Of the whole width.
     marked: int | None = None  # The position of the node whose mark it shows.
 
 
 class ModelMap:
-    """Of one part, in which each node is as wide as its size."""
+    """Of one section, in which each node is as wide as its size."""
 
-    def __init__(self, parts: Parts, shown: Part, sizes: Sequence[float], marks: Mapping[int, Mark]) -> None:
+    def __init__(
+        self, sections: Sections, shown: Section, sizes: Sequence[float], marks: Mapping[int, Mark]
+    ) -> None:
         self._sizes, self._marks = sizes, marks
         self._before = [0.0, *accumulate(sizes)]
         self._total = self._size_of(shown.span)
@@ -43,7 +45,7 @@ class ModelMap:
             return
         row = [shown]
         while len(self.rows) < 2:
-            divided = [parts.inside(each) if each.name or each is shown else [] for each in row]
+            divided = [sections.inside(each) if each.name or each is shown else [] for each in row]
             if not any(divided):
                 break
             row = [
@@ -60,21 +62,21 @@ class ModelMap:
     def _width(self, span: range) -> float:
         return self._size_of(span) / self._total
 
-    def _with_narrow_ones_joined(self, parts: Sequence[Part], depth: int) -> list[Part]:
-        """A click on such a group opens it, so that even the smallest part can be reached."""
-        joined: list[Part] = []
-        for part in parts:
+    def _with_narrow_ones_joined(self, sections: Sequence[Section], depth: int) -> list[Section]:
+        """A click on such a group opens it, so that even the smallest section can be reached."""
+        joined: list[Section] = []
+        for section in sections:
             last = joined[-1] if joined else None
-            if last and max(self._width(last.span), self._width(part.span)) < _NARROWEST_PART:
-                joined[-1] = Part("", range(last.span.start, part.span.stop), depth)
+            if last and max(self._width(last.span), self._width(section.span)) < _NARROWEST_SECTION:
+                joined[-1] = Section("", range(last.span.start, section.span.stop), depth)
             else:
-                joined.append(part)
+                joined.append(section)
         return joined
 
     def _tiles(self, span: range) -> Iterator[Tile]:
         """Nodes in a row with the same mark make a tile. One that is too narrow to see takes in what follows."""
         start = span.start
-        for key, run in groupby(span, self._what_parts_tiles):
+        for key, run in groupby(span, self._what_divides_tiles):
             positions = list(run)
             is_wide = self._width(range(positions[0], positions[-1] + 1)) >= 3 * _NARROWEST
             if is_wide and start < positions[0]:
@@ -87,7 +89,7 @@ class ModelMap:
         if start < span.stop:
             yield self._tile(range(start, span.stop))
 
-    def _what_parts_tiles(self, position: int) -> int | Mark | None:
+    def _what_divides_tiles(self, position: int) -> int | Mark | None:
         return position if self._sizes[position] >= _ALONE * self._total else self._marks.get(position)
 
     def _tile(self, span: range) -> Tile:
@@ -98,4 +100,4 @@ class ModelMap:
             room[mark] += self._sizes[position]
             first.setdefault(mark, position)
         shown = max(room, key=lambda mark: (bool(mark and mark.is_grave), room[mark], mark is not None))
-        return Tile(Part("", span), self._width(span), first[shown] if shown else None)
+        return Tile(Section("", span), self._width(span), first[shown] if shown else None)

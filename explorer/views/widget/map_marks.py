@@ -19,7 +19,7 @@ def marks_on(profile: Profile, desk: Desk, repeat: Repeat | None) -> dict[int, M
 
     def put(mark: Mark, nodes: Iterable[Node]) -> None:
         for node in nodes:
-            marks.update(dict.fromkeys(profile.parts.positions(node), mark))
+            marks.update(dict.fromkeys(profile.sections.positions(node), mark))
 
     if repeat:
         for site in repeat.sites:

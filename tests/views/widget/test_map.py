@@ -6,10 +6,10 @@ import pytest
 
 from explorer import explore
 from explorer.demo import demo_model
-from explorer.profiling.parts import Part
+from explorer.profiling.sections import Section
 from explorer.views.diagrams.model_map import Mark, ModelMap
-from tests.profiling.test_parts import chain, parts_of
 from tests.profiling.test_profile import MISH, layers
+from tests.profiling.test_sections import chain, sections_of
 from tests.views.widget.user import User
 
 
@@ -72,19 +72,19 @@ def test_a_name_stays_text():
 
 @pytest.mark.parametrize("size", [5, 3000])
 def test_the_tiles_are_few_cover_every_node_and_show_a_grave_mark_that_takes_no_room(size):
-    parts = parts_of(chain(["Relu"] * size, lambda i: f"/layer{i // 2}/Relu_{i}"))
+    sections = sections_of(chain(["Relu"] * size, lambda i: f"/layer{i // 2}/Relu_{i}"))
     marks = {i: Mark("a", str(i)) for i in range(0, size, 2)} | {3: Mark("b", "", is_grave=True)}
-    tiles = ModelMap(parts, parts.whole, [float(i != 3) for i in range(size)], marks).nodes
-    assert [position for tile in tiles for position in tile.part.span] == list(range(size))
+    tiles = ModelMap(sections, sections.whole, [float(i != 3) for i in range(size)], marks).nodes
+    assert [position for tile in tiles for position in tile.section.span] == list(range(size))
     assert sum(tile.width for tile in tiles) == pytest.approx(1)
     assert len(tiles) < 700
     assert 3 in [tile.marked for tile in tiles]
 
 
-def test_zooming_reaches_the_smallest_part_of_a_large_model():
-    parts = parts_of(chain(["Relu"] * 3000, lambda i: f"/model/layer{i // 2}/Relu_{i}"))
-    shown = parts.whole
+def test_zooming_reaches_the_smallest_section_of_a_large_model():
+    sections = sections_of(chain(["Relu"] * 3000, lambda i: f"/model/layer{i // 2}/Relu_{i}"))
+    shown = sections.whole
     while shown.name != "layer700":
-        row = ModelMap(parts, shown, [1.0] * 3000, {}).rows[0]
-        shown = next(tile.part for tile in row if 1400 in tile.part.span)
-    assert shown == Part("layer700", range(1400, 1402), 2)
+        row = ModelMap(sections, shown, [1.0] * 3000, {}).rows[0]
+        shown = next(tile.section for tile in row if 1400 in tile.section.span)
+    assert shown == Section("layer700", range(1400, 1402), 2)

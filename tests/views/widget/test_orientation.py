@@ -49,7 +49,8 @@ def test_a_row_is_found_by_the_name_that_it_shows():
 def test_a_model_without_a_match_opens_on_what_to_try():
     user = User(explore(model("y = Relu(x)")))
     assert "No rule matches this model" in user.text() and "What to try next" in user.text()
-    assert f"{len(user.view.session.rules)} rules without a match" in user.text()
+    rules = [rule for rule in user.view.session.rules if rule.family != "lowering"]  # Nothing is in the way.
+    assert f"{len(rules)} rules without a match" in user.text()
 
 
 def test_an_ordinary_bias_is_not_blocked():

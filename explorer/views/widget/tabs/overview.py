@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from explorer.errors import count
-from explorer.profiling.parts import Part
 from explorer.profiling.repeats import Repeat
+from explorer.profiling.sections import Section
 from explorer.review.profile import Measure, Profile
 from explorer.views.diagrams.model_map import Mark, ModelMap, Tile
 from explorer.views.diagrams.node_picture import key_of
@@ -45,7 +45,7 @@ class OverviewTab(Tab):
         self.timekeeper = Timekeeper(desk.review, desk.host.aside)
         self.repeats_shown = _FIRST_REPEATS
         self._measure: Measure | None = None  # If the user has chosen one.
-        self.trail: list[Part] = []  # The parts that the user has zoomed into, outermost first.
+        self.trail: list[Section] = []  # The sections that the user has zoomed into, outermost first.
         self._repeat: Repeat | None = None  # That is coloured in place of the matches.
         self._revision = desk.revision  # Of the model that those two belong to.
 
@@ -65,8 +65,8 @@ class OverviewTab(Tab):
     def map(self) -> tuple[ModelMap, dict[int, Mark]]:
         profile = self.profile
         marks = marks_on(profile, self.desk, self._repeat)
-        shown = self.trail[-1] if self.trail else profile.parts.whole
-        return ModelMap(profile.parts, shown, profile.sizes(self.measure), marks), marks
+        shown = self.trail[-1] if self.trail else profile.sections.whole
+        return ModelMap(profile.sections, shown, profile.sizes(self.measure), marks), marks
 
     def colour(self, kind: str) -> str | int:
         """The families with matches take the colours in turn."""
@@ -74,7 +74,7 @@ class OverviewTab(Tab):
         return kind if kind in FIXED_COLOURS or kind not in families else families.index(kind) % _COLOURS
 
     def describe(self, tile: Tile) -> str:
-        span, nodes = tile.part.span, self.profile.parts.nodes
+        span, nodes = tile.section.span, self.profile.sections.nodes
         if len(span) == 1:
             return nodes[span.start].proto.op_type
         return f"{count(len(span), 'node')}, from {nodes[span.start].proto.op_type} to {nodes[span[-1]].proto.op_type}"
@@ -88,10 +88,10 @@ class OverviewTab(Tab):
 
     @action
     def zoom(self, revision: int, name: str, start: int, stop: int, depth: int) -> None:
-        part = Part(name, range(start, stop), depth)
-        shown = self.trail[-1] if self.trail else self.profile.parts.whole
-        if revision == self.desk.revision and part.span != shown.span:
-            self.trail.append(part)
+        section = Section(name, range(start, stop), depth)
+        shown = self.trail[-1] if self.trail else self.profile.sections.whole
+        if revision == self.desk.revision and section.span != shown.span:
+            self.trail.append(section)
 
     @action
     def zoom_out(self, levels: int) -> None:

@@ -3,7 +3,7 @@ import pytest
 
 from explorer import Session
 from explorer.api.session import review_of
-from explorer.profiling.parts import Parts
+from explorer.profiling.sections import Sections
 
 
 def chain(ops, name=lambda i: "", modules=None):
@@ -15,26 +15,26 @@ def chain(ops, name=lambda i: "", modules=None):
     return onnx.helper.make_model(graph, ir_version=10, opset_imports=[onnx.helper.make_opsetid("", 18)])
 
 
-def parts_of(model):
-    return Parts(review_of(Session(model)).graph)
+def sections_of(model):
+    return Sections(review_of(Session(model)).graph)
 
 
-def outline(parts, part=None):
-    return [(each.name, len(each.span)) for each in parts.inside(part or parts.whole)]
+def outline(sections, section=None):
+    return [(each.name, len(each.span)) for each in sections.inside(section or sections.whole)]
 
 
 def test_slashes_in_names_nest_the_nodes_and_a_module_that_holds_all_is_skipped():
     places = ["embed", "layer.0/attention", "layer.0/mlp", "layer.1/attention", "layer.1/mlp"]
-    parts = parts_of(chain(["Relu"] * 10, lambda i: f"/model/{places[i // 2]}/Relu_{i}"))
-    assert outline(parts) == [("embed", 2), ("layer.0", 4), ("layer.1", 4)]
-    assert outline(parts, parts.inside(parts.whole)[2]) == [("attention", 2), ("mlp", 2)]
+    sections = sections_of(chain(["Relu"] * 10, lambda i: f"/model/{places[i // 2]}/Relu_{i}"))
+    assert outline(sections) == [("embed", 2), ("layer.0", 4), ("layer.1", 4)]
+    assert outline(sections, sections.inside(sections.whole)[2]) == [("attention", 2), ("mlp", 2)]
 
 
 def test_the_newer_exporters_modules_nest_them_too():
     def modules(i):
         return ["", "model", f"model.layers.{i // 3}", f"model.layers.{i // 3}.mlp", f"relu_{i}"]
 
-    assert outline(parts_of(chain(["Relu"] * 6, "node_{}".format, modules))) == [
+    assert outline(sections_of(chain(["Relu"] * 6, "node_{}".format, modules))) == [
         ("layers.0", 3),
         ("layers.1", 3),
     ]
@@ -42,14 +42,14 @@ def test_the_newer_exporters_modules_nest_them_too():
 
 def test_a_node_without_modules_goes_with_the_one_before():
     names = ["/a/Relu", "helper", "/b/Relu", "/b/Relu_1"]
-    assert outline(parts_of(chain(["Relu"] * 4, names.__getitem__))) == [("a", 2), ("b", 2)]
+    assert outline(sections_of(chain(["Relu"] * 4, names.__getitem__))) == [("a", 2), ("b", 2)]
 
 
 @pytest.mark.parametrize("layers", [3, 12])
 def test_without_names_the_repeats_divide_it(layers):
     layer = ["Sin", "Cos", "Relu", "Tanh", "Relu", "Tanh", "Abs", "Neg"]
-    parts = parts_of(chain(["Exp", "Log", *layer * layers, "Sqrt"]))
-    assert outline(parts) == [("", 2), *[("block A", 8)] * layers, ("", 1)]
+    sections = sections_of(chain(["Exp", "Log", *layer * layers, "Sqrt"]))
+    assert outline(sections) == [("", 2), *[("block A", 8)] * layers, ("", 1)]
 
 
 def test_nothing_divides_what_never_repeats():
@@ -69,7 +69,7 @@ def test_nothing_divides_what_never_repeats():
         "Round",
         "Sign",
     ]
-    assert outline(parts_of(chain(ops))) == []
+    assert outline(sections_of(chain(ops))) == []
 
 
 def test_a_node_of_a_subgraph_shows_at_its_owner_and_one_of_a_function_at_each_call():
@@ -82,7 +82,7 @@ def test_a_node_of_a_subgraph_shows_at_its_owner_and_one_of_a_function_at_each_c
         }
         <domain: "local", opset_import: ["" : 18]> F (u) => (v) { v = Tanh(u) }""")
     graph = review_of(Session(model)).graph
-    parts, by_op = Parts(graph), {node.op: node for node in graph.nodes()}
-    assert parts.positions(by_op["Mul"]) == [1]
-    assert parts.positions(by_op["Tanh"]) == [0, 2]
-    assert parts.weight_bytes == [0, 8, 0]
+    sections, by_op = Sections(graph), {node.op: node for node in graph.nodes()}
+    assert sections.positions(by_op["Mul"]) == [1]
+    assert sections.positions(by_op["Tanh"]) == [0, 2]
+    assert sections.weight_bytes == [0, 8, 0]

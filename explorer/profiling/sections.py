@@ -1,4 +1,4 @@
-"""A model in running order, and the parts into which its names or its repeats divide it."""
+"""A model in running order, and the sections into which its names or its repeats divide it."""
 
 import math
 import re
@@ -22,7 +22,7 @@ _MOST_ANCHORS = 12
 _DEEPEST = 10**6  # Below any module.
 
 
-class Part(NamedTuple):
+class Section(NamedTuple):
     """Some nodes in a row. One without a name is what lies between two named ones."""
 
     name: str
@@ -30,15 +30,15 @@ class Part(NamedTuple):
     depth: int = 0  # How many modules, from the outermost on, its nodes are known to share.
 
 
-class Parts:
+class Sections:
     """The nodes of the main graph that compute anything. One stands for its subgraphs or its function too."""
 
     def __init__(self, graph: Graph) -> None:
         self.nodes = [node for node in graph.main.in_order() if not is_idle(node)]
-        self.whole = Part("", range(len(self.nodes)))
+        self.whole = Section("", range(len(self.nodes)))
         self._graph = graph
         self._positions = {node: position for position, node in enumerate(self.nodes)}
-        self._inside: dict[Part, list[Part]] = {}
+        self._inside: dict[Section, list[Section]] = {}
         self._callers: dict[Scope, list[int]] = {}
 
     def has(self, node: Node) -> bool:
@@ -74,16 +74,16 @@ class Parts:
             totals.append(float(sum(each.size * numpy_dtype(each.dtype).itemsize for each in weights)))
         return totals
 
-    def inside(self, part: Part) -> list[Part]:
+    def inside(self, section: Section) -> list[Section]:
         """They cover it, in order. There are none if nothing divides it."""
-        if part not in self._inside:
-            self._inside[part] = self._by_modules(part) or self._by_repeats(part)
-        return self._inside[part]
+        if section not in self._inside:
+            self._inside[section] = self._by_modules(section) or self._by_repeats(section)
+        return self._inside[section]
 
-    def _by_modules(self, part: Part) -> list[Part]:
-        """A module that holds nearly all of a part, such as `model`, says nothing. Its own modules are taken."""
-        paths = self._modules[part.span.start : part.span.stop]
-        depth, prefix = part.depth, Modules()
+    def _by_modules(self, section: Section) -> list[Section]:
+        """A module that holds nearly all of a section, such as `model`, says nothing. Its own modules are taken."""
+        paths = self._modules[section.span.start : section.span.stop]
+        depth, prefix = section.depth, Modules()
         while True:
             names = [_module_below(path, depth, prefix) for path in paths]
             name, size = max(Counter(filter(None, names)).items(), key=lambda item: item[1], default=("", 0))
@@ -92,12 +92,12 @@ class Parts:
             depth, prefix = depth + 1, (*prefix, name)
         if not any(names):
             return []
-        parts, start = [], part.span.start
+        sections, start = [], section.span.start
         for name, run in groupby(names):
             stop = start + len(list(run))
-            parts.append(Part(name, range(start, stop), depth + 1 if name else _DEEPEST))
+            sections.append(Section(name, range(start, stop), depth + 1 if name else _DEEPEST))
             start = stop
-        return parts
+        return sections
 
     @cached_property
     def _modules(self) -> list[Modules]:
@@ -108,20 +108,20 @@ class Parts:
         named = sum(this is not last for last, this in pairwise(paths))
         return paths[1:] if 2 * named >= len(self.nodes) else [()] * len(self.nodes)
 
-    def _by_repeats(self, part: Part) -> list[Part]:
+    def _by_repeats(self, section: Section) -> list[Section]:
         """Blocks with the same operators get the same letter."""
-        if len(part.span) < _FEWEST_TO_DIVIDE:
+        if len(section.span) < _FEWEST_TO_DIVIDE:
             return []
-        ops = tuple(self.nodes[position].op for position in part.span)
+        ops = tuple(self.nodes[position].op for position in section.span)
         cuts = max(_ways_to_cut(ops), key=lambda cuts: _regularity(ops, cuts), default=[])
         totals = Counter(ops[start:stop] for start, stop in pairwise(cuts))
         repeated = (block for block, total in totals.items() if total > 1)
         letters = dict(zip(repeated, ascii_uppercase, strict=False))
-        parts = []
+        sections = []
         for start, stop in pairwise(cuts if letters else []):
             letter = letters.get(ops[start:stop], "")
-            parts.append(Part(letter and f"block {letter}", part.span[start:stop], _DEEPEST))
-        return parts
+            sections.append(Section(letter and f"block {letter}", section.span[start:stop], _DEEPEST))
+        return sections
 
 
 def is_idle(node: Node) -> bool:
