@@ -20,7 +20,7 @@ from explorer.evidence.variants.halves import round_halves
 from explorer.evidence.variants.nudges import ROUNDING_OPERATORS, add_factors, nudged
 from explorer.evidence.verdict.judge import output_where_defined
 from explorer.graph.proto.types import Array
-from explorer.rulebook.specimens.specimen import Specimen, Supply
+from explorer.rulebook.specimens.specimen import Leaf, Specimen, Supply
 from explorer.runtimes.runtime import Runtime
 
 _DRAWS = 32  # A difference of nearly equal numbers takes only a few values, so many draws give the same.
@@ -105,12 +105,7 @@ class Duel:
 
         Each element moves by itself: of the inputs, of the constants, and of each result that rounds.
         """
-        specimen, flow = self.specimen, self._contrast.flows[0]
-        exponents = {step.arguments.get("Y") for step in specimen.steps if step.op == "Pow"}
-        arrays = {name: feed.get(name, specimen.leaves[name].array) for name in edits.data_of(specimen)}
-        floats = {name: a for name, a in arrays.items() if a.dtype.kind == "f" and name not in exponents}
-        for name in floats:
-            specimen = edits.supplied(specimen, name, Supply.INPUT)
+        (specimen, floats), flow = _with_each_float_fed(self.specimen, feed), self._contrast.flows[0]
         model, types = specimen.to_model(), specimen.types()
         results = [step.outputs[0] for step in specimen.steps if step.op in ROUNDING_OPERATORS]
         shapes = {
@@ -128,6 +123,19 @@ class Duel:
             for draw in range(_DRAWS):
                 outputs = runner(feed | nudged(floats, {}, draw, spares_counts=False))
                 yield outputs, any(np.isinf(outputs[wanted.index(name)]).any() for name in products)
+
+
+def _with_each_float_fed(specimen: Specimen, feed: Feed) -> tuple[Specimen, Feed]:
+    """One that is read twice becomes two inputs, or moving it could cancel out. An exponent stays as it is."""
+    arrays = {name: feed.get(name, specimen.leaves[name].array) for name in edits.data_of(specimen)}
+    floats = {}
+    for index, step in enumerate(specimen.steps):
+        for key, name in step.arguments.items():
+            if name in arrays and arrays[name].dtype.kind == "f" and (step.op, key) != ("Pow", "Y"):
+                floats[own := f"{name} ({index}, {key})"] = arrays[name]
+                fed = specimen.with_leaves({own: Leaf(arrays[name], Supply.INPUT)})
+                specimen = edits.with_argument(fed, index, key, own)
+    return specimen, floats
 
 
 def _distances(one: Array, other: Array) -> Any:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx
 
-from explorer.challenging import contender
+from explorer.challenging import contender, edits
 from explorer.challenging.duel import Duel
 from explorer.challenging.findings import Failure
 from explorer.errors import brief
@@ -220,7 +220,7 @@ class Referee:
                     raise Invalid from None
                 reason = f"The result does not run: {_gist(refusal)}"
                 return Ruling(Headway.FAILS, _fed(specimen, feed), Failure.INVALID, reason, result, feed)
-            if runtime is REFERENCE and any(map(_has_large_integers, expected)):
+            if runtime is REFERENCE and _has_large_integers(_fed(specimen, feed), expected):
                 continue  # It computes some of those in floats.
             for i, info in enumerate(model.graph.output):
                 forgiven = _but_for(self.rule.about.approximates, expected[i], actual[i])
@@ -281,9 +281,11 @@ class Referee:
             file.path.unlink()
 
 
-def _has_large_integers(output: Any) -> bool:
-    array = np.asarray(output)
-    return array.dtype.kind in "iu" and bool((np.abs(array.astype(float)) > 2**24).any())
+def _has_large_integers(specimen: Specimen, outputs: list[Any]) -> bool:
+    """Beyond those that a float holds: in an output, or in a product of two operands."""
+    operands = [(specimen.leaves[name].array, 2**12) for name in edits.data_of(specimen)]
+    limits = [*operands, *((np.asarray(output), 2**24) for output in outputs)]
+    return any(a.dtype.kind in "iu" and (np.abs(a.astype(float)) > limit).any() for a, limit in limits)
 
 
 def _is_unset(specimen: Specimen) -> bool:

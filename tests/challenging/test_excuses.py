@@ -92,3 +92,9 @@ def test_the_cancellation_in_the_originals_variance_is_rounding():
         [0.25845280289649963, 0.5685494542121887, 1.0298044681549072, 1.0430010557174683], (1, 2, 2, 1)
     )
     assert verdict_at("rule:groupnorm_silu", text, x=x) == "holds"
+
+
+def test_a_constant_that_cancels_itself_inside_an_operator_is_rounding():
+    text = """g (float[1,1,2,1] x) => (float[1,1,2,1] y) <float[1] w = {-10000}>
+        { n = GroupNormalization<num_groups = 1>(x, w, w) s = Sigmoid(n) y = Mul(n, s) }"""
+    assert verdict_at("rule:groupnorm_silu", text, x=[[[[2], [0]]]]) == "holds"
