@@ -61,7 +61,8 @@ class Applied:
             head = f"Wrote nothing, since the result is not shown to agree. It has {rewrites}"
         rows = [f"  {number:>5}  {rule}" for rule, number in self.rewrites.items()]
         evidence = [str(each) for each in (self.budgeted, self.comparison) if each]
-        return "\n".join([head, *rows, sizes, *evidence, *self.notes])
+        notes = [note for note in self.notes if not (self.comparison and note in self.comparison.notes)]
+        return "\n".join([head, *rows, sizes, *evidence, *notes])
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -320,9 +320,7 @@ def challenge(
 @_evidence_options
 @_json
 @input_shape
-@click.option(
-    "--target", metavar="RUNTIME", help="Also run both in onnxruntime[:PROVIDER], openvino or tract."
-)
+@target
 @python
 @click.option("--strict", is_flag=True, help="Exit with 1 also if the comparison could not be run.")
 def compare(
@@ -343,13 +341,19 @@ def compare(
     from explorer.evidence.compare import compare_files
     from explorer.evidence.comparison import Verdict
     from explorer.evidence.tolerance import Tolerance
-    from explorer.rulebook.targets.choosing import runtime_of
+    from explorer.rulebook.targets.choosing import target_of
+    from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 
-    tolerance, runtime = Tolerance(rtol, atol), runtime_of(target, python)
+    tolerance, chosen = Tolerance(rtol, atol), target_of(target, python)
+    runtime = chosen.runtime if chosen else ONNX_RUNTIME
     with terminal.showing_progress() as progress:
         result = compare_files(
             Path(a), Path(b), inputs, parse_shapes(shapes), tolerance, timeout, progress, runtime=runtime
         )
+    if chosen and runtime is ONNX_RUNTIME:  # Otherwise the verdict says it.
+        from explorer.review.obstacles import notes_on_suiting
+
+        result = replace(result, notes=(*result.notes, *notes_on_suiting(Path(b), chosen)))
     if as_json:
         _print_json(terminal.comparison_json(result))
     else:

@@ -14,7 +14,7 @@ from explorer.changes.change_proposer import ChangeProposer
 from explorer.changes.proposal import Proposal
 from explorer.cli.harm_report import HarmReport, harm_report
 from explorer.cli.terminal import finite, site_json
-from explorer.errors import brief, count
+from explorer.errors import brief, count, listed
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.tolerance import Tolerance
 from explorer.evidence.tracing.trace import Trace
@@ -24,6 +24,7 @@ from explorer.review.evidence import Tally
 from explorer.review.first_difference import trace_of
 from explorer.review.index.match import Match
 from explorer.review.review import Review
+from explorer.rulebook.catalog import is_beyond_the_target
 from explorer.rulebook.checks import State
 
 _KINDS, _CHANGES = 16, 3  # Listed; --json has them all.
@@ -93,7 +94,12 @@ class Diff:
             self._table(),
             self._listed("Differs", self.differing),
             self._listed("Not run", self._with(Verdict.NOT_RUN)),
-            [f"In all: {self._tally(list(self.results))}.", *self.harms.notes, *proposal.notes],
+            [
+                f"In all: {self._tally(list(self.results))}.",
+                *self._on_the_target(),
+                *self.harms.notes,
+                *proposal.notes,
+            ],
         ]
         return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
@@ -115,11 +121,20 @@ class Diff:
         first = self.trace.first_difference
         return {
             "changes": changes,
-            "notes": [*self.proposal.notes, *self.harms.notes],
+            "notes": [*self.proposal.notes, *self._on_the_target(), *self.harms.notes],
             "first_difference": first
             and {"nodes": first.nodes, "proposed_nodes": first.proposed_nodes, "text": first.text},
             "trace": {"output_error": finite(self.trace.output_error), "text": str(self.trace)},
         }
+
+    def _on_the_target(self) -> list[str]:
+        """A change may agree, and yet write what the target cannot run."""
+        beyond = [match for match in self.results if is_beyond_the_target(match.assessment)]
+        if not (beyond and self.review.target):
+            return []
+        reasons = dict.fromkeys(match.assessment.results[-1].detail for match in beyond)
+        blocked = count(len(beyond), "change")
+        return [f"The target blocks {blocked}: {listed(list(reasons), _CHANGES)}."]
 
     def _with(self, verdict: Verdict) -> list[Match]:
         return [match for match, result in self.results.items() if result.verdict is verdict]

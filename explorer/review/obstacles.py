@@ -2,13 +2,18 @@
 
 from collections import Counter
 from operator import attrgetter
+from pathlib import Path
 from typing import NamedTuple
 
-from explorer.errors import ExplorerError, count
+from explorer.errors import ExplorerError, count, listed
 from explorer.graph.graph import Node
+from explorer.graph.storage.source import load
+from explorer.review.decisions.basis import Basis
 from explorer.review.index.match import Match
 from explorer.review.review import Review
+from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import State
+from explorer.rulebook.targets.target import Target
 
 _MOST_NAMED = 5
 
@@ -84,6 +89,17 @@ def refuse_what_is_in_the_way(review: Review) -> None:
             f"Nothing is in the way of the target {target}, but the model is not yet lowered; "
             "call lower(), or accept everything."
         )
+
+
+def notes_on_suiting(path: Path, target: Target) -> list[str]:
+    """For a model that is not under review: what keeps the target from running it as it is."""
+    review = Review(load(path), Catalog(), Basis(target))
+    reasons = list(dict.fromkeys(each.reason for each in obstacles_of(review)))
+    if review.graph.opset > target.opset:
+        reasons.insert(0, f"it is at opset {review.graph.opset}")
+    elif review.needs_lowering:
+        reasons.insert(0, f"it has IR version {review.graph.skeleton.ir_version}")
+    return [f"{path.name} does not suit {target.title}: {listed(reasons, _MOST_NAMED)}."] if reasons else []
 
 
 def _in_words(obstacles: list[Obstacle], target: str) -> str:

@@ -41,13 +41,17 @@ class Flawed:
             raise Refused("too much at once")
         if has("Split") and b"num_outputs" in data:
             raise Refused("no num_outputs")
+        if has("Celu"):
+            (file := file.with_suffix(".flawed")).write_bytes(data.replace(b"\x04Celu", b"\x04Relu"))
         loaded = ONNX_RUNTIME.load(file, Mode.OPTIMISER_OFF, profile=profile)
         if has("HardSwish"):
             run = loaded.run
             loaded.run = lambda outputs, feed: [2 * each for each in run(outputs, feed)]
         if has("Sign"):
             run = loaded.run
-            loaded.run = lambda outputs, feed: run(outputs, feed) if len(feed["x"]) == 1 else os.abort()
+            loaded.run = lambda outputs, feed: (
+                run(outputs, feed) if len(next(iter(feed.values()))) == 1 else os.abort()
+            )
         return loaded
 
     def kernels(self):

@@ -142,7 +142,12 @@ def test_evidence_and_times_come_from_it_and_another_target_takes_back_what_it_g
     ("first", "second", "verdict", "text"),
     [
         (hardswish(), "y = HardSwish(x)", "differs", "in Flawed 1.0, y is"),
-        ("y = HardSwish(x)", "y = HardSwish(x)", "agrees", "The original itself is wrong in Flawed 1.0"),
+        (
+            "y = HardSwish(x)",
+            "y = HardSwish(x)",
+            "not run",
+            "the original is wrong, and so is the rewritten model",
+        ),
         ("y = Mish(x)", "y = Mish(x)", "not run", "fails (no Mish), and so does the original"),
     ],
 )
@@ -169,6 +174,44 @@ def test_a_crash_on_some_sizes_leaves_the_others_to_be_judged(tmp_path):
     assert cli("compare", fixed, fixed, "--target", "flawed").output.startswith("Not run: in Flawed")
     output = cli("compare", free, free, "--target", "flawed").output
     assert output.startswith("Agrees") and "The original itself fails in Flawed 1.0: it crashed" in output
+
+
+@pytest.mark.parametrize("is_one_output", [False, True])
+def test_a_fault_on_the_original_excuses_no_other_output_or_element(is_one_output, tmp_path):
+    """This runtime gets each Celu wrong."""
+    joined = " y = Concat<axis = 0>(a, b)" if is_one_output else ""
+    outputs = "float[4,4] y" if is_one_output else "float[2,4] a, float[2,4] b"
+    onnx.save(model("a = Celu(x) b = Elu(x)" + joined, outputs=outputs), a := tmp_path / "a.onnx")
+    onnx.save(model("a = Celu(x) b = Celu(x)" + joined, outputs=outputs), b := tmp_path / "b.onnx")
+    assert cli("compare", a, b, "--target", "flawed").output.startswith(f"Differs: in Flawed 1.0, {'y' if is_one_output else 'b'} is")  # fmt: skip
+
+
+def test_a_fused_node_that_it_gets_wrong_is_in_the_way_and_is_lowered():
+    session = Session(model("y = Celu(x)"), target="flawed")
+    assert [obstacle.reason for obstacle in session.in_the_way()] == ["Flawed 1.0 is wrong on this Celu"]
+    session.accept_all()
+    assert "Celu" not in ops(session.to_proto())
+
+
+@slow
+@pytest.mark.parametrize("name", ["openvino", "tract"])
+def test_functions_that_call_functions_are_inlined_for_a_runtime_without_any(name, tmp_path):
+    functions = """<domain: "local", opset_import: ["" : 18]> F (x) => (y) { y = Relu(x) }
+        <domain: "local", opset_import: ["" : 18, "local" : 1]> G (x) => (y) { t = local.F(x) y = Exp(t) }"""
+    proto = model("y = local.G(x)", functions=functions)
+    with pytest.raises(ExplorerError, match="has no local functions"):
+        Session(proto, target=name).to_proto()
+    assert applied(proto, tmp_path, "--target", name)[0] == {"Relu": 1, "Exp": 1}
+
+
+def test_compare_and_diff_say_what_a_described_target_cannot_run(tmp_path):
+    onnx.save(model(hardswish()), a := tmp_path / "a.onnx")
+    onnx.save(model("y = HardSwish(x)"), b := tmp_path / "b.onnx")
+    (npu := tmp_path / "npu.toml").write_text('opset = 18\nwithout = ["HardSwish"]')
+    assert "b.onnx does not suit opset 13: it is at opset 18, " in cli("compare", a, b, "--target", 13).output
+    assert (
+        "The target blocks 1 change: the list has no HardSwish" in cli("diff", a, b, "--target", npu).output
+    )
 
 
 def test_a_wrong_rule_is_blocked_but_not_held_against_the_runtime():

@@ -27,12 +27,18 @@ class Judge:
     def distance(
         self, expected: list[Any], actual: list[Any], tolerance: Tolerance | None = None
     ) -> Distance:
+        return worst(self.distances(expected, actual, tolerance))
+
+    def distances(
+        self, expected: list[Any], actual: list[Any], tolerance: Tolerance | None = None
+    ) -> list[Distance]:
+        """One for each output."""
         measure = (tolerance or self.tolerance).measure
         outputs = zip(self._names, expected, actual, self._usual_sizes, strict=True)
-        return worst(
+        return [
             replace(measure(before, after, self._nodes, usual), output=name)
             for name, before, after, usual in outputs
-        )
+        ]
 
     def refuse_random(self, original: Runner, trial: Trial, expected: list[Any]) -> None:
         if self.distance(expected, original(trial.feed)).mismatch:

@@ -13,7 +13,6 @@ from explorer.rulebook.targets.runtime_target import RuntimeTarget
 from explorer.rulebook.targets.target import ONNXRUNTIME, Target
 from explorer.runtimes.known import runtime_called, runtime_names
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME, OnnxRuntime
-from explorer.runtimes.runtime import Runtime
 
 
 def target_of(given: object, python: PathLike | None = None) -> Target | None:
@@ -25,16 +24,6 @@ def target_of(given: object, python: PathLike | None = None) -> Target | None:
             f"also name that runtime as the target, such as {ONNXRUNTIME}."
         )
     return target
-
-
-def runtime_of(given: object, python: PathLike | None = None) -> Runtime:
-    """For the target of a comparison."""
-    target = target_of(given, python)
-    if target and not isinstance(target, RuntimeTarget):
-        raise ExplorerError(
-            f"Nothing can be run in the target {target}; name a runtime: {', '.join(runtime_names())}."
-        )
-    return target.runtime if target else ONNX_RUNTIME
 
 
 def _described(given: object) -> Target | None:

@@ -59,6 +59,11 @@ def form_of_node(node: Node, opset: int, dtypes: tuple[int | None, ...]) -> str:
     return _digest(_version(node, opset), dtypes[:_FEW], modes)
 
 
+def exact_form_of_node(node: Node) -> str:
+    operands = [value and _operand(value, Value.type) for value in node.inputs]
+    return _digest(_operator(node, node.scope.opset), operands, [bool(value.name) for value in node.outputs])
+
+
 def _new_nodes(assessment: Assessment) -> list[Node]:
     nodes = assessment.replacement.nodes if assessment.replacement else []
     return [node for node in nodes if not node.is_provisional and node.op != "Constant"]

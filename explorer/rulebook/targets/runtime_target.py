@@ -4,13 +4,14 @@ from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from explorer.errors import ExplorerError
+from explorer.graph.calls import called_scope
 from explorer.graph.graph import Graph, Node
 from explorer.graph.proto import protos
 from explorer.graph.storage.weights import Weights
 from explorer.rulebook.checks import Answer, Assessment, Outcome
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.targets import forms, runnability
-from explorer.rulebook.targets.lacking import lack
+from explorer.rulebook.targets.lacking import lack, mishap
 from explorer.rulebook.targets.target import ALLOWS, Target
 from explorer.runtimes.kernels import Kernels, kernels_of
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME, broadcasts_in_norms
@@ -57,12 +58,14 @@ class RuntimeTarget(Target):
     # The model's own nodes
 
     def obstacle(self, node: Node) -> str:
-        return super().obstacle(node) or lack(self.runtime, node)
+        return super().obstacle(node) or lack(self.runtime, node) or mishap(self.runtime, node)
 
     def tolerates(self, node: Node) -> bool:
-        """Its users may register a library of their own operators."""
-        domain = node.proto.domain
-        return not protos.is_standard(node.op) and not domain.startswith(("ai.onnx", "com.microsoft"))
+        """Its users may register a library of their own operators. And what fails alone may run in its place."""
+        if not (super().obstacle(node) or lack(self.runtime, node)):
+            return True
+        is_known = protos.is_standard(node.op) or node.proto.domain.startswith(("ai.onnx", "com.microsoft"))
+        return not (is_known or called_scope(node))
 
     # Matches and opsets
 
@@ -76,7 +79,11 @@ class RuntimeTarget(Target):
                 return "" if is_excused else objection
             return ""
         old = {node.op for node in assessment.site.nodes}
-        others = (node.op for node in nodes if node.op not in old and not protos.schemas(node.op))
+        others = (
+            node.op
+            for node in nodes
+            if node.op not in old and not (protos.schemas(node.op) or called_scope(node))
+        )
         return next((f"{op} is not standard ONNX, and the target is {self.name}" for op in others), "")
 
     def refuse_opset(self, graph: Graph, opset: int) -> None:
