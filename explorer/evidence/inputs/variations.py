@@ -73,6 +73,17 @@ class Variations:
         yield from self._at_scales(
             self._floats, [n**power for n in self._aims.epsilons for power in (0.5, 1)]
         )
+        yield from self._with_a_hidden_row()
+
+    def _with_a_hidden_row(self) -> Iterator[Trial]:
+        """Implementations of Attention part ways on a row of the mask that is all the lowest float."""
+        for name in self._free:
+            mask = self._feed[name]
+            if name in self._aims.attention_masks and np.issubdtype(mask.dtype, np.floating) and mask.ndim:
+                mask = mask.copy()
+                mask.flat[: mask.shape[-1]] = np.finfo(mask.dtype).min
+                about = f"inputs with a row of {name} at the lowest float"
+                yield Trial(self._feed | {name: mask}, Flavour.EXACT, about)
 
     def usual(self, *, wide: bool) -> Iterator[Trial]:
         """What every model gets."""

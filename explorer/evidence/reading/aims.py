@@ -91,6 +91,10 @@ class Aims:
         self.alters_a_test_for_nan = any(_tests_for_nan(flow, node) for flow, node in contrast.changed())
         self.subtracts_averages = "Sub" in new and not _AVERAGING.isdisjoint(new)
         self.alters_allowzero = any(int_attribute(node, "allowzero") for _, node in contrast.changed())
+        changed = (node for _, node in contrast.changed())
+        self.attention_masks = {
+            name for node in changed if node.op_type == "Attention" for name in node.input[3:4]
+        }
         self.alters_a_lookup = any(op.startswith(("Gather", "Scatter", "OneHot")) for op in old | new)
         self.alters_only_weights = contrast.is_only_in_weights
         self.selects = any(flow.operators & _SELECTING for flow in (before, after))

@@ -9,7 +9,12 @@ from explorer.graph.calls import called_scope
 from explorer.graph.graph import Node, Scope
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType
+from explorer.rulebook.bodies import amendments
 from explorer.rulebook.guards import Objection
+
+# These got their bodies with a version that only added types, so the bodies serve before it too.
+_FIRST_WITH_A_BODY = {"LeakyRelu": 16, "PRelu": 16, "Relu": 14}
+_FIRST_WITH_WHERE = 9
 
 
 def has_a_body(node: Node) -> bool:
@@ -26,7 +31,7 @@ def local_function(scope: Scope) -> onnx.FunctionProto:
 
 
 def standard_function(node: Node, types: list[TensorType | None]) -> onnx.FunctionProto:
-    """ONNX's definition, which may depend on the node's attributes and types. It is shared, so do not change it."""
+    """ONNX's definition, amended. It may depend on attributes and types. It is shared, so do not change it."""
     call = onnx.NodeProto(op_type=node.op, attribute=node.proto.attribute)
     call.input.extend(f"input{i}" if value else "" for i, value in enumerate(node.inputs))
     call.output.extend(f"output{i}" if value.name else "" for i, value in enumerate(node.outputs))
@@ -38,13 +43,14 @@ def _standard_function(
     op: str, opset: int, call: bytes, types: tuple[TensorType | None, ...]
 ) -> onnx.FunctionProto:
     """Where there is none for so old an opset, the first one serves. Its nodes are checked as they are built."""
-    schema, versions = protos.schema(op, opset), _body_versions(op, opset)
+    schema, versions = _defining_schema(op, opset), _body_versions(op, opset)
     assert schema
     version = max((each for each in versions if each <= opset), default=min(versions))
     if version in schema.function_opset_versions:  # type: ignore[attr-defined]
         data = schema.get_function_with_opset_version(version)  # type: ignore[attr-defined]
     else:
-        given = [(each.to_proto() if each else onnx.TypeProto()).SerializeToString() for each in types]
+        inside = amendments.types_inside(op, types)
+        given = [(each.to_proto() if each else onnx.TypeProto()).SerializeToString() for each in inside]
         try:
             data = schema.get_context_dependent_function_with_opset_version(version, call, given)  # type: ignore[attr-defined]
         except (ValueError, RuntimeError, onnx.shape_inference.InferenceError) as error:
@@ -54,12 +60,19 @@ def _standard_function(
         raise Objection(f"ONNX has no body for this {op}")
     defaults = (attribute.default_value for attribute in schema.attributes.values())
     function.attribute_proto.extend(default for default in defaults if default.type)
+    amendments.amend(function, op, opset, types)
     return function
+
+
+def _defining_schema(op: str, opset: int) -> onnx.defs.OpSchema | None:
+    return protos.schema(
+        op, max(opset, _FIRST_WITH_A_BODY.get(op, 0)) if opset >= _FIRST_WITH_WHERE else opset
+    )
 
 
 @cache
 def _body_versions(op: str, opset: int) -> list[int]:
-    schema = protos.schema(op, opset)
+    schema = _defining_schema(op, opset)
     if schema is None:
         return []
     return [*schema.function_opset_versions, *schema.context_dependent_function_opset_versions]  # type: ignore[attr-defined]
