@@ -186,7 +186,7 @@ class Decision:
 
 
 class Obstacle:
-    """A node that the target cannot run. `why_stuck` is empty if `accept_all` would take its `way_out`."""
+    """A node that the target cannot run. `why_stuck` is empty if `accept_all` would take a `way_out` that helps."""
 
     def __init__(self, review: Review, obstacle: obstacles.Obstacle) -> None:
         self.node = obstacle.node.label

@@ -1,7 +1,11 @@
 """From a call of a local function to its body."""
 
+import onnx
+
 from explorer.graph.graph import Graph, Node, Scope
 from explorer.graph.proto import protos
+
+Attributes = dict[str, onnx.AttributeProto]
 
 
 def called_scope(node: Node) -> Scope | None:
@@ -14,6 +18,71 @@ def refers_to_attributes(node: Node) -> bool:
     """Whether it is in a function, and takes an attribute from each caller."""
     is_in_a_function = node.scope.place.function is not None
     return is_in_a_function and any(attribute.ref_attr_name for attribute in node.proto.attribute)
+
+
+def attributes_in_each_call(node: Node) -> list[Attributes]:
+    """The node's attributes in each chain of calls that only inlining resolves. Other calls take a copy of it."""
+    if not refers_to_attributes(node):
+        return [_resolved(node, {})]
+    has_subgraphs = node.scope.place.function in node.scope.graph.table(functions_with_subgraphs)
+    return _in_calls(node, [call for call in _callers(node) if has_subgraphs or refers_to_attributes(call)])
+
+
+def _callers(node: Node) -> list[Node]:
+    """The calls of the function that holds it, but for those in functions that nobody calls."""
+    calls = node.scope.graph.table(calls_in)
+    in_use = {None, *node.scope.graph.table(_functions_in_use)}
+    key = node.scope.place.function
+    return [
+        call for call in calls if protos.callee(call.proto) == key and call.scope.place.function in in_use
+    ]
+
+
+def _in_calls(node: Node, calls: list[Node]) -> list[Attributes]:
+    assert node.scope.place.function
+    function = protos.functions(node.scope.graph.skeleton)[node.scope.place.function]
+    defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+    return [
+        _resolved(node, defaults | given)
+        for call in calls
+        for given in (
+            _in_calls(call, _callers(call)) if refers_to_attributes(call) else [_resolved(call, {})]
+        )
+    ]
+
+
+def _resolved(node: Node, given: Attributes) -> Attributes:
+    """An attribute that refers to one which nobody gave is left out."""
+    return {
+        attribute.name: given[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
+        for attribute in node.proto.attribute
+        if not attribute.ref_attr_name or attribute.ref_attr_name in given
+    }
+
+
+def calls_in(graph: Graph) -> list[Node]:
+    """The calls of local functions, as they were before any edit. For `Graph.table`."""
+    return list(filter(called_scope, graph.first_nodes)) if graph.table(_function_scopes) else []
+
+
+def reached_by(calls: list[Node], *starts: protos.FunctionKey) -> set[protos.FunctionKey]:
+    """`starts`, and the functions to which these calls lead from them or from the main graph."""
+    reached = set(starts)
+    callers: set[protos.FunctionKey | None] = {None, *starts}
+    while more := {protos.callee(c.proto) for c in calls if c.scope.place.function in callers} - reached:
+        reached |= more
+        callers = set(more)
+    return reached
+
+
+def functions_with_subgraphs(graph: Graph) -> set[protos.FunctionKey]:
+    """Those in use that hold an If, Loop or Scan. For `Graph.table`."""
+    scopes = graph.table(_function_scopes)
+    return {key for key in graph.table(_functions_in_use) if any(node.bodies for node in scopes[key].nodes)}
+
+
+def _functions_in_use(graph: Graph) -> set[protos.FunctionKey]:
+    return reached_by(graph.table(calls_in))
 
 
 def _function_scopes(graph: Graph) -> dict[protos.FunctionKey, Scope]:

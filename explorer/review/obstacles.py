@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from explorer.errors import ExplorerError, count, listed
+from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node
 from explorer.graph.storage.source import load
 from explorer.review.decisions.basis import Basis
@@ -24,7 +25,9 @@ class Obstacle(NamedTuple):
     node: Node
     reason: str  # Like nodes have the same.
     way_out: Match | None  # One that is ready, or else the best that is not.
-    why_stuck: str  # Why "accept all" would leave the node; empty if it would not.
+    why_stuck: (
+        str  # Why "accept all" would leave the node, or a dead end in its place; empty if it would not.
+    )
     is_kept: bool  # Whether the target lets it be exported all the same.
 
     @property
@@ -60,7 +63,9 @@ def _way_out(review: Review, node: Node) -> tuple[Match | None, str]:
         ]
     if undecided := [match for match in ready if not review.model.overlaps_rejected(match)]:
         match = min(undecided, key=lambda match: match.proposer not in wanted)
-        return match, "" if match.proposer in wanted else f"{match.rule} is taken only when it is named"
+        if match.proposer not in wanted:
+            return match, f"{match.rule} is taken only when it is named"
+        return match, _stuck_in_turn(review, match)
     if ready:
         return ready[0], "its way out was rejected"
     if matches:
@@ -68,6 +73,19 @@ def _way_out(review: Review, node: Node) -> tuple[Match | None, str]:
     if node.op in ("Shape", "Size") and ways_out:
         return None, "it goes only where the sizes are fixed, so give the input shapes"
     return None, "no way out is known" if ways_out else "this review lacks the rules of the family lowering"
+
+
+def _stuck_in_turn(review: Review, match: Match) -> str:
+    """Only new nodes that read the data count, since a clean-up may remove what is computed from sizes."""
+    site, replacement = match.assessment.site, match.assessment.replacement
+    assert review.target
+    data = {value for node in site.nodes for value in node.inputs if value and not constant_of(value)}
+    for node in replacement.nodes if replacement else ():
+        if not (node.is_provisional or node.op in ("Shape", "Size") or data.isdisjoint(node.inputs)):
+            if dead_end := review.target.dead_end(node):
+                return f"what {match.rule} writes is stuck in turn, since {dead_end}"
+            data.update(node.outputs)
+    return ""
 
 
 def _removes(match: Match, node: Node) -> bool:

@@ -179,8 +179,49 @@ def test_a_function_with_a_subgraph_is_rewritten_inside_and_inlined_with_the_low
     assert_lowered(proto, 13, FEED | {"c": np.array(True)})
     session = Session(proto, target=11)
     session.accept_all()
-    with pytest.raises(ExplorerError, match="at opset 11, Softmax spans all axes from its axis on"):
-        session.to_proto()
+    (obstacle,) = session.in_the_way()
+    assert obstacle.reason == "at opset 11, Softmax spans all axes from its axis on" and obstacle.why_stuck
+
+
+def test_a_node_that_takes_an_attribute_from_its_callers_is_judged_for_each():
+    outer = """<domain: "local", opset_import: ["" : 20, "local" : 1]>
+        Outer (v, c) => (w) { w = local.Choose<along = 0>(v, c) }"""
+    ends = {"inputs": "float[2,4] x, bool c", "functions": FUNCTIONS + outer}
+    assert_lowered(newer("y = local.Choose<along = -1>(x, c)", **ends), 11, FEED | {"c": np.array(True)})
+    session = Session(newer("a = local.Outer(x, c) y = local.Choose<along = -1>(a, c)", **ends), target=11)
+    assert "Softmax" in [each.op for each in session.in_the_way()]
+    session = Session(newer("y = local.Outer(x, c)", **ends), target=11)
+    assert "Softmax" in [each.op for each in session.in_the_way()]
+
+
+@pytest.mark.parametrize("opset", [20, 21])
+def test_a_list_inlines_a_function_with_a_subgraph_at_the_model_s_own_opset(opset):
+    Path("npu.toml").write_text(f'opset = {opset}\nwithout = ["Neg"]')
+    proto = newer("y = local.Choose<along = 0>(x, c)", inputs="float[2,4] x, bool c", functions=FUNCTIONS)
+    session = Session(proto, ["lowering"], target="npu.toml")
+    session.accept_all()
+    result = session.to_proto()
+    assert (session.opset, len(result.functions)) == (20, 0)
+    assert "Neg" not in {node.op_type for node in protos.nodes(result.graph)}
+    assert_same_outputs(proto, result, FEED | {"c": np.array(False)})
+    session.save_recipe("r.json")
+    (again := Session(proto)).replay("r.json")
+    assert again.to_proto() == result
+
+
+def test_a_way_out_that_needs_a_type_which_the_list_lacks_is_stuck():
+    Path("npu.toml").write_text('opset = 13\ntypes = ["float16"]')
+    proto = newer(
+        "y = LayerNormalization(x, w)", inputs="float16[2,4] x, float16[4] w", outputs="float16[2,4] y"
+    )
+    (obstacle,) = Session(proto, target="npu.toml").in_the_way()
+    assert obstacle.why_stuck == "what lower_layernorm writes is stuck in turn, since the list has no float32"
+
+
+def test_names_that_share_their_quotes_are_told_apart():
+    Path("npu.toml").write_text('opset = 13\nwithout = ["Erf, Pow"]')
+    with pytest.raises(ExplorerError, match="several names in 'Erf, Pow'; give each its own quotes"):
+        Session(newer(), target="npu.toml")
 
 
 def test_a_call_brings_the_rewrites_that_were_accepted_in_its_function():

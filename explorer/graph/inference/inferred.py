@@ -55,9 +55,7 @@ class Inferred:
         self._input_sizes = {dim for dim in sizes if isinstance(dim, str)}
 
     def lookup(self, place: Place, name: str) -> TensorType:
-        if (tables := self._tables.get(place)) is None:
-            graphs = self._instances.get(place.function, []) if place.function else [self.model.graph]
-            tables = self._tables[place] = [_table(place.within(graph)) for graph in graphs]
+        tables = self._tables.get(place) or self._tables_of(place)
         if len(tables) == 1:
             known = self._read(tables[0].get(name, b""))
         else:
@@ -68,6 +66,18 @@ class Inferred:
             )
             return TensorType(known.dtype, tuple(dims))
         return known
+
+    def container(self, place: Place, name: str) -> str:
+        """Whether a value is a "sequence" or an "optional". Empty for any other, and if that is not known."""
+        types = (onnx.TypeProto.FromString(table.get(name, b"")) for table in self._tables_of(place))
+        kinds = {each.WhichOneof("value") for each in types}
+        return next((kind for kind in ("sequence", "optional") if f"{kind}_type" in kinds), "")
+
+    def _tables_of(self, place: Place) -> list[Table]:
+        if place not in self._tables:
+            graphs = self._instances.get(place.function, []) if place.function else [self.model.graph]
+            self._tables[place] = [_table(place.within(graph)) for graph in graphs]
+        return self._tables[place]
 
     def can_learn_from(self, graph: onnx.GraphProto) -> bool:
         """Whether the shapes that a graph declares say more than this inference, and none contradicts it.

@@ -18,11 +18,11 @@ class NoOlderForm(Exception):
 class Descent:
     """The inputs and attributes that a node has so far on its way to `opset`. The node itself stays as it is."""
 
-    def __init__(self, node: Node, opset: int) -> None:
+    def __init__(self, node: Node, opset: int, attributes: dict[str, onnx.AttributeProto]) -> None:
         self.node = node
         self.opset = opset
         self.inputs = list(node.inputs)
-        self.attributes = {attribute.name: attribute for attribute in node.proto.attribute[:]}
+        self.attributes = attributes
         self.new_constants: dict[int, Array] = {}  # For inputs that the node leaves out, by position.
         self.is_changed = False
 
@@ -79,8 +79,12 @@ class Descent:
 
     def move_to_attribute(self, position: int, name: str) -> None:
         """For the last input, which is a list of integers if it is there."""
-        if self.input(position):
+        if value := self.input(position):
             array = self.array(position)
+            if value.has_default:
+                raise self.refusal(
+                    f"takes no {name} that a caller may override, so take that initializer off the model's inputs"
+                )
             if array is None:
                 raise self.refusal(f"takes no {name} that the model computes")
             if array.dtype.kind != "i" or not array.size:

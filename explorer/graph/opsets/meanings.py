@@ -107,6 +107,15 @@ def _resize(node: Descent) -> None:
             node.give(position, np.zeros(0, np.float32))
 
 
+def _resize_of_some_axes(node: Descent) -> None:
+    """`axes` alone has a way out, so whatever else is in the way is named first."""
+    if node.get("antialias"):
+        raise node.lacks("antialias")
+    _without("keep_aspect_ratio_policy", "not_larger", "not_smaller")(node)
+    if "axes" in node.attributes and node.has_input(1):
+        raise node.lacks("roi for only some axes")
+
+
 def _roi_align(node: Descent) -> None:
     """The default of this attribute is not the old behaviour."""
     if node.get("coordinate_transformation_mode") != "output_half_pixel":
@@ -227,6 +236,7 @@ _STEPS: dict[tuple[str, int], Step] = {
     ("ReduceSum", 13): _reduction,
     ("Reshape", 14): _reshape,
     ("Resize", 13): _resize,
+    ("Resize", 18): _resize_of_some_axes,
     ("Resize", 19): _without("coordinate_transformation_mode", "half_pixel_symmetric"),
     ("RoiAlign", 16): _roi_align,
     ("ScatterElements", 18): _without("reduction", "max", "min"),

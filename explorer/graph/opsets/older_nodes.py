@@ -10,8 +10,9 @@ from itertools import pairwise
 import onnx
 from onnx.defs import OpSchema
 
-from explorer.graph.calls import refers_to_attributes
+from explorer.graph.calls import attributes_in_each_call, refers_to_attributes
 from explorer.graph.graph import Node, Value
+from explorer.graph.inference.effort import Effort
 from explorer.graph.opsets import meanings
 from explorer.graph.opsets.descent import Descent, NoOlderForm
 from explorer.graph.proto import protos
@@ -36,15 +37,19 @@ def older_form(node: Node, opset: int) -> Descent | None:
         raise NoOlderForm(f"opset {opset} has no {node.op}")
     if len(versions) == 1:
         return None
-    if refers_to_attributes(node):
-        return None  # It is judged once its function is inlined.
+    is_shared = refers_to_attributes(
+        node
+    )  # Then it is judged for each call, and respelled once it is inlined.
+    if is_shared and node.op == "Constant":
+        return None
     descent = None
     if steps := _steps_beyond_types(node.op, node.scope.opset, opset):
-        descent = Descent(node, opset)
-        for newer, older in steps:
-            _step_down(descent, newer, older)
+        for attributes in attributes_in_each_call(node):
+            descent = Descent(node, opset, attributes)
+            for newer, older in steps:
+                _step_down(descent, newer, older)
     _check_types(node, descent.inputs if descent else list(node.inputs), opset)
-    return descent if descent and descent.is_changed else None
+    return descent if descent and descent.is_changed and not is_shared else None
 
 
 @cache
@@ -103,9 +108,13 @@ def _check_types(node: Node, inputs: list[Value | None], opset: int) -> None:
     bound: dict[str, int] = {}
     for values, formals in zip((inputs, node.outputs), _formal_types(node.op, opset), strict=True):
         for position, value in enumerate(values):
-            if value is None or not (value.name or value.made_type) or not (dtype := value.type().dtype):
+            if value is None or not (value.name or value.made_type):
                 continue
-            variable, allowed = formals[min(position, len(formals) - 1)]
+            variable, allowed, containers = formals[min(position, len(formals) - 1)]
+            if not (dtype := value.type().dtype):
+                if (container := _container(value)) and container not in containers:
+                    raise NoOlderForm(f"at opset {opset}, {node.op} has no {container} in that place")
+                continue
             if dtype not in allowed:
                 raise NoOlderForm(f"at opset {opset}, {node.op} has no {_name(dtype)} in that place")
             if variable and bound.setdefault(variable, dtype) != dtype:
@@ -114,19 +123,27 @@ def _check_types(node: Node, inputs: list[Value | None], opset: int) -> None:
                 )
 
 
-Formals = list[tuple[str, frozenset[int]]]
+def _container(value: Value) -> str:
+    inferred = value.scope.graph.inferences.at(Effort.FROM_INPUTS)
+    return inferred.container(value.scope.place, value.name)
+
+
+Formal = tuple[str, frozenset[int], frozenset[str]]
+Formals = list[Formal]
+_CONTAINERS = {"seq": "sequence", "optional": "optional"}  # By how a schema spells them.
 
 
 @cache
 def _formal_types(op: str, opset: int) -> tuple[Formals, Formals]:
-    """For each input and each output: its type variable, unless that may vary, and the element types it allows."""
+    """For each input and output: its type variable, unless that may vary, and the types and containers it allows."""
     schema = protos.schema(op, opset)
     assert schema
     dtypes = {f"tensor({_name(dtype)})": dtype for dtype in onnx.TensorProto.DataType.values()}
 
-    def typed(formal: OpSchema.FormalParameter) -> tuple[str, frozenset[int]]:
+    def typed(formal: OpSchema.FormalParameter) -> Formal:
         allowed = frozenset(dtypes[text] for text in formal.types if text in dtypes)
-        return formal.type_str if formal.is_homogeneous else "", allowed
+        containers = frozenset(_CONTAINERS.get(text.partition("(")[0], "") for text in formal.types)
+        return formal.type_str if formal.is_homogeneous else "", allowed, containers
 
     return list(map(typed, schema.inputs)), list(map(typed, schema.outputs))
 

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from explorer.errors import ExplorerError
+from explorer.graph.calls import Attributes
 from explorer.graph.constants import constant_of, from_attribute
 from explorer.graph.evaluation.casts import is_plain
 from explorer.graph.graph import Node, Value
@@ -20,8 +21,6 @@ from explorer.graph.sizes.derivation import fact_of
 from explorer.graph.storage.weights import SMALL
 from explorer.matching.build import Builder
 from explorer.rulebook.guards import Objection
-
-Attributes = dict[str, onnx.AttributeProto]
 
 
 def write_body(builder: Builder, call: Node, function: onnx.FunctionProto) -> dict[Value, Value]:

@@ -92,6 +92,10 @@ def _names(table: Mapping[str, Any], key: str, example: str) -> list[str] | None
         raise _Mistake(
             f"has {key} = {brief(repr(value), 40)}; write a list of names, as in {key} = {example}."
         )
+    if joined := next((name for name in value if len(name.replace(",", " ").split()) > 1), None):
+        raise _Mistake(
+            f"has several names in {brief(joined, 60)!r}; give each its own quotes, as in {key} = {example}."
+        )
     if not value and key != "without":
         raise _Mistake(f"has no name among its {key}; add some, or remove the line to allow all.")
     return [name.strip() for name in value]

@@ -7,7 +7,7 @@ from pathlib import Path
 import onnx
 
 from explorer.errors import listed
-from explorer.graph.calls import called_scope
+from explorer.graph.calls import called_scope, functions_with_subgraphs
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.inference.effort import Effort
@@ -60,6 +60,16 @@ class OperatorList(StandardOnnx):
         if called_scope(node) and self.needs_lowering(node.scope.graph):
             return super().obstacle(node)
         return self._lack(node) or ("" if self._lists_as_its_own(node.op) else super().obstacle(node))
+
+    def needs_lowering(self, graph: Graph) -> bool:
+        """Only a lowering inlines a function that holds a subgraph, so such a model needs one at any opset."""
+        functions = (
+            protos.join_op(domain, name) for domain, name, _ in graph.table(functions_with_subgraphs)
+        )
+        return super().needs_lowering(graph) or not all(map(self._has, functions))
+
+    def dead_end(self, node: Node) -> str:
+        return self._lack_of_types(node)
 
     def finds_obstacles_in(self, graph: Graph) -> bool:
         """Unlike a plain opset, a list may lack what a standard model of that opset has."""

@@ -5,7 +5,13 @@ from abc import ABC, abstractmethod
 import onnx
 
 from explorer.errors import ExplorerError
-from explorer.graph.calls import called_scope, refers_to_attributes
+from explorer.graph.calls import (
+    called_scope,
+    calls_in,
+    functions_with_subgraphs,
+    reached_by,
+    refers_to_attributes,
+)
 from explorer.graph.graph import Graph, Node
 from explorer.graph.opsets import older_nodes
 from explorer.graph.proto import protos
@@ -57,6 +63,10 @@ class Target(ABC):
         is_above = node.scope.opset > self.opset and protos.schemas(node.op)
         return older_nodes.obstacle(node, self.opset) if is_above else ""
 
+    def dead_end(self, node: Node) -> str:
+        """An obstacle at this node for which there is never a way out; empty if none is known."""
+        return ""
+
     def tolerates(self, node: Node) -> bool:
         """Whether a node that is in the way may be exported all the same."""
         return False
@@ -85,16 +95,12 @@ class Target(ABC):
         return next((node for node in nodes if self.in_the_way(node) and not self.tolerates(node)), None)
 
     def _functions_kept_in(self, graph: Graph) -> set[protos.FunctionKey]:
-        """Those that the main graph reaches by calls which are not in the way."""
+        """Those that are reached by calls which are not in the way, now or once the calls around them have gone."""
         known = graph.table(_kept_functions)
         if self not in known:
-            calls = [node for node in graph.first_nodes if called_scope(node) and not self.obstacle(node)]
-            kept: set[protos.FunctionKey] = set()
-            callers: set[protos.FunctionKey | None] = {None}
-            while more := {protos.callee(c.proto) for c in calls if c.scope.place.function in callers} - kept:
-                kept |= more
-                callers = set(more)
-            known[self] = kept
+            calls = [node for node in graph.table(calls_in) if not self.obstacle(node)]
+            inlined_last = graph.table(functions_with_subgraphs) if self.needs_lowering(graph) else ()
+            known[self] = reached_by(calls, *inlined_last)
         return known[self]
 
     # Matches and opsets

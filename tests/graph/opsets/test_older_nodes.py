@@ -94,7 +94,9 @@ def test_a_node_keeps_its_meaning_at_opset_11(body, inputs, opset, constants, ru
         ("y = Squeeze(x, none)", "float[1,3] x", 13, 11, "Squeeze has no attribute for this axes"),
         ("y = Resize<antialias = 1>(x, , twice)", IMAGE, 18, 13, "Resize has no antialias"),
         ('y = Resize<coordinate_transformation_mode = "half_pixel_symmetric">(x, , twice)', IMAGE, 19, 18, "has no coordinate_transformation_mode half_pixel_symmetric"),
-        ("y = Resize<axes = [2, 3]>(x, twice, , s)", f"{IMAGE}, int64[2] s", 18, 13, "Resize has no axes"),
+        ("y = Resize<axes = [2, 3]>(x, twice, , s)", f"{IMAGE}, int64[2] s", 18, 13, "Resize has no roi for only some axes"),
+        ('y = Resize<axes = [2, 3], keep_aspect_ratio_policy = "not_larger">(x, , , s)', f"{IMAGE}, int64[2] s", 18, 13, "Resize has no keep_aspect_ratio_policy not_larger"),
+        ("y = ReduceMax(x, one)", f"{CUBE}, int64[1] one", 18, 13, "no axes that a caller may override, so take that initializer off"),
         ('y = Pad<mode = "wrap">(x, p)', f"{CUBE}, int64[6] p", 19, 18, "Pad has no mode wrap"),
         ("y = AveragePool<kernel_shape = [2, 2], dilations = [2, 1]>(x)", IMAGE, 19, 13, "AveragePool has no dilations"),
         ("y = AveragePool<kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1, count_include_pad = 1>(x)", IMAGE, 19, 13, "may count the padding"),
@@ -112,7 +114,8 @@ def test_a_node_keeps_its_meaning_at_opset_11(body, inputs, opset, constants, ru
         ("y = Mod(x, x)", CUBE, 28, 13, "only integers unless fmod is 1"),
         ("y = Dropout(x, zero, t)", f"{CUBE}, bool t", 13, 11, "has no training_mode"),
         ("y = BitwiseAnd(x, x)", "int32[2] x", 18, 13, "opset 13 has no BitwiseAnd; no way out is known"),
-        ("s = SplitToSequence(x) t = Identity(s) y = ConcatFromSequence<axis = 0>(t)", CUBE, 14, 13, "At opset 13 the model fails ONNX's checker"),
+        ("s = SplitToSequence(x) t = Identity(s) y = ConcatFromSequence<axis = 0>(t)", CUBE, 14, 13, "t: at opset 13, Identity has no sequence in that place"),
+        ("s = If(c) <then_branch = a () => (p) { p = SequenceConstruct(x) }, else_branch = b () => (q) { q = SequenceConstruct(x, x) }> y = ConcatFromSequence<axis = 0>(s)", f"{CUBE}, bool c", 18, 11, "s: at opset 11, If has no sequence in that place"),
     ],
 )  # fmt: skip
 def test_a_node_that_would_change_its_meaning_is_refused(body, inputs, opset, target, reason):
