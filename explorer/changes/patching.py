@@ -8,9 +8,10 @@ import onnx
 
 from explorer.changes.containers import is_container
 from explorer.changes.cutting import Change
+from explorer.changes.precision.floats import FLOAT, MEASURING
 from explorer.changes.proposal import Proposal
 from explorer.changes.sides import in_the_original
-from explorer.evidence.harm.offer import Offer, SharedBytes
+from explorer.evidence.harm.offer import OUTSIDE, Border, Offer, SharedBytes
 from explorer.evidence.harm.patches import Patch
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.inference.input_shapes import with_input_shapes
@@ -43,7 +44,11 @@ class Patching:
         return [patch._replace(nodes=[next(written) for _ in patch.nodes]) for patch in patches]
 
     def offer(
-        self, undecided: Sequence[Change], accepted: Sequence[Change], harms: Mapping[int, float]
+        self,
+        undecided: Sequence[Change],
+        accepted: Sequence[Change],
+        harms: Mapping[int, float],
+        borders: Sequence[Border],
     ) -> Offer:
         """The changes are numbered in this order."""
         numbers = {change: number for number, change in enumerate([*undecided, *accepted])}
@@ -63,6 +68,7 @@ class Patching:
             new,
             half_kinds,
             harms,
+            borders,
         )
 
     def _write_original(self) -> ModelFile:
@@ -130,6 +136,32 @@ def uncut(proposal: Proposal) -> set[str]:
         if is_container(value)
         or (value.type().dtype and numpy_dtype(value.type().dtype).type.__module__ != "numpy")
     }
+
+
+def borders_between(changes: Sequence[Change], proposal: Proposal) -> list[Border]:
+    """Of the changes to 16-bit floats, which are numbered in this order."""
+    owners = {
+        node: number
+        for number, change in enumerate(changes)
+        if proposal.renaming.half_of(change)
+        for node in change.before.nodes
+    }
+    nodes = _graph_of(proposal).first_nodes
+    constants = {value for change in changes for value in change.before.constants}
+    makers = {value: owners.get(node, OUTSIDE) for node in nodes for value in node.outputs}
+    readers: dict[Value, set[int]] = defaultdict(set)
+    for node in nodes:
+        for value in filter(None, () if node.op in MEASURING else node.inputs):
+            readers[value].add(owners.get(node, OUTSIDE))
+        for value in node.outputs:
+            if value.is_output:
+                readers[value].add(OUTSIDE)
+    borders = {value: frozenset({makers.get(value, OUTSIDE), *each}) for value, each in readers.items()}
+    return [
+        border
+        for value, border in borders.items()
+        if len(border) > 1 and value not in constants and value.type().dtype in (FLOAT, 0)
+    ]
 
 
 def _graph_of(proposal: Proposal) -> Graph:

@@ -194,6 +194,10 @@ def apply(
         raise ExplorerError("A recipe holds its own decisions; leave out --agreeing.")
     if min_snr is not None and (agreeing or recipe):
         raise ExplorerError("--min-snr makes its own choice of changes; leave out --agreeing and --recipe.")
+    if min_snr is not None and verify and (rtol, atol) == (None, None):
+        raise ExplorerError(
+            "--min-snr confirms its result by a run; leave out --verify, or give that an --rtol or --atol of its own."
+        )
     request, budgeted = Request(inputs, Tolerance(rtol, atol), timeout), None
     if min_snr is None:
         review, on_recipe = options.decided(

@@ -9,7 +9,7 @@ from operator import methodcaller
 from typing import NamedTuple, TypeVar
 
 from explorer.changes.change_proposer import ChangeProposer
-from explorer.changes.patching import Patching, stored_bytes, uncut
+from explorer.changes.patching import Patching, borders_between, stored_bytes, uncut
 from explorer.errors import ExplorerError, count, show_bytes
 from explorer.evidence.compare import MODEL_SECONDS
 from explorer.evidence.harm.budget import BudgetSearch, Choice
@@ -92,8 +92,6 @@ def accept_within(review: Review, min_snr: float, request: Request = _USUAL) -> 
         revision, (undecided, accepted) = review.history.revision, _offered(review)
     offer, searched = measuring.search(undecided, accepted, methodcaller("within", min_snr))
     choices: list[Choice] = searched.answer
-    if offer.saved_by(offer.undecided) > 0:
-        choices = [choice for choice in choices if choice.saved > 0]
     for choice in choices[:_CONFIRMATIONS]:
         if budgeted := measuring.accept(measuring.point(choice, undecided, offer), min_snr, revision):
             notes = [
@@ -116,6 +114,10 @@ def accept_point(review: Review, point: Point, revision: int, request: Request =
 def _out_of_reach(
     min_snr: float, offer: Offer, searched: Searched[T], has_accepted: bool, inputs: GivenInputs
 ) -> ExplorerError:
+    if not offer.savers(offer.inseparable()):
+        return ExplorerError(
+            "No change that is left makes the model smaller, so a budget has nothing to choose."
+        )
     mildest = max(
         (snr for number, snr in searched.harms.items() if offer.saved_by([number]) > 0), default=math.inf
     )
@@ -167,6 +169,8 @@ class _Measuring:
         self.inputs = inputs_of(review, request)
         self._progress = request.progress
         self._seconds = MODEL_SECONDS if request.seconds is None else request.seconds
+        if not self._seconds > 0:
+            raise ExplorerError(f"{self._seconds!r} is no time limit; give seconds above 0, such as 600.")
 
     def alone(self, match: Match) -> Alone:
         return Alone(change_of(match), self.inputs.digest, self._runtime.name)
@@ -178,11 +182,11 @@ class _Measuring:
         changes = list(map(change_of, matches))
         harms = (harm_of(self._review, match, self.inputs) for match in matches)
         with self._review.lock:
-            whole_values = uncut(self._proposal)
+            whole_values, borders = uncut(self._proposal), borders_between(changes, self._proposal)
         known = {number: snr for number, snr in enumerate(harms) if snr is not None}
         with self._explaining():
             with self._patching() as patching:
-                offer = patching.offer(changes[: len(undecided)], changes[len(undecided) :], known)
+                offer = patching.offer(changes[: len(undecided)], changes[len(undecided) :], known, borders)
                 job = partial(self._job(patching).search, patching.patches(changes), whole_values, offer, ask)
             searched = SANDBOX.run(job, self._seconds, self._progress)
         harms_of(self._review).snr_db.update(

@@ -11,6 +11,7 @@ import pytest
 from explorer import ExplorerError, Session
 from explorer.api.session import review_of
 from explorer.changes.patching import stored_bytes
+from explorer.evidence.harm.decibels import snr_of
 from explorer.graph.proto.types import numpy_dtype
 from explorer.review import budgeting
 from explorer.review.checking import Request
@@ -45,6 +46,15 @@ def branches(*errors):
     return proto
 
 
+def stored_in_half(proto):
+    """So that each of its changes saves bytes."""
+    for tensor in proto.graph.initializer[-4:]:
+        name, half = tensor.name, onnx.numpy_helper.to_array(tensor).astype(np.float16)
+        tensor.CopyFrom(onnx.numpy_helper.from_array(half, f"{name}_half"))
+        proto.graph.node.insert(0, onnx.helper.make_node("Cast", [tensor.name], [name], to=1))
+    return proto
+
+
 def accepted(session):
     return sorted(decision.match.nodes[-1] for decision in session.decisions if decision.action == "accept")
 
@@ -58,7 +68,7 @@ def files(tmp_path, monkeypatch):
 
 
 def test_harm_is_measured_at_the_output_and_not_at_the_change():
-    session = Session(branches(), proposal=branches(0.001, 0.1, 0.01, 0.5))
+    session = Session(branches(), proposal=stored_in_half(branches(0.001, 0.1, 0.01, 0.5)))
     for match in session.matches():
         session.accept(match)
         assert match.output_snr(FEED) == pytest.approx(snr(branches(), session.to_proto()), abs=0.5)
@@ -72,8 +82,8 @@ def test_the_norms_stay_in_float_where_one_overflows(tool):
     original = blocks(1, 400, 1)
     source = {"optimizer": "float16"} if tool == "ours" else {"proposal": by_onnxruntime(original)}
     session = Session(original, **source)
-    assert session.accept_within(min_snr=40, inputs=FEED) == 6
-    assert [match.rule for match in session.matches()] == [NORM] * 3
+    assert session.accept_within(min_snr=40, inputs=FEED) == 3
+    assert [match.rule for match in session.matches()].count(NORM) == 3
     assert snr(original, session.to_proto()) > 50
     assert session.undo() and not session.decisions and not review_of(session).basis.inputs.feeds
 
@@ -118,7 +128,7 @@ def test_a_change_inside_a_function_is_measured():
 
 
 def test_earlier_decisions_stand_and_count():
-    session = Session(branches(), proposal=branches(0.001, 0.013, 0.013, 0.5))
+    session = Session(branches(), proposal=stored_in_half(branches(0.001, 0.013, 0.013, 0.5)))
     first, second, *_ = session.matches()
     session.reject(first)
     session.accept(second)
@@ -127,7 +137,8 @@ def test_earlier_decisions_stand_and_count():
 
 
 def test_the_worst_of_several_inputs_counts():
-    session = Session(blocks(1), optimizer="float16")
+    session = Session(blocks(1, 1), optimizer="float16")
+    assert session.accept_within(40, FEED) == 4 and session.undo()
     assert session.accept_within(40, [FEED, {"x": 400 * FEED["x"]}]) == 2
 
 
@@ -148,7 +159,7 @@ def test_overflow_costs_a_run_for_each_place_and_not_for_each_change():
     _, searched = budgeting._Measuring(review, Request(FEED)).search(
         matches, [], lambda search: search.within(30)
     )
-    assert (len(matches), len(searched.answer[0].changes), searched.runs) == (90, 60, 2)
+    assert (len(matches), len(searched.answer[0].changes), searched.runs) == (90, 30, 2)
 
 
 def test_a_recipe_holds_the_choice_and_the_inputs(files):
@@ -165,13 +176,13 @@ def test_figures_from_noise_say_so():
     with pytest.warns(UserWarning, match=r"come from random noise.*\.npz"):
         session.matches()[0].output_snr()
     with pytest.warns(UserWarning, match=r"come from random noise.*\.npz"):
-        assert session.accept_within(40) == 3
+        assert session.accept_within(40) == 1
 
 
 def test_apply(files):
     command = ["apply", "m.onnx", "-o", "out.onnx", "--optimizer", "float16", "--min-snr", 40]
     text = " ".join(cli(*command, "--inputs", "x.npz").output.split())
-    assert "Accepted 6 of 9 changes. That leaves the output at" in text and "on the inputs in x.npz" in text
+    assert "Accepted 3 of 9 changes. That leaves the output at" in text and "on the inputs in x.npz" in text
     assert f"Left all 3 of {NORM} in float, since 1 of them" in text and "noise" not in text
     assert snr(blocks(1, 400, 1), onnx.load("out.onnx")) > 50
     found = json.loads(cli(*command, "--json").stdout)
@@ -192,12 +203,17 @@ def test_apply(files):
         ),
         ("--optimizer float16 --min-snr 40 --inputs other.npz", "The model has no input 'z'"),
         ("--optimizer float16 --min-snr 40 --agreeing", "leave out --agreeing"),
+        ("--optimizer float16 --min-snr 40 --inputs empty.npz", "outputs hold no finite number"),
+        ("--optimizer float16 --min-snr 40 --inputs nan.npz", "outputs hold no finite number"),
+        ("--optimizer float16 --min-snr 40 --verify", "leave out --verify"),
         ("--proposal m.onnx --min-snr 40", "m.onnx changes nothing"),
         ("--min-snr 40", "give a second model, or the optimiser float16"),
     ],
 )
 def test_what_cannot_be_done_gets_one_sentence_and_writes_nothing(files, options, sentence):
     np.savez("wide.npz", x=np.zeros((3, WIDTH + 1)))
+    np.savez("empty.npz", x=FEED["x"][:0])
+    np.savez("nan.npz", x=FEED["x"] * np.nan)
     np.savez("other.npz", z=np.zeros(3))
     result = cli("apply", "m.onnx", "-o", "out.onnx", *options.split())
     assert result.exit_code == 2 and not (files / "out.onnx").exists()
@@ -227,7 +243,7 @@ def test_diff_tells_each_changes_harm_and_lists_the_worst_first(files):
 
 def test_random_draws_are_no_harm():
     original = with_weights(model("h = MatMul(x, w0) r = RandomNormalLike(h) y = Add(h, r)", *ENDS), w0=1)
-    assert Session(original, optimizer="float16").accept_within(50, FEED) == 2
+    assert Session(original, optimizer="float16").accept_within(50, FEED) == 1
 
 
 def test_weights_that_are_listed_as_inputs_before_ir_version_4_are_converted():
@@ -238,7 +254,7 @@ def test_weights_that_are_listed_as_inputs_before_ir_version_4_are_converted():
             onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
         )
     session = Session(original, optimizer="float16")
-    assert session.accept_within(50, FEED) == 2
+    assert session.accept_within(50, FEED) == 1
     onnx.checker.check_model(session.to_proto(), full_check=True)
     assert stored_bytes(session.to_proto()) < 0.51 * stored_bytes(original)
 
@@ -253,3 +269,69 @@ def test_bfloat16_is_measured_where_the_runtime_has_it():
     (change,) = Session(original, proposal=narrow).matches()
     assert change.rule == "Gather → bfloat16"
     assert 50 < change.output_snr({"ids": [1, 2]}) < 60
+
+
+def test_inputs_that_measure_nothing_give_no_harm_and_no_curve():
+    session, nothing = Session(blocks(1), optimizer="float16"), {"x": FEED["x"] * np.nan}
+    with pytest.raises(ExplorerError, match="no finite number"):
+        session.matches()[0].output_snr(nothing)
+    with pytest.raises(ExplorerError, match="no finite number"):
+        budgeting.curve(review_of(session), Request(nothing))
+    with pytest.raises(ExplorerError, match="-1 is no time limit"):
+        session.accept_within(40, FEED, timeout=-1)
+
+
+@pytest.mark.parametrize("mask", [[-1e3], [-6e4, -6e4], [-1e4, -2e4], [-3e38, -1e4]])
+def test_a_mask_is_no_signal(mask):
+    assert snr_of(np.array([*mask, 3, 4]), np.array([*mask, 3, 4.05])) == pytest.approx(40)
+
+
+def test_large_values_are_no_mask():
+    values = 1e6 * FEED["x"].astype(float)
+    assert snr_of(values, values + 1e4) == pytest.approx(20 * math.log10(values.std() / 1e4), abs=0.5)
+
+
+def test_a_change_that_overflows_is_left_even_if_the_output_hardly_shows_it():
+    body = """a = MatMul(x, w0) p = Mul(a, a) r = Sqrt(p) n = Div(eps, r) b = MatMul(n, w1)
+        c = MatMul(x, w2) y = Add(b, c)"""
+    session = Session(with_weights(model(body, *ENDS), w0=400, w1=1, w2=1), optimizer="float16")
+    (squaring,) = (match for match in session.matches() if "Sqrt" in match.rule)
+    assert squaring.output_snr(FEED) > 60
+    session.accept_within(40, FEED)
+    assert [match.rule for match in session.matches() if "Add" not in match.rule] == [squaring.rule]
+
+
+@pytest.mark.parametrize(
+    "op", ["CumSum(a, axis)", "MeanVarianceNormalization<axes = [1]>(a)", "LpNormalization(a)"]
+)
+def test_an_operator_whose_error_arises_inside_it_stays_in_float(op):
+    original = model(f"a = MatMul(x, w0) b = {op} y = MatMul(b, w1)", *ENDS, "int64 axis = {1}")
+    session = Session(with_weights(original, w0=300, w1=1), optimizer="float16")
+    assert [match.rule for match in session.matches()] == ["MatMul → float16"] * 2
+    session.accept_all()
+    assert snr(original, session.to_proto()) > 50
+
+
+def test_a_change_that_saves_nothing_is_taken_only_to_spare_casts():
+    body = "a = Tanh(x) b = MatMul(a, w0) c = Tanh(b) d = MatMul(c, w1) y = Tanh(d)"
+    session = Session(with_weights(model(body, *ENDS), w0=1, w1=1), optimizer="float16")
+    session.accept_within(40, FEED)
+    assert accepted(session) == ["b", "c", "d"]
+
+
+def test_a_weight_that_has_to_stay_is_not_copied():
+    original = with_weights(model("a = MatMul(x, w0) b = Tanh(a) y = MatMul(b, w1)", *ENDS), w0=1, w1=1)
+    for name, left in (("w0", ["y"]), ("w1", None)):
+        original.graph.output.append(onnx.helper.make_tensor_value_info(name, 1, [WIDTH, WIDTH]))
+        session = Session(original, optimizer="float16")
+        if left:
+            session.accept_within(40, FEED)
+            assert accepted(session) == left
+        else:
+            with pytest.raises(ExplorerError, match="No change that is left makes the model smaller"):
+                session.accept_within(40, FEED)
+
+
+def test_a_model_without_inputs_is_told_so():
+    with pytest.raises(ExplorerError, match="has no inputs"):
+        Session(with_weights(model("y = MatMul(w0, w1)", "", ENDS[1]), w0=1, w1=1), optimizer="float16")

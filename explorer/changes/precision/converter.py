@@ -22,10 +22,20 @@ from explorer.graph.storage.weights import Weights
 _HALF = onnx.TensorProto.FLOAT16
 _LARGEST, _SMALLEST = float(np.finfo(np.float16).max), float(np.finfo(np.float16).smallest_subnormal)
 _STAY_IN_FLOAT = protos.RANDOM_OPERATORS | {"QuantizeLinear", "DequantizeLinear", "BitCast"}
+# These keep a running result, or sum powers, with no wider type for that.
+# Runs round only what an operator gives, so they would miss the error.
+_LOSE_INSIDE = frozenset(
+    {"CumSum", "CumProd", "ReduceProd", "ReduceL2", "ReduceLogSumExp", "LpPool", "GlobalLpPool", "LRN"}
+    | {"MeanVarianceNormalization", "LpNormalization", "InstanceNormalization", "GroupNormalization"}
+)
 
 
 def in_float16(source: Source) -> Source:
     converter = _Converter(source)
+    if not converter.narrowed and not source.skeleton.graph.input:
+        raise ExplorerError(
+            f"{source.name} has no inputs, and only what comes from those is converted to float16."
+        )
     if not converter.narrowed:
         raise ExplorerError(
             f"{source.name} computes nothing in float32 that could be converted, so it has no float16 version."
@@ -106,7 +116,11 @@ class _Converter:
     def _narrow(self, node: Node) -> None:
         """Where its schema lets it."""
         schema, dtype = protos.schema(node.op, node.scope.opset), self._floats.dtype
-        if not (schema and node.is_standard) or node.bodies or node.op in _STAY_IN_FLOAT | MEASURING:
+        if (
+            not (schema and node.is_standard)
+            or node.bodies
+            or node.op in _STAY_IN_FLOAT | _LOSE_INSIDE | MEASURING
+        ):
             return
         if not all(dtype(value) for value in (*node.inputs, *node.outputs) if value and value.name):
             return  # A sequence, for one.

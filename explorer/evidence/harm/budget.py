@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from explorer.evidence.harm.decibels import noise_of
 from explorer.evidence.harm.offer import Group, Offer
-from explorer.evidence.harm.stages import StagedModel
+from explorer.evidence.harm.stages import OwnErrors, StagedModel
 from explorer.runtimes.worker import report
 
 _GROSS_DB = 10  # An own error beyond this may be an overflow.
@@ -60,7 +60,7 @@ class BudgetSearch:
     def each_alone(self) -> None:
         """Those with the largest own error go first, in case the time runs out."""
         numbers = self._offer.undecided
-        own = self._own_errors() if len(numbers) > 1 else {}
+        own = self._own_errors().snrs if len(numbers) > 1 else {}
         for done, number in enumerate(sorted(numbers, key=lambda number: own.get(number, 0))):
             report(f"Running each change in the whole model: {done:,} of {len(numbers):,}")
             self._snr([number])
@@ -82,15 +82,39 @@ class BudgetSearch:
         return points
 
     def within(self, min_snr: float) -> list[Choice]:
-        """The choices that were found to keep to the budget. The one that saves most comes first."""
+        """The choices that were found to keep to the budget. The smallest model comes first.
+
+        The budget goes to the changes that save bytes. Only what is left goes to those that spare them Casts.
+        """
+        offer = self._offer
         mild, _ = self._set_overflow_aside(min_snr)
+        savers = offer.savers(mild)
         report("Running all changes together")
-        choices = [self._choice(mild)]
-        if choices[0].snr_db < min_snr:
-            ranked = self._ranked(mild, noise_of(min_snr) / (4 * self._model.plan.count))
-            choices = self._longest_start([g for g in ranked if self._snr(g) >= min_snr], min_snr)
-        met = [choice for choice in choices if choice.changes and choice.snr_db >= min_snr]
-        return sorted(met, key=lambda choice: (choice.saved, len(choice.changes)), reverse=True)
+        everything = self._choice([*savers, *offer.bridges(set().union(*savers), mild)])
+        if everything.snr_db >= min_snr:
+            return self._smallest_first([everything], min_snr)
+        choices = self._smallest_first(self._choices_among(savers, min_snr), min_snr)
+        if choices:
+            best = choices[0].changes
+            bridges = sorted(offer.bridges(best, mild), key=len)
+            choices += self._longest_start(bridges, min_snr, best)
+        return self._smallest_first(choices, min_snr)
+
+    def _choices_among(self, savers: list[Group], min_snr: float) -> list[Choice]:
+        if (together := self._choice(savers)).snr_db >= min_snr:
+            return [together]
+        ranked = self._ranked(savers, noise_of(min_snr) / (4 * self._model.plan.count))
+        fitting = [group for group in ranked if self._snr(group) >= min_snr]
+        choices = self._longest_start(fitting, min_snr)
+        # A change whose weight stays for another's sake only brings a copy of it.
+        taken = set(choices[-1].changes)
+        useful = self._offer.savers([group for group in savers if taken.issuperset(group)])
+        largest = sorted(fitting, key=self._offer.worth)[-1:]  # It may save more than all that kept it out.
+        return [*choices, self._choice(useful), self._choice(largest)]
+
+    def _smallest_first(self, choices: list[Choice], min_snr: float) -> list[Choice]:
+        met = {choice for choice in choices if choice.saved > 0 and choice.snr_db >= min_snr}
+        return sorted(met, key=lambda choice: (-self._offer.gain(choice.changes), -choice.snr_db, choice))
 
     # Running
 
@@ -105,25 +129,25 @@ class BudgetSearch:
         changes = tuple(sorted(chain.from_iterable(groups)))
         return Choice(changes, self._offer.saved_by(changes), self._snr([*self._offer.accepted, *changes]))
 
-    def _own_errors(self) -> dict[int, float]:
+    def _own_errors(self) -> OwnErrors:
         """A change that gives the very same results needs no further run."""
         report("Running each change on the original's values")
-        own = self._model.own_snrs(self._offer.undecided)
-        self._snrs |= {frozenset([number]): snr for number, snr in own.items() if snr == math.inf}
+        own = self._model.own_errors(self._offer.undecided)
+        self._snrs |= {frozenset([number]): snr for number, snr in own.snrs.items() if snr == math.inf}
         return own
 
     # Overflow
 
     def _set_overflow_aside(self, min_snr: float) -> tuple[list[Group], list[Group]]:
         """The groups to choose from, and the others, the mildest first."""
-        own = self._own_errors()
+        own, not_finite = self._own_errors()
         usual = median([snr for snr in own.values() if math.isfinite(snr)] or [0])
         groups, limit = self._offer.inseparable(), max(_GROSS_DB, usual - _ODD_DB)
         suspects = [group for group in groups if any(own.get(number, math.inf) < limit for number in group)]
-        harsh = []
+        harsh = [group for group in groups if not_finite.intersection(group)]
         for done, group in enumerate(suspects):
             report(f"Running the changes that may overflow: {done:,} of {len(suspects):,}")
-            if self._snr(group) < min_snr:
+            if self._snr(group) < min_snr and not_finite.isdisjoint(group):
                 harsh.append(group)
         overflowing, slight = (
             set(chain.from_iterable(harsh)),
@@ -162,21 +186,22 @@ class BudgetSearch:
             settled, key=lambda group: (noise_of(self._snr(group)) / self._offer.worth(group), group)
         )
 
-    def _longest_start(self, ranked: list[Group], min_snr: float) -> list[Choice]:
-        """By bisection. Then what is left of the budget goes to later groups that still fit."""
+    def _longest_start(self, ranked: list[Group], min_snr: float, base: Group = ()) -> list[Choice]:
+        """On top of `base`, by bisection. Then what is left of the budget goes to later groups that still fit."""
         good, bad = 0, len(ranked) + 1
-        choices = [self._choice([])]
+        choices = [self._choice([base])]
         while bad - good > 1:
             middle = (good + bad) // 2
-            report(f"Running {sum(map(len, ranked[:middle])):,} changes together")
-            if (choice := self._choice(ranked[:middle])).snr_db >= min_snr:
+            report(f"Running {len(base) + sum(map(len, ranked[:middle])):,} changes together")
+            if (choice := self._choice([base, *ranked[:middle]])).snr_db >= min_snr:
                 good = middle
                 choices.append(choice)
             else:
                 bad = middle
         tries = 0
         for group in ranked[bad:]:
-            may_fit = noise_of(choices[-1].snr_db) + noise_of(self._snr(group)) <= noise_of(min_snr)
+            alone = self._snrs.get(frozenset(group), math.inf)
+            may_fit = noise_of(choices[-1].snr_db) + noise_of(alone) <= noise_of(min_snr)
             if may_fit and tries < _FILLING_TRIES:
                 tries += 1
                 report(f"Running {len(choices[-1].changes) + len(group):,} changes together")

@@ -7,6 +7,13 @@ from typing import Any
 import numpy as np
 
 from explorer.evidence.tolerance import length_of
+from explorer.graph.proto.types import Array
+
+_SMALLEST_MASK = 500
+_MASK_SPREAD, _MASK_GAP = (
+    4,
+    16,
+)  # A mask's entries are within the one factor of the largest, and no others within the second.
 
 
 def snr_of(before: Any, after: Any) -> float:
@@ -30,6 +37,24 @@ def snr_of(before: Any, after: Any) -> float:
         if not np.array_equal(a[~is_finite], b[~is_finite], equal_nan=True):
             return -math.inf
         a, b = a[is_finite], b[is_finite]
+    snr_db = _ratio(a, b)
+    while (is_signal := _beside_a_mask(a)) is not None:
+        a, b = a[is_signal], b[is_signal]
+        snr_db = min(snr_db, _ratio(a, b))
+    return snr_db
+
+
+def _beside_a_mask(values: Array) -> Array | None:
+    """Which entries are not a mask's, if some are. Those would drown the signal, and any error in it."""
+    sizes = np.abs(values)
+    largest = sizes.max(initial=0)
+    if largest < _SMALLEST_MASK:
+        return None
+    is_signal: Array = sizes < largest / _MASK_SPREAD
+    return is_signal if 0 < sizes.max(initial=0, where=is_signal) < largest / _MASK_GAP else None
+
+
+def _ratio(a: Array, b: Array) -> float:
     with np.errstate(all="ignore"):
         signal, noise = length_of(a), length_of(a - b)
     if noise == 0:
@@ -39,6 +64,16 @@ def snr_of(before: Any, after: Any) -> float:
 
 def worst_snr(pairs: Iterable[tuple[Any, Any]]) -> float:
     return min((snr_of(before, after) for before, after in pairs), default=math.inf)
+
+
+def has_signal(value: Any) -> bool:
+    """Whether it holds anything that a change could be seen to harm."""
+    if isinstance(value, list | dict):
+        return any(map(has_signal, value.values() if isinstance(value, dict) else value))
+    if value is None:
+        return False
+    array = np.asarray(value)
+    return bool(array.size if array.dtype.kind in "OSU" else np.isfinite(array).any())
 
 
 def noise_of(snr_db: float) -> float:

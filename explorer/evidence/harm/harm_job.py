@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from explorer.evidence.harm.budget import BudgetSearch, Spared
-from explorer.evidence.harm.decibels import worst_snr
+from explorer.evidence.harm.decibels import has_signal, worst_snr
 from explorer.evidence.harm.offer import Offer
 from explorer.evidence.harm.patches import Patch
 from explorer.evidence.harm.stages import StagedModel
 from explorer.evidence.inputs.given import Feed
-from explorer.evidence.inputs.trials import Trials
+from explorer.evidence.inputs.trials import Ran, Trials
 from explorer.evidence.reading.flow import Flow
 from explorer.evidence.runner import Runner
 from explorer.evidence.variants.fair import made_fair
@@ -47,9 +47,7 @@ class HarmJob:
         deadline = time.monotonic() + _SPLITTING_SHARE * self.seconds
         report("Running the original")
         with closing(StagedModel(self.original, patches, uncut, self.runtime)) as model:
-            trials = Trials.of_one(Flow(self.original), model.record, self.promised)
-            for feed in self.given or [{}]:
-                trials.first(feed)
+            self._run_original(Trials.of_one(Flow(self.original), model.record, self.promised))
             search = BudgetSearch(model, offer, deadline)
             return Searched(ask(search), search.harms, search.spared, search.runs)
 
@@ -59,8 +57,7 @@ class HarmJob:
         before, after = made_fair([Flow(self.original), Flow(result)])
         outputs = list(protos.output_names(self.original.skeleton.graph))
         with closing(Runner(self.runtime, before.file(), outputs).or_reference("original")) as original:
-            trials = Trials.of_one(before.flow, original, self.promised)
-            ran = [trials.first(feed) for feed in self.given or [{}]]
+            ran = self._run_original(Trials.of_one(before.flow, original, self.promised))
         with closing(Runner(self.runtime, after.file(), outputs)) as runner:
             if original.is_reference or isinstance(runner.refusal, Unsupported):
                 runner.or_reference("result")
@@ -68,3 +65,9 @@ class HarmJob:
                 return min(worst_snr(zip(wanted, runner(trial.feed), strict=True)) for trial, wanted in ran)
             except Refused as refusal:
                 raise NotRun(f"{self.runtime.name} does not run the result ({refusal})") from None
+
+    def _run_original(self, trials: Trials) -> list[Ran]:
+        ran = [trials.first(feed) for feed in self.given or [{}]]
+        if not any(has_signal(outputs) for _, outputs in ran):
+            raise NotRun("the original's outputs hold no finite number on these inputs; give others")
+        return ran

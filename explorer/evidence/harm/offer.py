@@ -1,13 +1,16 @@
 """The changes among which a budget chooses, and the bytes that any choice of them saves."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 Group = tuple[int, ...]  # Changes, by their numbers.
+Border = frozenset[int]  # The changes that make or read a float. It takes a Cast if only some are accepted.
+OUTSIDE = -1  # At a border, whatever stays in float.
 _LARGE = 4096  # Bytes.
+_NODE_BYTES = 64  # About what a Cast takes in the file.
 _TOKEN_WORTH = 0.001  # Of a change that saves nothing, as a share of the mean saving.
 
 
@@ -26,6 +29,7 @@ class Offer:
     new: Sequence[SharedBytes]  # Each comes with the first.
     half_kinds: Sequence[Group]  # The kinds of change to 16-bit floats.
     harms: Mapping[int, float]  # Of the changes that an earlier search has tried alone.
+    borders: Sequence[Border]
 
     def saved_by(self, chosen: Iterable[int]) -> int:
         """Beyond what the accepted changes save."""
@@ -48,14 +52,72 @@ class Offer:
                 groups.update(dict.fromkeys(joined, joined))
         return list(dict.fromkeys(groups.values()))
 
+    def gain(self, chosen: Collection[int]) -> int:
+        """About how much smaller the file gets, with its Casts."""
+        taken = {*self.accepted, *chosen}
+        return self.saved_in_all(taken) - _NODE_BYTES * _casts(self.borders, taken)
+
+    def savers(self, groups: Sequence[Group]) -> list[Group]:
+        """Those that save more than the nodes around them take, if just these groups are accepted."""
+        shares = self._shares_among(set(self.accepted).union(*groups))
+        return [group for group in groups if sum(shares[number] for number in group) > 2 * _NODE_BYTES]
+
+    def bridges(self, chosen: Collection[int], groups: Iterable[Group]) -> list[Group]:
+        """Runs of these groups that lie between the chosen changes, and so do away with Casts."""
+        left = {number for group in groups if len(group) == 1 for number in group}.difference(chosen)
+        taken = {*self.accepted, *chosen, *left}
+        waiting = sorted(left)
+        while waiting:
+            if (number := waiting.pop()) in left and not self._helps({number}, taken):
+                left.remove(number)
+                taken.remove(number)
+                waiting += self._neighbours(number)
+        runs = []
+        while left:
+            run = [min(left)]
+            left.remove(run[0])
+            for number in run:  # The list grows.
+                run += (joined := left.intersection(self._neighbours(number)))
+                left -= joined
+            runs.append(tuple(sorted(run)))
+        return [run for run in runs if self._helps(set(run), taken)]
+
+    def _helps(self, part: set[int], taken: set[int]) -> bool:
+        """Whether the file would be larger without this part of what is taken."""
+        borders = [self.borders[at] for at in {at for number in part for at in self._borders_of[number]}]
+        spared = _casts(borders, taken - part) - _casts(borders, taken)
+        return spared > 0 and _NODE_BYTES * spared + sum(self._shares[number] for number in part) > 0
+
+    def _neighbours(self, number: int) -> set[int]:
+        return {other for at in self._borders_of[number] for other in self.borders[at]}
+
+    @cached_property
+    def _borders_of(self) -> Mapping[int, list[int]]:
+        """By their positions."""
+        positions = defaultdict(list)
+        for at, border in enumerate(self.borders):
+            for number in border:
+                positions[number].append(at)
+        return positions
+
     @cached_property
     def _shares(self) -> Counter[int]:
+        return self._shares_among({*self.accepted, *self.undecided})
+
+    def _shares_among(self, taken: set[int]) -> Counter[int]:
         shares = Counter[int]()
-        for sign, constants in ((1, self.old), (-1, self.new)):
-            for size, changes in constants:
-                shares.update(dict.fromkeys(changes, sign * size // len(changes)))
+        for size, changes in self.old:
+            if changes <= taken:
+                shares.update(dict.fromkeys(changes, size // len(changes)))
+        for size, changes in self.new:
+            if bringing := changes & taken:
+                shares.update(dict.fromkeys(bringing, -size // len(bringing)))
         return shares
 
     @cached_property
     def _token_worth(self) -> float:
         return max(_TOKEN_WORTH * (+self._shares).total() / max(len(self.undecided), 1), 1)
+
+
+def _casts(borders: Iterable[Border], taken: set[int]) -> int:
+    return sum(not (border <= taken or border.isdisjoint(taken)) for border in borders)

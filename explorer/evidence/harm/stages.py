@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -33,6 +33,13 @@ _MOST_STAGES = 24
 _FEWEST_NODES = 8  # In a stage.
 # Bytes of one run's recorded values. Each loaded stage keeps room for its own values, so beyond this none stays loaded.
 _MOST_TO_STAY_LOADED = 2**28
+
+
+class OwnErrors(NamedTuple):
+    """Of patches by themselves, on the original's values."""
+
+    snrs: dict[int, float]
+    overflowing: set[int]  # These have values that stop being finite, even if their results do not show it.
 
 
 class Plan:
@@ -68,6 +75,16 @@ class Plan:
             for name in self.nodes[position].output:
                 if name in ends or self.stage_of[last_reads.get(name, position)] > stage:
                     self.outputs[stage].append(name)
+
+    def replaced_by(self, patch: Patch, stage: int) -> list[str]:
+        """The original's values from what it reads to its results, as far as this stage makes them."""
+        reads, found, stack = patch.reads, dict[str, None](), list(patch.results)
+        while stack:
+            name = stack.pop()
+            if name not in found and self.stage_of.get(self.makers.get(name, -1), -1) >= stage:
+                found[name] = None
+                stack += [] if name in reads else self.reads[self.makers[name]]
+        return list(found)
 
     def _homes(self, patch: Patch) -> list[int]:
         """The nodes of the main graph that it replaces, or lies in."""
@@ -164,13 +181,14 @@ class StagedModel:
             (before.get(name), after.get(name)) for before, after in pairs for name in self._outputs
         )
 
-    def own_snrs(self, chosen: Iterable[int]) -> dict[int, float]:
-        """Of each patch's own results, on the original's values. One run serves all that lie in the main graph."""
-        found: dict[int, float] = {}
+    def own_errors(self, chosen: Iterable[int]) -> OwnErrors:
+        """One run serves all patches that lie in the main graph."""
+        found, overflowing = dict[int, float](), set[int]()
         in_main = (number for number in chosen if self._patches[number].place == Place())
         for stage, numbers in self._by_stage(in_main).items():
             pairs = [(number, *pair) for number in numbers for pair in self._patches[number].results.items()]
-            names = list(dict.fromkeys(name for _, *both in pairs for name in both))
+            watched = {number: self._watched(self._patches[number], stage) for number in numbers}
+            names = list(dict.fromkeys(name for ours, its in watched.values() for name in (*ours, *its)))
             snrs = dict.fromkeys(numbers, math.inf)
             try:
                 with self._opened(stage, self._model(stage, names, numbers, is_beside=True)) as run:
@@ -178,10 +196,23 @@ class StagedModel:
                         results = dict(zip(names, run(values), strict=True))
                         for number, name, own in pairs:
                             snrs[number] = min(snrs[number], snr_of(results[name], results[own]))
+                        for number, (ours, its) in watched.items():
+                            if lost := _most_not_finite(map(results.get, its)):
+                                read = map(values.get, self._patches[number].reads)
+                                if lost > _most_not_finite([*map(results.get, ours), *read]):
+                                    overflowing.add(number)
             except Refused:  # Then only trials can tell.
                 continue
             found |= {number: min(snr, found.get(number, snr)) for number, snr in snrs.items()}
-        return found
+        return OwnErrors(found, overflowing)
+
+    def _watched(self, patch: Patch, stage: int) -> tuple[list[str], list[str]]:
+        """The original's values and the patch's. Float16 can overflow on the way to a finite result."""
+        halves = [
+            info.name for info in patch.types if info.type.tensor_type.elem_type == onnx.TensorProto.FLOAT16
+        ]
+        replaced = self.plan.replaced_by(patch, stage) if halves else []
+        return [*patch.results, *replaced], [*patch.results.values(), *halves]
 
     def close(self) -> None:
         while self._loaded:
@@ -299,6 +330,12 @@ class StagedModel:
 def _kept(value: Any) -> Any:
     """What a runtime returns holds on to all of its memory."""
     return value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _most_not_finite(values: Iterable[Any]) -> int:
+    """The number of such elements, in the value that has most."""
+    floats = (value for value in values if isinstance(value, np.ndarray) and value.dtype.kind == "f")
+    return max((int(np.count_nonzero(~np.isfinite(value))) for value in floats), default=0)
 
 
 def _are_equal(one: Any, other: Any) -> bool:
