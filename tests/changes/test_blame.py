@@ -8,6 +8,7 @@ import onnx
 import pytest
 
 from explorer import Session
+from explorer.evidence.probes.recorder import Recorder
 from tests.helpers import chain, cli, model, noise, ops, renamed
 
 ORIGINAL = chain(39)
@@ -184,3 +185,19 @@ def test_a_change_shows_its_largest_error_whichever_input_differs_first():
     (change,) = session.matches()
     inputs = [{"x": np.full((2, 4), size, np.float32)} for size in (2, 8, 4)]
     assert [change.compare(inputs, atol=atol).largest_error for atol in (None, 3, 5)] == [4, 4, 4]
+
+
+def test_one_run_of_the_model_serves_changes_that_are_fed_from_upstream(monkeypatch):
+    def layers(step):
+        body = (
+            f"m{i} = MatMul(v{i}, w) s{i} = Sigmoid(m{i}) t{i} = Tanh(s{i}) u{i} = Sin(t{i}) v{i + 1} = {step.format(i)}"
+            for i in range(20)
+        )
+        proto = model(f"v0 = Neg(x) {' '.join(body)} y = Neg(v20)")
+        proto.graph.initializer.append(onnx.numpy_helper.from_array(noise(4, 4) / 8, "w"))
+        return proto
+
+    runs, record = [], Recorder._record
+    monkeypatch.setattr(Recorder, "_record", lambda *given: runs.append(1) or record(*given))
+    changes = Session(layers("Abs(u{})"), proposal=layers("Relu(u{})")).matches()
+    assert [change.compare().verdict for change in changes[-3:]] == ["agrees"] * 3 and len(runs) == 1

@@ -1,7 +1,6 @@
 """Faults that an export or a conversion could bring into a transformer. Each returns the nodes that it has altered."""
 
 import numpy as np
-import onnx
 from onnx import numpy_helper
 
 
@@ -70,6 +69,4 @@ def activation(model, number, op):
             model.graph.node.remove(other)
     node.op_type = op
     node.ClearField("attribute")
-    if op == "Gelu":
-        node.attribute.append(onnx.helper.make_attribute("approximate", "tanh"))
     return [node]

@@ -2,6 +2,7 @@
 
 import math
 import time
+import weakref
 from collections.abc import Collection
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -101,9 +102,10 @@ class _Run:
         self.outputs = [info.name for info in experiment.before.skeleton.graph.output]
         self.contrast = Contrast(*map(Flow, self.files))
         self.sides = made_fair(self.contrast.flows)
+        this = weakref.proxy(self)  # In a cycle, every trial's arrays would stay long after the verdict.
         self.trials = Trials(
             self.contrast,
-            lambda feed: self.before(feed),
+            lambda feed: this.before(feed),
             is_site=bool(self.site),
             promised=experiment.promised,
         )
