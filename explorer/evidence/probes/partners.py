@@ -23,6 +23,7 @@ _EQUAL, _NEAR, _ALIKE = 1e-5, 0.1, 0.5  # Relative distances. Unrelated values a
 _TRUST = 10
 _MOST_UNPAIRED = 48  # Values between two that are in step and their sources.
 _MOST_OFFSET = 12  # Between their distances from those, if one operator makes both.
+_MOST_FUSED = 3  # Nodes, as when a Conv takes in a norm and a bias.
 _NEAREST = 4  # Candidates for each value.
 _ROWS = 256  # Of the table of distances, at a time.
 _FEWEST_WEIGHTS, _MOST_WEIGHTS = 16, 2**23  # Elements of a weight that is looked for in the other model.
@@ -104,7 +105,7 @@ class Partners:
             elif error < _ALIKE:
                 self._costs[own][other] = self._costs[other][own] = error
 
-    def _suggest(self, own: Copies | None, other: Copies | None) -> None:
+    def _suggest(self, own: Copies | None, other: Copies | None, trust: float = _TRUST) -> None:
         if (
             own
             and other
@@ -113,13 +114,18 @@ class Partners:
             and own.sketch.size == other.sketch.size
         ):
             self._suggested.add(frozenset((own, other)))
-            self._costs[own][other] = self._costs[other][own] = min(self.gap(own, other).error, 2) / _TRUST
+            cost = min(min(self.gap(own, other).error, 2) / trust, self._costs[own].get(other, math.inf))
+            self._costs[own][other] = self._costs[other][own] = cost
 
     def _sweep(self, *, is_in_step: bool) -> None:
         """In order, so that each pair can speak for the next. A value does not take what suits another better."""
         for own in self._free(self.ours):
             for alike in self._made_alike(own):
                 self._suggest(own, alike)
+                for later in self._fused_with(0, own, alike) if alike else ():
+                    self._suggest(later, alike)
+                for later in self._fused_with(1, alike, own) if alike else ():
+                    self._suggest(own, later)
             other = self._best(0, own, is_in_step=is_in_step)
             if other:
                 rival = self._best(1, other, is_in_step=is_in_step) or own
@@ -198,6 +204,22 @@ class Partners:
         most = max(shared.values(), default=0)
         return [self.theirs.get(name) for name, number in shared.items() if number == most]
 
+    def _fused_with(self, side: int, start: Copies, other: Copies) -> Iterator[Copies]:
+        """What follows `start` by nodes that do not follow `other`, whose maker may do their work too."""
+        readers, copies = self._runs[side].flow.readers, (self.ours, self.theirs)[side]
+        staying = {
+            node.op_type
+            for name in other.names
+            for node, _ in self._runs[1 - side].flow.readers.get(name, ())
+        }
+        name = start.first
+        for _ in range(_MOST_FUSED):
+            following = [node for node, _ in readers.get(name, ()) if node.op_type != "Shape"]
+            if len(following) != 1 or following[0].op_type in staying or following[0].output[0] not in copies:
+                return
+            name = following[0].output[0]
+            yield copies[name]
+
     def _their_readers(self, name: str) -> Iterator[onnx.NodeProto]:
         ours, theirs = self._runs
         while self.ours.get(name) not in self.of:
@@ -223,11 +245,20 @@ class Partners:
             _weights(self._runs[0], self.ours, settled),
             _weights(self._runs[1], self.theirs, settled),
         )
-        for own, other in _nearest(list(ours), list(theirs)):
-            if len(ours[own]) != len(theirs[other]) or gap_between(own, other).error > _NEAR:
+        errors = {pair: gap_between(*pair).error for pair in _nearest(list(ours), list(theirs))}
+        taken: set[Copies] = set()  # The scales of any two norms are near, so only the nearest counts.
+        for own, other in sorted(errors, key=errors.__getitem__):
+            if errors[own, other] > _NEAR or not taken.isdisjoint((own, other)):
+                continue
+            taken |= {own, other}
+            if len(ours[own]) != len(theirs[other]):
                 continue
             for node, their_node in zip(ours[own], theirs[other], strict=True):
-                self._suggest(self.ours.get(node.output[0]), self.theirs.get(their_node.output[0]))
+                result, their_result = self.ours.get(node.output[0]), self.theirs.get(their_node.output[0])
+                # A fused node may go on to do more, so that is weaker evidence.
+                self._suggest(
+                    result, their_result, _TRUST if node.op_type == their_node.op_type else _TRUST / 2
+                )
                 if node.op_type == their_node.op_type or {node.op_type, their_node.op_type} == {
                     "MatMul",
                     "Gemm",

@@ -12,10 +12,10 @@ from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.trials import Trials
 from explorer.evidence.inputs.variations import Variations
 from explorer.evidence.probes.sketches import Sketch, holds_numbers, sketch_of, sketches_of
-from explorer.evidence.probes.stages import Stages
+from explorer.evidence.probes.stages import Forced, Stages
 from explorer.evidence.reading.flow import Flow
 from explorer.evidence.variants.fair import made_fair
-from explorer.graph.proto.types import numpy_dtype
+from explorer.graph.proto.types import Array, numpy_dtype
 from explorer.runtimes.runtime import Refused
 from explorer.runtimes.sandbox import NotRun
 from explorer.runtimes.scratch import ModelFile
@@ -33,7 +33,7 @@ class Versions(NamedTuple):
 class Run:
     """One model on one feed, with a sketch of each tensor of its main graph."""
 
-    def __init__(self, stages: Stages, feed: Feed) -> None:
+    def __init__(self, stages: Stages, feed: Feed, forced: Forced | None = None) -> None:
         self.flow = flow = stages.flow
         self.nodes = [
             node for node in flow.model.graph.node if node.op_type != "Constant"
@@ -41,7 +41,7 @@ class Run:
         self.feed = feed
         self._stages = stages
         self._stored: dict[str, Sketch | None] = {}
-        values = stages.values(feed)
+        values = stages.values(feed, forced)
         self.sketches = sketches_of(each for each in values if each[0] in flow.makers or each[0] in feed)
 
     @cached_property
@@ -57,11 +57,16 @@ class Run:
             self._stored[name] = sketch_of(array) if array is not None and holds_numbers(array) else None
         return self._stored[name]
 
-    def whole(self, names: Collection[str], forced: Feed | None = None) -> Feed:
-        """These values, from another run that goes as far as they lie."""
+    def again(self, names: Collection[str], forced: Forced | None = None) -> Iterator[tuple[str, Array]]:
+        """These values whole, from another run that goes as far as they lie."""
         with _saying_that_it_fails("model"):
             values = self._stages.values(self.feed, forced)
-            return dict(islice(((name, value.copy()) for name, value in values if name in names), len(names)))
+            yield from islice(((name, value.copy()) for name, value in values if name in names), len(names))
+
+    def forcing(self, forced: Forced) -> "Run":
+        """Another run, in which the readers of some values get these instead."""
+        with _saying_that_it_fails("model"):
+            return Run(self._stages, self.feed, forced)
 
 
 class Runs:

@@ -1,6 +1,6 @@
 """Running a model a few nodes at a time, so that every value can be looked at and none has to be kept."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing
 from typing import Any
 
@@ -14,6 +14,7 @@ from explorer.evidence.variants.fair import Fair
 from explorer.graph.proto.types import Array, numpy_dtype, onnx_dtype
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 
+Forced = Mapping[str, Array]
 _STAGE_BYTES = 2**26  # Of the values of one stage, if all were as large as the largest so far.
 _FEWEST_NODES, _FIRST_NODES, _MOST_NODES = 2, 16, 128
 
@@ -32,7 +33,7 @@ class Stages:
         self._initializers = {tensor.name: tensor for tensor in graph.initializer}
         self._inputs = {info.name: info for info in graph.input}
 
-    def values(self, feed: Feed, forced: Feed | None = None) -> Iterator[tuple[str, Array]]:
+    def values(self, feed: Feed, forced: Forced | None = None) -> Iterator[tuple[str, Array]]:
         """Each tensor that is fed or computed, in order. Raises `Refused` or `NotRun`.
 
         A value of `forced` is given as it is computed, but its readers get the forced one. What is yielded holds on
@@ -57,7 +58,7 @@ class Stages:
             made.clear()
             start, length = end, 2 * length
 
-    def _end(self, start: int, length: int, forced: Feed) -> int:
+    def _end(self, start: int, length: int, forced: Forced) -> int:
         """A forced value ends its stage, so that its readers are in the next."""
         end = min(start + length, len(self._nodes))
         return next(

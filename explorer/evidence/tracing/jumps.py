@@ -99,13 +99,13 @@ class Jumps:
         }
         if self._reruns > _MOST_RERUNS or not sources:
             return jump.pair.gap.error
-        values = ours.whole(set(sources.values()))
+        values = dict(ours.again(set(sources.values())))
         with np.errstate(over="ignore"):
             forced = {
                 other: values[own].reshape(theirs.sketches[other].shape).astype(theirs.sketches[other].dtype)
                 for other, own in sources.items()
             }
-        result = sketch_of(theirs.whole([jump.pair.other], forced)[jump.pair.other])
+        result = sketch_of(dict(theirs.again([jump.pair.other], forced))[jump.pair.other])
         wanted = ours.sketches[jump.pair.own]
         return least_distance(wanted, result) if jump.pair.gap.is_least else distance(wanted, result)
 

@@ -57,16 +57,21 @@ class _Tracer:
     def trace(self, notes: list[str]) -> Trace:
         gaps, jump = self._gaps, self._jumps.first()
         pairs = gaps.pairs | {end.own: end for end in gaps.outputs}
-        points = sorted(self._point(pair) for pair in pairs.values() if pair.own in self._positions)
+        made = [pair for pair in pairs.values() if pair.own in self._positions]  # An output may be an input.
+        points = sorted(map(self._point, made))
         output_error = max((end.gap.error for end in gaps.outputs), default=0.0)
-        outputs_differ = any(
-            end.gap.error > min(_VISIBLE_STEPS * gaps.step(end), _MOST_ROUNDING) for end in gaps.outputs
+        differing = list(filter(self._is_visible, gaps.outputs))
+        outputs_differ, given = (
+            bool(differing),
+            [end.own for end in differing if end.own not in self._positions],
         )
+        if given and not jump:
+            return Trace(reason=f"the output {given[0]} differs, and no node makes it")
         own_notes = []
         if jump:
             own_notes.append(_at_the_outputs(output_error))
         elif outputs_differ:
-            steepest = max(pairs.values(), key=lambda pair: pair.gap.error / (gaps.rounding(pair) or 1))
+            steepest = max(made, key=lambda pair: pair.gap.error / (gaps.rounding(pair) or 1))
             own_notes.append(
                 f"Rounding is amplified most at {self._point(steepest).node}, "
                 f"from {gaps.rounding(steepest):.2g} to {steepest.gap.error:.2g}."
@@ -82,6 +87,9 @@ class _Tracer:
             has_halves=any(gaps.step(end) > _FLOAT_STEP for end in gaps.outputs),
             length=len(self._nodes),
         )
+
+    def _is_visible(self, output: Pair) -> bool:
+        return output.gap.error > min(_VISIBLE_STEPS * self._gaps.step(output), _MOST_ROUNDING)
 
     def _point(self, pair: Pair) -> Point:
         position = self._positions[pair.own]
