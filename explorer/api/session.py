@@ -26,7 +26,7 @@ from explorer.evidence.compare import MODEL_SECONDS
 from explorer.evidence.comparison import Comparison
 from explorer.evidence.inputs.given import Inputs
 from explorer.evidence.tolerance import Tolerance
-from explorer.evidence.tracing.trace import Trace
+from explorer.evidence.tracing.trace import ErrorTrace
 from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.storage.source import ModelLike, load
 from explorer.paths import PathLike
@@ -247,7 +247,7 @@ class Session:
         culprit = checking.bisect(self._review, Request(inputs, Tolerance(rtol, atol), timeout))
         return face_of(self._inner, culprit) if culprit else None
 
-    def trace(self, inputs: Inputs | None = None, *, timeout: float = MODEL_SECONDS) -> Trace:
+    def trace(self, inputs: Inputs | None = None, *, timeout: float = MODEL_SECONDS) -> ErrorTrace:
         """Run the original and the whole proposal, and follow the error between them to their `first_difference`."""
         return trace_of(self._review, Request(inputs, seconds=timeout))
 

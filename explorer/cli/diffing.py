@@ -17,7 +17,7 @@ from explorer.cli.terminal import finite, site_json
 from explorer.errors import brief, count, listed
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.tolerance import Tolerance
-from explorer.evidence.tracing.trace import Trace
+from explorer.evidence.tracing.trace import ErrorTrace
 from explorer.graph.proto.protos import count_nodes
 from explorer.review.checking import Request, compare_many, judge_by, on_own_terms
 from explorer.review.evidence import Tally
@@ -36,13 +36,13 @@ class Diff:
 
     review: Review
     proposal: Proposal
-    trace: Trace
+    trace: ErrorTrace
     results: dict[Match, Comparison]
     harms: HarmReport
 
     @classmethod
     def of(
-        cls, review: Review, request: Request, on_trace: Callable[[Trace], None], *, is_for_json: bool
+        cls, review: Review, request: Request, on_trace: Callable[[ErrorTrace], None], *, is_for_json: bool
     ) -> Diff:
         """`on_trace` is called before any change is run, since that takes far longer."""
         assert review.proposal

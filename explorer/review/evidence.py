@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from explorer.changes.proposal import Proposal
     from explorer.evidence.probes.recorder import Recorder
     from explorer.evidence.site_models import SiteModels
-    from explorer.evidence.tracing.trace import Trace
+    from explorer.evidence.tracing.trace import ErrorTrace
 
 _RECORDERS = 2  # Each keeps a copy of the weights on disk.
 _GRAVEST_FIRST = list(Verdict)
@@ -110,7 +110,7 @@ class Evidence:
         self._results: dict[Hashable, dict[Terms, Record]] = {}
         self._recorders: dict[tuple[Graph, str], Recorder] = {}
         self._lock = Lock()
-        self.traces: WeakKeyDictionary[Proposal, dict[str, Trace]] = (
+        self.traces: WeakKeyDictionary[Proposal, dict[str, ErrorTrace]] = (
             WeakKeyDictionary()
         )  # By the inputs' digest.
         self.has_differences = False  # Until then, nobody need look through thousands of matches for one.

@@ -8,7 +8,7 @@ from explorer.changes.interface import paired_ends
 from explorer.changes.proposal import Origin
 from explorer.errors import ExplorerError
 from explorer.evidence.compare import MODEL_SECONDS
-from explorer.evidence.tracing.trace import Trace
+from explorer.evidence.tracing.trace import ErrorTrace
 from explorer.graph.graph import Graph
 from explorer.graph.indexing import build_graph
 from explorer.graph.inference.input_shapes import InputShapes
@@ -22,7 +22,7 @@ from explorer.runtimes.sandbox import SANDBOX, NotRun
 _USUAL = Request()
 
 
-def trace_of(review: Review, request: Request = _USUAL) -> Trace:
+def trace_of(review: Review, request: Request = _USUAL) -> ErrorTrace:
     """On the request's inputs, or else the review's. It is kept, and the review stays free to change meanwhile."""
     with review.lock:
         proposal, shapes, given = (
@@ -40,13 +40,15 @@ def trace_of(review: Review, request: Request = _USUAL) -> Trace:
     return kept[given.digest]
 
 
-def kept_trace(review: Review) -> Trace | None:
+def kept_trace(review: Review) -> ErrorTrace | None:
     """On the review's inputs, if it has been made."""
     kept = review.evidence.traces.get(review.proposal, {}) if review.proposal else {}
     return kept.get(review.basis.inputs.digest)
 
 
-def _traced(source: Source, origin: Origin, shapes: InputShapes, given: GivenInputs, seconds: float) -> Trace:
+def _traced(
+    source: Source, origin: Origin, shapes: InputShapes, given: GivenInputs, seconds: float
+) -> ErrorTrace:
     from explorer.changes.versions import written  # These are slow to import.
     from explorer.evidence.probes.recorder import MAX_WEIGHTS
     from explorer.evidence.tracing.tracer import trace
@@ -56,7 +58,7 @@ def _traced(source: Source, origin: Origin, shapes: InputShapes, given: GivenInp
         with written(*graphs, paired_ends(*graphs, origin.name), MAX_WEIGHTS) as versions:
             return replace(SANDBOX.run(partial(trace, versions, given.feeds), seconds), graphs=graphs)
     except NotRun as reason:
-        return Trace(reason=str(reason))
+        return ErrorTrace(reason=str(reason))
 
 
 def _graph(source: Source, shapes: InputShapes) -> Graph:

@@ -15,7 +15,7 @@ from explorer.errors import ExplorerError, count, show_bytes
 from explorer.evidence import comparison, timing
 from explorer.evidence.comparison import Comparison
 from explorer.evidence.harm.decibels import in_words
-from explorer.evidence.tracing.trace import Trace
+from explorer.evidence.tracing.trace import ErrorTrace
 from explorer.graph.proto.types import show_array
 from explorer.graph.storage.source import load
 from explorer.review.decisions.basis import Basis, show_shapes
@@ -138,6 +138,6 @@ def card(item: object) -> str:
         NearMiss: "near_miss",
         NearMisses: "near_misses",
         Comparison: "comparison",
-        Trace: "trace",
+        ErrorTrace: "trace",
     }
     return render("cards.html", kinds[type(item)], item)

@@ -121,7 +121,7 @@ SQUARE = "float[4,4] x", "float[4,4] y"
         (
             "c = Transpose(a) b = Sub(c, x)",
             "b = Sub(a, x)",
-            "The proposal has Sub instead of Transpose, Sub.",
+            "The proposal lacks Transpose.",
         ),
         ("c = Abs(a) b = Sqrt(c)", "b = Sqrt(a)", "The proposal's Sqrt gives NaN"),
     ],
@@ -129,12 +129,43 @@ SQUARE = "float[4,4] x", "float[4,4] y"
 def test_what_differs_is_named(before, after, text):
     original, proposal = (model(f"a = Sin(x) {middle} y = Exp(b)", *SQUARE) for middle in (before, after))
     found = traced(original, proposal, None).first_difference
-    assert text in found.text and "b" in found.nodes
+    assert text in found.text and found.nodes in (("b",), ("c",))
 
 
-def test_an_output_in_another_order_differs():
-    original, proposal = (model(f"a = Sin(x) y = {op}(a)", *SQUARE) for op in ("Identity", "Transpose"))
-    assert "Transpose" in traced(original, proposal, None).first_difference.text
+@pytest.mark.parametrize("op", ["Transpose", "Exp"])
+def test_a_node_behind_the_originals_output_is_named(op):
+    original, proposal = (
+        model("a = Sin(x) y = Relu(a)", *SQUARE),
+        model(f"a = Sin(x) r = Relu(a) y = {op}(r)", *SQUARE),
+    )
+    assert f"The proposal adds {op}." in traced(original, proposal, None).first_difference.text
+
+
+def layers(activation="Relu", w=None):
+    body = f"a = MatMul(x, u) b = MatMul(a, w) h = {activation}(b) y = MatMul(h, v)"
+    return built(body, u=weights(0), w=weights(1) if w is None else w, v=weights(2))
+
+
+def test_a_weight_whose_columns_are_swapped_is_no_other_layout():
+    found = traced(layers(), layers(w=weights(1)[:, [1, 0, *range(2, WIDTH)]])).first_difference
+    assert found.nodes == ("b",) and "The weight w has its numbers in another order." in found.text
+
+
+def test_halves_do_not_hide_a_slightly_other_operator():
+    found = traced(layers(), in_halves(layers("LeakyRelu"))).first_difference
+    assert found.nodes == ("h",) and "LeakyRelu instead of Relu" in found.text
+
+
+def test_quantisation_is_named_only_if_nothing_else_differs(tmp_path):
+    from onnxruntime.quantization import quantize_dynamic
+
+    def against(activation):
+        onnx.save(layers(activation), tmp_path / "float.onnx")
+        quantize_dynamic(tmp_path / "float.onnx", tmp_path / "int8.onnx")
+        return traced(layers(), tmp_path / "int8.onnx").first_difference
+
+    assert "at a. The proposal is quantised" in against("Relu").text
+    assert "at h. The proposal has Sigmoid instead of Relu." in against("Sigmoid").text
 
 
 def test_a_factor_that_has_moved_is_no_difference_and_hides_none():
@@ -178,11 +209,11 @@ def test_generated_inputs_are_called_noise():
 
 
 def test_it_says_where_pairing_gives_up():
-    def steps(op):
-        body = " ".join(f"{op}{i + 1} = {op}({op}{i})" for i in range(50))
+    def steps(op, more):
+        body = " ".join(f"{op}{i + 1} = {op}({op}{i}{more})" for i in range(50))
         return model(f"a = Exp(x) {op}0 = Neg(a) {body} y = Identity({op}50)", *SQUARE)
 
-    trace = traced(steps("Sin"), steps("Softsign"), None)
+    trace = traced(steps("Sin", ""), steps("Add", ", x"), None)
     assert "so the place is not known more closely" in str(trace)
 
 

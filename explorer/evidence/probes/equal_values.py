@@ -5,7 +5,7 @@ import shelve
 
 from explorer.evidence.probes.gaps import Gaps, Pair, data_read_by
 from explorer.evidence.probes.partners import REARRANGING
-from explorer.evidence.probes.runs import Run, Runs, Versions
+from explorer.evidence.probes.runs import Runs, SketchedRun, Versions
 from explorer.evidence.probes.sketches import Sketch, distance
 from explorer.graph.proto import protos
 
@@ -84,7 +84,7 @@ def _standing(pair: Pair, gaps: Gaps, limit: float) -> _Standing:
     }
 
 
-def _is_followed_by(start: str, equal: _Standing, doubtful: set[str], run: Run) -> bool:
+def _is_followed_by(start: str, equal: _Standing, doubtful: set[str], run: SketchedRun) -> bool:
     """Whether every way on leads to an equal value first. One that only rearranges this one proves nothing."""
     names, ends = [start], {*doubtful, *protos.output_names(run.flow.model.graph)}
     for name in names:  # The list grows.

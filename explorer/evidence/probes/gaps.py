@@ -6,7 +6,7 @@ from typing import NamedTuple
 import onnx
 
 from explorer.evidence.probes.partners import Gap, Partners
-from explorer.evidence.probes.runs import Run, Versions
+from explorer.evidence.probes.runs import SketchedRun, Versions
 from explorer.evidence.probes.sketches import distance
 from explorer.evidence.reading.flow import names_read_by
 from explorer.evidence.tolerance import rounding_step
@@ -27,7 +27,7 @@ class Pair(NamedTuple):
 class Gaps:
     """Values whose error is made good later, as when a factor has moved to another node, only looked like partners."""
 
-    def __init__(self, ours: Run, theirs: Run, versions: Versions) -> None:
+    def __init__(self, ours: SketchedRun, theirs: SketchedRun, versions: Versions) -> None:
         self.runs = ours, theirs
         self.partners = Partners(ours, theirs, versions.inputs | versions.outputs)
         self.pairs = {  # By the original's name.
@@ -74,7 +74,7 @@ class Gaps:
         error, rounding = pair.gap.error, self.rounding(pair)
         if error == math.inf and self.runs[1].sketches[pair.other].spoilt == "infinity":
             return False  # A guard may catch a NaN, but nothing undoes an overflow.
-        falls_far = later <= error / _FALL or later < LARGE < error / 4
+        falls_far = later <= error / _FALL or later < min(3 * rounding, LARGE) < error / 16
         return error > JUMP * rounding and later <= 2 * JUMP * rounding and falls_far
 
     def _lasting_errors(self, outputs: list[str]) -> dict[str, float]:
@@ -104,7 +104,7 @@ def data_read_by(node: onnx.NodeProto) -> list[str]:
     return [] if node.op_type in ("Shape", "Size") else list(filter(None, names_read_by(node)))
 
 
-def _rounding_steps(run: Run) -> dict[str, float]:
+def _rounding_steps(run: SketchedRun) -> dict[str, float]:
     stored = {name: tensor.data_type for name, tensor in run.flow.tensors.items() if tensor.data_type}
     steps = {name: rounding_step(numpy_dtype(dtype)) for name, dtype in stored.items()}
     steps |= {name: rounding_step(sketch.dtype) for name, sketch in run.sketches.items()}

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
-from explorer.evidence.probes.runs import Run
+from explorer.evidence.probes.runs import SketchedRun
 from explorer.evidence.probes.sketches import Sketch, distance, is_rearranged, least_distance
 from explorer.graph.proto.types import is_float
 
@@ -61,7 +61,7 @@ def gap_between(ours: Copies, theirs: Copies) -> Gap:
 class Partners:
     """One to one, among the floats of two runs. `ends` are the inputs and outputs, which pair in any case."""
 
-    def __init__(self, ours: Run, theirs: Run, ends: Mapping[str, str]) -> None:
+    def __init__(self, ours: SketchedRun, theirs: SketchedRun, ends: Mapping[str, str]) -> None:
         self._runs = ours, theirs
         self.ours, self.theirs = _copies(ours), _copies(theirs)  # By the name of any of them.
         self.of: dict[Copies, Copies] = {}  # Both ways.
@@ -120,11 +120,14 @@ class Partners:
     def _sweep(self, *, is_in_step: bool) -> None:
         """In order, so that each pair can speak for the next. A value does not take what suits another better."""
         for own in self._free(self.ours):
-            for alike in self._made_alike(own):
+            alikes = list(filter(None, self._made_alike(own)))
+            self._suggest(own, self._in_its_place(own), _TRUST / 2)
+            for alike in alikes:
                 self._suggest(own, alike)
-                for later in self._fused_with(0, own, alike) if alike else ():
+            for alike in alikes if len(alikes) <= _NEAREST else ():
+                for later in self._fused_with(0, own, alike):
                     self._suggest(later, alike)
-                for later in self._fused_with(1, alike, own) if alike else ():
+                for later in self._fused_with(1, alike, own):
                     self._suggest(own, later)
             other = self._best(0, own, is_in_step=is_in_step)
             if other:
@@ -204,6 +207,18 @@ class Partners:
         most = max(shared.values(), default=0)
         return [self.theirs.get(name) for name, number in shared.items() if number == most]
 
+    def _in_its_place(self, own: Copies) -> Copies | None:
+        """Where one node reads a value and nothing else, in both models, as two activations do."""
+        maker = self._runs[0].flow.makers.get(own.first)
+        if maker is None or len(maker.input) != 1 or len(self._runs[0].flow.readers[maker.input[0]]) != 1:
+            return None
+        readers = [
+            node
+            for node in self._their_readers(maker.input[0])
+            if node.op_type not in CONVERTING | REARRANGING
+        ]
+        return self.theirs.get(readers[0].output[0]) if len(readers) == 1 == len(readers[0].input) else None
+
     def _fused_with(self, side: int, start: Copies, other: Copies) -> Iterator[Copies]:
         """What follows `start` by nodes that do not follow `other`, whose maker may do their work too."""
         readers, copies = self._runs[side].flow.readers, (self.ours, self.theirs)[side]
@@ -266,7 +281,7 @@ class Partners:
                     self._suggest(_only_input(node, self.ours), _only_input(their_node, self.theirs))
 
 
-def _copies(run: Run) -> dict[str, Copies]:
+def _copies(run: SketchedRun) -> dict[str, Copies]:
     by_numbers: dict[object, Copies] = defaultdict(Copies)
     found = {}
     for name, sketch in run.sketches.items():
@@ -279,7 +294,9 @@ def _copies(run: Run) -> dict[str, Copies]:
     return found
 
 
-def _weights(run: Run, copies: dict[str, Copies], settled: set[Copies]) -> dict[Copies, list[onnx.NodeProto]]:
+def _weights(
+    run: SketchedRun, copies: dict[str, Copies], settled: set[Copies]
+) -> dict[Copies, list[onnx.NodeProto]]:
     """Each weight with its readers, among the nodes whose results are not yet settled."""
     by_numbers: dict[bytes, Copies] = {}
     readers: dict[Copies, list[onnx.NodeProto]] = defaultdict(list)

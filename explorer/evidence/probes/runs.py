@@ -12,7 +12,7 @@ from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.trials import Trials
 from explorer.evidence.inputs.variations import Variations
 from explorer.evidence.probes.sketches import Sketch, holds_numbers, sketch_of, sketches_of
-from explorer.evidence.probes.stages import Forced, Stages
+from explorer.evidence.probes.stepwise import Forced, Stepwise
 from explorer.evidence.reading.flow import Flow
 from explorer.evidence.variants.fair import made_fair
 from explorer.graph.proto.types import Array, numpy_dtype
@@ -30,18 +30,18 @@ class Versions(NamedTuple):
     outputs: dict[str, str]
 
 
-class Run:
+class SketchedRun:
     """One model on one feed, with a sketch of each tensor of its main graph."""
 
-    def __init__(self, stages: Stages, feed: Feed, forced: Forced | None = None) -> None:
-        self.flow = flow = stages.flow
+    def __init__(self, stepwise: Stepwise, feed: Feed, forced: Forced | None = None) -> None:
+        self.flow = flow = stepwise.flow
         self.nodes = [
             node for node in flow.model.graph.node if node.op_type != "Constant"
         ]  # Of the main graph.
         self.feed = feed
-        self._stages = stages
+        self._stepwise = stepwise
         self._stored: dict[str, Sketch | None] = {}
-        values = stages.values(feed, forced)
+        values = stepwise.values(feed, forced)
         self.sketches = sketches_of(each for each in values if each[0] in flow.makers or each[0] in feed)
 
     @cached_property
@@ -60,13 +60,13 @@ class Run:
     def again(self, names: Collection[str], forced: Forced | None = None) -> Iterator[tuple[str, Array]]:
         """These values whole, from another run that goes as far as they lie."""
         with _saying_that_it_fails("model"):
-            values = self._stages.values(self.feed, forced)
+            values = self._stepwise.values(self.feed, forced)
             yield from islice(((name, value.copy()) for name, value in values if name in names), len(names))
 
-    def forcing(self, forced: Forced) -> "Run":
+    def forcing(self, forced: Forced) -> "SketchedRun":
         """Another run, in which the readers of some values get these instead."""
         with _saying_that_it_fails("model"):
-            return Run(self._stages, self.feed, forced)
+            return SketchedRun(self._stepwise, self.feed, forced)
 
 
 class Runs:
@@ -75,17 +75,17 @@ class Runs:
     def __init__(self, versions: Versions) -> None:
         self._inputs = versions.inputs
         flows = [Flow(versions.original), Flow(versions.proposed)]
-        self._ours, self._theirs = map(Stages, made_fair(flows))
+        self._ours, self._theirs = map(Stepwise, made_fair(flows))
 
-    def on(self, given: Feed, *, is_padded: bool = False) -> tuple[Run, Run]:
+    def on(self, given: Feed, *, is_padded: bool = False) -> tuple[SketchedRun, SketchedRun]:
         """What is not `given` is generated. `is_padded` gives a mask an effect, if there is one. Raises `NotRun`."""
-        trials = Trials.of_one(self._ours.flow, lambda feed: [Run(self._ours, feed)])
+        trials = Trials.of_one(self._ours.flow, lambda feed: [SketchedRun(self._ours, feed)])
         trial, (ours,) = trials.first(given)
         if is_padded:
             padded = Variations(trials.sampler, trial.feed, given).padded()
             _, (ours,) = next(trials.that_run(padded), (trial, [ours]))
         with _saying_that_it_fails("proposal"):
-            return ours, Run(self._theirs, self._for_proposal(ours.feed))
+            return ours, SketchedRun(self._theirs, self._for_proposal(ours.feed))
 
     def _for_proposal(self, feed: Feed) -> Feed:
         """It may take its floats in another width."""

@@ -1,5 +1,6 @@
 """Saying what differs between two stretches."""
 
+import re
 from collections import Counter
 from enum import Enum, auto
 from typing import NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 
 from explorer.errors import count, listed
-from explorer.evidence.probes.partners import REARRANGING, Partners
+from explorer.evidence.probes.partners import CONVERTING, REARRANGING, Partners
 from explorer.evidence.probes.sketches import Sketch
 from explorer.evidence.reading.flow import names_read_by
 from explorer.evidence.tolerance import rounding_step
@@ -18,6 +19,7 @@ from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType, is_float, onnx_dtype
 
 _MOST_NAMED = 3  # Settings.
+_QUANTISED = re.compile("[qQ]uantize|QLinear|Integer|NBits|^Q[A-Z]")  # In the name of an operator.
 _LARGEST_HALF = float(np.finfo(np.float16).max)
 
 
@@ -31,7 +33,7 @@ class Kind(Enum):
     NONE = auto()
 
 
-class Cause(NamedTuple):
+class Blame(NamedTuple):
     kind: Kind
     text: str
     ours: list[onnx.NodeProto]  # The nodes that it names.
@@ -39,7 +41,7 @@ class Cause(NamedTuple):
     altered: tuple[Alteration, ...] = ()
 
 
-def cause_of(ours: Stretch, theirs: Stretch, stretches: Stretches, partners: Partners) -> Cause:
+def cause_of(ours: Stretch, theirs: Stretch, stretches: Stretches, partners: Partners) -> Blame:
     """The most definite thing in which they differ."""
     altered = alterations(settings_of(ours, stretches.sizes[0]), settings_of(theirs, stretches.sizes[1]))
     operators = _other_operators(ours, theirs)
@@ -52,6 +54,8 @@ def cause_of(ours: Stretch, theirs: Stretch, stretches: Stretches, partners: Par
     spoilt = _not_finite(ours, theirs, partners)
     if spoilt and not numbers:
         return spoilt
+    if (quantised := _quantised(ours, theirs)) and not any(each.ours.role == "epsilon" for each in numbers):
+        return quantised
     if numbers:
         flips = [each for each in altered if each.ours.name in ("transA", "transB") and not operators]
         cause = _altered(Kind.NUMBER, flips or numbers)
@@ -66,14 +70,14 @@ def cause_of(ours: Stretch, theirs: Stretch, stretches: Stretches, partners: Par
     )
 
 
-def _altered(kind: Kind, altered: list[Alteration]) -> Cause:
+def _altered(kind: Kind, altered: list[Alteration]) -> Blame:
     named = altered[:_MOST_NAMED]
     rest = [f"{count(len(altered) - len(named), 'more setting')} differ."] if altered != named else []
     ours, theirs = ([each[side].node for each in named] for side in (0, 1))
-    return Cause(kind, " ".join([*dict.fromkeys(map(str, named)), *rest]), ours, theirs, tuple(named))
+    return Blame(kind, " ".join([*dict.fromkeys(map(str, named)), *rest]), ours, theirs, tuple(named))
 
 
-def _other_settings(ours: Stretch, theirs: Stretch, altered: list[Alteration]) -> Cause | None:
+def _other_settings(ours: Stretch, theirs: Stretch, altered: list[Alteration]) -> Blame | None:
     """Two models may well take other ways to one layout, so the operators that compute come first."""
     of_computing = [each for each in altered if each.ours.node.op_type not in REARRANGING]
     if of_computing or (altered and _moves(ours) == _moves(theirs)):
@@ -81,26 +85,44 @@ def _other_settings(ours: Stretch, theirs: Stretch, altered: list[Alteration]) -
     return None
 
 
-def _other_operators(ours: Stretch, theirs: Stretch) -> Cause | None:
+def _other_operators(ours: Stretch, theirs: Stretch) -> Blame | None:
     if Counter(map(protos.op_name, ours.computing)) == Counter(map(protos.op_name, theirs.computing)):
         return None
-    own, other = list(ours.computing), list(theirs.computing)
+    return _instead(ours.computing, theirs.computing, ours, theirs)
+
+
+def _other_moves(ours: Stretch, theirs: Stretch) -> Blame | None:
+    if _moves(ours) == _moves(theirs):
+        return None
+    return _instead(ours.nodes, theirs.nodes, ours, theirs)
+
+
+def _instead(own: list[onnx.NodeProto], other: list[onnx.NodeProto], ours: Stretch, theirs: Stretch) -> Blame:
+    """These nodes of the two stretches, without the operators with which both start or end."""
+    own, other = list(own), list(other)
     for end in (-1, 0):
         while own and other and protos.op_name(own[end]) == protos.op_name(other[end]):
             del own[end], other[end]
-    return Cause(Kind.OPERATOR, _instead(own, other), own or ours.nodes[-1:], other or theirs.nodes[-1:])
+    if own and other:
+        text = f"The proposal has {_operators(other)} instead of {_operators(own)}."
+    else:
+        text = f"The proposal lacks {_operators(own)}." if own else f"The proposal adds {_operators(other)}."
+    return Blame(Kind.OPERATOR, text, own or ours.nodes[-1:], other or theirs.nodes[-1:])
 
 
-def _other_moves(ours: Stretch, theirs: Stretch) -> Cause | None:
-    if _moves(ours) == _moves(theirs):
+def _quantised(ours: Stretch, theirs: Stretch) -> Blame | None:
+    """If one side is the other in integers. A quantiser's range may do the work of a Relu or a Clip."""
+    own, other = ({node.op_type for node in side.computing} for side in (ours, theirs))
+    is_ours, is_theirs = (any(map(_QUANTISED.search, operators)) for operators in (own, other))
+    plain, coarse = (other, own) if is_ours else (own, other)
+    is_only_rounded = coarse - CONVERTING <= plain and plain - coarse <= {"Relu", "Clip"}
+    integer = set(filter(_QUANTISED.search, coarse - CONVERTING))
+    is_in_integers = integer and coarse - CONVERTING - integer <= plain | {"Mul", "Add"}
+    if is_ours == is_theirs or not (is_only_rounded or is_in_integers):
         return None
-    return Cause(Kind.OPERATOR, _instead(ours.nodes, theirs.nodes), ours.nodes, theirs.nodes)
-
-
-def _instead(ours: list[onnx.NodeProto], theirs: list[onnx.NodeProto]) -> str:
-    if ours and theirs:
-        return f"The proposal has {_operators(theirs)} instead of {_operators(ours)}."
-    return f"The proposal lacks {_operators(ours)}." if ours else f"The proposal adds {_operators(theirs)}."
+    model, side = ("original", ours) if is_ours else ("proposal", theirs)
+    text = f"The {model} is quantised, as {_operators(side.computing)}."
+    return Blame(Kind.PRECISION, text, *_ends(ours, theirs))
 
 
 def _moves(stretch: Stretch) -> list[str]:
@@ -112,7 +134,7 @@ def _operators(nodes: list[onnx.NodeProto]) -> str:
     return listed([op if number == 1 else f"{op} ×{number}" for op, number in counts.items()], 8)
 
 
-def _other_wires(ours: Stretch, theirs: Stretch, partners: Partners) -> Cause | None:
+def _other_wires(ours: Stretch, theirs: Stretch, partners: Partners) -> Blame | None:
     """For stretches of the same operators."""
 
     def in_our_names(name: str) -> str | None:
@@ -128,22 +150,22 @@ def _other_wires(ours: Stretch, theirs: Stretch, partners: Partners) -> Cause | 
         missing, other = min(filter(None, wanted - found)), min(filter(None, found - wanted))
         readers = [node for node in ours.nodes if missing in map(our_name, names_read_by(node))]
         their_readers = [node for node in theirs.nodes if other in map(in_our_names, names_read_by(node))]
-        return Cause(
+        return Blame(
             Kind.WIRE, f"The proposal reads {other} instead of {missing}.", readers[:1], their_readers[:1]
         )
     for node, twin in zip(ours.computing, theirs.computing, strict=True):
         reads, their_reads = list(map(our_name, node.input)), list(map(in_our_names, twin.input))
         is_reordered = reads != their_reads and Counter(reads) == Counter(their_reads)
         if is_reordered and node.op_type == twin.op_type and node.op_type not in protos.COMMUTATIVE:
-            return Cause(Kind.WIRE, "The proposal has its inputs in another order.", [node], [twin])
+            return Blame(Kind.WIRE, "The proposal has its inputs in another order.", [node], [twin])
     return None
 
 
-def _narrower(ours: Stretch, theirs: Stretch) -> Cause | None:
+def _narrower(ours: Stretch, theirs: Stretch) -> Blame | None:
     was, now = _narrowest(ours), _narrowest(theirs)
     if was is None or now is None or was == now:
         return None
-    return Cause(Kind.PRECISION, f"The proposal computes in {now} instead of {was}.", *_ends(ours, theirs))
+    return Blame(Kind.PRECISION, f"The proposal computes in {now} instead of {was}.", *_ends(ours, theirs))
 
 
 def _narrowest(stretch: Stretch) -> np.dtype[np.generic] | None:
@@ -153,34 +175,34 @@ def _narrowest(stretch: Stretch) -> np.dtype[np.generic] | None:
     )
 
 
-def _nothing(ours: Stretch, theirs: Stretch) -> Cause:
+def _nothing(ours: Stretch, theirs: Stretch) -> Blame:
     """The same operator may mean something else in another opset, as Softmax does."""
     opsets = [protos.opsets(side.run.flow.model).get("", 0) for side in (ours, theirs)]
     for node in ours.computing:
         was, now = (protos.schema(protos.op_name(node), opset) for opset in opsets)
         if was and now and was.since_version != now.since_version:
             text = f"{node.op_type} is that of opset {opsets[1]} instead of {opsets[0]}."
-            return Cause(Kind.OPERATOR, text, [node], theirs.nodes[-1:])
-    return Cause(Kind.NONE, "The same operators give other numbers.", *_ends(ours, theirs))
+            return Blame(Kind.OPERATOR, text, [node], theirs.nodes[-1:])
+    return Blame(Kind.NONE, "The same operators give other numbers.", *_ends(ours, theirs))
 
 
 def _ends(ours: Stretch, theirs: Stretch) -> tuple[list[onnx.NodeProto], list[onnx.NodeProto]]:
     return ours.computing[-1:] or ours.nodes[-1:], theirs.computing[-1:] or theirs.nodes[-1:]
 
 
-def _not_finite(ours: Stretch, theirs: Stretch, partners: Partners) -> Cause | None:
+def _not_finite(ours: Stretch, theirs: Stretch, partners: Partners) -> Blame | None:
     """Where one side stops being finite, and the other does not."""
     own, other = _first_spoilt(ours), _first_spoilt(theirs)
     if other and not own:
         partner = partners.of.get(partners.theirs[other])
         node = ours.run.flow.makers.get(partner.first) if partner else None
         text = _spoiling(theirs, other, "proposal", partner.sketch if partner else None)
-        return Cause(
+        return Blame(
             Kind.NOT_FINITE, text, [node] if node else ours.computing, [theirs.run.flow.makers[other]]
         )
     if own and not other:
         text = _spoiling(ours, own, "original", None)
-        return Cause(Kind.NOT_FINITE, text, [ours.run.flow.makers[own]], theirs.computing)
+        return Blame(Kind.NOT_FINITE, text, [ours.run.flow.makers[own]], theirs.computing)
     return None
 
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from explorer.evidence.probes.gaps import JUMP, LARGE, Gaps, Pair, data_read_by
 from explorer.evidence.probes.sketches import distance, least_distance, sketch_of
-from explorer.evidence.tracing.causes import Cause, Kind, cause_of
+from explorer.evidence.tracing.causes import Blame, Kind, cause_of
 from explorer.evidence.tracing.stretches import Stretch, Stretches
 
 _RISE = 2  # A factor on the error that arrives. It is enough where a number is seen to differ.
 _PLAIN_STEPS = 256  # Rounding steps that other operators may be off by.
+_COARSE, _COARSE_STEPS = 1e-3, 4  # A relative error, and the rounding steps that are plain from there on.
 _GROSS = 1e4  # A jump by this factor has a cause of its own.
-_MOST_RERUNS = 4
+_MOST_RERUNS = 6
 
 
 class Jump(NamedTuple):
@@ -22,7 +23,7 @@ class Jump(NamedTuple):
     arriving: float
     ours: Stretch
     theirs: Stretch
-    cause: Cause
+    cause: Blame
 
 
 class Jumps:
@@ -32,7 +33,7 @@ class Jumps:
         self._reruns = 0
 
     def first(self) -> Jump | None:
-        """An overflow goes before a loss of precision, since it hides all other harm."""
+        """Any other difference goes before a loss of precision, which the user has asked for."""
         imprecise = None
         for jump in self._differences():
             if jump.cause.kind is not Kind.PRECISION:
@@ -42,9 +43,16 @@ class Jumps:
 
     def at(self, pair: Pair) -> Jump:
         gaps = self._gaps
-        ours, theirs = self._stretches.leading_to(pair.own, pair.other, _RISE * gaps.rounding(pair))
-        cause = cause_of(ours, theirs, self._stretches, gaps.partners)
-        return Jump(pair, gaps.arriving[pair.own], ours, theirs, cause)
+        sides = self._stretches.leading_to(pair.own, pair.other, slack := _RISE * gaps.rounding(pair))
+        cause = cause_of(*sides, self._stretches, gaps.partners)
+        operators = [sorted(node.op_type for node in side.computing) for side in sides]
+        if cause.kind in (Kind.NONE, Kind.OPERATOR) and operators[0] == operators[1]:
+            # What passed for another layout may come from a weight whose columns are out of order.
+            longer = self._stretches.leading_to(pair.own, pair.other, slack, doubts_order=True)
+            if [side.border for side in longer] != [side.border for side in sides]:
+                earlier = cause_of(*longer, self._stretches, gaps.partners)
+                sides, cause = (longer, earlier) if earlier.kind is Kind.NUMBER else (sides, cause)
+        return Jump(pair, gaps.arriving[pair.own], *sides, cause)
 
     def _differences(self) -> Iterator[Jump]:
         """In the original's order, but one that the very next partners make good for the most part comes last."""
@@ -79,16 +87,23 @@ class Jumps:
         error, kind, step = jump.pair.gap.error, jump.cause.kind, self._gaps.step(jump.pair)
         if kind in (Kind.NUMBER, Kind.NOT_FINITE) or error == math.inf:
             return True
-        plain = min(_PLAIN_STEPS * step, max(LARGE, 4 * step))
-        if error <= max(JUMP * jump.arriving, plain):
+        is_clear = error > max(
+            JUMP * jump.arriving, min(_PLAIN_STEPS * step, max(LARGE, _COARSE_STEPS * step))
+        )
+        if kind is Kind.PRECISION or (kind is Kind.NONE and not jump.arriving):
+            return is_clear
+        # Among coarse numbers another operator stands out less, so there a run has to tell.
+        plain = min(_PLAIN_STEPS * step, max(_COARSE, _COARSE_STEPS * step))
+        factor = _GROSS if kind is Kind.NONE else JUMP if jump.arriving < _COARSE / 10 else _RISE
+        if error <= max(factor * jump.arriving, plain):
             return False
-        if kind is Kind.PRECISION or not jump.arriving:
+        if not jump.arriving:
             return True
-        return kind is not Kind.NONE and self._own_error(jump) > plain
+        self._reruns += 1
+        return self._own_error(jump) > plain if self._reruns <= _MOST_RERUNS else is_clear
 
     def _own_error(self, jump: Jump) -> float:
         """The error that is left if the proposal's stretch gets the original's values."""
-        self._reruns += 1
         ours, theirs = self._gaps.runs
         sources = {
             other: own
@@ -97,7 +112,7 @@ class Jumps:
             if distance(ours.sketches[own], theirs.sketches[other]) <= _RISE * jump.arriving
             and other not in theirs.feed
         }
-        if self._reruns > _MOST_RERUNS or not sources:
+        if not sources:
             return jump.pair.gap.error
         values = dict(ours.again(set(sources.values())))
         with np.errstate(over="ignore"):

@@ -21,7 +21,7 @@ _ROOTS = frozenset({"Sqrt", "Pow"})
 _WITHOUT_EFFECT = frozenset({"to", "allowzero", "stash_type", "saturate", "training_mode", "momentum"})
 
 
-class Setting(NamedTuple):
+class Parameter(NamedTuple):
     """An attribute of a node, or an input that does not depend on the data."""
 
     node: onnx.NodeProto
@@ -40,8 +40,8 @@ class Setting(NamedTuple):
 
 
 class Alteration(NamedTuple):
-    ours: Setting
-    theirs: Setting
+    ours: Parameter
+    theirs: Parameter
 
     def __str__(self) -> str:
         if self.ours.is_weight:
@@ -51,7 +51,7 @@ class Alteration(NamedTuple):
         return f"The {subject} is {now} instead of {was}."
 
 
-def alterations(ours: list[Setting], theirs: list[Setting]) -> list[Alteration]:
+def alterations(ours: list[Parameter], theirs: list[Parameter]) -> list[Alteration]:
     """Equal settings cancel out. What is left of a role pairs in order, if each side has as many."""
     left, other_left = [], list(theirs)
     for own in ours:
@@ -68,10 +68,10 @@ def alterations(ours: list[Setting], theirs: list[Setting]) -> list[Alteration]:
     return found
 
 
-def settings_of(stretch: Stretch, sizes: Container[str]) -> list[Setting]:
+def settings_of(stretch: Stretch, sizes: Container[str]) -> list[Parameter]:
     flow = stretch.run.flow
     nodes = {id(node): node for node in (*stretch.nodes, *stretch.computing)}.values()
-    found: list[Setting] = []
+    found: list[Parameter] = []
     for node in nodes:
         found += attributes_and_constants(node, flow)
         for position, name in enumerate(node.input):
@@ -85,29 +85,29 @@ def settings_of(stretch: Stretch, sizes: Container[str]) -> list[Setting]:
 
 def attributes_and_constants(
     node: onnx.NodeProto, flow: Flow, *, with_weights: bool = True
-) -> Iterator[Setting]:
+) -> Iterator[Parameter]:
     """Also the attributes that are left at their default."""
     schema = protos.schema(protos.op_name(node), _opset(flow))
     defaults = {name: formal.default_value for name, formal in schema.attributes.items()} if schema else {}
     for name, attribute in (defaults | {attribute.name: attribute for attribute in node.attribute}).items():
         if attribute.type and name not in _WITHOUT_EFFECT and (known := from_attribute(attribute)):
-            yield Setting(node, name, name if name == "epsilon" else f"{node.op_type} {name}", known.array)
+            yield Parameter(node, name, name if name == "epsilon" else f"{node.op_type} {name}", known.array)
     for position, name in enumerate(node.input):
         is_wanted = name in flow.tensors and (with_weights or flow.numbers(name) is not None)
         if is_wanted and (numbers := flow.file.read(flow.tensors[name])) is not None:
             yield _input(node, position, numbers, flow)._replace(stored_as=name)
 
 
-def _input(node: onnx.NodeProto, position: int, numbers: Array, flow: Flow) -> Setting:
+def _input(node: onnx.NodeProto, position: int, numbers: Array, flow: Flow) -> Parameter:
     name = protos.input_name(protos.op_name(node), _opset(flow), position)
     if is_float(numbers.dtype) and numbers.size > 1 and node.op_type not in ("Resize", "Upsample"):
         is_flipped = node.op_type == "Gemm" and position == 1 and int_attribute(node, "transB")
-        return Setting(node, name, f"weight of {numbers.size}", numbers.T if is_flipped else numbers)
+        return Parameter(node, name, f"weight of {numbers.size}", numbers.T if is_flipped else numbers)
     if node.op_type == "Add" and is_float(numbers.dtype) and _goes_under_a_root(node.output[0], flow):
-        return Setting(node, name, "epsilon", numbers.reshape(()))
+        return Parameter(node, name, "epsilon", numbers.reshape(()))
     is_operand = node.op_type in protos.COMMUTATIVE or name in ("A", "B")
     role = f"{node.op_type} {'constant' if is_operand else name}"
-    return Setting(node, name, role, numbers.reshape(()) if is_operand and numbers.size == 1 else numbers)
+    return Parameter(node, name, role, numbers.reshape(()) if is_operand and numbers.size == 1 else numbers)
 
 
 def _goes_under_a_root(name: str, flow: Flow) -> bool:
@@ -123,7 +123,7 @@ def _opset(flow: Flow) -> int:
     return protos.opsets(flow.model).get("", 0)
 
 
-def are_equal(own: Setting, other: Setting) -> bool:
+def are_equal(own: Parameter, other: Parameter) -> bool:
     first, second = own.numbers.squeeze(), other.numbers.squeeze()
     return first.shape == second.shape and not _is_altered(first, second).any()
 
@@ -142,7 +142,7 @@ def _is_altered(first: Array, second: Array) -> Array:
         return np.asarray(~np.isclose(b, a, rtol=2 * rounding_step(narrow), atol=least, equal_nan=True))
 
 
-def _altered_weight(own: Setting, other: Setting) -> str:
+def _altered_weight(own: Parameter, other: Parameter) -> str:
     first, second = own.numbers.squeeze(), other.numbers.squeeze()
     if first.ndim >= 2 and are_equal(own._replace(numbers=first.swapaxes(-1, -2)), other):
         return f"The weight {own.stored_as} is transposed."

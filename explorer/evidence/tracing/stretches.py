@@ -8,8 +8,8 @@ import onnx
 
 from explorer.evidence.probes.gaps import data_read_by
 from explorer.evidence.probes.partners import CONVERTING, REARRANGING, Copies, Partners
-from explorer.evidence.probes.runs import Run
-from explorer.evidence.probes.sketches import distance
+from explorer.evidence.probes.runs import SketchedRun
+from explorer.evidence.probes.sketches import distance, is_rearranged
 from explorer.graph.proto import protos
 
 _FEW = 8  # Integers, as in a shape.
@@ -19,7 +19,7 @@ _FEW = 8  # Integers, as in a shape.
 class Stretch:
     """Some nodes of one model, in order. The last makes `result`."""
 
-    run: Run
+    run: SketchedRun
     result: str
     nodes: list[onnx.NodeProto]
     border: list[str]  # The computed or fed values that they read from outside, other than sizes.
@@ -39,20 +39,34 @@ class Stretch:
 class Stretches:
     """Cuts stretches out of two runs."""
 
-    def __init__(self, ours: Run, theirs: Run, partners: Partners) -> None:
+    def __init__(self, ours: SketchedRun, theirs: SketchedRun, partners: Partners) -> None:
         self._runs = ours, theirs
         self._partners = partners
         self.sizes = _sizes(ours), _sizes(theirs)
 
-    def leading_to(self, own: str, other: str, slack: float) -> tuple[Stretch, Stretch]:
+    def leading_to(
+        self, own: str, other: str, slack: float, *, doubts_order: bool = False
+    ) -> tuple[Stretch, Stretch]:
         """Partners may lie in other layouts, so the nodes that rearrange them count, unless they give the same.
 
-        Values are the same if they are no further than `slack` apart.
+        Values are the same if they are no further than `slack` apart. With `doubts_order`, partners of one shape
+        whose numbers lie in another order do not end a stretch.
         """
         partners = self._partners
 
+        results = {partners.ours.get(own), partners.theirs.get(other)}
+
+        def is_end(copies: Copies) -> bool:
+            partner = partners.of.get(copies)
+            if partner is None or copies in results or partner in results:
+                return False
+            is_reordered = copies.sketch.shape == partner.sketch.shape and is_rearranged(
+                copies.sketch, partner.sketch
+            )
+            return not (doubts_order and is_reordered)
+
         def is_paired(copies: dict[str, Copies]) -> Callable[[str], bool]:
-            return lambda name: name in copies and copies[name].first == name and copies[name] in partners.of
+            return lambda name: name in copies and copies[name].first == name and is_end(copies[name])
 
         ours, theirs = (
             self._back(0, own, is_paired(partners.ours)),
@@ -97,12 +111,12 @@ class Stretches:
         return Stretch(run, result, nodes, border)
 
 
-def _making(run: Run, name: str) -> str:
+def _making(run: SketchedRun, name: str) -> str:
     maker = run.flow.makers.get(name)
     return "" if maker is None else "moved" if maker.op_type in REARRANGING | CONVERTING else maker.op_type
 
 
-def _sizes(run: Run) -> set[str]:
+def _sizes(run: SketchedRun) -> set[str]:
     """The few integers that follow from shapes and constants alone. They count as settings of their readers."""
     from_data, sizes = set(run.feed), set()
     for node in run.nodes:

@@ -11,7 +11,7 @@ from explorer.display import Drawn
 from explorer.graph.graph import Graph
 
 
-class Point(NamedTuple):
+class TracePoint(NamedTuple):
     """A value of the original, and how far the proposal's is from it."""
 
     position: int  # Of its node, among the original's that are no Constant.
@@ -38,7 +38,7 @@ class FirstDifference:
     nodes: tuple[str, ...]
     proposed_nodes: tuple[str, ...]
     text: str
-    point: Point = field(repr=False)
+    point: TracePoint = field(repr=False)
     sides: tuple[Side, Side] = field(repr=False)
 
     def __str__(self) -> str:
@@ -46,11 +46,11 @@ class FirstDifference:
 
 
 @dataclass(frozen=True, repr=False)
-class Trace(Drawn):
+class ErrorTrace(Drawn):
     """Both models on one input. It says nothing of others, on which a change may still differ."""
 
     first_difference: FirstDifference | None = None
-    points: tuple[Point, ...] = ()
+    points: tuple[TracePoint, ...] = ()
     output_error: float | None = (
         None  # The largest, relative to that output's length. None if they did not run.
     )

@@ -10,13 +10,13 @@ from explorer.errors import count, listed
 from explorer.evidence.inputs.given import Feed, required
 from explorer.evidence.probes.gaps import Gaps, Pair
 from explorer.evidence.probes.partners import Copies
-from explorer.evidence.probes.runs import Run, Runs, Versions
+from explorer.evidence.probes.runs import Runs, SketchedRun, Versions
 from explorer.evidence.tolerance import rounding_step
 from explorer.evidence.tracing.causes import Kind, other_type
 from explorer.evidence.tracing.jumps import Jump, Jumps
-from explorer.evidence.tracing.settings import Setting, are_equal, attributes_and_constants
+from explorer.evidence.tracing.settings import Parameter, are_equal, attributes_and_constants
 from explorer.evidence.tracing.stretches import Stretch
-from explorer.evidence.tracing.trace import FirstDifference, Point, Side, Trace, show_error
+from explorer.evidence.tracing.trace import ErrorTrace, FirstDifference, Side, TracePoint, show_error
 from explorer.graph.proto import protos
 
 _MOST_FEEDS = 4
@@ -30,7 +30,7 @@ _FLOAT_STEP = rounding_step(np.dtype(np.float32))
 _NOISE = "These figures come from noise. Real inputs may overflow or lose precision elsewhere, so give some in an .npz."
 
 
-def trace(versions: Versions, given: list[Feed]) -> Trace:
+def trace(versions: Versions, given: list[Feed]) -> ErrorTrace:
     """On the first of the user's feeds that shows a difference, or on a generated one."""
     runs, feeds = Runs(versions), given[:_MOST_FEEDS] or [{}]
     for number, feed in enumerate(feeds, 1):
@@ -44,7 +44,7 @@ def trace(versions: Versions, given: list[Feed]) -> Trace:
 
 
 class _Tracer:
-    def __init__(self, ours: Run, theirs: Run, versions: Versions) -> None:
+    def __init__(self, ours: SketchedRun, theirs: SketchedRun, versions: Versions) -> None:
         self._ours, self._theirs = ours, theirs
         self._gaps = Gaps(ours, theirs, versions)
         self._jumps = Jumps(self._gaps)
@@ -54,7 +54,7 @@ class _Tracer:
         self._nodes = ours.nodes
         self._positions = {name: i for i, node in enumerate(self._nodes) for name in node.output}
 
-    def trace(self, notes: list[str]) -> Trace:
+    def trace(self, notes: list[str]) -> ErrorTrace:
         gaps, jump = self._gaps, self._jumps.first()
         pairs = gaps.pairs | {end.own: end for end in gaps.outputs}
         made = [pair for pair in pairs.values() if pair.own in self._positions]  # An output may be an input.
@@ -66,7 +66,7 @@ class _Tracer:
             [end.own for end in differing if end.own not in self._positions],
         )
         if given and not jump:
-            return Trace(reason=f"the output {given[0]} differs, and no node makes it")
+            return ErrorTrace(reason=f"the output {given[0]} differs, and no node makes it")
         own_notes = []
         if jump:
             own_notes.append(_at_the_outputs(output_error))
@@ -78,7 +78,7 @@ class _Tracer:
             )
         if self._unread:
             own_notes.append(f"Only tensors of numbers are compared, and so not {listed(self._unread)}.")
-        return Trace(
+        return ErrorTrace(
             self._described(jump) if jump else None,
             tuple(points),
             output_error,
@@ -91,9 +91,9 @@ class _Tracer:
     def _is_visible(self, output: Pair) -> bool:
         return output.gap.error > min(_VISIBLE_STEPS * self._gaps.step(output), _MOST_ROUNDING)
 
-    def _point(self, pair: Pair) -> Point:
+    def _point(self, pair: Pair) -> TracePoint:
         position = self._positions[pair.own]
-        return Point(position, protos.label(self._nodes[position]), *pair.gap)
+        return TracePoint(position, protos.label(self._nodes[position]), *pair.gap)
 
     def _described(self, jump: Jump) -> FirstDifference:
         likewise = self._altered_likewise(jump)
@@ -141,7 +141,7 @@ class _Tracer:
             self._gaps.pairs[own.first] for own, other in partners.pairs() if own in ours and other in theirs
         ]
 
-    def _next_paired(self, run: Run, copies: dict[str, Copies], name: str) -> Copies | None:
+    def _next_paired(self, run: SketchedRun, copies: dict[str, Copies], name: str) -> Copies | None:
         """The value itself, or else the first that is computed from it and has a partner."""
         while name in copies and run.flow.readers.get(name):
             if copies[name].first == name and copies[name] in self._gaps.partners.of:
@@ -149,7 +149,7 @@ class _Tracer:
             name = run.flow.readers[name][-1][0].output[0]
         return copies.get(name)
 
-    def _on_pairing(self, jump: Jump | None, points: list[Point]) -> list[str]:
+    def _on_pairing(self, jump: Jump | None, points: list[TracePoint]) -> list[str]:
         """Where it gives up."""
         notes = []
         if jump and (widest := max(len(jump.ours.computing), len(jump.theirs.computing))) > _WIDE:
@@ -173,7 +173,7 @@ class _Tracer:
         return notes
 
 
-def _holders(run: Run, wanted: Setting) -> list[str]:
+def _holders(run: SketchedRun, wanted: Parameter) -> list[str]:
     """The results of the nodes that have such a setting."""
     return [
         node.output[0]
@@ -192,7 +192,7 @@ def _at_the_outputs(error: float) -> str:
     return f"At the outputs the relative error is {show_error(error)}."
 
 
-def _side(stretch: Stretch, named: list[onnx.NodeProto], settings: Iterable[Setting]) -> Side:
+def _side(stretch: Stretch, named: list[onnx.NodeProto], settings: Iterable[Parameter]) -> Side:
     marked: dict[str, tuple[str, ...]] = {_result(node): () for node in named}
     for setting in settings:
         marked[_result(setting.node)] += (setting.name,)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from io import BytesIO
 
 from explorer.errors import count
-from explorer.evidence.tracing.trace import Point, Side, Trace
+from explorer.evidence.tracing.trace import ErrorTrace, Side, TracePoint
 from explorer.graph.graph import Graph, Value
 from explorer.views.diagrams.diagram import Diagram, Look
 from explorer.views.diagrams.node_picture import NodePicture
@@ -16,7 +16,7 @@ _MOST_NODES = 200  # Of a side. The caption counts them all.
 _LEAST, _MOST = 1e-9, 1e3  # Errors that the plot tells apart.
 
 
-def sides(trace: Trace) -> list[Diagram]:
+def sides(trace: ErrorTrace) -> list[Diagram]:
     if trace.first_difference is None or trace.graphs is None:
         return []
     short, parts = (
@@ -42,13 +42,13 @@ def _side(title: str, graph: Graph, side: Side, short: ShortTypes) -> Diagram:
     return picture.diagram
 
 
-def plot(trace: Trace) -> str:
+def plot(trace: ErrorTrace) -> str:
     """As a data URL."""
     return _plot(trace.points, trace.length, trace.first_difference and trace.first_difference.point)
 
 
 @lru_cache(maxsize=4)
-def _plot(points: tuple[Point, ...], length: int, first: Point | None) -> str:
+def _plot(points: tuple[TracePoint, ...], length: int, first: TracePoint | None) -> str:
     """Equal values lie on the lower edge, and those that are not finite on the upper one."""
     from matplotlib.figure import Figure
 
@@ -56,7 +56,7 @@ def _plot(points: tuple[Point, ...], length: int, first: Point | None) -> str:
     low = max(min(finite, default=1e-7), _LEAST) / 10
     high = min(max([1, *finite]), _MOST) * 10
 
-    def places(chosen: list[Point]) -> tuple[list[int], list[float]]:
+    def places(chosen: list[TracePoint]) -> tuple[list[int], list[float]]:
         return [point.position for point in chosen], [min(max(point.error, low), high) for point in chosen]
 
     kinds = {

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from functools import partial
 
-from explorer.evidence.tracing.trace import Trace
+from explorer.evidence.tracing.trace import ErrorTrace
 from explorer.review.checking import Request, judge_by
 from explorer.review.first_difference import kept_trace, trace_of
 from explorer.review.index.match import Match
@@ -28,7 +28,7 @@ class FirstDifferenceTab(DetourTab):
         self._asked: tuple[Hashable, Hashable] = None, None  # The proposal and the inputs.
 
     @property
-    def trace(self) -> Trace | None:
+    def trace(self) -> ErrorTrace | None:
         return kept_trace(self.review)
 
     def diagrams(self) -> list[Diagram]:

@@ -19,7 +19,7 @@ _STAGE_BYTES = 2**26  # Of the values of one stage, if all were as large as the 
 _FEWEST_NODES, _FIRST_NODES, _MOST_NODES = 2, 16, 128
 
 
-class Stages:
+class Stepwise:
     """The main graph of a model. A stage is a model of its own, which gives all that its nodes make."""
 
     def __init__(self, side: Fair) -> None:
