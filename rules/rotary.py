@@ -15,6 +15,7 @@ from explorer import (
     Rule,
     Scalar,
     Tensor,
+    Unknown,
     op,
     require,
     see_through,
@@ -42,6 +43,8 @@ def sliced(x: Expr, start: int, end: int, step: int = 1) -> Any:
 
 def features(part: Operand) -> range | None:
     """The places along the last axis that a Slice takes. None if it cuts another axis, or runs backwards."""
+    if len(part.inputs) == 1:
+        raise Unknown("before opset 10 a Slice keeps its bounds in attributes")
     x, starts, ends, axes, steps = (*part.inputs, None, None)[:5]
     assert x and starts and ends
     shape = x.shape

@@ -76,3 +76,14 @@ def test_heads_stay_repeated_where_the_present_keys_are_read():
     model.graph.node[-1].output.append("present")
     model.graph.output.append(helper.make_tensor_value_info("present", TensorProto.FLOAT, [None] * 4))
     assert not Session(model, [AttentionGroupedHeads]).matches()
+
+
+def test_a_rotary_embedding_with_the_oldest_slices_waits_for_the_upgrade():
+    text = """<ir_version: 7, opset_import: ["" : 9]> g (float[1,1,1,2] x) => (float[1,1,1,2] y)
+        <float[1,1,2] cos = {1,1}, float[1,1,2] sin = {2,2}> {
+        a = Slice<starts = [0], ends = [1], axes = [3]>(x)  b = Slice<starts = [1], ends = [2], axes = [3]>(x)
+        n = Neg(b)  t = Concat<axis = 3>(n, a)  p = Mul(x, cos)  r = Mul(t, sin)  y = Add(p, r) }"""
+    session = Session(text, "rule:rotary_stored")
+    assert [match.state for match in session.blocked()] == ["waiting"]
+    session.upgrade(23)
+    assert session.accept_all() == 1
