@@ -9,8 +9,9 @@ from random import Random
 import onnx
 
 from explorer.graph.proto.validity import complaint
+from explorer.rulebook.specimens import arrays
 from explorer.rulebook.specimens.generator import Generator
-from explorer.rulebook.specimens.specimen import Invalid, Specimen, Supply
+from explorer.rulebook.specimens.specimen import Invalid, Leaf, Specimen, Supply
 
 TAKEN = math.inf
 WILL_DO = 10**6  # From this rating on, the climb ends at its next stall.
@@ -31,6 +32,8 @@ def climb(generator: Generator, rate: Callable[[onnx.ModelProto], float]) -> Spe
         with suppress(Invalid):
             if current is None or random.random() < 0.3:
                 specimen = generator.fresh(random, is_plain=True)
+            elif generator.hints and random.random() < 0.4:
+                specimen = _with_a_hint(current, random.choice(generator.hints), random)
             else:
                 specimen = generator.mended(_without_a_constant(current, random), random)
             model = specimen.to_model()
@@ -42,6 +45,16 @@ def climb(generator: Generator, rate: Callable[[onnx.ModelProto], float]) -> Spe
             if rating > best[0]:
                 best = rating, specimen
     return best[1]
+
+
+def _with_a_hint(specimen: Specimen, hint: float, random: Random) -> Specimen:
+    """An operand other than the first becomes that one number. By chance alone, four such seldom come together."""
+    operands = [name for name in specimen.tensors()[1:] if not specimen.leaves[name].is_literal]
+    loose = [name for name in operands if not specimen.leaves[name].is_setting]
+    if not loose:
+        raise Invalid("it has no such operand")
+    name = random.choice(loose)
+    return specimen.with_leaves({name: Leaf(arrays.converted(hint, specimen.leaves[name].array.dtype))})
 
 
 def _without_a_constant(specimen: Specimen, random: Random) -> Specimen:
