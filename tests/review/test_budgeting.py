@@ -12,6 +12,7 @@ from explorer import ExplorerError, Session
 from explorer.api.session import review_of
 from explorer.changes.patching import stored_bytes
 from explorer.evidence.harm.decibels import snr_of
+from explorer.evidence.harm.offer import Offer, SharedBytes
 from explorer.graph.proto.types import numpy_dtype
 from explorer.review import budgeting
 from explorer.review.checking import Request
@@ -330,6 +331,13 @@ def test_a_weight_that_has_to_stay_is_not_copied():
         else:
             with pytest.raises(ExplorerError, match="No change that is left makes the model smaller"):
                 session.accept_within(40, FEED)
+
+
+@pytest.mark.parametrize(("freed", "savers"), [(60_000, [(0,), (1,), (2,)]), (1000, [])])
+def test_a_new_weight_that_several_changes_share_is_paid_for_once(freed, savers):
+    old = [SharedBytes(size, frozenset([number])) for number, size in enumerate([freed, 1000, 1000])]
+    offer = Offer((0, 1, 2), (), old, [SharedBytes(30_000, frozenset([0, 1, 2]))], [], {}, [])
+    assert offer.savers(offer.inseparable()) == savers
 
 
 def test_a_model_without_inputs_is_told_so():

@@ -59,8 +59,18 @@ class Offer:
 
     def savers(self, groups: Sequence[Group]) -> list[Group]:
         """Those that save more than the nodes around them take, if just these groups are accepted."""
-        shares = self._shares_among(set(self.accepted).union(*groups))
-        return [group for group in groups if sum(shares[number] for number in group) > 2 * _NODE_BYTES]
+        taken = set(self.accepted).union(*groups)
+        group_of = {number: group for group in groups for number in group}
+        # Those that bring one weight may each seem to pay, and together not.
+        sharing = (
+            set().union(*(group_of.get(number, ()) for number in changes))
+            for _, changes in self.new
+            if len(changes) > 1
+        )
+        for part in (*map(set, groups), *sharing):
+            if self._saved_by_part(part & taken, taken) <= 2 * _NODE_BYTES:
+                taken -= part
+        return [group for group in groups if taken.issuperset(group)]
 
     def bridges(self, chosen: Collection[int], groups: Iterable[Group]) -> list[Group]:
         """Runs of these groups that lie between the chosen changes, and so do away with Casts."""
@@ -86,37 +96,52 @@ class Offer:
         """Whether the file would be larger without this part of what is taken."""
         borders = [self.borders[at] for at in {at for number in part for at in self._borders_of[number]}]
         spared = _casts(borders, taken - part) - _casts(borders, taken)
-        return spared > 0 and _NODE_BYTES * spared + sum(self._shares[number] for number in part) > 0
+        return spared > 0 and _NODE_BYTES * spared + self._saved_by_part(part, taken) > 0
+
+    def _saved_by_part(self, part: set[int], taken: set[int]) -> int:
+        """How many more bytes of weights there would be without it."""
+        old, new = (
+            [constants[at] for at in {at for number in part for at in positions[number]}]
+            for constants, positions in ((self.old, self._old_of), (self.new, self._new_of))
+        )
+        gone = sum(size for size, changes in old if changes <= taken)
+        return gone - sum(size for size, changes in new if changes & taken <= part)
 
     def _neighbours(self, number: int) -> set[int]:
         return {other for at in self._borders_of[number] for other in self.borders[at]}
 
     @cached_property
     def _borders_of(self) -> Mapping[int, list[int]]:
-        """By their positions."""
-        positions = defaultdict(list)
-        for at, border in enumerate(self.borders):
-            for number in border:
-                positions[number].append(at)
-        return positions
+        return _positions(self.borders)
+
+    @cached_property
+    def _old_of(self) -> Mapping[int, list[int]]:
+        return _positions(changes for _, changes in self.old)
+
+    @cached_property
+    def _new_of(self) -> Mapping[int, list[int]]:
+        return _positions(changes for _, changes in self.new)
 
     @cached_property
     def _shares(self) -> Counter[int]:
-        return self._shares_among({*self.accepted, *self.undecided})
-
-    def _shares_among(self, taken: set[int]) -> Counter[int]:
         shares = Counter[int]()
-        for size, changes in self.old:
-            if changes <= taken:
-                shares.update(dict.fromkeys(changes, size // len(changes)))
-        for size, changes in self.new:
-            if bringing := changes & taken:
-                shares.update(dict.fromkeys(bringing, -size // len(bringing)))
+        for sign, constants in ((1, self.old), (-1, self.new)):
+            for size, changes in constants:
+                shares.update(dict.fromkeys(changes, sign * size // len(changes)))
         return shares
 
     @cached_property
     def _token_worth(self) -> float:
         return max(_TOKEN_WORTH * (+self._shares).total() / max(len(self.undecided), 1), 1)
+
+
+def _positions(sets: Iterable[frozenset[int]]) -> Mapping[int, list[int]]:
+    """For each change, which of the sets hold it."""
+    positions = defaultdict(list)
+    for at, changes in enumerate(sets):
+        for number in changes:
+            positions[number].append(at)
+    return positions
 
 
 def _casts(borders: Iterable[Border], taken: set[int]) -> int:
