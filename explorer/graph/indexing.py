@@ -62,7 +62,7 @@ class _Indexer:
                 node.is_valid = False
                 if not protos.is_runtime_only(node.op):
                     # So that no pattern or table takes it for the real operator.
-                    node.op = node.op + protos.INVALID
+                    node.op = f"{node.op}{protos.INVALID}"
             node.outputs = tuple([Value(name, scope, node) for name in proto.output[:]])
             if not proto.attribute:
                 node.attributes = NO_ATTRIBUTES

@@ -30,7 +30,7 @@ def test_apply_tells_nodes_and_bytes():
     assert (status, told.pop("comparison")["verdict"]) == (0, "agrees")
     assert told == {
         "model": "in.onnx", "output": "out.onnx", "written": True, "opset": 18, "rewrites": {"hardswish": 1},
-        "nodes_before": 4, "nodes_after": 1, "notes": [],
+        "nodes_before": 4, "nodes_after": 1, "notes": [], "snr_db": None,
         "bytes_before": Path("in.onnx").stat().st_size, "bytes_after": Path("out.onnx").stat().st_size,
     }  # fmt: skip
 

@@ -91,7 +91,8 @@ def test_a_recipe_holds_the_target_the_tolerance_and_the_inputs():
 
 def test_a_looser_tolerance_keeps_the_record_of_a_difference():
     user = User(explore("model.onnx", proposal="rounded.onnx"))
-    assert "1 differs" in user.wait()
+    user.wait()
+    assert "1 differs" in user.press("Review this change")  # It has opened on the first difference.
     user.press("proposing.use_tolerance", atol="0.01")
     assert "within atol 0.01" in user.wait()
     details = user.press("Details of the evidence")

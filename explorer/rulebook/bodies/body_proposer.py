@@ -17,8 +17,8 @@ from explorer.matching.patterns.pieces import Choice, Piece
 from explorer.matching.sites.matched_value import MatchedValue
 from explorer.matching.sites.site import Site
 from explorer.rulebook.bodies import lookup
+from explorer.rulebook.bodies.body_nodes import write_body
 from explorer.rulebook.bodies.flaws import flaw_of_the_body
-from explorer.rulebook.bodies.writing import write_body
 from explorer.rulebook.checks import BUILDS, Assessment, State
 from explorer.rulebook.guards import Objection
 from explorer.rulebook.lookout import Disturbance, Lookout

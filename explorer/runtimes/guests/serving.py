@@ -14,7 +14,7 @@ from explorer.runtimes.pipes import send, start_serving
 from explorer.runtimes.runtime import Executable, Kernel, Mode, NodeTime, Refused, Runtime
 
 
-class Fault(Exception):
+class Untranslated(Exception):
     """A runtime's file has let through an error that it should have translated. The message is the traceback."""
 
 
@@ -78,4 +78,4 @@ def _answer(guest: _Guest, order: bytes) -> bytes:
     except MemoryError:
         return packed(MemoryError())
     except Exception:
-        return packed(Fault(traceback.format_exc()))
+        return packed(Untranslated(traceback.format_exc()))

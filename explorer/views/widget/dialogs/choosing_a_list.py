@@ -14,7 +14,7 @@ _MOST_OFFERED = 8
 _OF_OTHER_TOOLS = {"pyproject.toml", "ruff.toml", "uv.toml", "pixi.toml", "Cargo.toml"}
 
 
-class Offer(NamedTuple):
+class Prefill(NamedTuple):
     """What the dialog starts with."""
 
     present: str  # The path of the list that is the target now, to read it again.
@@ -27,7 +27,7 @@ def ask_for_a_list(desk: Desk) -> None:
     files = [file for folder in folders.values() for file in sorted(folder.glob("[!.]*.toml"))]
     nearby = [file for file in files if file.name not in _OF_OTHER_TOOLS][:_MOST_OFFERED]
     present = str(target.path or target) if isinstance(target, OperatorList) else ""
-    desk.dialog = Dialog("target.html", "choose_a_list", Offer(present, nearby))
+    desk.dialog = Dialog("target.html", "choose_a_list", Prefill(present, nearby))
 
 
 class ChoosingAList(Controller):
