@@ -10,6 +10,7 @@ from explorer.challenging.findings import Challenge, Judgement
 from explorer.challenging.hunt import Order
 from explorer.graph.storage.source import ModelLike
 from explorer.review.review import Review
+from explorer.rulebook.bodies.body_proposer import BodyProposer
 from explorer.rulebook.proposer import Proposer
 
 SECONDS = 10
@@ -110,4 +111,5 @@ class Challenges:
 
 
 def is_built_in(rule: Proposer) -> bool:
-    return rule.face is not None and rule.face.__module__.startswith("explorer.rules.")
+    is_ours = rule.face is not None and rule.face.__module__.startswith("explorer.rules.")
+    return is_ours or isinstance(rule, BodyProposer)

@@ -72,3 +72,7 @@ def test_stopping_drops_what_waits():
         user.press("Challenge all")
         user.press("Stop")
     assert "not challenged yet" in user.wait()
+
+
+def test_no_installed_rule_is_listed_as_the_users_own():
+    assert "Yours" not in User(explore()).press("Rules")
