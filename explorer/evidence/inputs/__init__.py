@@ -1,1 +1,1 @@
-"""The trials of a comparison: reading the user's inputs, drawing sizes and values, and their order."""
+"""The trials of a comparison: reading the user's arrays, drawing sizes and values, and their order."""

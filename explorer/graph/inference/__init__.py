@@ -1,1 +1,1 @@
-"""Running onnx's inference, and reading it beside the model's own declarations."""
+"""The input shapes that a user gives, and running onnx's inference beside the model's own declarations."""
