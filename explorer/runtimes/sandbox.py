@@ -25,11 +25,7 @@ __all__ = ["SANDBOX", "Bug", "NotRun", "Progress", "Sandbox", "silently"]
 T = TypeVar("T")
 Progress = Callable[[str], None]
 _IDLE_SECONDS = 300
-_ENVIRONMENT = {
-    "ORT_DISABLE_TELEMETRY": "1",  # It has to be set before ONNX Runtime is imported.
-    "MALLOC_MMAP_THRESHOLD_": str(2**20),  # Otherwise glibc keeps the memory of every earlier job's arrays.
-    "MALLOC_TRIM_THRESHOLD_": str(2**25),
-}
+_ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1"}  # It has to be set before ONNX Runtime is imported.
 
 
 class Bug(Exception):

@@ -40,6 +40,12 @@ def test_it_opens_on_both_sides_and_leads_to_the_change(tmp_path):
     assert "padded0" in user.view._driver.screen.desk.cursor.match.node_names
 
 
+def test_it_opens_although_the_proposal_has_upgraded_the_model():
+    proposal = fused(0.01)
+    proposal.opset_import[0].version += 1
+    assert NAMED in User(explore(spelt_out(), proposal=proposal)).wait()
+
+
 def test_it_does_not_open_without_a_difference_or_after_a_decision():
     user = User(explore(spelt_out(), proposal=fused()))
     assert "First difference" not in user.wait()

@@ -51,7 +51,11 @@ class FirstDifferenceTab(DetourTab):
         with self.review.lock:
             desk = self.desk
             is_idle = place == self._place() and desk.tab in (self.under, "review") and not desk.dialog
-            if is_idle and trace.first_difference and not self.review.model.decisions:
+            if (
+                is_idle
+                and trace.first_difference
+                and not any(each.match for each in self.review.model.decisions)
+            ):
                 self.open()
 
     def _place(self) -> Hashable:
