@@ -21,8 +21,8 @@ _APART, _TOGETHER = 0.01, 1e-4  # Relative distances.
 
 def names_are_gone(original: Graph, proposed: Graph) -> bool:
     ours = original.main.values
-    inner = [value for value in _computed(proposed) if not value.is_output]
-    most = min(len(inner), sum(not value.is_output for value in _computed(original)))
+    inner = [value for value in computed(proposed) if not value.is_output]
+    most = min(len(inner), sum(not value.is_output for value in computed(original)))
     return sum(value.name in ours for value in inner) < _FEW_NAMES * most
 
 
@@ -33,10 +33,15 @@ def equal_values(original: Graph, proposed: Graph, hints: Hints) -> dict[str, st
             equal = SANDBOX.run(partial(probe.equal_values, models), _SECONDS)
     except NotRun:
         return {}
+    return one_to_one(original, proposed, equal)
+
+
+def one_to_one(original: Graph, proposed: Graph, equal: dict[str, list[str]]) -> dict[str, str]:
+    """`equal` gives, for values of the proposal, all of the original's that are equal to each."""
     ours, theirs = original.main.values, proposed.main.values
     classes: dict[tuple[str, ...], list[str]] = defaultdict(list)
     our_computed, their_computed = (
-        {value.name for value in _computed(graph)} for graph in (original, proposed)
+        {value.name for value in computed(graph)} for graph in (original, proposed)
     )
     for name in filter(their_computed.__contains__, equal):
         classes[tuple(filter(our_computed.__contains__, equal[name]))].append(name)
@@ -101,7 +106,7 @@ def reused_names(
     return frozenset(reused)
 
 
-def _computed(graph: Graph) -> list[Value]:
+def computed(graph: Graph) -> list[Value]:
     nodes = graph.main.in_order()
     return [value for node in nodes for value in node.outputs if value.name and not constant_of(value)]
 

@@ -27,7 +27,7 @@ class Origin:
     optimizer: str = ""  # If it is one that is known by name.
     input_shapes: InputShapes = field(default_factory=dict)  # That the optimiser was given.
     folder: object = None  # A temporary one, which has to live as long as its weights are read.
-    is_cut_at_halves: bool = True  # The recipes of earlier releases name changes that end only at floats.
+    is_cut_as_version_2: bool = False  # A recipe of that version names the changes that its release cut.
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,14 +55,14 @@ def cut_proposal(original: Graph, proposed: Graph, origin: Origin, notes: list[s
     from explorer.changes.precision.borders import with_borders  # Slow to import.
 
     ends = interface.paired_ends(original, proposed, origin.name)
-    bordered = with_borders(original, proposed, ends) if origin.is_cut_at_halves else None
+    bordered = None if origin.is_cut_as_version_2 else with_borders(original, proposed, ends)
     if bordered:  # Its values have the original's names now, and no run would find them equal.
         pairing = Pairing(
             original, bordered.graph, interface.paired_ends(original, bordered.graph, origin.name)
         )
         changes = cut(pairing)
     else:
-        pairing, changes = _cut_with_hints_from_runs(original, proposed, ends)
+        pairing, changes = _cut_with_hints_from_runs(original, proposed, ends, origin)
     theirs, border_casts = bordered or (proposed, {})
     interface.refuse_unrelated(original, pairing, origin.name)
     renaming = Renaming(original, theirs, pairing, changes, border_casts)
@@ -83,17 +83,22 @@ def cut_proposal(original: Graph, proposed: Graph, origin: Origin, notes: list[s
     )
 
 
-def _cut_with_hints_from_runs(original: Graph, proposed: Graph, hints: Hints) -> tuple[Pairing, list[Change]]:
+def _cut_with_hints_from_runs(
+    original: Graph, proposed: Graph, hints: Hints, origin: Origin
+) -> tuple[Pairing, list[Change]]:
     from explorer.changes import hints_from_runs  # Slow to import.
+
+    if origin.is_cut_as_version_2:
+        from explorer.changes.version_2_hints import equal_values, reused_names
+    else:
+        from explorer.changes.hints_from_runs import equal_values, reused_names
 
     pairing = Pairing(original, proposed, hints)
     changes = cut(pairing)
     if changes and hints_from_runs.names_are_gone(original, proposed):
-        hints = hints._replace(equal=hints_from_runs.equal_values(original, proposed, hints))
+        hints = hints._replace(equal=equal_values(original, proposed, hints))
     else:
-        hints = hints._replace(
-            reused=hints_from_runs.reused_names(original, proposed, hints, pairing, changes)
-        )
+        hints = hints._replace(reused=reused_names(original, proposed, hints, pairing, changes))
     if hints.equal is not None or hints.reused:
         pairing = Pairing(original, proposed, hints)
         changes = cut(pairing)

@@ -28,7 +28,7 @@ class Bordered(NamedTuple):
 
 def with_borders(original: Graph, proposed: Graph, ends: Hints) -> Bordered | None:
     """None if the proposal computes nothing in halves that the original computes in float."""
-    if not mentions_halves(proposed.skeleton):
+    if not _mentions_halves(proposed.skeleton):
         return None
     borders = _Borders(Floats(original), Floats(proposed), ends)
     if not borders.float_names:
@@ -36,7 +36,7 @@ def with_borders(original: Graph, proposed: Graph, ends: Hints) -> Bordered | No
     return Bordered(build_graph(borders.model(), proposed.weights, {}), borders.casts)
 
 
-def mentions_halves(model: onnx.ModelProto) -> bool:
+def _mentions_halves(model: onnx.ModelProto) -> bool:
     """Told without inference."""
     casts = (
         a.i

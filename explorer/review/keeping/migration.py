@@ -24,11 +24,11 @@ class Migrated(NamedTuple):
 
 
 def with_its_proposal_spelled_out(recipe: Recipe) -> Recipe:
-    """Version 2 gave an optimiser the review's shapes, and let a change end only at the original's own types."""
+    """Version 2 gave an optimiser the review's shapes, and cut a proposal into other changes."""
     if recipe.version == VERSION or not recipe.proposal:
         return recipe
     shapes = recipe.input_shapes if recipe.proposal.optimizer else {}
-    proposal = recipe.proposal.model_copy(update={"input_shapes": shapes, "cut_at_halves": False})
+    proposal = recipe.proposal.model_copy(update={"input_shapes": shapes, "cut_as_version_2": True})
     return recipe.model_copy(update={"proposal": proposal})
 
 

@@ -28,7 +28,7 @@ class ProposalEntry(Strict):
     input_shapes: ShapesEntry = Field(default_factory=dict)  # That the optimiser was given.
     digest: str = ""
     original: str = ""  # The digest of the model that was reviewed against it.
-    cut_at_halves: bool = True  # Not so in a review that began before version 3.
+    cut_as_version_2: bool = False  # So in a review that began before version 3.
 
 
 class InputsEntry(Strict):

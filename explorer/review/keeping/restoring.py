@@ -5,7 +5,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from explorer.changes.precision.borders import mentions_halves
 from explorer.changes.proposal import Proposal
 from explorer.errors import ExplorerError, count
 from explorer.evidence.tolerance import Tolerance
@@ -82,13 +81,8 @@ class _Restorer:
         review.refuse_target(target)
         origin = self._found.origin or (given.proposal.origin if given.proposal else None)
         entry = self._recipe.proposal
-        if (
-            origin
-            and entry
-            and origin.is_cut_at_halves != entry.cut_at_halves
-            and mentions_halves(origin.model.skeleton)
-        ):
-            origin = replace(origin, is_cut_at_halves=entry.cut_at_halves)
+        if origin and entry and origin.is_cut_as_version_2 != entry.cut_as_version_2:
+            origin = replace(origin, is_cut_as_version_2=entry.cut_as_version_2)
         proposals: dict[str, Proposal] = {}  # By the input shapes for which each is cut.
         if review.proposal and review.proposal.origin is origin:
             proposals[str(review.basis.input_shapes)] = review.proposal
@@ -107,7 +101,7 @@ class _Restorer:
                 for name in ("target", "input_shapes", "tolerance", "inputs")
                 if getattr(basis, name) != getattr(given, name)
             }
-            if origin and not (given.proposal and given.proposal.origin is origin):
+            if origin and not (given.proposal and given.proposal.origin.model is origin.model):
                 taken_over.add("proposal")
             return replace(basis, taken_over=frozenset(taken_over))
 

@@ -92,7 +92,7 @@ def _proposal_entry(proposal: Proposal, source: Source, folder: Path) -> Proposa
         input_shapes=_listed(origin.input_shapes),
         digest=origin.model.digest,
         original=source.digest,
-        cut_at_halves=origin.is_cut_at_halves,
+        cut_as_version_2=origin.is_cut_as_version_2,
     )
 
 
