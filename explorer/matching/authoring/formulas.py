@@ -83,7 +83,8 @@ def _counts_its_elements(total: Piece, axes: Piece, number: Piece, site: Site) -
     summing, given = producer(bindings.get(total)), constant(bindings.get(number))
     assert summing and summing.inputs[0] and given
     shape = MatchedValue(site, summing.inputs[0]).shape()
-    count = math.prod(shape[axis:][:1].sizes[0] for axis in axes_read_by(site, summing, bindings.get(axes)))
+    summed = [shape[axis:][:1].sizes for axis in axes_read_by(site, summing, bindings.get(axes))]
+    count = math.prod(sizes[0] if sizes else 0 for sizes in summed)  # A scalar has no such axis.
     divides = any(call.op == "Div" and number in call.children for call, _ in bindings.played)
     return count > 0 and literals.holds(Literal(count if divides else 1 / count), given)
 

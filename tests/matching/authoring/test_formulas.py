@@ -106,6 +106,12 @@ def test_a_sum_of_an_unknown_number_of_elements_is_not_taken_for_a_mean():
     assert found.blocked()[0].reasons[0].startswith("Cannot tell")
 
 
+def test_a_sum_along_an_axis_that_a_scalar_lacks_is_no_mean():
+    found = session("s = ReduceSum(x, last) y = Div(s, four)", mean(x, Axes()), shape="float")
+    assert not found.matches()
+    assert not any("IndexError" in reason for reason in found.blocked()[0].reasons)
+
+
 def test_the_axes_of_an_unsqueeze_count_in_its_result():
     axes = Axes()
     is_last = require("it is the last")(lambda self: self.axes == (-1,))
