@@ -92,7 +92,7 @@ class UnsqueezeChain(_Cleanup):
 
     @require("the rank of x is certain, or no axis counts from the back", defining=True)
     def can_count_axes(self) -> bool:
-        return min(*self.first, *self.second, 0) == 0 or has_rank(self.x)
+        return min([*self.first, *self.second, 0]) == 0 or has_rank(self.x)
 
     def replacement(self) -> Expr:
         rank, inserted = self.x.rank if has_rank(self.x) else 0, list[int]()

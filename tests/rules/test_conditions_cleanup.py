@@ -194,3 +194,12 @@ def test_the_work_is_linear_in_the_readers_of_one_value(reader, monkeypatch):
     judged, judge = [], PatternProposer._judge
     monkeypatch.setattr(PatternProposer, "_judge", lambda *site: judged.append(1) or judge(*site))
     assert work(60) <= 2.2 * work(30)
+
+
+def test_two_unsqueezes_of_no_axes_are_merged():
+    proto = model(
+        "a = Unsqueeze(x, none)  y = Unsqueeze(a, none)", "float[2] x", "float[2] y", "int64[0] none = {}"
+    )
+    session = Session(proto, ["unsqueeze_chain"])
+    assert session.accept_all() == 1
+    assert_same_outputs(proto, session.to_proto(), {"x": noise(2)})
