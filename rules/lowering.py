@@ -83,6 +83,11 @@ class LowerLogSoftmax(_Shifted):
 
     def replacement(self) -> Expr:
         shifted = self.shifted()
+        if (
+            self.x.dtype == "float64"
+        ):  # Beside an infinite x, ONNX Runtime gives -inf for doubles, and else NaN.
+            most = float(np.finfo(np.float64).max)
+            shifted = self.x - op.Clip(op.ReduceMax(self.x, axes=self.axes), -most, most)
         return self.finished(shifted - op.Log(op.ReduceSum(op.Exp(shifted), axes=self.axes)))
 
 

@@ -81,7 +81,7 @@ for name in html._environment().list_templates():
 assert "<svg" in explore()._areas["stage"]
 onnx.save(demo_model(), "demo.onnx")
 onnx.save(demo_model(), "apart.onnx", save_as_external_data=True, size_threshold=64)
-from explorer.runtimes.ort_kernels import tried
+from explorer.runtimes.ort_tried_kernels import tried
 assert "com.microsoft.BiasGelu" in {kernel.op for kernel in tried()}  # As a build for GPUs is asked.
 for rule in Session("demo.onnx").rules:
     assert "<svg" in rule._repr_html_() or not hasattr(rule, "pattern"), rule

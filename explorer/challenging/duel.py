@@ -1,5 +1,6 @@
 """One site's original against its result, on the inputs that a match's evidence would try first."""
 
+import math
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
@@ -90,6 +91,8 @@ class Duel:
         assert actual is not None
         if expected.dtype.kind != "f" or self._contrast.flows[0].operators & _JUMPS:
             return False
+        if expected.dtype == np.float16 and self._scores_overflow(feed):
+            return True
         errors, noise = np.abs(actual.astype(float) - expected), np.zeros(expected.shape)
         drowning = _DROWNED * max(typical_size(expected), 1)
         for outputs, has_infinite_product in self._nudged_runs(feed):
@@ -98,6 +101,17 @@ class Duel:
             noise = np.maximum(noise, _distances(outputs[output], expected))
             if ((errors <= _NOISE_FACTOR * noise) | (noise > drowning)).ravel()[mismatch.elements].all():
                 return True
+        return False
+
+    def _scores_overflow(self, feed: Feed) -> bool:
+        """Whether a query times a key can pass the end of float16, inside an Attention, where no run shows it."""
+        leaves = self.specimen.leaves
+        for step in self.specimen.steps:
+            names = [step.arguments.get(name, "") for name in ("Q", "K", "scale")]
+            if step.op == "Attention" and leaves.keys() >= set(names[:2]):
+                factors = [feed.get(name, leaves[name].array) for name in names if name in leaves]
+                if math.prod(map(_largest, factors)) > float(np.finfo(np.float16).max):
+                    return True
         return False
 
     def _nudged_runs(self, feed: Feed) -> Iterator[tuple[list[Any], bool]]:

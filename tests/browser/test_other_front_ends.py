@@ -16,7 +16,7 @@ def test_in_firefox(tmp_path):
     with launched(work, isolated(tmp_path)) as launcher, firefox(tmp_path / "profile") as tab:
         tab.visit(address_of(launcher), 1366, 650)
         tab.wait_for("document.querySelector('.rx:popover-open') !== null")
-        tab.expect("See each match")
+        tab.expect("Start reviewing")
         tab.press("j")
         tab.expect("Agrees")
         tab.click("Accept", times=2)

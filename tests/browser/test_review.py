@@ -75,7 +75,7 @@ def test_minilm_upgrade_review_accept_all_export(notebook, lab):
 def test_keys_work_and_never_reach_jupyterlab(notebook):
     tab = notebook(DEMO)
     tab.click("Next")
-    tab.press("k", "a", "r", "u", "U", "j", "b", "d", "d", "m", "x", "?")
+    tab.press("k", "a", "r", "u", "U", "j", "b", "d", "d", "m", "c", "v", "?")
     expect(tab.rx.get_by_role("dialog")).to_contain_text("Keys and signs")
     tab.press("a", "Escape")
     expect(tab.rx.get_by_role("dialog")).to_have_count(0)

@@ -12,6 +12,7 @@ from explorer.views.diagrams.diagram import Box, Diagram, Look, clean
 from explorer.views.diagrams.node_text import Detail, ShortTypes, TypeOf
 
 _LONGEST_NAME = 18
+_LONGEST_ROLE = 2  # Letters. A longer one would push a large site out of view.
 
 
 class NodePicture:
@@ -155,8 +156,8 @@ def roles_given_by(added: list[Node]) -> dict[Value, str]:
         for i, value in enumerate(node.inputs):
             while value in makers and makers[value].inputs:
                 value = makers[value].inputs[0]
-            if value:
-                roles[value] = node_text.input_name(node, i)
+            if value and len(name := node_text.input_name(node, i)) <= _LONGEST_ROLE:
+                roles[value] = name
     return roles
 
 

@@ -80,6 +80,7 @@ def _plot(points: tuple[TracePoint, ...], length: int, first: TracePoint | None)
     axes.set(yscale="log", ylim=(low, high), xlim=(-1, length), ylabel="relative error")
     axes.set(xlabel="node of the original, in running order")
     axes.locator_params("x", integer=True)
-    axes.legend(fontsize=7, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(fontsize=7, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     figure.savefig(image := BytesIO(), format="png", dpi=110)
     return "data:image/png;base64," + b64encode(image.getvalue()).decode()
