@@ -65,9 +65,9 @@ class Aims:
             self._read(flow, node, is_changed=True, reads_all=contrast.is_small)
         one_sided = _numbers_of(before, contrast.removed) ^ _numbers_of(after, contrast.added)
         # A site deep in a model is worth a run of its own for a length that only one of the models has.
-        self.windows = sorted(
-            n for n in one_sided.intersection(self.lengths) if _LONGEST_USUAL < n < _ENDLESS
-        )
+        # So is one at which positions no longer fit the type that they are cast to.
+        limits = {*one_sided.intersection(self.lengths), *_narrowed_to(contrast, only_from=_TP.INT64)}
+        self.windows = sorted(n for n in limits if _LONGEST_USUAL < n < _ENDLESS)
         # Any whole number that has changed may limit a count, which only a long input reaches.
         whole = [
             n
@@ -206,8 +206,12 @@ def _directions(flow: Flow) -> Iterator[Array]:
             yield np.sign(columns[np.abs(columns).sum(1).argmax()])
 
 
-def _narrowed_to(contrast: Contrast) -> Iterator[int]:
-    casts = (int_attribute(node, "to") for _, node in contrast.changed() if node.op_type == "Cast")
+def _narrowed_to(contrast: Contrast, only_from: int = 0) -> Iterator[int]:
+    casts = (
+        int_attribute(node, "to")
+        for flow, node in contrast.changed()
+        if node.op_type == "Cast" and only_from in (0, flow.type_of(node.input[0]).dtype)
+    )
     return (_LARGEST_WHOLE[dtype] for dtype in casts if dtype in _LARGEST_WHOLE)
 
 
