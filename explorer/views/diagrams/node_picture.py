@@ -26,7 +26,7 @@ class NodePicture:
         short: ShortTypes,
         labels: Mapping[Value, str] | None = None,
     ) -> None:
-        """`labels` go on the first arrow of each of those values."""
+        """`labels` go into the boxes from which those values come, where they take less room than on an arrow."""
         labels = dict(labels or {})
         self.diagram = Diagram(caption)
         self.nodes = sorted(looks, key=attrgetter("order"))
@@ -41,10 +41,10 @@ class NodePicture:
             }
             needs_names = looks[node] in (Look.ADDED, Look.REMOVED) and _has_many_roles(node)
             for i, value in drawn.items():
-                label = labels.pop(value, "") if looks[node] == Look.REMOVED and node.op != "Shape" else ""
-                self._arrow(
-                    value, self._number(node), node_text.input_name(node, i) if needs_names else label
-                )
+                self._arrow(value, self._number(node), node_text.input_name(node, i) if needs_names else "")
+                if value not in self._makers and node.op != "Shape" and (label := labels.pop(value, "")):
+                    source = self.diagram.boxes[self.diagram.arrows[-1][0]]
+                    source.title = source.title if needs_names else f"{label}: {source.title}"
             self._number(node)
 
     @property
