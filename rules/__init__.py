@@ -19,8 +19,8 @@ from .cleanup import NoOpIdentity, NoOpDropout, NoOpCast, NoOpArithmetic, NoOpTr
 from .cleanup import TransposePair, Duplicate, ConstantResult  # isort: skip
 from .cleanup_shapes import NoOpReshape, ReshapeChain, UnsqueezeChain, ReshapeTarget  # isort: skip
 from .cleanup_shapes import KnownSizes, DuplicateSizes  # isort: skip
-from .older_forms import ShapeSlice, ReshapeWithoutAllowzero, SplitSizes, SoftmaxAxis  # isort: skip
-from .older_forms import KnownAxes, ReduceNothing, PadAllAxes, ResizeAllAxes, TriluMask  # isort: skip
+from .older_spellings import ShapeSlice, ReshapeWithoutAllowzero, SplitSizes, SoftmaxAxis  # isort: skip
+from .older_spellings import KnownAxes, ReduceNothing, PadAllAxes, ResizeAllAxes, TriluMask  # isort: skip
 from .older_types import IntegerExtreme, ExponentType, NarrowIntegers  # isort: skip
 from .lowering_norms import LowerLayerNorm, LowerRmsNorm, LowerSkipLayerNorm, LowerSkipRmsNorm  # isort: skip
 from .lowering_norms import LowerInstanceNorm, LowerGroupNorm, LowerOrtGroupNorm  # isort: skip

@@ -40,7 +40,7 @@ class _OnFloats(_WayOut):
 
 
 class _Shifted(_WayOut):
-    yields_to = ("softmax_axis",)  # Where only its form is in the way, the operator stays.
+    yields_to = ("softmax_axis",)  # Where only its spelling is in the way, the operator stays.
 
     axis = Axes()
 

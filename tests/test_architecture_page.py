@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from collections import defaultdict
 from pathlib import Path
 
 import onnx
@@ -40,6 +41,16 @@ def picture_of_the_folders():
 
 def test_its_picture_has_every_folder_in_its_layer():
     assert f"```text\n{picture_of_the_folders()}\n```" in PAGE
+
+
+def test_a_type_name_has_one_meaning():
+    """Only a public face in `api/` shares its name, with the thing that it shows."""
+    homes = defaultdict(list)
+    for file in set(ROOT.glob("explorer/**/*.py")) - set(ROOT.glob("explorer/api/*.py")):
+        for name in re.findall(r"^(?:class )?([A-Z]\w*[a-z]\w*)(?:\(|:| = )", file.read_text("utf-8"), re.M):
+            homes[name].append(file.name)
+    assert homes["Region"] == ["region.py"]
+    assert {name: files for name, files in homes.items() if len(files) > 1} == {}
 
 
 def test_its_runtime_is_a_target_through_its_entry_point(tmp_path):

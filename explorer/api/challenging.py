@@ -55,7 +55,7 @@ def challenges(
 
 
 def _portable(model: ModelLike) -> ModelLike:
-    """In a form that another process can load. Loading it here tells at once if it is no model."""
+    """As something that another process can load. Loading it here tells at once if it is no model."""
     source = load(model)
     if source.path:
         return source.path

@@ -9,7 +9,7 @@ import numpy as np
 
 from explorer.graph.proto.types import Array, onnx_dtype
 from explorer.rulebook.specimens import arrays
-from explorer.rulebook.specimens.arrays import DType, Shape
+from explorer.rulebook.specimens.arrays import ArrayShape, DType
 from explorer.rulebook.specimens.blanks import MOST_ELEMENTS
 from explorer.rulebook.specimens.outline import unused_name
 from explorer.rulebook.specimens.specimen import Invalid, Specimen, Supply
@@ -32,7 +32,7 @@ def holding(specimen: Specimen, name: str, array: Array) -> Specimen:
     return specimen.with_leaves({name: specimen.leaves[name].holding(array)})
 
 
-def reshaped(specimen: Specimen, shapes: Mapping[str, Shape]) -> Specimen:
+def reshaped(specimen: Specimen, shapes: Mapping[str, ArrayShape]) -> Specimen:
     """A leaf keeps its numbers as far as they go. If they were all equal, they stay so."""
     for name, shape in shapes.items():
         old = specimen.leaves[name].array

@@ -18,8 +18,8 @@ from explorer.errors import brief
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Mismatch, Tolerance
-from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType, onnx_dtype, read_type
+from explorer.graph.proto.unofficial import is_unofficial
 from explorer.graph.proto.validity import complaint
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.specimens.specimen import Invalid, Specimen, Supply
@@ -137,7 +137,7 @@ class Referee:
         self._tally.work += 0.1 * size
         model, accident = specimen.to_model(), self._accidents.get(self._tally.number)
         self._tally.work += _WORK_TO_RESTART if accident else 0
-        is_beyond_the_checker = any(protos.is_runtime_only(step.op) for step in specimen.steps)
+        is_beyond_the_checker = any(is_unofficial(step.op) for step in specimen.steps)
         is_invalid = not is_beyond_the_checker and complaint(model, full=False)
         if is_invalid or _is_unset(specimen) or (accident and accident.phase is Phase.ORIGINAL):
             raise Invalid

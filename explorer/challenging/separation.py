@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from explorer.challenging import edits
-from explorer.challenging.smallest_site import Edit, simplifications
+from explorer.challenging.smallest_site import Tweak, simplifications
 from explorer.graph.proto.types import Array, short_name, show_array, show_dims
 from explorer.rulebook.specimens.generator import arguments_of
 from explorer.rulebook.specimens.specimen import Invalid, Leaf, NodeSketch, Specimen
@@ -47,11 +47,11 @@ def separation(
 ) -> Separation | None:
     """None if no site near it agrees."""
     neighbours: dict[tuple[Distinction, ...], Specimen] = {}
-    candidates: list[Edit] = [*simplifications(failing), *[partial(vary, failing)] * _RANDOM_EDITS]
+    candidates: list[Tweak] = [*simplifications(failing), *[partial(vary, failing)] * _RANDOM_EDITS]
     candidates += [partial(mend, other) for other in _with_one_blank(failing)] * _DRAWS
-    for edit in candidates:
+    for tweak in candidates:
         with suppress(Invalid):
-            other = edit()
+            other = tweak()
             found = tuple(dict.fromkeys(_contrasts(other, failing)))
             if 0 < len(found) <= _MOST_CONTRASTS and all(leaf.array.size for leaf in other.leaves.values()):
                 neighbours.setdefault(found, other)

@@ -15,7 +15,7 @@ from explorer.rulebook.specimens.blanks import DTYPES
 from explorer.rulebook.specimens.generator import USUAL_OPSET, arguments_of
 from explorer.rulebook.specimens.specimen import Invalid, Leaf, Specimen, Supply
 
-Edit = Callable[[], Specimen]
+Tweak = Callable[[], Specimen]
 _RANDOM_EDITS = 120  # For each round. They find what takes several changes at once.
 
 
@@ -26,25 +26,25 @@ def shrunk(
     mend: Callable[[Specimen], Specimen],
     may_go_on: Callable[[], bool],
 ) -> Ruling:
-    """`failure` judges a site, and gives None unless it fails. `vary` makes a random edit.
+    """`failure` judges a site, and gives None unless it fails. `vary` makes a random tweak.
 
-    `mend` chooses anew what an edit has left unfit.
+    `mend` chooses anew what a tweak has left unfit.
     """
 
-    def mended(edit: Edit) -> Specimen:
-        return mend(edit())
+    def mended(tweak: Tweak) -> Specimen:
+        return mend(tweak())
 
     while may_go_on():
         start = ruling
         done = 0
         while may_go_on():
             plain = list(simplifications(ruling.specimen))
-            candidates: list[Edit] = [*plain, *(partial(mended, edit) for edit in plain * 3)]
+            candidates: list[Tweak] = [*plain, *(partial(mended, tweak) for tweak in plain * 3)]
             candidates += [partial(vary, ruling.specimen)] * _RANDOM_EDITS
             if done >= len(candidates):
                 break
-            for edit in candidates[done:]:
-                if may_go_on() and (smaller := _tried(edit, ruling, failure)):
+            for tweak in candidates[done:]:
+                if may_go_on() and (smaller := _tried(tweak, ruling, failure)):
                     ruling = smaller
                     break
                 done += 1
@@ -53,10 +53,10 @@ def shrunk(
     return ruling
 
 
-def _tried(edit: Edit, ruling: Ruling, failure: Callable[[Specimen], Ruling | None]) -> Ruling | None:
+def _tried(tweak: Tweak, ruling: Ruling, failure: Callable[[Specimen], Ruling | None]) -> Ruling | None:
     limit = bulk(ruling.specimen)
     with suppress(Invalid):
-        specimen = edit()
+        specimen = tweak()
         found = failure(specimen) if bulk(specimen) < limit else None
         if found and found.fault is ruling.fault and not found.is_fatal and bulk(found.specimen) < limit:
             return found if found.is_on_finite_inputs >= ruling.is_on_finite_inputs else None
@@ -85,7 +85,7 @@ def _digits(leaf: Leaf) -> float:
     return sum(len(word) for word in words)
 
 
-def simplifications(specimen: Specimen) -> Iterator[Edit]:
+def simplifications(specimen: Specimen) -> Iterator[Tweak]:
     """Each makes one thing plainer."""
     data = edits.data_of(specimen)
     yield partial(replace, specimen, exposed=())

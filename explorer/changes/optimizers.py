@@ -38,7 +38,7 @@ def _with_function(function: Callable[[onnx.ModelProto], object], source: Path, 
 
 
 KNOWN = {"onnxruntime": save_optimised, "onnxslim": _onnxslim, "onnxscript": _onnxscript}
-FLOAT16 = "float16"  # Ours, in precision/converter.py. It needs no other process.
+FLOAT16 = "float16"  # Ours, in precision/float16.py. It needs no other process.
 NAMES = (*KNOWN, FLOAT16)
 
 

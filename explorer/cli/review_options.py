@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -12,11 +12,10 @@ from explorer.errors import ExplorerError
 from explorer.views.options import parse_shapes
 
 if TYPE_CHECKING:
-    from explorer.review.review import Review
+    from explorer.review.review import Opset, Review
 
 Command = Callable[..., Any]
 Names = tuple[str, ...]
-Opset = int | Literal["auto"] | None
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class ReviewOptions:
 
     files: Names = ()  # Of rules.
     only: Names = ()
-    opset: Opset = None
+    opset: "Opset | None" = None
     shapes: Names = ()
     target: str | None = None
     python: str | None = None
@@ -97,7 +96,7 @@ class ReviewOptions:
         }
 
 
-def _opset(_: click.Context, __: click.Parameter, text: str | None) -> Opset:
+def _opset(_: click.Context, __: click.Parameter, text: str | None) -> "Opset | None":
     if text is None:
         return None
     if text == "auto":

@@ -11,6 +11,7 @@ from explorer.graph.inference.inferences import Hint, Inferences
 from explorer.graph.inference.inferred import Place
 from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.proto import protos, sorting, validity
+from explorer.graph.proto.unofficial import is_unofficial
 from explorer.graph.storage.weights import Weights
 
 
@@ -60,7 +61,7 @@ class _Indexer:
             node = Node(proto, protos.op_name(proto), tuple(read), scope, (*order, i))
             if self._invalid and proto.SerializeToString() in self._invalid:
                 node.is_valid = False
-                if not protos.is_runtime_only(node.op):
+                if not is_unofficial(node.op):
                     # So that no pattern or table takes it for the real operator.
                     node.op = f"{node.op}{protos.INVALID}"
             node.outputs = tuple([Value(name, scope, node) for name in proto.output[:]])

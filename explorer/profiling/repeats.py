@@ -9,7 +9,7 @@ from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node, Value
 from explorer.profiling.sections import is_idle
 
-Site = tuple[Node, ...]  # The node that gives its result comes first.
+SiteNodes = tuple[Node, ...]  # The node that gives its result comes first.
 _MOST_NODES = 12
 _MOST_INPUTS = 3
 _MOST_REPEATS = 12
@@ -19,7 +19,7 @@ _MOSTLY = 0.8
 class Repeat(NamedTuple):
     """Sites of the same operators that share no node. Nothing outside a site reads its inner values."""
 
-    sites: list[Site]
+    sites: list[SiteNodes]
     cost: float  # Of all their nodes.
 
     @property
@@ -59,10 +59,10 @@ class Repeats:
         return [repeat for repeat, _ in listed]
 
 
-def _alike(free: Collection[Node], most_inputs: int) -> list[list[Site]]:
+def _alike(free: Collection[Node], most_inputs: int) -> list[list[SiteNodes]]:
     """Each group of at least two like sites."""
     reads = {node: _computed_inputs(node) for node in free}
-    groups: dict[tuple[tuple[str, int], ...], list[Site]] = defaultdict(list)
+    groups: dict[tuple[tuple[str, int], ...], list[SiteNodes]] = defaultdict(list)
     for root in free:
         for site, inputs in _grown_from(root, reads):
             if inputs <= most_inputs:
@@ -82,7 +82,7 @@ def _computed_inputs(node: Node) -> list[Value]:
     return sorted(values, key=lambda value: value.producer.op if value.producer else "")
 
 
-def _grown_from(root: Node, reads: dict[Node, list[Value]]) -> Iterator[tuple[Site, int]]:
+def _grown_from(root: Node, reads: dict[Node, list[Value]]) -> Iterator[tuple[SiteNodes, int]]:
     """Ever larger sites that end in `root`, each with its number of inputs."""
     site, border = [root], list(reads[root])
 
@@ -97,7 +97,7 @@ def _grown_from(root: Node, reads: dict[Node, list[Value]]) -> Iterator[tuple[Si
         yield tuple(site), len(border)
 
 
-def _without_overlaps(sites: list[Site]) -> list[Site]:
+def _without_overlaps(sites: list[SiteNodes]) -> list[SiteNodes]:
     apart, taken = [], set[Node]()
     for site in sorted(sites, key=lambda site: site[0].order):
         if taken.isdisjoint(site):

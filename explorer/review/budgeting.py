@@ -12,7 +12,7 @@ from explorer.changes.change_proposer import ChangeProposer
 from explorer.changes.patching import Patching, borders_between, stored_bytes, uncut
 from explorer.errors import ExplorerError, count, show_bytes
 from explorer.evidence.compare import MODEL_SECONDS
-from explorer.evidence.harm.budget import BudgetSearch, Choice
+from explorer.evidence.harm.budget import BudgetSearch, Selection
 from explorer.evidence.harm.decibels import in_words
 from explorer.evidence.harm.harm_job import HarmJob, Searched
 from explorer.evidence.harm.offer import Offer
@@ -91,7 +91,7 @@ def accept_within(review: Review, min_snr: float, request: Request = _USUAL) -> 
     with review.lock:
         revision, (undecided, accepted) = review.history.revision, _offered(review)
     offer, searched = measuring.search(undecided, accepted, methodcaller("within", min_snr))
-    choices: list[Choice] = searched.answer
+    choices: list[Selection] = searched.answer
     for choice in choices[:_CONFIRMATIONS]:
         if budgeted := measuring.accept(measuring.point(choice, undecided, offer), min_snr, revision):
             notes = [
@@ -194,7 +194,7 @@ class _Measuring:
         )
         return offer, searched
 
-    def point(self, choice: Choice, undecided: Sequence[Match], offer: Offer) -> Point:
+    def point(self, choice: Selection, undecided: Sequence[Match], offer: Offer) -> Point:
         with self._patching() as patching:
             size = patching.size - offer.saved_in_all({*offer.accepted, *choice.changes})
         return Point([undecided[number] for number in choice.changes], size, choice.snr_db)

@@ -97,7 +97,7 @@ def _definition(node: Node, rules: Catalog) -> Match:
 
 
 def _definitions(node: Node, rules: Catalog) -> list[Match]:
-    """An approximation is none, and nor is another form of the same operator."""
+    """An approximation is none, and nor is another spelling of the same operator."""
     found = []
     for way in _ways_out(rules):
         ops = way.lookout.root_ops

@@ -1,6 +1,5 @@
 """Giving a review a proposal: a second model, or what an optimiser makes of the first."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from explorer.changes import optimizers
@@ -17,17 +16,12 @@ from explorer.review.decisions.basis import show_shapes
 from explorer.review.decisions.working_model import WorkingModel
 from explorer.review.review import Review
 from explorer.rulebook.catalog import installed
+from explorer.runtimes.sandbox import Progress, silently
 from explorer.runtimes.scratch import Scratch
-
-Progress = Callable[[str], None]
-
-
-def _silently(text: str) -> None:
-    pass
 
 
 def begin_with(
-    review: Review, proposal: ModelLike | None, optimizer: Optimizer | None, progress: Progress = _silently
+    review: Review, proposal: ModelLike | None, optimizer: Optimizer | None, progress: Progress = silently
 ) -> None:
     """For the two arguments with which users open a review. Neither need be given, and no undo takes them away."""
     if proposal is not None and optimizer is not None:
@@ -46,7 +40,7 @@ def begin_with(
     review.history.start_from(review.basis.choosing(proposal=changes))
 
 
-def use_proposal(review: Review, model: ModelLike, progress: Progress = _silently) -> None:
+def use_proposal(review: Review, model: ModelLike, progress: Progress = silently) -> None:
     """Offer the changes that lead from the review's source to `model`, in place of an earlier proposal's.
 
     A failure is an ExplorerError and changes nothing.
@@ -55,7 +49,7 @@ def use_proposal(review: Review, model: ModelLike, progress: Progress = _silentl
     _adopt(review, read(model), progress)
 
 
-def use_optimizer(review: Review, optimizer: Optimizer, progress: Progress = _silently) -> None:
+def use_optimizer(review: Review, optimizer: Optimizer, progress: Progress = silently) -> None:
     """As `use_proposal`, with what an optimiser makes of the source. It runs without the review's lock."""
     _refuse_to_lose_decisions(review)
     progress(f"Running {optimizers.name_of(optimizer)}")
@@ -77,7 +71,7 @@ def read(model: ModelLike) -> Origin:
 
 def optimised(source: Source, input_shapes: InputShapes, optimizer: Optimizer) -> Origin:
     if optimizer == optimizers.FLOAT16:
-        from explorer.changes.precision.converter import in_float16  # Slow to import.
+        from explorer.changes.precision.float16 import in_float16  # Slow to import.
 
         return Origin(optimizers.FLOAT16, in_float16(source), optimizer=optimizers.FLOAT16)
     folder = Scratch()

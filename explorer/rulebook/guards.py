@@ -153,7 +153,7 @@ def keeps_further_inputs(built: Built) -> None:
     site, read = built.site, built.read
     surviving = {*built.replacement.copies.values(), *_feeding(site, read)}
     for node, position, value in further_inputs(site):
-        is_used = any(form in read or form in site.examined for form in (value, origin(value)))
+        is_used = any(each in read or each in site.examined for each in (value, origin(value)))
         if node not in surviving and not (node in site.examined and is_used):
             name = protos.input_name(node.op, node.scope.opset, position)
             raise Objection(

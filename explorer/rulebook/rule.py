@@ -18,7 +18,7 @@ from explorer.display import html_of
 from explorer.errors import ExplorerError
 from explorer.graph.sizes.footing import Footing
 from explorer.matching.authoring.any_node import NodeWith
-from explorer.matching.authoring.holes import Hole
+from explorer.matching.authoring.holes import HolePart
 from explorer.matching.authoring.language import Expr, Operand, Part, piece_of
 from explorer.matching.patterns.pieces import Call, walk
 from explorer.matching.sites.site import Site
@@ -196,7 +196,7 @@ def _check(rule: type[Rule], members: dict[str, Any]) -> None:
             continue
         if name != "pattern" and (name in vars(Rule) or name in Rule.__annotations__):
             raise fault(f"uses {name!r}, which every rule has, as a name in its pattern; choose another")
-        if isinstance(member, Hole) and piece_of(member) not in used and name in vars(rule):
+        if isinstance(member, HolePart) and piece_of(member) not in used and name in vars(rule):
             raise fault(f"never binds the hole {name!r}; use it in the pattern or remove it")
     if sum(isinstance(piece, Call) for piece in used) > MAX_OPERATORS:
         raise fault(f"has more than {MAX_OPERATORS} operators in its pattern; split it")

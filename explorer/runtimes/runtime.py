@@ -32,7 +32,7 @@ class Kernel(NamedTuple):
     """An operator that a runtime executes as one node."""
 
     op: str  # With its domain, unless that is ONNX's own.
-    version: int  # The opset in which the operator got the form that this serves.
+    version: int  # The opset in which the operator got the definition that this serves.
     types: dict[str, list[int]]  # The element types that it takes, for each type variable that it limits.
 
 

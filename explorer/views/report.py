@@ -23,7 +23,7 @@ _GROUPS = 200  # Drawn. Every decision is listed all the same.
 _SITES = 500  # Run for the report. It says how many are left.
 
 
-class Section(NamedTuple):
+class ReportedGroup(NamedTuple):
     """Sites that are alike, with the one that is drawn: one that differs, if there is any."""
 
     action: str
@@ -54,7 +54,7 @@ def report(review: Review, progress: Callable[[str], None] = lambda text: None) 
             match for match, result in results.items() if result and result.verdict is Verdict.DIFFERS
         )
         shown = next(differing, group[0])
-        sections.append(Section(action, group, evidence.tally(group), shown, results[shown]))
+        sections.append(ReportedGroup(action, group, evidence.tally(group), shown, results[shown]))
     before, after = _operators(review.source.skeleton), _operators(review.skeleton())
     operators = [
         (op, before[op], after[op])

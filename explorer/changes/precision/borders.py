@@ -11,7 +11,7 @@ import onnx
 
 from explorer.changes.containers import is_container
 from explorer.changes.pairing import Hints
-from explorer.changes.precision.floats import FLOAT, MEASURING, Floats, Names, cast
+from explorer.changes.precision.floats import FLOAT, MEASURING, Floats, FreshNames, cast
 from explorer.changes.precision.standing_in import StandingIn
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.indexing import build_graph
@@ -51,11 +51,11 @@ def _mentions_halves(model: onnx.ModelProto) -> bool:
 
 
 class _Borders:
-    """A *border* is a half that also gets a float form. Its readers read that float, cast back."""
+    """A *border* is a half that also gets a float copy. Its readers read that float, cast back."""
 
     def __init__(self, ours: Floats, theirs: Floats, ends: Hints) -> None:
         self._ours, self._theirs = ours, theirs
-        self._fresh = Names(ours.graph, theirs.graph).fresh
+        self._fresh = FreshNames(ours.graph, theirs.graph).fresh
         standing_in = StandingIn(ours, theirs, ends.inputs)
         self._original_of, self._scopes = dict(standing_in.original_of), standing_in.scopes
         self.casts: dict[str, str] = {}
@@ -95,7 +95,7 @@ class _Borders:
         return found | self._given
 
     def _pair_outputs(self, pairs: list[tuple[Value, Value]]) -> None:
-        """An output that is a Cast of a half is that half's float form."""
+        """An output that is a Cast of a half is that half's float copy."""
         outputs = {}
         for own, other in pairs:
             source = self._theirs.cast_from(other)

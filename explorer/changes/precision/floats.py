@@ -70,7 +70,7 @@ def output_variable(node: Node, index: int) -> str:
     return schema.outputs[min(index, len(schema.outputs) - 1)].type_str if schema else ""
 
 
-class Names:
+class FreshNames:
     """Gives out names that no value or node has."""
 
     def __init__(self, *graphs: Graph) -> None:

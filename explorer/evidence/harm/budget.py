@@ -27,7 +27,7 @@ _FILLING_TRIES = 12
 _SLIGHT_SAVING = 0.01  # Of all that could be saved.
 
 
-class Choice(NamedTuple):
+class Selection(NamedTuple):
     """Some undecided changes, and the model with them and with those that are accepted already."""
 
     changes: Group
@@ -72,16 +72,16 @@ class BudgetSearch:
         mild, harsh = self._set_overflow_aside(_FINE_DB / 2)
         return [*self._ranked(mild, noise_of(_FINE_DB)), *harsh]
 
-    def curve(self) -> list[Choice]:
+    def curve(self) -> list[Selection]:
         """Ever more changes, from none to all."""
         ranked = self.ranked()
-        points: list[Choice] = []
+        points: list[Selection] = []
         for length in (lengths := self._spread(ranked)):
             report(f"Running the points of the curve: {len(points)} of {len(lengths)}")
             points.append(self._choice(ranked[:length]))
         return points
 
-    def within(self, min_snr: float) -> list[Choice]:
+    def within(self, min_snr: float) -> list[Selection]:
         """The choices that were found to keep to the budget. The smallest model comes first.
 
         The budget goes to the changes that save bytes. Only what is left goes to those that spare them Casts.
@@ -100,7 +100,7 @@ class BudgetSearch:
             choices += self._longest_start(bridges, min_snr, best)
         return self._smallest_first(choices, min_snr)
 
-    def _choices_among(self, savers: list[Group], min_snr: float) -> list[Choice]:
+    def _choices_among(self, savers: list[Group], min_snr: float) -> list[Selection]:
         if (together := self._choice(savers)).snr_db >= min_snr:
             return [together]
         ranked = self._ranked(savers, noise_of(min_snr) / (4 * self._model.plan.count))
@@ -112,7 +112,7 @@ class BudgetSearch:
         largest = sorted(fitting, key=self._offer.worth)[-1:]  # It may save more than all that kept it out.
         return [*choices, self._choice(useful), self._choice(largest)]
 
-    def _smallest_first(self, choices: list[Choice], min_snr: float) -> list[Choice]:
+    def _smallest_first(self, choices: list[Selection], min_snr: float) -> list[Selection]:
         met = {choice for choice in choices if choice.saved > 0 and choice.snr_db >= min_snr}
         return sorted(met, key=lambda choice: (-self._offer.gain(choice.changes), -choice.snr_db, choice))
 
@@ -125,9 +125,9 @@ class BudgetSearch:
             self.runs += 1
         return self._snrs[chosen]
 
-    def _choice(self, groups: Iterable[Group]) -> Choice:
+    def _choice(self, groups: Iterable[Group]) -> Selection:
         changes = tuple(sorted(chain.from_iterable(groups)))
-        return Choice(changes, self._offer.saved_by(changes), self._snr([*self._offer.accepted, *changes]))
+        return Selection(changes, self._offer.saved_by(changes), self._snr([*self._offer.accepted, *changes]))
 
     def _own_errors(self) -> OwnErrors:
         """A change that gives the very same results needs no further run."""
@@ -186,7 +186,7 @@ class BudgetSearch:
             settled, key=lambda group: (noise_of(self._snr(group)) / self._offer.worth(group), group)
         )
 
-    def _longest_start(self, ranked: list[Group], min_snr: float, base: Group = ()) -> list[Choice]:
+    def _longest_start(self, ranked: list[Group], min_snr: float, base: Group = ()) -> list[Selection]:
         """On top of `base`, by bisection. Then what is left of the budget goes to later groups that still fit."""
         good, bad = 0, len(ranked) + 1
         choices = [self._choice([base])]

@@ -12,7 +12,7 @@ from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.trials import Trials
 from explorer.evidence.inputs.variations import Variations
 from explorer.evidence.probes.sketches import Sketch, holds_numbers, sketch_of, sketches_of
-from explorer.evidence.probes.stepwise import Forced, Stepwise
+from explorer.evidence.probes.stepwise import ForcedValues, Stepwise
 from explorer.evidence.reading.flow import Flow
 from explorer.evidence.variants.fair import made_fair
 from explorer.graph.proto.types import Array, numpy_dtype
@@ -33,7 +33,7 @@ class Versions(NamedTuple):
 class SketchedRun:
     """One model on one feed, with a sketch of each tensor of its main graph."""
 
-    def __init__(self, stepwise: Stepwise, feed: Feed, forced: Forced | None = None) -> None:
+    def __init__(self, stepwise: Stepwise, feed: Feed, forced: ForcedValues | None = None) -> None:
         self.flow = flow = stepwise.flow
         self.nodes = [
             node for node in flow.model.graph.node if node.op_type != "Constant"
@@ -57,13 +57,15 @@ class SketchedRun:
             self._stored[name] = sketch_of(array) if array is not None and holds_numbers(array) else None
         return self._stored[name]
 
-    def again(self, names: Collection[str], forced: Forced | None = None) -> Iterator[tuple[str, Array]]:
+    def again(
+        self, names: Collection[str], forced: ForcedValues | None = None
+    ) -> Iterator[tuple[str, Array]]:
         """These values whole, from another run that goes as far as they lie."""
         with _saying_that_it_fails("model"):
             values = self._stepwise.values(self.feed, forced)
             yield from islice(((name, value.copy()) for name, value in values if name in names), len(names))
 
-    def forcing(self, forced: Forced) -> "SketchedRun":
+    def forcing(self, forced: ForcedValues) -> "SketchedRun":
         """Another run, in which the readers of some values get these instead."""
         with _saying_that_it_fails("model"):
             return SketchedRun(self._stepwise, self.feed, forced)

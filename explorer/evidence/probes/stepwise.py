@@ -14,7 +14,7 @@ from explorer.evidence.variants.fair import Fair
 from explorer.graph.proto.types import Array, numpy_dtype, onnx_dtype
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 
-Forced = Mapping[str, Array]
+ForcedValues = Mapping[str, Array]
 _STAGE_BYTES = 2**26  # Of the values of one stage, if all were as large as the largest so far.
 _FEWEST_NODES, _FIRST_NODES, _MOST_NODES = 2, 16, 128
 
@@ -33,7 +33,7 @@ class Stepwise:
         self._initializers = {tensor.name: tensor for tensor in graph.initializer}
         self._inputs = {info.name: info for info in graph.input}
 
-    def values(self, feed: Feed, forced: Forced | None = None) -> Iterator[tuple[str, Array]]:
+    def values(self, feed: Feed, forced: ForcedValues | None = None) -> Iterator[tuple[str, Array]]:
         """Each tensor that is fed or computed, in order. Raises `Refused` or `NotRun`.
 
         A value of `forced` is given as it is computed, but its readers get the forced one. What is yielded holds on
@@ -58,7 +58,7 @@ class Stepwise:
             made.clear()
             start, length = end, 2 * length
 
-    def _end(self, start: int, length: int, forced: Forced) -> int:
+    def _end(self, start: int, length: int, forced: ForcedValues) -> int:
         """A forced value ends its stage, so that its readers are in the next."""
         end = min(start + length, len(self._nodes))
         return next(

@@ -17,6 +17,7 @@ from explorer.errors import ExplorerError, brief
 from explorer.graph.borrowed import is_from_a_proposal
 from explorer.graph.inference.inferred import OPAQUE
 from explorer.graph.proto import formats, protos, validity
+from explorer.graph.proto.unofficial import is_unofficial
 from explorer.graph.storage import single_file
 from explorer.graph.storage.lazy_tensors import is_external
 from explorer.graph.storage.source import Source
@@ -167,7 +168,7 @@ def _check(skeleton: onnx.ModelProto, original: onnx.ModelProto) -> list[str]:
     if fault is not None:
         hidden = protos.copy(skeleton)
         nodes = protos.nodes(hidden.graph, *hidden.functions)
-        if ops := _hide([node for node in nodes if protos.is_runtime_only(protos.op_name(node))], hidden):
+        if ops := _hide([node for node in nodes if is_unofficial(protos.op_name(node))], hidden):
             note = f"The export uses {', '.join(ops)}, which ONNX Runtime has but ONNX's checker refuses."
             return [note, *_check(hidden, original)]
         if ops := _hide(list(filter(is_from_a_proposal, validity.invalid_nodes(hidden))), hidden):

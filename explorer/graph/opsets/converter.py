@@ -37,22 +37,23 @@ def changes(op: str, opset: int, target: int) -> bool:
 def convert(
     requests: Sequence[Convertible], opset: int, target: int, fresh_name: Callable[[str], str]
 ) -> list[list[onnx.NodeProto]]:
-    """For each request, the nodes that stand for it at `target`. The last of them is its own new form."""
+    """For each request, the nodes that stand for it at `target`. The last of them is the node itself."""
     keys = [_without_names(request) for request in requests]
     distinct = dict(zip(keys, requests, strict=True))
     try:
-        forms = dict(zip(distinct, _run_converter(list(distinct.values()), opset, target), strict=True))
+        conversions = dict(zip(distinct, _run_converter(list(distinct.values()), opset, target), strict=True))
     except Exception:  # The converter's C++ errors arrive as many unrelated types, and name no node.
-        forms = {}
+        conversions = {}
         for key, request in zip(keys, requests, strict=True):
-            if key not in forms:
-                forms[key] = _convert_alone(request, opset, target)
+            if key not in conversions:
+                conversions[key] = _convert_alone(request, opset, target)
     return [
-        forms[key].applied_to(request.node, fresh_name) for key, request in zip(keys, requests, strict=True)
+        conversions[key].applied_to(request.node, fresh_name)
+        for key, request in zip(keys, requests, strict=True)
     ]
 
 
-class _Form(NamedTuple):
+class _Conversion(NamedTuple):
     """What a node became, under the names that the converter saw."""
 
     given: onnx.NodeProto
@@ -89,7 +90,7 @@ def _without_names(request: Convertible) -> object:
     )
 
 
-def _convert_alone(request: Convertible, opset: int, target: int) -> _Form:
+def _convert_alone(request: Convertible, opset: int, target: int) -> _Conversion:
     try:
         return _run_converter([request], opset, target)[0]
     except Exception as error:  # As above.
@@ -99,7 +100,7 @@ def _convert_alone(request: Convertible, opset: int, target: int) -> _Form:
         ) from None
 
 
-def _run_converter(requests: list[Convertible], opset: int, target: int) -> list[_Form]:
+def _run_converter(requests: list[Convertible], opset: int, target: int) -> list[_Conversion]:
     graph = onnx.GraphProto(name="nodes")
     for number, (node, types) in enumerate(requests):
         inputs = [f"input {number} {i}" if name else "" for i, name in enumerate(node.input)]
@@ -116,11 +117,11 @@ def _run_converter(requests: list[Convertible], opset: int, target: int) -> list
     constants = [onnx.helper.make_node("Constant", [], [t.name], value=t) for t in converted.initializer]
     makers = {name: node for node in (*constants, *converted.node) for name in node.output if name}
     results = iter(converted.output)  # By position, since the converter renames some.
-    forms = []
+    conversions = []
     for given in graph.node:
         names = [next(results).name for name in given.output if name]
-        forms.append(_Form(given, list(_with_sources(names[0], makers).values())))
-    return forms
+        conversions.append(_Conversion(given, list(_with_sources(names[0], makers).values())))
+    return conversions
 
 
 def _with_sources(name: str, makers: dict[str, onnx.NodeProto]) -> dict[str, onnx.NodeProto]:

@@ -13,13 +13,13 @@ from explorer.graph.constants import constant_of
 from explorer.graph.opsets.descent import Descent
 from explorer.graph.proto.types import is_float, numpy_dtype
 
-Step = Callable[[Descent], None]
+StepDown = Callable[[Descent], None]
 
 READ_UP_TO = 29  # The opset up to which each version's definition was compared with the one before.
 _T = onnx.TensorProto
 
 
-def step_for(op: str, version: int) -> Step | None:
+def step_for(op: str, version: int) -> StepDown | None:
     return _unknown if version > READ_UP_TO else _STEPS.get((op, version))
 
 
@@ -27,7 +27,7 @@ def _unknown(node: Descent) -> None:
     raise node.refusal("is defined otherwise")
 
 
-def _without(name: str, *new_values: str) -> Step:
+def _without(name: str, *new_values: str) -> StepDown:
     def step(node: Descent) -> None:
         if (value := node.get(name)) in new_values:
             raise node.lacks(f"{name} {value}")
@@ -202,7 +202,7 @@ def _batch_normalization(node: Descent) -> None:
 
 
 _REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
-_STEPS: dict[tuple[str, int], Step] = {
+_STEPS: dict[tuple[str, int], StepDown] = {
     ("Attention", 24): _unknown,
     ("Attention", 25): _unknown,
     ("AveragePool", 19): _average_pool,

@@ -16,7 +16,7 @@ from explorer.graph.evaluation.casts import cast
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.inference.effort import Effort
 from explorer.graph.opsets.converter import CannotUpgrade, Convertible, changes, convert
-from explorer.graph.proto import protos
+from explorer.graph.proto import protos, unofficial
 from explorer.graph.proto.types import UNNAMED, Array, TensorType, numpy_dtype
 from explorer.graph.sizes.derivation import fact_of
 
@@ -87,7 +87,7 @@ class Upgrader:
                 raise CannotUpgrade(
                     f"{who} is an experimental operator that ends with opset {_EXPERIMENTAL_UNTIL[op] - 1}"
                 )
-        elif op in protos.RUNTIME_OPERATORS and not onnx.defs.has(op, opset):
+        elif op in unofficial.OPERATORS and not onnx.defs.has(op, opset):
             mixes_types = len({_dtype(value) for value in node.inputs} - {0}) > 1
             if op == "LayerNormalization" and self._crosses(node, 17) and mixes_types:
                 raise CannotUpgrade(f"{who} has inputs of two types, which opset 17 does not allow")

@@ -1,6 +1,6 @@
 """Raising a model's opset.
 
-Only the nodes whose operator changes are replaced. `converter` asks onnx's converter for their new form, and
+Only the nodes whose operator changes are replaced. `converter` asks onnx's converter what they become, and
 `node_upgrades` holds what that converter gets wrong or does not know.
 """
 

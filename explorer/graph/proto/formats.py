@@ -1,4 +1,4 @@
-"""The forms that a model's file can have: binary, or one of ONNX's three kinds of text."""
+"""The formats that a model's file can have: binary, or one of ONNX's three kinds of text."""
 
 from pathlib import Path
 
@@ -24,28 +24,30 @@ def format_of(path: Path) -> str:
     return onnx.serialization.registry.get_format_from_file_extension(path.suffix.lower()) or BINARY
 
 
-def parse(data: bytes, form: str, name: str) -> onnx.ModelProto:
+def parse(data: bytes, file_format: str, name: str) -> onnx.ModelProto:
     """A binary model opens whatever its file is called."""
-    if form == BINARY or _looks_binary(data):
+    if file_format == BINARY or _looks_binary(data):
         return _parse_binary(data, name)
     try:
         text = data.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise ExplorerError(f"{name} is not UTF-8 text; save it again as UTF-8.") from None
-    return parse_text(text.replace("\r\n", "\n"), form, name)
+    return parse_text(text.replace("\r\n", "\n"), file_format, name)
 
 
-def parse_text(text: str, form: str, name: str) -> onnx.ModelProto:
+def parse_text(text: str, file_format: str, name: str) -> onnx.ModelProto:
     if not text.strip():
         raise ExplorerError(f"{name} is empty; write a model in ONNX's text syntax.")
     try:
-        if form == ONNX_TEXT:  # onnx's serializer for this form warns on every use.
+        if file_format == ONNX_TEXT:  # onnx's serializer for it warns on every use.
             return onnx.parser.parse_model(text)
-        return onnx.serialization.registry.get(form).deserialize_proto(text.encode(), onnx.ModelProto())
+        return onnx.serialization.registry.get(file_format).deserialize_proto(
+            text.encode(), onnx.ModelProto()
+        )
     except DecodeError:
         raise validity.too_deep() from None
     except _TEXT_ERRORS as error:
-        kind = "text" if form == ONNX_TEXT else form
+        kind = "text" if file_format == ONNX_TEXT else file_format
         raise ExplorerError(f"{name} is not valid ONNX {kind} ({brief(error)}); mend it there.") from None
 
 

@@ -16,11 +16,6 @@ FunctionKey = tuple[str, str, str]
 M = TypeVar("M", bound=Message)
 
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
-# ONNX Runtime has these in the default domain although the standard does not, or not yet. They keep their meaning.
-RUNTIME_OPERATORS = frozenset({
-    "LayerNormalization", "SimplifiedLayerNormalization", "ThresholdedRelu", "MemcpyFromHost", "MemcpyToHost",
-    "DisentangledAttention_TRT", "EfficientNMS_TRT", "MultilevelCropAndResize_TRT", "PyramidROIAlign_TRT",
-})  # fmt: skip
 # Each of these gives another result in every run. So does a Dropout that trains.
 RANDOM_OPERATORS = frozenset({
     "Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
@@ -65,11 +60,6 @@ def split_op(op: str) -> tuple[str, str]:
 def is_standard(op: str) -> bool:
     """Whether an `op_name` is of ONNX's own domain."""
     return "." not in op
-
-
-def is_runtime_only(op: str) -> bool:
-    """Whether ONNX Runtime has this operator in the default domain, although no version of the standard does."""
-    return op in RUNTIME_OPERATORS and not schemas(op)
 
 
 def label(node: onnx.NodeProto) -> str:

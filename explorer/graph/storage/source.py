@@ -72,16 +72,16 @@ def _from_ir(model: object) -> tuple[onnx.ModelProto, Path | None]:
 
 
 def _read(path: Path, name: str) -> tuple[onnx.ModelProto, dict[int, Array]]:
-    form = formats.format_of(path)
+    file_format = formats.format_of(path)
     try:
-        data, raw_data = single_file.read(path) if form == formats.BINARY else (path.read_bytes(), {})
+        data, raw_data = single_file.read(path) if file_format == formats.BINARY else (path.read_bytes(), {})
     except FileNotFoundError:
         raise ExplorerError(f"There is no file {name}; check the path.") from None
     except OSError as error:
         raise ExplorerError(
             f"{name} cannot be read ({error.strerror}); name a readable .onnx file."
         ) from None
-    return formats.parse(data, form, name), raw_data
+    return formats.parse(data, file_format, name), raw_data
 
 
 def _respell_default_domain(model: onnx.ModelProto) -> None:

@@ -24,7 +24,7 @@ from explorer.matching.sites.site import Site
 T = TypeVar("T")
 
 
-class Hole(Part[T]):
+class HolePart(Part[T]):
     """A place in a pattern that the model fills."""
 
     _role: ClassVar[Holding]
@@ -53,7 +53,7 @@ class Hole(Part[T]):
         return self._default if found is None else self._read(site, found)
 
 
-class Tensor(Hole[Operand]):
+class Tensor(HolePart[Operand]):
     """Any value."""
 
     _role = Holding.DATA
@@ -67,7 +67,7 @@ class Tensor(Hole[Operand]):
         return [_constant_or_input(self._example)]
 
 
-class Tensors(Hole[tuple[Operand, ...]]):
+class Tensors(HolePart[tuple[Operand, ...]]):
     """Any number of inputs in a row, even none, as in `op.Concat(*parts)`. It reads as a tuple of operands."""
 
     _role = Holding.INPUTS
@@ -92,7 +92,7 @@ class Tensors(Hole[tuple[Operand, ...]]):
         return [_constant_or_input(example) for example in self._example]
 
 
-class Const(Hole[Operand]):
+class Const(HolePart[Operand]):
     """Any constant. Its data is read only when a rule asks for `.array`."""
 
     _role = Holding.WEIGHT
@@ -109,7 +109,7 @@ class Const(Hole[Operand]):
         return [random.uniform(0.5, 1.5, self._example).astype(np.float32)]
 
 
-class Setting(Hole[T]):
+class Setting(HolePart[T]):
     """A small constant that a rule reads as plain Python or numpy data."""
 
     _role = Holding.SETTING

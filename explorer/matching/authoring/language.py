@@ -17,6 +17,7 @@ from explorer.errors import ExplorerError, suggest
 from explorer.graph.graph import Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array
+from explorer.graph.proto.unofficial import is_unofficial
 from explorer.graph.sizes import ancestry
 from explorer.graph.storage.constant_data import Constant
 from explorer.matching.patterns.found import Found
@@ -339,7 +340,7 @@ def _keyword_arguments(keywords: dict[str, object]) -> list[Argument]:
 
 @cache
 def _check_call(name: str, inputs: int, keywords: tuple[str, ...], is_open: bool) -> None:
-    if not protos.is_standard(name) or protos.is_runtime_only(name) or name.endswith(protos.INVALID):
+    if not protos.is_standard(name) or is_unofficial(name) or name.endswith(protos.INVALID):
         return  # There is no schema to check.
     versions = protos.schemas(name)
     if not versions:

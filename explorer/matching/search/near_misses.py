@@ -98,7 +98,7 @@ class Candidate(NamedTuple):
         return 2 * self.agreement > self.possible + _GRAVE * len(grave)
 
 
-Stepwise = Generator[None, None, list[Candidate]]  # A search that pauses after each site.
+PausingSearch = Generator[None, None, list[Candidate]]  # A search that pauses after each site.
 
 
 def _is_of_another_sort(fault: Fault) -> bool:
@@ -145,7 +145,7 @@ def is_everyday(pattern: Piece) -> bool:
     return len(calls) <= 2 and all(call.op in _EVERYDAY for call in calls)
 
 
-def everywhere(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> Stepwise:
+def everywhere(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> PausingSearch:
     """The near misses in a model, best first. None overlaps a better one or a `barred` node."""
     telling, listed = near_telltales(pattern, nodes, barred), []
     for best in _best_at_each(pattern, budgets(pattern, nodes, telling, barred), barred):

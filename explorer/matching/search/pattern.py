@@ -12,7 +12,7 @@ from explorer.matching.search.prefilter import Prefilter
 if TYPE_CHECKING:
     from explorer.matching.search.alignment import Alignment
     from explorer.matching.search.differences import Difference
-    from explorer.matching.search.near_misses import Candidate, Stepwise
+    from explorer.matching.search.near_misses import Candidate, PausingSearch
 
 
 class Pattern:
@@ -22,7 +22,7 @@ class Pattern:
         self.piece = piece
         self.prefilter = Prefilter(piece)
 
-    def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> Stepwise:
+    def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> PausingSearch:
         """The sites among `nodes` that almost fit, best first."""
         from explorer.matching.search.near_misses import everywhere
 

@@ -92,7 +92,7 @@ class Repairs:
         if isinstance(piece, Output):
             yield from wrong_output(state, goal, piece)
         elif isinstance(piece, Hole) and piece in state.bindings.found:
-            yield from extra_node_at_hole(state, goal) or wrong_repeat(state, goal, piece)
+            yield from extra_node_at_hole(state, goal) or wrong_reuse(state, goal, piece)
         elif isinstance(piece, Hole | Literal):
             yield from wrong_argument(state, goal)
 
@@ -251,7 +251,7 @@ def extra_node_at_hole(state: Alignment, goal: Goal) -> list[Alignment]:
     return []
 
 
-def wrong_repeat(state: Alignment, goal: Goal, hole: Hole) -> Forks:
+def wrong_reuse(state: Alignment, goal: Goal, hole: Hole) -> Forks:
     """A hole that occurs twice has met two unrelated things."""
     if goal.is_attribute and not hole.is_data:
         yield from _blame_reader(state, goal, FaultKind.ATTRIBUTE)

@@ -1,4 +1,4 @@
-"""Which matches repeat one another, so that they can be one decision and the odd one stands out."""
+"""Which matches are alike, so that they can be one decision and the odd one stands out."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
@@ -18,7 +18,7 @@ _OF_RANK = " of rank "
 
 
 def traits(match: Match) -> str:
-    """Equal for matches that repeat one another. It is text because a string remembers its hash."""
+    """Equal for matches that are alike. It is text because a string remembers its hash."""
     if match.traits is None:
         match.traits = "\n".join(_phrases(match))
     return match.traits

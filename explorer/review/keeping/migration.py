@@ -15,7 +15,7 @@ from explorer.review.decisions.entries import MatchEntry
 from explorer.review.decisions.replay import Replayed
 from explorer.review.keeping.recipe import VERSION, Recipe, ShapesEntry
 
-Attempt = Callable[[Recipe], Replayed]
+Replaying = Callable[[Recipe], Replayed]
 
 
 class Migrated(NamedTuple):
@@ -32,7 +32,7 @@ def with_its_proposal_spelled_out(recipe: Recipe) -> Recipe:
     return recipe.model_copy(update={"proposal": proposal})
 
 
-def migrated(recipe: Recipe, original: onnx.ModelProto, attempt: Attempt) -> Migrated:
+def migrated(recipe: Recipe, original: onnx.ModelProto, attempt: Replaying) -> Migrated:
     if recipe.version == VERSION:
         return Migrated(recipe, [])
     recipe = _with_each_decision(recipe, beyond_target=True)  # It was never held to one.

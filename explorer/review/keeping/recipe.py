@@ -104,7 +104,7 @@ def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-def _no_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+def _each_key_once(pairs: list[tuple[str, object]]) -> dict[str, object]:
     if len(fields := dict(pairs)) < len(pairs):
         keys = [key for key, _ in pairs]
         raise ValueError(
@@ -122,7 +122,7 @@ def load(path: PathLike) -> Recipe:
             raise ExplorerError(
                 f"{name} is larger than the limit of {MAX_BYTES >> 20} MB; is it the right file?"
             )
-        fields = json.loads(data, object_pairs_hook=_no_repeats)
+        fields = json.loads(data, object_pairs_hook=_each_key_once)
     except OSError as error:
         raise ExplorerError(f"{name} cannot be read ({error.strerror}); check the path.") from None
     except UnicodeDecodeError:

@@ -14,7 +14,7 @@ from explorer.matching.search.align import TooHard, align
 from explorer.matching.search.alignment import Alignment
 from explorer.matching.search.differences import Difference, differences, marked_by
 from explorer.matching.search.goals import FaultKind
-from explorer.matching.search.near_misses import Candidate, Stepwise
+from explorer.matching.search.near_misses import Candidate, PausingSearch
 from explorer.matching.search.pattern import Pattern
 from explorer.matching.search.prospects import MOST_FAULTS, below, weight
 from explorer.matching.search.repairs import Budget
@@ -33,7 +33,7 @@ class TranslatedPattern(Pattern):
         self._commutes = commutes
         self._starts_at_its_end = translation.start in last_calls(translation.piece)
 
-    def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> Stepwise:
+    def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> PausingSearch:
         usual = map(self._in_likeliest_order, (yield from super().near_misses(nodes, barred)))
         return near_misses.distinct([*self._slips(nodes, barred), *usual])
 

@@ -11,6 +11,7 @@ from explorer.graph.edit import splice
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import UNKNOWN
+from explorer.graph.proto.unofficial import is_unofficial
 from explorer.matching.build import Builder, lowest_opset
 from explorer.matching.sites.site import Site
 from explorer.rulebook.bridge.attempts import Attempt
@@ -115,7 +116,7 @@ class _Rebuilder:
     def _node(
         self, op: str, inputs: list[Value | None], attributes: list[onnx.AttributeProto], outputs: int
     ) -> Node:
-        if not protos.is_runtime_only(op):
+        if not is_unofficial(op):
             return self.builder.node(op, inputs, [each.SerializeToString() for each in attributes], outputs)
         # There is no schema for the builder to check this against.
         node = Node(onnx.NodeProto(op_type=op, attribute=attributes), op, tuple(inputs), self.builder.scope)
@@ -139,13 +140,13 @@ def _serialize(attribute: ir.Attr) -> onnx.AttributeProto:
 
 
 def _needed_opset(twins: list[ir.Node], root: Node) -> int:
-    """The first that has every new operator, and in the form that its `_version=` asks for."""
+    """The first that has every new operator, and as defined in the opset that its `_version=` asks for."""
     imported = protos.opsets(root.scope.graph.skeleton)
     standard: list[tuple[str, int | None]] = []
     for twin in twins:
         op, version = _op_of(twin), twin.version
         if protos.is_standard(op):
-            if not protos.is_runtime_only(op):
+            if not is_unofficial(op):
                 standard.append((op, version))
         elif version and imported.setdefault(twin.domain, version) != version:
             have = imported[twin.domain]

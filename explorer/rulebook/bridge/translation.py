@@ -15,7 +15,7 @@ class Untranslatable(Exception):
 
 
 class Translation(NamedTuple):
-    """Our form of a pattern. It is more lenient than theirs, as about the order of an Add's operands."""
+    """Their pattern in our language. It is more lenient than theirs, as about the order of an Add's operands."""
 
     piece: Piece
     results: list[Piece]  # `piece` is one of them.

@@ -9,7 +9,7 @@ import numpy as np
 
 from explorer.graph.proto.types import Array
 
-Shape = tuple[int, ...]
+ArrayShape = tuple[int, ...]
 DType = np.dtype[Any]
 SPECIAL = (0, 0, 1, 1, -1, 2, 0.5, -2, 3, -0.5, 6)
 
@@ -26,7 +26,7 @@ def converted(values: Any, dtype: DType) -> Array:
         return np.asarray(np.abs(array) if dtype.kind == "u" else array).astype(dtype)
 
 
-def ordinary(random: Random, shape: Shape, dtype: DType) -> Array:
+def ordinary(random: Random, shape: ArrayShape, dtype: DType) -> Array:
     """Of both signs and without zeros. Floats are eighths, so that little arithmetic on them rounds."""
     generator = np.random.default_rng(random.getrandbits(32))
     if dtype.kind == "b":
@@ -35,7 +35,7 @@ def ordinary(random: Random, shape: Shape, dtype: DType) -> Array:
     return converted(sizes * (generator.integers(0, 2, shape) * 2 - 1), dtype)
 
 
-def numbers(random: Random, shape: Shape, dtype: DType, hints: Sequence[float] = ()) -> Array:
+def numbers(random: Random, shape: ArrayShape, dtype: DType, hints: Sequence[float] = ()) -> Array:
     """For a constant. `hints` are numbers that the rule's code mentions."""
     style = random.random()
     if style < (0.6 if math.prod(shape) == 1 else 0.25):
@@ -46,7 +46,7 @@ def numbers(random: Random, shape: Shape, dtype: DType, hints: Sequence[float] =
     return np.asarray(np.abs(array)) if style > 0.7 else array
 
 
-def broadcasting_with(random: Random, shape: Shape) -> Shape:
+def broadcasting_with(random: Random, shape: ArrayShape) -> ArrayShape:
     """Mostly one that fits into `shape`, and now and then one that enlarges it."""
     style = random.randrange(10)
     if style < 2 or (not shape and style < 7):

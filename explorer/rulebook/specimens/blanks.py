@@ -11,7 +11,7 @@ import onnx
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array, TensorType, numpy_dtype, onnx_dtype
 from explorer.rulebook.specimens import arrays
-from explorer.rulebook.specimens.arrays import DType, Shape
+from explorer.rulebook.specimens.arrays import ArrayShape, DType
 from explorer.rulebook.specimens.specimen import (
     Invalid,
     Leaf,
@@ -32,7 +32,7 @@ class Blank(NamedTuple):
     """What a pattern says of a leaf."""
 
     value: Array | None = None  # That it must have.
-    shape: Shape | None = None
+    shape: ArrayShape | None = None
     supply: Supply | None = None
     is_single: bool = False  # Whether it should have one element.
     is_literal: bool = False
@@ -91,7 +91,7 @@ class Blanks:
     def size(self) -> int:
         return self.random.choice(self.habits.sizes)
 
-    def sizes(self, rank: int) -> Shape:
+    def sizes(self, rank: int) -> ArrayShape:
         return tuple(self.size() for _ in range(rank))
 
     def axis(self, rank: int) -> int:
@@ -103,7 +103,7 @@ class Blanks:
         chosen = self.random.sample(range(rank), min(count, rank))
         return [axis - rank * self.random.randrange(2) for axis in chosen]
 
-    def known_shape(self, key: str) -> Shape | None:
+    def known_shape(self, key: str) -> ArrayShape | None:
         found = self._type(key)
         if found is None:
             return self._wanted.get(self.step.arguments.get(key, ""), Blank()).shape
@@ -113,14 +113,14 @@ class Blanks:
         """Of another step that reads what is filled in so far."""
         return result_types(step, self.opset, self.leaves, self._computed)
 
-    def data(self, least: int = 0, most: int = 6) -> Shape:
+    def data(self, least: int = 0, most: int = 6) -> ArrayShape:
         """The shape of the first input, whose rank must lie between these."""
         shape = self.tensor(self.first, self.sizes(min(max(self.habits.rank, least), most)))
         if not least <= len(shape) <= most:
             raise Invalid(f"{self.step.op} takes another rank")
         return shape
 
-    def tensor(self, key: str, shape: Shape, *, is_positive: bool = False) -> Shape:
+    def tensor(self, key: str, shape: ArrayShape, *, is_positive: bool = False) -> ArrayShape:
         """Any numbers will do."""
         if self.is_blank(key):
             blank = self._blank(key)

@@ -11,6 +11,7 @@ import onnx
 
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType
+from explorer.graph.proto.unofficial import is_unofficial
 from explorer.matching.patterns.pieces import Piece
 from explorer.rulebook.specimens import operands
 from explorer.rulebook.specimens.blanks import DTYPES, Blank, Blanks, Habits, allowed_dtypes
@@ -79,7 +80,7 @@ class Generator:
 
 
 def _can_write(step: NodeSketch, opset: int, leaves: Collection[str]) -> bool:
-    if not protos.is_standard(step.op) or protos.is_runtime_only(step.op):
+    if not protos.is_standard(step.op) or is_unofficial(step.op):
         return True
     return protos.schema(step.op, opset) is not None and all(
         position_of(step.op, opset, key) is not None

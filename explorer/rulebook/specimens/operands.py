@@ -141,7 +141,7 @@ def _gemm(at: Blanks) -> None:
     at.tensor("C", at.random.choice([(columns,), (columns,), (rows, columns), (rows, 1), (1, columns), ()]))
 
 
-def _window(at: Blanks, image: arrays.Shape, kernel: arrays.Shape) -> None:
+def _window(at: Blanks, image: arrays.ArrayShape, kernel: arrays.ArrayShape) -> None:
     random = at.random
     at.setting("kernel_shape", list(kernel))
     at.setting("strides", [random.choice([1, 1, 2]) for _ in image])

@@ -14,6 +14,7 @@ import onnx
 from explorer.errors import brief
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array, TensorType, onnx_dtype, read_type
+from explorer.graph.proto.unofficial import is_unofficial
 from explorer.words import Word
 
 _A = onnx.AttributeProto
@@ -206,7 +207,7 @@ def node_of(step: NodeSketch, opset: int, leaves: Mapping[str, Leaf]) -> onnx.No
     for key, name in step.arguments.items():
         if (position := position_of(step.op, opset, key)) is not None:
             inputs[position] = name
-        elif name in leaves and (key in kinds or domain or protos.is_runtime_only(step.op)):
+        elif name in leaves and (key in kinds or domain or is_unofficial(step.op)):
             node.attribute.append(_attribute(key, kinds.get(key), leaves[name].array))
         else:
             raise Invalid(f"{step.op} has no {key} at opset {opset}")
@@ -237,7 +238,7 @@ def result_types(
     first = next(iter(given.values()), TensorType())
     schema = protos.schema(step.op, opset)
     if schema is None:
-        if protos.is_standard(step.op) and not protos.is_runtime_only(step.op):
+        if protos.is_standard(step.op) and not is_unofficial(step.op):
             raise Invalid(f"opset {opset} has no {step.op}")
         if step.op.startswith("com.microsoft.Skip") and not all(_fits_in(it, first) for it in given.values()):
             raise Invalid("ONNX Runtime does not check that the other operands fit in the first")

@@ -15,6 +15,7 @@ from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType, numpy_dtype, read_type
+from explorer.graph.proto.unofficial import is_unofficial
 from explorer.graph.region import Region
 from explorer.graph.storage.constant_data import Constant
 from explorer.rulebook.targets.forms import exact_form_of_node, form_of_node
@@ -81,7 +82,7 @@ def _is_fused(node: Node) -> bool:
     if schema := protos.schema(node.op, node.scope.opset):
         has_a_body = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
         return bool(has_a_body) and not node.bodies and node.op not in protos.RANDOM_OPERATORS
-    return node.proto.domain == "com.microsoft" or protos.is_runtime_only(node.op)
+    return node.proto.domain == "com.microsoft" or is_unofficial(node.op)
 
 
 def _remembered(runtime: Runtime, topic: str, question: str, ask: Callable[[], str]) -> str:

@@ -5,7 +5,7 @@ from functools import cache
 from explorer.errors import ExplorerError
 from explorer.graph.calls import called_scope
 from explorer.graph.graph import Graph, Node
-from explorer.graph.proto import protos
+from explorer.graph.proto import protos, unofficial
 from explorer.rulebook.checks import Assessment
 from explorer.rulebook.targets.target import ONNXRUNTIME, Target, refuse_beyond_the_runtime
 
@@ -34,7 +34,7 @@ class StandardOnnx(Target):
         if node.op not in graph.table(_operators_beyond_the_standard) or called_scope(node):
             return False
         op = protos.op_name(node.proto)
-        return not protos.is_standard(op) or op in protos.RUNTIME_OPERATORS or graph.opset <= self.opset
+        return not protos.is_standard(op) or op in unofficial.OPERATORS or graph.opset <= self.opset
 
     def _objection(self, assessment: Assessment, nodes: list[Node]) -> str:
         if assessment.opset > max(self.opset, assessment.site.root.scope.opset):

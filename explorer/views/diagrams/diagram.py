@@ -9,7 +9,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from explorer.views.diagrams.layout import Direction, Extent, Link, Point, Route, lay_out, text_width
+from explorer.views.diagrams.layout import Direction, Extent, Link, Position, Route, lay_out, text_width
 
 
 class Look(StrEnum):
@@ -145,7 +145,7 @@ def _size(rows: list[_Row]) -> Extent:
     return Extent(math.ceil(widest) + 2 * _PADDING, len(rows) * _LINE_HEIGHT + 9)
 
 
-def _box(number: int, box: Box, rows: list[_Row], size: Extent, centre: Point) -> str:
+def _box(number: int, box: Box, rows: list[_Row], size: Extent, centre: Position) -> str:
     _, outline, fill = _LOOKS[box.look]
     left, top = centre[0] - size.width / 2, centre[1] - size.height / 2
     style = f'rx="7" fill="{fill}" stroke="{outline}" stroke-width="{2.2 if box.marks else 1.2}"'

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import pygraphviz
 
 Direction = Literal["across", "down"]
-Point = tuple[float, float]
+Position = tuple[float, float]
 
 _PER_INCH = 72
 _RANKDIR = {"across": "LR", "down": "TB"}
@@ -46,14 +46,14 @@ class Link(NamedTuple):
 
 
 class Route(NamedTuple):
-    curve: tuple[Point, ...]  # The start, and then three points for each Bézier segment.
-    tip: Point
-    label: Point | None
+    curve: tuple[Position, ...]  # The start, and then three points for each Bézier segment.
+    tip: Position
+    label: Position | None
 
 
 class Layout(NamedTuple):
     size: Extent
-    centres: list[Point]
+    centres: list[Position]
     routes: list[Route]
 
 
@@ -76,7 +76,7 @@ def lay_out(
         placed = json.loads(graph.draw(format="json0", prog="dot"))
     _, _, width, height = map(float, placed["bb"].split(","))
 
-    def point(text: str) -> Point:
+    def point(text: str) -> Position:
         x, y = text.split(",")
         return round(float(x), 1), round(height - float(y), 1)
 

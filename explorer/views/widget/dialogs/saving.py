@@ -18,7 +18,7 @@ from explorer.views.report import report
 from explorer.views.widget.action import Controller, action
 from explorer.views.widget.desk import Desk, Dialog
 
-Kind = Literal["model", "recipe", "report", "site"]
+Saveable = Literal["model", "recipe", "report", "site"]
 
 MAX_DOWNLOAD = 500 * 2**20
 MAX_SITE_TEXT = 2**16  # Bytes of weights in a site that is shown as text.
@@ -28,7 +28,7 @@ EXPORT_PATIENCE = 3  # Seconds that opening Export spends on rewrites that have 
 class Overwrite(NamedTuple):
     """A file that is in the way, and the dialog to go back to."""
 
-    kind: Kind
+    kind: Saveable
     target: Path
     is_source: bool
     previous: Dialog | None
@@ -46,7 +46,7 @@ class Saving(Controller):
         if base.is_relative_to(Path.cwd()):
             base = base.relative_to(Path.cwd())
         # What the fields hold: a suggestion at first, and then what the user last typed.
-        self.paths: dict[Kind, str] = {
+        self.paths: dict[Saveable, str] = {
             "model": str(base.with_name(f"{base.stem}.rewritten.onnx")),
             "recipe": str(base.with_name(f"{base.stem}.recipe.json")),
             "report": str(base.with_name(f"{base.stem}.report.html")),
@@ -91,7 +91,7 @@ class Saving(Controller):
                 compare_match(self.review, match)
 
     @action
-    def save(self, kind: Kind, path: str, download: bool = False) -> None:
+    def save(self, kind: Saveable, path: str, download: bool = False) -> None:
         if self.desk.dialog is None or self.desk.dialog.about is not self:
             return  # The first of two clicks has saved already.
         self.paths[kind] = path
@@ -117,12 +117,12 @@ class Saving(Controller):
             if agreed:
                 self._save(question.kind, question.target, overwrite_source=question.is_source)
 
-    def _save(self, kind: Kind, target: Path, overwrite_source: bool = False) -> None:
+    def _save(self, kind: Saveable, target: Path, overwrite_source: bool = False) -> None:
         notes = self._write(kind, target, overwrite_source)
         self.desk.notice = " ".join([f"Wrote {target.absolute()}.", *notes])
         self.desk.dialog = None
 
-    def _download(self, kind: Kind, name: str) -> None:
+    def _download(self, kind: Saveable, name: str) -> None:
         source = self.review.source
         if kind == "model" and source.weights.files:
             raise ExplorerError("A model with external data is more than one file; save it instead.")
@@ -141,7 +141,7 @@ class Saving(Controller):
         self.desk.notice = " ".join([f"Sent {name} to the browser.", *notes])
         self.desk.dialog = None
 
-    def _write(self, kind: Kind, path: Path, overwrite_source: bool = False) -> list[str]:
+    def _write(self, kind: Saveable, path: Path, overwrite_source: bool = False) -> list[str]:
         """Returns notes for the user."""
         if kind == "model":
             return export_model(self.review, path, overwrite_source=overwrite_source).notes

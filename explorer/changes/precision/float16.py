@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from explorer.changes.optimizers import FLOAT16
-from explorer.changes.precision.floats import FLOAT, MEASURING, Floats, Names, cast, output_variable
+from explorer.changes.precision.floats import FLOAT, MEASURING, Floats, FreshNames, cast, output_variable
 from explorer.errors import ExplorerError
 from explorer.graph.constants import from_attribute
 from explorer.graph.graph import Node, Scope, Value
@@ -71,7 +71,7 @@ class _Converter:
         self._source = source
         self._graph = graph = build_graph(source.skeleton, source.weights, {})
         self._floats = Floats(graph)
-        self._names = Names(graph)
+        self._names = FreshNames(graph)
         self._weights = Weights(onnx.ModelProto(), None)
         self.narrowed: dict[Node, set[int]] = {}  # With the positions of the inputs that it reads as halves.
         self._made_in_half: set[Value] = set()

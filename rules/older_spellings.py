@@ -1,4 +1,4 @@
-"""Ways out for newer forms of old operators, and for what the older ones can say in a few nodes."""
+"""Ways out for newer spellings of old operators, and for what the older ones can say in a few nodes."""
 
 import numpy as np
 
