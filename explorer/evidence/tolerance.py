@@ -16,6 +16,8 @@ from explorer.graph.proto.types import Array, TensorType, is_float, onnx_dtype
 _RTOL = {"float64": 1e-7, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
 _ROUNDING_STEP = {"float64": 2**-52, "float32": 2**-23, "float16": 2**-10, "bfloat16": 2**-7}
 _SAMPLE = 4096  # Elements that are looked at to tell an output's typical size.
+_SHORTEST = 1e-150  # The square of a shorter length fades to zero.
+_CONTAINERS: dict[type, str] = {list: "a sequence", dict: "a map", type(None): "nothing"}
 
 
 @dataclass(frozen=True)
@@ -69,14 +71,11 @@ class Tolerance:
 
     def measure(self, before: Any, after: Any, nodes: int = 1, usual_size: float = 0) -> Distance:
         """`nodes` made this output, and `usual_size` is its typical size on ordinary inputs."""
-        if isinstance(before, dict) and isinstance(after, dict) and before.keys() == after.keys():
-            before, after = list(before.values()), [after[key] for key in before]
-        if isinstance(before, list) and isinstance(after, list):
-            if len(before) != len(after):
-                return Distance(
-                    math.inf, mismatch=Mismatch(f"has {len(after)} items instead of {len(before)}")
-                )
-            return worst(self.measure(a, b, nodes) for a, b in zip(before, after, strict=True))
+        if isinstance(before, list | dict) or isinstance(after, list | dict):
+            items = paired_items(before, after)
+            if isinstance(items, Mismatch):
+                return Distance(math.inf, mismatch=items)
+            return worst(self.measure(a, b, nodes) for a, b in items)
         before, after = np.asarray(before), np.asarray(after)
         wanted, found = (TensorType(onnx_dtype(array.dtype), array.shape) for array in (before, after))
         if wanted != found:
@@ -90,8 +89,7 @@ class Tolerance:
         return self._measure_numbers(before, after, nodes, usual_size)
 
     def _measure_numbers(self, before: Array, after: Array, nodes: int, usual_size: float) -> Distance:
-        wide = complex if before.dtype.kind == "c" else float
-        a, b = before.ravel().astype(wide), after.ravel().astype(wide)
+        a, b = in_doubles(before), in_doubles(after)
         with np.errstate(all="ignore"):
             if is_float(before.dtype) or before.dtype.kind == "c":
                 errors = np.abs(a - b)
@@ -117,6 +115,25 @@ class Tolerance:
         return (rtol + drift) * sizes + drift * typical_size(expected) + cancelled
 
 
+def paired_items(before: Any, after: Any) -> list[tuple[Any, Any]] | Mismatch:
+    """The items of two sequences or of two maps, side by side, or else why they do not pair."""
+    if isinstance(before, dict) and isinstance(after, dict):
+        if odd := before.keys() ^ after.keys():
+            return Mismatch(f"{'lacks' if min(odd) in before else 'also has'} the key {min(odd)!r}")
+        return [(before[key], after[key]) for key in before]
+    if isinstance(before, list) and isinstance(after, list):
+        if len(before) != len(after):
+            return Mismatch(f"has {len(after)} items instead of {len(before)}")
+        return list(zip(before, after, strict=True))
+    wanted, found = (_CONTAINERS.get(type(value), "a tensor") for value in (before, after))
+    return Mismatch(f"is {found} instead of {wanted}")
+
+
+def in_doubles(array: Array) -> Array:
+    """Its elements in a row."""
+    return array.ravel().astype(complex if array.dtype.kind == "c" else float)
+
+
 def rounding_step(dtype: np.dtype[Any]) -> float:
     """Relative to a number's size. 0 for a type that does not round."""
     return _ROUNDING_STEP.get(dtype.name, 0.0)
@@ -137,9 +154,7 @@ def typical_size(output: Any) -> float:
     """
     if not isinstance(output, np.ndarray) or output.dtype.kind in "OSU":
         return 0.0
-    sizes = np.abs(
-        output[np.isfinite(output) & (output != 0)].astype(complex if output.dtype.kind == "c" else float)
-    )
+    sizes = np.abs(in_doubles(output[np.isfinite(output) & (output != 0)]))
     if not sizes.size:
         return 0.0
     sample = np.sort(sizes[:: (sizes.size // _SAMPLE) | 1])
@@ -156,14 +171,17 @@ def _likeness(a: Array, b: Array, errors: Array) -> tuple[float | None, float | 
     if not is_finite.all():
         a, b, errors = a[is_finite], b[is_finite], errors[is_finite]
     signal, other, noise = map(length_of, (a, b, errors))
-    if not 0 < signal < math.inf or not math.isfinite(other + noise):
+    if not _SHORTEST < signal < math.inf or not math.isfinite(other + noise):
         return None, None
     cosine = _dot(a, b) / signal / other if other else 0.0
     return min(cosine, 1.0), 20 * math.log10(signal / noise) if noise else math.inf
 
 
 def length_of(vector: Array) -> float:
-    return math.sqrt(_dot(vector, vector))
+    length = math.sqrt(_dot(vector, vector))
+    if length < _SHORTEST and (peak := float(np.abs(vector).max(initial=0))):
+        return peak * length_of(np.abs(vector) / peak)
+    return length
 
 
 def _dot(a: Array, b: Array) -> float:

@@ -149,6 +149,26 @@ def test_large_integers_are_not_excused_as_rounding(compare):
     assert (result["verdict"], result["dropped"]) == ("differs", 0)
 
 
+MAPS = "seq(map(int64, float)) y"
+NO_ROUNDING = {
+    "a wider float": (("y = Neg(x)", "float[2,4] y"), ("n = Neg(x) y = Cast<to = 11>(n)", "double[2,4] y"), "y is f64[2,4] instead of f32[2,4]"),
+    "a narrower index": (("y = ArgMax(x)", "int64[1,4] y"), ("n = ArgMax(x) y = Cast<to = 6>(n)", "int32[1,4] y"), "y is i32[1,4] instead of i64[1,4]"),
+    "a stacked sequence": (("y = SplitToSequence<keepdims = 0>(x)", "seq(float[4]) y"), ("y = Identity(x)", "float[2,4] y"), "y is a tensor instead of a sequence"),
+    "another label": (*((f"y = ai.onnx.ml.ZipMap<classlabels_int64s = [1, 2, 3, {last}]>(x)", MAPS) for last in (4, 5)), "y lacks the key 4"),
+    "tiny doubles": (*((f"d = Cast<to = 11>(x) k = Constant<value = double {{{k}}}>() y = Mul(d, k)", "double[2,4] y") for k in (1e-200, 3e-200)), "8 of 8 elements differ"),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("case", NO_ROUNDING)
+def test_what_no_rounding_gives_is_not_excused_as_rounding(compare, case):
+    *sides, reason = NO_ROUNDING[case]
+    before, after = (model(body, outputs=outputs) for body, outputs in sides)
+    for proto in (before, after):
+        proto.opset_import.add(domain="ai.onnx.ml", version=1)
+    result = compare(before, after)
+    assert result["verdict"] == "differs" and reason in result["reason"]
+
+
 def test_sizes_come_from_both_models_and_from_the_user(compare):
     free, fixed = (model("y = Relu(x)", f"float[{dims}] x", "float[?,?] y") for dims in ("N,C", "N,4"))
     result = compare(free, fixed)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from explorer.evidence.tolerance import length_of
+from explorer.evidence.tolerance import Mismatch, in_doubles, length_of, paired_items
 from explorer.graph.proto.types import Array
 
 _SMALLEST_MASK = 500
@@ -18,10 +18,9 @@ _MASK_SPREAD, _MASK_GAP = (
 
 def snr_of(before: Any, after: Any) -> float:
     """Of a list or a dict, that of its worst item."""
-    if isinstance(before, dict) and isinstance(after, dict) and before.keys() == after.keys():
-        before, after = list(before.values()), [after[key] for key in before]
-    if isinstance(before, list) and isinstance(after, list):
-        return worst_snr(zip(before, after, strict=True)) if len(before) == len(after) else -math.inf
+    if isinstance(before, list | dict) or isinstance(after, list | dict):
+        items = paired_items(before, after)
+        return -math.inf if isinstance(items, Mismatch) else worst_snr(items)
     if before is after:
         return math.inf
     before, after = np.asarray(before), np.asarray(after)
@@ -31,7 +30,7 @@ def snr_of(before: Any, after: Any) -> float:
         return math.inf
     if before.dtype.kind in "OSU":
         return -math.inf
-    a, b = (array.ravel().astype(complex if array.dtype.kind == "c" else float) for array in (before, after))
+    a, b = in_doubles(before), in_doubles(after)
     is_finite = np.isfinite(a)
     if not is_finite.all():
         if not np.array_equal(a[~is_finite], b[~is_finite], equal_nan=True):

@@ -5,10 +5,12 @@ part is then judged by itself, in its place, so that nothing behind it can ampli
 differs is held against how far it moves when its values are nudged by a rounding step.
 """
 
+import math
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from enum import Enum, auto
 from functools import cached_property
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +21,14 @@ from explorer.evidence.inputs.sampler import Flavour, Trial
 from explorer.evidence.probes.taps import Tap, TappedModel, keep_only
 from explorer.evidence.reading.contrast import Contrast
 from explorer.evidence.runner import Runner
-from explorer.evidence.tolerance import Tolerance, length_of, rounding_step
+from explorer.evidence.tolerance import (
+    Mismatch,
+    Tolerance,
+    in_doubles,
+    length_of,
+    paired_items,
+    rounding_step,
+)
 from explorer.evidence.variants.fair import Fair
 from explorer.evidence.variants.nudges import ROUNDING_OPERATORS, add_factors, nudged
 from explorer.graph.inference.inferred import Place
@@ -123,7 +132,7 @@ class Rounding:
         self, trial: Trial, forced: Feed, names: list[str], expected: list[Any], actual: list[Any]
     ) -> Explanation:
         errors = {
-            i: _apart(before, after)
+            i: _apart(before, after, in_any_type=name in forced)
             for i, (name, before, after) in enumerate(zip(names, expected, actual, strict=True))
             if not self._is_close(before, after, is_inner=name in forced)
         }
@@ -133,15 +142,15 @@ class Rounding:
         for i, error in errors.items():
             if not error <= _NOISE_FACTOR * noise[i]:
                 return Explanation(Cause.FAULT, names[i] if names[i] in forced else "")
-        is_drowned = any(noise[i] > _DROWNED * _apart(expected[i], None) for i in errors)
+        is_drowned = any(noise[i] > _DROWNED * _signal(expected[i]) for i in errors)
         return Explanation(Cause.UNCLEAR if is_drowned else Cause.ROUNDING)
 
     def _is_close(self, before: Any, after: Any, *, is_inner: bool) -> bool:
         """What follows an inner value may amplify any error in it, so only one of the size of rounding passes."""
         if not is_inner:
             return not Tolerance().measure(before, after, self._nodes).mismatch
-        error = _apart(before, after)
-        return error == 0 or error <= _PLAIN_STEPS * rounding_step(before.dtype) * _apart(before, None)
+        error = _apart(before, after, in_any_type=True)
+        return error == 0 or error <= _PLAIN_STEPS * rounding_step(before.dtype) * _signal(before)
 
     def _noise(
         self, trial: Trial, forced: Feed, names: list[str], values: dict[int, Any]
@@ -208,30 +217,34 @@ def _any_sizes(name: str, value: Array) -> TensorType:
     return TensorType(onnx_dtype(value.dtype), tuple(f"{name}[{axis}]" for axis in range(value.ndim)))
 
 
-def _apart(first: Any, second: Any) -> float:
-    """The length of their difference, or with no `second` that of the first's finite part, less any mask's fill."""
-    if isinstance(first, dict):
-        first, second = list(first.values()), second and list(second.values())
-    if isinstance(first, list):
-        others = [None] * len(first) if second is None else second
-        return (
-            float(np.linalg.norm(list(map(_apart, first, others)))) if len(first) == len(others) else np.inf
-        )
-    first = np.asarray(first)
-    if second is not None and np.shape(second) != first.shape:
-        return np.inf
-    if second is not None and np.array_equal(first, second):
+def _apart(first: Any, second: Any, *, in_any_type: bool = False) -> float:
+    """The length of their difference. No rounding gives another shape, type or key, so that is infinitely far."""
+    if isinstance(first, list | dict) or isinstance(second, list | dict):
+        items = paired_items(first, second)
+        return math.inf if isinstance(items, Mismatch) else math.hypot(*starmap(_apart, items))
+    first, second = np.asarray(first), np.asarray(second)
+    if first.shape != second.shape or not (in_any_type or first.dtype == second.dtype):
+        return math.inf
+    if np.array_equal(first, second):
         return 0.0
     if first.dtype.kind in "OSU":
-        return 0.0 if second is None else np.inf
+        return math.inf
     with np.errstate(all="ignore"):
-        a = first.astype(complex if first.dtype.kind == "c" else float).ravel()
-        if second is None:
-            return length_of(a[np.isfinite(a) & (a.real > -1e9)])
-        b = np.asarray(second).astype(a.dtype).ravel()
-        errors = (a - b)[(a != b) & ~(np.isnan(a) & np.isnan(b))]
-        length = length_of(errors)
-    return length if length > 0 else np.inf if np.isnan(length) or first.dtype.kind in "iu" else 0.0
+        a, b = in_doubles(first), in_doubles(second)
+        length = length_of((a - b)[(a != b) & ~(np.isnan(a) & np.isnan(b))])
+    return length if length > 0 else math.inf if math.isnan(length) or first.dtype.kind in "iu" else 0.0
+
+
+def _signal(value: Any) -> float:
+    """The length of its finite part, less any mask's fill."""
+    if isinstance(value, list | dict):
+        return math.hypot(*map(_signal, value.values() if isinstance(value, dict) else value))
+    array = np.asarray(value)
+    if array.dtype.kind in "OSU":
+        return 0.0
+    with np.errstate(all="ignore"):
+        numbers = in_doubles(array)
+        return length_of(numbers[np.isfinite(numbers) & (numbers.real > -1e9)])
 
 
 def _is_spoilt(before: Any, after: Any) -> bool:
