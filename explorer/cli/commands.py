@@ -208,10 +208,10 @@ def apply(
 
         review, on_recipe = options.review(model), []
         with showing_progress() as progress:
-            budgeted = accept_within(review, min_snr, request._replace(progress=progress))
+            budgeted = accept_within(review, min_snr, replace(request, progress=progress))
     before, size, notes = size_of(review.source), None, list[str]()
     with showing_progress() as progress:
-        comparison = compare_whole(review, request._replace(progress=progress)) if verify else None
+        comparison = compare_whole(review, replace(request, progress=progress)) if verify else None
     if comparison is None or comparison.verdict == "agrees":
         written, notes = export_model(review, output, overwrite_source=overwrite_source)
         size = sum(file.stat().st_size for file in written)

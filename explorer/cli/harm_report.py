@@ -1,6 +1,7 @@
 """What `diff` says of each change's harm to the model's output."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from explorer.cli.terminal import showing_progress
@@ -28,7 +29,7 @@ def harm_report(review: Review, matches: Sequence[Match], request: Request, *, o
     try:
         with showing_progress() as progress:
             (measure_each if of_each else measure_the_worst)(
-                review, matches, request._replace(progress=progress)
+                review, matches, replace(request, progress=progress)
             )
     except ExplorerError as error:
         return HarmReport({}, [str(error)])

@@ -168,9 +168,7 @@ class _Measuring:
         self._review, self._proposal, self._runtime = review, review.proposal, review.runtime
         self.inputs = inputs_of(review, request)
         self._progress = request.progress
-        self._seconds = MODEL_SECONDS if request.seconds is None else request.seconds
-        if not self._seconds > 0:
-            raise ExplorerError(f"{self._seconds!r} is no time limit; give seconds above 0, such as 600.")
+        self._seconds = request.seconds or MODEL_SECONDS
 
     def alone(self, match: Match) -> Alone:
         return Alone(change_of(match), self.inputs.digest, self._runtime.name)

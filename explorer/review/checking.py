@@ -1,8 +1,8 @@
 """Gathering evidence for a review: on one match, on the whole model, and on which rewrite is at fault."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
+from numbers import Real
 
 from explorer.errors import ExplorerError
 from explorer.evidence.compare import MODEL_SECONDS, SITE_SECONDS, WholeModel, compare_models
@@ -19,14 +19,19 @@ from explorer.rulebook.checks import State
 from explorer.runtimes.sandbox import NotRun, Progress, silently
 
 
-class Request(NamedTuple):
+@dataclass(frozen=True)
+class Request:
     """How the user wants something compared."""
 
     inputs: Inputs | GivenInputs | None = None
-    tolerance: Tolerance = Tolerance()
+    tolerance: Tolerance = field(default_factory=Tolerance)
     seconds: float | None = None
     is_timed: bool = True  # Timing a match takes longer than its verdict does.
     progress: Progress = silently  # Of a whole model.
+
+    def __post_init__(self) -> None:
+        if self.seconds is not None and not (isinstance(self.seconds, Real) and self.seconds > 0):
+            raise ExplorerError(f"{self.seconds!r} is no time limit; give seconds above 0, such as 600.")
 
 
 _USUAL = Request()
@@ -35,7 +40,8 @@ _USUAL = Request()
 def on_own_terms(review: Review, request: Request = _USUAL) -> Request:
     """For a match: with the review's inputs and tolerance, where the request gives none."""
     basis = review.basis
-    return request._replace(
+    return replace(
+        request,
         inputs=_read(review, basis.inputs if request.inputs is None else request.inputs),
         tolerance=basis.tolerance if request.tolerance == Tolerance() else request.tolerance,
     )
@@ -67,7 +73,7 @@ def compare_many(
     progress: Callable[[int], None] = lambda done: None,
 ) -> dict[Match, Comparison]:
     """Verdicts without times. They are made in graph order, so that one run of the model serves many."""
-    request, results = request._replace(inputs=_read(review, request.inputs), is_timed=False), {}
+    request, results = replace(request, inputs=_read(review, request.inputs), is_timed=False), {}
     for match in sorted(matches, key=in_order):
         results[match] = _compare(review, match, request)
         progress(len(results))
@@ -81,7 +87,7 @@ def accept_agreeing(
     progress: Callable[[int], None] = lambda done: None,
 ) -> int:
     """`accept_all`, but only the matches that agree. Those that an accepted one enables are run when they appear."""
-    request, wanted = on_own_terms(review, request)._replace(is_timed=False), review.wanted(rule)
+    request, wanted = replace(on_own_terms(review, request), is_timed=False), review.wanted(rule)
     ready = [match for match in review.in_state(rule, State.READY) if match.proposer in wanted]
     at_first = compare_many(review, ready, request, progress)
     results = {match.subject: result for match, result in at_first.items()}
@@ -99,7 +105,7 @@ def accept_agreeing(
 def _compare(review: Review, match: Match, request: Request) -> Comparison:
     given = _read(review, request.inputs)
     runtime = review.runtime
-    seconds = SITE_SECONDS if request.seconds is None else request.seconds
+    seconds = request.seconds or SITE_SECONDS
     try:
         with review.lock:
             models = match.site_models()
@@ -121,7 +127,7 @@ def compare_whole(review: Review, request: Request = _USUAL, model: WorkingModel
         subject, result = model.subject, WholeModel(model.skeleton(), review.source)
     given = _read(review, request.inputs)
     original = WholeModel(with_input_shapes(review.source.skeleton, model.input_shapes), review.source)
-    seconds = MODEL_SECONDS if request.seconds is None else request.seconds
+    seconds = request.seconds or MODEL_SECONDS
     comparison = compare_models(
         original,
         result,

@@ -35,7 +35,7 @@ def trace_of(review: Review, request: Request = _USUAL) -> ErrorTrace:
     assert isinstance(given, GivenInputs)
     kept = review.evidence.traces.setdefault(proposal, {})
     if given.digest not in kept or kept[given.digest].reason:
-        seconds = MODEL_SECONDS if request.seconds is None else request.seconds
+        seconds = request.seconds or MODEL_SECONDS
         kept[given.digest] = _traced(review.source, proposal.origin, shapes, given, seconds)
     return kept[given.digest]
 

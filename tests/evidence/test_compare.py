@@ -1,4 +1,5 @@
 import json
+from functools import partial
 
 import numpy as np
 import onnx
@@ -140,6 +141,16 @@ def test_the_users_inputs_in_every_form(tmp_path):
 def test_bad_inputs_get_one_sentence(inputs, message):
     with pytest.raises(ExplorerError, match=message):
         accepted(model(hardswish())).compare(inputs)
+
+
+@pytest.mark.parametrize("timeout", [-1, 0, float("nan"), "60"])
+def test_a_time_limit_has_to_be_above_zero(timeout):
+    session = Session(model("y = Relu(x)"), proposal=model("y = Max(x, zero)"))
+    (match,) = session.matches()
+    budget = partial(session.accept_within, 40)
+    for run in (session.compare, session.bisect, session.trace, budget, match.compare, match.output_snr):
+        with pytest.raises(ExplorerError, match=f"{timeout!r} is no time limit"):
+            run(timeout=timeout)
 
 
 def test_a_random_model_gets_the_same_draws_on_both_sides():

@@ -278,8 +278,6 @@ def test_inputs_that_measure_nothing_give_no_harm_and_no_curve():
         session.matches()[0].output_snr(nothing)
     with pytest.raises(ExplorerError, match="no finite number"):
         budgeting.curve(review_of(session), Request(nothing))
-    with pytest.raises(ExplorerError, match="-1 is no time limit"):
-        session.accept_within(40, FEED, timeout=-1)
 
 
 @pytest.mark.parametrize("mask", [[-1e3], [-6e4, -6e4], [-1e4, -2e4], [-3e38, -1e4]])

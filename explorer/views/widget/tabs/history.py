@@ -1,5 +1,6 @@
 """The History tab: the decisions so far, undoing them, and the evidence on the whole model."""
 
+from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -104,7 +105,7 @@ class HistoryTab(Tab):
         self.inputs = inputs.strip()
 
         def work() -> None:
-            compare_whole(self.review, self._request()._replace(progress=self.desk.host.progress))
+            compare_whole(self.review, replace(self._request(), progress=self.desk.host.progress))
 
         self.desk.host.in_background(work)
 
