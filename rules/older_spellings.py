@@ -48,8 +48,7 @@ class ReshapeWithoutAllowzero(_OlderForm):
 
     title = "Reshape without allowzero"
     opset = 14
-    trusts = Footing.NOT_EMPTY
-    caveat = "On an empty input that the caller passes, the Reshape may fail, or give an empty result of another shape."
+    trusts = Footing.PROVED
 
     x = Tensor(example=("batch", "length"))
     target = Tensor(example=op.Concat(op.Shape(x), [1], axis=0))

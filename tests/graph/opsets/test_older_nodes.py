@@ -132,6 +132,14 @@ def test_a_reshape_to_sizes_that_only_a_run_knows_keeps_its_zeros(shape, target)
     assert_same_outputs(proto, lowered(proto, 11)[0], {"x": noise(*shape), "t": np.array(target)})
 
 
+@pytest.mark.parametrize("shape", [(2, 3, 4), (2, 3, 0), (3, 0, 0)])
+def test_a_reshape_to_its_inputs_own_sizes_keeps_its_zeros(shape):
+    """A copied size would make the second an error, and the third [3,0,3] instead of [0,0,3]."""
+    body = "s = Shape(x) t = Gather(s, order) y = Reshape<allowzero = 1>(x, t)"
+    proto = one_node(body, "float[A,B,C] x", 18, "int64[3] order = {2, 1, 0}")
+    assert_same_outputs(proto, lowered(proto, 13)[0], {"x": noise(*shape)})
+
+
 @pytest.mark.parametrize("length", [5, 6, 8])
 def test_a_split_of_a_free_axis_computes_its_sizes(length):
     proto = one_node("a, b, y = Split<num_outputs = 3>(x)", "float[N] x", 18)
