@@ -10,8 +10,7 @@ from explorer.evidence.inputs.given import Inputs
 from explorer.evidence.timing import Timing, show_duration, show_gain
 from explorer.graph.graph import Node
 from explorer.review import profile as inner
-from explorer.review.checking import Request, on_own_terms
-from explorer.review.evidence import GivenInputs
+from explorer.review.checking import inputs_of
 from explorer.review.profile import OperatorCost, gain_of, show_input_sizes, show_share
 from explorer.review.review import Review
 from explorer.rulebook.proposer import Proposer
@@ -21,7 +20,7 @@ _MOST_ROWS = 10  # Of each table in the text.
 
 
 class SectionCost(NamedTuple):
-    """One of the model's outermost modules, or a block that repeats."""
+    """One of the model's outermost modules, or a block that recurs."""
 
     name: str
     nodes: int
@@ -109,8 +108,7 @@ class Profile:
 
 
 def profile_of(review: Review, inputs: Inputs | None, gains: bool, progress: Progress = silently) -> Profile:
-    given = on_own_terms(review, Request(inputs)).inputs
-    assert isinstance(given, GivenInputs)
+    given = inputs_of(review, inputs)
     profile = inner.Profile(review)
     progress("Timing the model")
     profile.complete(given)

@@ -19,10 +19,10 @@ from explorer.graph.proto import protos
 from explorer.matching.search.differences import Difference
 from explorer.paths import PathLike
 from explorer.review import obstacles, why
-from explorer.review.checking import Request, compare_match
+from explorer.review.checking import Request, compare_match, inputs_of
 from explorer.review.decisions import working_model
 from explorer.review.expanding import Expanded
-from explorer.review.harms import harm_of, inputs_of, note_on_noise
+from explorer.review.harms import harm_of, note_on_noise
 from explorer.review.index import match as inner
 from explorer.review.review import Review
 from explorer.rulebook.checks import Check, State
@@ -122,7 +122,7 @@ class Match(_Finding):
             raise ExplorerError(
                 f"{self.rule} is no change of a proposal; accept it, and compare the whole model."
             )
-        given = inputs_of(self._review, Request(inputs))
+        given = inputs_of(self._review, inputs)
         measure_each(self._review, [self._finding], Request(given, seconds=timeout))
         snr_db = harm_of(self._review, self._finding, given)
         assert snr_db is not None

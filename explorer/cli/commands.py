@@ -1,6 +1,5 @@
 """The commands. Each imports what it needs, so that `--help` is instant."""
 
-import json
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -52,10 +51,6 @@ def _evidence_options(command: Command) -> Command:
     return command
 
 
-def _print_json(data: object) -> None:
-    click.echo(json.dumps(data, indent=2))
-
-
 @click.group(
     cls=Program,
     subcommand_metavar="[MODEL | COMMAND [ARGS]...]",
@@ -94,12 +89,7 @@ def open_(model: str | None, options: ReviewOptions, port: int | None, no_browse
     if model:
         replace(options, opset=None, optimizer=options.proposal and options.optimizer).review(model)
     click.echo("Starting JupyterLab…")
-    launch(
-        cell_source(model, **options.arguments()),
-        port,
-        not no_browser,
-        click.echo,
-    )
+    launch(cell_source(model, **options.arguments()), port, not no_browser)
 
 
 @main.command(
@@ -117,9 +107,10 @@ def scan(model: str, options: ReviewOptions, as_json: bool) -> None:
 
     review = options.review(model)
     review.vet()
-    if not as_json:
-        return terminal.scan(review)
-    return _print_json({"model": model, **terminal.scan_json(review)})
+    if as_json:
+        terminal.print_json({"model": model, **terminal.scan_json(review)})
+    else:
+        terminal.scan(review)
 
 
 @main.command(
@@ -177,24 +168,21 @@ def apply(
     )
 
     from explorer.cli.applying import Applied, Footprint, notes_on_what_is_left, size_of
-    from explorer.cli.terminal import say, showing_progress
+    from explorer.cli.terminal import answer, showing_progress
     from explorer.evidence.tolerance import Tolerance
     from explorer.graph.proto.protos import count_nodes
     from explorer.review.checking import Request, accept_agreeing, compare_whole
     from explorer.review.keeping.exporting import export_model
     from explorer.review.standing import named_caveats
 
-    if not (verify or agreeing) and (None if min_snr is not None else inputs, rtol, atol) != (
-        None,
-        None,
-        None,
-    ):
+    has_tolerance, has_budget = (rtol, atol) != (None, None), min_snr is not None
+    if not (verify or agreeing) and (has_tolerance or (inputs is not None and not has_budget)):
         raise ExplorerError("--inputs, --rtol and --atol serve the comparison; add --verify or --agreeing.")
     if agreeing and recipe:
         raise ExplorerError("A recipe holds its own decisions; leave out --agreeing.")
-    if min_snr is not None and (agreeing or recipe):
+    if has_budget and (agreeing or recipe):
         raise ExplorerError("--min-snr makes its own choice of changes; leave out --agreeing and --recipe.")
-    if min_snr is not None and verify and (rtol, atol) == (None, None):
+    if has_budget and verify and not has_tolerance:
         raise ExplorerError(
             "--min-snr confirms its result by a run; leave out --verify, or give that an --rtol or --atol of its own."
         )
@@ -221,11 +209,7 @@ def apply(
     notes += on_recipe if recipe else notes_on_what_is_left(review, tells_of_ready=not budgeted)
     after = Footprint(count_nodes(review.skeleton()), size)
     applied = Applied(model, output, review.graph.opset, accepted, before, after, comparison, budgeted, notes)
-    if as_json:
-        _print_json(applied.to_json())
-    else:
-        say(applied)
-    sys.exit(0 if applied.is_written else 1)
+    answer(applied, as_json, applied.to_json, has_failed=not applied.is_written)
 
 
 @main.command(
@@ -253,10 +237,7 @@ def profile(model: str, options: ReviewOptions, inputs: str | None, gains: bool,
     review = options.review(model)
     with terminal.showing_progress() as progress:
         found = profile_of(review, inputs, gains, progress)
-    if as_json:
-        _print_json({"model": model, **terminal.profile_json(found)})
-    else:
-        terminal.say(found)
+    terminal.answer(found, as_json, lambda: {"model": model, **terminal.profile_json(found)})
 
 
 @main.command(
@@ -276,10 +257,7 @@ def why(model: str, rule: str | None, at: str | None, options: ReviewOptions, as
     from explorer.cli import terminal
 
     found = options.review(model).why_not(rule, at)
-    if as_json:
-        _print_json({"summary": found.summary, "near_misses": list(map(terminal.near_miss_json, found))})
-    else:
-        terminal.say(found)
+    terminal.answer(found, as_json, partial(terminal.near_misses_json, found))
 
 
 @main.command(
@@ -358,12 +336,8 @@ def compare(
         from explorer.review.obstacles import notes_on_suiting
 
         result = replace(result, notes=(*result.notes, *notes_on_suiting(Path(b), chosen)))
-    if as_json:
-        _print_json(terminal.comparison_json(result))
-    else:
-        terminal.say(result)
     has_failed = result.verdict is Verdict.DIFFERS or (strict and result.verdict is Verdict.NOT_RUN)
-    sys.exit(1 if has_failed else 0)
+    terminal.answer(result, as_json, partial(terminal.comparison_json, result), has_failed=has_failed)
 
 
 @main.command(
@@ -396,7 +370,7 @@ def diff(
 ) -> None:
     """Name the first difference of A and B, then run each change. Exits with 1 if they differ."""
     from explorer.cli.diffing import Diff
-    from explorer.cli.terminal import say
+    from explorer.cli.terminal import answer
     from explorer.evidence.tolerance import Tolerance
     from explorer.review.checking import Request
 
@@ -404,14 +378,8 @@ def diff(
         raise ExplorerError("diff needs either a second model or --optimizer; give one of them.")
     request = Request(inputs, Tolerance(rtol, atol), timeout)
     options = ReviewOptions(shapes=shapes, target=target, python=python, proposal=b, optimizer=optimizer)
-    found = Diff.of(
-        options.review(a), request, lambda trace: None if as_json else say(f"{trace}\n"), is_for_json=as_json
-    )
-    if as_json:
-        _print_json(found.to_json())
-    else:
-        say(found)
-    sys.exit(1 if found.has_a_difference else 0)
+    found = Diff.of(options.review(a), request, as_json=as_json)
+    answer(found, as_json, found.to_json, has_failed=found.has_a_difference)
 
 
 @main.command(
@@ -434,9 +402,7 @@ def report(
     inputs: str | None,
 ) -> None:
     """Write one HTML page about a review. Without a recipe, every match is accepted."""
-    from rich.console import Console
-
-    from explorer.cli.terminal import say
+    from explorer.cli.terminal import say, showing_progress
     from explorer.graph.edit.export import write_text
     from explorer.review.checking import Request, judge_by
     from explorer.views.report import report
@@ -444,8 +410,8 @@ def report(
     review, notes = options.decided(model, recipe)
     if inputs is not None:
         judge_by(review, Request(inputs, review.basis.tolerance))
-    with Console(stderr=True).status("Running") as status:
-        write_text(output, report(review, status.update), review.source)
+    with showing_progress("Running") as progress:
+        write_text(output, report(review, progress), review.source)
     say("\n".join([f"Wrote {output}.", *notes]))
 
 

@@ -4,16 +4,13 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
-
-from rich.console import Console
 
 from explorer.changes.change_proposer import ChangeProposer
 from explorer.changes.proposal import Proposal
 from explorer.cli.harm_report import HarmReport, harm_report
-from explorer.cli.terminal import finite, site_json
+from explorer.cli.terminal import finite, say, showing_progress, site_json
 from explorer.errors import brief, count, listed
 from explorer.evidence.comparison import Comparison, Verdict
 from explorer.evidence.tolerance import Tolerance
@@ -41,28 +38,23 @@ class Diff:
     harms: HarmReport
 
     @classmethod
-    def of(
-        cls, review: Review, request: Request, on_trace: Callable[[ErrorTrace], None], *, is_for_json: bool
-    ) -> Diff:
-        """`on_trace` is called before any change is run, since that takes far longer."""
+    def of(cls, review: Review, request: Request, *, as_json: bool) -> Diff:
+        """A person is told of the trace before any change is run, since that takes far longer."""
         assert review.proposal
         judge_by(review, request)
         request = on_own_terms(review, request)
-        with Console(stderr=True).status("Looking for the first difference"):
+        with showing_progress("Looking for the first difference"):
             trace = trace_of(review, request)
-        on_trace(trace)
+        if not as_json:
+            say(f"{trace}\n")
         changes = review.in_state(None, State.READY, State.WAITING, State.BLOCKED)
-        with Console(stderr=True).status("Running the original") as status:
-
-            def progress(done: int) -> None:
-                status.update(f"Ran {done:,} of {len(changes):,} changes")
-
-            results = compare_many(review, changes, request, progress)
-        told = [match for match in changes if is_for_json or results[match].verdict is Verdict.DIFFERS]
-        ready = [match for match in told if match.state is State.READY]
-        return cls(
-            review, review.proposal, trace, results, harm_report(review, ready, request, of_each=is_for_json)
-        )
+        with showing_progress("Running the original") as progress:
+            results = compare_many(
+                review, changes, request, lambda done: progress(f"Ran {done:,} of {len(changes):,} changes")
+            )
+        told = [match for match in changes if as_json or results[match].verdict is Verdict.DIFFERS]
+        harms = harm_report(review, [m for m in told if m.state is State.READY], request, of_each=as_json)
+        return cls(review, review.proposal, trace, results, harms)
 
     @property
     def differing(self) -> list[Match]:
@@ -151,22 +143,15 @@ class Diff:
             verdicts = self._tally(by_kind[kind]).verdicts
             return not verdicts[Verdict.DIFFERS], not verdicts[Verdict.NOT_RUN]
 
+        def row(kinds: list[ChangeProposer], name: str) -> tuple[str, str, str, str]:
+            matches = [match for kind in kinds for match in by_kind[kind]]
+            saved = sum(kind.nodes_saved for kind in kinds)
+            return f"{len(matches):,}", f"{saved:,}", str(self._tally(matches)), name
+
         kinds = sorted(self.proposal.kinds, key=gravity)
-        rows = [
-            (f"{len(by_kind[k]):,}", f"{k.nodes_saved:,}", str(self._tally(by_kind[k])), k.name)
-            for k in kinds[:_KINDS]
-        ]
-        if rest := [match for kind in kinds[_KINDS:] for match in by_kind[kind]]:
-            saved = sum(kind.nodes_saved for kind in kinds[_KINDS:])
-            rows.append(
-                (
-                    f"{len(rest):,}",
-                    f"{saved:,}",
-                    str(self._tally(rest)),
-                    count(len(kinds) - _KINDS, "other kind"),
-                )
-            )
-        rows.insert(0, ("Changes", "Nodes saved", "Verdicts", "Kind"))
+        rows = [("Changes", "Nodes saved", "Verdicts", "Kind"), *(row([k], k.name) for k in kinds[:_KINDS])]
+        if rest := kinds[_KINDS:]:
+            rows.append(row(rest, count(len(rest), "other kind")))
         width = max(len(verdicts) for _, _, verdicts, _ in rows)
         return [
             f"{number:>7}  {saved:>11}  {verdicts:<{width}}  {name}" for number, saved, verdicts, name in rows
@@ -175,16 +160,14 @@ class Diff:
     def _listed(self, title: str, matches: list[Match]) -> list[str]:
         lines = []
         for match in matches[:_CHANGES]:
-            lines += [
-                f"{title}: {match.rule} at {match.place}",
-                f"  {brief(self.results[match].reason, 240)}",
+            result = self.results[match]
+            details = [
+                brief(result.reason, 240),
+                result.counterexample,
+                self.harms.sentence(match),
+                *result.notes,
             ]
-            shown = self.results[match].counterexample
-            lines += [
-                f"  {line}"
-                for line in (shown, self.harms.sentence(match), *self.results[match].notes)
-                if line
-            ]
+            lines += [f"{title}: {match.rule} at {match.place}", *(f"  {line}" for line in details if line)]
         if len(matches) > _CHANGES:
             lines.append(f"And {len(matches) - _CHANGES:,} more; --json lists them.")
         return lines

@@ -8,8 +8,8 @@ from explorer.cli.terminal import showing_progress
 from explorer.errors import ExplorerError
 from explorer.evidence.harm.decibels import in_words
 from explorer.review.budgeting import measure_each, measure_the_worst
-from explorer.review.checking import Request
-from explorer.review.harms import harm_of, inputs_of, note_on_noise
+from explorer.review.checking import Request, inputs_of
+from explorer.review.harms import harm_of, note_on_noise
 from explorer.review.index.match import Match
 from explorer.review.review import Review
 
@@ -33,7 +33,7 @@ def harm_report(review: Review, matches: Sequence[Match], request: Request, *, o
             )
     except ExplorerError as error:
         return HarmReport({}, [str(error)])
-    inputs = inputs_of(review, request)
+    inputs = inputs_of(review, request.inputs)
     found = {match: snr for match in matches if (snr := harm_of(review, match, inputs)) is not None}
     notes = [note_on_noise(review, inputs, "The figures in dB")]
     if of_each and len(found) < len(matches):

@@ -5,7 +5,7 @@ The cell is run before the browser arrives. JupyterLab then attaches to that ker
 
 import time
 import webbrowser
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
@@ -13,6 +13,7 @@ from queue import Empty
 from typing import Any
 from urllib.parse import quote
 
+import click
 import nbformat
 import psutil
 from jupyter_client.blocking.client import BlockingKernelClient
@@ -31,13 +32,13 @@ def cell_source(model: str | None, **options: object) -> str:
     return f"from explorer import explore\n\nview = explore({', '.join(arguments)})\nview"
 
 
-def launch(source: str, port: int | None, open_browser: bool, say: Callable[[str], None]) -> None:
+def launch(source: str, port: int | None, open_browser: bool) -> None:
     """Serve a notebook whose one cell is `source`, until the user stops us or shuts JupyterLab down."""
     with suppress(KeyboardInterrupt), _scratch_notebook(source) as notebook, running_server(port) as server:
         outputs = _run_in_new_kernel(server, notebook, source)
         _save(server, notebook, _notebook_content(source, [*outputs, _guard_against_early_keys()]))
         address = f"{server.url}doc/tree/{quote(notebook.name)}?token={server.token}"
-        say(f"The explorer is at {address}\nPress Ctrl-C to stop.")
+        click.echo(f"The explorer is at {address}\nPress Ctrl-C to stop.")
         if open_browser:
             webbrowser.open(address)
         server.process.wait()

@@ -1,15 +1,15 @@
-"""The process that a command runs in: its tuning, its arguments and its exit status."""
+"""The process that a command runs in: its tuning, its signals, its arguments and its exit status."""
 
 import atexit
 import gc
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from explorer.cli.signals import interrupt_on_signals
 from explorer.errors import ExplorerError, suggest
 
 
@@ -23,7 +23,7 @@ class Program(click.Group):
         gc.freeze()
         # Otherwise the threads of numpy's BLAS keep the other cores busy for a while after the import.
         os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
-        interrupt_on_signals()
+        _interrupt_on_signals()
         statuses: list[int] = []
         atexit.register(_leave, statuses)  # It runs after those that the command adds.
         try:
@@ -51,6 +51,22 @@ class Program(click.Group):
         except KeyboardInterrupt:  # click would exit with 1, which here says that outputs differ.
             click.echo("Stopped.", err=True)
             ctx.exit(130)
+
+
+def _interrupt_on_signals() -> None:
+    """Treat `kill` and a closed terminal like Ctrl-C, so that no temporary file and no process is left."""
+    stops = [signal.SIGINT, signal.SIGTERM]  # A shell starts background jobs with SIGINT ignored.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Not under nohup.
+        stops.append(signal.SIGHUP)
+
+    def interrupt(*_: object) -> None:
+        # A closing terminal sends several signals, and the later ones must not cut the tidying short.
+        for stop in stops:
+            signal.signal(stop, lambda *_: None)
+        raise KeyboardInterrupt
+
+    for stop in stops:
+        signal.signal(stop, interrupt)
 
 
 def _leave(statuses: list[int]) -> None:

@@ -48,22 +48,18 @@ class ReviewOptions:
             load(Path(model)), rules, Basis(target_of(self.target, self.python), parse_shapes(self.shapes))
         )
         if self.has_proposal:
-            self._propose(review)
+            from explorer.cli.terminal import showing_progress
+            from explorer.review.proposing import begin_with
+
+            with showing_progress("Reading the proposal") as progress:
+                begin_with(
+                    review, None if self.proposal is None else Path(self.proposal), self.optimizer, progress
+                )
         if self.only:
             review.narrow_to(self.only)
         if self.opset is not None:
             review.upgrade(self.opset)
         return review
-
-    def _propose(self, review: "Review") -> None:
-        from rich.console import Console
-        from rich.text import Text
-
-        from explorer.review.proposing import begin_with
-
-        with Console(stderr=True).status("Reading the proposal") as status:
-            second = None if self.proposal is None else Path(self.proposal)
-            begin_with(review, second, self.optimizer, lambda text: status.update(Text(text)))
 
     def decided(
         self, model: str, recipe: str | None, accept: "Callable[[Review], int] | None" = None

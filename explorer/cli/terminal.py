@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import math
 import re
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from functools import cache
@@ -27,7 +28,7 @@ from explorer.views.clearance import clearance
 
 if TYPE_CHECKING:
     from explorer.api.profiling import Profile
-    from explorer.review.why import NearMiss
+    from explorer.review.why import NearMiss, NearMisses
 
 _PATIENCE = 1.0  # Seconds.
 _SITES = 5  # Listed per rule and reason; --json has them all.
@@ -39,6 +40,19 @@ def say(text: object, *, err: bool = False) -> None:
     click.echo(_printable("\n".join(lines), err=err), err=err)
 
 
+def print_json(data: object) -> None:
+    click.echo(json.dumps(data, indent=2))
+
+
+def answer(result: object, as_json: bool, to_json: Callable[[], object], *, has_failed: bool = False) -> None:
+    """End a command with its result, for a person or for a program."""
+    if as_json:
+        print_json(to_json())
+    else:
+        say(result)
+    sys.exit(1 if has_failed else 0)
+
+
 def _printable(text: str, *, err: bool = False) -> str:
     """Without control characters, and with an escape for each character that the stream cannot encode."""
     text = re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", "\ufffd", text)
@@ -47,8 +61,8 @@ def _printable(text: str, *, err: bool = False) -> str:
 
 
 @contextmanager
-def showing_progress() -> Iterator[Progress]:
-    """A line that says how far a long run is. A short one shows nothing, and does not wait for rich's import."""
+def showing_progress(at_once: str = "") -> Iterator[Progress]:
+    """A line that says how far a long run is. A short one shows only `at_once`, or does not wait for rich's import."""
     start = time.monotonic()
     with ExitStack() as stack:
 
@@ -59,9 +73,13 @@ def showing_progress() -> Iterator[Progress]:
             return stack.enter_context(Console(stderr=True).status(""))
 
         def progress(text: str) -> None:
-            if time.monotonic() - start > _PATIENCE and sys.stderr.isatty():
-                status().update(text)
+            if (at_once or time.monotonic() - start > _PATIENCE) and sys.stderr.isatty():
+                from rich.text import Text
 
+                status().update(Text(_printable(text, err=True)))
+
+        if at_once:
+            progress(at_once)
         yield progress
 
 
@@ -87,9 +105,8 @@ def scan(review: Review) -> None:
     Console().print("", table)
     groups: dict[tuple[str, ...], list[Match]] = {}
     for match in found:
-        groups.setdefault((match.rule, *(check.sentence for check in match.assessment.reasons())), []).append(
-            match
-        )
+        reasons = (check.sentence for check in match.assessment.reasons())
+        groups.setdefault((match.rule, *reasons), []).append(match)
     for first, *rest in groups.values():
         say(f"\n{first.rule}, {len(rest) + 1} {first.state}")
         shown = [first] if first.state == State.BLOCKED else [first, *rest][:_SITES]
@@ -148,9 +165,12 @@ def match_json(match: Match) -> dict[str, Any]:
     }
 
 
-def near_miss_json(miss: NearMiss) -> dict[str, Any]:
-    differences = [{"kind": d.kind, "node": d.node, "text": str(d)} for d in miss.differences]
-    return {**site_json(miss), "differences": differences}
+def near_misses_json(misses: NearMisses) -> dict[str, Any]:
+    def fields(miss: NearMiss) -> dict[str, Any]:
+        differences = [{"kind": d.kind, "node": d.node, "text": str(d)} for d in miss.differences]
+        return {**site_json(miss), "differences": differences}
+
+    return {"summary": misses.summary, "near_misses": list(map(fields, misses))}
 
 
 def comparison_json(result: Comparison) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from explorer.graph.storage.constant_data import Constant
 from explorer.matching.patterns import literals
 from explorer.matching.patterns.pieces import Literal
 from explorer.rulebook.rule import Rule
+from explorer.words import take_name
 
 _INFIX = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "/", "MatMul": "@"}
 _IMPORTED = frozenset(
@@ -28,13 +29,7 @@ class ClassNames:
         self._taken = {*_IMPORTED, *dir(Rule), *Rule.__annotations__}
 
     def fresh(self, stem: str) -> str:
-        name = stem = stem if _is_name(stem) else "value"
-        number = 1
-        while name in self._taken:
-            number += 1
-            name = f"{stem}_{number}"
-        self._taken.add(name)
-        return name
+        return take_name(self._taken, stem if _is_name(stem) else "value")
 
     def for_output(self, node: Node) -> str:
         return self.fresh(f"{self.stem_of(node)}_out")

@@ -16,16 +16,15 @@ from explorer.evidence.harm.budget import BudgetSearch, Selection
 from explorer.evidence.harm.decibels import in_words
 from explorer.evidence.harm.harm_job import HarmJob, Searched
 from explorer.evidence.harm.offer import Offer
-from explorer.review.checking import Request, judge_by
+from explorer.review.checking import USUAL, Request, inputs_of, judge_by
 from explorer.review.evidence import GivenInputs
-from explorer.review.harms import Alone, change_of, harm_of, harms_of, inputs_of, note_on_noise
+from explorer.review.harms import Alone, change_of, harm_of, harms_of, note_on_noise
 from explorer.review.index.match import Match
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
 from explorer.runtimes.sandbox import SANDBOX, NotRun
 
 T = TypeVar("T")
-_USUAL = Request()
 _NAMED = 3
 _CONFIRMATIONS = 4  # Choices that are tried, if the best does not hold up in the whole result.
 
@@ -61,19 +60,19 @@ class Budgeted(NamedTuple):
         )
 
 
-def measure_each(review: Review, matches: Sequence[Match], request: Request = _USUAL) -> None:
+def measure_each(review: Review, matches: Sequence[Match], request: Request = USUAL) -> None:
     """Find the `harm_of` each, as far as the time limit allows. It costs at most one run of the model behind it."""
     measuring = _Measuring(review, request)
     if unknown := [match for match in matches if harm_of(review, match, measuring.inputs) is None]:
         measuring.search(unknown, [], BudgetSearch.each_alone)
 
 
-def measure_the_worst(review: Review, matches: Sequence[Match], request: Request = _USUAL) -> None:
+def measure_the_worst(review: Review, matches: Sequence[Match], request: Request) -> None:
     """As `measure_each`, but many changes that do little harm together are not told apart."""
     _Measuring(review, request).search(matches, [], BudgetSearch.ranked)
 
 
-def curve(review: Review, request: Request = _USUAL) -> Curve:
+def curve(review: Review, request: Request) -> Curve:
     """The review stays free to change while the sandbox runs."""
     measuring = _Measuring(review, request)
     undecided, accepted = _offered(review)
@@ -83,7 +82,7 @@ def curve(review: Review, request: Request = _USUAL) -> Curve:
     return Curve(points, [(undecided[number], snr) for snr, number in harmful[:_NAMED] if snr < math.inf])
 
 
-def accept_within(review: Review, min_snr: float, request: Request = _USUAL) -> Budgeted:
+def accept_within(review: Review, min_snr: float, request: Request) -> Budgeted:
     """As one step. If no change that saves anything keeps to the budget, that is an error and nothing changes."""
     if isinstance(min_snr, bool) or not isinstance(min_snr, Real) or not math.isfinite(min_snr):
         raise ExplorerError(f"{min_snr!r} is no ratio of signal to noise; give decibels, such as 40.")
@@ -104,7 +103,7 @@ def accept_within(review: Review, min_snr: float, request: Request = _USUAL) -> 
     raise _out_of_reach(min_snr, offer, searched, bool(review.model.accepted), measuring.inputs)
 
 
-def accept_point(review: Review, point: Point, revision: int, request: Request = _USUAL) -> Budgeted:
+def accept_point(review: Review, point: Point, revision: int, request: Request) -> Budgeted:
     """A point of the `curve` that was made at this revision of the review."""
     budgeted = _Measuring(review, request).accept(point, -math.inf, revision)
     assert budgeted
@@ -121,13 +120,10 @@ def _out_of_reach(
     mildest = max(
         (snr for number, snr in searched.harms.items() if offer.saved_by([number]) > 0), default=math.inf
     )
-    if mildest < min_snr:
-        cause, remedy = f", since the mildest leaves it {in_words(mildest)}", "lower the budget"
-    else:
-        cause, remedy = (
-            "",
-            "lower the budget" + (", or take back what you have accepted" if has_accepted else ""),
-        )
+    cause = f", since the mildest leaves it {in_words(mildest)}" if mildest < min_snr else ""
+    remedy = "lower the budget" + (
+        ", or take back what you have accepted" if has_accepted and not cause else ""
+    )
     return ExplorerError(
         f"No change that makes the model smaller keeps the output at {min_snr:g} dB on {inputs.label}{cause}; {remedy}."
     )
@@ -136,17 +132,17 @@ def _out_of_reach(
 def _offered(review: Review) -> tuple[list[Match], list[Match]]:
     """The changes that could be accepted, and those that are."""
     with review.lock:
-        ready = [
-            match
-            for match in review.in_state(None, State.READY)
-            if isinstance(match.proposer, ChangeProposer)
+        ready = review.in_state(None, State.READY)
+        undecided = [
+            match for match in ready if _is_a_change(match) and not review.model.overlaps_rejected(match)
         ]
-        undecided = [match for match in ready if not review.model.overlaps_rejected(match)]
         if not undecided:
             raise ExplorerError("No change of the proposal is left to accept; take some decisions back.")
-        return undecided, [
-            match for match in review.model.accepted if isinstance(match.proposer, ChangeProposer)
-        ]
+        return undecided, list(filter(_is_a_change, review.model.accepted))
+
+
+def _is_a_change(match: Match) -> bool:
+    return isinstance(match.proposer, ChangeProposer)
 
 
 class _Missed(Exception):
@@ -166,7 +162,7 @@ class _Measuring:
                 f"{review.proposal.name} changes nothing, so there is nothing to choose from."
             )
         self._review, self._proposal, self._runtime = review, review.proposal, review.runtime
-        self.inputs = inputs_of(review, request)
+        self.inputs = inputs_of(review, request.inputs)
         self._progress = request.progress
         self._seconds = request.seconds or MODEL_SECONDS
 

@@ -1,5 +1,6 @@
 """Gathering evidence for a review: on one match, on the whole model, and on which rewrite is at fault."""
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
@@ -34,17 +35,18 @@ class Request:
             raise ExplorerError(f"{self.seconds!r} is no time limit; give seconds above 0, such as 600.")
 
 
-_USUAL = Request()
+USUAL = Request()
 
 
-def on_own_terms(review: Review, request: Request = _USUAL) -> Request:
+def inputs_of(review: Review, inputs: Inputs | GivenInputs | None) -> GivenInputs:
+    """These, or else the review's."""
+    return review.basis.inputs if inputs is None else _read(review, inputs)
+
+
+def on_own_terms(review: Review, request: Request = USUAL) -> Request:
     """For a match: with the review's inputs and tolerance, where the request gives none."""
-    basis = review.basis
-    return replace(
-        request,
-        inputs=_read(review, basis.inputs if request.inputs is None else request.inputs),
-        tolerance=basis.tolerance if request.tolerance == Tolerance() else request.tolerance,
-    )
+    tolerance = review.basis.tolerance if request.tolerance == Tolerance() else request.tolerance
+    return replace(request, inputs=inputs_of(review, request.inputs), tolerance=tolerance)
 
 
 def judge_by(review: Review, request: Request) -> None:
@@ -60,16 +62,15 @@ def _read(review: Review, inputs: Inputs | GivenInputs | None) -> GivenInputs:
     return GivenInputs.read(inputs, with_input_shapes(review.source.skeleton, review.basis.input_shapes))
 
 
-def compare_match(review: Review, match: Match, request: Request = _USUAL) -> Comparison:
+def compare_match(review: Review, match: Match, request: Request = USUAL) -> Comparison:
     """The review stays free to change while the sandbox runs."""
-    request = on_own_terms(review, request)
-    return _compare(review, match, request)
+    return _compare(review, match, on_own_terms(review, request))
 
 
 def compare_many(
     review: Review,
     matches: Sequence[Match],
-    request: Request = _USUAL,
+    request: Request = USUAL,
     progress: Callable[[int], None] = lambda done: None,
 ) -> dict[Match, Comparison]:
     """Verdicts without times. They are made in graph order, so that one run of the model serves many."""
@@ -83,7 +84,7 @@ def compare_many(
 def accept_agreeing(
     review: Review,
     rule: str | None = None,
-    request: Request = _USUAL,
+    request: Request = USUAL,
     progress: Callable[[int], None] = lambda done: None,
 ) -> int:
     """`accept_all`, but only the matches that agree. Those that an accepted one enables are run when they appear."""
@@ -114,13 +115,12 @@ def _compare(review: Review, match: Match, request: Request) -> Comparison:
         )
     except NotRun as reason:
         comparison = Comparison(Verdict.NOT_RUN, str(reason))
-    comparison = replace(
-        comparison, runtime=runtime.name, tolerance=request.tolerance
-    )  # Also of one not run.
+    # Also of one that was not run.
+    comparison = replace(comparison, runtime=runtime.name, tolerance=request.tolerance)
     return review.evidence.keep(match.subject, given, comparison)
 
 
-def compare_whole(review: Review, request: Request = _USUAL, model: WorkingModel | None = None) -> Comparison:
+def compare_whole(review: Review, request: Request = USUAL, model: WorkingModel | None = None) -> Comparison:
     """Run the original against the review's model as it is now, or against `model`."""
     with review.lock:
         model = model or review.model
@@ -141,33 +141,23 @@ def compare_whole(review: Review, request: Request = _USUAL, model: WorkingModel
     return review.evidence.keep(subject, given, comparison)
 
 
-def bisect(review: Review, request: Request = _USUAL) -> Match | None:
+def bisect(review: Review, request: Request) -> Match | None:
     """The first accepted match after which the outputs differ, or None if they agree in the end."""
-    from explorer.review.decisions.replay import (  # It brings pydantic, which is slow to import.
-        entry_of,
-        replay,
-    )
+    from explorer.review.decisions.replay import entry_of, replay  # Slow to import.
 
     decisions = [decision for decision in review.model.decisions if decision.action is not Action.REJECT]
 
-    def agrees(length: int) -> bool:
+    def differs(length: int) -> bool:
         entries = map(entry_of, decisions[:length])
         model = replay(review.source, review.basis.input_shapes, entries, review.catalog).model
         result = compare_whole(review, request, model)
         if result.verdict is Verdict.NOT_RUN:
             raise ExplorerError(f"There is nothing to bisect by: {result.reason}.")
-        return result.verdict is Verdict.AGREES
+        return result.verdict is Verdict.DIFFERS
 
-    good, bad = 0, len(decisions)
-    if not decisions or agrees(bad):
+    if not (decisions and differs(len(decisions))):
         return None
-    while bad - good > 1:
-        middle = (good + bad) // 2
-        if agrees(middle):
-            good = middle
-        else:
-            bad = middle
-    culprit = decisions[good]
+    culprit = decisions[bisect_left(range(len(decisions)), True, 1, key=differs) - 1]
     if culprit.match is None:
         raise ExplorerError(f"No rewrite but the {culprit} changes the outputs; take that back.")
     return culprit.match

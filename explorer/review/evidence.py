@@ -110,9 +110,8 @@ class Evidence:
         self._results: dict[Hashable, dict[Terms, Record]] = {}
         self._recorders: dict[tuple[Graph, str], Recorder] = {}
         self._lock = Lock()
-        self.traces: WeakKeyDictionary[Proposal, dict[str, ErrorTrace]] = (
-            WeakKeyDictionary()
-        )  # By the inputs' digest.
+        # For each proposal, by the inputs' digest.
+        self.traces: WeakKeyDictionary[Proposal, dict[str, ErrorTrace]] = WeakKeyDictionary()
         self.has_differences = False  # Until then, nobody need look through thousands of matches for one.
 
     def results(self, subject: Hashable) -> list[Record]:

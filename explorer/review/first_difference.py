@@ -14,25 +14,19 @@ from explorer.graph.indexing import build_graph
 from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.proto.inlining import inlined
 from explorer.graph.storage.source import Source
-from explorer.review.checking import Request, on_own_terms
+from explorer.review.checking import USUAL, Request, inputs_of
 from explorer.review.evidence import GivenInputs
 from explorer.review.review import Review
 from explorer.runtimes.sandbox import SANDBOX, NotRun
 
-_USUAL = Request()
 
-
-def trace_of(review: Review, request: Request = _USUAL) -> ErrorTrace:
+def trace_of(review: Review, request: Request = USUAL) -> ErrorTrace:
     """On the request's inputs, or else the review's. It is kept, and the review stays free to change meanwhile."""
     with review.lock:
-        proposal, shapes, given = (
-            review.proposal,
-            review.basis.input_shapes,
-            on_own_terms(review, request).inputs,
-        )
+        proposal, shapes = review.proposal, review.basis.input_shapes
+        given = inputs_of(review, request.inputs)
     if proposal is None:
         raise ExplorerError("There is no second model to trace against; give a proposal or an optimizer.")
-    assert isinstance(given, GivenInputs)
     kept = review.evidence.traces.setdefault(proposal, {})
     if given.digest not in kept or kept[given.digest].reason:
         seconds = request.seconds or MODEL_SECONDS

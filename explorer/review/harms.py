@@ -10,7 +10,6 @@ from explorer.changes.change_proposer import ChangeProposer
 from explorer.changes.cutting import Change
 from explorer.errors import listed
 from explorer.evidence.inputs.given import required
-from explorer.review.checking import Request, on_own_terms
 from explorer.review.evidence import GivenInputs
 from explorer.review.index.match import Match
 from explorer.review.review import Review
@@ -32,9 +31,7 @@ class Harms:
 
     def __init__(self) -> None:
         self.snr_db: dict[Alone, float] = {}
-        self.patching: Patching | None = (
-            None  # Of the latest proposal. It keeps a copy of the weights on disk.
-        )
+        self.patching: Patching | None = None  # Of the latest proposal. It keeps the weights on disk.
         self.lock = Lock()  # Held while that is written to.
 
 
@@ -57,13 +54,6 @@ def harm_of(review: Review, match: Match, inputs: GivenInputs | None = None) -> 
     return _HARMS[review].snr_db.get(
         Alone(change_of(match), (inputs or review.basis.inputs).digest, review.runtime.name)
     )
-
-
-def inputs_of(review: Review, request: Request) -> GivenInputs:
-    """The request's, or else the review's."""
-    inputs = on_own_terms(review, request).inputs
-    assert isinstance(inputs, GivenInputs)
-    return inputs
 
 
 def note_on_noise(review: Review, inputs: GivenInputs, subject: str = "These figures") -> str:

@@ -25,9 +25,7 @@ class Obstacle(NamedTuple):
     node: Node
     reason: str  # Like nodes have the same.
     way_out: Match | None  # One that is ready, or else the best that is not.
-    why_stuck: (
-        str  # Why "accept all" would leave the node, or a dead end in its place; empty if it would not.
-    )
+    why_stuck: str  # Why "accept all" would leave it, or a dead end in its place; empty if it would not.
     is_kept: bool  # Whether the target lets it be exported all the same.
 
     @property

@@ -1,7 +1,5 @@
 """Giving a review a proposal: a second model, or what an optimiser makes of the first."""
 
-from typing import NamedTuple
-
 from explorer.changes import optimizers
 from explorer.changes.functions import with_other_functions_renamed
 from explorer.changes.optimizers import Optimizer
@@ -85,21 +83,16 @@ def optimised(source: Source, input_shapes: InputShapes, optimizer: Optimizer) -
     )
 
 
-class Cut(NamedTuple):
-    proposal: Proposal
-    model: WorkingModel  # At the opset of the cut.
-
-
-def cut(origin: Origin, source: Source, input_shapes: InputShapes) -> Cut:
+def cut(origin: Origin, source: Source, input_shapes: InputShapes) -> Proposal:
     """A review's proposal is always cut for its present shapes, so that a change is judged on those."""
-    return _cut(WorkingModel.start(source, input_shapes), origin)
+    return _cut(WorkingModel.start(source, input_shapes), origin)[0]
 
 
 def _adopt(review: Review, origin: Origin, progress: Progress) -> None:
     progress("Cutting the proposal into changes")
     with review.history.step():
         _refuse_to_lose_decisions(review)
-        proposal = cut(origin, review.source, review.basis.input_shapes).proposal
+        proposal = cut(origin, review.source, review.basis.input_shapes)
         if proposal.opset > review.graph.opset:
             _go_on_with(review, review.model.upgraded(proposal.opset))
         review.history.basis = review.basis.choosing(proposal=proposal)
@@ -111,8 +104,8 @@ def _go_on_with(review: Review, model: WorkingModel) -> None:
     review.history.model = model
 
 
-def _cut(model: WorkingModel, origin: Origin) -> Cut:
-    """`model` has no edits."""
+def _cut(model: WorkingModel, origin: Origin) -> tuple[Proposal, WorkingModel]:
+    """`model` has no edits. It is returned at the opset of the cut."""
     skeleton = with_other_functions_renamed(model.graph.skeleton, origin.model.skeleton)
     try:
         proposed, notes = build_graph(skeleton, origin.model.weights, {}), []
@@ -129,7 +122,7 @@ def _cut(model: WorkingModel, origin: Origin) -> Cut:
         )
         proposed = upgrade(proposed, model.graph.opset)
     notes += notes_on_shapes(origin, model.input_shapes)
-    return Cut(cut_proposal(model.graph, proposed, origin, notes), model)
+    return cut_proposal(model.graph, proposed, origin, notes), model
 
 
 def notes_on_shapes(origin: Origin | None, input_shapes: InputShapes) -> list[str]:

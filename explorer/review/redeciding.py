@@ -8,14 +8,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-import onnx
-
 from explorer.errors import ExplorerError, count
 from explorer.evidence.comparison import Verdict
 from explorer.graph.inference.input_shapes import InputShapes
 from explorer.paths import PathLike
 from explorer.review import proposing
 from explorer.review.checking import Request, compare_many
+from explorer.review.decisions import digests
 from explorer.review.decisions.basis import Basis, shapes_of
 from explorer.review.decisions.entries import Entry
 from explorer.review.decisions.replay import Replayed, entry_of, replay
@@ -147,9 +146,8 @@ def _again(
         if review.basis.is_on_a_change(old):  # It has no conditions that would notice.
             return WIDER_SHAPES if are_shapes_wider else ""
         is_other_rule = new.match.proposer is not old.match.proposer
-        return (
-            f"the rule {new.match.rule} changed" if is_other_rule and _written(old) != _written(new) else ""
-        )
+        is_changed = is_other_rule and digests.of_all_it_wrote(old) != digests.of_all_it_wrote(new)
+        return f"the rule {new.match.rule} changed" if is_changed else ""
 
     entries = list(map(entry_of, decisions))
     return remake(review, basis, rules, entries, doubt, holds_to_own_opset=holds_to_own_opset)
@@ -165,13 +163,6 @@ def shapes_imply(new: InputShapes, old: InputShapes) -> bool:
             if now != (named.setdefault(was, now) if isinstance(was, str) else was):
                 return False
     return True
-
-
-def _written(decision: Decision) -> str:
-    """A digest of the new nodes and their weights."""
-    assert decision.edit
-    weights, nodes = decision.edit.graph.weights, decision.edit.definitions
-    return weights.digest_of(onnx.ModelProto(graph=onnx.GraphProto(node=[node.proto for node in nodes])))
 
 
 # Changing the basis
@@ -195,7 +186,7 @@ def use_input_shapes(review: Review, given: InputShapes) -> News:
     with review.lock:
         if shapes == review.basis.input_shapes:
             return News()
-        proposal = review.proposal and proposing.cut(review.proposal.origin, review.source, shapes).proposal
+        proposal = review.proposal and proposing.cut(review.proposal.origin, review.source, shapes)
         basis = replace(review.basis.choosing(input_shapes=shapes), proposal=proposal)
         lost, notes = _again(review, review.model.decisions, basis, review.rules).adopt(review)
     return News(lost, [*notes, *proposing.notes_on_shapes(proposal.origin if proposal else None, shapes)])

@@ -40,9 +40,7 @@ class About:
     yields_to: tuple[str, ...] = ()
     opset: int = 0  # The lowest that it says it needs. A replacement may turn out to need a newer one.
     why_no_pattern: str = ""  # A sentence, where it has none to draw.
-    needs: str = (
-        ""  # In its place, for a site of one node of any operator: a sentence on what that node must be.
-    )
+    needs: str = ""  # In its place, for a site of one node of any operator: what that node must be.
 
     @cached_property
     def source(self) -> str:

@@ -120,11 +120,8 @@ def position(root: Node, replacement: Replacement, results: dict[Value, Value]) 
     return next((p for p in places if ready < p and all(p < order for order in needed)), None)
 
 
-def plan(root: Node, replacement: Replacement, rule: str, *, keep_identity: bool = False) -> Edit:
-    """What goes and what comes, given who reads what right now.
-
-    With `keep_identity`, a result that is passed on gets an ordinary Identity, and its readers stay as they are.
-    """
+def plan(root: Node, replacement: Replacement, rule: str) -> Edit:
+    """What goes and what comes, given who reads what right now."""
     results = _with_other_outputs(root, replacement)
     read = {value for node in replacement.nodes for value in node.inputs}
     removed, dropped = unused_after(set(results.values()), read, root)
@@ -132,9 +129,6 @@ def plan(root: Node, replacement: Replacement, rule: str, *, keep_identity: bool
     for unplaced in replacement.nodes:
         original = replacement.copies.get(unplaced)
         placer.place(unplaced, original, inherits_name=original in removed)
-    for node in placer.nodes if keep_identity else ():
-        if node.op == "Identity":
-            node.is_provisional = False
     return _edit(root, Additions(placer.nodes, tuple(placer.made), tuple(placer.names)), removed, dropped)
 
 

@@ -35,9 +35,8 @@ class Symbol:
     broadcast_of: frozenset[Integer] = frozenset()
     # For a Reshape's -1: all elements, and those of the other axes.
     ratio: tuple[Integer, Integer] | None = None
-    polynomials: dict[_Summands, Polynomial] = field(
-        default_factory=dict, repr=False
-    )  # With it as their newest.
+    # Those that have it as their newest symbol.
+    polynomials: dict[_Summands, Polynomial] = field(default_factory=dict, repr=False)
 
 
 Product = tuple[Symbol, ...]

@@ -11,7 +11,7 @@ from explorer.graph.proto.types import Array
 from explorer.graph.sizes.derivation import fact_of
 
 
-class NoOlderForm(Exception):
+class NoOlderSpelling(Exception):
     """The reason, as part of a sentence. It names no node, so that like nodes have one reason."""
 
 
@@ -94,8 +94,8 @@ class Descent:
 
     # Refusing
 
-    def refusal(self, predicate: str) -> NoOlderForm:
-        return NoOlderForm(f"at opset {self.opset}, {self.node.op} {predicate}")
+    def refusal(self, predicate: str) -> NoOlderSpelling:
+        return NoOlderSpelling(f"at opset {self.opset}, {self.node.op} {predicate}")
 
-    def lacks(self, what: str) -> NoOlderForm:
+    def lacks(self, what: str) -> NoOlderSpelling:
         return self.refusal(f"has no {what}")

@@ -1,7 +1,6 @@
 """Lowering a model's opset and IR version, once each of its nodes can be written for them."""
 
-from collections.abc import Callable, Mapping
-from itertools import count
+from collections.abc import Mapping
 
 import onnx
 
@@ -10,10 +9,11 @@ from explorer.graph.constants import CONSTANT_OPS
 from explorer.graph.edit.snapshot import snapshot
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.indexing import build_graph
-from explorer.graph.opsets.descent import Descent, NoOlderForm
-from explorer.graph.opsets.older_nodes import older_form
+from explorer.graph.opsets.descent import Descent, NoOlderSpelling
+from explorer.graph.opsets.older_nodes import older_spelling
 from explorer.graph.proto import protos, validity
 from explorer.graph.proto.inlining import inlined
+from explorer.words import take_name
 
 _LOWEST_IR_VERSION = 4  # Before it, every weight has to be an input too.
 # Each IR version that brought element types, by the number of the first of them.
@@ -33,7 +33,7 @@ def lower(graph: Graph, opset: int, ir_version: int | None = None) -> Graph:
     else:
         model = protos.copy(before)
     descents = {node: descent for node in graph.nodes() if (descent := _descent(node, opset))}
-    _rewrite(graph.main, model.graph, descents, _no_longer_read(descents), _namer(graph))
+    _rewrite(graph.main, model.graph, descents, _no_longer_read(descents), set(graph.names))
     _declare_versions(model, opset, ir_version)
     if (fault := validity.new_and_inherited_faults(model, before).new) is not None:
         raise CannotLower(
@@ -46,8 +46,8 @@ def _descent(node: Node, opset: int) -> Descent | None:
     if node.scope.opset <= opset or not protos.schemas(node.op):
         return None
     try:
-        return older_form(node, opset)
-    except NoOlderForm as reason:
+        return older_spelling(node, opset)
+    except NoOlderSpelling as reason:
         raise CannotLower(f"Node {node.label!r} is in the way: {reason}; choose a higher target.") from None
 
 
@@ -76,34 +76,23 @@ def _no_longer_read(descents: Mapping[Node, Descent]) -> set[Value]:
     return unread
 
 
-def _namer(graph: Graph) -> Callable[[str], str]:
-    names = set(graph.names)
-
-    def fresh_name(stem: str) -> str:
-        name = next(name for number in count(1) if (name := f"{stem}_{number}") not in names)
-        names.add(name)
-        return name
-
-    return fresh_name
-
-
 def _rewrite(
     scope: Scope,
     body: onnx.GraphProto,
     descents: Mapping[Node, Descent],
     unread: set[Value],
-    fresh_name: Callable[[str], str],
+    names: set[str],
 ) -> None:
     """`body` is the snapshot of `scope`, so both have the same nodes in the same order."""
     kept = []
     for node, proto in zip(scope.in_order(), body.node, strict=True):
         if node.bodies:
             for inner, (_, subgraph) in zip(node.bodies, protos.subgraphs(proto), strict=True):
-                _rewrite(inner, subgraph, descents, unread, fresh_name)
+                _rewrite(inner, subgraph, descents, unread, names)
         if descent := descents.get(node):
             proto.input[:] = [value.name if value else "" for value in descent.inputs]
             for position, array in descent.new_constants.items():
-                proto.input[position] = name = fresh_name(f"{node.first_output_name}_empty")
+                proto.input[position] = name = take_name(names, f"{node.first_output_name}_empty")
                 kept.append(
                     onnx.helper.make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(array))
                 )
@@ -116,9 +105,7 @@ def _rewrite(
     if gone := {value.name for value in unread if value.scope is scope}:
         protos.remove(body.initializer, lambda tensor: tensor.name in gone)
         protos.remove(body.value_info, lambda info: info.name in gone)
-        protos.remove(
-            body.input, lambda info: info.name in gone
-        )  # Before IR version 4, weights are inputs too.
+        protos.remove(body.input, lambda info: info.name in gone)  # Weights are, before IR version 4.
 
 
 def _declare_versions(model: onnx.ModelProto, opset: int, highest_ir_version: int | None) -> None:

@@ -1,6 +1,6 @@
 """The versions of operators that changed more than their schemas show.
 
-Each step makes a node of that version mean the same in the one before, or raises `NoOlderForm`. A version without a
+Each step makes a node of that version mean the same in the one before, or raises `NoOlderSpelling`. A version without a
 step only added types, inputs, or attributes whose defaults keep the old behaviour.
 """
 

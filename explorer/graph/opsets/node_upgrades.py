@@ -5,6 +5,7 @@ onnx's converter does most of it. This module steps in where the converter chang
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ from explorer.graph.opsets.converter import CannotUpgrade, Convertible, changes,
 from explorer.graph.proto import protos, unofficial
 from explorer.graph.proto.types import UNNAMED, Array, TensorType, numpy_dtype
 from explorer.graph.sizes.derivation import fact_of
+from explorer.words import take_name
 
 _DROPPED_RESIZE_MODE = "tf_half_pixel_for_nn"
 _FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
@@ -35,9 +37,8 @@ class Upgrader:
     """Works out the new nodes for one upgrade of one graph, which it leaves as it is."""
 
     def __init__(self, graph: Graph, target: int) -> None:
-        self._graph = graph
         self._target = target
-        self._names = set(graph.names)
+        self._fresh = partial(take_name, set(graph.names))
 
     def replacements(self, given: Iterable[Node]) -> dict[Node, list[onnx.NodeProto]]:
         replacements: dict[Node, list[onnx.NodeProto]] = {}
@@ -70,14 +71,6 @@ class Upgrader:
             and any(node.proto.output)
             and changes(op, node.scope.opset, self._target)
         )
-
-    def _fresh(self, stem: str) -> str:
-        name, number = stem, 1
-        while name in self._names:
-            number += 1
-            name = f"{stem}_{number}"
-        self._names.add(name)
-        return name
 
     def _refuse_if_impossible(self, node: Node) -> None:
         op, opset = protos.op_name(node.proto), node.scope.opset
@@ -162,7 +155,8 @@ class Upgrader:
     def _softmax(self, node: Node) -> list[onnx.NodeProto]:
         """Until opset 13 a Softmax spans all axes from its `axis` on. Since then it spans only that one.
 
-        Flattening is always right, but keeps runtimes from fusing attention, so it is left out where it can be.
+        Flattening is always right, but keeps runtimes from fusing attention, so it is left out where the rank is
+        proved. A shape that the model declares may be stale.
         """
         x, y = node.inputs[0], node.outputs[0].name
         assert x
@@ -170,7 +164,7 @@ class Upgrader:
         softmax = protos.copy(node.proto)
         del softmax.attribute[:]
         softmax.attribute.append(make_attribute("axis", -1))
-        if axis == -1 or (axis >= 0 and self._certain_rank(x) == axis + 1):
+        if axis == -1 or (axis >= 0 and len(fact_of(x).shape or ()) == axis + 1):
             return [softmax]
         shape, flat = self._node("Shape", [x.name], y), self._node("Flatten", [x.name], y, axis=axis)
         softmax.input[0], softmax.output[0] = flat.output[0], self._fresh(f"{y}_intermediate")
@@ -200,11 +194,6 @@ class Upgrader:
             else_branch=branch("empty", self._node("Identity", [x.name], result)),
         )
         return [size, has_elements, choice]
-
-    def _certain_rank(self, value: Value) -> int | None:
-        """Never from a shape that the model declares, which may be stale."""
-        shape = fact_of(value).shape
-        return None if shape is None else len(shape)
 
     def _node(self, op: str, inputs: list[str], stem: str, **attributes: Any) -> onnx.NodeProto:
         return make_node(op, inputs, [self._fresh(f"{stem}_{op}")], **attributes)

@@ -14,7 +14,7 @@ from explorer.graph.calls import attributes_in_each_call, refers_to_attributes
 from explorer.graph.graph import Node, Value
 from explorer.graph.inference.effort import Effort
 from explorer.graph.opsets import meanings
-from explorer.graph.opsets.descent import Descent, NoOlderForm
+from explorer.graph.opsets.descent import Descent, NoOlderSpelling
 from explorer.graph.proto import protos
 
 LOWEST_OPSET = 11  # Below it, an axis or an index may not be negative, which only a run would show.
@@ -24,22 +24,20 @@ _SINGLE = OpSchema.FormalParameterOption.Single
 def obstacle(node: Node, opset: int) -> str:
     """Why a standard operator's node cannot be written for this lower opset; empty if it can."""
     try:
-        older_form(node, opset)
-    except NoOlderForm as reason:
+        older_spelling(node, opset)
+    except NoOlderSpelling as reason:
         return str(reason)
     return ""
 
 
-def older_form(node: Node, opset: int) -> Descent | None:
-    """None if the node stays as it is. Raises `NoOlderForm`."""
+def older_spelling(node: Node, opset: int) -> Descent | None:
+    """None if the node stays as it is. Raises `NoOlderSpelling`."""
     versions = _versions(node.op, node.scope.opset, opset)
     if not versions:
-        raise NoOlderForm(f"opset {opset} has no {node.op}")
+        raise NoOlderSpelling(f"opset {opset} has no {node.op}")
     if len(versions) == 1:
         return None
-    is_shared = refers_to_attributes(
-        node
-    )  # Then it is judged for each call, and respelled once it is inlined.
+    is_shared = refers_to_attributes(node)  # Then it is judged for each call, and respelled once inlined.
     if is_shared and node.op == "Constant":
         return None
     descent = None
@@ -113,12 +111,12 @@ def _check_types(node: Node, inputs: list[Value | None], opset: int) -> None:
             variable, allowed, containers = formals[min(position, len(formals) - 1)]
             if not (dtype := value.type().dtype):
                 if (container := _container(value)) and container not in containers:
-                    raise NoOlderForm(f"at opset {opset}, {node.op} has no {container} in that place")
+                    raise NoOlderSpelling(f"at opset {opset}, {node.op} has no {container} in that place")
                 continue
             if dtype not in allowed:
-                raise NoOlderForm(f"at opset {opset}, {node.op} has no {_name(dtype)} in that place")
+                raise NoOlderSpelling(f"at opset {opset}, {node.op} has no {_name(dtype)} in that place")
             if variable and bound.setdefault(variable, dtype) != dtype:
-                raise NoOlderForm(
+                raise NoOlderSpelling(
                     f"at opset {opset}, {node.op} cannot mix {_name(bound[variable])} and {_name(dtype)}"
                 )
 

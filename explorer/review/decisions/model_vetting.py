@@ -57,17 +57,13 @@ def vet_model(model: WorkingModel, source: Source, basis: Basis) -> Vetted:
         is_timed=False,
         is_brief=True,
     )
-    notes, reason = (
-        [note for note in result.notes if note.startswith(ON_THE_ORIGINAL)],
-        brief(result.reason, 400),
-    )
+    notes = [note for note in result.notes if note.startswith(ON_THE_ORIGINAL)]
+    reason = brief(result.reason, 400)
     is_at_fault = result.verdict is Verdict.DIFFERS and result.only_in_runtime
     if result.verdict is not Verdict.AGREES and not is_at_fault:
         notes = [f"The whole model is not shown to be right in {runtime.name}: {reason}."]
     vetted = Vetted(reason if is_at_fault else "", notes)
-    is_settled = (
-        result.verdict is not Verdict.NOT_RUN or result.only_in_runtime
-    )  # Otherwise time may have run out.
+    is_settled = result.verdict is not Verdict.NOT_RUN or result.only_in_runtime  # Or time may have run out.
     (remembered.keep if is_settled else remembered.note)(_TOPIC, question, json.dumps(vetted))
     return vetted
 
@@ -91,10 +87,7 @@ def _blame_the_first_at_fault(history: History, earlier: int, source: Source, ca
     assert isinstance(target, RuntimeTarget)
     if not vet_model(history.model, source, basis).fault:
         return False
-    from explorer.review.decisions.replay import (  # It brings pydantic, which is slow to import.
-        entry_of,
-        replay,
-    )
+    from explorer.review.decisions.replay import entry_of, replay  # Slow to import.
 
     entries = list(map(entry_of, history.model.decisions))
 

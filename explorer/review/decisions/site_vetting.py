@@ -58,9 +58,8 @@ def vet(match: Match, target: Target | None, *, judges_the_rule: bool = True) ->
         complaint = complaint and f"{complaint}, at the first such site that was run"  # In any model.
         remembered.keep(match.rule, form, complaint)
         return complaint
-    if (
-        result.verdict is Verdict.NOT_RUN or is_a_change
-    ):  # It shows nothing of the runtime, but another model may.
+    if result.verdict is Verdict.NOT_RUN or is_a_change:
+        # It shows nothing of the runtime, but another model may.
         remembered.keep(match.rule, only_here, "")
     elif judges_the_rule:
         target.blame(graph, (match.proposer, form_of(match.assessment)), f"when it is run, {complaint}")

@@ -10,6 +10,7 @@ from explorer.errors import ExplorerError, count
 from explorer.evidence.tolerance import Tolerance
 from explorer.paths import PathLike, user_path
 from explorer.review import proposing
+from explorer.review.decisions import digests
 from explorer.review.decisions.basis import Basis, differences
 from explorer.review.decisions.entries import MatchEntry
 from explorer.review.decisions.replay import Replayed, replay
@@ -17,7 +18,6 @@ from explorer.review.decisions.working_model import Decision
 from explorer.review.keeping import migration
 from explorer.review.keeping.belongings import Belongings, is_meant, target_in
 from explorer.review.keeping.recipe import Recipe, load
-from explorer.review.keeping.writing import digest_of
 from explorer.review.redeciding import WIDER_SHAPES, Lost, News, Remade, remake, shapes_imply
 from explorer.review.review import Review, catalog_for
 from explorer.rulebook.targets.runtime_target import RuntimeTarget
@@ -48,11 +48,8 @@ def resume(review: Review, recipe: Recipe, path: Path, *, python: str = "") -> N
     `python` is an interpreter that the user has agreed to run.
     """
     with review.lock:
-        restorer, present = (
-            _Restorer(review, recipe, path, insists_on_proposal=False, python=python),
-            review.basis,
-        )
-        chosen = present.as_chosen()
+        restorer = _Restorer(review, recipe, path, insists_on_proposal=False, python=python)
+        present, chosen = review.basis, review.basis.as_chosen()
         remade = restorer.remade(chosen)
         for less in (chosen.choosing(target=None), Basis()):
             if remade.news.lost and less != chosen:
@@ -90,7 +87,7 @@ class _Restorer:
         def basis_for(recipe: Recipe) -> Basis:
             shapes = {**recipe.input_shapes, **given.input_shapes}
             if origin and str(shapes) not in proposals:
-                proposals[str(shapes)] = proposing.cut(origin, review.source, shapes).proposal
+                proposals[str(shapes)] = proposing.cut(origin, review.source, shapes)
             tolerance = (
                 given.tolerance if given.tolerance != Tolerance() else Tolerance(recipe.rtol, recipe.atol)
             )
@@ -139,23 +136,18 @@ class _Restorer:
         recipe, entry = self._recipe, self._recipe.decisions[position]
         if not (basis.proposal and recipe.proposal and basis.is_on_a_change(decision)):
             assert isinstance(entry, MatchEntry)
-            is_changed = entry.writes and entry.writes != digest_of(decision)
+            is_changed = entry.writes and entry.writes != digests.for_a_recipe(decision)
             return f"the rule {entry.rule} or what it writes changed" if is_changed else ""
         if not shapes_imply(basis.input_shapes, recipe.input_shapes):
             return WIDER_SHAPES
         if not is_meant(basis.proposal.origin, recipe.proposal):
             return f"{basis.proposal.name} does not hold what was reviewed"
-        if not recipe.proposal.digest:  # An optimiser has just made its changes anew.
-            return (
-                ""
-                if recipe.proposal.optimizer
-                else f"the recipe does not say what {basis.proposal.name} held"
-            )
-        return (
-            ""
-            if recipe.proposal.original == self._review.source.digest
-            else "the model is not the one that was reviewed"
-        )
+        if recipe.proposal.digest:
+            is_same = recipe.proposal.original == self._review.source.digest
+            return "" if is_same else "the model is not the one that was reviewed"
+        if recipe.proposal.optimizer:  # It has just made its changes anew.
+            return ""
+        return f"the recipe does not say what {basis.proposal.name} held"
 
     def _with_the_real_cause(self, lost: Lost) -> Lost:
         is_on_a_change = isinstance(lost.entry, MatchEntry) and lost.entry.is_on_a_change

@@ -2,18 +2,15 @@
 
 import os
 from functools import cache
-from hashlib import blake2b
 from pathlib import Path
 from weakref import WeakKeyDictionary
-
-import onnx
 
 from explorer.changes.proposal import Proposal
 from explorer.graph.edit import export
 from explorer.graph.inference.input_shapes import InputShapes
-from explorer.graph.proto import protos
 from explorer.graph.storage.source import Source
 from explorer.paths import PathLike, user_path
+from explorer.review.decisions import digests
 from explorer.review.decisions.basis import Basis
 from explorer.review.decisions.replay import entry_of
 from explorer.review.decisions.working_model import Decision
@@ -43,7 +40,7 @@ def recipe_text(review: Review, folder: Path) -> str:
         if decision not in _LINES:
             entry = entry_of(decision)
             if decision.match and decision.edit and _is_the_users(decision.match.proposer, basis):
-                entry = entry.model_copy(update={"writes": digest_of(decision)})
+                entry = entry.model_copy(update={"writes": digests.for_a_recipe(decision)})
             _LINES[decision] = line_of(entry)
     runtime = basis.target if isinstance(basis.target, RuntimeTarget) else None
     target = runtime.name if runtime else str(basis.target or "")
@@ -61,16 +58,6 @@ def recipe_text(review: Review, folder: Path) -> str:
         inputs=_inputs_entry(basis.inputs, folder) if basis.inputs.feeds else None,
     )
     return head.text_with(_LINES[decision] for decision in decisions)
-
-
-def digest_of(accepted: Decision) -> str:
-    """Of its rule's source and its new nodes. The data of a large new weight is left out, and is not worked out."""
-    assert accepted.match and accepted.edit
-    written = onnx.ModelProto(graph=onnx.GraphProto(node=[node.proto for node in accepted.edit.definitions]))
-    for tensor in protos.tensors(written):
-        del tensor.external_data[:]  # A stand-in's number means nothing.
-    source = " ".join(accepted.match.proposer.about.source.split())
-    return blake2b(source.encode() + written.SerializeToString(), digest_size=4).hexdigest()
 
 
 def _is_the_users(rule: Proposer, basis: Basis) -> bool:

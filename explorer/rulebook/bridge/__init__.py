@@ -2,8 +2,8 @@
 
 Their matcher and the rule's check decide what matches (`attempts`), on a copy of the nodes nearby (`mirror`). What
 the rule makes is built again from our nodes (`replacements`), and our guards have the last word. The pattern is
-translated (`translation`) only to draw it and to explain a miss (`fitting`, `refusals`). `proposing` ties these
-together.
+translated (`translation`) only to draw it and to explain a miss (`fitting`, `refusals`). `onnxscript_proposer` ties
+these together.
 """
 
 from collections.abc import Collection, Mapping

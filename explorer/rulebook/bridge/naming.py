@@ -1,12 +1,12 @@
 """Giving each onnxscript rule a name of its own. Theirs need none, and often share one."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
-from itertools import count
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from explorer.rulebook.bridge.onnxscript_proposer import OnnxscriptProposer
 from explorer.rulebook.proposer import Proposer
+from explorer.words import numbered
 
 
 def named_proposers(item: Any, taken: Collection[str], earlier: Mapping[str, Proposer]) -> list[Proposer]:
@@ -19,19 +19,12 @@ def named_proposers(item: Any, taken: Collection[str], earlier: Mapping[str, Pro
     used = set(taken)
     for variants in by_replacement.values():
         rule = variants[0]
-        for name in _names_for(rule):
+        for name in numbered(rule.name or _function_name(rule).strip("_<>") or "onnxscript_rule"):
             if name not in used and (name not in earlier or _is_a_new_version(rule, earlier[name])):
                 break
         used.add(name)
         proposers.append(OnnxscriptProposer(name, _summary(rule), variants))
     return proposers
-
-
-def _names_for(rule: Any) -> Iterator[str]:
-    stem = rule.name or _function_name(rule).strip("_<>") or "onnxscript_rule"
-    yield stem
-    for number in count(2):
-        yield f"{stem}_{number}"
 
 
 def _is_a_new_version(rule: Any, namesake: Proposer) -> bool:

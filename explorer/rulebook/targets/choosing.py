@@ -64,9 +64,7 @@ def _runtime_target(text: str, python: PathLike | None) -> RuntimeTarget:
 def _interpreter(python: PathLike) -> str:
     """A link is not followed, since it is what makes an interpreter that of an environment."""
     path = user_path(python)
-    is_a_bare_name = path.name == os.fspath(
-        python
-    )  # Such as python3.12, which is looked for as a shell does.
+    is_a_bare_name = path.name == os.fspath(python)  # Such as python3.12, which a shell would look for.
     if found := shutil.which(path if is_a_bare_name else path.absolute()):
         return os.path.abspath(found)  # noqa: PTH100
     example = path / "bin/python" if os.path.isdir(path) else ".venv/bin/python"  # noqa: PTH112

@@ -47,11 +47,8 @@ def lack(runtime: Runtime, node: Node) -> str:
     if is_listed or opset > kernels.newest_opset:
         return ""
     if called_scope(node):
-        return (
-            ""
-            if kernels.are_listed
-            else _remembered(runtime, "functions", "", lambda: _on_functions(runtime))
-        )
+        ask = partial(_on_functions, runtime)
+        return "" if kernels.are_listed else _remembered(runtime, "functions", "", ask)
     if node.bodies and not node.live:
         return ""
     return _remembered(
@@ -171,10 +168,8 @@ def _missing(runtime: Runtime, model: ModelFile, *, is_run: bool) -> str:
 def _trouble(runtime: Runtime, model: ModelFile) -> str:
     """This runs in the sandbox. Empty also if the plain run fails, since sizes that were guessed may not fit."""
     graph, random = model.skeleton.graph, np.random.default_rng(0)
-    types, outputs = (
-        {info.name: read_type(info.type) for info in graph.input},
-        [info.name for info in graph.output],
-    )
+    types = {info.name: read_type(info.type) for info in graph.input}
+    outputs = [info.name for info in graph.output]
     if any(math.prod(_sizes(each)) > _LARGE for each in types.values()):
         return ""
     # A boolean is then true, so that a mask hides no row whole.

@@ -67,7 +67,7 @@ class OwnOpset(Target):
         return ""
 
     def refuse_opset(self, graph: Graph, opset: int) -> None:
-        refuse_beyond_the_runtime(graph, opset)
+        refuse_beyond_the_runtime(self.runtime, graph, opset)
         super().refuse_opset(graph, opset)
 
 

@@ -12,7 +12,7 @@ from explorer.rulebook.checks import Answer, Assessment, Outcome
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.targets import forms, runnability
 from explorer.rulebook.targets.lacking import lack, mishap
-from explorer.rulebook.targets.target import ALLOWS, Target
+from explorer.rulebook.targets.target import ALLOWS, Target, refuse_beyond_the_runtime
 from explorer.runtimes.kernels import Kernels, kernels_of
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME, broadcasts_in_norms
 from explorer.runtimes.remembered import remembered_of
@@ -87,11 +87,7 @@ class RuntimeTarget(Target):
         return next((f"{op} is not standard ONNX, and the target is {self.name}" for op in others), "")
 
     def refuse_opset(self, graph: Graph, opset: int) -> None:
-        if opset > max(graph.opset, self.opset):
-            raise ExplorerError(
-                f"The model cannot go to opset {opset}; choose one up to {self.opset}, "
-                f"the newest that {self.title} loads, or make {opset} the target."
-            )
+        refuse_beyond_the_runtime(self.runtime, graph, opset)
         nodes = (node.proto for node in graph.nodes())
         if loss := runnability.loss_by_upgrading(self.runtime, nodes, graph.opset, opset):
             raise ExplorerError(f"The model cannot go to opset {opset}: {loss}; choose another target.")

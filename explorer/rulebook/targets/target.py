@@ -168,16 +168,16 @@ def _kept_functions(graph: Graph) -> dict[Target, set[protos.FunctionKey]]:
     return {}
 
 
-def newest_opset() -> int:
-    """That the installed runtime loads. Only a target of a higher number leads beyond it."""
-    return kernels_of(ONNX_RUNTIME).newest_opset
+def newest_opset(runtime: Runtime = ONNX_RUNTIME) -> int:
+    """That it loads. Only a target of a higher number leads beyond it."""
+    return kernels_of(runtime).newest_opset
 
 
-def refuse_beyond_the_runtime(graph: Graph, opset: int) -> None:
-    if opset > graph.opset and opset > newest_opset():
+def refuse_beyond_the_runtime(runtime: Runtime, graph: Graph, opset: int) -> None:
+    if opset > graph.opset and opset > newest_opset(runtime):
         raise ExplorerError(
-            f"The model cannot go to opset {opset}; choose one up to {newest_opset()}, "
-            f"the newest that {ONNX_RUNTIME.name} loads, or make {opset} the target."
+            f"The model cannot go to opset {opset}; choose one up to {newest_opset(runtime)}, "
+            f"the newest that {runtime.name} loads, or make {opset} the target."
         )
 
 
