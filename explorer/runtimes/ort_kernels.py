@@ -39,13 +39,17 @@ def listed(provider: str) -> Iterator[Kernel]:
 
 
 def _allowed_by(schema: Any, types: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Some kernels take a type that their own schema refuses, as SkipLayerNormalization's takes double."""
+    """Some kernels take a type that their own schema refuses, as SkipLayerNormalization's takes double.
+
+    A variable that stands for no tensor, as ZipMap's does, limits no element type.
+    """
     allowed = {
         constraint.type_param_str: constraint.allowed_type_strs for constraint in schema.type_constraints
     }
     return {
         variable: [name for name in names if name in allowed.get(variable, names)]
         for variable, names in types.items()
+        if any(name.startswith("tensor") for name in names)
     }
 
 

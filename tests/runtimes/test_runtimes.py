@@ -13,6 +13,7 @@ from onnx import TensorProto
 from explorer.evidence.compare import WholeModel, compare_models
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.storage.source import load
+from explorer.runtimes.execution import executed_ops
 from explorer.runtimes.kernels import Kernels, kernels_of
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.reference import REFERENCE
@@ -41,6 +42,12 @@ def test_onnx_runtime_tells_its_kernels_and_its_newest_opset():
     assert [(question, kernels.has(*question)) for question, _ in QUESTIONS] == QUESTIONS
     assert 21 <= kernels.newest_opset <= kernels_of(REFERENCE).newest_opset
     assert kernels_of(REFERENCE).has("HardSwish", 14, {"T": TensorProto.DOUBLE})
+
+
+def test_a_kernel_that_gives_no_tensor_still_takes_floats():
+    node = onnx.helper.make_node("ZipMap", ["x"], ["y"], domain="ai.onnx.ml", classlabels_int64s=[1])
+    kernels = Kernels(18, ONNX_RUNTIME.kernels())
+    assert executed_ops(kernels, node, 18, (TensorProto.FLOAT,)) == ["ai.onnx.ml.ZipMap"]
 
 
 @pytest.mark.slow
