@@ -18,7 +18,8 @@ from explorer.errors import ExplorerError
 from explorer.evidence.harm.decibels import snr_of, worst_snr
 from explorer.evidence.harm.patches import Patch, put_in
 from explorer.evidence.inputs.given import Feed
-from explorer.evidence.reading.flow import Flow, names_read_by
+from explorer.evidence.probes.excerpts import Excerpts
+from explorer.evidence.reading.flow import Flow
 from explorer.evidence.runner import Runner
 from explorer.evidence.variants.fair import made_fair
 from explorer.graph.inference.inferred import Place
@@ -44,16 +45,17 @@ class OwnErrors(NamedTuple):
 class Plan:
     """Which nodes and patches each stage has, and which values pass between stages. None of `uncut` does."""
 
-    def __init__(self, model: onnx.ModelProto, patches: Sequence[Patch], uncut: Collection[str]) -> None:
-        self.nodes = list(model.graph.node)
-        self.reads = [list(filter(None, dict.fromkeys(names_read_by(node)))) for node in self.nodes]
-        self.makers = {
-            name: position for position, node in enumerate(self.nodes) for name in node.output if name
-        }
+    def __init__(self, excerpts: Excerpts, patches: Sequence[Patch], uncut: Collection[str]) -> None:
+        model, self._nodes, self._reads, self._makers = (
+            excerpts.whole,
+            excerpts.nodes,
+            excerpts.reads,
+            excerpts.makers,
+        )
         homes = [self._homes(patch) for patch in patches]
         varying = self._varying(model, {position for each in homes for position in each})
         # For each value, the last node that needs it, in the original or in a patch.
-        last_reads = {name: position for position in varying for name in self.reads[position]}
+        last_reads = {name: position for position in varying for name in self._reads[position]}
         for patch, positions in zip(patches, homes, strict=True):
             for name in patch.reads if positions else ():
                 last_reads[name] = max(last_reads.get(name, 0), *positions)
@@ -62,7 +64,7 @@ class Plan:
         self.stage_of = self._stages(
             varying,
             count,
-            [(self.makers[n], last_reads[n]) for n in uncut if n in last_reads and n in self.makers],
+            [(self._makers[n], last_reads[n]) for n in uncut if n in last_reads and n in self._makers],
         )
         self.count = max(self.stage_of.values(), default=0) + 1
         self.stages_of_patch = [
@@ -71,18 +73,22 @@ class Plan:
         self.outputs: list[list[str]] = [[] for _ in range(self.count)]
         ends = set(protos.output_names(model.graph))
         for position, stage in self.stage_of.items():
-            for name in self.nodes[position].output:
+            for name in self._nodes[position].output:
                 if name in ends or self.stage_of[last_reads.get(name, position)] > stage:
                     self.outputs[stage].append(name)
+
+    def stage_making(self, name: str) -> int | None:
+        """None for an input, and for what only prepares a constant."""
+        return self.stage_of.get(self._makers.get(name, -1))
 
     def replaced_by(self, patch: Patch, stage: int) -> list[str]:
         """The original's values from what it reads to its results, as far as this stage makes them."""
         reads, found, stack = patch.reads, dict[str, None](), list(patch.results)
         while stack:
             name = stack.pop()
-            if name not in found and self.stage_of.get(self.makers.get(name, -1), -1) >= stage:
+            if name not in found and self.stage_making(name) in range(stage, self.count):
                 found[name] = None
-                stack += [] if name in reads else self.reads[self.makers[name]]
+                stack += [] if name in reads else self._reads[self._makers[name]]
         return list(found)
 
     def _homes(self, patch: Patch) -> list[int]:
@@ -90,27 +96,27 @@ class Plan:
         if patch.place.function:
             return []
         return (
-            [patch.place.steps[0][0]] if patch.place.steps else [self.makers[name] for name in patch.results]
+            [patch.place.steps[0][0]] if patch.place.steps else [self._makers[name] for name in patch.results]
         )
 
     def _varying(self, model: onnx.ModelProto, patched: set[int]) -> list[int]:
         """The other nodes only prepare constants, and are copied into each stage that needs them."""
         names, ends = set(protos.input_names(model.graph)), set(protos.output_names(model.graph))
         positions = []
-        for position, node in enumerate(self.nodes):
+        for position, node in enumerate(self._nodes):
             is_kept = (
                 position in patched
                 or node.op_type in protos.RANDOM_OPERATORS
                 or not ends.isdisjoint(node.output)
             )
-            if is_kept or not names.isdisjoint(self.reads[position]):
+            if is_kept or not names.isdisjoint(self._reads[position]):
                 positions.append(position)
                 names.update(node.output)
         return positions
 
     def _stages(self, varying: list[int], count: int, spans: Iterable[tuple[int, int]]) -> dict[int, int]:
         """No stage begins within one of the `spans`."""
-        changes = [0] * (len(self.nodes) + 1)
+        changes = [0] * (len(self._nodes) + 1)
         for first, last in spans:
             changes[first + 1] += 1
             changes[max(first, last) + 1] -= 1
@@ -130,11 +136,12 @@ class StagedModel:
     ) -> None:
         self._file, self._patches, self._runtime = file, patches, runtime
         model = file.skeleton
-        self.plan = Plan(model, patches, uncut)
+        self._excerpts = Excerpts(model)
+        self.plan = Plan(self._excerpts, patches, uncut)
         self.recorded: list[Feed] = []
-        self._declared = {info.name: info for info in model.graph.input}  # What a stage can take as an input.
-        self._initializers = {tensor.name: tensor for tensor in model.graph.initializer}
+        self._declared = dict(self._excerpts.inputs)  # What a stage can take as an input.
         self._outputs = list(protos.output_names(model.graph))
+        self._stages = {stage: names for stage, names in enumerate(self.plan.outputs) if names}
         self._loaded: dict[int, Runner] = {}
         self._needs_reference: set[int] = set()  # The original's stages that the runtime does not load.
         self._stays_loaded = True
@@ -142,7 +149,7 @@ class StagedModel:
     def record(self, feed: Feed) -> list[Any]:
         """Run the original, and keep the values between its stages. Raises `Refused`."""
         values = dict(feed)
-        for stage, names in enumerate(self.plan.outputs):
+        for stage, names in self._stages.items():
             with self._original(stage) as run:
                 values.update(zip(names, run(values), strict=True))
             for name in names:
@@ -162,12 +169,14 @@ class StagedModel:
         patched = self._by_stage(chosen)
         runs = [dict(values) for values in self.recorded]
         try:
-            for stage, names in enumerate(self.plan.outputs):
+            for stage, names in self._stages.items():
                 if stage not in patched and not self._has_other_inputs(stage, runs):
                     continue
                 with (
-                    self._patched(stage, patched[stage]) if stage in patched else self._original(stage) as run
-                ):
+                    self._opened(stage, self._model(stage, names, patched[stage]))
+                    if stage in patched
+                    else self._original(stage)
+                ) as run:
                     for values, recorded in zip(runs, self.recorded, strict=True):
                         for name, value in zip(names, run(values), strict=True):
                             values[name] = recorded[name] if _are_equal(value, recorded[name]) else value
@@ -233,26 +242,15 @@ class StagedModel:
     # Loading
 
     @contextmanager
-    def _original(self, stage: int) -> Iterator[Any]:
-        if not self.plan.outputs[stage]:
-            yield lambda values: []
-            return
+    def _original(self, stage: int) -> Iterator[Runner]:
         if stage not in self._loaded:
-            runner = self._runner(self._model(stage, self.plan.outputs[stage], []))
+            runner = self._runner(self._model(stage, self._stages[stage], []))
             if runner.refusal:
                 self._needs_reference.add(stage)
             self._loaded[stage] = runner.or_reference("original")
         yield self._loaded[stage]
         if not self._stays_loaded:
             self.close()
-
-    @contextmanager
-    def _patched(self, stage: int, numbers: list[int]) -> Iterator[Any]:
-        if not self.plan.outputs[stage]:
-            yield lambda values: []
-            return
-        with self._opened(stage, self._model(stage, self.plan.outputs[stage], numbers)) as runner:
-            yield runner
 
     @contextmanager
     def _opened(self, stage: int, model: onnx.ModelProto) -> Iterator[Runner]:
@@ -276,40 +274,24 @@ class StagedModel:
         self, stage: int, outputs: list[str], numbers: list[int], *, is_beside: bool = False
     ) -> onnx.ModelProto:
         """All that these outputs need, back to the earlier stages. Patches that stand `is_beside` replace nothing."""
-        plan, whole = self.plan, self._file.skeleton
         patches = [self._patches[number] for number in numbers]
         by_place = defaultdict(list)
         for patch in patches:
             by_place[patch.place].append(patch)
         in_main = by_place.pop(Place(), [])
         replaced = set() if is_beside else {name for patch in in_main for name in patch.results}
-        positions, inputs = set[int](), dict[str, None]()
-        stack = [*outputs, *(name for patch in patches for name in patch.reads)]
-        while stack:
-            name = stack.pop()
-            position = plan.makers.get(name)
-            if position is None or plan.stage_of.get(position, stage) < stage:
-                inputs[name] = None
-            elif position not in positions and name not in replaced:
-                positions.add(position)
-                stack += plan.reads[position]
-        model = onnx.ModelProto(
-            ir_version=whole.ir_version, opset_import=whole.opset_import, functions=whole.functions
+        read = [name for patch in patches for name in patch.reads]
+        order = self._excerpts.needed_for(
+            [*outputs, *read], lambda name: name in replaced or self.plan.stage_making(name) in range(stage)
         )
-        graph, order = model.graph, sorted(positions)
-        graph.name = f"stage {stage}"
-        graph.node.extend(plan.nodes[position] for position in order)
-        read = sorted(name for name in inputs if name not in replaced)
-        graph.input.extend(self._declared[name] for name in read if name in self._declared)
-        graph.initializer.extend(self._initializers[name] for name in read if name in self._initializers)
-        graph.sparse_initializer.extend(t for t in whole.graph.sparse_initializer if t.values.name in inputs)
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
+        inputs = {name: info for name, info in self._declared.items() if name not in replaced}
+        model = self._excerpts.model(order, inputs, outputs, read)
         if not patches:
             return model
         bodies = [(self._body(model, place, order), each) for place, each in by_place.items()]
-        put_in(
-            [*bodies, (graph, [patch._replace(results={}) for patch in in_main] if is_beside else in_main)]
-        )
+        if is_beside:
+            in_main = [patch._replace(results={}) for patch in in_main]
+        put_in([*bodies, (model.graph, in_main)])
         try:
             return in_running_order(model)
         except ExplorerError as error:  # Each of two changes may read what the other makes.

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from explorer.evidence.inputs.given import Feed
-from explorer.evidence.reading.flow import names_read_by
+from explorer.evidence.probes.excerpts import Excerpts
 from explorer.evidence.runner import Runner
 from explorer.evidence.variants.fair import Fair
 from explorer.graph.proto.types import Array, numpy_dtype, onnx_dtype
@@ -24,14 +24,13 @@ class Stepwise:
 
     def __init__(self, side: Fair) -> None:
         self.flow = side.flow
-        self._model = side.model()
-        graph = self._model.graph
-        self._nodes = [node for node in graph.node if node.op_type != "Constant"]
-        self._reads = [list(filter(None, names_read_by(node))) for node in self._nodes]
-        self._last_read = {name: i for i, names in enumerate(self._reads) for name in names}
-        self._constants = {node.output[0]: node for node in graph.node if node.op_type == "Constant"}
-        self._initializers = {tensor.name: tensor for tensor in graph.initializer}
-        self._inputs = {info.name: info for info in graph.input}
+        model = side.model()
+        model.ir_version = max(model.ir_version, 4)  # Before that, each weight would have to be an input.
+        self._excerpts = excerpts = Excerpts(model)
+        self._inputs = excerpts.inputs
+        steps = [at for at, node in enumerate(excerpts.nodes) if node.op_type != "Constant"]
+        self._nodes = [excerpts.nodes[at] for at in steps]
+        self._last_read = {name: i for i, at in enumerate(steps) for name in excerpts.reads[at]}
 
     def values(self, feed: Feed, forced: ForcedValues | None = None) -> Iterator[tuple[str, Array]]:
         """Each tensor that is fed or computed, in order. Raises `Refused` or `NotRun`.
@@ -52,7 +51,7 @@ class Stepwise:
                 if isinstance(value, np.ndarray):
                     largest = max(largest, value.nbytes)
                     if self._is_read_from(end, name):
-                        live[name] = forced[name] if name in forced else value
+                        live[name] = forced.get(name, value)
                     yield name, value
             made.clear()
             start, length = end, 2 * length
@@ -73,40 +72,20 @@ class Stepwise:
             return None
         if not outputs:
             return {}
-        file = self.flow.file.variant(self._stage(start, end, live, outputs))
+        positions = self._excerpts.needed_for(outputs, live.__contains__)
+        inputs = {name: self._declared(name, value) for name, value in live.items()}
+        file = self.flow.file.variant(self._excerpts.model(positions, inputs, outputs))
         with closing(Runner(ONNX_RUNTIME, file, outputs).or_reference("model")) as runner:
             made = dict(zip(outputs, runner(live), strict=True))
         file.path.unlink()
         return made if all(isinstance(made[name], np.ndarray) for name in needed) else None
 
-    def _stage(self, start: int, end: int, live: Feed, outputs: list[str]) -> onnx.ModelProto:
-        whole = self._model
-        stage = onnx.ModelProto(
-            ir_version=max(whole.ir_version, 4), opset_import=whole.opset_import, functions=whole.functions
-        )
-        graph = stage.graph
-        graph.name = "stage"
-        reads = dict.fromkeys(name for names in self._reads[start:end] for name in names)
-        for name in reads:
-            if name in live:
-                graph.input.append(self._declared(name, live[name]))
-            elif name in self._constants:
-                graph.node.append(self._constants[name])
-            elif name in self._initializers:
-                graph.initializer.append(self._initializers[name])
-        graph.sparse_initializer.extend(t for t in whole.graph.sparse_initializer if t.values.name in reads)
-        graph.node.extend(self._nodes[start:end])
-        graph.output.extend(onnx.ValueInfoProto(name=name) for name in outputs)
-        return stage
-
     def _declared(self, name: str, value: Any) -> onnx.ValueInfoProto:
         """Without sizes, with which the runtime would find fault in a branch that they never reach."""
-        if not isinstance(value, np.ndarray) or (name in self._inputs and self._is_optional(name)):
+        is_optional = name in self._inputs and self._inputs[name].type.HasField("optional_type")
+        if is_optional or not isinstance(value, np.ndarray):
             return self._inputs[name]
         return onnx.helper.make_tensor_value_info(name, onnx_dtype(value.dtype), None)
-
-    def _is_optional(self, name: str) -> bool:
-        return self._inputs[name].type.HasField("optional_type")
 
     def _is_read_from(self, position: int, name: str) -> bool:
         return self._last_read.get(name, -1) >= position

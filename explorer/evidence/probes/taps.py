@@ -1,13 +1,12 @@
 """Leading values from anywhere in a model out as outputs, also from subgraphs and functions."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from itertools import count
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 
-from explorer.evidence.reading.flow import names_read_by
 from explorer.graph.inference.inferred import Place
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType, numpy_dtype
@@ -122,20 +121,6 @@ class TappedModel:
 
     def _fresh(self) -> str:
         return f"{_PREFIX} {next(self._numbers)}"
-
-
-def keep_only(graph: onnx.GraphProto, outputs: Collection[str]) -> None:
-    """Drop whatever these outputs do not need. The runtime would compute it all the same."""
-    needed, nodes = set(outputs), []
-    for node in reversed(graph.node):
-        if not needed.isdisjoint(filter(None, node.output)):
-            nodes.append(node)
-            needed.update(names_read_by(node))
-    del graph.node[:]
-    graph.node.extend(reversed(nodes))
-    protos.remove(graph.output, lambda info: info.name not in outputs)
-    protos.remove(graph.input, lambda info: info.name not in needed)
-    protos.remove(graph.initializer, lambda tensor: tensor.name not in needed)
 
 
 def _node(op: str, source: str, result: str) -> onnx.NodeProto:

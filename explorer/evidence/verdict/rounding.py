@@ -18,7 +18,8 @@ import onnx
 
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.sampler import Flavour, Trial
-from explorer.evidence.probes.taps import Tap, TappedModel, keep_only
+from explorer.evidence.probes.excerpts import Excerpts
+from explorer.evidence.probes.taps import Tap, TappedModel
 from explorer.evidence.reading.contrast import Contrast
 from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import (
@@ -207,8 +208,8 @@ class Rounding:
         tapped = TappedModel(model)
         computed = tapped.force({name: _any_sizes(name, value) for name, value in forced.items()})
         outputs = [tapped.add(Tap(Place(), computed.get(name, name), 0), shape_only=False) for name in names]
-        model = tapped.finished()
-        keep_only(model.graph, outputs)
+        excerpts = Excerpts(tapped.finished())  # The runtime would compute the other nodes all the same.
+        model = excerpts.model(excerpts.needed_for(outputs, forced.__contains__), excerpts.inputs, outputs)
         return Runner(self._runtime, self._sides[side].flow.file.variant(model), outputs)
 
 
