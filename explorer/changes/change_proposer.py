@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from explorer.changes.cutting import Change
-from explorer.changes.graft import Graft
+from explorer.changes.graft import Graft, value_in
 from explorer.changes.renaming import Renaming
 from explorer.changes.sides import in_the_original, sides_of
 from explorer.graph.edit import splice
@@ -89,7 +89,7 @@ class ChangeProposer(Proposer):
         if None in nodes:
             return None
         assessment = Assessment(Site(root, tuple(filter(None, nodes))))
-        results = {other: _value_in(graph, own) for own, other in change.results.items()}
+        results = {other: value_in(graph, own) for own, other in change.results.items()}
         assessment.replacement = splice.Replacement(change.after.nodes, results, {})
         assessment.results += self._objections(change, root)
         return assessment
@@ -122,7 +122,7 @@ class ChangeProposer(Proposer):
                     remedy="Take the upgrade back.",
                 )
                 break
-        results = [_value_in(root.scope.graph, own) for own in change.results]
+        results = [value_in(root.scope.graph, own) for own in change.results]
         siblings = (value for result in results if result.producer for value in result.producer.outputs)
         if lost := next((value for value in siblings if value.is_output and value not in results), None):
             yield Answer(
@@ -143,7 +143,7 @@ class ChangeProposer(Proposer):
 
     def _change_that_must_go_first(self, change: Change, graph: Graph) -> str:
         """Search from what the new nodes read for what they define. Returns the last other change on the way."""
-        results = {_value_in(graph, own) for own in change.results}
+        results = {value_in(graph, own) for own in change.results}
         roots = {_address(other.root) for other in self._all_changes if other is not change}
         stack = [(graph.scopes[own.scope.path].values.get(own.name), "") for own in change.read_after]
         seen: set[Node] = set()
@@ -162,10 +162,6 @@ class ChangeProposer(Proposer):
 
 def _address(node: Node) -> _Address:
     return node.scope.path, node.first_output_name
-
-
-def _value_in(graph: Graph, own: Value) -> Value:
-    return graph.scopes[own.scope.path].values[own.name]
 
 
 def _still_there(original: Node, graph: Graph) -> Node | None:

@@ -6,9 +6,14 @@ from explorer.changes.cutting import Change
 from explorer.changes.renaming import Renaming
 from explorer.graph.borrowed import MAKER
 from explorer.graph.edit import splice
-from explorer.graph.graph import Node, Scope, Value
+from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.proto.types import TensorType
 from explorer.graph.storage.constant_data import Constant
+
+
+def value_in(graph: Graph, own: Value) -> Value:
+    """A value of the original as it was cut, in another graph of the same review."""
+    return graph.scopes[own.scope.path].values[own.name]
 
 
 class Graft:
@@ -33,7 +38,7 @@ class Graft:
 
     def edit(self) -> splice.Edit:
         pairing, change = self._renaming.pairing, self._change
-        results = {own: self._graph.scopes[own.scope.path].values[own.name] for own in change.results}
+        results = {own: value_in(self._graph, own) for own in change.results}
         self._redefined.update(results.values())
         defined_by_nodes = [
             own for own, other in change.results.items() if pairing.representative.get(other) is own

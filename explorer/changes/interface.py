@@ -1,12 +1,13 @@
 """What the proposal and the original have, or lack, in common outside their nodes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import onnx
 
 from explorer.changes.pairing import Hints, Pairing
 from explorer.changes.sameness import Stored, are_equal
 from explorer.errors import ExplorerError, count
+from explorer.evidence.inputs.given import required
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph
 from explorer.graph.proto import protos
@@ -15,17 +16,15 @@ from explorer.graph.proto.types import HALVES, TensorType, read_type
 _SMALL_MODEL = 40  # Nodes. Such a model may well be rewritten from end to end.
 _LISTED = 5
 
+_Types = Mapping[str, TensorType]  # Of a model's inputs, or of its outputs.
+
 
 def paired_ends(original: Graph, proposed: Graph, name: str) -> Hints:
     """Inputs and outputs pair by name. Those that are left pair in order, if they are as many and as typed."""
-    inputs = _pair(_inputs(original), _inputs(proposed))
-    outputs = _pair(original.skeleton.graph.output, proposed.skeleton.graph.output)
-    main = proposed.main
-    unknown = [
-        info.name
-        for info in _inputs(proposed)
-        if info.name not in inputs.values() and main.values[info.name].users
-    ]
+    their_inputs, main = required(proposed.skeleton), proposed.main
+    inputs = _pair(required(original.skeleton), their_inputs)
+    outputs = _pair(_outputs(original.skeleton), _outputs(proposed.skeleton))
+    unknown = [name for name in their_inputs if name not in inputs.values() and main.values[name].users]
     if unknown:
         raise unrelated(name, f"it reads the input {unknown[0]!r}, which the original lacks")
     for own, other in inputs.items():
@@ -59,8 +58,8 @@ def refuse_unrelated(original: Graph, pairing: Pairing, name: str) -> None:
 def notes(original: Graph, proposed: Graph, hints: Hints) -> Iterator[str]:
     """No change carries these over: an export keeps the original's inputs, outputs and metadata."""
     ours, theirs = original.skeleton, proposed.skeleton
-    yield from _notes_on_ends("input", _inputs(original), _inputs(proposed), hints.inputs)
-    yield from _notes_on_ends("output", ours.graph.output, theirs.graph.output, hints.outputs)
+    yield from _notes_on_ends("input", required(ours), required(theirs), hints.inputs)
+    yield from _notes_on_ends("output", _outputs(ours), _outputs(theirs), hints.outputs)
     their_inputs = {info.name for info in theirs.graph.input}
     weights = {tensor.name for tensor in ours.graph.initializer}
     if fixed := [info.name for info in ours.graph.input if info.name in weights - their_inputs]:
@@ -77,7 +76,7 @@ def notes(original: Graph, proposed: Graph, hints: Hints) -> Iterator[str]:
 
 def needs_other_inputs(proposed: Graph, hints: Hints) -> bool:
     """A runtime asks for every input, also one that no node reads."""
-    return any(info.name not in hints.inputs.values() for info in _inputs(proposed))
+    return any(name not in hints.inputs.values() for name in required(proposed.skeleton))
 
 
 def other_outputs(original: Graph, proposed: Graph, hints: Hints) -> Iterator[str]:
@@ -114,34 +113,20 @@ def _notes_on_defaults(original: Graph, proposed: Graph) -> Iterator[str]:
         yield f"The proposal has other defaults for {_listed(changed)}. An accepted change reads them as constants."
 
 
-def _notes_on_ends(
-    kind: str,
-    ours: Sequence[onnx.ValueInfoProto],
-    theirs: Sequence[onnx.ValueInfoProto],
-    pairs: Mapping[str, str],
-) -> Iterator[str]:
-    types = {info.name: read_type(info.type) for info in theirs}
-    for info in ours:
-        own = read_type(info.type)
-        if info.name not in pairs:
-            yield f"The proposal drops the {kind} {info.name}."
-        elif pairs[info.name] != info.name:
-            yield f"The proposal renames the {kind} {info.name} to {pairs[info.name]}."
-        elif _fixed_sizes(own) != _fixed_sizes(types[info.name]):
-            yield f"The proposal declares the {kind} {info.name} as {types[info.name]} instead of {own}."
-    narrowed = [
-        info.name
-        for info in ours
-        if info.name in pairs
-        and read_type(info.type).dtype == onnx.TensorProto.FLOAT
-        and types[pairs[info.name]].dtype in HALVES
-    ]
-    if narrowed:
+def _notes_on_ends(kind: str, ours: _Types, theirs: _Types, pairs: Mapping[str, str]) -> Iterator[str]:
+    for name, own in ours.items():
+        if name not in pairs:
+            yield f"The proposal drops the {kind} {name}."
+        elif pairs[name] != name:
+            yield f"The proposal renames the {kind} {name} to {pairs[name]}."
+        elif _fixed_sizes(own) != _fixed_sizes(theirs[name]):
+            yield f"The proposal declares the {kind} {name} as {theirs[name]} instead of {own}."
+    paired = [name for name in ours if name in pairs]
+    if narrowed := [name for name in paired if _is_narrowed(ours[name], theirs[pairs[name]])]:
         yield f"The proposal has 16-bit floats for the {kind}s {_listed(narrowed)}, which an export keeps in float."
-    in_our_order = [pairs[info.name] for info in ours if info.name in pairs]
-    if in_our_order != [name for name in types if name in pairs.values()]:
+    if [pairs[name] for name in paired] != [name for name in theirs if name in pairs.values()]:
         yield f"The proposal lists the {kind}s in another order."
-    for name in types:
+    for name in theirs:
         if name not in pairs.values():
             yield f"The proposal adds the {kind} {name}."
 
@@ -150,28 +135,24 @@ def _fixed_sizes(declared: TensorType) -> list[int | None]:
     return [size if isinstance(size, int) else None for size in declared.shape or ()]
 
 
-def _inputs(graph: Graph) -> list[onnx.ValueInfoProto]:
-    """Without the weights that some exporters list as inputs."""
-    defaults = {tensor.name for tensor in graph.skeleton.graph.initializer}
-    return [info for info in graph.skeleton.graph.input if info.name not in defaults]
+def _outputs(model: onnx.ModelProto) -> _Types:
+    return {info.name: read_type(info.type) for info in model.graph.output}
 
 
-def _pair(ours: Sequence[onnx.ValueInfoProto], theirs: Sequence[onnx.ValueInfoProto]) -> dict[str, str]:
-    def fit(own: onnx.ValueInfoProto, other: onnx.ValueInfoProto) -> bool:
-        return _can_stand_for(read_type(own.type), read_type(other.type))
-
-    by_name = {info.name: info for info in theirs}
-    pairs = {info.name: info.name for info in ours if info.name in by_name}
-    left, other_left = ([info for info in infos if info.name not in pairs] for infos in (ours, theirs))
-    if len(left) == len(other_left) and all(map(fit, left, other_left)):
-        pairs |= {own.name: other.name for own, other in zip(left, other_left, strict=True)}
+def _pair(ours: _Types, theirs: _Types) -> dict[str, str]:
+    pairs = {name: name for name in ours if name in theirs}
+    left, other_left = ({n: each for n, each in ends.items() if n not in pairs} for ends in (ours, theirs))
+    if len(left) == len(other_left) and all(map(_can_stand_for, left.values(), other_left.values())):
+        pairs.update(zip(left, other_left, strict=True))
     return pairs
 
 
+def _is_narrowed(own: TensorType, other: TensorType) -> bool:
+    return own.dtype == onnx.TensorProto.FLOAT and other.dtype in HALVES
+
+
 def _can_stand_for(own: TensorType, other: TensorType) -> bool:
-    """A float may have become a 16-bit one."""
-    is_narrowed = own.dtype == onnx.TensorProto.FLOAT and other.dtype in HALVES
-    return not own.contradicts(TensorType(0, other.shape) if is_narrowed else other)
+    return not own.contradicts(TensorType(0, other.shape) if _is_narrowed(own, other) else other)
 
 
 def _listed(names: list[str]) -> str:

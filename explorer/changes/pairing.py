@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from explorer.changes.no_ops import passed_on_by
-from explorer.changes.sameness import Stored, are_equal, is_random, outline, signature, without_trailing_gaps
+from explorer.changes.sameness import Stored, are_equal, bodies_of, outline, signature, without_trailing_gaps
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.proto import protos
@@ -108,7 +108,9 @@ class Pairing:
             if own.name and other.name:
                 self._pair(own, other)
         if node in self.twins:
-            for (inner, body), (other_inner, other_body) in zip(_bodies(node), _bodies(twin), strict=True):
+            for (inner, body), (other_inner, other_body) in zip(
+                bodies_of(node), bodies_of(twin), strict=True
+            ):
                 self._pair_scopes(inner, other_inner, *_ends(inner, body, other_inner, other_body))
 
     def _may_be_the_same(self, own: Value, other: Value) -> bool:
@@ -154,7 +156,7 @@ class Pairing:
         if not (hinted and is_bound):
             unclaimed = [other for other in alike if not self._is_claimed(other)]
             preferred += sorted(unclaimed, key=lambda other: _reader_ops(other) != _reader_ops(node))
-            if not is_random(node):
+            if node.op not in protos.RANDOM_OPERATORS:
                 preferred += alike
         for other in preferred:
             if other and self._is_twin(node, known, other, hinted if is_bound else {}):
@@ -175,7 +177,7 @@ class Pairing:
                     return False
         return all(
             self._give_back_alike(*ours, *theirs)
-            for ours, theirs in zip(_bodies(node), _bodies(other), strict=True)
+            for ours, theirs in zip(bodies_of(node), bodies_of(other), strict=True)
         )
 
     def _give_back_alike(
@@ -240,14 +242,6 @@ def _after_rounding(value: Value) -> Value:
 
 def _reader_ops(node: Node) -> list[str]:
     return sorted(reader.op for value in node.outputs for reader in value.users)
-
-
-def _bodies(node: Node) -> list[tuple[Scope, protos.Body]]:
-    """By the attribute's name, since two models may list their attributes in another order."""
-    if not node.bodies:
-        return []
-    named = sorted(zip(protos.subgraphs(node.proto), node.bodies, strict=True), key=lambda pair: pair[0][0])
-    return [(scope, body) for (_, body), scope in named]
 
 
 def _ends(

@@ -8,7 +8,7 @@ import onnx
 
 from explorer.changes.containers import is_container
 from explorer.changes.cutting import Change
-from explorer.changes.precision.floats import FLOAT, MEASURING
+from explorer.changes.precision.floats import FLOAT
 from explorer.changes.proposal import Proposal
 from explorer.changes.sides import in_the_original
 from explorer.evidence.harm.offer import OUTSIDE, Border, Offer, SharedBytes
@@ -16,7 +16,7 @@ from explorer.evidence.harm.patches import Patch
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.inference.input_shapes import with_input_shapes
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import HALVES, bit_width, numpy_dtype
+from explorer.graph.proto.types import HALVES, bit_width, is_foreign, numpy_dtype
 from explorer.graph.storage.constant_data import Constant
 from explorer.graph.storage.lazy_tensors import ComputedTensor, is_external
 from explorer.graph.storage.weights import Weights
@@ -133,8 +133,7 @@ def uncut(proposal: Proposal) -> set[str]:
         value.name
         for node in nodes
         for value in node.outputs
-        if is_container(value)
-        or (value.type().dtype and numpy_dtype(value.type().dtype).type.__module__ != "numpy")
+        if is_container(value) or (value.type().dtype and is_foreign(numpy_dtype(value.type().dtype)))
     }
 
 
@@ -151,7 +150,7 @@ def borders_between(changes: Sequence[Change], proposal: Proposal) -> list[Borde
     makers = {value: owners.get(node, OUTSIDE) for node in nodes for value in node.outputs}
     readers: dict[Value, set[int]] = defaultdict(set)
     for node in nodes:
-        for value in filter(None, () if node.op in MEASURING else node.inputs):
+        for value in filter(None, () if node.op in protos.MEASURING else node.inputs):
             readers[value].add(owners.get(node, OUTSIDE))
         for value in node.outputs:
             if value.is_output:

@@ -40,9 +40,8 @@ class Proposal:
     changes: list[Change]
     kinds: list[ChangeProposer]
     notes: list[str]  # On what differs outside the nodes.
-    differs_at_its_ends: (
-        bool  # It needs another input, or an output that no node makes differs. A note says which.
-    )
+    # It needs another input, or an output that no node makes differs. A note says which.
+    differs_at_its_ends: bool
     renaming: Renaming
 
     @property

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 
 from explorer.graph.constants import constant_of, from_attribute
-from explorer.graph.graph import Graph, Node, Value
+from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array
 from explorer.graph.storage.constant_data import Constant
@@ -74,8 +74,12 @@ def signature(node: Node) -> Hashable:
     return node.op, node.proto.overload, outputs, frozenset(attributes)
 
 
-def is_random(node: Node) -> bool:
-    return node.op in protos.RANDOM_OPERATORS
+def bodies_of(node: Node) -> list[tuple[Scope, protos.Body]]:
+    """By the attribute's name, since two models may list their attributes in another order."""
+    if not node.bodies:
+        return []
+    named = sorted(zip(protos.subgraphs(node.proto), node.bodies, strict=True), key=lambda pair: pair[0][0])
+    return [(scope, body) for (_, body), scope in named]
 
 
 def without_trailing_gaps(items: list[Hashable]) -> list[Hashable]:

@@ -8,7 +8,8 @@ from explorer.changes.cutting import Change
 from explorer.changes.renaming import Renaming
 from explorer.errors import ExplorerError
 from explorer.graph.graph import Node, Value
-from explorer.graph.proto.types import is_float, numpy_dtype
+from explorer.graph.proto import protos
+from explorer.graph.proto.types import may_be_float
 from explorer.graph.region import Region, Sides
 
 
@@ -65,10 +66,9 @@ def _holds_for_other_data(change: Change) -> bool:
     """Whether the change rests on no equality between values outside it, so that other data can be tried."""
 
     def is_data(value: Value) -> bool:
-        dtype = value.type().dtype
         readers = [node for node in change.before.nodes if value in node.reads()]
-        is_only_measured = bool(readers) and all(node.op in ("Shape", "Size") for node in readers)
-        return not is_only_measured and (not dtype or is_float(numpy_dtype(dtype)))
+        is_only_measured = bool(readers) and all(node.op in protos.MEASURING for node in readers)
+        return not is_only_measured and may_be_float(value.type().dtype)
 
     on_one_side = set(filter(is_data, set(change.before.inputs) ^ set(change.read_after)))
     return _are_free(on_one_side, set(change.border))

@@ -11,14 +11,11 @@ from explorer.evidence.inputs.given import Feed, Inputs, read
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.inference.input_shapes import InputShapes, with_input_shapes
 from explorer.graph.storage.source import ModelLike, Source, load
-from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.runtime import Runtime
 from explorer.runtimes.sandbox import SANDBOX, NotRun, Progress, silently
 from explorer.runtimes.scratch import Scratch
 
 SITE_SECONDS, MODEL_SECONDS = 60.0, 600.0
-_NO_SHAPES: InputShapes = {}
-_USUAL = Tolerance()
 
 
 class WholeModel(NamedTuple):
@@ -29,13 +26,13 @@ class WholeModel(NamedTuple):
 def compare_files(
     first: ModelLike,
     second: ModelLike,
-    inputs: Inputs | None = None,
-    shapes: InputShapes = _NO_SHAPES,
-    tolerance: Tolerance = _USUAL,
-    seconds: float = MODEL_SECONDS,
+    inputs: Inputs | None,
+    shapes: InputShapes,
+    tolerance: Tolerance,
+    seconds: float,
     progress: Progress = silently,
     *,
-    runtime: Runtime = ONNX_RUNTIME,
+    runtime: Runtime,
 ) -> Comparison:
     before, after = load(first), load(second)
     pinned = with_input_shapes(before.skeleton, shapes)
@@ -53,7 +50,7 @@ def compare_models(
     tolerance: Tolerance,
     seconds: float,
     *,
-    runtime: Runtime = ONNX_RUNTIME,
+    runtime: Runtime,
     promised: Collection[str] = (),
     is_timed: bool = True,
     is_brief: bool = False,

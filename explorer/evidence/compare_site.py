@@ -9,7 +9,6 @@ from explorer.evidence.site_models import SiteModels
 from explorer.evidence.tolerance import Tolerance
 from explorer.evidence.verdict.remarks import NEVER_REACHED, ON_WHAT_COULD_ARRIVE
 from explorer.evidence.verdict.site_job import SiteJob, SitePair
-from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.runtime import Runtime
 from explorer.runtimes.sandbox import SANDBOX, NotRun
 
@@ -22,7 +21,7 @@ def compare_site(
     tolerance: Tolerance,
     seconds: float,
     *,
-    runtime: Runtime = ONNX_RUNTIME,
+    runtime: Runtime,
     is_timed: bool,
 ) -> Comparison:
     """Raises `NotRun` if the sandbox gives no answer, or the model does not run on the user's inputs."""
@@ -49,9 +48,8 @@ def compare_site(
         if further.verdict is Verdict.AGREES:
             note = f"By itself it can give {result.output} other values, but with the nodes around it, it agrees."
             return replace(further, notes=(note, *further.notes))
-        if (
-            further.verdict is Verdict.DIFFERS and models.first.scope.owner
-        ):  # Only these inputs lead into the subgraph.
+        # Only these inputs lead into the subgraph.
+        if further.verdict is Verdict.DIFFERS and models.first.scope.owner:
             return replace(further, reason=f"with the nodes around it, {further.reason}")
     elif _may_be_amplified(result, models) and (behind := models.with_readers()):
         further = run(behind, is_timed=False)

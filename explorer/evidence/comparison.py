@@ -48,9 +48,8 @@ class Comparison(Drawn):
     cosine: float | None = None
     snr_db: float | None = None
     shapes: dict[str, list[tuple[int, ...]]] = field(default_factory=dict, compare=False)  # Of each input.
-    amplifies_rounding: bool = (
-        False  # Then it agrees only part by part, and the figures say little of the rewrite.
-    )
+    # Then it agrees only part by part, and the figures say little of the rewrite.
+    amplifies_rounding: bool = False
     dropped: int = 0  # Trials that could not be judged. The notes say why.
     timings: tuple[Timing, ...] = ()
     runtime: str = ONNX_RUNTIME.name

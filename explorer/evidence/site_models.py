@@ -38,9 +38,8 @@ class SiteModels:
     nodes: Sequence[Node]  # Of the site.
     # The values that the next sites will need, if those are known.
     later_borders: Callable[[], Iterable[Value]] | None = None
-    with_readers: Callable[[], SitePair | None] = lambda: (
-        None
-    )  # Of a change, which they may make good or amplify.
+    # A change with the nodes that follow it, which may make it good or amplify it.
+    with_readers: Callable[[], SitePair | None] = lambda: None
     alters_an_epsilon: bool = False
 
     @property
@@ -55,7 +54,7 @@ class SiteModels:
     def values_for_other_sites(self) -> Iterator[Tap]:
         """The values of this site's graph, starting with those that the next sites are likely to need."""
         if self.later_borders:  # Only a site that has to be recorded pays for going through these.
-            yield from (_tap(value, value.type().dtype) for value in self.later_borders() if is_plain(value))
+            yield from map(_tap, filter(is_plain, self.later_borders()))
         else:
             yield from self._values_nearby()
 
@@ -72,7 +71,7 @@ class SiteModels:
             dtype = value.type().dtype
             can_be_kept = is_plain(value) or (not dtype and takes_untyped and value in alike)
             if can_be_kept and value.name and value.made_type is None and not constant_of(value):
-                yield _tap(value, dtype)
+                yield _tap(value)
 
     def _borders_of_similar_sites(self, values: list[Value]) -> Iterator[Value]:
         """Values that are read by the same operators as this site's first input, and what they are made from."""
@@ -136,7 +135,7 @@ def _with_producers(sides: Sides) -> SitePair:
             if name not in stored:
                 model.graph.initializer.append(tensor)
     held = (value.name for value in border if reach is Reach.INNER and not is_free(value, sides))
-    return SitePair(before, after, _taps(border), reach, frozenset(held))
+    return SitePair(before, after, list(map(_tap, border)), reach, frozenset(held))
 
 
 def cut_out(site: Region, new_nodes: Sequence[Node], opset: int) -> SiteModels:
@@ -159,15 +158,11 @@ def _pair(site: Region, new_nodes: Sequence[Node], opset: int) -> SitePair:
     before, after, border = side_by_side(
         site.widened(is_taken), site.replaced(new_nodes, opset).widened(is_taken)
     )
-    return SitePair(before, after, _taps(border))
+    return SitePair(before, after, list(map(_tap, border)))
 
 
-def _taps(border: list[Value]) -> list[Tap]:
-    return [_tap(value, value.type().dtype) for value in border]
-
-
-def _tap(value: Value, dtype: int) -> Tap:
-    return Tap(value.scope.place, value.name, dtype)
+def _tap(value: Value) -> Tap:
+    return Tap(value.scope.place, value.name, value.type().dtype)
 
 
 def _neighbours(site: Region) -> tuple[list[Node], list[Node]]:

@@ -12,7 +12,7 @@ from explorer.evidence.inputs.schedule import Reach
 from explorer.graph.graph import Node, Value
 from explorer.graph.inference.inferred import Place
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import is_float, numpy_dtype
+from explorer.graph.proto.types import is_foreign, may_be_float, numpy_dtype
 from explorer.graph.region import Region, Sides
 
 _TO_THE_INPUTS, _NEARBY, _READERS, _BODY = 64, 12, 24, 128  # Nodes that are taken along, at most.
@@ -25,19 +25,8 @@ _MIXING = frozenset(
 )
 # These may, if one of their inputs may.
 _PASSING = frozenset(
-    {
-        "Add",
-        "Sub",
-        "Neg",
-        "Identity",
-        "Reshape",
-        "Flatten",
-        "Squeeze",
-        "Unsqueeze",
-        "Transpose",
-        "Slice",
-        "Split",
-    }
+    {"Add", "Sub", "Neg"}
+    | {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"}
 )
 
 
@@ -169,7 +158,7 @@ def is_free(value: Value, sides: Sides, depth: int = 0) -> bool:
 def is_plain(value: Value) -> bool:
     """Whether it is known to be a tensor that numpy can store."""
     dtype = value.type().dtype
-    return bool(dtype) and numpy_dtype(dtype).type.__module__ == "numpy"
+    return bool(dtype) and not is_foreign(numpy_dtype(dtype))
 
 
 def _producers(border: list[Value], sides: Sides, is_taken: Callable[[Value], bool], most: int) -> Region:
@@ -196,5 +185,4 @@ def _can_be_generated(value: Value, sides: Sides) -> bool:
 
 def _is_float(value: Value) -> bool:
     """One of unknown type is taken for a float, and is varied only if a run shows that it is."""
-    dtype = value.type().dtype
-    return not dtype or is_float(numpy_dtype(dtype))
+    return may_be_float(value.type().dtype)

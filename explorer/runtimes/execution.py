@@ -11,11 +11,8 @@ from explorer.graph.opsets.converter import changes
 from explorer.graph.proto import protos
 from explorer.runtimes.kernels import Kernels
 
-Dtypes = tuple[
-    int | None, ...
-]  # Of a node's inputs: None for one that is left out, and 0 if it is not known.
-
-
+# Of a node's inputs: None for one that is left out, and 0 if it is not known.
+Dtypes = tuple[int | None, ...]
 _INDICES = (None, onnx.TensorProto.INT32, onnx.TensorProto.INT64)
 
 

@@ -84,9 +84,8 @@ class _Plan:
         try:
             return model.into_model().into_runnable()
         except tract.TractError:
-            with suppress(
-                tract.TractError
-            ):  # A model that names the sizes of inner values takes only those names.
+            # A model that names the sizes of inner values takes only those names.
+            with suppress(tract.TractError):
                 return self._read().into_model().into_runnable()
             raise
 

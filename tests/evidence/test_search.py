@@ -9,6 +9,7 @@ import pytest
 from explorer import Session
 from explorer.evidence.compare import compare_files
 from explorer.evidence.tolerance import Tolerance
+from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from tests.helpers import cli, model, noise
 
 
@@ -18,7 +19,9 @@ def compare(tmp_path):
         files = tmp_path / "a.onnx", tmp_path / "b.onnx"
         for proto, file in zip((before, after), files, strict=True):
             onnx.save(proto, file)
-        return compare_files(*files, None, shapes or {}, tolerance or Tolerance(), seconds, **more)
+        return compare_files(
+            *files, None, shapes or {}, tolerance or Tolerance(), seconds, runtime=ONNX_RUNTIME, **more
+        )
 
     return run
 

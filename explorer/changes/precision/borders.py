@@ -11,7 +11,7 @@ import onnx
 
 from explorer.changes.containers import is_container
 from explorer.changes.pairing import Hints
-from explorer.changes.precision.floats import FLOAT, MEASURING, Floats, FreshNames, cast
+from explorer.changes.precision.floats import FLOAT, Floats, FreshNames, cast
 from explorer.changes.precision.standing_in import StandingIn
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.indexing import build_graph
@@ -143,7 +143,7 @@ class _Borders:
     def _starts_a_change(self, node: Node) -> bool:
         """Or is no part of one."""
         is_widening = self._theirs.cast_from(node.outputs[0]) is not None
-        return is_widening or node.op in MEASURING or bool(node.bodies) or self._is_a_layer(node)
+        return is_widening or node.op in protos.MEASURING or bool(node.bodies) or self._is_a_layer(node)
 
     def _is_a_layer(self, node: Node) -> bool:
         return node.op in _PRODUCTS or any(map(self._theirs.is_matrix, node.inputs))
@@ -231,7 +231,7 @@ class _Borders:
         is_opened = bool(node.bodies) and node.bodies[0] in self._scopes
         for position, value in enumerate(node.inputs):
             if value:
-                takes_float = node.op in MEASURING or (is_opened and value in self._ends)
+                takes_float = node.op in protos.MEASURING or (is_opened and value in self._ends)
                 proto.input[position] = self._as_float(value) if takes_float else self._as_read(value)
         proto.output[:] = [self._names.get(value, value.name) for value in node.outputs]
         for inner, (_, subgraph) in zip(node.bodies, protos.subgraphs(proto), strict=True):

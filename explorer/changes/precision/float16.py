@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from explorer.changes.optimizers import FLOAT16
-from explorer.changes.precision.floats import FLOAT, MEASURING, Floats, FreshNames, cast, output_variable
+from explorer.changes.precision.floats import FLOAT, Floats, FreshNames, cast, output_variable
 from explorer.errors import ExplorerError
 from explorer.graph.constants import from_attribute
 from explorer.graph.graph import Node, Scope, Value
@@ -119,7 +119,7 @@ class _Converter:
         if (
             not (schema and node.is_standard)
             or node.bodies
-            or node.op in _STAY_IN_FLOAT | _LOSE_INSIDE | MEASURING
+            or node.op in _STAY_IN_FLOAT | _LOSE_INSIDE | protos.MEASURING
         ):
             return
         if not all(dtype(value) for value in (*node.inputs, *node.outputs) if value and value.name):
@@ -150,7 +150,7 @@ class _Converter:
         return value.is_output or any(
             read is value and position not in self.narrowed.get(reader, ())
             for reader in value.users
-            if reader.op not in MEASURING
+            if reader.op not in protos.MEASURING
             for position, read in enumerate(reader.inputs)
         )
 

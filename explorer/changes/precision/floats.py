@@ -9,7 +9,6 @@ from explorer.graph.proto.types import HALVES
 from explorer.graph.storage.constant_data import Constant
 
 FLOAT = onnx.TensorProto.FLOAT
-MEASURING = frozenset({"Shape", "Size"})  # They do not mind the element type.
 
 
 class Floats:

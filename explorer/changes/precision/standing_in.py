@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator, Mapping
 import numpy as np
 
 from explorer.changes.precision.floats import FLOAT, Floats
-from explorer.changes.sameness import outline, signature, without_trailing_gaps
+from explorer.changes.sameness import bodies_of, outline, signature, without_trailing_gaps
 from explorer.graph.graph import Node, Scope, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import HALVES, TensorType
@@ -51,14 +51,9 @@ class StandingIn:
                 self._pair_bodies(node, other)
 
     def _pair_bodies(self, node: Node, other: Node) -> None:
-        own_bodies = {
-            name: (scope, body)
-            for scope, (name, body) in zip(node.bodies, protos.subgraphs(node.proto), strict=True)
-        }
-        for theirs, (name, other_body) in zip(other.bodies, protos.subgraphs(other.proto), strict=True):
-            ours, body = own_bodies[name]
-            for info, other_info in zip(body.input, other_body.input, strict=True):
-                self._pair(ours.values[info.name], theirs.values[other_info.name])
+        for (ours, body), (theirs, other_body) in zip(bodies_of(node), bodies_of(other), strict=True):
+            for name, other_name in zip(*map(protos.input_names, (body, other_body)), strict=True):
+                self._pair(ours.values[name], theirs.values[other_name])
             self._pair_scopes(ours, theirs)
 
     def _pair(self, own: Value, other: Value) -> None:

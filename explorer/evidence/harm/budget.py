@@ -149,10 +149,8 @@ class BudgetSearch:
             report(f"Running the changes that may overflow: {done:,} of {len(suspects):,}")
             if self._snr(group) < min_snr and not_finite.isdisjoint(group):
                 harsh.append(group)
-        overflowing, slight = (
-            set(chain.from_iterable(harsh)),
-            _SLIGHT_SAVING * self._offer.worth(self._offer.undecided),
-        )
+        overflowing = set(chain.from_iterable(harsh))
+        slight = _SLIGHT_SAVING * self._offer.worth(self._offer.undecided)
         self.spared = [
             Spared(kind, tuple(number for number in kind if number in overflowing))
             for kind in self._offer.half_kinds

@@ -10,10 +10,8 @@ from explorer.evidence.tolerance import Mismatch, in_doubles, length_of, paired_
 from explorer.graph.proto.types import Array
 
 _SMALLEST_MASK = 500
-_MASK_SPREAD, _MASK_GAP = (
-    4,
-    16,
-)  # A mask's entries are within the one factor of the largest, and no others within the second.
+# A mask's entries are within the one factor of the largest, and no others within the second.
+_MASK_SPREAD, _MASK_GAP = 4, 16
 
 
 def snr_of(before: Any, after: Any) -> float:

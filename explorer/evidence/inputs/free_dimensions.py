@@ -196,8 +196,8 @@ def _name(dim: object, model: int, place: str) -> int | str:
     return f"{name} of the second model" if model else name
 
 
-def refuse_huge(model: onnx.ModelProto, shapes: InputSizes, limit: int) -> None:
-    """Infer every tensor's size before anything is allocated."""
+def beyond_limit(model: onnx.ModelProto, shapes: InputSizes, limit: int) -> str:
+    """Which tensor would be too large, by inference alone. Empty if none."""
     model = protos.copy(model)
     for info in model.graph.input:
         if info.name in shapes and info.type.HasField("tensor_type"):
@@ -212,4 +212,5 @@ def refuse_huge(model: onnx.ModelProto, shapes: InputSizes, limit: int) -> None:
         for info in (*body.input, *body.value_info, *body.output):
             size = math.prod([max(dim.dim_value, 1) for dim in info.type.tensor_type.shape.dim])
             if size > limit and info.name not in weights:
-                raise NotRun(f"{info.name} would hold {size:,} elements, and the limit is {limit:,}")
+                return f"{info.name} would hold {size:,} elements, and the limit is {limit:,}"
+    return ""

@@ -38,6 +38,11 @@ class Trial(NamedTuple):
     about: str  # Completes "on …".
     is_in_place: bool = False  # The values were recorded at a site's border.
 
+    @property
+    def is_everyday(self) -> bool:
+        """As against inputs that are made to be extreme."""
+        return self.kind in (Flavour.GIVEN, Flavour.ORDINARY)
+
 
 class Sampler:
     """Draws values for the required inputs of one model."""

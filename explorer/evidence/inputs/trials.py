@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from explorer.errors import count
-from explorer.evidence.inputs.free_dimensions import FreeDimensions, InputSizes, Lengths, refuse_huge
+from explorer.evidence.inputs.free_dimensions import FreeDimensions, InputSizes, Lengths, beyond_limit
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.sampler import Flavour, Sampler, Trial
 from explorer.evidence.inputs.variations import Variations
@@ -77,7 +78,7 @@ class Trials:
         self._is_site = is_site
         self._promised = promised
         self._failure = ""
-        self._sizing: _Sizing | None = None
+        self._sizing: _Sizing  # Set by `first`.
         self._allowed: list[InputSizes] = []
 
     @classmethod
@@ -104,7 +105,6 @@ class Trials:
     def in_each_size(self, given: Feed) -> Iterator[Ran]:
         """The `first` inputs, also padded and switched. Then a second size of each dimension, and a batch of 1."""
         yield (ran := self.first(given))
-        assert self._sizing
         free, first = self._sizing.free, self._sizing.first
         variations = Variations(self.sampler, ran[0].feed, given)
         yield from self.that_run([*variations.padded(), *variations.switched()])
@@ -128,7 +128,6 @@ class Trials:
     def typical(self, given: Feed) -> Trial:
         """For timing: a batch of 1 and sequences and images of some size, as far as the model takes those."""
         trial, _ = self.first(given)
-        assert self._sizing
         free, first = self._sizing.free, self._sizing.first
         single = first | {name: 1 for name in free.batches if name in first}
         longer = {name: max(first[name], _TYPICAL_LENGTH) for name in free.sequences}
@@ -140,7 +139,6 @@ class Trials:
 
     def in_odd_sizes(self) -> Iterator[Ran]:
         """A length of 1, empty caches, and unequal sizes where they only share a name."""
-        assert self._sizing
         free, first = self._sizing.free, self._sizing.first
         groups = free.groups(free.not_batches, _VARIED_ALONE if self.contrast.is_small else 0)
         yield from self._in_lengths(first | dict.fromkeys(group, 1) for group in groups)
@@ -150,7 +148,6 @@ class Trials:
 
     def at_lengths(self, lengths: Collection[int]) -> Iterator[Ran]:
         """Just past the longest of these lengths, and in a small model around each."""
-        assert self._sizing
         free, first, single = self._sizing[:3]
         if self.contrast.is_small:
             lengths = [n for n in lengths if 2 < n < _LONGEST][:_MOST_LENGTHS]
@@ -164,27 +161,21 @@ class Trials:
         if longest * self._flows[0].weight_count > _LONG_WORK:
             self.notes.append(f"A changed node counts up to {longest:,}, and no input was that long.")
             return
-        for ran in self._in_lengths(
-            single | dict.fromkeys(free.sequences, n) for n in (longest + 1, longest)
-        ):
-            yield ran
-            return
+        tries = (single | dict.fromkeys(free.sequences, n) for n in (longest + 1, longest))
+        yield from islice(self._in_lengths(tries), 1)
 
     def long(self) -> Iterator[Ran]:
-        assert self._sizing
         free, _, single = self._sizing[:3]
         yield from self._in_lengths([single | {name: max(single[name], _LONG) for name in free.sequences}])
 
     def wide_enough_for(self, rows: int) -> Iterator[Ran]:
         """Inputs with as many elements as it takes to look up a table's rows in a few runs."""
-        assert self._sizing
         free, first = self._sizing[:2]
         names = sorted(free.names, key=lambda name: name not in free.batches)[:1]
         yield from self._in_lengths(first | {name: min(rows, _MOST_LOOKUPS)} for name in names)
 
     def in_every_size(self) -> Iterator[Ran]:
         """Sizes that divide or equal others. Also 0, for a part of a Concat or a changed `allowzero`."""
-        assert self._sizing
         free, first = self._sizing.free, self._sizing.first
         parts = self._in_lengths((first | {name: 0} for name in free.joined), "inputs of which one is empty")
         yield from (ran for ran in parts if not any(map(is_empty, ran[1])))
@@ -219,7 +210,6 @@ class Trials:
         return [f"Dropped {count(self.dropped.count(reason), 'trial')} where {reason}." for reason in reasons]
 
     def _in_lengths(self, tries: Iterable[Lengths], about: str = "") -> Iterator[Ran]:
-        assert self._sizing
         free, known = self._sizing.free, (self._sizing.first, self._sizing.single)
         shapes = (free.shapes(lengths) for lengths in tries if lengths not in known)
         fitting = (each for each in shapes if sum(map(math.prod, each.values())) <= _LONG_ELEMENTS)
@@ -228,7 +218,6 @@ class Trials:
     def _in_shapes(
         self, tries: Iterable[InputSizes], about: str = "", *, is_expected: bool = False
     ) -> Iterator[Ran]:
-        assert self._sizing
         given, gently = self._sizing.given, self._sizing.gently
         for shapes in tries:
             if reason := self._too_large(shapes | shapes_of(given)):
@@ -239,22 +228,18 @@ class Trials:
 
     def _ordinary(self, shapes: InputSizes, given: Feed, gently: bool) -> Trial:
         feed = self.sampler.ordinary(shapes, gently=gently) | given
-        return (
-            Trial(feed, Flavour.GIVEN, "your inputs")
-            if given
-            else Trial(feed, Flavour.ORDINARY, "random inputs")
-        )
+        if given:
+            return Trial(feed, Flavour.GIVEN, "your inputs")
+        return Trial(feed, Flavour.ORDINARY, "random inputs")
 
     def _too_large(self, shapes: InputSizes) -> str:
         """Inference is slower than many a run, so it is spared for sizes near some that have passed."""
         if any(_is_near(shapes, allowed) for allowed in self._allowed):
             return ""
         limit = MAX_SITE_ELEMENTS if self._is_site else MAX_MODEL_ELEMENTS
-        try:
-            for flow in self._flows:
-                refuse_huge(flow.model, shapes, limit)
-        except NotRun as reason:
-            return str(reason)
+        for flow in self._flows:
+            if reason := beyond_limit(flow.model, shapes, limit):
+                return reason
         self._allowed.append(shapes)
         return ""
 

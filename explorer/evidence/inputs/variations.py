@@ -65,9 +65,8 @@ class Variations:
             yield from self._each_once(pools, Flavour.ORDINARY, "the indices of what has changed")
         far = [abs(n) for n in self._aims.bounds if _SCALES[0] < abs(n) <= self._farthest]
         yield from self._at_scales(self._floats, [2 * max(far)] if far else [])
-        if (
-            self._aims.alters_only_weights
-        ):  # Where the signal fades from layer to layer, the biases hide a weight.
+        # Where the signal fades from layer to layer, the biases hide a weight.
+        if self._aims.alters_only_weights:
             yield from self._at_scales(self._floats, _FURTHER_SCALES[-1:])
         # An epsilon stands beside a value, or beside its square.
         yield from self._at_scales(

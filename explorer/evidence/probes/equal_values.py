@@ -3,10 +3,11 @@
 import math
 import shelve
 
-from explorer.evidence.probes.gaps import Gaps, Pair, data_read_by
+from explorer.evidence.probes.gaps import Gaps, Pair
 from explorer.evidence.probes.partners import REARRANGING
 from explorer.evidence.probes.runs import Runs, SketchedRun, Versions
 from explorer.evidence.probes.sketches import Sketch, distance
+from explorer.evidence.reading.flow import data_read_by
 from explorer.graph.proto import protos
 
 _EQUAL = 1e-4  # Relative distance.

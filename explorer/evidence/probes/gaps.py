@@ -3,12 +3,10 @@
 import math
 from typing import NamedTuple
 
-import onnx
-
 from explorer.evidence.probes.partners import Gap, Partners
 from explorer.evidence.probes.runs import SketchedRun, Versions
 from explorer.evidence.probes.sketches import distance
-from explorer.evidence.reading.flow import names_read_by
+from explorer.evidence.reading.flow import data_read_by
 from explorer.evidence.tolerance import rounding_step
 from explorer.graph.proto.types import numpy_dtype
 
@@ -39,9 +37,8 @@ class Gaps:
             for own, other in versions.outputs.items()
             if own in ours.sketches and other in theirs.sketches
         ]
-        self.arriving: dict[
-            str, float
-        ] = {}  # For what a node makes, the largest error that it is computed from.
+        # For what a node makes, the largest error that it is computed from.
+        self.arriving: dict[str, float] = {}
         self._steps = _rounding_steps(ours), _rounding_steps(theirs)
         self._follow(self._lasting_errors(list(versions.outputs)))
 
@@ -97,11 +94,6 @@ class Gaps:
         ):
             return math.inf
         return pair.gap.error
-
-
-def data_read_by(node: onnx.NodeProto) -> list[str]:
-    """The values on whose numbers its results depend."""
-    return [] if node.op_type in ("Shape", "Size") else list(filter(None, names_read_by(node)))
 
 
 def _rounding_steps(run: SketchedRun) -> dict[str, float]:

@@ -19,6 +19,7 @@ from explorer.graph.proto.types import is_float
 
 REARRANGING = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose"})
 CONVERTING = frozenset({"Cast", "CastLike", "QuantizeLinear", "DequantizeLinear"})
+MOVING = REARRANGING | CONVERTING  # They pass numbers on, but for their order and rounding.
 _EQUAL, _NEAR, _ALIKE = 1e-5, 0.1, 0.5  # Relative distances. Unrelated values are about 1.4 apart.
 _TRUST = 10
 _MOST_UNPAIRED = 48  # Values between two that are in step and their sources.
@@ -86,6 +87,10 @@ class Partners:
     def pairs(self) -> list[tuple[Copies, Copies]]:
         """In the original's order."""
         return [(own, self.of[own]) for own in dict.fromkeys(self.ours.values()) if own in self.of]
+
+    def of_theirs(self, name: str) -> Copies | None:
+        """The original's partner of a value of the proposal."""
+        return self.of.get(self.theirs[name]) if name in self.theirs else None
 
     def part(self, copies: Copies) -> None:
         del self.of[self.of.pop(copies)]
@@ -169,7 +174,7 @@ class Partners:
             if copies[name] in self.of:
                 found.update([copies[name]] if copies[name].sketch.is_telling else [])
             elif name in makers and depth < _MOST_UNPAIRED:
-                depth += makers[name].op_type not in CONVERTING | REARRANGING
+                depth += makers[name].op_type not in MOVING
                 names += (read for read in makers[name].input if read in copies and read not in names)
         return found, depth
 
@@ -212,11 +217,7 @@ class Partners:
         maker = self._runs[0].flow.makers.get(own.first)
         if maker is None or len(maker.input) != 1 or len(self._runs[0].flow.readers[maker.input[0]]) != 1:
             return None
-        readers = [
-            node
-            for node in self._their_readers(maker.input[0])
-            if node.op_type not in CONVERTING | REARRANGING
-        ]
+        readers = [node for node in self._their_readers(maker.input[0]) if node.op_type not in MOVING]
         return self.theirs.get(readers[0].output[0]) if len(readers) == 1 == len(readers[0].input) else None
 
     def _fused_with(self, side: int, start: Copies, other: Copies) -> Iterator[Copies]:
@@ -239,18 +240,14 @@ class Partners:
         ours, theirs = self._runs
         while self.ours.get(name) not in self.of:
             maker = ours.flow.makers.get(name)
-            if maker is None or maker.op_type not in CONVERTING | REARRANGING:
+            if maker is None or maker.op_type not in MOVING:
                 return
             name = maker.input[0]
         names = list(self.of[self.ours[name]].names)
         for each in names:  # The list grows.
             for reader, position in theirs.flow.readers.get(each, ()):
                 yield reader
-                if (
-                    position == 0
-                    and reader.op_type in CONVERTING | REARRANGING
-                    and reader.output[0] not in names
-                ):
+                if position == 0 and reader.op_type in MOVING and reader.output[0] not in names:
                     names.append(reader.output[0])
 
     def _suggest_by_weights(self) -> None:
@@ -270,14 +267,10 @@ class Partners:
                 continue
             for node, their_node in zip(ours[own], theirs[other], strict=True):
                 result, their_result = self.ours.get(node.output[0]), self.theirs.get(their_node.output[0])
+                is_alike = node.op_type == their_node.op_type
                 # A fused node may go on to do more, so that is weaker evidence.
-                self._suggest(
-                    result, their_result, _TRUST if node.op_type == their_node.op_type else _TRUST / 2
-                )
-                if node.op_type == their_node.op_type or {node.op_type, their_node.op_type} == {
-                    "MatMul",
-                    "Gemm",
-                }:
+                self._suggest(result, their_result, _TRUST if is_alike else _TRUST / 2)
+                if is_alike or {node.op_type, their_node.op_type} == {"MatMul", "Gemm"}:
                     self._suggest(_only_input(node, self.ours), _only_input(their_node, self.theirs))
 
 
@@ -305,9 +298,8 @@ def _weights(
             for name in filter(run.flow.tensors.__contains__, node.input):
                 is_sought = _FEWEST_WEIGHTS <= math.prod(run.flow.tensors[name].dims) <= _MOST_WEIGHTS
                 if is_sought and (sketch := run.sketch(name)) and sketch.is_telling:
-                    readers[by_numbers.setdefault(sketch.by_size.tobytes(), Copies([name], [sketch]))].append(
-                        node
-                    )
+                    weight = by_numbers.setdefault(sketch.by_size.tobytes(), Copies([name], [sketch]))
+                    readers[weight].append(node)
     return readers
 
 

@@ -36,7 +36,7 @@ class Take(NamedTuple):
     """One run of the model."""
 
     trial: Trial  # Without its inputs.
-    file: Path  # Arrays in numpy's format, one after the other.
+    file: Path  # Pickled arrays, one after the other.
     offsets: dict[Tap, int]  # Where each starts.
 
 

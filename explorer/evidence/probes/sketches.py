@@ -36,11 +36,6 @@ class Sketch(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
-    @property
-    def is_whole(self) -> bool:
-        """Whether `in_order` is the value itself."""
-        return self.size <= _LENGTH
-
 
 def sketches_of(values: Iterable[tuple[str, Array]]) -> dict[str, Sketch]:
     return {name: sketch_of(value) for name, value in values if holds_numbers(value)}

@@ -11,7 +11,7 @@ from explorer.evidence.inputs.given import Feed
 from explorer.evidence.probes.excerpts import Excerpts
 from explorer.evidence.runner import Runner
 from explorer.evidence.variants.fair import Fair
-from explorer.graph.proto.types import Array, numpy_dtype, onnx_dtype
+from explorer.graph.proto.types import Array, is_foreign, numpy_dtype, onnx_dtype
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 
 ForcedValues = Mapping[str, Array]
@@ -95,4 +95,4 @@ class Stepwise:
         if name in self.flow.makers and self.flow.makers[name].op_type == "Optional":
             return False
         dtype = self.flow.type_of(name).dtype
-        return not dtype or numpy_dtype(dtype).type.__module__ == "numpy"
+        return not (dtype and is_foreign(numpy_dtype(dtype)))

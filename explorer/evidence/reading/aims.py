@@ -11,6 +11,7 @@ import onnx
 
 from explorer.evidence.reading.contrast import Contrast
 from explorer.evidence.reading.flow import Flow, int_attribute
+from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array
 
 _MOST_NUMBERS, _MOST_ROWS, _MOST_WORDS, _MOST_EPSILONS = 64, 16, 200, 2
@@ -26,7 +27,6 @@ _DECIDING = frozenset(
 _ROUNDING = frozenset({"Round", "Floor", "Ceil", "Cast"})
 _SELECTING = frozenset({"NonZero", "Compress", "NonMaxSuppression", "TopK", "Unique"})
 _PRODUCTS = frozenset({"MatMul", "MatMulInteger", "Gemm"})
-_MEASURING = frozenset({"Shape", "Size"})
 _AVERAGING = frozenset({"ReduceMean", "ReduceSum", "ReduceSumSquare", "GlobalAveragePool"})
 _LENGTH_INPUTS = {"Slice": (1, 2), "Trilu": (1,), "TopK": (1,), "Gather": (1,), "Range": (1,), "Split": (1,)}
 _TP = onnx.TensorProto
@@ -76,9 +76,7 @@ class Aims:
         ]
         self.counts = {m for n in whole for m in (n, 2 * n)} if contrast.is_small else set()
         self.lengths[:0] = sorted(whole) if contrast.is_small else []
-        self.largest = max(
-            (n for n in one_sided if n < _ENDLESS), default=0
-        )  # Of the numbers that have changed.
+        self.largest = max((n for n in one_sided if n < _ENDLESS), default=0)  # Of the changed numbers.
         self.epsilons = sorted(n for n in one_sided if 0 < n <= TINY)[:_MOST_EPSILONS]
         for node in before.nodes if contrast.is_small else ():
             self._read(before, node, is_changed=False, reads_all=True)
@@ -147,7 +145,7 @@ class Aims:
             node = flow.makers.get(name)
             if node is None or depth == _DEPTH:
                 found += wanted[np.isfinite(wanted)].tolist()
-            elif node.op_type in _MEASURING:
+            elif node.op_type in protos.MEASURING:
                 self.lengths += [abs(int(n)) for n in wanted[np.isfinite(wanted)]]
             else:
                 for position, operand in enumerate(node.input):

@@ -77,11 +77,16 @@ class Contrast:
         found = list(weights)
         return found if len(found) <= _MOST_WEIGHTS else []
 
+    @property
+    def has_the_same_nodes(self) -> bool:
+        """By their operators and results."""
+        old, new = ([(n.op_type, *n.output) for n in nodes] for nodes in (self.removed, self.added))
+        return old == new
+
     @cached_property
     def is_only_in_weights(self) -> bool:
         """Whether the nodes are the same, and a weight holds other numbers rather than roundings of its own."""
-        old, new = ([(n.op_type, *n.output) for n in nodes] for nodes in (self.removed, self.added))
-        return old == new and any(
+        return self.has_the_same_nodes and any(
             weight.before.size > 1 and not np.allclose(weight.after, weight.before, rtol=_SAME_NUMBER, atol=0)
             for weight in self.altered_weights
             if weight.before.dtype.kind == "f"

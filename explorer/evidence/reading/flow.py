@@ -110,3 +110,8 @@ def names_read_by(node: onnx.NodeProto) -> list[str]:
     for body in protos.bodies(*(graph for _, graph in protos.subgraphs(node))):
         names += [*protos.output_names(body), *(name for inner in body.node for name in inner.input)]
     return names
+
+
+def data_read_by(node: onnx.NodeProto) -> list[str]:
+    """The values on whose numbers its results depend."""
+    return [] if node.op_type in protos.MEASURING else list(filter(None, names_read_by(node)))

@@ -138,7 +138,7 @@ def _other_wires(ours: Stretch, theirs: Stretch, partners: Partners) -> Blame | 
     """For stretches of the same operators."""
 
     def in_our_names(name: str) -> str | None:
-        own = partners.of.get(partners.theirs[name]) if name in partners.theirs else None
+        own = partners.of_theirs(name)
         return own.first if own and own.sketch.is_telling else None
 
     def our_name(name: str) -> str | None:
@@ -194,7 +194,7 @@ def _not_finite(ours: Stretch, theirs: Stretch, partners: Partners) -> Blame | N
     """Where one side stops being finite, and the other does not."""
     own, other = _first_spoilt(ours), _first_spoilt(theirs)
     if other and not own:
-        partner = partners.of.get(partners.theirs[other])
+        partner = partners.of_theirs(other)
         node = ours.run.flow.makers.get(partner.first) if partner else None
         text = _spoiling(theirs, other, "proposal", partner.sketch if partner else None)
         return Blame(

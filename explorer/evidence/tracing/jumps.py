@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from explorer.evidence.probes.gaps import JUMP, LARGE, Gaps, Pair, data_read_by
+from explorer.evidence.probes.gaps import JUMP, LARGE, Gaps, Pair
 from explorer.evidence.probes.sketches import distance, least_distance, sketch_of
+from explorer.evidence.reading.flow import data_read_by
 from explorer.evidence.tracing.causes import Blame, Kind, cause_of
 from explorer.evidence.tracing.stretches import Stretch, Stretches
 
@@ -108,7 +109,8 @@ class Jumps:
         sources = {
             other: own
             for other in jump.theirs.border
-            for own in self._partners_of(other)
+            if (partner := self._gaps.partners.of_theirs(other))
+            for own in partner.names
             if distance(ours.sketches[own], theirs.sketches[other]) <= _RISE * jump.arriving
             and other not in theirs.feed
         }
@@ -123,8 +125,3 @@ class Jumps:
         result = sketch_of(dict(theirs.again([jump.pair.other], forced))[jump.pair.other])
         wanted = ours.sketches[jump.pair.own]
         return least_distance(wanted, result) if jump.pair.gap.is_least else distance(wanted, result)
-
-    def _partners_of(self, other: str) -> list[str]:
-        partners = self._gaps.partners
-        own = partners.of.get(partners.theirs[other]) if other in partners.theirs else None
-        return own.names if own else []

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from explorer.errors import brief
-from explorer.evidence.probes.partners import CONVERTING, REARRANGING
+from explorer.evidence.probes.partners import MOVING
 from explorer.evidence.reading.contrast import AlteredWeight
 from explorer.evidence.reading.flow import Flow, int_attribute
 from explorer.evidence.tolerance import rounding_step
@@ -112,8 +112,7 @@ def _input(node: onnx.NodeProto, position: int, numbers: Array, flow: Flow) -> P
 
 def _goes_under_a_root(name: str, flow: Flow) -> bool:
     return any(
-        reader.op_type in _ROOTS
-        or (reader.op_type in CONVERTING | REARRANGING and _goes_under_a_root(reader.output[0], flow))
+        reader.op_type in _ROOTS or (reader.op_type in MOVING and _goes_under_a_root(reader.output[0], flow))
         for reader, position in flow.readers.get(name, ())
         if position == 0
     )

@@ -6,10 +6,10 @@ from functools import cached_property
 
 import onnx
 
-from explorer.evidence.probes.gaps import data_read_by
-from explorer.evidence.probes.partners import CONVERTING, REARRANGING, Copies, Partners
+from explorer.evidence.probes.partners import MOVING, REARRANGING, Copies, Partners
 from explorer.evidence.probes.runs import SketchedRun
 from explorer.evidence.probes.sketches import distance, is_rearranged
+from explorer.evidence.reading.flow import data_read_by
 from explorer.graph.proto import protos
 
 _FEW = 8  # Integers, as in a shape.
@@ -113,7 +113,7 @@ class Stretches:
 
 def _making(run: SketchedRun, name: str) -> str:
     maker = run.flow.makers.get(name)
-    return "" if maker is None else "moved" if maker.op_type in REARRANGING | CONVERTING else maker.op_type
+    return "" if maker is None else "moved" if maker.op_type in MOVING else maker.op_type
 
 
 def _sizes(run: SketchedRun) -> set[str]:

@@ -16,9 +16,8 @@ class TracePoint(NamedTuple):
 
     position: int  # Of its node, among the original's that are no Constant.
     node: str
-    error: (
-        float  # Relative to its length. Infinite where only one of the two is finite, or their sizes differ.
-    )
+    # Relative to its length. Infinite where only one of the two is finite, or their sizes differ.
+    error: float
     is_least: bool  # Their layouts differ, so the error may be more.
 
 
@@ -26,9 +25,8 @@ class Side(NamedTuple):
     """The nodes of one model that lead to the first difference, from values that still agree."""
 
     results: tuple[str, ...]  # The first output of each.
-    marked: Mapping[
-        str, tuple[str, ...]
-    ]  # Those that are named as differing, each with the settings that do.
+    # Those that are named as differing, each with the settings that do.
+    marked: Mapping[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True)
@@ -51,9 +49,8 @@ class ErrorTrace(Drawn):
 
     first_difference: FirstDifference | None = None
     points: tuple[TracePoint, ...] = ()
-    output_error: float | None = (
-        None  # The largest, relative to that output's length. None if they did not run.
-    )
+    # The largest, relative to that output's length. None if they did not run.
+    output_error: float | None = None
     outputs_differ: bool = False  # By more than rounding.
     notes: tuple[str, ...] = ()
     has_halves: bool = False  # Whether an output is computed through 16-bit floats.
@@ -69,10 +66,8 @@ class ErrorTrace(Drawn):
             return f"The search for a first difference was not run: {self.reason}."
         if not any(point.error for point in self.points):
             return "No first difference: the values that both models compute are equal."
-        error, rounding = (
-            show_error(self.output_error),
-            "rounding to 16 bits" if self.has_halves else "rounding",
-        )
+        error = show_error(self.output_error)
+        rounding = "rounding to 16 bits" if self.has_halves else "rounding"
         if self.outputs_differ:
             return f"No first difference: no one place is at fault, but {rounding} grows to {error} at the outputs."
         return f"No first difference: the models agree but for {rounding}, which is {error} at the outputs."

@@ -22,10 +22,8 @@ from explorer.graph.proto import protos
 _MOST_FEEDS = 4
 _WIDE = 40  # Nodes on one side, among which a difference is not really placed.
 _FEW_PAIRS = 0.25  # As a share of the floats of the smaller model.
-_VISIBLE_STEPS, _MOST_ROUNDING = (
-    1000,
-    0.03,
-)  # Of an output's error: rounding steps, and relative to its length.
+# Of an output's error: rounding steps, and relative to its length.
+_VISIBLE_STEPS, _MOST_ROUNDING = 1000, 0.03
 _FLOAT_STEP = rounding_step(np.dtype(np.float32))
 _NOISE = "These figures come from noise. Real inputs may overflow or lose precision elsewhere, so give some in an .npz."
 
@@ -61,16 +59,13 @@ class _Tracer:
         points = sorted(map(self._point, made))
         output_error = max((end.gap.error for end in gaps.outputs), default=0.0)
         differing = list(filter(self._is_visible, gaps.outputs))
-        outputs_differ, given = (
-            bool(differing),
-            [end.own for end in differing if end.own not in self._positions],
-        )
+        given = [end.own for end in differing if end.own not in self._positions]
         if given and not jump:
             return ErrorTrace(reason=f"the output {given[0]} differs, and no node makes it")
         own_notes = []
         if jump:
             own_notes.append(_at_the_outputs(output_error))
-        elif outputs_differ:
+        elif differing:
             steepest = max(made, key=lambda pair: pair.gap.error / (gaps.rounding(pair) or 1))
             own_notes.append(
                 f"Rounding is amplified most at {self._point(steepest).node}, "
@@ -82,7 +77,7 @@ class _Tracer:
             self._described(jump) if jump else None,
             tuple(points),
             output_error,
-            outputs_differ,
+            bool(differing),
             (*own_notes, *self._on_pairing(jump, points), *notes),
             has_halves=any(gaps.step(end) > _FLOAT_STEP for end in gaps.outputs),
             length=len(self._nodes),

@@ -39,9 +39,8 @@ from explorer.runtimes.sandbox import NotRun
 from explorer.runtimes.scratch import ModelFile, Scratch
 from explorer.runtimes.worker import report
 
-_SEARCH_SHARE = (
-    0.25  # Of the time limit. The rest is for the trial under way, the default session and the times.
-)
+# Of the time limit. The rest is for the trial under way, the default session and the times.
+_SEARCH_SHARE = 0.25
 _GUESTS_SHARE = 0.7  # Of the time limit, after which no further trial starts in a target's runtime.
 
 
@@ -178,9 +177,8 @@ class _Run:
             found = search.first_difference(chain.from_iterable(map(schedule, experiment.given or [{}])))
         if found is None:
             search.refuse_inconclusive()
-            if (
-                experiment.is_brief
-            ):  # The runtime is in question, and outputs that never vary can be wrong there too.
+            # The runtime is in question, and outputs that never vary can be wrong there too.
+            if experiment.is_brief:
                 return None
             if not (experiment.given or experiment.only_optimiser):
                 remarks.refuse_unreached(self.contrast, self.ledger.distances)

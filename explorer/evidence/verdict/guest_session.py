@@ -20,7 +20,6 @@ from explorer.runtimes.runtime import Refused
 from explorer.runtimes.worker import report
 
 ON_THE_ORIGINAL = "The original itself"  # Starts a note on what the runtime makes of that.
-_EVERYDAY = (Flavour.GIVEN, Flavour.ORDINARY)
 _GROSS_DB = 40
 _NEGLIGIBLE = 1e-5  # Of the size of the outputs on ordinary inputs.
 
@@ -86,7 +85,7 @@ class GuestSession:
                 return _Doubt()
             if found := self._blame(trial, expected, where_defined(trial, expected, actual) or actual):
                 return found
-        if not distance.mismatch or trial.kind in _EVERYDAY:
+        if not distance.mismatch or trial.is_everyday:
             session.ledger.distances.append(replace(distance, mismatch=None))
         return None
 
@@ -94,12 +93,10 @@ class GuestSession:
         """What the runtime does to one output of the original, or to some of its elements, excuses no others."""
         session, judge = self.session, self.session.judge
         original = self._original_on(trial)
-        if original is None and trial.kind not in _EVERYDAY:  # Nothing tells what the runtime is worth there.
+        if original is None and not trial.is_everyday:  # Nothing tells what the runtime is worth there.
             return _Doubt()
-        wrong, news = (
-            list(actual),
-            list(actual),
-        )  # Without what is merely less exact; and without all that is old.
+        wrong = list(actual)  # Without what is merely less exact.
+        news = list(actual)  # Also without what the runtime does to the original.
         if original is not None:
             pairs = (expected, actual), (expected, original), (original, actual)
             for i, (new, own, apart) in enumerate(
@@ -127,18 +124,16 @@ class GuestSession:
 
     def _wrong_in_both(self, trial: Trial, distance: Distance) -> _Doubt:
         assert distance.mismatch
-        if trial.kind not in _EVERYDAY:
+        if not trial.is_everyday:
             self._note(trial, f"is wrong {self.where}", "")
         fault = f"{distance.output} {distance.mismatch.worst}, on {trial.about}"
         if self.has_draws:
             fault += "; the cause may be that it draws other random numbers"
-        return _Doubt(
-            f"the original is wrong, and so is the rewritten model ({fault})", trial.kind in _EVERYDAY
-        )
+        return _Doubt(f"the original is wrong, and so is the rewritten model ({fault})", trial.is_everyday)
 
     def _negligible(self, trial: Trial) -> float:
         """Made-up inputs can cancel to mere rounding, as equal ones do in a norm, and each runtime has its own."""
-        if trial.kind in _EVERYDAY or self.session.judge.tolerance != Tolerance():
+        if trial.is_everyday or self.session.judge.tolerance != Tolerance():
             return 0.0
         _, ordinary = self.session.ledger.counted[0]
         return _NEGLIGIBLE * min(map(typical_size, ordinary), default=0.0)
@@ -154,7 +149,7 @@ class GuestSession:
     def _note(self, trial: Trial, what: str, detail: str) -> None:
         """Only the first of each kind."""
         ledger, start = self.session.ledger, f"{ON_THE_ORIGINAL} {what}"
-        if trial.kind not in _EVERYDAY:
+        if not trial.is_everyday:
             ledger.note(f"On some extreme inputs the original too {what}, so those do not count there.")
         elif not any(note.startswith(start) for note in ledger.notes):
             ledger.note(f"{start}: {detail}.")

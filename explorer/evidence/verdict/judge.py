@@ -60,7 +60,7 @@ def where_defined(trial: Trial, expected: list[Any], actual: list[Any]) -> list[
     exp(x) / sum(exp(x)) is NaN for a large x, and x / norm(x) for zeros. A rewrite that gives a number there is
     not wrong. On ordinary inputs, though, a NaN is what the model means, and has to stay.
     """
-    if trial.kind in (Flavour.GIVEN, Flavour.ORDINARY):
+    if trial.is_everyday:
         return None
     patched = [
         output_where_defined(trial.kind, before, after)

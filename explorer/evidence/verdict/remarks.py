@@ -13,7 +13,7 @@ from explorer.evidence.inputs.sampler import Flavour
 from explorer.evidence.inputs.schedule import Reach
 from explorer.evidence.inputs.trials import Ran, is_empty
 from explorer.evidence.reading.contrast import Contrast
-from explorer.evidence.reading.flow import Flow, names_read_by
+from explorer.evidence.reading.flow import Flow, data_read_by
 from explorer.evidence.tolerance import Distance, worst
 from explorer.graph.proto import protos
 from explorer.runtimes.sandbox import NotRun
@@ -38,7 +38,7 @@ def refuse_unvaried(flow: Flow, runs: list[Ran], *, is_site: bool) -> None:
     """
     fed = set(required(flow.model))
     for node in flow.model.graph.node:
-        if node.op_type not in ("Shape", "Size") and not fed.isdisjoint(names_read_by(node)):
+        if not fed.isdisjoint(data_read_by(node)):
             fed.update(node.output)
     columns = zip(flow.model.graph.output, *(outputs for _, outputs in runs), strict=True)
     outputs = {info.name: values for info, *values in columns if info.name in fed}
@@ -56,10 +56,7 @@ def refuse_unvaried(flow: Flow, runs: list[Ran], *, is_site: bool) -> None:
 
 def refuse_unreached(contrast: Contrast, distances: list[Distance]) -> None:
     """Raises `NotRun` if only a constant that the data picks from has changed, and no input picked what is new."""
-    old, new = (
-        [(node.op_type, *node.output) for node in nodes] for nodes in (contrast.removed, contrast.added)
-    )
-    if old != new or any(distance.largest_error for distance in distances):
+    if not contrast.has_the_same_nodes or any(distance.largest_error for distance in distances):
         return
     for weight in contrast.altered_weights:
         for node, position in contrast.flows[0].readers[weight.name]:

@@ -41,10 +41,10 @@ class SiteJob:
     runtime: Runtime
     tolerance: Tolerance
     is_timed: bool
-    is_brief: bool = False  # A few ordinary inputs, on which only the runtime's optimiser can differ.
+    only_optimiser: bool = False  # As in an `Experiment`. It takes a few ordinary inputs.
 
     def run(self) -> Comparison:
-        result = self._compare(self.site, only_optimiser=self.is_brief)
+        result = self._compare(self.site, only_optimiser=self.only_optimiser)
         if self.with_neighbours and result.verdict is Verdict.AGREES:
             # A default session merges nodes with their neighbours, and may do so wrongly.
             wider = self._compare(self.with_neighbours, only_optimiser=True)

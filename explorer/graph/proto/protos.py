@@ -20,6 +20,7 @@ NEWEST_OPSET = onnx.defs.onnx_opset_version()
 RANDOM_OPERATORS = frozenset({
     "Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike",
 })  # fmt: skip
+MEASURING = frozenset({"Shape", "Size"})  # They read neither the numbers of their input nor its element type.
 COMMUTATIVE = frozenset(
     {"Add", "Mul", "And", "Or", "Xor", "Equal", "Max", "Min", "Sum", "Mean", "BitwiseAnd", "BitwiseOr", "BitwiseXor"}
 )  # fmt: skip

@@ -109,6 +109,16 @@ def is_float(dtype: np.dtype[Any]) -> bool:
     return "float" in dtype.name  # numpy itself does not count bfloat16 and the 8-bit floats.
 
 
+def may_be_float(dtype: int) -> bool:
+    """An element type that is not known may."""
+    return not dtype or is_float(numpy_dtype(dtype))
+
+
+def is_foreign(dtype: np.dtype[Any]) -> bool:
+    """Whether it is none of numpy's own types, as bfloat16 is. No runtime takes or gives such an array."""
+    return dtype.type.__module__ != "numpy"
+
+
 def show_type_code(name: str, number: object) -> str:
     """`f16` for the attribute `to = 10` and its like; empty for one that names no element type."""
     is_a_type = name in ("to", "dtype", "stash_type", "output_dtype", "softmax_precision")

@@ -109,7 +109,7 @@ def _run(match: Match, runtime: Runtime) -> tuple[Comparison, bool]:
         return Comparison(Verdict.NOT_RUN, str(reason)), False
     if runtime is ONNX_RUNTIME:  # It is so seldom wrong that a first look spares a run of the whole model.
         look = SiteJob(
-            models.site, models.wider, None, False, runtime, Tolerance(), is_timed=False, is_brief=True
+            models.site, models.wider, None, False, runtime, Tolerance(), is_timed=False, only_optimiser=True
         )
         if (result := SANDBOX.run(look.run, SECONDS)).verdict is Verdict.AGREES:
             return result, models.is_a_change

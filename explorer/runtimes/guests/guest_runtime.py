@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 
 from explorer.errors import ExplorerError, brief
+from explorer.graph.proto.types import is_foreign
 from explorer.runtimes.guests.process import Crashed, GuestProcess, guest_for
 from explorer.runtimes.kernels import refuse_if_broken
 from explorer.runtimes.runtime import (
@@ -119,7 +120,7 @@ class GuestExecutable:
 
     def run(self, outputs: Sequence[str], feed: Mapping[str, Any]) -> list[Any]:
         for value in feed.values():
-            if isinstance(value, np.ndarray) and value.dtype.type.__module__ != "numpy":
+            if isinstance(value, np.ndarray) and is_foreign(value.dtype):
                 raise NotRun(f"numpy cannot pass {value.dtype} to {self._runtime.name}")
         shapes = str([getattr(value, "shape", None) for value in feed.values()])
         if shapes in self._crashes:
