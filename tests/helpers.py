@@ -1,6 +1,7 @@
 """Small models in ONNX's text syntax, and ways to look at them."""
 
 from collections import Counter
+from string import ascii_lowercase
 
 import numpy as np
 import onnx
@@ -21,6 +22,19 @@ def model(body, inputs="float[2,4] x", outputs="float[2,4] y", constants="", ops
     return onnx.parser.parse_model(
         f"{header} test ({inputs}) => ({outputs}) <{stored}> {{ {body} }} {functions}"
     )
+
+
+def with_weights(proto, **arrays):
+    proto.graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in arrays.items())
+    return proto
+
+
+def saved(folder, *models):
+    """Their paths: `a.onnx`, `b.onnx` and so on."""
+    paths = [folder / f"{letter}.onnx" for letter in ascii_lowercase[: len(models)]]
+    for proto, path in zip(models, paths, strict=True):
+        onnx.save(proto, path)
+    return paths
 
 
 def hardswish(x="x", y="y", top="six"):

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 from explorer import ExplorerError, Session
-from tests.helpers import assert_same_outputs, chain, hardswish, model, noise, ops
+from tests.helpers import assert_same_outputs, chain, hardswish, model, noise, ops, with_weights
 
 X = {"x": noise(2, 4)}
 
@@ -132,11 +132,7 @@ def test_a_node_that_only_onnx_runtime_knows_is_exported_with_a_note(tmp_path):
 
 
 def weighted(body, **weights):
-    proto = model(body, "float[2,64] x", "float[2,64] y")
-    proto.graph.initializer.extend(
-        onnx.numpy_helper.from_array(array, name) for name, array in weights.items()
-    )
-    return proto
+    return with_weights(model(body, "float[2,64] x", "float[2,64] y"), **weights)
 
 
 def test_external_data_on_both_sides(tmp_path):

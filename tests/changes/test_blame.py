@@ -9,7 +9,7 @@ import pytest
 
 from explorer import Session
 from explorer.evidence.probes.recorder import Recorder
-from tests.helpers import chain, cli, model, noise, ops, renamed
+from tests.helpers import chain, cli, model, noise, ops, renamed, saved
 
 ORIGINAL = chain(39)
 CASES = Path(__file__).parents[1] / "cases"
@@ -69,9 +69,7 @@ def test_only_what_agrees_is_accepted_as_one_step():
 
 @pytest.fixture
 def files(tmp_path):
-    onnx.save(ORIGINAL, tmp_path / "a.onnx")
-    onnx.save(spoilt("weight"), tmp_path / "b.onnx")
-    return tmp_path / "a.onnx", tmp_path / "b.onnx"
+    return saved(tmp_path, ORIGINAL, spoilt("weight"))
 
 
 def test_diff_names_the_change_and_fails(files):

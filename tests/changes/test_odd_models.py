@@ -3,12 +3,11 @@
 import json
 
 import numpy as np
-import onnx
 import pytest
 
 from explorer import ExplorerError, Session
 from explorer.api.session import review_of
-from tests.helpers import assert_same_outputs, cli, model, noise, ops, runner
+from tests.helpers import assert_same_outputs, cli, model, noise, ops, runner, saved
 
 X = {"x": noise(2, 4)}
 
@@ -129,8 +128,7 @@ def test_an_input_with_a_default_does_not_serve_for_another():
     ids=["a constant", "an input"],
 )
 def test_diff_fails_on_an_output_that_no_node_makes(before, after, tmp_path):
-    onnx.save(before, a := tmp_path / "a.onnx")
-    onnx.save(after, b := tmp_path / "b.onnx")
+    a, b = saved(tmp_path, before, after)
     result = cli("diff", a, b)
     assert result.exit_code == 1 and "and the proposal gives" in result.output
     assert cli("diff", a, a).exit_code == 0

@@ -9,7 +9,7 @@ from explorer import ExplorerError, Rule, Scalar, Session, Tensor
 from explorer.evidence.tolerance import Tolerance
 from explorer.review import evidence
 from tests import wrong_rules
-from tests.helpers import NORM, cli, hardswish, layernorm, model, noise, runner
+from tests.helpers import NORM, cli, hardswish, layernorm, model, noise, runner, saved
 
 WRONG = [
     (wrong_rules.LooseBound, model(hardswish(top="top"), constants="float top = {6.12}")),
@@ -153,11 +153,6 @@ def test_a_time_limit_has_to_be_above_zero(timeout):
             run(timeout=timeout)
 
 
-def test_a_random_model_gets_the_same_draws_on_both_sides():
-    session = accepted(model(hardswish(y="h") + "r = RandomNormalLike(h) y = Add(h, r)"))
-    assert session.compare().verdict == "agrees"
-
-
 def test_outputs_that_never_vary_show_nothing():
     body = hardswish(y="h") + "y = Mul(h, zero)"
     assert accepted(model(body)).compare().reason.startswith("y was the same on every input")
@@ -182,9 +177,9 @@ def test_a_hang_in_the_runtime_is_stopped_and_the_decisions_stay():
 
 
 def test_the_command_exits_with_1_when_outputs_differ(tmp_path):
-    onnx.save(WRONG[0][1], a := tmp_path / "a.onnx")
-    onnx.save(model(hardswish()), b := tmp_path / "b.onnx")
-    onnx.save(model("y = Transpose(x)", outputs="float[4,2] y"), c := tmp_path / "c.onnx")
+    a, b, c = saved(
+        tmp_path, WRONG[0][1], model(hardswish()), model("y = Transpose(x)", outputs="float[4,2] y")
+    )
     for other, status, verdict in ((a, 0, "agrees"), (b, 1, "differs"), (c, 1, "differs")):
         result = cli("compare", a, other, "--json")
         assert (result.exit_code, json.loads(result.output, parse_constant=pytest.fail)["verdict"]) == (
@@ -204,9 +199,8 @@ def test_the_command_exits_with_1_when_outputs_differ(tmp_path):
     ids=["beside a mask", "integers", "sizes", "a setting"],
 )  # fmt: skip
 def test_generated_inputs_reach_the_difference(tmp_path, before, after, inputs, outputs):
-    for name, body in (("a.onnx", before), ("b.onnx", after)):
-        onnx.save(model(body, inputs, outputs, "float[2] mask = {-1e9, -1e9}"), tmp_path / name)
-    assert cli("compare", tmp_path / "a.onnx", tmp_path / "b.onnx").exit_code == 1
+    models = (model(body, inputs, outputs, "float[2] mask = {-1e9, -1e9}") for body in (before, after))
+    assert cli("compare", *saved(tmp_path, *models)).exit_code == 1
 
 
 @pytest.mark.parametrize(

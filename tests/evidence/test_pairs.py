@@ -30,8 +30,7 @@ def verdicts(original, proposal):
 @pytest.mark.parametrize(("original", "proposal"), pairs("differ"))
 def test_a_wrong_change_differs(original, proposal):
     assert cli("compare", original, proposal).exit_code == 1
-    if original.name != "half_overflow.a.onnxtxt":  # A float16 conversion is not cut into changes.
-        assert "differs" in verdicts(original, proposal)
+    assert "differs" in verdicts(original, proposal)
 
 
 @pytest.mark.parametrize(("original", "proposal"), pairs("agree"))

@@ -10,15 +10,13 @@ from explorer import Session
 from explorer.evidence.compare import compare_files
 from explorer.evidence.tolerance import Tolerance
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
-from tests.helpers import cli, model, noise
+from tests.helpers import cli, model, noise, saved, with_weights
 
 
 @pytest.fixture
 def compare(tmp_path):
     def run(before, after, shapes=None, tolerance=None, seconds=60, **more):
-        files = tmp_path / "a.onnx", tmp_path / "b.onnx"
-        for proto, file in zip((before, after), files, strict=True):
-            onnx.save(proto, file)
+        files = saved(tmp_path, before, after)
         return compare_files(
             *files, None, shapes or {}, tolerance or Tolerance(), seconds, runtime=ONNX_RUNTIME, **more
         )
@@ -28,11 +26,6 @@ def compare(tmp_path):
 
 def changes(before, after):
     return [match.compare() for match in Session(before, proposal=after).matches()]
-
-
-def with_weights(proto, **arrays):
-    proto.graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in arrays.items())
-    return proto
 
 
 def deep(rest, inputs="float[2,4] x", outputs="float[2,4] y", constants=""):
@@ -256,8 +249,7 @@ def test_a_counterexample_is_shown_small_everywhere(tmp_path):
     before, after = (
         model(body, "float[N,T] x", "float[N,T] y") for body in ("y = Min(x, six)", "y = Identity(x)")
     )
-    onnx.save(before, a := tmp_path / "a.onnx")
-    onnx.save(after, b := tmp_path / "b.onnx")
+    a, b = saved(tmp_path, before, after)
     shown = json.loads(cli("compare", a, b, "--json").output)["counterexample"]
     assert shown.startswith("Where x [1,1] is [") and shown.endswith("instead of 6.0 at [0, 0].")
     assert shown in cli("compare", a, b).output
@@ -273,11 +265,10 @@ def test_a_whole_model_tells_its_progress(compare):
 
 
 def test_diff_fails_on_a_proposal_that_needs_another_input(tmp_path):
-    onnx.save(model("y = Mul(x, w)", "float[2,4] x, float[1] w = {2}"), a := tmp_path / "a.onnx")
-    onnx.save(
-        model("y = Mul(x, w)", "float[2,4] x, float[1] w = {2}, float[3] more"), b := tmp_path / "b.onnx"
+    models = (
+        model("y = Mul(x, w)", "float[2,4] x, float[1] w = {2}" + more) for more in ("", ", float[3] more")
     )
-    result = cli("diff", a, b)
+    result = cli("diff", *saved(tmp_path, *models))
     assert result.exit_code == 1 and "The proposal adds the input more." in result.output
 
 
@@ -288,13 +279,6 @@ def test_diff_says_which_file_has_a_dangling_value(tmp_path):
     assert result.exit_code == 2 and result.stderr.startswith(
         "In the proposal bad.onnx: Node 'y' reads 'lost'"
     )
-
-
-def saved(folder, *models):
-    paths = [folder / f"{side}.onnx" for side in "ab"]
-    for proto, path in zip(models, paths, strict=True):
-        onnx.save(proto, path)
-    return paths
 
 
 def test_an_altered_row_that_no_input_reaches_is_no_agreement(tmp_path):

@@ -3,20 +3,17 @@
 import json
 
 import numpy as np
-import onnx
 import pytest
 
 from explorer import Rule, Session, Tensor, op
 from explorer.evidence import timing
-from tests.helpers import NORM, cli, hardswish, layernorm, model, renamed
+from tests.helpers import NORM, cli, hardswish, layernorm, model, renamed, saved
 
 
 @pytest.fixture
 def compare(tmp_path):
     def run(before, after, *options):
-        onnx.save(before, tmp_path / "a.onnx")
-        onnx.save(after, tmp_path / "b.onnx")
-        done = cli("compare", tmp_path / "a.onnx", tmp_path / "b.onnx", "--json", *options)
+        done = cli("compare", *saved(tmp_path, before, after), "--json", *options)
         return json.loads(done.output, parse_constant=pytest.fail) | {"status": done.exit_code}
 
     return run

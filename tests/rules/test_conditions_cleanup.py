@@ -8,7 +8,7 @@ from explorer import Session
 from explorer.api.session import review_of
 from explorer.graph.storage.weights import Weights
 from explorer.rulebook.pattern_rules import PatternProposer
-from tests.helpers import assert_same_outputs, hardswish, model, noise, ops
+from tests.helpers import assert_same_outputs, hardswish, model, noise, ops, with_weights
 
 W = "float[2,2,1,1] w = {1, 2, 3, 4}"
 HALF = "float16[2,2,1,1] w = {%s, 15360, 15360, 15360}, float16[1] k = {%s}"  # As bits: 15360 is 1.
@@ -17,11 +17,6 @@ ANY = "float[?,?,?,?] y"
 
 def image(body, constants, dtype="float"):
     return model(body, f"{dtype}[1,2,2,2] x", f"{dtype}[?,?,?,?] y", constants)
-
-
-def with_weights(proto, **arrays):
-    proto.graph.initializer.extend(onnx.numpy_helper.from_array(a, name) for name, a in arrays.items())
-    return proto
 
 
 def large(body):

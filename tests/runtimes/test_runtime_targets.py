@@ -22,7 +22,17 @@ from explorer.runtimes import known
 from explorer.runtimes.guests import guest_runtime
 from explorer.runtimes.remembered import remembered_of
 from explorer.runtimes.sandbox import SANDBOX
-from tests.helpers import NORM, assert_same_outputs, cli, hardswish, layernorm, model, noise, ops
+from tests.helpers import (
+    NORM,
+    assert_same_outputs,
+    cli,
+    hardswish,
+    layernorm,
+    model,
+    noise,
+    ops,
+    saved,
+)
 from tests.rules.test_cases import CASES
 from tests.runtimes.flawed import FLAWED
 from tests.views.widget.user import User
@@ -152,16 +162,14 @@ def test_evidence_and_times_come_from_it_and_another_target_takes_back_what_it_g
     ],
 )
 def test_compare_takes_a_target(first, second, verdict, text, tmp_path):
-    onnx.save(model(first), a := tmp_path / "a.onnx")
-    onnx.save(model(second), b := tmp_path / "b.onnx")
+    a, b = saved(tmp_path, model(first), model(second))
     result = json.loads(cli("compare", a, b, "--target", "flawed", "--json").output)
     assert result["verdict"] == verdict and text in " ".join([result["reason"], *result["notes"]])
 
 
 @slow
 def test_diff_and_scan_take_a_target(tmp_path):
-    onnx.save(model(hardswish()), a := tmp_path / "a.onnx")
-    onnx.save(model("y = HardSwish(x)"), b := tmp_path / "b.onnx")
+    a, b = saved(tmp_path, model(hardswish()), model("y = HardSwish(x)"))
     result = cli("diff", a, b, "--target", "flawed")
     assert result.exit_code == 1 and "in Flawed 1.0, y is" in result.output
     assert "in Flawed 1.0, y is" in json.loads(cli("scan", a, "--target", "flawed", "--json").output)["blocked"][0]["reasons"][0]  # fmt: skip
@@ -181,8 +189,11 @@ def test_a_fault_on_the_original_excuses_no_other_output_or_element(is_one_outpu
     """This runtime gets each Celu wrong."""
     joined = " y = Concat<axis = 0>(a, b)" if is_one_output else ""
     outputs = "float[4,4] y" if is_one_output else "float[2,4] a, float[2,4] b"
-    onnx.save(model("a = Celu(x) b = Elu(x)" + joined, outputs=outputs), a := tmp_path / "a.onnx")
-    onnx.save(model("a = Celu(x) b = Celu(x)" + joined, outputs=outputs), b := tmp_path / "b.onnx")
+    a, b = saved(
+        tmp_path,
+        model("a = Celu(x) b = Elu(x)" + joined, outputs=outputs),
+        model("a = Celu(x) b = Celu(x)" + joined, outputs=outputs),
+    )
     assert cli("compare", a, b, "--target", "flawed").output.startswith(f"Differs: in Flawed 1.0, {'y' if is_one_output else 'b'} is")  # fmt: skip
 
 
@@ -205,8 +216,7 @@ def test_functions_that_call_functions_are_inlined_for_a_runtime_without_any(nam
 
 
 def test_compare_and_diff_say_what_a_described_target_cannot_run(tmp_path):
-    onnx.save(model(hardswish()), a := tmp_path / "a.onnx")
-    onnx.save(model("y = HardSwish(x)"), b := tmp_path / "b.onnx")
+    a, b = saved(tmp_path, model(hardswish()), model("y = HardSwish(x)"))
     (npu := tmp_path / "npu.toml").write_text('opset = 18\nwithout = ["HardSwish"]')
     assert "b.onnx does not suit opset 13: it is at opset 18, " in cli("compare", a, b, "--target", 13).output
     assert (

@@ -19,7 +19,7 @@ from explorer import Session
 from explorer.evidence.verdict.experiment import Experiment
 from explorer.runtimes.sandbox import SANDBOX, Bug, NotRun, Sandbox
 from explorer.runtimes.worker import report
-from tests.helpers import hardswish, model
+from tests.helpers import hardswish, model, with_weights
 
 
 @pytest.fixture
@@ -68,8 +68,7 @@ def test_a_bug_of_ours_is_an_error_with_its_traceback_and_no_verdict(monkeypatch
 
 def with_a_weight(body):
     proto = model(hardswish(y="h") + body, constants="int64 forever = {9223372036854775807}")
-    proto.graph.initializer.append(onnx.numpy_helper.from_array(np.ones((4096, 2, 4), np.float32), "w"))
-    return proto
+    return with_weights(proto, w=np.ones((4096, 2, 4), np.float32))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads /proc.")

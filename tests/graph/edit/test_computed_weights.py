@@ -16,14 +16,7 @@ from explorer.graph.storage.lazy_tensors import point
 from explorer.graph.storage.source import load
 from explorer.views.diagrams.pictures import of_match
 from tests.editing_rules import FoldBatchNorm, FoldMul, NegatedConstant
-from tests.helpers import model, noise, ops, runner
-
-
-def with_weights(proto, **weights):
-    proto.graph.initializer.extend(
-        onnx.numpy_helper.from_array(array, name) for name, array in weights.items()
-    )
-    return proto
+from tests.helpers import model, noise, ops, runner, with_weights
 
 
 def assert_runs_like(proto, path, feed):
