@@ -94,6 +94,10 @@ class Upgrader:
         elif op == "Resize" and self._crosses(node, 11) and _may_drop_pixels(node):
             # At opset 10 ONNX Runtime rounds up on axes that shrink. The converter always writes "floor".
             raise CannotUpgrade(f"{who} may shrink, which rounds otherwise later")
+        elif (
+            op == "Attention" and self._crosses(node, 25) and (cap := node.attribute("softcap")) and cap.f < 0
+        ):
+            raise CannotUpgrade(f"{who} has a negative softcap, which takes effect only from opset 25")
 
     def _request(self, node: Node) -> Convertible:
         """The node as the converter should see it. Some parts would mislead it, and some defaults it forgets."""
@@ -115,6 +119,34 @@ class Upgrader:
             _keep_coordinates(nodes[-1])
         if node.op == "Dropout" and self._changes_mask(node):
             return [*nodes, *self._mask_of_zeros(node)]
+        if node.op == "Attention" and self._crosses(node, 25) and any(node.inputs[3:4]):
+            return [*nodes[:-1], *self._hiding_lowest(node, nodes[-1])]
+        return nodes
+
+    def _hiding_lowest(self, node: Node, attention: onnx.NodeProto) -> list[onnx.NodeProto]:
+        """Until opset 25, a row that the mask fills with the lowest float gives zeros. Since then only -inf does."""
+        mask, y = node.inputs[3], node.first_output_name
+        if not (dtype := _dtype(mask)):
+            raise CannotUpgrade(f"The type of the mask of node {node.label!r} (Attention) is not known")
+        if dtype not in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16):
+            return [attention]
+        lowest = np.finfo(numpy_dtype(dtype)).min
+        if (known := constant_of(mask)) and lowest not in known.array:
+            return [attention]
+        numbers = (onnx.numpy_helper.from_array(np.array(x, numpy_dtype(dtype))) for x in (lowest, -np.inf))
+        least, hidden = (self._node("Constant", [], y, value=number) for number in numbers)
+        is_least = self._node("Equal", [attention.input[3], *least.output], y)
+        chosen = self._node("Where", [*is_least.output, *hidden.output, attention.input[3]], y)
+        hiding = protos.copy(attention)
+        hiding.input[3] = chosen.output[0]
+        nodes = [least, hidden, is_least, chosen, hiding]
+        if any(hiding.output[3:]) and (mode := node.attribute("qk_matmul_output_mode")) and mode.i == 2:
+            # The masked scores are an output, so a second node makes those from the mask as it is.
+            scoring = protos.copy(attention)
+            scoring.ClearField("name")
+            scoring.output[:3] = [name and self._fresh(name) for name in scoring.output[:3]]
+            del hiding.output[3:]
+            nodes.append(scoring)
         return nodes
 
     def _changes_mask(self, node: Node) -> bool:

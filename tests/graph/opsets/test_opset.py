@@ -160,6 +160,33 @@ def test_a_dropout_keeps_its_mask(opset, target):
     upgraded(proto, target, {"x": noise(2, 4)})
 
 
+def attention(attributes, dtype="float", has_scores=False, mask="float"):
+    results, scores = ('y, "", "", s', f", {dtype}[1,2,3,3] s") if has_scores else ("y", "")
+    inputs = f"{dtype}[1,2,3,4] x, {mask}[3,3] mask"
+    body = f"{results} = Attention<{attributes}>(x, x, x, mask)"
+    return model(body, inputs, f"{dtype}[1,2,3,4] y{scores}", opset=24)
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("float16", np.float16)])
+@pytest.mark.parametrize(
+    "attributes", ["is_causal = 1", "qk_matmul_output_mode = 2", "qk_matmul_output_mode = 3"]
+)
+def test_attention_still_gives_zeros_for_a_row_that_the_lowest_float_masks(attributes, name, dtype):
+    proto = attention(attributes, name, has_scores="mode" in attributes, mask=name)
+    mask = np.array([[1, 1, 1], [1, 1, 0], [0, 0, 0]], dtype) * np.finfo(dtype).min
+    feed = {"x": noise(1, 2, 3, 4, dtype=dtype) / 4, "mask": mask}
+    before, after = runner(proto)(feed), runner(Session(proto, [], opset=25).to_proto())(feed)
+    assert not after[0][:, :, 0].any()
+    for want, got in zip(before, after, strict=True):
+        np.testing.assert_allclose(got, want, rtol=1e-2, atol=1e-2)
+
+
+def test_attention_with_a_boolean_mask_stays_and_one_with_a_negative_softcap_is_refused():
+    assert ops(Session(attention("softcap = 2.0", mask="bool"), [], opset=25).to_proto()) == {"Attention": 1}
+    with pytest.raises(ExplorerError, match="has a negative softcap"):
+        Session(attention("softcap = -2.0"), [], opset=25)
+
+
 @pytest.mark.parametrize(
     ("body", "constants", "opset", "dtype"),
     [
