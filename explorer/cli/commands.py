@@ -204,7 +204,7 @@ def apply(
         written, notes = export_model(review, output, overwrite_source=overwrite_source)
         size = sum(file.stat().st_size for file in written)
     accepted = Counter(match.rule for match in review.model.accepted)
-    notes += named_caveats(review.model.accepted)
+    notes += named_caveats(review.model.accepted, review.basis)
     notes += budgeted.notes if budgeted else []
     notes += on_recipe if recipe else notes_on_what_is_left(review, tells_of_ready=not budgeted)
     after = Footprint(count_nodes(review.skeleton()), size)

@@ -114,7 +114,7 @@ def scan(review: Review) -> None:
             say(f"  at {match.place}")
         if more := len(rest) + 1 - len(shown):
             say(f"  and {more} more")
-        for line in first.reasons or filter(None, [first.proposer.about.caveat]):
+        for line in first.reasons or filter(None, [review.basis.caveat_of(first.proposer)]):
             say(f"  {line}")
 
 

@@ -80,7 +80,7 @@ def standing(review: Review) -> Standing:
         ],
         unchecked=[match for match, result in results if result is None],
         whole=evidence.results(review.model.subject),
-        caveats=[*notes_on_other_domains(review), *named_caveats(accepted)],
+        caveats=[*notes_on_other_domains(review), *named_caveats(accepted, basis)],
     )
 
 
@@ -101,10 +101,10 @@ def notes_on_other_domains(review: Review) -> list[str]:
     return [f"The model has nodes that are not standard ONNX at opset {target or graph.opset}: {listed}."]
 
 
-def named_caveats(matches: list[Match]) -> list[str]:
+def named_caveats(matches: list[Match], basis: Basis) -> list[str]:
     """Each caveat once, after the rules that have it."""
     rules_by_caveat: dict[str, list[str]] = {}
     for rule in dict.fromkeys(match.proposer for match in matches):
-        if rule.about.caveat:
-            rules_by_caveat.setdefault(rule.about.caveat, []).append(rule.name)
+        if caveat := basis.caveat_of(rule):
+            rules_by_caveat.setdefault(caveat, []).append(rule.name)
     return [f"{', '.join(rules)}: {caveat}" for caveat, rules in rules_by_caveat.items()]

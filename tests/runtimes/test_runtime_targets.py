@@ -176,6 +176,24 @@ def test_diff_and_scan_take_a_target(tmp_path):
 
 
 @slow
+@pytest.mark.parametrize(("target", "is_told"), [(18, True), ("flawed", False)])
+def test_a_caveat_about_onnx_runtime_is_left_out_for_another_runtime(target, is_told, tmp_path):
+    (rule := tmp_path / "mine.py").write_text("""from explorer import Rule, Tensor, op
+class Twice(Rule):
+    caveat = "ONNX Runtime 1.20 is slow at it. It may round otherwise."
+    x = Tensor()
+    pattern = op.Neg(op.Neg(x))
+    def replacement(self): return self.x
+""")
+    proto = model("a = Neg(x) b = Neg(a) y = Relu(b)")
+    options = [tmp_path / "in.onnx", "--rules", rule, "--rule", "twice", "--target", target]
+    user = User(explore(proto, [rule], target=target))
+    texts = [applied(proto, tmp_path, *options[1:])[1], cli("scan", *options).output, user.press("Review")]
+    cli("report", *options, "-o", page := tmp_path / "page.html")
+    for text in [*texts, page.read_text("utf-8")]:
+        assert ("It may round otherwise." in text, "is slow at it" in text) == (True, is_told)
+
+
 def test_a_crash_on_some_sizes_leaves_the_others_to_be_judged(tmp_path):
     onnx.save(model("y = Sign(x)", "float[2,4] x", "float[2,4] y"), fixed := tmp_path / "fixed.onnx")
     onnx.save(model("y = Sign(x)", "float[N,4] x", "float[N,4] y"), free := tmp_path / "free.onnx")

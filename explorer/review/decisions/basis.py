@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +11,7 @@ from explorer.evidence.tolerance import Tolerance
 from explorer.graph.inference.input_shapes import InputShapes
 from explorer.review.decisions.working_model import Decision
 from explorer.review.evidence import GENERATED, GivenInputs
+from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.targets.target import Target
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.runtime import Runtime
@@ -45,6 +47,13 @@ class Basis:
     def is_on_a_change(self, decision: Decision) -> bool:
         """Whether it accepts or rejects one of the proposal's changes."""
         return bool(self.proposal and decision.match and decision.match.proposer in self.proposal.kinds)
+
+    def caveat_of(self, rule: Proposer) -> str:
+        """Without the sentences about ONNX Runtime, if the model is meant for another runtime."""
+        if self.runtime.package == ONNX_RUNTIME.package:
+            return rule.about.caveat
+        sentences = re.split(r"(?<=\.) ", rule.about.caveat)
+        return " ".join(sentence for sentence in sentences if not sentence.startswith(ONNX_RUNTIME.name))
 
     def __str__(self) -> str:
         target, *others = _phrases(self)

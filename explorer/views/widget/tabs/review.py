@@ -265,7 +265,7 @@ class ReviewTab(Tab):
         for match, _ in self.desk.standing.differing[:3]:
             sentences.append(f"{match.rule} at {match.place} is accepted, but it differs.")
         if accepted:
-            sentences += named_caveats(self.review.model.accepted[-accepted:])
+            sentences += named_caveats(self.review.model.accepted[-accepted:], self.review.basis)
         self.desk.notice = " ".join(sentences)
         self.cursor.seek_undecided()
 
