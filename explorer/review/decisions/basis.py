@@ -50,7 +50,7 @@ class Basis:
 
     def caveat_of(self, rule: Proposer) -> str:
         """Without the sentences about ONNX Runtime, if the model is meant for another runtime."""
-        if self.runtime.package == ONNX_RUNTIME.package:
+        if self.runtime.name.startswith(ONNX_RUNTIME.name):
             return rule.about.caveat
         sentences = re.split(r"(?<=\.) ", rule.about.caveat)
         return " ".join(sentence for sentence in sentences if not sentence.startswith(ONNX_RUNTIME.name))
