@@ -1,8 +1,11 @@
+import sys
+
 import onnx
 import pytest
 from click.testing import CliRunner
 
 from explorer.cli.commands import main
+from explorer.cli.terminal import showing_progress
 
 MODEL = """
 <ir_version: 8, opset_import: ["" : 14]>
@@ -32,3 +35,11 @@ def test_names_that_a_pipe_cannot_encode_are_escaped(tmp_path, encoding, node, r
     result = CliRunner(charset=encoding).invoke(main, arguments, catch_exceptions=False)
     assert f"at {node}" in result.stdout
     assert result.stdout.count(rule) == 2  # In the table, and above its sites.
+
+
+def test_a_name_in_the_line_of_progress_stays_text(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    monkeypatch.setenv("TERM", "xterm")
+    with showing_progress("Timing what [/x]\a buys"):
+        pass
+    assert "Timing what [/x]\ufffd buys" in capsys.readouterr().err
