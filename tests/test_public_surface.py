@@ -10,11 +10,14 @@ from explorer import rules
 from explorer.cli.commands import main
 from explorer.demo import demo_model
 from tests.challenging.careless_rules import MergeTransposes
-from tests.helpers import cli
+from tests.helpers import cli, model
 
 
-def public(item):
-    return " ".join(name for name in dir(item) if not name.startswith("_") and name not in dir([]))
+def public(item, unpromised=""):
+    """`unpromised` are members that other layers read. The docs do not name them, so they may change."""
+    return " ".join(
+        name for name in dir(item) if name[0] != "_" and name not in [*dir([]), *unpromised.split()]
+    )
 
 
 def parameters(function):
@@ -83,8 +86,8 @@ def test_results():
     assert public(session.decisions[0]) == "action match opset"
     assert public(session.effects(session.matches()[0])) == "enables retires"
     assert (
-        public(match.compare())
-        == "after amplifies_rounding before cosine counterexample dropped elements inputs largest_error notes only_in_runtime output plainest_inputs reason runtime seconds_after seconds_before shapes snr_db timings tolerance trials verdict"
+        public(match.compare(), "amplifies_rounding only_in_runtime tolerance")
+        == "after before cosine counterexample dropped elements inputs largest_error notes output plainest_inputs reason runtime seconds_after seconds_before shapes snr_db timings trials verdict"
     )
 
 
@@ -95,13 +98,22 @@ def test_obstacles_and_expansions():
     assert public(session.expand(obstacle.node)) == "op ops to_proto to_text"
 
 
+def test_a_trace_and_a_profile():
+    session = explorer.Session(model("y = Add(x, two)"), proposal=model("y = Add(x, six)"))
+    trace = session.trace()
+    assert all(hasattr(trace, name) for name in ("first_difference", "notes", "output_error", "points"))
+    assert all(hasattr(trace.first_difference, name) for name in ("nodes", "proposed_nodes", "text"))
+    assert all(hasattr(trace.points[0], name) for name in ("error", "node"))
+    assert public(session.profile()) == "gain notes operators repeats rules runtime seconds sections shapes"
+
+
 def test_a_challenge():
     assert parameters(explorer.challenge) == "rules models inputs seconds seed progress"
     (outcome,) = explorer.challenge(MergeTransposes)
-    assert public(outcome) == "at_first_site counterexample note rule seconds sites varied verdict"
+    assert public(outcome, "at_first_site seconds") == "counterexample note rule sites varied verdict"
     assert (
-        public(outcome.counterexample)
-        == "actual culprits elements expected fault inputs is_fatal reason result save separation to_proto to_test to_text"
+        public(outcome.counterexample, "culprits elements is_fatal")
+        == "actual expected fault inputs reason result save separation to_proto to_test to_text"
     )
 
 
