@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.older_runtime import OlderRuntime
+from tests.older_runtime import installed_in
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 pytest.register_assert_rewrite("tests.helpers", "tests.rules.look_alikes")
@@ -28,6 +28,6 @@ def private_autosaves(tmp_path_factory, monkeypatch):
 
 @pytest.fixture(scope="session")
 def older_runtime(tmp_path_factory):
-    runtime = OlderRuntime(tmp_path_factory.mktemp("older-runtime"))
+    runtime = installed_in(tmp_path_factory.mktemp("older-runtime"))
     yield runtime
     runtime.close()

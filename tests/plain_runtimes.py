@@ -1,4 +1,4 @@
-"""OpenVINO and tract as their users call them, with none of the explorer's code. This file is also their process."""
+"""Runtimes as their users call them, with none of the explorer's code. This file is also their process."""
 
 import os
 import pickle
@@ -7,21 +7,22 @@ import sys
 
 
 class PlainRuntime:
-    """Like `OlderRuntime`. Neither can switch its optimiser off, and a crash is one more complaint."""
+    """A crash is one more complaint."""
 
-    def __init__(self, name):
-        self._name, self._process = name, None
+    def __init__(self, name, python=sys.executable):
+        self._name, self.python, self._process = name, python, None
 
     def run(self, path, feeds, *, optimise):
-        if not optimise:
+        """The outputs for each feed, or the runtime's complaint."""
+        if not optimise and self._name != "onnxruntime":
             return "it always optimises"
         self._process = self._process or subprocess.Popen(
-            [sys.executable, "-I", __file__, self._name],
+            [self.python, "-I", __file__, self._name],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=os.environ | {"RUST_BACKTRACE": "0"},
         )
-        pickle.dump((os.fspath(path), feeds), self._process.stdin)
+        pickle.dump((os.fspath(path), feeds, optimise), self._process.stdin)
         self._process.stdin.flush()
         try:
             return pickle.load(self._process.stdout)
@@ -35,7 +36,19 @@ class PlainRuntime:
         self._process = None
 
 
-def in_openvino(path, feeds):
+def in_onnxruntime(path, feeds, optimise):
+    import onnxruntime as ort
+
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    if not optimise:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = ort.InferenceSession(path, options, ["CPUExecutionProvider"])
+    return [session.run(None, feed) for feed in feeds]
+
+
+def in_openvino(path, feeds, _):
     sys.modules["openvino_telemetry"] = None
     import openvino
 
@@ -43,7 +56,7 @@ def in_openvino(path, feeds):
     return [[results[port] for port in compiled.outputs] for results in map(compiled, feeds)]
 
 
-def in_tract(path, feeds):
+def in_tract(path, feeds, _):
     import tract
 
     def run(feed, *, gives_facts):
@@ -79,4 +92,4 @@ def serve(run):
 
 
 if __name__ == "__main__":
-    serve({"openvino": in_openvino, "tract": in_tract}[sys.argv[1]])
+    serve({"onnxruntime": in_onnxruntime, "openvino": in_openvino, "tract": in_tract}[sys.argv[1]])
