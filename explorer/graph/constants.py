@@ -14,7 +14,7 @@ from explorer.graph.evaluation.facts import is_plain_node
 from explorer.graph.evaluation.on_constants import result_of
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto.types import DTYPES, numpy_dtype
-from explorer.graph.storage.constant_data import Constant
+from explorer.graph.storage.constant_data import SHORT, Constant
 from explorer.graph.storage.weights import Weights
 
 SEEN_THROUGH = frozenset(
@@ -87,7 +87,7 @@ def origin(value: Value) -> Value:
 
 def from_attribute(attribute: onnx.AttributeProto, weights: Weights | None = None) -> Constant | None:
     """None for what is no constant: a function's attribute reference, a graph, a sparse tensor."""
-    if weights and attribute.type == onnx.AttributeProto.TENSOR and math.prod(attribute.t.dims[:]) > 8:
+    if weights and attribute.type == onnx.AttributeProto.TENSOR and math.prod(attribute.t.dims[:]) > SHORT:
         return _from_tensor(attribute.t, weights)
     return _from_short_attribute(attribute.SerializeToString())
 

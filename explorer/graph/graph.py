@@ -6,7 +6,7 @@ An edit swaps whole nodes, and a result keeps its `Value` and its name, so undoi
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
@@ -27,7 +27,7 @@ from explorer.graph.storage.weights import PlannedWeight, Weights
 
 T = TypeVar("T")
 ORDER, PRODUCER = attrgetter("order"), attrgetter("producer")  # Of a node, and of a value.
-_WIDE = 64  # Inputs.
+WIDE = 64  # Inputs.
 NO_ATTRIBUTES: dict[str, Any] = {}  # As a node's `attributes`, it spares asking the proto, which is slow.
 
 
@@ -95,6 +95,7 @@ class Node:
         "proto",
         "scope",
         "seen_through",
+        "serialised_attributes",
     )
 
     def __init__(
@@ -108,12 +109,13 @@ class Node:
         self.proto = proto
         self.op = op
         self.inputs = inputs
-        self.is_wide = len(inputs) > _WIDE  # Then no edit of one input should go through them all.
+        self.is_wide = len(inputs) > WIDE  # Then no edit of one input should go through them all.
         self.outputs: tuple[Value, ...] = ()
         self.scope = scope
         self.order = order  # Sorts topologically, across scopes too.
         self.bodies: tuple[Scope, ...] = ()
         self.attributes: dict[str, Any] | None = None  # Remembered by `goals.attributes_of`.
+        self.serialised_attributes: tuple[bytes, ...] | None = None  # Remembered by `attribute_bytes`.
         # Constant inputs and their result, remembered by `constants.constant_of`.
         self.seen_through: tuple[list[Constant | None], Constant | None] | None = None
         self.generation = 0  # How many rewrites, one on top of the other, led to this node.
@@ -160,9 +162,9 @@ class Node:
 
     def attribute_bytes(self) -> tuple[bytes, ...]:
         """By which nodes are compared, and like ones share their answers."""
-        if self.attributes is NO_ATTRIBUTES:
-            return ()
-        return tuple([attribute.SerializeToString() for attribute in self.proto.attribute[:]])
+        if self.serialised_attributes is None:
+            self.serialised_attributes = tuple([each.SerializeToString() for each in self.proto.attribute[:]])
+        return self.serialised_attributes
 
     def with_nested(self) -> list[Node]:
         nodes = [self]
@@ -204,6 +206,13 @@ class Node:
         for value in self.inputs:
             if value:
                 value.users.pop(self, None)
+
+
+def by_op(nodes: Iterable[Node]) -> dict[str, list[Node]]:
+    groups = defaultdict(list)
+    for node in nodes:
+        groups[node.op].append(node)
+    return dict(groups)
 
 
 def domain_versions(nodes: Iterable[Node]) -> dict[str, int]:
@@ -317,6 +326,11 @@ class Graph:
 
     def __len__(self) -> int:
         return sum(len(scope.nodes) for scope in self.scopes.values())
+
+    @cached_property
+    def first_by_op(self) -> dict[str, list[Node]]:
+        """The `first_nodes` of each operator that it had."""
+        return by_op(self.first_nodes)
 
     @cached_property
     def callers(self) -> Counter[protos.FunctionKey]:

@@ -66,7 +66,7 @@ class _Indexer:
                     node.op = f"{node.op}{protos.INVALID}"
             node.outputs = tuple([Value(name, scope, node) for name in proto.output[:]])
             if not proto.attribute:
-                node.attributes = NO_ATTRIBUTES
+                node.attributes, node.serialised_attributes = NO_ATTRIBUTES, ()
             elif subgraphs := protos.subgraphs(proto):
                 self._fill_bodies(node, i, subgraphs)
             for value in node.outputs:

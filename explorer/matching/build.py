@@ -14,7 +14,7 @@ from explorer.graph.graph import Node, Scope, Value
 from explorer.graph.inference.one_node import Frozen, infer_node, unwired_proto
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import UNKNOWN, Array, TensorType, numpy_dtype
-from explorer.graph.storage.constant_data import Constant
+from explorer.graph.storage.constant_data import SHORT, Constant
 from explorer.matching.patterns import arguments, literals
 from explorer.matching.patterns.found import constant
 from explorer.matching.patterns.pieces import Call, Choice, Given, Literal, Output, Piece, walk
@@ -174,7 +174,9 @@ class Builder:
 
     def node(self, op: str, inputs: list[Value | None], attributes: list[bytes], outputs: int = 1) -> Node:
         results = self._result_types(op, inputs, attributes, outputs) if protos.is_standard(op) else None
-        return self._add(unwired_proto(op, tuple(attributes)), op, inputs, results or [UNKNOWN] * outputs)
+        node = self._add(unwired_proto(op, tuple(attributes)), op, inputs, results or [UNKNOWN] * outputs)
+        node.serialised_attributes = tuple(attributes)
+        return node
 
     def _result_types(
         self, op: str, inputs: list[Value | None], attributes: list[bytes], outputs: int
@@ -222,7 +224,7 @@ def _attribute(name: str, kind: int, array: Array, given: object = None) -> byte
         array = array if isinstance(given, np.generic) else array.astype(np.float32)
     if array.dtype.kind in "OSU":
         return onnx.helper.make_attribute(name, array.tolist()).SerializeToString()
-    encode = _encode if array.size <= 8 else _encode.__wrapped__
+    encode = _encode if array.size <= SHORT else _encode.__wrapped__
     return encode(name, kind, array.dtype, array.shape, array.tobytes())
 
 

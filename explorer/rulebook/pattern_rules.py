@@ -17,9 +17,10 @@ from explorer.matching.authoring import further_results
 from explorer.matching.build import Builder, lowest_opset, operators
 from explorer.matching.patterns.copies import COPYING_OPS
 from explorer.matching.patterns.pieces import Piece
-from explorer.matching.search.align import TooHard, align
-from explorer.matching.search.alignment import Alignment
+from explorer.matching.search.align import TooHard
 from explorer.matching.search.pattern import Pattern
+from explorer.matching.search.trails import Trails
+from explorer.matching.sites.bindings import Bindings
 from explorer.matching.sites.site import Site
 from explorer.rulebook import guards
 from explorer.rulebook.checks import BUILDS, Answer, Assessment, Outcome, State
@@ -66,6 +67,10 @@ class PatternProposer(Proposer):
             likely_roots=lambda nodes: list(filter(prefilter.has_its_number, nodes)),
         )
 
+    @cached_property
+    def _trails(self) -> Trails:
+        return Trails(self.definition.pattern)
+
     def _roots_near(self, disturbance: Disturbance) -> Iterator[Node]:
         return self._prefilter.roots_near(disturbance.changed)
 
@@ -90,8 +95,8 @@ class PatternProposer(Proposer):
     def assess(self, root: Node) -> Assessment | None:
         first_blocked = None
         try:
-            for alignment in islice(align(self.definition.pattern, root), _ALIGNMENTS):
-                assessment = self._on_the_firmest_footing(root, alignment)
+            for bindings in islice(self._trails.fits(root), _ALIGNMENTS):
+                assessment = self._on_the_firmest_footing(root, bindings)
                 if assessment.state is not State.BLOCKED:
                     return assessment
                 if first_blocked is None or (first_blocked.is_other_case and not assessment.is_other_case):
@@ -100,9 +105,8 @@ class PatternProposer(Proposer):
             return first_blocked or _given_up(root)
         return first_blocked
 
-    def _on_the_firmest_footing(self, root: Node, alignment: Alignment) -> Assessment:
+    def _on_the_firmest_footing(self, root: Node, bindings: Bindings) -> Assessment:
         """Starting from the same one each time keeps one match from depending on another."""
-        bindings = alignment.bindings
         nodes = bindings.nodes()
         best = latest = self._judge(Site(root, nodes, bindings, self.definition.first_footing))
         while self._a_looser_footing_may_tell(latest):

@@ -188,6 +188,7 @@ class _Placer:
         node.outputs = tuple([self._output(value, node) for value in outputs])
         node.generation = self._root.generation + 1
         node.is_provisional = unplaced.is_provisional
+        node.serialised_attributes = unplaced.serialised_attributes
         proto.name = original.proto.name if original and inherits_name else self._node_name(proto.op_type)
         proto.input.extend([value.name if value else "" for value in inputs])
         proto.output.extend([value.name for value in node.outputs])

@@ -1,5 +1,6 @@
 """Casts that every runtime does alike."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from explorer.graph.proto.types import Array, is_float
 
 
+@cache
 def is_plain(dtype: np.dtype[Any]) -> bool:
     """Booleans, and numbers of 8 bits or more that no saturation or rounding mode bears on."""
     return dtype.name == "bfloat16" or (dtype.kind in "biuf" and dtype.type.__module__ == "numpy")

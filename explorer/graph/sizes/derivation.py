@@ -72,7 +72,8 @@ class Derivation:
         self._symbols = Symbols()
         self._facts: Facts = {}
         self._without_content: set[Value] = set()
-        self._shown: dict[tuple[Integers | None, TensorType], TensorType] = {}
+        self._shown: dict[Value, TensorType] = {}
+        self._labels: dict[tuple[Integers | None, TensorType], TensorType] = {}
         # Layers repeat their steps. Equal facts are one object, so a step is known by the identities of its inputs.
         self._distinct: dict[Hashable, Fact] = {}
         self._steps: dict[Hashable, Fact] = {}
@@ -109,8 +110,10 @@ class Derivation:
 
     def shown_type(self, value: Value) -> TensorType:
         """For people, with inference's guess where that says more. One name need not mean one size."""
-        known = self.fact(value).shape, value.type()
-        return self._shown.get(known) or self._shown.setdefault(known, _labelled(*known))
+        if value not in self._shown:
+            known = self.fact(value).shape, value.type()
+            self._shown[value] = self._labels.get(known) or self._labels.setdefault(known, _labelled(*known))
+        return self._shown[value]
 
     # The inputs
 

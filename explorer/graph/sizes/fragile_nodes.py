@@ -26,11 +26,10 @@ class FragileNodes:
     def __init__(self, graph: Graph) -> None:
         self.by_step: dict[Value, Danger] = {}  # The steps in which a target or a condition is computed.
         self.by_tensor: dict[Value, Danger] = {}  # The tensors that are reshaped or measured.
-        for node in graph.first_nodes:
-            if node.op == "Reshape" and _is_fragile(node):
-                self._add_reshape(node)
-            elif node.op == "Range":
-                self._add_range(node)
+        for node in filter(_is_fragile, graph.first_by_op.get("Reshape", ())):
+            self._add_reshape(node)
+        for node in graph.first_by_op.get("Range", ()):
+            self._add_range(node)
 
     def _add_reshape(self, reshape: Node) -> None:
         data, target = reshape.inputs

@@ -71,8 +71,8 @@ def _origin(value: Value, axis: int, name: str) -> tuple[str, Axis | None]:
 def cache_lengths(graph: Graph, shape_of: Callable[[Value], Integers | None]) -> set[Integer]:
     """A cache is an input to which a Concat appends. The caller starts with an empty one."""
     lengths: set[Integer] = set()
-    for node in graph.first_nodes:
-        if node.op == "Concat" and any(map(_is_an_input, node.inputs[:-1])):
+    for node in graph.first_by_op.get("Concat", ()):
+        if any(map(_is_an_input, node.inputs[:-1])):
             axis = node.attribute("axis")
             *earlier, last = [shape_of(value) if value else None for value in node.inputs]
             for shape in earlier:

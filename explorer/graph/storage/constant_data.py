@@ -8,6 +8,8 @@ from collections.abc import Callable
 from explorer.graph.proto.types import Array, TensorType, onnx_dtype, show_array
 from explorer.graph.storage.weights import SMALL
 
+SHORT = 8  # Elements.
+
 
 class Constant:
     """A value that is known before the model runs. Its data is read on demand, and kept only if it is small."""
@@ -23,7 +25,7 @@ class Constant:
         self._array: Array | None = None
         self._text: str | None = None
         # A short constant is read at once, and can be compared and hashed by this key.
-        self.key = (dtype, shape, self.array.tobytes()) if self.size <= 8 else None
+        self.key = (dtype, shape, _bytes_of(self.array)) if self.size <= SHORT else None
 
     @classmethod
     def of(cls, array: Array) -> Constant:
@@ -43,3 +45,8 @@ class Constant:
         if self._text is None:
             self._text = show_array(self.array) if self.key else str(self.type)
         return self._text
+
+
+def _bytes_of(array: Array) -> bytes:
+    """Those of an array of strings would be addresses."""
+    return repr(array.tolist()).encode() if array.dtype.hasobject else array.tobytes()

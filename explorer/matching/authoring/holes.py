@@ -4,6 +4,7 @@ To add a kind of constant, subclass `Setting` as `Ints` does, and name it in `ex
 misses, drawings and example models need nothing more.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -114,8 +115,8 @@ class Setting(HolePart[T]):
 
     _role = Holding.SETTING
 
-    def _suits(self, known: Constant) -> bool:
-        """Whether this constant is of the kind. Check its size before you read its `array`."""
+    def _suits(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bool:
+        """Whether such a constant is of the kind. What its numbers must be is for a condition to ask."""
         raise NotImplementedError
 
     def _convert(self, array: Array) -> T:
@@ -124,7 +125,7 @@ class Setting(HolePart[T]):
 
     def _accepts(self, found: Found) -> bool:
         known = constant(found)
-        return known is not None and self._suits(known)
+        return known is not None and self._suits(numpy_dtype(known.dtype), known.shape)
 
     def _read(self, site: Site, found: Found) -> T:
         known = constant(found)
@@ -143,8 +144,8 @@ class Scalar(Setting[Any]):
     _wanted = "a constant with one element"
     _usual_example = 0.5
 
-    def _suits(self, known: Constant) -> bool:
-        return known.size == 1
+    def _suits(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bool:
+        return math.prod(shape) == 1
 
     def _convert(self, array: Array) -> Any:
         return array.flat[0]
@@ -156,8 +157,8 @@ class Ints(Setting[tuple[int, ...]]):
     _wanted = "a constant list of integers"
     _usual_example = (-1,)
 
-    def _suits(self, known: Constant) -> bool:
-        return len(known.shape) <= 1 and known.size <= SMALL and numpy_dtype(known.dtype).kind in "iu"
+    def _suits(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> bool:
+        return len(shape) <= 1 and math.prod(shape) <= SMALL and dtype.kind in "iu"
 
     def _convert(self, array: Array) -> tuple[int, ...]:
         return tuple(array.ravel().tolist())

@@ -6,6 +6,8 @@ Where a goal can be met in several ways, the alignment forks, and the forks wait
 
 This file only matches exactly. Given a budget, the search also asks `repairs.py` how else a goal could be explained.
 Each repair is a fork with a fault on record, and ends as a near miss.
+
+Whatever an exact search can tell of a node or a value must be in `trails.py`'s description of it.
 """
 
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
@@ -44,20 +46,29 @@ class TooHard(Exception):
 
 
 def align(
-    pattern: Piece, root: Node, budget: Budget = _EXACT, barred: Container[Node] = (), fuel: int = FUEL
+    pattern: Piece,
+    root: Node,
+    budget: Budget = _EXACT,
+    barred: Container[Node] = (),
+    fuel: int = FUEL,
+    looked_at: dict[Node, None] | None = None,
 ) -> Iterator[Alignment]:
     """Every way to lay `pattern` over the graph so that it ends in `root`, those with fewer faults first.
 
-    `budget` says how many faults one may have. No node in `barred` takes part.
+    `budget` says how many faults one may have. No node in `barred` takes part. `looked_at` gets each node
+    that is tried for an operator of the pattern.
     """
-    return _Search(pattern, budget, barred, fuel).run(root)
+    return _Search(pattern, budget, barred, fuel, {} if looked_at is None else looked_at).run(root)
 
 
 class _Search:
     """The search at one site. Each `match_…` method advances an alignment by one goal, or returns False."""
 
-    def __init__(self, pattern: Piece, budget: Budget, barred: Container[Node], fuel: int) -> None:
+    def __init__(
+        self, pattern: Piece, budget: Budget, barred: Container[Node], fuel: int, looked_at: dict[Node, None]
+    ) -> None:
         self.pattern = pattern
+        self.looked_at = looked_at
         self.budget = budget
         self.most_faults = budget.faults
         self.barred = barred
@@ -112,7 +123,10 @@ class _Search:
 
     def match_call(self, state: Alignment, goal: Goal, call: Call) -> bool:
         node = producer(goal.found)
-        if node is None or node in self.barred or not state.may_play(call, node):
+        if node is None or node in self.barred:
+            return False
+        self.looked_at[node] = None
+        if not state.may_play(call, node):
             return False
         audition = Audition(call, node)
         if (node.is_wide and audition.is_far_too_wide()) or audition.unmentioned():

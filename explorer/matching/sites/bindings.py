@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from explorer.graph.graph import ORDER, Node, Value
 from explorer.matching.patterns.found import Found
 from explorer.matching.patterns.pieces import Call, Choice, Output, Piece
@@ -29,6 +31,21 @@ class Bindings:
         twin.calls, twin.players = self.calls, self.players
         twin.copiers = self.copiers
         twin.also_found = self.also_found
+        return twin
+
+    def moved(self, counterparts: dict[Any, Any]) -> Bindings:
+        """These finished bindings at a site that looks alike, whose values are the `counterparts` of this one's."""
+        twin = Bindings.__new__(Bindings)
+        found = self.found.values()
+        twin.found = dict(zip(self.found, map(counterparts.get, found, found), strict=True))
+        twin.chosen, twin.calls = self.chosen, self.calls
+        twin.players = tuple([counterparts[node.outputs[0]].producer for node in self.players])
+        twin.copiers = self.copiers and tuple(
+            [counterparts[node.outputs[0]].producer for node in self.copiers]
+        )
+        twin.also_found = self.also_found and tuple(
+            [(piece, counterparts.get(other, other)) for piece, other in self.also_found]
+        )
         return twin
 
     @property

@@ -72,6 +72,7 @@ class Site:
     def forget_readings(self) -> None:
         """Once the rule has spoken. Tuples stay, since `describe` shows axes as they were read."""
         self._readings = {piece: read for piece, read in self._readings.items() if isinstance(read, tuple)}
+        self.reads = self.examined = self.sharers = ()
 
     def describe(self, piece: Piece) -> str:
         """What a condition read, for its line in the checklist."""

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from explorer.graph.graph import ORDER, Graph, Node
+from explorer.graph.graph import ORDER, Graph, Node, by_op
 from explorer.matching.search.prefilter import Glimpse, glimpse
 from explorer.rulebook.lookout import Lookout
 
@@ -11,14 +11,8 @@ class Census:
     """The nodes by operator and by glimpse. It does not follow edits."""
 
     def __init__(self, graph: Graph) -> None:
-        self._by_op: dict[str, list[Node]] = defaultdict(list)
+        self._by_op = by_op(graph.nodes())
         self._by_glimpse: dict[str, dict[Glimpse, list[Node]]] = {}
-        self._without_first_output: list[Node] = []
-        for node in graph.nodes():
-            if node.outputs and node.outputs[0].name:
-                self._by_op[node.op].append(node)
-            else:
-                self._without_first_output.append(node)
 
     def possible_roots(self, lookout: Lookout) -> list[Node]:
         """In graph order."""
@@ -31,8 +25,8 @@ class Census:
             for seen, nodes in self._glimpses(op).items():
                 if lookout.may_end_in(seen):
                     roots += nodes
-        if not lookout.needs_first_output:
-            roots += [node for node in self._without_first_output if ops is None or node.op in ops]
+        if lookout.needs_first_output:
+            roots = [node for node in roots if node.outputs and node.outputs[0].name]
         return sorted(lookout.likely_roots(roots), key=ORDER)
 
     def _glimpses(self, op: str) -> dict[Glimpse, list[Node]]:

@@ -1,5 +1,8 @@
 """A fused norm refuses to normalise an axis of length 0, where its formula gives an empty result."""
 
+import math
+from operator import attrgetter
+
 from explorer.errors import Unknown
 from explorer.graph.evaluation.symbols import terms_of
 from explorer.graph.graph import Graph, Node, Value
@@ -7,17 +10,18 @@ from explorer.graph.sizes.derivation import fact_of
 from explorer.graph.sizes.footing import Footing
 from explorer.matching.sites.matched_value import MatchedValue
 from explorer.matching.sites.site import Site
-from explorer.rulebook.targets.portability import NORMS
+from explorer.rulebook.targets.portability import NORMS, norm_attributes
 
 _SELECTING = frozenset({"NonZero", "Compress", "NonMaxSuppression"})
+_FIRST_PRODUCER = attrgetter("first_producer")
 
 
 def objection(site: Site, nodes: list[Node]) -> str:
     """Why one of a match's new nodes would fail where the model selects nothing; empty if none would."""
     for node in nodes:
-        if node.op in NORMS and (x := node.inputs[0]) and all(old.op not in NORMS for old in site.nodes):
-            axis = given.i if (given := node.attribute("axis")) else -1
-            if not _may_be_empty(site, x, axis):
+        if node.op in NORMS and (x := node.inputs[0]):
+            axis = norm_attributes(node.attribute_bytes()).axis
+            if not _may_be_empty(site, x, axis) or any(old.op in NORMS for old in site.nodes):
                 continue
             if selection := _selection_before(x):
                 return f"{node.op} refuses an empty axis, and {selection.label} may select nothing"
@@ -41,22 +45,32 @@ def _may_be_cut_away(x: Value, axis: int) -> bool:
 
 
 def _selection_before(start: Value) -> Node | None:
-    unselected = start.scope.graph.table(_unselected_values)
-    seen, stack = set[Value](), [start]
+    graph, maker = start.scope.graph, start.first_producer
+    if maker is None or (
+        start.name and not graph.borrowed and maker.order[:1] < graph.table(_first_selection)
+    ):
+        return None
+    unselected = graph.table(_unselected_nodes)
+    seen, stack = set[Node](), list[Node | None]([maker])
     while stack:
-        value = stack.pop()
-        if value not in seen and value not in unselected and (maker := value.first_producer):
-            seen.add(value)
-            for node in maker.with_nested():
-                if node.op in _SELECTING:
-                    return node
-                stack += filter(None, node.inputs)
+        node = stack.pop()
+        if node and node not in seen and node not in unselected:
+            if node.op in _SELECTING:
+                return node
+            seen.add(node)
+            stack += map(_FIRST_PRODUCER, filter(None, node.inputs))
+            if node.bodies:
+                stack += node.with_nested()
     unselected |= seen
     return None
 
 
-def _unselected_values(graph: Graph) -> set[Value]:
+def _first_selection(graph: Graph) -> tuple[float, ...]:
+    """The position of the first node that is one or holds one."""
+    selections = (node for op in _SELECTING for node in graph.first_by_op.get(op, ()))
+    return min((node.order[:1] for node in selections), default=(math.inf,))
+
+
+def _unselected_nodes(graph: Graph) -> set[Node]:
     """Those that are known to follow no selection, so that no part of a model is searched twice."""
-    if any(node.op in _SELECTING for node in graph.first_nodes):
-        return set()
-    return {value for node in graph.first_nodes for value in node.outputs}
+    return set()

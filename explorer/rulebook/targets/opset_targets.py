@@ -50,7 +50,7 @@ class StandardOnnx(Target):
 
 
 def _operators_beyond_the_standard(graph: Graph) -> set[str]:
-    return {op for op in {node.op for node in graph.first_nodes} if not protos.schemas(op)}
+    return {op for op in graph.first_by_op if not protos.schemas(op)}
 
 
 class OwnOpset(Target):

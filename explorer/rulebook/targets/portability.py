@@ -1,5 +1,8 @@
 """Forms of standard operators that ONNX's checker passes, but that many runtimes refuse or compute wrongly."""
 
+from functools import lru_cache
+from typing import NamedTuple
+
 import onnx
 
 from explorer.graph.graph import Node
@@ -11,6 +14,23 @@ NORMS = ("LayerNormalization", "RMSNormalization")
 _STASH_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.BFLOAT16)  # Those that LayerNormalization allows.
 # An Add, or what an optimiser removes from behind one where it changes nothing.
 _MAY_GIVE_A_SUM = {"Add", "Sub", "Mul", "Div", "Dropout", "Expand", "Reshape", "Transpose", *COPYING_OPS}
+
+
+class NormAttributes(NamedTuple):
+    axis: int
+    stash_type: int
+    refers_to_a_caller: bool
+
+
+@lru_cache(maxsize=256)
+def norm_attributes(serialised: tuple[bytes, ...]) -> NormAttributes:
+    attributes = list(map(onnx.AttributeProto.FromString, serialised))
+    numbers = {attribute.name: attribute.i for attribute in attributes}
+    return NormAttributes(
+        numbers.get("axis", -1),
+        numbers.get("stash_type", onnx.TensorProto.FLOAT),
+        any(attribute.ref_attr_name for attribute in attributes),
+    )
 
 
 def objection(assessment: Assessment, nodes: list[Node]) -> str:
@@ -25,14 +45,16 @@ def _fault(node: Node, assessment: Assessment) -> str:
     if node.op == "GroupNormalization" and node.inputs[0]:
         is_empty = 0 in (assessment.site.type_of(node.inputs[0]).shape or ())
         return f"not every runtime takes {node.op} of an empty tensor" if is_empty else ""
-    if node.op not in NORMS or any(attribute.ref_attr_name for attribute in node.proto.attribute):
+    if node.op not in NORMS:
+        return ""
+    axis, stash_type, refers_to_a_caller = norm_attributes(node.attribute_bytes())
+    if refers_to_a_caller:
         return ""
     is_layer_norm = node.op == "LayerNormalization"
-    if is_layer_norm and (stash_type := node.attribute("stash_type")) and stash_type.i not in _STASH_TYPES:
-        return f"ONNX does not define LayerNormalization for stash_type={stash_type.i}"
+    if is_layer_norm and stash_type not in _STASH_TYPES:
+        return f"ONNX does not define LayerNormalization for stash_type={stash_type}"
     x, *weights = filter(None, node.inputs)
     shape = assessment.site.type_of(x).shape
-    axis = given.i if (given := node.attribute("axis")) else -1
     if shape is None:
         return ""
     normalised = shape[axis:]
@@ -43,8 +65,13 @@ def _fault(node: Node, assessment: Assessment) -> str:
     # LayerNormalization's function body flattens the scale and the bias, so it cannot broadcast them.
     for name, weight in zip(("scale", "bias"), weights, strict=False):
         sizes = assessment.site.type_of(weight).shape
-        if sizes is not None and (
-            len(sizes) != len(normalised) or any(a == 1 != b for a, b in zip(sizes, normalised, strict=True))
+        if (
+            sizes is not None
+            and sizes != normalised
+            and (
+                len(sizes) != len(normalised)
+                or any(a == 1 != b for a, b in zip(sizes, normalised, strict=True))
+            )
         ):
             return (
                 f"not every runtime takes {node.op} with a {name} of shape {show_dims(sizes)} "

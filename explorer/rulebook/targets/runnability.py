@@ -36,12 +36,9 @@ def objection(runtime: Runtime, assessment: Assessment, nodes: list[Node]) -> st
         return ""
     losses = graph.table(_losses)
     if (runtime, opset) not in losses:
-        losses[runtime, opset] = loss_by_upgrading(runtime, graph.table(_one_node_per_op), graph.opset, opset)
+        one_of_each = (nodes[-1].proto for nodes in graph.first_by_op.values())
+        losses[runtime, opset] = loss_by_upgrading(runtime, one_of_each, graph.opset, opset)
     return losses[runtime, opset]
-
-
-def _one_node_per_op(graph: Graph) -> list[onnx.NodeProto]:
-    return list({node.op: node.proto for node in graph.first_nodes}.values())
 
 
 def _losses(graph: Graph) -> dict[tuple[Runtime, int], str]:

@@ -362,8 +362,8 @@ def test_a_new_kind_of_hole_is_one_class():
         _wanted = "a short list of floats"
         _usual_example = (1.0, 2.0, 3.0, 4.0)
 
-        def _suits(self, known):
-            return len(known.shape) == 1 and known.size <= 8 and known.array.dtype.kind == "f"
+        def _suits(self, dtype, shape):
+            return len(shape) == 1 and shape[0] <= 8 and dtype.kind == "f"
 
         def _convert(self, array):
             return array.tolist()
