@@ -18,7 +18,7 @@ from explorer.evidence.harm.harm_job import HarmJob, Searched
 from explorer.evidence.harm.offer import Offer
 from explorer.review.checking import USUAL, Request, inputs_of, judge_by
 from explorer.review.evidence import GivenInputs
-from explorer.review.harms import Alone, change_of, harm_of, harms_of, note_on_noise
+from explorer.review.harms import alone, change_of, harm_of, note_on_noise
 from explorer.review.index.match import Match
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
@@ -166,9 +166,6 @@ class _Measuring:
         self._progress = request.progress
         self._seconds = request.seconds or MODEL_SECONDS
 
-    def alone(self, match: Match) -> Alone:
-        return Alone(change_of(match), self.inputs.digest, self._runtime.name)
-
     def search(
         self, undecided: Sequence[Match], accepted: Sequence[Match], ask: Callable[[BudgetSearch], T]
     ) -> tuple[Offer, Searched[T]]:
@@ -183,9 +180,8 @@ class _Measuring:
                 offer = patching.offer(changes[: len(undecided)], changes[len(undecided) :], known, borders)
                 job = partial(self._job(patching).search, patching.patches(changes), whole_values, offer, ask)
             searched = SANDBOX.run(job, self._seconds, self._progress)
-        harms_of(self._review).snr_db.update(
-            (self.alone(matches[number]), snr) for number, snr in searched.harms.items()
-        )
+        for number, snr in searched.harms.items():
+            self._review.evidence.harms[alone(matches[number], self.inputs, self._runtime)] = snr
         return offer, searched
 
     def point(self, choice: Selection, undecided: Sequence[Match], offer: Offer) -> Point:
@@ -225,12 +221,12 @@ class _Measuring:
 
     @contextmanager
     def _patching(self) -> Iterator[Patching]:
-        harms = harms_of(self._review)
-        with harms.lock:
-            if harms.patching is None or harms.patching.proposal is not self._proposal:
+        evidence = self._review.evidence
+        with evidence.patching_lock:
+            if evidence.patching is None or evidence.patching.proposal is not self._proposal:
                 self._progress("Writing the model")
-                harms.patching = Patching(self._proposal)
-            yield harms.patching
+                evidence.patching = Patching(self._proposal)
+            yield evidence.patching
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:

@@ -26,6 +26,7 @@ from explorer.review.index.match import Match
 from explorer.runtimes.runtime import Runtime
 
 if TYPE_CHECKING:
+    from explorer.changes.patching import Patching
     from explorer.changes.proposal import Proposal
     from explorer.evidence.probes.recorder import Recorder
     from explorer.evidence.site_models import SiteModels
@@ -112,6 +113,9 @@ class Evidence:
         self._lock = Lock()
         # For each proposal, by the inputs' digest.
         self.traces: WeakKeyDictionary[Proposal, dict[str, ErrorTrace]] = WeakKeyDictionary()
+        self.harms: dict[Hashable, float] = {}  # In decibels, for each change `alone`.
+        self.patching: Patching | None = None  # Of the latest proposal. It keeps the weights on disk.
+        self.patching_lock = Lock()  # Held while that is written to.
         self.has_differences = False  # Until then, nobody need look through thousands of matches for one.
 
     def results(self, subject: Hashable) -> list[Record]:

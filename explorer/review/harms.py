@@ -1,10 +1,6 @@
 """What is known of each change's harm to the model's output. budgeting.py measures it, and is slow to import."""
 
-from __future__ import annotations
-
-from threading import Lock
-from typing import TYPE_CHECKING, NamedTuple
-from weakref import WeakKeyDictionary
+from collections.abc import Hashable
 
 from explorer.changes.change_proposer import ChangeProposer
 from explorer.changes.cutting import Change
@@ -13,33 +9,7 @@ from explorer.evidence.inputs.given import required
 from explorer.review.evidence import GivenInputs
 from explorer.review.index.match import Match
 from explorer.review.review import Review
-
-if TYPE_CHECKING:
-    from explorer.changes.patching import Patching
-
-
-class Alone(NamedTuple):
-    """One change alone in the original, and the terms on which that is run."""
-
-    change: Change
-    inputs: str  # Their digest.
-    runtime: str
-
-
-class Harms:
-    """Of one review."""
-
-    def __init__(self) -> None:
-        self.snr_db: dict[Alone, float] = {}
-        self.patching: Patching | None = None  # Of the latest proposal. It keeps the weights on disk.
-        self.lock = Lock()  # Held while that is written to.
-
-
-_HARMS: WeakKeyDictionary[Review, Harms] = WeakKeyDictionary()
-
-
-def harms_of(review: Review) -> Harms:
-    return _HARMS.setdefault(review, Harms())
+from explorer.runtimes.runtime import Runtime
 
 
 def change_of(match: Match) -> Change:
@@ -47,13 +17,16 @@ def change_of(match: Match) -> Change:
     return match.proposer.change_at(match.site.root)
 
 
+def alone(match: Match, inputs: GivenInputs, runtime: Runtime) -> Hashable:
+    """One change alone in the original, and the terms on which that is run."""
+    return change_of(match), inputs.digest, runtime.name
+
+
 def harm_of(review: Review, match: Match, inputs: GivenInputs | None = None) -> float | None:
     """The output's ratio of signal to noise with this change alone. None if that has not been measured."""
-    if review not in _HARMS or not isinstance(match.proposer, ChangeProposer):
+    if not (review.evidence.harms and isinstance(match.proposer, ChangeProposer)):
         return None
-    return _HARMS[review].snr_db.get(
-        Alone(change_of(match), (inputs or review.basis.inputs).digest, review.runtime.name)
-    )
+    return review.evidence.harms.get(alone(match, inputs or review.basis.inputs, review.runtime))
 
 
 def note_on_noise(review: Review, inputs: GivenInputs, subject: str = "These figures") -> str:

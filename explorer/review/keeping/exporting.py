@@ -9,7 +9,7 @@ from explorer.graph.edit import export
 from explorer.graph.edit.export import Exported
 from explorer.graph.proto.types import show_dims
 from explorer.paths import PathLike
-from explorer.review.decisions.model_vetting import Vetted, vet_model, vets_whole_models
+from explorer.review.decisions.model_vetting import vet_model, vets_whole_models
 from explorer.review.obstacles import refuse_what_is_in_the_way
 from explorer.review.review import Review
 from explorer.review.standing import notes_on_other_domains
@@ -42,7 +42,7 @@ def export_model(review: Review, path: PathLike, *, overwrite_source: bool = Fal
 def notes_on_loading(review: Review) -> list[str]:
     """A note if the runtime takes the source, but not the model as it is now."""
     if vets_whole_models(review.target):
-        fault, notes = _vetted(review)
+        fault, notes = vet_model(review.model, review.source, review.basis)
         return [f"The result is wrong {fault}."] if fault else notes
     refusal = _new_refusal(review, review.skeleton())
     return [f"{_in_words(refusal)}."] if refusal else []
@@ -61,16 +61,12 @@ def _check_loading(review: Review, skeleton: onnx.ModelProto) -> list[str]:
 
 
 def _check_running(review: Review) -> list[str]:
-    fault, notes = _vetted(review)
+    fault, notes = vet_model(review.model, review.source, review.basis)
     if fault:
         raise ExplorerError(
             f"The result is wrong {fault}; nothing was written, so bisect to find the rewrite, and take it back."
         )
     return notes
-
-
-def _vetted(review: Review) -> Vetted:
-    return vet_model(review.model, review.source, review.basis)
 
 
 def _may_be_asked_for(review: Review) -> bool:
