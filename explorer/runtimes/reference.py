@@ -10,7 +10,7 @@ import onnx
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 
-from explorer.errors import brief
+from explorer.errors import ExplorerError, brief
 from explorer.graph.proto.inlining import inlined
 from explorer.graph.proto.protos import join_op
 from explorer.graph.proto.types import Array
@@ -61,8 +61,12 @@ REFERENCE: Runtime = _Reference()
 
 class _Evaluator:
     def __init__(self, model: onnx.ModelProto) -> None:
+        try:
+            model = inlined(model)
+        except ExplorerError as error:
+            raise Refused(brief(error, 240)) from None
         with _translating_errors():
-            self._evaluator = ReferenceEvaluator(inlined(model), new_ops=[GroupNorm])
+            self._evaluator = ReferenceEvaluator(model, new_ops=[GroupNorm])
 
     def run(self, outputs: Sequence[str], feed: Mapping[str, Any]) -> list[Any]:
         with _translating_errors(), np.errstate(all="ignore"):

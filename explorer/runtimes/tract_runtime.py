@@ -49,9 +49,12 @@ class _Plan:
     def run(self, outputs: Sequence[str], feed: Mapping[str, Any]) -> list[Any]:
         if odd := feed.keys() ^ set(self._inputs):
             raise Refused(f"it takes {min(odd)} for {'a constant' if min(odd) in feed else 'an input'}")
+        if not all(hasattr(value, "dtype") for value in feed.values()):
+            raise Refused("it takes only tensors")
+        self._latest = [feed[name] for name in self._inputs]
+        facts = list(map(_fact, self._latest))
         with _translating_errors():
-            self._latest = [feed[name] for name in self._inputs]
-            if (facts := list(map(_fact, self._latest))) != self._facts:
+            if facts != self._facts:
                 self._facts = self._runnable = None
                 self._runnable, self._facts = self._compiled(facts), facts
             self._runs += 1

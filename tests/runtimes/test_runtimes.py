@@ -19,7 +19,7 @@ from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.reference import REFERENCE
 from explorer.runtimes.runtime import Mode, Refused, least_times
 from explorer.runtimes.sandbox import SANDBOX
-from tests.helpers import model
+from tests.helpers import model, saved
 
 cloudpickle.register_pickle_by_value(sys.modules[__name__])  # The sandbox cannot import a test.
 
@@ -93,6 +93,12 @@ def test_onnx_runtime_tells_the_time_of_each_node(tmp_path):
     assert (product[:2], negation[:2]) == ((proto.graph.node[0].name, "MatMul"), ("neg", "Neg"))
     assert product.seconds > 0
     assert [file.name for file in tmp_path.iterdir()] == ["model.onnx"]
+
+
+def test_a_bug_of_ours_is_no_refusal_of_the_reference(tmp_path, monkeypatch):
+    monkeypatch.setattr("explorer.runtimes.reference.inlined", lambda proto: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        REFERENCE.load(*saved(tmp_path, model("y = Neg(x)")), Mode.OPTIMISER_OFF)
 
 
 def test_a_nodes_time_is_its_shortest():
