@@ -28,7 +28,7 @@ class Mismatch:
     elements: Array | None = None  # Flat indices, worst first.
 
     def __str__(self) -> str:
-        if self.before is None or self.elements is None:
+        if self.before is None or self.elements is None or self.before.size == 1:
             return self.worst
         return f"{self.worst}, and {len(self.elements):,} of {count(self.before.size, 'element')} differ"
 
@@ -196,5 +196,5 @@ def _mismatch(before: Array, after: Array, errors: Array, is_wrong: Array) -> Mi
     elements = elements[np.argsort(-errors[elements], kind="stable")]
     first = elements[0]
     index = [int(i) for i in np.unravel_index(first, before.shape)]
-    text = f"is {after.flat[first]!s} instead of {before.flat[first]!s} at {index}"
+    text = f"is {after.flat[first]!s} instead of {before.flat[first]!s}" + (f" at {index}" if index else "")
     return Mismatch(text, before, after, elements)

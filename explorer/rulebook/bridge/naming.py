@@ -49,4 +49,4 @@ def _summary(rule: Any) -> str:
     """The first paragraph of the docstring of the rule's class, or else of its replacement function."""
     function = rule._replacement_pattern._function
     docstring = getattr(function, "__self__", function).__doc__ or "A rule written for onnxscript."
-    return " ".join(docstring.strip().split("\n\n")[0].split())
+    return " ".join(docstring.strip().split("\n\n")[0].replace("``", "").split())
