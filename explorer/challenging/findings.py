@@ -1,5 +1,6 @@
 """What a challenge has found."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array
 from explorer.paths import PathLike
 from explorer.words import Word
+
+_AT_THE_SITE = "models=[SITE], inputs=inputs, seconds=0"
 
 
 class Failure(Word):
@@ -66,16 +69,31 @@ class Counterexample:
 
     def to_test(self) -> str:
         """The source of a test that fails until the rule is right at this site, or leaves it alone."""
-        inputs = "".join(f"        {name!r}: {_source(array)},\n" for name, array in self.inputs.items())
-        text = self.to_text().strip().replace("\\", "\\\\").replace('"""', r"\"\"\"")
-        return (
-            "import numpy as np\n\nfrom explorer import challenge\n\n"
-            f'SITE = """\n{text}\n"""\n\n\n'
-            f"def test_the_counterexample_is_mended():\n"
-            f"    inputs = {{\n{inputs}    }}\n"
-            f"    (outcome,) = challenge({self._rule}, models=[SITE], inputs=inputs, seconds=0)\n"
-            f'    assert outcome.verdict != "fails", outcome\n'
-        )
+        return _test(self, "", f"(outcome,) = challenge({self._rule}, {_AT_THE_SITE})")
+
+
+def standalone_test(found: Counterexample, rule: str, sources: Sequence[str]) -> str:
+    """It needs no import of the rule. `sources` are names, and paths of files from the test's own folder."""
+    listed = [f"Path(__file__).parent / {each!r}" if each.endswith(".py") else repr(each) for each in sources]
+    return _test(
+        found,
+        "from pathlib import Path\n\n" if any(each.endswith(".py") for each in sources) else "",
+        f"rules = [{', '.join(listed)}]",
+        f"outcomes = challenge(rules, {_AT_THE_SITE})",
+        f"(outcome,) = [each for each in outcomes if each.rule == {rule!r}]",
+    )
+
+
+def _test(found: Counterexample, imports: str, *steps: str) -> str:
+    inputs = [f"    {name!r}: {_source(array)}," for name, array in found.inputs.items()]
+    lines = ["inputs = {", *inputs, "}"] if inputs else ["inputs = {}"]
+    body = "".join(f"    {line}\n" for line in [*lines, *steps, 'assert outcome.verdict != "fails", outcome'])
+    text = found.to_text().strip().replace("\\", "\\\\").replace('"""', r"\"\"\"")
+    return (
+        f"{imports}import numpy as np\n\nfrom explorer import challenge\n\n"
+        f'SITE = """\n{text}\n"""\n\n\n'
+        f"def test_the_counterexample_is_mended():\n{body}"
+    )
 
 
 def _source(array: Array) -> str:

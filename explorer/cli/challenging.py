@@ -1,9 +1,10 @@
 """What the command `challenge` prints and saves."""
 
 import json
+import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from textwrap import indent
@@ -12,7 +13,7 @@ from typing import Any
 import click
 import numpy as np
 
-from explorer.challenging.findings import Challenge, Counterexample, Judgement
+from explorer.challenging.findings import Challenge, Counterexample, Judgement, standalone_test
 from explorer.cli.terminal import say
 from explorer.errors import ExplorerError, brief
 from explorer.graph.proto.types import Array, show_array
@@ -34,14 +35,21 @@ def status_line() -> Iterator[Progress]:
         show("")
 
 
-def report(outcomes: Iterable[Challenge], folder: str | None, progress: Progress, *, as_json: bool) -> bool:
-    """Each outcome as it arrives. Returns whether every rule holds."""
+def report(
+    outcomes: Iterable[Challenge],
+    sources: Sequence[str],
+    folder: str | None,
+    progress: Progress,
+    *,
+    as_json: bool,
+) -> bool:
+    """Each outcome of the rules from these files and names, as it arrives. Returns whether every rule holds."""
     target = None if folder is None else _made(folder)
     rows = []
     for outcome in outcomes:
         progress("")
         found = outcome.counterexample
-        files = _save(outcome.rule, found, target) if found and target else []
+        files = _save(outcome.rule, found, sources, target) if found and target else []
         rows.append(_json(outcome, files))
         if not as_json:
             say("\n".join([repr(outcome), *(indent(line, "  ") for line in _details(outcome, files))]))
@@ -61,7 +69,7 @@ def _made(folder: str) -> Path:
     return path
 
 
-def _save(rule: str, found: Counterexample, folder: Path) -> list[Path]:
+def _save(rule: str, found: Counterexample, sources: Sequence[str], folder: Path) -> list[Path]:
     """Beside any earlier ones, which the user may have edited."""
     stem = name = re.sub(r"\W", "_", rule)[:80]
     number = 1
@@ -70,7 +78,11 @@ def _save(rule: str, found: Counterexample, folder: Path) -> list[Path]:
         name = f"{stem}_{number}"
     model, test = folder / f"{name}.onnx", folder / f"test_{name}.py"
     found.save(model)
-    test.write_text(found.to_test(), "utf-8")
+    from_there = [
+        os.path.relpath(user_path(each).resolve(), folder.resolve()) if each.endswith(".py") else each
+        for each in sources
+    ]
+    test.write_text(standalone_test(found, rule, from_there), "utf-8")
     return [model, test]
 
 

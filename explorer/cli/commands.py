@@ -285,7 +285,7 @@ def challenge(
 
     with challenging.status_line() as progress:
         outcomes = challenges(list(rules), models, {}, seconds, seed, progress)
-        all_hold = challenging.report(outcomes, folder, progress, as_json=as_json)
+        all_hold = challenging.report(outcomes, rules, folder, progress, as_json=as_json)
     sys.exit(0 if all_hold else 1)
 
 

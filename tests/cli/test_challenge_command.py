@@ -1,12 +1,25 @@
 """`rewrite-explorer challenge`."""
 
 import json
+import runpy
 
 import onnx
+import pytest
 from click.testing import CliRunner
 
 from explorer.cli.commands import main
 from tests.challenging import careless_rules
+
+RULE = """
+from explorer import Rule, Tensor, op
+
+class DropsAbs(Rule):
+    x = Tensor()
+    pattern = op.Abs(-x)
+
+    def replacement(self):
+        return %s
+"""
 
 
 def run(*arguments):
@@ -32,4 +45,19 @@ def test_it_saves_counterexamples_and_overwrites_nothing(tmp_path):
         onnx.parser.parse_model(row["counterexample"]["model"])
         assert test.endswith(".py")
     assert (tmp_path / "test_merge_transposes.py").read_text() == "mine"
-    assert "challenge(MergeTransposes" in (tmp_path / "test_merge_transposes_2.py").read_text()
+    assert "'merge_transposes'" in (tmp_path / "test_merge_transposes_2.py").read_text()
+
+
+def test_a_saved_test_runs_as_it_is_and_from_anywhere(tmp_path, monkeypatch):
+    rules = tmp_path / "project" / "mine.py"
+    rules.parent.mkdir()
+    rules.write_text(RULE % "self.x")
+    monkeypatch.chdir(rules.parent)
+    run("mine.py", "--save", "found")
+    moved = rules.parent.rename(tmp_path / "moved")
+    monkeypatch.chdir(tmp_path)
+    test = runpy.run_path(moved / "found" / "test_drops_abs.py")["test_the_counterexample_is_mended"]
+    with pytest.raises(AssertionError, match="drops_abs fails after 1 site"):
+        test()
+    (moved / "mine.py").write_text(RULE % "op.Abs(self.x)")
+    test()
