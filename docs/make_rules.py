@@ -17,7 +17,7 @@ from explorer.views.html import rule_diagrams
 
 DOCS = Path(__file__).parent
 LESSONS = DOCS / "conditions.json"
-SECONDS = 1.5  # For each condition.
+SECONDS = 2.5  # For each condition.
 HEAD = """# The rules
 
 <!-- Generated from the rules by `make docs`. -->

@@ -59,11 +59,19 @@ class Duel:
 
     def mismatch(self, feed: Feed, expected: Any, actual: Any) -> Mismatch | None:
         expected, actual = np.asarray(expected), np.asarray(actual)
-        are_alike = (expected.dtype, expected.shape) == (actual.dtype, actual.shape)
-        if are_alike and expected.tobytes() == actual.tobytes():
+        if _content(expected) == _content(actual):
             return None
+        are_alike = (expected.dtype, expected.shape) == (actual.dtype, actual.shape)
         if are_alike and expected.dtype.kind == "f" and not np.isfinite(expected).all():
             actual = self._where_defined(feed, expected, actual)
+        return self._measured(feed, expected, actual)
+
+    def differ(self, feed: Feed, expected: Any, actual: Any) -> bool:
+        """Beyond the tolerance, be there an excuse or not."""
+        expected, actual = np.asarray(expected), np.asarray(actual)
+        return _content(expected) != _content(actual) and self._measured(feed, expected, actual) is not None
+
+    def _measured(self, feed: Feed, expected: Array, actual: Array) -> Mismatch | None:
         fed = max(map(_largest, feed.values()), default=0)
         return Tolerance().measure(expected, actual, len(self.specimen.steps), min(fed, 1)).mismatch
 
@@ -150,6 +158,10 @@ def _with_each_float_fed(specimen: Specimen, feed: Feed) -> tuple[Specimen, Feed
                 fed = specimen.with_leaves({own: Leaf(arrays[name], Supply.INPUT)})
                 specimen = edits.with_argument(fed, index, key, own)
     return specimen, floats
+
+
+def _content(array: Array) -> tuple[object, ...]:
+    return array.dtype, array.shape, array.tobytes()
 
 
 def _distances(one: Array, other: Array) -> Any:

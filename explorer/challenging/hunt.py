@@ -9,14 +9,14 @@ from dataclasses import dataclass, field
 from functools import partial
 from random import Random
 
-from explorer.challenging import contender, mutations
+from explorer.challenging import contender, mutations, necessity
 from explorer.challenging.findings import Challenge, Counterexample, Judgement
 from explorer.challenging.given_sites import sites_in, specimen_of
 from explorer.challenging.referee import Headway, Referee, Ruling, Workload
-from explorer.challenging.separation import separation
+from explorer.challenging.separation import Separation, separation
 from explorer.challenging.smallest_site import bulk, shrunk
 from explorer.challenging.variety import Variety
-from explorer.errors import ExplorerError, count
+from explorer.errors import ExplorerError
 from explorer.graph.proto.types import Array
 from explorer.graph.storage.source import ModelLike
 from explorer.rulebook.proposer import Proposer
@@ -99,31 +99,15 @@ class Hunt:
                 Judgement.NOT_TRIED,
                 "No valid site was found at which it applies; give a model with one.",
             )
-        if self._order.left_out is not None and not counterexample:
-            note = self._without_a_lesson()
+        if trail.failure and not counterexample:
+            verdict, note = Judgement.NOT_TRIED, necessity.WRONG_ANYWAY
+        elif self._order.left_out is not None and not counterexample:
+            note = necessity.in_words(trail.sites, trail.objections)
         seconds, varied = time.process_time() - self._started, trail.variety.in_words()
         name = self._order.rule.name
         return Challenge(
             name, verdict, trail.sites, varied, counterexample, note, seconds, trail.at_first_site
         )
-
-    def _without_a_lesson(self) -> str:
-        """What the search can say of a condition whose absence made nothing go wrong."""
-        sites, objections = self._trail.sites, self._trail.objections.copy()
-        entangled = objections.pop(contender.SEVERAL, 0)
-        if sites:
-            return (
-                f"Without it, the rewrite agreed at the {count(sites, 'site')} that only it blocks. "
-                "It is for rarer sites, other runtimes or the model's size, or it is too strict."
-            )
-        if objections:
-            # Another condition fails by chance, and a guard for the same reason.
-            own = self._order.rule.about.requirements
-            sentence, times = max(objections.items(), key=lambda item: (item[0] not in own, item[1]))
-            return f"It blocked no site alone. At {count(times, 'site')} the one other check to fail was “{sentence}”."
-        if entangled:
-            return f"Each of the {count(entangled, 'site')} that it blocked failed several other checks too."
-        return "The search made no site that it blocks."
 
     def _start(self) -> None:
         """With the sites of the given models, and the rule's example."""
@@ -150,7 +134,9 @@ class Hunt:
         if ruling.reach is not Headway.FAILS:
             return Judgement.HOLDS if ruling.reach is Headway.AGREES else Judgement.NOT_TRIED
         trail.failure = min(
-            ruling, trail.failure or ruling, key=lambda it: (not it.is_silent, bulk(it.specimen)[1])
+            ruling,
+            trail.failure or ruling,
+            key=lambda it: (not it.is_silent, it.oddness, bulk(it.specimen)[1]),
         )
         # A fault that nothing would announce is worse, so the search for one goes on for a while.
         is_over = ruling.is_silent or ruling.is_fatal
@@ -186,6 +172,8 @@ class Hunt:
     def _keep(self, ruling: Ruling) -> None:
         if self._order.left_out is not None and ruling.reason and ruling.reach is not Headway.FAILS:
             self._trail.objections[ruling.reason] += 1
+            if ruling.reason != contender.SEVERAL:  # One edit may get it past that check.
+                self._add_to_pool(Headway.AGREES, ruling.specimen)
         elif ruling.reach in (Headway.AGREES, Headway.FAILS):
             self._trail.sites += 1
             self._trail.variety.add(ruling.specimen)
@@ -203,42 +191,69 @@ class Hunt:
 
     def _is_of_interest(self, specimen: Specimen) -> bool:
         """Without a condition, only a site that it rules out tells what it is for. The others lead to those."""
-        order = self._order
-        if order.left_out is None:
+        if self._order.left_out is None:
             return True
+        hearings = self._hearings(specimen)
+        self._trail.focus.update(*(hearing.reads for hearing in hearings))
+        if any(hearing.objects for hearing in hearings):
+            return True
+        if hearings:
+            self._add_to_pool(Headway.AGREES if len(self._trail.seen) < 4 else Headway.DECLINED, specimen)
+        return False
+
+    def _hearings(self, specimen: Specimen) -> list[contender.Hearing]:
+        """What the condition that is left out says of it."""
+        order = self._order
+        assert order.left_out is not None
         self._tally.work += 0.15 * (2 + len(specimen.steps))
         with suppress(Invalid, ExplorerError):
-            hearings = self._referee.watching(
+            return self._referee.watching(
                 partial(contender.hear, order.rule, order.left_out, specimen.to_model())
             )
-            self._trail.focus.update(*(hearing.reads for hearing in hearings))
-            if any(hearing.objects for hearing in hearings):
-                return True
-            if hearings:
-                self._add_to_pool(Headway.AGREES if len(self._trail.seen) < 4 else Headway.DECLINED, specimen)
-        return False
+        return []
 
     def _failure(self, specimen: Specimen) -> Ruling | None:
         ruling = self._referee.judge(specimen)
         return ruling if ruling.reach is Headway.FAILS and self._is_of_interest(specimen) else None
 
-    def _explained(self, ruling: Ruling) -> Counterexample:
-        referee, found = self._referee, None
+    def _separation(self, ruling: Ruling) -> tuple[Separation | None, bool]:
+        """Without a condition, the site that agrees is one that the condition lets through.
+
+        If one of those that is nearer has the same fault, the second result is true: the condition is not the cause.
+        """
+        limit, fails_alike = self._tally.work + _WORK_TO_SHRINK, False
+
+        def may_serve(specimen: Specimen) -> bool:
+            if self._tally.work >= limit or fails_alike:
+                return False
+            if self._order.left_out is None:
+                return True
+            return {hearing.objects for hearing in self._hearings(specimen)} == {False}
+
+        def agrees(specimen: Specimen) -> bool:
+            """Beside a fault on finite inputs, one that takes a NaN is another matter."""
+            nonlocal fails_alike
+            other = self._referee.judge(specimen)
+            if other.reach is Headway.AGREES:
+                return not other.is_excused and other.oddness <= ruling.oddness
+            if ruling.is_on_finite_inputs > other.is_on_finite_inputs:
+                return other.oddness <= ruling.oddness + 1
+            fails_alike = self._order.left_out is not None and other.fault is ruling.fault
+            return False
+
+        return separation(ruling.specimen, may_serve, agrees, self._varied, self._mended), fails_alike
+
+    def _explained(self, ruling: Ruling) -> Counterexample | None:
+        """None if the rule has that fault with the condition that is left out, too."""
+        found = None
         if not ruling.is_fatal:
             limit = self._tally.work + _WORK_TO_SHRINK
             ruling = shrunk(
                 ruling, self._failure, self._varied, self._mended, lambda: self._tally.work < limit
             )
-            limit = self._tally.work + _WORK_TO_SHRINK
-
-            def agrees(specimen: Specimen) -> bool:
-                """Beside a fault on finite inputs, one that takes a NaN is another matter."""
-                if self._tally.work >= limit:
-                    return False
-                other = referee.judge(specimen)
-                return other.reach is Headway.AGREES or ruling.is_on_finite_inputs > other.is_on_finite_inputs
-
-            found = separation(ruling.specimen, agrees, self._varied, self._mended)
+            found, fails_alike = self._separation(ruling)
+            if fails_alike:
+                return None
         assert ruling.fault
         mismatch, face = ruling.mismatch, self._order.rule.face
         elements = mismatch.elements if mismatch else None

@@ -18,7 +18,7 @@ from explorer.errors import brief
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import Mismatch, Tolerance
-from explorer.graph.proto.types import TensorType, onnx_dtype, read_type
+from explorer.graph.proto.types import Array, TensorType, onnx_dtype, read_type
 from explorer.graph.proto.unofficial import is_unofficial
 from explorer.graph.proto.validity import complaint
 from explorer.rulebook.proposer import Proposer
@@ -66,16 +66,23 @@ class Ruling:
     feed: Feed | None = None
     mismatch: Mismatch | None = None
     is_fatal: bool = False  # Whether it has cost a process, so that it is not tried again.
+    is_excused: bool = False  # Whether it agrees only since a difference on its own numbers does not count.
 
     @property
     def is_on_finite_inputs(self) -> bool:
         """Those are tried before any that hold a NaN or an infinity."""
-        return all(np.isfinite(array).all() for array in (self.feed or {}).values())
+        return _are_finite((self.feed or {}).values())
+
+    @property
+    def oddness(self) -> int:
+        """A NaN or an infinity in an input adds 1, and so does one in a constant."""
+        constants = (leaf.array for leaf in self.specimen.leaves.values() if leaf.supply is not Supply.INPUT)
+        return (not self.is_on_finite_inputs) + (not _are_finite(constants))
 
     @property
     def is_silent(self) -> bool:
-        """Whether the rule's users would get a wrong result from sound inputs, without any error."""
-        return self.fault in (Failure.NUMBERS, Failure.TYPE) and self.is_on_finite_inputs
+        """Whether the rule's users would get a wrong result from sound numbers, without any error."""
+        return self.fault in (Failure.NUMBERS, Failure.TYPE) and not self.oddness
 
 
 @dataclass(frozen=True)
@@ -84,6 +91,7 @@ class Accident:
 
     phase: Phase
     is_stuck: bool
+    function: str = ""  # The rule's own, in which it was stuck.
 
 
 @dataclass
@@ -143,7 +151,8 @@ class Referee:
             raise Invalid
         self._tally.work += 0.25 * size
         if accident and accident.phase is Phase.RULE:
-            how = "gives no answer, and was stopped" if accident.is_stuck else "ends its process"
+            where = f" in {accident.function}()" if accident.function else ""
+            how = f"gives no answer{where}, and was stopped" if accident.is_stuck else "ends its process"
             fault = Failure.LOOPS if accident.is_stuck else Failure.RAISES
             return Ruling(Headway.FAILS, specimen, fault, f"The rule {how}", is_fatal=True)
         self._announce(self._tally.number, Phase.RULE)
@@ -208,6 +217,7 @@ class Referee:
         duel = Duel(specimen, before, after, runtime)
         runs = list(self._runs_of_the_original(before, duel.feeds(), runtime))
         self._announce(self._tally.number, Phase.RESULT)
+        is_excused = False
         for feed, expected in runs:
             try:
                 actual = after(feed)
@@ -225,6 +235,7 @@ class Referee:
             for i, info in enumerate(model.graph.output):
                 forgiven = _but_for(self.rule.about.approximates, expected[i], actual[i])
                 mismatch = duel.mismatch(feed, expected[i], forgiven)
+                is_excused |= feed is runs[0][0] and duel.differ(feed, expected[i], forgiven)
                 if mismatch and mismatch.elements is not None:
                     if Tolerance().measure(after(feed)[i], actual[i]).mismatch:
                         raise Invalid  # The result is random.
@@ -239,20 +250,22 @@ class Referee:
                     shown = Mismatch(mismatch.worst, expected[i], actual[i], mismatch.elements)
                     reason = f"The output {info.name} {mismatch}"
                     return Ruling(Headway.FAILS, _fed(specimen, feed), fault, reason, result, feed, shown)
-        return Ruling(Headway.AGREES, specimen)
+        return Ruling(Headway.AGREES, specimen, is_excused=is_excused)
 
     def _is_as_onnx_defines(
         self, duel: Duel, model: onnx.ModelProto, feed: Feed, output: int, actual: Any
     ) -> bool:
-        """A kernel may stray from its operator's definition, mostly on an infinity. A way out may follow either."""
-        given = [*feed.values(), *(leaf.array for leaf in duel.specimen.leaves.values())]
-        is_finite = all(np.isfinite(array).all() for array in given if array.dtype.kind == "f")
+        """A kernel may stray from its operator's definition, mostly on an infinity. A way out may follow either.
+
+        It has to follow it exactly. That the reference gives NaN where the kernel does not excuses nothing.
+        """
+        is_finite = _are_finite([*feed.values(), *(leaf.array for leaf in duel.specimen.leaves.values())])
         may_stray = not is_finite or any(step.op in _CANCELLING for step in duel.specimen.steps)
         if not (may_stray and self.rule.about.way_out):
             return False
         self._tally.work += 4
         with self._loaded(model, model, REFERENCE) as defined, suppress(Refused):
-            return not defined.refusal and duel.mismatch(feed, defined(feed)[output], actual) is None
+            return not defined.refusal and not duel.differ(feed, defined(feed)[output], actual)
         return False
 
     def _runs_of_the_original(
@@ -279,6 +292,10 @@ class Referee:
         finally:
             runner.close()
             file.path.unlink()
+
+
+def _are_finite(arrays: Iterable[Array]) -> bool:
+    return all(np.isfinite(array).all() for array in arrays if array.dtype.kind == "f")
 
 
 def _has_large_integers(specimen: Specimen, outputs: list[Any]) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from explorer.challenging import edits
 from explorer.challenging.smallest_site import Tweak, simplifications
 from explorer.graph.proto.types import Array, short_name, show_array, show_dims
+from explorer.rulebook.specimens.arrays import converted
 from explorer.rulebook.specimens.generator import arguments_of
 from explorer.rulebook.specimens.specimen import Invalid, Leaf, NodeSketch, Specimen
 
@@ -41,11 +43,12 @@ class Separation(NamedTuple):
 
 def separation(
     failing: Specimen,
+    may_serve: Callable[[Specimen], bool],
     agrees: Callable[[Specimen], bool],
     vary: Callable[[Specimen], Specimen],
     mend: Callable[[Specimen], Specimen],
 ) -> Separation | None:
-    """None if no site near it agrees."""
+    """None if no site near it agrees. Those that may serve as its counterpart are judged, the nearest first."""
     neighbours: dict[tuple[Distinction, ...], Specimen] = {}
     candidates: list[Tweak] = [*simplifications(failing), *[partial(vary, failing)] * _RANDOM_EDITS]
     candidates += [partial(mend, other) for other in _with_one_blank(failing)] * _DRAWS
@@ -61,7 +64,8 @@ def separation(
         growth = _elements(neighbours[found]) - _elements(failing)
         return sum(2 + contrast.dullness for contrast in found) + (growth < 0), abs(growth)
 
-    for found in sorted(neighbours, key=interest)[:_MOST_JUDGED]:
+    nearest = (found for found in sorted(neighbours, key=interest) if may_serve(neighbours[found]))
+    for found in islice(nearest, _MOST_JUDGED):
         if agrees(neighbours[found]):
             right, wrong = (
                 " and ".join(side) for side in zip(*((c.right, c.wrong) for c in found), strict=True)
@@ -133,7 +137,7 @@ def _leaf_contrasts(name: str, right: Leaf, wrong: Leaf) -> Iterator[Distinction
         )
     if right.array.dtype != wrong.array.dtype and right.array.dtype.kind not in "US":
         yield Distinction(0, *(f"the type is {short_name(leaf.type.dtype)}" for leaf in (right, wrong)))
-        if right.array.shape != wrong.array.shape or (right.array != wrong.array).any():
+        if not _are_the_same_but_for_rounding(right.array, wrong.array):
             yield both(3, lambda leaf: f"is {_shown(leaf.array)}")
     elif right.array.shape != wrong.array.shape and not wrong.is_setting:
         yield both(1, lambda leaf: f"has the shape {show_dims(leaf.array.shape)}")
@@ -143,6 +147,14 @@ def _leaf_contrasts(name: str, right: Leaf, wrong: Leaf) -> Iterator[Distinction
             not wrong.is_setting and not right.array.any()
         )  # A zero may just wipe the result out.
         yield both(dullness, lambda leaf: f"is {_shown(leaf.array)}")
+
+
+def _are_the_same_but_for_rounding(one: Array, other: Array) -> bool:
+    rounded = (
+        a.dtype.kind == "f" and np.array_equal(a, converted(b, a.dtype), equal_nan=True)
+        for a, b in ((one, other), (other, one))
+    )
+    return np.array_equal(one, other) or any(rounded)
 
 
 def _shown(array: Array) -> str:

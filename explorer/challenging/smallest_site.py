@@ -59,7 +59,7 @@ def _tried(tweak: Tweak, ruling: Ruling, failure: Callable[[Specimen], Ruling | 
         specimen = tweak()
         found = failure(specimen) if bulk(specimen) < limit else None
         if found and found.fault is ruling.fault and not found.is_fatal and bulk(found.specimen) < limit:
-            return found if found.is_on_finite_inputs >= ruling.is_on_finite_inputs else None
+            return found if found.oddness <= ruling.oddness else None
     return None
 
 
@@ -100,6 +100,7 @@ def simplifications(specimen: Specimen) -> Iterator[Tweak]:
     for name, leaf in specimen.leaves.items():
         if leaf.supply is not Supply.CONSTANT:
             yield partial(edits.supplied, specimen, name, Supply.CONSTANT)
+        if leaf.supply is not Supply.CONSTANT or (name in data and not specimen.inputs()):
             yield partial(edits.supplied, specimen, name, Supply.INPUT)
         for axis in sorted(leaf.free):
             yield partial(specimen.with_leaves, {name: replace(leaf, free=leaf.free - {axis})})

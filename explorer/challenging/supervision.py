@@ -2,12 +2,15 @@
 
 import os
 import pickle
+import sys
 import threading
 import time
+import traceback
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from random import Random
 
 from explorer.challenging.findings import Challenge, Judgement
@@ -22,7 +25,7 @@ from explorer.runtimes.worker import report
 _MOST_SECONDS = 180  # For one stretch of the search.
 _STUCK_CPU_SECONDS = 5
 _STUCK_SECONDS = 60  # For code that waits without working.
-_STUCK = "stuck"
+_STUCK = "stuck in "
 
 
 def run(order: Order, progress: Progress = silently) -> Challenge:
@@ -43,7 +46,9 @@ def run(order: Order, progress: Progress = silently) -> Challenge:
         except NotRun as reason:
             if log.phase is Phase.SEARCH or log.number in accidents:
                 return Challenge(name, Judgement.NOT_TRIED, note=f"The search did not end, as {reason}.")
-            accidents[log.number] = Accident(log.phase, log.is_stuck or "no answer" in str(reason))
+            accidents[log.number] = Accident(
+                log.phase, log.is_stuck or "no answer" in str(reason), log.function
+            )
     return trail
 
 
@@ -51,11 +56,11 @@ class _Log:
     """What the search has last said of itself."""
 
     def __init__(self) -> None:
-        self.number, self.phase, self.is_stuck = 0, Phase.SEARCH, False
+        self.number, self.phase, self.is_stuck, self.function = 0, Phase.SEARCH, False, ""
 
     def take(self, message: str) -> None:
-        if message == _STUCK:
-            self.is_stuck = True
+        if message.startswith(_STUCK):
+            self.is_stuck, self.function = True, message.removeprefix(_STUCK)
         else:
             number, phase = message.split()
             self.number, self.phase = int(number), Phase[phase]
@@ -76,7 +81,7 @@ def _search(job: bytes, trail: Trail, accidents: Mapping[int, Accident]) -> Chal
 def _watchdog() -> Iterator[Callable[[int, Phase], None]]:
     """Gives the function that announces each phase. It ends the process if one lasts too long."""
     since: list[tuple[float, float] | None] = [None]
-    is_over = threading.Event()
+    is_over, searcher = threading.Event(), threading.get_ident()
 
     def announce(number: int, phase: Phase) -> None:
         since[0] = None if phase is Phase.SEARCH else (time.process_time(), time.monotonic())
@@ -88,7 +93,7 @@ def _watchdog() -> Iterator[Callable[[int, Phase], None]]:
                 time.process_time() - start[0] > _STUCK_CPU_SECONDS
                 or time.monotonic() - start[1] > _STUCK_SECONDS
             ):
-                report(_STUCK)
+                report(_STUCK + _rules_function(searcher))
                 os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()
@@ -96,3 +101,10 @@ def _watchdog() -> Iterator[Callable[[int, Phase], None]]:
         yield announce
     finally:
         is_over.set()
+
+
+def _rules_function(thread: int) -> str:
+    """The outermost one on that thread's stack that is neither ours nor a library's. Its line would vary by chance."""
+    others = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<frozen", "<string>")
+    frames = traceback.extract_stack(sys._current_frames()[thread])  # noqa: SLF001
+    return next((frame.name for frame in frames if not frame.filename.startswith(others)), "")

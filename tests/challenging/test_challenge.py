@@ -1,6 +1,7 @@
 """`challenge` finds where a rule is wrong, says so plainly, and survives whatever the rule does."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -148,6 +149,7 @@ def test_a_rule_that_hangs_or_ends_its_process_is_a_finding(how, fault):
 
     found = one(Hostile).counterexample
     assert (found.fault, found.is_fatal) == (fault, True)
+    assert ("in comes_back()" in found.reason) == (how == "spin")
 
 
 def test_a_subclass_of_a_built_in_rule_reaches_the_sandbox():
@@ -186,7 +188,55 @@ def test_a_condition_is_shown_to_be_needed_or_not():
     slopes = [onnx.numpy_helper.to_array(t) for t in found.to_proto().graph.initializer if t.name == "slope"]
     assert found.fault == "wrong numbers"
     assert not 0 < slopes[0].item() <= 1
+    assert re.match(r"It is right when slope is (1|0\.\d+), and wrong when slope is", found.separation)
     assert without(2).verdict == "holds"
+
+
+def test_a_rules_own_fault_is_not_laid_to_a_condition():
+    class DropsAbs(Rule):
+        x = Tensor()
+        pattern = op.Abs(x)
+
+        @require("x is no matrix")
+        def is_no_matrix(self):
+            return self.x.rank != 2
+
+        def replacement(self):
+            return self.x + 0
+
+    outcome = supervision.run(Order(proposer_of(DropsAbs), 1, left_out=0))
+    assert outcome.counterexample is None
+    assert outcome.note.startswith("The rule is wrong with it too.")
+
+
+class FoldFactor(Rule):
+    x, w, factor = Tensor(), Const(), Scalar()
+    pattern = (x @ w) * factor
+
+    def replacement(self):
+        return self.x @ (self.w * self.factor)
+
+
+def test_a_site_that_is_only_excused_is_not_called_right():
+    """In float16 an infinite result counts as an overflow, so there anything would agree."""
+    site = """<ir_version: 10, opset_import: ["" : 21]> g (float[2] x) => (float[1] y)
+        <float[2,1] w = {1, -2}, float factor = {inf}> { p = MatMul(x, w) y = Mul(p, factor) }"""
+    found = one(FoldFactor, models=[site], inputs={"x": [1, 1]}, seconds=0).counterexample
+    assert re.match(r"It is right when factor is -?\d, and wrong when factor is inf", found.separation)
+
+
+def test_a_counterexample_has_an_input_if_it_can():
+    class DropsAbs(Rule):
+        x = Tensor()
+        pattern = op.Abs(x)
+
+        def replacement(self):
+            return self.x + 0
+
+    site = '<ir_version: 10, opset_import: ["" : 21]> g () => (float y) <float x = {-1}> { y = Abs(x) }'
+    found = one(DropsAbs, models=[site], seconds=0).counterexample
+    assert list(found.inputs) == ["x"]
+    assert found.reason == "The output y is -1.0 instead of 1.0"
 
 
 def test_a_condition_that_a_guard_covers_names_that_guard():
@@ -203,6 +253,7 @@ def test_a_condition_that_a_guard_covers_names_that_guard():
 
     outcome = supervision.run(Order(proposer_of(SameType), 0.3, left_out=0))
     assert outcome.verdict == "not tried"
+    assert outcome.note.startswith("Without it: a guard blocks the site.")
     assert "“the result keeps its type" in outcome.note
 
 

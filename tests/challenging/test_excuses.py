@@ -98,3 +98,18 @@ def test_a_constant_that_cancels_itself_inside_an_operator_is_rounding():
     text = """g (float[1,1,2,1] x) => (float[1,1,2,1] y) <float[1] w = {-10000}>
         { n = GroupNormalization<num_groups = 1>(x, w, w) s = Sigmoid(n) y = Mul(n, s) }"""
     assert verdict_at("rule:groupnorm_silu", text, x=[[[[2], [0]]]]) == "holds"
+
+
+def test_a_nan_that_only_the_reference_gives_does_not_excuse_any_result():
+    class SevenForNan(Rule):
+        way_out = True
+
+        x = Tensor()
+        pattern = op.ReduceMax(x, keepdims=0)
+
+        def replacement(self):
+            has_nan = op.ReduceMax(op.Cast(op.IsNaN(self.x), to=1), keepdims=0)
+            return op.Where(op.Greater(has_nan, 0), np.float16(7), -op.ReduceMin(-self.x, keepdims=0))
+
+    text = "g (float16[3] x) => (float16 y) { y = ReduceMax<keepdims = 0>(x) }"
+    assert verdict_at(SevenForNan, text, x=[1, np.nan, 2]) == "fails"

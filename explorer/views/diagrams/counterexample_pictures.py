@@ -47,7 +47,8 @@ def before_and_after(found: Counterexample) -> list[Diagram]:
             box.lines = [spelled.get(line.partition(" = ")[0], line) for line in box.lines]
         return drawn.diagram
 
-    before = picture("Before · the smallest site that fails", old, Look.REMOVED if new else Look.PLAIN)
+    which = "the first" if found.is_fatal else "the smallest"  # Each further try would cost a process.
+    before = picture(f"Before · {which} site that fails", old, Look.REMOVED if new else Look.PLAIN)
     if new:
         return [before, picture("After", new, Look.ADDED)]
     after = Diagram("After")

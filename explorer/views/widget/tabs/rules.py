@@ -166,6 +166,9 @@ class RulesTab(DetourTab):
     @action
     def copied(self) -> None:
         """The browser has put the test on the clipboard."""
-        self.desk.notice = (
-            "Copied a test that fails until the rule is mended. Paste it where the rule is imported."
+        when = (
+            "until the rule is mended"
+            if self.question.left_out is None
+            else "if the rule loses that condition"
         )
+        self.desk.notice = f"Copied a test that fails {when}. Paste it where the rule is imported."
