@@ -73,8 +73,8 @@ def session_options(mode: Mode) -> Any:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         # This order runs a Shape as soon as it can, so that measuring a value does not keep it in memory.
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
-        # An arena keeps the room of its session's largest run, and any one result keeps the whole arena.
-        options.enable_cpu_mem_arena = False
+        # Otherwise a second run takes room for all its values anew, beside what the first one took.
+        options.enable_mem_pattern = False
     return options
 
 

@@ -32,7 +32,8 @@ from explorer.runtimes.scratch import ModelFile
 
 _MOST_STAGES = 24
 _FEWEST_NODES = 8  # In a stage.
-_MOST_TO_STAY_LOADED = 2**28  # Bytes of one run's recorded values. Beyond this they need the memory.
+# Bytes of one run's recorded values. Each loaded stage keeps room for its own values, so beyond this none stays loaded.
+_MOST_TO_STAY_LOADED = 2**28
 
 
 class OwnErrors(NamedTuple):
@@ -151,7 +152,7 @@ class StagedModel:
         values = dict(feed)
         for stage, names in self._stages.items():
             with self._original(stage) as run:
-                values.update(zip(names, run(values), strict=True))
+                values.update(zip(names, map(_kept, run(values)), strict=True))
             for name in names:
                 if isinstance(array := values[name], np.ndarray):
                     info = onnx.helper.make_tensor_value_info(
@@ -179,7 +180,9 @@ class StagedModel:
                 ) as run:
                     for values, recorded in zip(runs, self.recorded, strict=True):
                         for name, value in zip(names, run(values), strict=True):
-                            values[name] = recorded[name] if _are_equal(value, recorded[name]) else value
+                            values[name] = (
+                                recorded[name] if _are_equal(value, recorded[name]) else _kept(value)
+                            )
         except Refused:
             return -math.inf
         pairs = zip(self.recorded, runs, strict=True)
@@ -304,6 +307,11 @@ class StagedModel:
         if position not in order:  # No output needs it.
             return onnx.GraphProto()
         return Place(None, ((order.index(position), subgraph), *deeper)).within(model.graph)
+
+
+def _kept(value: Any) -> Any:
+    """What a runtime returns holds on to all of its memory."""
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _most_not_finite(values: Iterable[Any]) -> int:

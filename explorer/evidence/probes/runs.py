@@ -61,7 +61,7 @@ class SketchedRun:
         """These values whole, from another run that goes as far as they lie."""
         with _saying_that_it_fails("model"):
             values = self._stepwise.values(self.feed, forced)
-            yield from islice(((name, value) for name, value in values if name in names), len(names))
+            yield from islice(((name, value.copy()) for name, value in values if name in names), len(names))
 
     def forcing(self, forced: ForcedValues) -> "SketchedRun":
         """Another run, in which the readers of some values get these instead."""

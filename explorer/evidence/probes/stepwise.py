@@ -35,7 +35,8 @@ class Stepwise:
     def values(self, feed: Feed, forced: ForcedValues | None = None) -> Iterator[tuple[str, Array]]:
         """Each tensor that is fed or computed, in order. Raises `Refused` or `NotRun`.
 
-        A value of `forced` is given as it is computed, but its readers get the forced one.
+        A value of `forced` is given as it is computed, but its readers get the forced one. What is yielded holds on
+        to the memory of its whole stage, so what is kept has to be copied.
         """
         forced = forced or {}
         live = {name: value for name, value in feed.items() if name in self._inputs}
@@ -51,7 +52,7 @@ class Stepwise:
                 if isinstance(value, np.ndarray):
                     largest = max(largest, value.nbytes)
                     if self._is_read_from(end, name):
-                        live[name] = forced.get(name, value)
+                        live[name] = forced[name] if name in forced else value.copy()
                     yield name, value
             made.clear()
             start, length = end, 2 * length
