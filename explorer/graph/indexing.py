@@ -1,6 +1,8 @@
 """Building the `Graph` of a skeleton."""
 
+import sys
 from collections.abc import Iterator
+from functools import lru_cache
 
 import onnx
 
@@ -56,9 +58,9 @@ class _Indexer:
         values.update((name, Value(name, scope)) for name in protos.given_names(body))
         if isinstance(body, onnx.GraphProto):
             self._store_initializers(scope, body)
-        for i, proto in enumerate(body.node):
+        for i, proto in enumerate(body.node[:]):
             read = [(values.get(name) or _visible(scope, name)) if name else None for name in proto.input[:]]
-            node = Node(proto, protos.op_name(proto), tuple(read), scope, (*order, i))
+            node = Node(proto, _op_name(proto.domain, proto.op_type), tuple(read), scope, (*order, i))
             if self._invalid and proto.SerializeToString() in self._invalid:
                 node.is_valid = False
                 if not is_unofficial(node.op):
@@ -73,7 +75,6 @@ class _Indexer:
                 if value.name and values.setdefault(value.name, value) is not value:
                     raise _defined_twice(value.name)
             names.add(proto.name)
-            names.add(proto.op_type)
             node.link()
         for name in protos.output_names(body):
             _visible(scope, name).is_output = True
@@ -97,6 +98,14 @@ class _Indexer:
             place = Place(outer.place.function, (*outer.place.steps, (position, k)))
             node.bodies += (Scope(self._graph, path, place, outer.opset, node),)
             self._fill(node.bodies[-1], subgraph, (*node.order, k))
+
+
+@lru_cache(maxsize=1024)
+def _op_name(domain: str, op_type: str) -> str:
+    """One string for all the nodes of an operator, which is the quickest to compare and to look up."""
+    if not isinstance(op_type, str):
+        raise validity.not_text()
+    return sys.intern(protos.join_op(domain, op_type))
 
 
 def overridable_names(scope: Scope, body: onnx.GraphProto) -> set[str]:

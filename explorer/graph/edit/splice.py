@@ -317,10 +317,10 @@ def unused_after(
             if value not in redefined:
                 dropped[value] = None
         for read in dict.fromkeys(node.inputs):
-            if read is None or read in redefined:
+            if read is None or read in still_read or read in redefined:
                 continue
             lost[read] = readers = lost.get(read, 0) + 1
-            if readers != len(read.users) or read.is_output or read in still_read:
+            if readers != len(read.users) or read.is_output:
                 continue
             if (maker := read.producer) is None:
                 if read.stored is not None:

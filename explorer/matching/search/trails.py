@@ -6,8 +6,9 @@ a site that leaves all of them, the search runs, and adds its own.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +21,12 @@ from explorer.matching.search.align import align
 from explorer.matching.sites.bindings import Bindings
 
 
-class _Turn(NamedTuple):
+@dataclass(slots=True)
+class _Turn:
     """One thing that a search did: it looked at the maker of a value, or it found a fit. With neither, it ended."""
 
     then: dict[Hashable, "_Turn"]  # By what it saw there.
-    looks_behind: int | None = None  # The value's number.
+    looks_behind: int = 0  # The value's number.
     fit: Bindings | None = None
     values: tuple[Value | None, ...] = ()  # Of the site at which it found that fit.
 
@@ -84,13 +86,12 @@ class Trails:
         turn = root.scope.graph.table(_first_turns).get(self._start(root, sight))
         given = 0
         while turn:
-            then, looks_behind, fit, values = turn
-            if looks_behind is not None:
-                turn = then.get(sight.of_node(sight.values[looks_behind].producer))
-            elif fit:
-                yield fit.moved(dict(zip(values, sight.values, strict=True)))
+            if turn.looks_behind:
+                turn = turn.then.get(sight.of_node(sight.values[turn.looks_behind].producer))
+            elif turn.fit:
+                yield turn.fit.moved(dict(zip(turn.values, sight.values, strict=True)))
                 given += 1
-                turn = then.get(None)
+                turn = turn.then.get(None)
             else:
                 return
         yield from islice(self._search(root), given, None)
@@ -111,7 +112,7 @@ class Trails:
                 turns = turns.setdefault(seen, _Turn({}, sight.numbers[node.outputs[0]])).then
                 seen = sight.of_node(node)
             recorded = len(looked_at)
-            turns, seen = turns.setdefault(seen, _Turn({}, None, fit, tuple(sight.values))).then, None
+            turns, seen = turns.setdefault(seen, _Turn({}, 0, fit, tuple(sight.values))).then, None
             if fit:
                 yield fit
 
