@@ -45,7 +45,8 @@ class Budget(NamedTuple):
 
     def is_all_reserved(self, spent: tuple[Fault, ...]) -> bool:
         """Whether what is left will be needed for the lacking calls."""
-        return len([fault for fault in spent if not self._is_foreseen(fault)]) + self.reserved >= self.faults
+        unforeseen = [fault for fault in spent if not self._is_foreseen(fault)] if self.lacking else spent
+        return len(unforeseen) + self.reserved >= self.faults
 
     def _is_foreseen(self, fault: Fault) -> bool:
         return (fault.goal.piece if fault.kind in ABOUT_A_CALL else fault.goal.call) in self.lacking
@@ -168,33 +169,38 @@ def extra_node(state: Alignment, goal: Goal, node: Node, is_last: bool) -> Forks
 
 def _data_of(node: Node) -> list[Value | None]:
     """Its inputs without a target shape, axes or the like. What computes those is not on the data's way."""
-    lists = {
-        i
-        for i in range(1, len(node.inputs))
-        if type_variable(node.op, node.scope.opset, i) == "tensor(int64)"
-    }
-    return [value for i, value in enumerate(node.inputs) if i not in lists]
+    return [node.inputs[i] for i in _data_positions(node.op, node.scope.opset, len(node.inputs))]
+
+
+@lru_cache(maxsize=4096)
+def _data_positions(op: str, opset: int, inputs: int) -> list[int]:
+    return [i for i in range(inputs) if i == 0 or type_variable(op, opset, i) != "tensor(int64)"]
 
 
 def wrong_operator(state: Alignment, goal: Goal, call: Call, node: Node, is_last: bool) -> Forks:
     """A node has another operator. Those of its operands that do not fit are no further faults."""
     if call in state.bindings.found:
         return
-    orders = (
-        [node.inputs, node.inputs[::-1]] if len(_data_of(node)) == len(node.inputs) == 2 else [node.inputs]
+    inputs, opset = node.inputs, node.scope.opset
+    may_swap = (
+        len(inputs) == 2 and inputs[0] is not inputs[1] and len(_data_positions(node.op, opset, 2)) == 2
     )
-    slots = single_inputs(call, node.scope.opset)
-    for order in dict.fromkeys(orders):
-        inputs: dict[int | None, Value | None] = dict(enumerate(order))
-        if is_last and not all(_may_fit(state, slot.piece, inputs.get(slot.position)) for slot in slots):
+    slots = single_inputs(call, opset)
+    computed = [slot for slot in slots if slot.piece.heads]
+    for order in (inputs, inputs[::-1]) if may_swap else (inputs,):
+        if is_last and not all(_may_fit(state, slot.piece, _input_for(slot, order)) for slot in computed):
             continue
-        goals = [Goal(slot.piece, inputs.get(slot.position), node, call, slot) for slot in slots]
+        goals = [Goal(slot.piece, _input_for(slot, order), node, call, slot) for slot in slots]
         goals = [inner for inner in goals if inner.piece.heads or _could_be_met(inner)]
         if all(inner.found for inner in goals):
             fork = state.fork(Fault(FaultKind.OPERATOR, node, goal))
             fork.bindings.play(call, node)
             fork.expect(goals)
             yield fork
+
+
+def _input_for(slot: Slot, inputs: tuple[Value | None, ...]) -> Value | None:
+    return inputs[slot.position] if slot.position is not None and slot.position < len(inputs) else None
 
 
 def swapped_operands(state: Alignment, goal: Goal, audition: Audition) -> Forks:
@@ -313,7 +319,7 @@ def _may_fit(state: Alignment, piece: Piece, found: Found) -> bool:
     maker = found.producer if isinstance(found, Value) else None
     if maker and (maker.op in piece.heads or maker.op in COPYING_OPS):
         return True
-    return any(fault.goal.found is found for fault in state.faults)
+    return bool(state.faults) and any(fault.goal.found is found for fault in state.faults)
 
 
 def _could_be_met(goal: Goal) -> bool:

@@ -62,7 +62,9 @@ def disturbance_of(removed: Sequence[Node], added: Sequence[Node]) -> Disturbanc
 def _changed_by(moved: Sequence[Node]) -> Iterator[Node]:
     """The nodes that stay, but mean something else to a rule now that these have come or gone."""
     for node in moved:
-        if node.op in constants.CONSTANT_OPS and (node.op == "Constant" or constants.constant_of(node.inputs[0])):
+        if node.op in constants.CONSTANT_OPS and (
+            node.op == "Constant" or constants.constant_of(node.inputs[0])
+        ):
             yield from _constant_readers(node)
         elif node.is_provisional:  # What reads it stands for a copy that reads its input.
             yield from node.outputs[0].users
