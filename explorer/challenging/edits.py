@@ -11,8 +11,8 @@ from explorer.graph.proto.types import Array, onnx_dtype
 from explorer.rulebook.specimens import arrays
 from explorer.rulebook.specimens.arrays import ArrayShape, DType
 from explorer.rulebook.specimens.blanks import MOST_ELEMENTS
-from explorer.rulebook.specimens.outline import unused_name
 from explorer.rulebook.specimens.specimen import Invalid, Specimen, Supply
+from explorer.words import take_name
 
 
 def data_of(specimen: Specimen) -> list[str]:
@@ -25,7 +25,7 @@ def sizes_of(specimen: Specimen) -> list[int]:
 
 
 def new_name(specimen: Specimen, stem: str) -> str:
-    return unused_name(stem, {*specimen.leaves, *(name for step in specimen.steps for name in step.outputs)})
+    return take_name({*specimen.leaves, *(name for step in specimen.steps for name in step.outputs)}, stem)
 
 
 def holding(specimen: Specimen, name: str, array: Array) -> Specimen:

@@ -19,8 +19,8 @@ from explorer.graph.storage.source import ModelLike, load
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.specimens import arrays
-from explorer.rulebook.specimens.outline import unused_name
 from explorer.rulebook.specimens.specimen import Invalid, Leaf, NodeSketch, Specimen, Supply, key_at
+from explorer.words import take_name
 
 _SMALL_MODEL = 40  # Nodes. Such a model is a site as it is.
 _MOST_SITES = 8  # Of one model, each wired in another way.
@@ -75,9 +75,8 @@ def specimen_of(model: onnx.ModelProto, inputs: Mapping[str, Array]) -> Specimen
             continue
         arguments = {key_at(op, i, opset): name for i, name in enumerate(node.input) if name}
         for attribute in node.attribute:
-            name = arguments[attribute.name] = unused_name(attribute.name, taken)
+            name = arguments[attribute.name] = take_name(taken, attribute.name)
             leaves[name] = Leaf(_array(attribute), is_setting=True)
-            taken.add(name)
         steps.append(NodeSketch(op, arguments, tuple(node.output)))
     read = {name for step in steps for name in step.arguments.values()}
     for step in steps:

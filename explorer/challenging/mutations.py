@@ -193,17 +193,11 @@ def _anew(specimen: Specimen, random: Random) -> Specimen:
     """One leaf, or all that some last steps bring."""
     cut = random.randrange(len(specimen.steps))
     earlier = {name for step in specimen.steps[:cut] for name in step.arguments.values()}
-    loose = [
-        name
-        for name, leaf in specimen.leaves.items()
-        if not leaf.is_literal and leaf.supply is not Supply.INPUT
-    ]
+    loose = specimen.loose_constants()
     gone = (
         [_one_of(random, loose)] if random.random() < 0.7 else [name for name in loose if name not in earlier]
     )
-    return replace(
-        specimen, leaves={name: leaf for name, leaf in specimen.leaves.items() if name not in gone}
-    )
+    return specimen.without_leaves(gone)
 
 
 def _argument(specimen: Specimen, random: Random) -> Specimen:

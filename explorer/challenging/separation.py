@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -78,9 +77,7 @@ def _with_one_blank(specimen: Specimen) -> Iterator[Specimen]:
     """Each has a setting that is to be chosen anew, or one more argument."""
     for name, leaf in specimen.leaves.items():
         if leaf.is_setting and not leaf.is_literal:
-            yield replace(
-                specimen, leaves={other: it for other, it in specimen.leaves.items() if other != name}
-            )
+            yield specimen.without_leaves([name])
     for index, step in enumerate(specimen.steps):
         for key in arguments_of(step.op, specimen.opset):
             if key not in step.arguments:

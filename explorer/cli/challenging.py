@@ -1,6 +1,5 @@
 """What the command `challenge` prints and saves."""
 
-import json
 import os
 import re
 import sys
@@ -14,11 +13,12 @@ import click
 import numpy as np
 
 from explorer.challenging.findings import Challenge, Counterexample, Judgement, standalone_test
-from explorer.cli.terminal import say
+from explorer.cli.terminal import print_json, say
 from explorer.errors import ExplorerError, brief
 from explorer.graph.proto.types import Array, show_array
 from explorer.paths import user_path
 from explorer.runtimes.sandbox import Progress
+from explorer.words import numbered
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def report(
         if not as_json:
             say("\n".join([repr(outcome), *(indent(line, "  ") for line in _details(outcome, files))]))
     if as_json:
-        click.echo(json.dumps(rows, indent=2))
+        print_json(rows)
     return all(row["verdict"] is Judgement.HOLDS for row in rows)
 
 
@@ -71,12 +71,9 @@ def _made(folder: str) -> Path:
 
 def _save(rule: str, found: Counterexample, sources: Sequence[str], folder: Path) -> list[Path]:
     """Beside any earlier ones, which the user may have edited."""
-    stem = name = re.sub(r"\W", "_", rule)[:80]
-    number = 1
-    while (folder / f"{name}.onnx").exists() or (folder / f"test_{name}.py").exists():
-        number += 1
-        name = f"{stem}_{number}"
-    model, test = folder / f"{name}.onnx", folder / f"test_{name}.py"
+    names = numbered(re.sub(r"\W", "_", rule)[:80])
+    pairs = ((folder / f"{name}.onnx", folder / f"test_{name}.py") for name in names)
+    model, test = next(pair for pair in pairs if not any(map(Path.exists, pair)))
     found.save(model)
     from_there = [
         os.path.relpath(user_path(each).resolve(), folder.resolve()) if each.endswith(".py") else each

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from random import Random
 
 import onnx
@@ -11,7 +10,7 @@ import onnx
 from explorer.graph.proto.validity import complaint
 from explorer.rulebook.specimens import arrays
 from explorer.rulebook.specimens.generator import Generator
-from explorer.rulebook.specimens.specimen import Invalid, Leaf, Specimen, Supply
+from explorer.rulebook.specimens.specimen import Invalid, Leaf, Specimen
 
 TAKEN = math.inf
 WILL_DO = 10**6  # From this rating on, the climb ends at its next stall.
@@ -35,7 +34,8 @@ def climb(generator: Generator, rate: Callable[[onnx.ModelProto], float]) -> Spe
             elif generator.hints and random.random() < 0.4:
                 specimen = _with_a_hint(current, random.choice(generator.hints), random)
             else:
-                specimen = generator.mended(_without_a_constant(current, random), random)
+                gone = random.choice(current.loose_constants() or [""])
+                specimen = generator.mended(current.without_leaves([gone]), random)
             model = specimen.to_model()
             rating = 0 if complaint(model, full=False) else rate(model)
             if rating == TAKEN:
@@ -55,14 +55,3 @@ def _with_a_hint(specimen: Specimen, hint: float, random: Random) -> Specimen:
         raise Invalid("it has no such operand")
     name = random.choice(loose)
     return specimen.with_leaves({name: Leaf(arrays.converted(hint, specimen.leaves[name].array.dtype))})
-
-
-def _without_a_constant(specimen: Specimen, random: Random) -> Specimen:
-    """Inputs stay, since the shapes of the weights were chosen for them."""
-    loose = [
-        name
-        for name, leaf in specimen.leaves.items()
-        if not leaf.is_literal and leaf.supply is not Supply.INPUT
-    ]
-    gone = random.choice(loose or [""])
-    return replace(specimen, leaves={name: leaf for name, leaf in specimen.leaves.items() if name != gone})

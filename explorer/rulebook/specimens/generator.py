@@ -15,7 +15,7 @@ from explorer.graph.proto.unofficial import is_unofficial
 from explorer.matching.patterns.pieces import Piece
 from explorer.rulebook.specimens import operands
 from explorer.rulebook.specimens.blanks import DTYPES, Blank, Blanks, Habits, allowed_dtypes
-from explorer.rulebook.specimens.outline import Outline, unused_name
+from explorer.rulebook.specimens.outline import Outline
 from explorer.rulebook.specimens.specimen import (
     Invalid,
     Leaf,
@@ -26,6 +26,7 @@ from explorer.rulebook.specimens.specimen import (
     position_of,
     result_types,
 )
+from explorer.words import take_name
 
 OPSETS = (9, 10, 11, 12, 13, 14, 17, 18, 19, 20, 21, 23, 24)
 USUAL_OPSET = 21
@@ -110,14 +111,12 @@ def _with_further_arguments(
         if key not in arguments and (
             is_required or is_implied or (step.is_open and random.random() < eagerness)
         ):
-            arguments[key] = unused_name(key, taken)
-            taken.add(arguments[key])
+            arguments[key] = take_name(taken, key)
     schema = protos.schema(step.op, opset)
     takes_any_number = schema and len(schema.inputs) > len(input_names(step.op, opset))
     for _ in range(random.choice([0, 1, 1, 2]) if step.is_open and takes_any_number else 0):
         key = str(sum(position_of(step.op, opset, each) is not None for each in arguments))
-        arguments[key] = unused_name("operand", taken)
-        taken.add(arguments[key])
+        arguments[key] = take_name(taken, "operand")
     return replace(step, arguments=arguments)
 
 

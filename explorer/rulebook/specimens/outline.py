@@ -9,6 +9,7 @@ from explorer.graph.proto.types import TensorType
 from explorer.matching.patterns.pieces import Call, Choice, Example, Holding, Hole, Literal, Output, Piece
 from explorer.rulebook.specimens.blanks import Blank
 from explorer.rulebook.specimens.specimen import Invalid, NodeSketch, Supply, key_at
+from explorer.words import take_name
 
 
 class Outline:
@@ -75,22 +76,11 @@ class Outline:
                 position += len(names) if piece.is_variadic else 1
             label = "" if call.label == "pattern" else call.label.strip("_")
             stem = label or call.op.rpartition(".")[2].lower()
-            self._outputs[call] = tuple(self._name(stem) for _ in range(call.outputs or 1))
+            self._outputs[call] = tuple(take_name(self._taken, stem) for _ in range(call.outputs or 1))
             self.steps.append(NodeSketch(call.op, arguments, self._outputs[call], call.is_open))
         return self._outputs[call]
 
     def _leaf(self, stem: str, blank: Blank) -> str:
-        name = self._name(stem if stem.isidentifier() else "operand")
+        name = take_name(self._taken, stem if stem.isidentifier() else "operand")
         self.blanks[name] = blank
         return name
-
-    def _name(self, stem: str) -> str:
-        name = unused_name(stem, self._taken)
-        self._taken.add(name)
-        return name
-
-
-def unused_name(stem: str, taken: set[str]) -> str:
-    return next(
-        name for n in range(len(taken) + 1) if (name := f"{stem}_{n + 1}" if n else stem) not in taken
-    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from hashlib import sha256
@@ -83,6 +83,15 @@ class Specimen:
 
     def with_leaves(self, leaves: Mapping[str, Leaf]) -> Specimen:
         return replace(self, leaves={**self.leaves, **leaves})
+
+    def without_leaves(self, names: Collection[str]) -> Specimen:
+        """Their readers stay, so that the generator chooses them anew."""
+        return replace(self, leaves={name: leaf for name, leaf in self.leaves.items() if name not in names})
+
+    def loose_constants(self) -> list[str]:
+        """The leaves that the pattern does not spell out. No input is one, since the others suit its shape."""
+        leaves = self.leaves.items()
+        return [name for name, leaf in leaves if not leaf.is_literal and leaf.supply is not Supply.INPUT]
 
     def with_step(self, index: int, step: NodeSketch) -> Specimen:
         """Leaves that nothing reads any more are dropped."""
