@@ -18,6 +18,8 @@ from tests.challenging import careless_rules, subtle_rules
 from tests.challenging.careless_rules import FoldGemmScale, MergeTransposes, SoftmaxOfAnyAxis
 
 SUBTLE = catalog_of(subtle_rules)
+INFINITE_FACTOR = """<ir_version: 10, opset_import: ["" : 21]> g (float[2] x) => (float[1] y)
+    <float[2,1] w = {1, -2}, float factor = {inf}> { p = MatMul(x, w) y = Mul(p, factor) }"""
 
 
 class DoubleRelu(Rule):
@@ -219,9 +221,7 @@ class FoldFactor(Rule):
 
 def test_a_site_that_is_only_excused_is_not_called_right():
     """In float16 an infinite result counts as an overflow, so there anything would agree."""
-    site = """<ir_version: 10, opset_import: ["" : 21]> g (float[2] x) => (float[1] y)
-        <float[2,1] w = {1, -2}, float factor = {inf}> { p = MatMul(x, w) y = Mul(p, factor) }"""
-    found = one(FoldFactor, models=[site], inputs={"x": [1, 1]}, seconds=0).counterexample
+    found = one(FoldFactor, models=[INFINITE_FACTOR], inputs={"x": [1, 1]}, seconds=0).counterexample
     assert re.match(r"It is right when factor is -?\d, and wrong when factor is inf", found.separation)
 
 

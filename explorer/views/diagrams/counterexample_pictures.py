@@ -45,6 +45,14 @@ def before_and_after(found: Counterexample) -> list[Diagram]:
             box = drawn.box(node)
             spelled = _spelled_out(node)
             box.lines = [spelled.get(line.partition(" = ")[0], line) for line in box.lines]
+            if looks[node] is Look.MARKED:
+                blamed = [
+                    input_name(node, i) for i, name in enumerate(node.proto.input) if name in found.culprits
+                ]
+                for line in [line for line in box.lines if line.partition(" = ")[0] in blamed]:
+                    box.stress(line, instead_of=line)
+                if changed is Look.REMOVED and _identity(node) not in same:
+                    box.title = f"− {box.title}"  # Its colour no longer says that it goes.
         return drawn.diagram
 
     which = "the first" if found.is_fatal else "the smallest"  # Each further try would cost a process.

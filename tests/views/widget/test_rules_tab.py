@@ -2,10 +2,11 @@
 
 import pytest
 
-from explorer import explore
+from explorer import challenge, explore
+from explorer.views.diagrams.counterexample_pictures import before_and_after
 from explorer.views.widget import challenges
 from tests.challenging.careless_rules import MergeTransposes
-from tests.challenging.test_challenge import DoubleRelu, MaxToLeakyRelu
+from tests.challenging.test_challenge import INFINITE_FACTOR, DoubleRelu, FoldFactor, MaxToLeakyRelu
 from tests.views.widget.user import User
 
 STEEP = """
@@ -38,6 +39,14 @@ def test_a_counterexample_is_shown_reviewed_and_left_again():
     assert view.session is session
     assert "double_relu holds after" in user.send("rules.choose", rule="double_relu")
     assert "After · 1 node" in user.text("stage")
+
+
+def test_the_culprit_stands_out_and_is_still_seen_to_go():
+    (outcome,) = challenge(FoldFactor, models=[INFINITE_FACTOR], inputs={"x": [1, 1]}, seconds=0)
+    before, _ = before_and_after(outcome.counterexample)
+    assert [(box.title, box.stressed) for box in before.boxes if box.look == "marked"] == [
+        ("− Mul", ["B = inf"])
+    ]
 
 
 def test_a_rule_is_challenged_as_it_is_added():
