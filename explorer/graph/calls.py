@@ -10,7 +10,7 @@ Attributes = dict[str, onnx.AttributeProto]
 
 def called_scope(node: Node) -> Scope | None:
     """The body of the local function that a node calls, if it calls one."""
-    scopes = node.scope.graph.table(_function_scopes)
+    scopes = node.scope.graph.table(function_scopes)
     return scopes.get(protos.callee(node.proto)) if scopes else None
 
 
@@ -62,7 +62,7 @@ def _resolved(node: Node, given: Attributes) -> Attributes:
 
 def calls_in(graph: Graph) -> list[Node]:
     """The calls of local functions, as they were before any edit. For `Graph.table`."""
-    return list(filter(called_scope, graph.first_nodes)) if graph.table(_function_scopes) else []
+    return list(filter(called_scope, graph.first_nodes)) if graph.table(function_scopes) else []
 
 
 def reached_by(calls: list[Node], *starts: protos.FunctionKey) -> set[protos.FunctionKey]:
@@ -77,7 +77,7 @@ def reached_by(calls: list[Node], *starts: protos.FunctionKey) -> set[protos.Fun
 
 def functions_with_subgraphs(graph: Graph) -> set[protos.FunctionKey]:
     """Those in use that hold an If, Loop or Scan. For `Graph.table`."""
-    scopes = graph.table(_function_scopes)
+    scopes = graph.table(function_scopes)
     return {key for key in graph.table(_functions_in_use) if any(node.bodies for node in scopes[key].nodes)}
 
 
@@ -85,6 +85,7 @@ def _functions_in_use(graph: Graph) -> set[protos.FunctionKey]:
     return reached_by(graph.table(calls_in))
 
 
-def _function_scopes(graph: Graph) -> dict[protos.FunctionKey, Scope]:
+def function_scopes(graph: Graph) -> dict[protos.FunctionKey, Scope]:
+    """For `Graph.table`."""
     scopes = graph.scopes.values()
     return {scope.place.function: scope for scope in scopes if scope.place.function and not scope.owner}

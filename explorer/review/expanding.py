@@ -55,14 +55,14 @@ def can_expand(node: Node, rules: Catalog) -> bool:
 
 def fused_results(match: Match, rules: Catalog) -> list[str]:
     """The operators of a match's new nodes that ONNX, the model or a rule defines by others."""
-    replacement, opset = match.assessment.replacement, match.assessment.opset
+    opset = match.assessment.opset
 
     def is_fused(node: Node) -> bool:
         if schema := protos.schema(node.op, opset):
             return bool(schema.has_function or schema.has_context_dependent_function)  # type: ignore[attr-defined]
         return has_a_body(node) or any(node.op in (way.lookout.root_ops or ()) for way in _ways_out(rules))
 
-    return list(dict.fromkeys(node.op for node in replacement.nodes if is_fused(node))) if replacement else []
+    return list(dict.fromkeys(node.op for node in match.assessment.new_nodes if is_fused(node)))
 
 
 def expand_node(node: Node, rules: Catalog) -> Expanded:
@@ -102,10 +102,10 @@ def _definitions(node: Node, rules: Catalog) -> list[Match]:
     for way in _ways_out(rules):
         ops = way.lookout.root_ops
         assessment = way.assess(node) if ops is None or node.op in ops else None
-        if assessment and not assessment.is_other_case and not way.about.approximates:
-            new_nodes = assessment.replacement.nodes if assessment.replacement else []
-            if all(new.op != node.op for new in new_nodes):
-                found.append(Match(way, assessment))
+        if not assessment or assessment.is_other_case or way.about.approximates:
+            continue
+        if all(new.op != node.op for new in assessment.new_nodes):
+            found.append(Match(way, assessment))
     return found
 
 

@@ -75,10 +75,9 @@ def _way_out(review: Review, node: Node) -> tuple[Match | None, str]:
 
 def _stuck_in_turn(review: Review, match: Match) -> str:
     """Only new nodes that read the data count, since a clean-up may remove what is computed from sizes."""
-    site, replacement = match.assessment.site, match.assessment.replacement
     assert review.target
-    data = {value for node in site.nodes for value in node.inputs if value and not constant_of(value)}
-    for node in replacement.nodes if replacement else ():
+    data = {value for node in match.site.nodes for value in node.inputs if value and not constant_of(value)}
+    for node in match.assessment.new_nodes:
         if not (node.is_provisional or node.op in ("Shape", "Size") or data.isdisjoint(node.inputs)):
             if dead_end := review.target.dead_end(node):
                 return f"what {match.rule} writes is stuck in turn, since {dead_end}"

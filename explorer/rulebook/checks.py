@@ -96,6 +96,10 @@ class Assessment:
         self.further_results: tuple[Value, ...] = ()
 
     @property
+    def new_nodes(self) -> list[Node]:
+        return self.replacement.nodes if self.replacement else []
+
+    @property
     def failed(self) -> bool:
         return Outcome.FAILED in map(_OUTCOME, self.results)
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import onnx
 
+from explorer.graph.calls import refers_to_attributes
 from explorer.graph.evaluation.symbols import Integer, Symbols, Undefined
 from explorer.graph.graph import Node
 from explorer.graph.proto.types import Array
@@ -24,10 +25,7 @@ class Fact(NamedTuple):
 
 def is_plain_node(node: Node) -> bool:
     """Whether this is a standard operator whose attributes are all at hand, and hold no subgraph."""
-    if not node.is_standard or node.bodies:
-        return False
-    is_in_function = node.scope.place.function is not None
-    return not (is_in_function and any(attribute.ref_attr_name for attribute in node.proto.attribute))
+    return node.is_standard and not (node.bodies or refers_to_attributes(node))
 
 
 class Arguments:

@@ -19,11 +19,12 @@ from typing import cast
 import numpy as np
 import onnx
 
+from explorer.graph.calls import calls_in, function_scopes
 from explorer.graph.constants import first_constant
 from explorer.graph.evaluation import contents, size_rules
 from explorer.graph.evaluation.facts import Arguments, Fact, Integers, PartlyKnown, is_plain_node, plain
 from explorer.graph.evaluation.symbols import Integer, Symbols, label_of, least_of, symbols_in
-from explorer.graph.graph import Graph, Node, Scope, Value
+from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.inference.fused_types import keeps_shape
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array, MadeUpSize, TensorType, numpy_dtype
@@ -80,6 +81,7 @@ class Derivation:
         self._of_constants: dict[Constant, Fact] = {}
         self._is_particular = False  # Whether the latest fact rests on more than the step and its inputs.
         self._functions = protos.functions(graph.skeleton)
+        self._bodies = graph.table(function_scopes)
         self._calls: dict[protos.FunctionKey, dict[Hashable, list[PartlyKnown | None]]] = defaultdict(dict)
         self._depth = 0
         # Runtimes round floats in their own ways, so what comes through one, such as a size's root, is not proved.
@@ -357,16 +359,10 @@ class Derivation:
         ]
 
     @cached_property
-    def _bodies(self) -> dict[protos.FunctionKey, Scope]:
-        scopes = self._graph.scopes.values()
-        return {scope.place.function: scope for scope in scopes if scope.place.function and not scope.owner}
-
-    @cached_property
     def _callers(self) -> dict[protos.FunctionKey, list[Node]]:
         callers = defaultdict(list)
-        for node in self._graph.first_nodes:
-            if not node.is_standard:
-                callers[protos.callee(node.proto)].append(node)
+        for node in self._graph.table(calls_in):
+            callers[protos.callee(node.proto)].append(node)
         return callers
 
 

@@ -14,7 +14,7 @@ class LeftoverIdentity(Assessment):
 
 def leaving_an_identity(usual: Assessment) -> Assessment:
     """`usual` must be fresh, since its nodes are taken over. One that passes no value on stays as it is."""
-    nodes = usual.replacement.nodes if usual.replacement else []
+    nodes = usual.new_nodes
     identities = [node for node in nodes if node.is_provisional and node.op == "Identity"]
     if not identities:
         return usual

@@ -10,7 +10,7 @@ from explorer.graph.sizes.derivation import fact_of
 from explorer.graph.sizes.footing import Footing
 from explorer.matching.sites.matched_value import MatchedValue
 from explorer.matching.sites.site import Site
-from explorer.rulebook.targets.portability import NORMS, norm_attributes
+from explorer.rulebook.targets.portability import NORMS, axis_and_stash_type
 
 _SELECTING = frozenset({"NonZero", "Compress", "NonMaxSuppression"})
 _FIRST_PRODUCER = attrgetter("first_producer")
@@ -20,7 +20,7 @@ def objection(site: Site, nodes: list[Node]) -> str:
     """Why one of a match's new nodes would fail where the model selects nothing; empty if none would."""
     for node in nodes:
         if node.op in NORMS and (x := node.inputs[0]):
-            axis = norm_attributes(node.attribute_bytes()).axis
+            axis, _ = axis_and_stash_type(node.attribute_bytes())
             if not _may_be_empty(site, x, axis) or any(old.op in NORMS for old in site.nodes):
                 continue
             if selection := _selection_before(x):

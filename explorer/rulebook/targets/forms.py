@@ -65,7 +65,7 @@ def exact_form_of_node(node: Node) -> str:
 
 
 def _new_nodes(assessment: Assessment) -> list[Node]:
-    nodes = assessment.replacement.nodes if assessment.replacement else []
+    nodes = assessment.new_nodes
     return [node for node in nodes if not node.is_provisional and node.op != "Constant"]
 
 

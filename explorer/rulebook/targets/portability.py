@@ -1,10 +1,10 @@
 """Forms of standard operators that ONNX's checker passes, but that many runtimes refuse or compute wrongly."""
 
 from functools import lru_cache
-from typing import NamedTuple
 
 import onnx
 
+from explorer.graph.calls import refers_to_attributes
 from explorer.graph.graph import Node
 from explorer.graph.proto.types import show_dims
 from explorer.matching.patterns.copies import COPYING_OPS
@@ -16,21 +16,11 @@ _STASH_TYPES = (onnx.TensorProto.FLOAT, onnx.TensorProto.BFLOAT16)  # Those that
 _MAY_GIVE_A_SUM = {"Add", "Sub", "Mul", "Div", "Dropout", "Expand", "Reshape", "Transpose", *COPYING_OPS}
 
 
-class NormAttributes(NamedTuple):
-    axis: int
-    stash_type: int
-    refers_to_a_caller: bool
-
-
 @lru_cache(maxsize=256)
-def norm_attributes(serialised: tuple[bytes, ...]) -> NormAttributes:
-    attributes = list(map(onnx.AttributeProto.FromString, serialised))
-    numbers = {attribute.name: attribute.i for attribute in attributes}
-    return NormAttributes(
-        numbers.get("axis", -1),
-        numbers.get("stash_type", onnx.TensorProto.FLOAT),
-        any(attribute.ref_attr_name for attribute in attributes),
-    )
+def axis_and_stash_type(attributes: tuple[bytes, ...]) -> tuple[int, int]:
+    """Of a norm with these `attribute_bytes`."""
+    numbers = {each.name: each.i for each in map(onnx.AttributeProto.FromString, attributes)}
+    return numbers.get("axis", -1), numbers.get("stash_type", onnx.TensorProto.FLOAT)
 
 
 def objection(assessment: Assessment, nodes: list[Node]) -> str:
@@ -45,11 +35,9 @@ def _fault(node: Node, assessment: Assessment) -> str:
     if node.op == "GroupNormalization" and node.inputs[0]:
         is_empty = 0 in (assessment.site.type_of(node.inputs[0]).shape or ())
         return f"not every runtime takes {node.op} of an empty tensor" if is_empty else ""
-    if node.op not in NORMS:
+    if node.op not in NORMS or refers_to_attributes(node):
         return ""
-    axis, stash_type, refers_to_a_caller = norm_attributes(node.attribute_bytes())
-    if refers_to_a_caller:
-        return ""
+    axis, stash_type = axis_and_stash_type(node.attribute_bytes())
     is_layer_norm = node.op == "LayerNormalization"
     if is_layer_norm and stash_type not in _STASH_TYPES:
         return f"ONNX does not define LayerNormalization for stash_type={stash_type}"

@@ -132,8 +132,7 @@ class Target(ABC):
             assessment.results.append(self.check(assessment, is_way_out=proposer.about.way_out))
 
     def check(self, assessment: Assessment, *, is_way_out: bool = False) -> Answer:
-        new_nodes = assessment.replacement.nodes if assessment.replacement else []
-        nodes = [node for node in new_nodes if not node.is_provisional]
+        nodes = [node for node in assessment.new_nodes if not node.is_provisional]
         objection = self._objection(assessment, nodes)
         if objection := objection or self._new_obstacle(assessment, nodes, is_way_out):
             return Answer(ALLOWS, Outcome.FAILED, objection, remedy=self.remedy)
