@@ -70,11 +70,15 @@ class Stopwatch:
         with self._explaining_refusal():
             return self.runtime.load(model.path, mode, profile=profile)
 
+    @property
+    def _outputs(self) -> list[str]:
+        return list(protos.output_names(self.model.skeleton.graph))
+
     def _run(self, executable: Executable, feed: Feed) -> list[Any]:
-        return executable.run([info.name for info in self.model.skeleton.graph.output], feed)
+        return executable.run(self._outputs, feed)
 
     def _time(self, executable: Executable, feed: Feed) -> float:
-        return seconds_of_a_run(executable, [info.name for info in self.model.skeleton.graph.output], feed)
+        return seconds_of_a_run(executable, self._outputs, feed)
 
     @contextmanager
     def _explaining_refusal(self) -> Iterator[None]:

@@ -2,10 +2,14 @@
 
 from base64 import b64encode
 from io import BytesIO
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from explorer.evidence.comparison import Comparison
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _POINTS = 4000
 
@@ -38,7 +42,11 @@ def plot(result: Comparison) -> str | None:
         for axes, name in ((values, "output"), (errors, "after − before")):
             axes.set(xlabel="input" if against_input else "element", ylabel=name)
             axes.legend(fontsize=7)
-        figure.savefig(image := BytesIO(), format="png", dpi=110)
+        return png_url(figure)
+
+
+def png_url(figure: "Figure") -> str:
+    figure.savefig(image := BytesIO(), format="png", dpi=110)
     return "data:image/png;base64," + b64encode(image.getvalue()).decode()
 
 

@@ -1,9 +1,7 @@
 """The pictures of a trace: the error along the way, and both sides of the first difference."""
 
 import math
-from base64 import b64encode
 from functools import lru_cache
-from io import BytesIO
 
 from explorer.errors import count
 from explorer.evidence.tracing.trace import ErrorTrace, Side, TracePoint
@@ -11,6 +9,7 @@ from explorer.graph.graph import Graph, Value
 from explorer.views.diagrams.diagram import Diagram, Look
 from explorer.views.diagrams.node_picture import NodePicture
 from explorer.views.diagrams.node_text import ShortTypes
+from explorer.views.diagrams.plot import png_url
 
 _MOST_NODES = 200  # Of a side. The caption counts them all.
 _LEAST, _MOST = 1e-9, 1e3  # Errors that the plot tells apart.
@@ -19,10 +18,8 @@ _LEAST, _MOST = 1e-9, 1e3  # Errors that the plot tells apart.
 def sides(trace: ErrorTrace) -> list[Diagram]:
     if trace.first_difference is None or trace.graphs is None:
         return []
-    short, parts = (
-        ShortTypes(),
-        zip(("Original", "Proposal"), trace.graphs, trace.first_difference.sides, strict=True),
-    )
+    short = ShortTypes()
+    parts = zip(("Original", "Proposal"), trace.graphs, trace.first_difference.sides, strict=True)
     return [_side(title, graph, side, short) for title, graph, side in parts]
 
 
@@ -82,5 +79,4 @@ def _plot(points: tuple[TracePoint, ...], length: int, first: TracePoint | None)
     axes.locator_params("x", integer=True)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(fontsize=7, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
-    figure.savefig(image := BytesIO(), format="png", dpi=110)
-    return "data:image/png;base64," + b64encode(image.getvalue()).decode()
+    return png_url(figure)

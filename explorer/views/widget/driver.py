@@ -54,9 +54,8 @@ class Driver:
         # A thread of its own, since the idle worker may wait seconds for an earlier match's evidence.
         self.drawer = ThreadPoolExecutor(1)
         self.drawing_ahead: Future[None]
-        self.aside_worker = ThreadPoolExecutor(
-            1
-        )  # One job at a time, so that no two timings disturb each other.
+        # One job at a time, so that no two timings disturb each other.
+        self.aside_worker = ThreadPoolExecutor(1)
         self.work_aside: Future[None] | None = None
         self.timed: set[Subject] = set()  # Those that were run for their times.
         self.left: list[tuple[Session, Screen]] = []  # Reviews that wait while a counterexample is visited.

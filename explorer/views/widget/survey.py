@@ -20,9 +20,8 @@ class Survey:
     def __init__(self, review: Review) -> None:
         self.review = review
         self.covers_rules = False
-        self._unmeasurable: set[tuple[str, str]] = (
-            set()
-        )  # The inputs and runtimes on which the model does not run.
+        # The inputs and runtimes on which the model does not run.
+        self._unmeasurable: set[tuple[str, str]] = set()
 
     def is_change(self, rule: Proposer | None) -> bool:
         return self.review.proposal is not None and rule in self.review.proposal.kinds
