@@ -67,7 +67,8 @@ class Profile:
         if self.gain:
             lines.append(f"With everything accepted: {show_gain(self.gain)}.")
         lines += self._table(
-            "Sections", ((p.name, count(p.nodes, "node"), p.seconds, "") for p in self.sections)
+            "Sections",
+            ((p.name, count(p.nodes, "node"), p.seconds, "") for p in self._largest_sections_first()),
         )
         lines += self._table(
             "Operators", ((op.operator, count(op.nodes, "node"), op.seconds, "") for op in self.operators)
@@ -87,6 +88,11 @@ class Profile:
             ),
         )
         return "\n".join(lines).strip()
+
+    def _largest_sections_first(self) -> list[SectionCost]:
+        """So that the text leaves out the least. Each part stays in running order."""
+        largest = sorted(self.sections, key=lambda p: (-(p.seconds or 0), -p.nodes))[:_MOST_ROWS]
+        return sorted(self.sections, key=lambda p: p not in largest)
 
     def _table(self, title: str, rows: Iterable[tuple[str, str, float | None, str]]) -> list[str]:
         total = sum(cost.seconds or 0 for cost in self.operators) or 1

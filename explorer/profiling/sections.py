@@ -40,9 +40,7 @@ class Sections:
         self._positions = {node: position for position, node in enumerate(self.nodes)}
         self._inside: dict[Section, list[Section]] = {}
         self._callers: dict[Scope, list[int]] = {}
-
-    def has(self, node: Node) -> bool:
-        return node in self._positions
+        self._block_names: dict[tuple[str, ...], str] = {}  # By their operators.
 
     def positions(self, node: Node) -> list[int]:
         """Where a node of any scope shows. A function's nodes do at each call."""
@@ -109,19 +107,22 @@ class Sections:
         return paths[1:] if 2 * named >= len(self.nodes) else [()] * len(self.nodes)
 
     def _by_repeats(self, section: Section) -> list[Section]:
-        """Blocks with the same operators get the same letter."""
+        """Blocks with the same operators get the same letter, at whichever depth they lie."""
         if len(section.span) < _FEWEST_TO_DIVIDE:
             return []
         ops = tuple(self.nodes[position].op for position in section.span)
         cuts = max(_ways_to_cut(ops), key=lambda cuts: _regularity(ops, cuts), default=[])
         totals = Counter(ops[start:stop] for start, stop in pairwise(cuts))
-        repeated = (block for block, total in totals.items() if total > 1)
-        letters = dict(zip(repeated, ascii_uppercase, strict=False))
-        sections = []
-        for start, stop in pairwise(cuts if letters else []):
-            letter = letters.get(ops[start:stop], "")
-            sections.append(Section(letter and f"block {letter}", section.span[start:stop], _DEEPEST))
-        return sections
+        names = {block: self._name_of(block) for block, total in totals.items() if total > 1}
+        return [
+            Section(names.get(ops[start:stop], ""), section.span[start:stop], _DEEPEST)
+            for start, stop in pairwise(cuts if names else [])
+        ]
+
+    def _name_of(self, block: tuple[str, ...]) -> str:
+        """After Z comes A1."""
+        rounds, letter = divmod(len(self._block_names), len(ascii_uppercase))
+        return self._block_names.setdefault(block, f"block {ascii_uppercase[letter]}{rounds or ''}")
 
 
 def is_idle(node: Node) -> bool:

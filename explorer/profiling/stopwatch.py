@@ -2,11 +2,14 @@
 
 import re
 import statistics
+from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
+
+import onnx
 
 from explorer.evidence.inputs.free_dimensions import InputSizes
 from explorer.evidence.inputs.given import Feed
@@ -21,20 +24,37 @@ from explorer.runtimes.scratch import ModelFile
 
 # Each node is named by its number, which most kernels that are fused from it keep in their names.
 _NUMBER = re.compile(r"node(\d+)node")
-_INNER = "within"  # The time of a subgraph's node is part of its owner's.
+_INNER_NUMBER = re.compile(r"inner(\d+)inner")  # Of a node in a subgraph or a function.
 _FEWEST_RUNS, _MOST_RUNS = 3, 10
 _SECONDS = 1.0
+_PROFILED_SECONDS = 4.0  # On a busy machine it takes many runs until each node has had an undisturbed one.
 _RACE_SECONDS = 3.0
 _SMALLEST_GAIN = 1.05
 _NEGLIGIBLE = 0.01  # Of the whole time.
+
+
+InnerName = tuple[
+    protos.FunctionKey | None, str
+]  # The function that holds a node, if any, and its first output.
 
 
 class Times(NamedTuple):
     """Of one model, in the session that a runtime's users get."""
 
     run_seconds: float
-    by_output: dict[str, float]  # Seconds for each node of the main graph, by its first output.
+    by_output: dict[
+        str, float
+    ]  # Seconds for each node of the main graph, by its first output. They add up to a run.
+    inner: dict[InnerName, float]  # For the nodes of subgraphs and functions. They are part of the others.
     shapes: InputSizes  # Of the inputs.
+
+
+class _Kernels(NamedTuple):
+    """The seconds that a profiler has reported."""
+
+    by_number: dict[int, float]  # For the nodes of the main graph.
+    inner: dict[InnerName, float]
+    unnamed: float  # Those that belong to no node of the main graph.
 
 
 @dataclass(frozen=True)
@@ -49,12 +69,17 @@ class Stopwatch:
     def times(self) -> Times:
         mode = self.runtime.modes[-1]
         feed, run_seconds = self._feed_and_its_seconds(mode)
-        seconds, unnamed = self._node_seconds(mode, feed)
+        seconds, inner, unnamed = self._kernels(mode, feed, _PROFILED_SECONDS)
         if unnamed > _NEGLIGIBLE * sum(seconds.values()):
             seconds |= self._shared_out(unnamed, seconds, feed)
+        scale = run_seconds / (sum(seconds.values()) or 1)  # The profiler adds time of its own.
         nodes = self.model.skeleton.graph.node
-        by_output = {next(filter(None, nodes[i].output), ""): each for i, each in seconds.items()}
-        return Times(run_seconds, by_output, shapes_of(feed))
+        return Times(
+            run_seconds,
+            {_first_output(nodes[number]): each * scale for number, each in seconds.items()},
+            {name: each * scale for name, each in inner.items()},
+            shapes_of(feed),
+        )
 
     def against(self, rewritten: ModelFile) -> Timing:
         mode = self.runtime.modes[-1]
@@ -96,40 +121,39 @@ class Stopwatch:
         Trials.of_one(Flow(self.model), lambda feed: [], self.promised).refuse_huge(self.given)
         executable = self._load(self.model, mode)
         feed = self._feed(executable)
-        return feed, statistics.median(self._repeatedly(executable, feed))
+        return feed, min(self._repeatedly(executable, feed, _SECONDS))
 
-    def _repeatedly(self, executable: Executable, feed: Feed) -> list[float]:
-        """The seconds of each run but the first."""
+    def _repeatedly(self, executable: Executable, feed: Feed, patience: float) -> list[float]:
+        """The seconds of each run."""
         seconds: list[float] = []
-        while len(seconds) < _FEWEST_RUNS or (len(seconds) < _MOST_RUNS and sum(seconds) < _SECONDS):
+        while len(seconds) < _FEWEST_RUNS or (len(seconds) < _MOST_RUNS and sum(seconds) < patience):
             with self._explaining_refusal():
                 seconds.append(self._time(executable, feed))
-        return seconds[1:]
+        return seconds
 
-    def _node_seconds(self, mode: Mode, feed: Feed) -> tuple[dict[int, float], float]:
-        """By each node's number, and then the seconds of the kernels that name no node."""
+    def _kernels(self, mode: Mode, feed: Feed, patience: float) -> _Kernels:
         skeleton = protos.copy(self.model.skeleton)
-        for node in protos.nodes(skeleton.graph):
-            node.name = ""
-        for number, node in enumerate(skeleton.graph.node):
-            inner = (each for _, body in protos.subgraphs(node) for each in protos.nodes(body))
-            for inner_number, each in enumerate(inner):
-                each.name = f"{_INNER} {number} {inner_number}"
-            node.name = f"node{number}node"
+        inner_names = _number_the_nodes(skeleton)
         executable = self._load(self.model.variant(skeleton), mode, profile=True)
-        self._repeatedly(executable, feed)
-        seconds, unnamed = dict[int, float](), 0.0
+        self._repeatedly(executable, feed, patience)
+        by_number, inner, unnamed = defaultdict[int, float](float), defaultdict[InnerName, float](float), 0.0
         for kernel in executable.node_seconds():
             if found := _NUMBER.search(kernel.name):
-                seconds[int(found[1])] = seconds.get(int(found[1]), 0) + kernel.seconds
-            elif _INNER not in kernel.name:
+                by_number[int(found[1])] += kernel.seconds
+            elif found := _INNER_NUMBER.search(kernel.name):
+                function, _ = name = inner_names[int(found[1])]
+                inner[name] += kernel.seconds
+                if function:  # An If or a Loop has a time that includes its nodes', but a call has none.
+                    unnamed += kernel.seconds
+            else:
                 unnamed += kernel.seconds
-        return seconds, unnamed
+        return _Kernels(by_number, inner, unnamed)
 
     def _shared_out(self, unnamed: float, named: Mapping[int, float], feed: Feed) -> dict[int, float]:
         """Such kernels were fused from nodes that have gone. Each gets a share by what it takes unfused."""
         gone = [number for number in self._working_on_data() if number not in named]
-        alone = self._node_seconds(self.runtime.modes[0], feed)[0] if len(self.runtime.modes) > 1 else {}
+        modes = self.runtime.modes
+        alone = self._kernels(modes[0], feed, _SECONDS).by_number if len(modes) > 1 and gone[1:] else {}
         # A call of a function has no time of its own even then.
         usual = statistics.fmean(alone.values()) if alone else 1.0
         weights = {number: alone.get(number, usual) + 1e-9 for number in gone}
@@ -147,3 +171,22 @@ class Stopwatch:
                 data.update(filter(None, node.output))
                 numbers.append(number)
         return numbers
+
+
+def _number_the_nodes(model: onnx.ModelProto) -> list[InnerName]:
+    """Returns what each inner number stands for."""
+    inner = [
+        (key, node) for key, function in protos.functions(model).items() for node in protos.nodes(function)
+    ]
+    subgraphs = [body for node in model.graph.node for _, body in protos.subgraphs(node)]
+    names = list[InnerName]()
+    for function, node in [*inner, *((None, node) for node in protos.nodes(*subgraphs))]:
+        node.name = f"inner{len(names)}inner"
+        names.append((function, _first_output(node)))
+    for number, node in enumerate(model.graph.node):
+        node.name = f"node{number}node"
+    return names
+
+
+def _first_output(node: onnx.NodeProto) -> str:
+    return next(filter(None, node.output), "")

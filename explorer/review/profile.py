@@ -16,7 +16,7 @@ from explorer.graph.inference.input_shapes import with_input_shapes
 from explorer.graph.proto.types import show_dims
 from explorer.profiling.repeats import Repeat, Repeats
 from explorer.profiling.sections import Sections
-from explorer.profiling.stopwatch import Stopwatch, Times
+from explorer.profiling.stopwatch import InnerName, Stopwatch, Times
 from explorer.review.decisions.replay import entry_of, replay
 from explorer.review.decisions.working_model import Address
 from explorer.review.evidence import GivenInputs
@@ -118,16 +118,20 @@ class Profile:
         return [self.times.by_output.get(node.first_output_name, 0.0) for node in self.sections.nodes]
 
     def seconds_in(self, nodes: Iterable[Node]) -> float:
-        """Only nodes of the main graph have times of their own."""
-        positions = {self.sections.positions(node)[0] for node in nodes if self.sections.has(node)}
-        return sum(self._seconds[position] for position in positions)
+        assert self.times
+        outer, inner = set[str](), set[InnerName]()
+        for node in nodes:
+            if node.scope.is_main:
+                outer.add(node.first_output_name)
+            else:
+                inner.add((node.scope.place.function, node.first_output_name))
+        seconds = sum(self.times.by_output.get(name, 0.0) for name in outer)
+        # An If may be among the nodes beside those of its branches.
+        return min(seconds + sum(self.times.inner.get(name, 0.0) for name in inner), self.times.run_seconds)
 
     def share(self, seconds: float) -> float:
-        return seconds / (self._total_seconds or 1)
-
-    @cached_property
-    def _total_seconds(self) -> float:
-        return sum(self._seconds)
+        assert self.times
+        return seconds / (self.times.run_seconds or 1)
 
     def share_in_sites(self, *rules: Proposer) -> float:
         return self.share(self.seconds_in(self.sites_of(*rules)))

@@ -11,6 +11,7 @@ from explorer.cli.commands import main
 from explorer.profiling.stopwatch import Stopwatch
 from explorer.runtimes.runtime import Mode, NodeTime
 from explorer.runtimes.scratch import ModelFile
+from tests.profiling.test_sections import chain
 
 
 def layers(body, number=3, width=8):
@@ -88,7 +89,32 @@ class Fusing:
 def test_a_fused_kernels_time_is_shared_among_the_nodes_that_work_on_data(tmp_path):
     model = layers("{t} = MatMul({x}, {w}) {u} = Neg({b}) {v} = Add({t}, {u}) {y} = Mul({v}, {s})", 1)
     times = Stopwatch(ModelFile.write(model, tmp_path), Fusing(), {}, []).times()
-    assert times.by_output == pytest.approx({"t0": 40, "v0": 1.5, "x1": 0.5})
+    shares = {name: seconds / times.run_seconds for name, seconds in times.by_output.items()}
+    assert shares == pytest.approx({"t0": 40 / 42, "v0": 1.5 / 42, "x1": 0.5 / 42})
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = If(c) <then_branch = t () => (float[N, 99] b) { TWICE }, else_branch = e () => (float[N, 99] b) { TWICE }>",
+        "a = local.F(x) y = local.F(a)",
+    ],
+)
+def test_a_repeat_inside_a_subgraph_or_a_function_has_its_time(body):
+    twice = "p = Sin(x) q = Cos(p) r = Sin(q) b = Cos(r)"
+    function = f'<domain: "local", opset_import: ["" : 17]> F (x) => (b) {{ {twice} }}' * ("local" in body)
+    model = f"""<ir_version: 8, opset_import: ["" : 17, "local" : 1]>
+        g (float[N, 99] x, bool c) => (float[N, 99] y) {{ {body.replace("TWICE", twice)} }} {function}"""
+    profile = Session(model).profile({"x": np.ones((999, 99), np.float32), "c": np.array(True)})
+    assert sum(cost.seconds for cost in profile.operators) == pytest.approx(profile.seconds)
+    assert 0 < profile.repeats[0].seconds <= profile.seconds
+
+
+def test_the_text_leaves_out_the_smallest_sections():
+    names = [f"/layer{min(i, 14)}/Relu_{i}" for i in range(20)]
+    model = chain(["Relu"] * 19 + ["Unknown"], names.__getitem__)
+    model.graph.node[-1].domain = model.opset_import.add(domain="custom", version=1).domain
+    assert "layer14  6 nodes\n  and 5 more" in repr(Session(model).profile())
 
 
 def test_your_inputs_set_the_sizes():

@@ -52,6 +52,14 @@ def test_without_names_the_repeats_divide_it(layers):
     assert outline(sections) == [("", 2), *[("block A", 8)] * layers, ("", 1)]
 
 
+def test_a_letter_means_the_same_operators_at_every_depth():
+    layer = ["Exp", "Log", "Abs", *["Sin", "Cos", "Relu", "Tanh"] * 3, "Neg"]
+    sections = sections_of(chain(layer * 3))
+    assert outline(sections) == [("block A", 16)] * 3
+    for block in sections.inside(sections.whole):
+        assert outline(sections, block) == [("", 3), *[("block B", 4)] * 3, ("", 1)]
+
+
 def test_nothing_divides_what_never_repeats():
     ops = [
         "Sin",
