@@ -1,5 +1,6 @@
 """Laying a model out from left to right: two rows of its sections, and below them its nodes."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, groupby
@@ -10,6 +11,8 @@ from explorer.review.index.match import Match
 
 _NARROWEST = 0.003  # Of the whole width: some four pixels on a laptop.
 _NARROWEST_SECTION = 0.006
+_LETTERS = 160  # That fit across a notebook's cell.
+_FEWEST_LETTERS = 5  # Of a name that is cut off.
 _ALONE = 0.025  # A node of this width gets a tile, and a label, of its own.
 
 
@@ -28,6 +31,14 @@ class Tile(NamedTuple):
     section: Section
     width: float  # Of the whole width.
     marked: int | None = None  # The position of the node whose mark it shows.
+
+    @property
+    def label(self) -> str:
+        """Where `layer.10` or `block B` would be cut off, what tells it from its neighbours."""
+        name, room = self.section.name, self.width * _LETTERS
+        if len(name) > room and (ending := re.search(r"[ ._](\d+|[A-Z]\d*)$", name)):
+            return ending[1] if len(ending[1]) <= room else ""
+        return name if min(len(name), _FEWEST_LETTERS) <= room else ""
 
 
 class ModelMap:

@@ -20,6 +20,7 @@ from explorer.views.diagrams.node_text import ShortTypes
 from explorer.views.diagrams.pattern_picture import PatternPicture
 
 _READERS_TO_PICK = 6
+_LINE_OF_A_REPEAT, _BETWEEN_TITLES = 44, 4  # In letters.
 _MOST_UNUSED = 200  # Nodes outside the site that go with it. The caption counts them all.
 
 
@@ -131,16 +132,20 @@ def of_picked(nodes: list[Node]) -> Diagram:
     return picture.diagram
 
 
-def of_repeat(nodes: list[Node]) -> Diagram:
-    """Small enough to take in at a glance: only the operators, each with the shape of its first weight."""
-    diagram, numbers = Diagram("A repeat"), dict[Node | None, int]()
+def of_repeat(nodes: list[Node]) -> list[Diagram]:
+    """Only the operators, each with the shape of its first weight. A long repeat runs on in further lines."""
+    lines, numbers, room = list[Diagram](), dict[Node | None, int](), 0
     for node in nodes:
         weight = next(filter(None, map(constant_of, node.inputs)), None)
-        shape = f" {show_dims(weight.shape)}" if weight and not weight.key else ""
-        numbers[node] = diagram.add(Box(f"{node.proto.op_type}{shape}", Look.PLAIN))
+        title = node.proto.op_type + (f" {show_dims(weight.shape)}" if weight and not weight.key else "")
+        if len(title) > room:
+            lines.append(Diagram("A repeat"))
+            numbers, room = {}, _LINE_OF_A_REPEAT
+        room -= len(title) + _BETWEEN_TITLES
+        numbers[node] = lines[-1].add(Box(title, Look.PLAIN))
         makers = dict.fromkeys(value.producer for value in node.inputs if value)
-        diagram.arrows += [(numbers[maker], numbers[node], "") for maker in makers if maker in numbers]
-    return diagram
+        lines[-1].arrows += [(numbers[maker], numbers[node], "") for maker in makers if maker in numbers]
+    return lines
 
 
 def pattern(

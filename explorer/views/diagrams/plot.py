@@ -46,7 +46,7 @@ def plot(result: Comparison) -> str | None:
 
 
 def png_url(figure: "Figure") -> str:
-    figure.savefig(image := BytesIO(), format="png", dpi=110)
+    figure.savefig(image := BytesIO(), format="png", dpi=150)
     return "data:image/png;base64," + b64encode(image.getvalue()).decode()
 
 

@@ -30,7 +30,9 @@ export function keepTabInside(dialog, backwards) {
  */
 export function focusSuccessor(root, removed) {
   const successor = findAll(root, CONTROLS).find((control) => identity(control) === identity(removed));
-  (successor ?? root).focus({ preventScroll: true });
+  successor?.focus({ preventScroll: true });
+  // One that is hidden, or behind a dialog, does not take it.
+  if (document.activeElement !== successor) root.focus({ preventScroll: true });
 }
 
 /** @param {Element} control */

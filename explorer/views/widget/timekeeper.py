@@ -36,17 +36,25 @@ class Timekeeper:
         subject = review.model.subject, review.runtime, review.basis.inputs
         if earlier and earlier.times and subject == self._subject:
             self._profile.times = earlier.times
+        self._subject = subject
         if (
             self._profile.times
             or review.source.weights.size_of(review.source.skeleton) <= _MOST_BYTES_UNASKED
         ):
-            self.take_times()
-        self._subject = subject
+            self._start(self._profile)
         return self._profile
 
-    def take_times(self) -> None:
+    def take_times_anew(self) -> None:
+        """Whatever the model's size. Earlier times may be those of a busy machine."""
+        later = self.profile.later
+        if not self.is_timing:
+            self._profile = Profile(self.review)
+            self._profile.later = later
+            self._start(self._profile)
+
+    def _start(self, profile: Profile) -> None:
         self.is_timing = True
-        self._aside(partial(self._take_times, self.profile))
+        self._aside(partial(self._take_times, profile))
 
     def _take_times(self, profile: Profile) -> None:
         try:

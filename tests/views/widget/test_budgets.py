@@ -73,7 +73,7 @@ def test_a_point_is_accepted_as_one_step_and_the_curve_outlasts_an_undo(user):
 
 
 def test_the_most_harmful_change_is_a_click_away_and_its_card_tells_its_harm(user):
-    assert "Most harm alone: normed1_node (0.0 dB)" in user.text("dialog")
+    assert "were run alone: normed1_node (0.0 dB)" in user.text("dialog")
     user.press("normed1_node")
     user.wait()
     assert "Leaves output at 0.0 dB alone, on x.npz" in user.text("evidence")

@@ -7,7 +7,8 @@ import pytest
 from explorer import explore
 from explorer.demo import demo_model
 from explorer.profiling.sections import Section
-from explorer.views.diagrams.model_map import Mark, ModelMap
+from explorer.views.diagrams.model_map import Mark, ModelMap, Tile
+from explorer.views.diagrams.pictures import of_repeat
 from tests.profiling.test_profile import MISH, layers
 from tests.profiling.test_sections import chain, sections_of
 from tests.views.widget.user import User
@@ -26,7 +27,7 @@ def tour(monkeypatch):
     user = overview(demo_model(), ["hardswish"])
     assert "a run" not in user.wait()
     user.press("Time this large model")
-    assert re.search(r"s a run \S+% of it in nodes that can be rewritten", user.wait())
+    assert re.search(r"s a run ↻ \S+% of it in nodes that can be rewritten", user.wait())
     user.press("Width by nodes")
     assert "Whole model › block2" in user.press("block2")
     assert "/block2/act/Div" in user.press("review.show") and "match" in user.text("intro")
@@ -62,6 +63,46 @@ def test_looking_ahead_and_measuring_change_nothing():
     user.press("measure what that buys")
     assert "With everything accepted:" in user.wait()
     assert not user.view.session.decisions
+
+
+def test_times_can_be_taken_again():
+    user = overview(layers(MISH))
+    user.wait()
+    with user.view._driver.screen.review.lock:
+        assert "Timing it in ONNX Runtime" in user.press("Time it again")
+    assert "a run" in user.wait()
+
+
+def test_a_family_keeps_its_colour_when_another_is_done_with():
+    def colours():
+        return dict(re.findall(r'data-colour="(\d)"></i>\s*(\w+)', user.view._areas["stage"]))
+
+    user = overview(demo_model(), ["hardswish", "layernorm", "zero_bias"])
+    before = {family: colour for colour, family in colours().items()}
+    user.view.session.accept_all("hardswish")
+    assert len(before) == 3 and {family: colour for colour, family in colours().items()} == before
+    user.wait()
+
+
+def test_beside_a_proposal_alone_nothing_is_said_to_lack_a_rule():
+    user = overview(layers(MISH), proposal=layers(MISH.replace("Max", "Min")))
+    user.wait()
+    assert "Repeats" not in user.press("Overview")
+
+
+def test_a_long_repeat_is_drawn_whole_in_lines_that_fit_its_card():
+    ops = ["GlobalAveragePool", "Softplus", "HardSigmoid", "Relu", "Reciprocal", "Sin", "Cos", "Softsign"]
+    lines = of_repeat(sections_of(chain(ops)).nodes)
+    assert [box.title for line in lines for box in line.boxes] == ops
+    assert all(int(re.match(r'<svg width="(\d+)', line.drawn("across"))[1]) < 340 for line in lines)
+
+
+@pytest.mark.parametrize(
+    ("name", "width", "label"),
+    [("block B", 0.1, "block B"), ("block B", 0.02, "B"), ("layer.10", 0.02, "10"), ("attention", 0.02, "")],
+)
+def test_a_narrow_section_keeps_what_tells_it_from_the_others(name, width, label):
+    assert Tile(Section(name, range(1)), width).label == label
 
 
 def test_a_name_stays_text():

@@ -48,6 +48,7 @@ class OverviewTab(Tab):
         self.trail: list[Section] = []  # The sections that the user has zoomed into, outermost first.
         self._repeat: Repeat | None = None  # That is coloured in place of the matches.
         self._revision = desk.revision  # Of the model that those two belong to.
+        self._colours: dict[str, int] = {}
 
     # The map
 
@@ -69,15 +70,26 @@ class OverviewTab(Tab):
         return ModelMap(profile.sections, shown, profile.sizes(self.measure), marks), marks
 
     def colour(self, kind: str) -> str | int:
-        """The families with matches take the colours in turn."""
-        families = list(dict.fromkeys(rule.about.family for rule in self.profile.matches))
-        return kind if kind in FIXED_COLOURS or kind not in families else families.index(kind) % _COLOURS
+        """The families take the colours in turn, and keep them."""
+        if kind in FIXED_COLOURS:
+            return kind
+        return self._colours.setdefault(kind, len(self._colours) % _COLOURS)
+
+    def kinds_on(self, shown: ModelMap, marks: dict[int, Mark]) -> list[str]:
+        """For the legend. A mark on nodes that take no room is not to be seen."""
+        tiles = ((marks[tile.marked], tile.width) for tile in shown.nodes if tile.marked is not None)
+        return list(dict.fromkeys(mark.kind for mark, width in tiles if width or mark.is_grave))
 
     def describe(self, tile: Tile) -> str:
         span, nodes = tile.section.span, self.profile.sections.nodes
         if len(span) == 1:
             return nodes[span.start].proto.op_type
         return f"{count(len(span), 'node')}, from {nodes[span.start].proto.op_type} to {nodes[span[-1]].proto.op_type}"
+
+    @property
+    def repeats(self) -> list[Repeat]:
+        """None beside a proposal alone, since the rules that might cover them were not asked."""
+        return self.profile.repeats() if any(self.review.rules) else []
 
     def is_shown(self, repeat: Repeat) -> bool:
         return self._repeat is not None and self._repeat.sites is repeat.sites
@@ -99,7 +111,7 @@ class OverviewTab(Tab):
 
     @action
     def take_times(self) -> None:
-        self.timekeeper.take_times()
+        self.timekeeper.take_times_anew()
 
     @action
     def measure_gain(self, rule: str | None) -> None:
