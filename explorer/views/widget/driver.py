@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from traceback import format_exception
 from typing import Any
 from uuid import uuid4
@@ -36,6 +37,16 @@ def _weakly(method: Callable[[], None]) -> Callable[..., None]:
     """A callback that does not keep the method's owner alive."""
     reference = weakref.WeakMethod(method)
     return lambda *_: alive() if (alive := reference()) else None
+
+
+def _submit(worker: ThreadPoolExecutor, work: Callable[[], None]) -> Future[None]:
+    """A job may end while the interpreter exits. Then no work is taken, and nobody is there to miss it."""
+    try:
+        return worker.submit(work)
+    except RuntimeError:
+        dropped = Future[None]()
+        dropped.set_result(None)
+        return dropped
 
 
 class Driver:
@@ -144,7 +155,7 @@ class Driver:
         with screen.review.lock:
             self.publish(self.drawn() | ({"answered": answered} if answered else {}))
             self.serial += 1
-            self.drawing_ahead = self.drawer.submit(self.draw_ahead, self.serial)
+            self.drawing_ahead = _submit(self.drawer, partial(self.draw_ahead, self.serial))
             self.when_idle(self.after_step)
             try:
                 screen.resuming.autosave.save()
@@ -170,7 +181,7 @@ class Driver:
     # Working in the pauses
 
     def when_idle(self, work: Callable[[int], None]) -> None:
-        self.idle_work = self.idle_worker.submit(work, self.serial)
+        self.idle_work = _submit(self.idle_worker, partial(work, self.serial))
 
     def draw_ahead(self, serial: int) -> None:
         """After a pause, send the next match's diagrams."""
@@ -295,7 +306,7 @@ class Driver:
                 work()
             self.show_evidence()
 
-        self.work_aside = self.aside_worker.submit(run)
+        self.work_aside = _submit(self.aside_worker, run)
 
     def wait(self) -> None:
         """Until the work in the background is done."""

@@ -190,3 +190,12 @@ class Reviewing(RuleBasedStateMachine):
 def test_any_sequence_of_actions(reviews, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_state_machine_as_test(Reviewing, settings=settings(max_examples=reviews, stateful_step_count=25))
+
+
+def test_a_job_that_ends_after_the_workers_have_stopped_still_shows_its_decision():
+    user = User(explore(rules="hardswish"))
+    driver = user.view._driver
+    for worker in (driver.drawer, driver.idle_worker, driver.aside_worker):
+        worker.shutdown()  # As the interpreter does when it exits.
+    user.view.session.accept(user.view.session.matches()[0])
+    assert "1 accepted" in user.wait()
