@@ -96,7 +96,12 @@ def _environment() -> Environment:
 
 def _act(action: str, fields: Mapping[str, object] | None = None) -> Markup:
     """The attributes that make a button send an action. `fields` are the arguments of its method."""
-    return Markup(f'data-act="{escape(action)}" data-with="{escape(json.dumps(fields or {}))}"')
+    return _attributes(action, json.dumps(fields) if fields else "{}")
+
+
+@lru_cache(maxsize=256)
+def _attributes(action: str, fields: str) -> Markup:
+    return Markup(f'data-act="{escape(action)}" data-with="{escape(fields)}"')
 
 
 @cache

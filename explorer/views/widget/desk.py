@@ -93,9 +93,8 @@ class Desk:
 
     def unmatched(self) -> tuple[Proposer, ...]:
         """The rules of which one could ask why they have found nothing."""
-        summaries, rules = self.summaries(), self.cursor.listing.rules
-        silent = (rule for rule in rules if rule not in summaries and not rule.about.way_out)
-        return tuple(rule for rule in silent if not self.survey.is_change(rule))
+        others = {*self.summaries(), *(self.review.proposal.kinds if self.review.proposal else ())}
+        return tuple(rule for rule in self.cursor.listing.rules if not (rule in others or rule.about.way_out))
 
     def short_name(self, rule: Proposer) -> str:
         kinds = self.review.proposal.kinds if self.review.proposal else []

@@ -149,6 +149,8 @@ class Listing:
 
     def filtered(self, rule: Proposer, status: State) -> list[Match]:
         shelf = self.shelf(rule, status)
+        if not self.text:
+            return shelf
         about_the_rule = f"{rule.name} {rule.about.title} {rule.about.family}".casefold()
         # A row's label has spaces around its slashes, and is one word.
         words = [word for word in re.findall(r"\S+(?: /(?: \S+)?)*", self.text) if word not in about_the_rule]

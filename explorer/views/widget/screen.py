@@ -1,6 +1,7 @@
 """The whole explorer: its controllers, their actions, and the HTML of each area."""
 
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 from explorer.errors import ExplorerError
@@ -27,6 +28,11 @@ from explorer.views.widget.tabs.tab import Tab
 _LOWEST_OFFERED = 11  # Where many tool chains for NPUs stop.
 TAB_AREAS = ("tools", "side", "intro", "stage", "evidence", "foot")
 AREAS = ("header", *TAB_AREAS, "dialog", "banner")
+
+
+@cache
+def _opsets_around(opset: int) -> dict[str, str]:
+    return {str(n): f"opset {n}" for n in range(min(opset, _LOWEST_OFFERED), max(opset, newest_opset()) + 1)}
 
 
 class Screen(Controller):
@@ -79,11 +85,8 @@ class Screen(Controller):
     def targets(self) -> tuple[tuple[str, str], ...]:
         """The choices of the header's list, each with its title."""
         opset, chosen = self.review.original_opset, str(self.review.target or "")
-        opsets = {
-            str(n): f"opset {n}" for n in range(min(opset, _LOWEST_OFFERED), max(opset, newest_opset()) + 1)
-        }
         others = {text: target.title for text, target in self._runtimes_named_so_far.items()}
-        targets = {"": "its own opset"} | installed_runtimes() | others | opsets
+        targets = {"": "its own opset"} | installed_runtimes() | others | _opsets_around(opset)
         targets.setdefault(chosen, f"opset {chosen}" if chosen.isdecimal() else chosen)
         return (*targets.items(), (A_LIST, "an operator list…"))
 
