@@ -30,7 +30,7 @@ _SECONDS = 1.0
 _PROFILED_SECONDS = 4.0  # On a busy machine it takes many runs until each node has had an undisturbed one.
 _RACE_SECONDS = 3.0
 _SMALLEST_GAIN = 1.05
-_NEGLIGIBLE = 0.01  # Of the whole time.
+_WORTH_A_SESSION = 0.04  # Of the time of the named nodes.
 
 
 InnerName = tuple[
@@ -70,7 +70,7 @@ class Stopwatch:
         mode = self.runtime.modes[-1]
         feed, run_seconds = self._feed_and_its_seconds(mode)
         seconds, inner, unnamed = self._kernels(mode, feed, _PROFILED_SECONDS)
-        if unnamed > _NEGLIGIBLE * sum(seconds.values()):
+        if unnamed:
             seconds |= self._shared_out(unnamed, seconds, feed)
         scale = run_seconds / (sum(seconds.values()) or 1)  # The profiler adds time of its own.
         nodes = self.model.skeleton.graph.node
@@ -150,10 +150,14 @@ class Stopwatch:
         return _Kernels(by_number, inner, unnamed)
 
     def _shared_out(self, unnamed: float, named: Mapping[int, float], feed: Feed) -> dict[int, float]:
-        """Such kernels were fused from nodes that have gone. Each gets a share by what it takes unfused."""
+        """Such kernels were fused from nodes that have gone. Each gets a share by what it takes unfused.
+
+        Finding that out means loading the model once more, so a little time is shared evenly.
+        """
         gone = [number for number in self._working_on_data() if number not in named]
         modes = self.runtime.modes
-        alone = self._kernels(modes[0], feed, _SECONDS).by_number if len(modes) > 1 and gone[1:] else {}
+        is_worth_it = len(modes) > 1 and len(gone) > 1 and unnamed > _WORTH_A_SESSION * sum(named.values())
+        alone = self._kernels(modes[0], feed, _SECONDS).by_number if is_worth_it else {}
         # A call of a function has no time of its own even then.
         usual = statistics.fmean(alone.values()) if alone else 1.0
         weights = {number: alone.get(number, usual) + 1e-9 for number in gone}
