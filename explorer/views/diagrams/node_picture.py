@@ -163,8 +163,7 @@ def roles_given_by(added: list[Node]) -> dict[Value, str]:
 
 def key_of(node: Node) -> str:
     """Unlike a node's name, this is never shared with another node."""
-    result = next((value.name for value in node.outputs if value.name), node.label)
-    return f"{node.scope.path}:{result}"
+    return f"{node.scope.path}:{node.first_output_name or node.label}"
 
 
 def nodes_by_key(graph: Graph, keys: Iterable[str]) -> list[Node]:

@@ -28,6 +28,23 @@ class Controller:
         self.review = desk.review
 
 
+class JobController(Controller):
+    """One that runs a job in the background, and only one at a time."""
+
+    is_working = False
+
+    def start_job(self, work: Callable[[], None]) -> None:
+        def run() -> None:
+            try:
+                work()
+            finally:
+                self.is_working = False
+
+        if not self.is_working:
+            self.is_working = True
+            self.desk.host.in_background(run)
+
+
 class BadAction(Exception):
     """A template or a script asks for something that no controller declares."""
 

@@ -7,8 +7,10 @@ from typing import Protocol
 
 from explorer.api.session import Session
 from explorer.evidence.comparison import Comparison, Verdict
+from explorer.evidence.tolerance import Tolerance
 from explorer.graph.edit.provisional import exported_node_count
 from explorer.graph.proto import protos
+from explorer.review.checking import Request, judge_by
 from explorer.review.harms import harm_of, note_on_noise
 from explorer.review.index.match import Finding, Match
 from explorer.review.redeciding import News
@@ -16,6 +18,7 @@ from explorer.review.review import Review
 from explorer.review.standing import Counts, Standing, counts, standing
 from explorer.rulebook.proposer import Proposer
 from explorer.views.labels import shortened_kinds
+from explorer.views.options import parse_path
 from explorer.views.widget.challenges import Challenges
 from explorer.views.widget.cursor import Cursor
 from explorer.views.widget.listing import Listing
@@ -117,6 +120,12 @@ class Desk:
     @property
     def counts(self) -> Counts:
         return counts(self.review)
+
+    def judge_on(self, inputs: str, tolerance: Tolerance | None = None) -> None:
+        """`inputs` is the text of a field. Arrays in memory have no path to put there, so an empty one keeps them."""
+        basis = self.review.basis
+        given = parse_path(inputs) if inputs.strip() else None if basis.inputs.path else basis.inputs
+        judge_by(self.review, Request(given, basis.tolerance if tolerance is None else tolerance))
 
     def tell(self, news: News, done: str = "") -> None:
         """Say what was done, and what that did to the decisions."""

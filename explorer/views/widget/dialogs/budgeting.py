@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 from explorer.errors import ExplorerError
-from explorer.review.checking import Request, judge_by
+from explorer.review.checking import Request
 from explorer.views.diagrams.curve_picture import CurvePicture, curve_picture
-from explorer.views.options import parse_number, parse_path
-from explorer.views.widget.action import Controller, action
+from explorer.views.options import parse_number
+from explorer.views.widget.action import JobController, action
 from explorer.views.widget.desk import Desk, Dialog
 
 if TYPE_CHECKING:
@@ -18,14 +18,13 @@ if TYPE_CHECKING:
 _USUAL_DB = 40
 
 
-class Budgeting(Controller):
+class Budgeting(JobController):
     """A curve holds for the decisions that it was made on, so it is there again after an undo."""
 
     name = "budgeting"
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
-        self.is_working = False
         self.picked = 0
         self._curve: tuple[Hashable, Curve] | None = None
 
@@ -49,16 +48,13 @@ class Budgeting(Controller):
         """Without the user's inputs it waits for them, since a curve can take minutes."""
         self.desk.dialog = Dialog("budgeting.html", "choice", self)
         if self.review.basis.inputs.feeds and not self.curve:
-            self._start(self._measure)
+            self.start_job(self._measure)
 
     @action
     def measure(self, inputs: str = "") -> None:
         if not self.is_working:
-            present = self.review.basis.inputs
-            # Arrays in memory have no path to put in the field.
-            given = parse_path(inputs) if inputs.strip() else None if present.path else present
-            judge_by(self.review, Request(given, self.review.basis.tolerance))
-            self._start(self._measure)
+            self.desk.judge_on(inputs)
+            self.start_job(self._measure)
 
     @action
     def pick(self, point: int) -> None:
@@ -77,7 +73,7 @@ class Budgeting(Controller):
 
         if self.curve and (revision, point) == (self.desk.revision, self.picked):
             chosen = self.curve.points[point]
-            self._start(lambda: self._tell(accept_point(self.review, chosen, revision, self._request)))
+            self.start_job(lambda: self._tell(accept_point(self.review, chosen, revision, self._request)))
 
     @action
     def accept_within(self, min_snr: str = "") -> None:
@@ -87,24 +83,13 @@ class Budgeting(Controller):
             raise ExplorerError(
                 "No budget is given; type the decibels that the output has to keep, such as 40."
             )
-        self._start(lambda: self._tell(accept_within(self.review, decibels, self._request)))
+        self.start_job(lambda: self._tell(accept_within(self.review, decibels, self._request)))
 
     # In the background
 
     @property
     def _request(self) -> Request:
         return Request(progress=self.desk.host.progress)
-
-    def _start(self, work: Callable[[], None]) -> None:
-        def run() -> None:
-            try:
-                work()
-            finally:
-                self.is_working = False
-
-        if not self.is_working:
-            self.is_working = True
-            self.desk.host.in_background(run)
 
     def _measure(self) -> None:
         from explorer.review.budgeting import curve

@@ -39,7 +39,7 @@ class Opening(Controller):
     def ask_for_shapes(self) -> None:
         source = self.review.source.skeleton.graph
         weights = {tensor.name for tensor in source.initializer}
-        values = self.review.graph.scopes[""].values
+        values = self.review.graph.main.values
         inputs = {info.name: values[info.name].type() for info in source.input if info.name not in weights}
         self.desk.dialog = Dialog("opening.html", "shapes", inputs)
 

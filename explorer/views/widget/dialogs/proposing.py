@@ -8,11 +8,10 @@ from explorer.changes.optimizers import NAMES
 from explorer.drafting.draft import is_finished
 from explorer.errors import count
 from explorer.evidence.tolerance import Tolerance
-from explorer.review.checking import Request, judge_by
 from explorer.review.drafts import free_name
 from explorer.review.proposing import drop_proposal, use_optimizer, use_proposal
 from explorer.views.options import parse_number, parse_path
-from explorer.views.widget.action import Controller, action
+from explorer.views.widget.action import JobController, action
 from explorer.views.widget.desk import Desk, Dialog
 from explorer.views.widget.listing import Filter
 
@@ -23,7 +22,7 @@ class _Draft(NamedTuple):
     is_finished: bool
 
 
-class Proposing(Controller):
+class Proposing(JobController):
     """The dialogs about another optimiser's work."""
 
     name = "proposing"
@@ -31,7 +30,6 @@ class Proposing(Controller):
 
     def __init__(self, desk: Desk) -> None:
         super().__init__(desk)
-        self.is_working = False
         self._drafted: dict[str, str] = {}  # For each kind, the name of its draft.
 
     @action
@@ -56,16 +54,11 @@ class Proposing(Controller):
 
     def _adopt(self, propose: Callable[[], None]) -> None:
         def work() -> None:
-            try:
-                propose()
-            finally:
-                self.is_working = False
+            propose()
             with self.review.lock:
                 self._show_changes()
 
-        if not self.is_working:
-            self.is_working = True
-            self.desk.host.in_background(work)
+        self.start_job(work)
 
     def _show_changes(self) -> None:
         desk, proposal = self.desk, self.review.proposal
@@ -94,8 +87,4 @@ class Proposing(Controller):
 
     @action
     def use_tolerance(self, rtol: str = "", atol: str = "", inputs: str = "") -> None:
-        tolerance = Tolerance(parse_number(rtol), parse_number(atol))
-        present = self.review.basis.inputs
-        # Arrays in memory have no path to put in the field.
-        given = parse_path(inputs) if inputs.strip() else None if present.path else present
-        judge_by(self.review, Request(given, tolerance))
+        self.desk.judge_on(inputs, Tolerance(parse_number(rtol), parse_number(atol)))

@@ -4,13 +4,11 @@ from collections.abc import Hashable
 from functools import partial
 
 from explorer.evidence.tracing.trace import ErrorTrace
-from explorer.review.checking import Request, judge_by
 from explorer.review.first_difference import kept_trace, trace_of
 from explorer.review.index.match import Match
 from explorer.rulebook.checks import State
 from explorer.views.diagrams import trace_pictures
 from explorer.views.diagrams.diagram import Diagram
-from explorer.views.options import parse_path
 from explorer.views.widget.action import action
 from explorer.views.widget.desk import Desk
 from explorer.views.widget.tabs.tab import DetourTab
@@ -89,4 +87,4 @@ class FirstDifferenceTab(DetourTab):
     @action
     def use_inputs(self, inputs: str = "") -> None:
         """They become the review's, so that the changes are judged on them too."""
-        judge_by(self.review, Request(parse_path(inputs), self.review.basis.tolerance))
+        self.desk.judge_on(inputs)

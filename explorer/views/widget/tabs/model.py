@@ -62,7 +62,7 @@ class ModelTab(DetourTab):
     def view(self) -> View:
         graph = self._graph
         mark = self._mark(graph)
-        scope = mark.scope if mark else graph.scopes[""]
+        scope = mark.scope if mark else graph.main
         nodes = netron.drawn_nodes(scope)
         return View(scope, len(nodes), mark, (mark or nodes[0]) if len(nodes) > self.limit else None)
 
@@ -104,7 +104,7 @@ class ModelTab(DetourTab):
         if node is None:
             return None
         scope = graph.scopes.get(node.scope.path)
-        name = next((value.name for value in node.outputs if value.name), "")
+        name = node.first_output_name
         if graph is self.review.graph:
             for decision in self.review.model.decisions:  # A later rewrite may have swallowed this one.
                 dropped = decision.edit.dropped if decision.edit else []
