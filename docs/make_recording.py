@@ -26,7 +26,8 @@ def open_minilm(server: Lab, options: str = "") -> Tab:
 
 def screenshot(tab: Tab) -> Image.Image:
     """The screen once its evidence has arrived, in 256 colours to keep the files small."""
-    tab.rx.get_by_text(re.compile("Running before and after|still to run")).first.wait_for(state="detached")
+    unfinished = re.compile("Running before and after|still to run|Timing it in|Looking for the first")
+    tab.rx.get_by_text(unfinished).first.wait_for(state="detached")
     tab.page.mouse.move(0, 0)
     tab.rx.focus()  # No ring around the last button.
     tab.page.wait_for_timeout(1000)

@@ -22,6 +22,7 @@ from explorer.review.decisions.working_model import Address
 from explorer.review.evidence import GivenInputs
 from explorer.review.index.match import Match
 from explorer.review.review import Review
+from explorer.rulebook.catalog import is_beyond_the_target
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.targets.opset_targets import StandardOnnx
@@ -81,12 +82,16 @@ class Profile:
     def _look_ahead(self) -> dict[Node, Proposer]:
         if not self.matches:
             return {}
-        trial = _copy_of(self._review)
-        if isinstance(trial.target, RuntimeTarget):  # It would have every kind of site run there.
+        trial, refused = _copy_of(self._review), set[str]()
+        if isinstance(trial.target, RuntimeTarget):
+            # It would have every kind of site run there. Its opset stands in, without the rules that it refuses.
             trial.history.start_from(replace(trial.basis, target=StandardOnnx(trial.target.opset)))
+            with self._review.lock:
+                blocked = self._review.in_state(None, State.BLOCKED)
+            refused = {match.rule for match in blocked if is_beyond_the_target(match.assessment)}
         earlier = len(trial.model.accepted)
         with suppress(ExplorerError):  # Such as rules that never end. The user hears of it on accepting.
-            trial.accept_all()
+            trial.accept_all(only=lambda match: match.rule not in refused)
         held, later = self._nodes_in_matches(self.matches), dict[Node, Proposer]()
         with self._review.lock:
             for match in trial.model.accepted[earlier:]:

@@ -105,6 +105,12 @@ def test_a_narrow_section_keeps_what_tells_it_from_the_others(name, width, label
     assert Tile(Section(name, range(1)), width).label == label
 
 
+def test_what_the_targets_runtime_refuses_is_not_coloured_as_a_later_match():
+    user = overview(demo_model(), ["groupnorm", "hardswish"], target="onnxruntime")
+    assert "no CPU kernel for GroupNormalization" in user.wait()
+    assert "Fuse GroupNorm, once" not in user.press("Width by nodes") + user.view._areas["stage"]
+
+
 def test_a_name_stays_text():
     user = overview(chain(["Relu"] * 4, lambda i: f"/<b onclick='x'>{i // 2}/Relu_{i}"))
     assert "<b onclick" not in user.view._areas["stage"]

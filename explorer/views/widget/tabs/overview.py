@@ -137,7 +137,8 @@ class OverviewTab(Tab):
         listed = [each for each in summaries if each.found or len(each.blocked) > len(each.excluded)]
         excluded = [each for each in summaries if each.excluded]
         if (profile := self.profile).times:
-            listed.sort(key=lambda each: (each.rule.about.opt_in, -profile.share_in_sites(each.rule)))
+            listed.sort(key=lambda each: -profile.share_in_sites(each.rule))
+        listed.sort(key=lambda each: (each.rule.about.opt_in, not each.found))
         return listed, excluded
 
     @action
