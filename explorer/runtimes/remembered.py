@@ -20,12 +20,13 @@ def cache_file(runtime: Runtime, subject: str) -> Path:
         spec = find_spec(runtime.package)
         if spec is None or spec.origin is None:
             raise ExplorerError(f"{runtime.name} is not installed; run `pip install {runtime.package}`.")
-        installation = _stamp(spec.origin)
-    key = crc32(ascii([runtime.name, installation, _stamp(__file__)]).encode())
+        installation = stamp(spec.origin)
+    key = crc32(ascii([runtime.name, installation, stamp(__file__)]).encode())
     return user_cache_path("onnx-rewrite-explorer") / f"{subject}-{runtime.package}-{key:08x}.json"
 
 
-def _stamp(file: str) -> str:
+def stamp(file: str) -> str:
+    """It changes whenever the file is written."""
     return f"{file} {Path(file).stat().st_ctime_ns}"
 
 

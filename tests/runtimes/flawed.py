@@ -14,7 +14,7 @@ class Flawed:
     modes = (Mode.DEFAULT_SESSION,)
 
     def __init__(self):
-        self.release, self.log, self.has_its_driver = "1.0", os.devnull, True
+        self.release, self.log, self.driver = "1.0", os.devnull, __file__
 
     def version(self):
         return self.release
@@ -29,7 +29,7 @@ class Flawed:
 
         with Path(self.log).open("a") as log:
             log.write(".")
-        if not self.has_its_driver:
+        if not Path(self.driver).exists():
             raise Refused("no driver")
         if has("Mish"):
             raise Missing("no Mish")

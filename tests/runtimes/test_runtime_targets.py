@@ -20,7 +20,7 @@ from explorer.rulebook.targets.choosing import target_of
 from explorer.rulebook.targets.forms import form_in_place
 from explorer.runtimes import known
 from explorer.runtimes.guests import guest_runtime
-from explorer.runtimes.remembered import remembered_of
+from explorer.runtimes.remembered import cache_file, remembered_of
 from explorer.runtimes.sandbox import SANDBOX
 from tests.helpers import (
     NORM,
@@ -87,6 +87,34 @@ def test_what_differs_there_is_blocked_and_remembered_for_that_version(flawed, m
 
     monkeypatch.setattr(FLAWED, "release", "1.1")
     assert Session(proto, target="flawed").matches("hardswish")
+
+
+def test_answers_do_not_serve_a_runtime_of_the_same_name_with_other_settings(monkeypatch, tmp_path):
+    usual = target_of("flawed").runtime
+    assert remembered_of(target_of("flawed").runtime) is remembered_of(usual)
+    monkeypatch.setattr(FLAWED, "log", str(tmp_path / "another log"))
+    other = target_of("flawed").runtime
+    assert other.name == usual.name
+    assert cache_file(other, "answers") != cache_file(usual, "answers")
+
+
+@slow
+def test_answers_do_not_outlive_an_edit_of_the_runtimes_file(tmp_path):
+    (tmp_path / "flawed-1.dist-info/entry_points.txt").write_text(
+        f"[{known.ENTRY_POINTS}]\nflawed = edited:FLAWED\n"
+    )
+    source = Path(__file__).with_name("flawed.py").read_text("utf-8")
+    onnx.save(model(hardswish()), tmp_path / "in.onnx")
+
+    def fused(text):
+        (tmp_path / "edited.py").write_text(text)
+        command = "-B", "-m", "explorer", "apply", "in.onnx", "-o", "out.onnx", "--target", "flawed"
+        environment = os.environ | {"PYTHONPATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+        subprocess.run([sys.executable, *command], cwd=tmp_path, env=environment, check=True)
+        return ops(onnx.load(tmp_path / "out.onnx"))["HardSwish"]
+
+    assert fused(source.replace("2 * each", "each")) == 1
+    assert fused(source) == 0
 
 
 def test_a_crash_blocks_one_group_and_the_opset_is_not_raised_for_it(tmp_path):
@@ -286,9 +314,11 @@ def test_a_missing_runtime_says_how_to_install_it(monkeypatch):
         target_of("flawed")
 
 
-def test_a_runtime_that_has_stopped_working_says_so_though_its_answers_are_remembered(monkeypatch):
+def test_a_runtime_that_has_stopped_working_says_so_though_its_answers_are_remembered(monkeypatch, tmp_path):
+    (driver := tmp_path / "driver").touch()
+    monkeypatch.setattr(FLAWED, "driver", str(driver))
     assert Session(model(hardswish()), target="flawed").matches()
-    monkeypatch.setattr(FLAWED, "has_its_driver", False)
+    driver.unlink()
     with pytest.raises(ExplorerError, match=r"Flawed cannot be used: it does not load .*\(no driver\)"):
         target_of("flawed")
 

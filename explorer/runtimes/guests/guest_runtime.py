@@ -1,12 +1,14 @@
 """A runtime in a guest, as a `Runtime` like any other. Its crash is then a refusal of the one model that caused it."""
 
+import inspect
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 import onnx
@@ -14,7 +16,9 @@ import onnx
 from explorer.errors import ExplorerError, brief
 from explorer.graph.proto.types import is_foreign
 from explorer.runtimes.guests.process import Crashed, GuestProcess, guest_for
+from explorer.runtimes.guests.wire import packed
 from explorer.runtimes.kernels import refuse_if_broken
+from explorer.runtimes.remembered import stamp
 from explorer.runtimes.runtime import (
     Executable,
     Kernel,
@@ -58,6 +62,8 @@ class GuestRuntime:
                 f"{runtime.name} is not installed{where}; run `{install}`{' there' if python else ''}, "
                 "or name an environment that has it with --python or python=."
             )
+        # Its author may edit its file, or offer it with other settings, under the same name and version.
+        found.installation += f" {_stamp_of(type(runtime))} {crc32(packed(runtime))}"
         return found
 
     def __hash__(self) -> int:
@@ -87,6 +93,12 @@ def seconds_of_a_run(executable: Executable, outputs: Sequence[str], feed: Mappi
     start = time.perf_counter()
     executable.run(outputs, feed)
     return time.perf_counter() - start
+
+
+@cache
+def _stamp_of(kind: type) -> str:
+    """Taken once, since a guest that is already running does not see a later edit."""
+    return stamp(inspect.getfile(kind))
 
 
 def _introduce(runtime: Runtime, python: str) -> GuestRuntime | None:
