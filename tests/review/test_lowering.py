@@ -256,7 +256,7 @@ def test_apply_writes_nothing_while_a_node_is_stuck():
 def test_the_way_out_of_the_docs_serves():
     page = (Path(__file__).parents[2] / "docs/lowering.md").read_text("utf-8")
     source = page.split("```python")[-1].removesuffix("```\n")
-    Path("mine.py").write_text(f"import numpy as np\nfrom explorer import *\n{source}")
+    Path("mine.py").write_text(source)
     proto = newer("y = BitwiseNot(x)", inputs="int32[2,4] x", outputs="int32[2,4] y")
     assert Session(proto, ["mine.py"]).matches() == []
     assert_lowered(proto, 13, {"x": noise(2, 4, dtype=np.int32)}, ["all", "mine.py"])

@@ -1,4 +1,4 @@
-"""One spelling of a pattern as steps, with a blank for each leaf."""
+"""The outline of a specimen: one spelling of a pattern as steps, with a blank for each leaf."""
 
 from collections.abc import Sequence
 from random import Random
