@@ -63,15 +63,17 @@ def _conv(given: Arguments) -> PartlyKnown:
 
 
 def _convolved(given: Arguments, axis: int) -> Integer | None:
-    """Of a size that varies and is not 0, only how much is left at least. Inference has the numbers."""
+    """A size that varies and is not 0 stays, or else has only a lower bound. Inference has the numbers."""
     x, window = given.shape(0), given.shape(1)[2 + axis]
     size, rank = x[2 + axis], len(x) - 2
     if isinstance(size, int) or not isinstance(window, int) or not is_at_least(size, 1):
         return None
     pads = given.attribute("pads", [0] * 2 * rank)
     reach = given.attribute("dilations", [1] * rank)[axis] * (window - 1) + 1
-    room = (lower_bound(size) or 0) + pads[axis] + pads[rank + axis] - reach
-    least = max(room, 0) // max(given.attribute("strides", [1] * rank)[axis], 1) + 1
+    padding, stride = pads[axis] + pads[rank + axis], given.attribute("strides", [1] * rank)[axis]
+    if stride == 1 and padding == reach - 1 and given.attribute("auto_pad", b"NOTSET") == b"NOTSET":
+        return size
+    least = max((lower_bound(size) or 0) + padding - reach, 0) // max(stride, 1) + 1
     return given.symbols.named("convolved", given.node, axis, least=least)
 
 
@@ -232,6 +234,8 @@ def _slice_length(symbols: Symbols, size: Integer, start: Integer, end: Integer,
         return None if runtimes_disagree else len(range(size)[start:end:step])
     if start == 0 and step == 1 and (end == size or is_at_least(end, TO_THE_END)):
         return size
+    if start == -1 and step == 1 and is_at_least(end, TO_THE_END) and is_at_least(size, 1):
+        return 1
     return symbols.sliced(size, start, end, step)
 
 

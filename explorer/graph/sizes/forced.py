@@ -58,6 +58,8 @@ class Forced:
         left, right = Counter(term[0]), Counter(terms[0][0])
         left, right = left - right, right - left
         possible = {_in_lowest_terms(coefficient, term[1]) for _, coefficient in terms}
+        if _is_no_smaller(list(left.elements()), list(right.elements())):
+            possible = {(above, below) for above, below in possible if above >= below}
         known = self._ratios.setdefault((frozenset(left.items()), frozenset(right.items())), possible)
         known &= possible
         if known == {(1, 1)} and left:
@@ -77,6 +79,11 @@ class Forced:
                 for part in a.broadcast_of - parts_of(size_of(b)):
                     self._symbols.note_fit(part, size_of(b))
             self.has_learnt = True
+
+
+def _is_no_smaller(left: list[Symbol], right: list[Symbol]) -> bool:
+    """Whether the left is one size that broadcasting has made of the right."""
+    return len(left) == len(right) == 1 and parts_of(size_of(right[0])) < left[0].broadcast_of
 
 
 def _in_lowest_terms(a: int, b: int) -> tuple[int, int]:
