@@ -5,6 +5,7 @@ Their files import each other by full name, so that a copy of one loads from any
 
 from .hardswish import HardSwish, HardSigmoid, HardSwishFromHardSigmoid  # isort: skip
 from .layer_norm import LayerNorm, LayerNormUnscaled, LayerNormBias, LayerNormFromBatchNorm  # isort: skip
+from .layer_norm_jax import LayerNormJax  # isort: skip
 from .group_norm import GroupNorm, GroupNormSilu, GroupNormOrt  # isort: skip
 from .zero_bias import ZeroBiasConv, ZeroBiasConvTranspose, ZeroBiasQLinearConv, ZeroBiasGemm  # isort: skip
 from .constant_fill import FillReshape, FillScale, FillCast, FillExpand, FillSlice, FillUnary  # isort: skip
@@ -14,6 +15,7 @@ from .rms_norm import RmsNorm, RmsNormUnscaled  # isort: skip
 from .onnx_runtime import SkipLayerNorm, SkipRmsNorm, BiasGelu, QuickGelu  # isort: skip
 from .rotary import Rotary, RotaryStored, RotaryInterleaved, RotaryPartial  # isort: skip
 from .attention import Attention, AttentionGroupedHeads, AttentionMergedHeads, AttentionScale  # isort: skip
+from .attention_spellings import AttentionFoldedHeads, AttentionWhere  # isort: skip
 from .fold import FoldBatchNorm, FoldConvMul, FoldConvAdd, FoldPad, FoldGemm, FoldLinearMul  # isort: skip
 from .cleanup import NoOpIdentity, NoOpDropout, NoOpCast, NoOpArithmetic, NoOpTranspose  # isort: skip
 from .cleanup import TransposePair, Duplicate, ConstantResult  # isort: skip
@@ -30,12 +32,13 @@ from .lowering import LowerSoftmax, LowerLogSoftmax, LowerLogSumExp, LowerSoftpl
 from .lowering import LowerPow, LowerReciprocal, LowerNeg, LowerIsNan, ApproximateErf  # isort: skip
 
 __all__ = [  # noqa: RUF022 - One line for each family.
-    "Attention", "AttentionGroupedHeads", "AttentionMergedHeads", "AttentionScale",
+    "Attention", "AttentionFoldedHeads", "AttentionGroupedHeads", "AttentionMergedHeads", "AttentionScale",
+    "AttentionWhere",
     "FillCast", "FillExpand", "FillReshape", "FillScale", "FillSlice", "FillUnary",
     "GeluErf", "GeluTanh",
     "GroupNorm", "GroupNormOrt", "GroupNormSilu",
     "HardSigmoid", "HardSwish", "HardSwishFromHardSigmoid",
-    "LayerNorm", "LayerNormBias", "LayerNormFromBatchNorm", "LayerNormUnscaled",
+    "LayerNorm", "LayerNormBias", "LayerNormFromBatchNorm", "LayerNormJax", "LayerNormUnscaled",
     "RmsNorm", "RmsNormUnscaled",
     "BiasGelu", "QuickGelu", "SkipLayerNorm", "SkipRmsNorm",
     "Swish",

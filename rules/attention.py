@@ -71,11 +71,12 @@ def broadcast_size(axis: int, result: Operand, *parts: Operand) -> Expr:
     return op.Max(*[part.measure(axis) for part in deciding])
 
 
-def spread(formula: Expr, batch: Expr | None, tokens: Expr | None) -> Expr:
+def spread(formula: Expr, rank: int, batch: Expr | None, tokens: Expr | None) -> Expr:
     """Attention broadcasts neither its queries, its keys nor its values, so those that may be too few are expanded."""
     if tokens:
-        return op.Expand(formula, op.Concat(batch or [1], [1], tokens, [1], axis=0))
-    return op.Expand(formula, op.Concat(batch, [1, 1, 1], axis=0)) if batch else formula
+        heads = [[1]] if rank == 4 else []
+        return op.Expand(formula, op.Concat(batch or [1], *heads, tokens, [1], axis=0))
+    return op.Expand(formula, op.Concat(batch, [1] * (rank - 1), axis=0)) if batch else formula
 
 
 def unattended(v: Expr, tokens_axis: int = 2) -> Expr:
@@ -97,7 +98,27 @@ class _Attention(Rule):
         return self.spelled(getattr(type(self), name))
 
 
-class Attention(_Attention):
+class _Scoring(_Attention):
+    """The numbers that scale the product of the queries and the keys."""
+
+    q_factor, k_factor, factor = known_number(0.5), known_number(0.5), known_number(0.5)
+    q_divisor, divisor = known_number(2.0), known_number(2.0)
+
+    def number(self, name: str) -> float:
+        """One of the factors and divisors. It is 1 in a spelling that lacks it."""
+        if not self.has(name):
+            return 1.0
+        number = getattr(self, name)
+        return float(evaluated(number).array.item() if isinstance(number, Operand) else number)
+
+
+def scaled_product(q: Expr, keys: Expr) -> tuple[Any, Any]:
+    """The product, and that after it is perhaps scaled."""
+    product = (q * _Scoring.q_factor | q / _Scoring.q_divisor | q) @ (keys * _Scoring.k_factor | keys)
+    return product, product | product * _Scoring.factor | product / _Scoring.divisor
+
+
+class Attention(_Scoring):
     """Scoring each query against every key, and averaging the values by the softmax of the scores, is one operator.
 
     Not every runtime broadcasts a mask over the queries or keys, so such a mask is expanded. Some give zeros
@@ -106,23 +127,22 @@ class Attention(_Attention):
     shifts each row of the mask to end at 0 instead. Where a row can be all -inf, and the model then gives
     NaN, the row is made NaN, since Attention would give zeros. Where the model turns NaN weights into 0, that guard
     moves behind the node: a softmax is NaN in whole rows, so such a row gets what weights of 0 give.
+    Without an axis for the heads, it is an Attention of one head.
     """
 
     name = "attention"
     title = "Fuse attention"
     caveat = "A runtime may refuse an empty batch or sequence that the caller passes."
+    yields_to = ("attention_folded_heads",)
 
     q, k, v = Tensor(example=(2, 2, 3, 4)), Tensor(example=(2, 2, 5, 4)), Tensor(example=(2, 2, 5, 4))
-    q_factor, k_factor, factor = known_number(0.5), known_number(0.5), known_number(0.5)
-    q_divisor, divisor = known_number(2.0), known_number(2.0)
     perm, axis = Ints(example=(0, 1, 3, 2)), Scalar(example=-1)
 
     # PyTorch's newer exporter merges the batch with the heads while it transposes the keys.
     stacked = op.Reshape(k, Tensor(), ...)
     unstacked = op.Reshape(op.Transpose(stacked, perm=[0, 2, 1]), Tensor(), ...)
     keys = op.Transpose(k, perm=perm) | unstacked
-    product = (q * q_factor | q / q_divisor | q) @ (keys * k_factor | keys)
-    scaled = product | product * factor | product / divisor
+    product, scaled = scaled_product(q, keys)
     # A float16 model may add the mask, or take the softmax, in float.
     scores = scaled | op.Cast(scaled, to=1)
 
@@ -143,9 +163,9 @@ class Attention(_Attention):
     def has_usual_types(self) -> bool:
         return all(part.dtype in ("float32", "float16") for part in (self.q, self.softmax, self.v))
 
-    @require("q, k and v have the axes batch, heads, tokens and width")
-    def has_four_axes(self) -> bool:
-        return all(part.rank == 4 for part in (self.q, self.keys, self.v, self.pattern))
+    @require("q, k and v have the axes batch, heads, tokens and width, or all lack the heads")
+    def has_usual_axes(self) -> bool:
+        return {part.rank for part in (self.q, self.keys, self.v, self.pattern)} in ({4}, {3})
 
     @require("the softmax runs over the keys")
     def normalises_keys(self) -> bool:
@@ -164,44 +184,42 @@ class Attention(_Attention):
     def keeps_queries(self) -> bool:
         """A batch or tokens that may be enlarged only at run time are expanded."""
         result, q = self.pattern.shape[-4:-1], self.q.shape[-4:-1]
-        return len(result) == len(q) and all(map(may_be_equal, result, q)) and result[-2:-1] == q[-2:-1]
+        has_same_heads = self.has_one_head() or result[-2:-1] == q[-2:-1]
+        return len(result) == len(q) and all(map(may_be_equal, result, q)) and has_same_heads
 
     @require("the keys and the values have the same heads and tokens")
     def keys_suit_values(self) -> bool:
         keys, v = self.keys.shape, self.v.shape
-        return may_be_equal(keys[-1], v[-2]) and keys[-3:-2] == v[-3:-2]
+        return may_be_equal(keys[-1], v[-2]) and (self.has_one_head() or keys[-3:-2] == v[-3:-2])
 
     @require("only an empty input can leave it without queries or keys, which Attention refuses")
     def has_work(self) -> bool:
         return is_filled(self.q, self.keys, self.v, self.pattern)
+
+    def has_one_head(self) -> bool:
+        return self.pattern.rank == 3
 
     def scale(self) -> float:
         factors = self.number("q_factor") * self.number("k_factor") * self.number("factor")
         divisors = self.number("q_divisor") * self.number("divisor")
         return factors / divisors if divisors else np.inf
 
-    def number(self, name: str) -> float:
-        """One of the factors and divisors. It is 1 in a spelling that lacks it."""
-        if not self.has(name):
-            return 1.0
-        number = getattr(self, name)
-        return float(evaluated(number).array.item() if isinstance(number, Operand) else number)
-
     def untransposed_keys(self) -> Expr:
         if self.spelled(Attention.unstacked):
             return self.k
-        batch, heads, width, tokens = self.perm
-        perm = [batch, heads, tokens, width]
-        return self.k if perm == [0, 1, 2, 3] else op.Transpose(self.k, perm=perm)
+        *leading, width, tokens = self.perm
+        perm = [*leading, tokens, width]
+        return self.k if perm == sorted(perm) else op.Transpose(self.k, perm=perm)
 
     def masks(self) -> list[Operand]:
         return [getattr(self, name) for name in ("mask", "bias") if self.has(name)]
 
     def batch_for(self, part: Operand) -> Expr | None:
         """The result's batch, unless the part is sure to have it."""
-        if has_size(part, -4, self.pattern.shape[0]):
+        axis = -self.pattern.rank
+        if has_size(part, axis, self.pattern.shape[0]):
             return None
-        return broadcast_size(-4, self.pattern, self.q, self.keys, self.v, *self.masks())
+        return broadcast_size(axis, self.pattern, self.q, self.keys, self.v, *self.masks())
 
     def rows(self) -> Expr:
         return broadcast_size(-2, self.pattern, self.q, *self.masks())
@@ -259,31 +277,37 @@ class Attention(_Attention):
     def full_mask(self) -> Expr:
         """The mask with a row for each query and a column for each key."""
         widest = max(self.masks(), key=lambda part: part.rank)  # Their sum is at least as large as either.
-        has_rows = has_size(widest, -2, self.pattern.shape[2])
-        has_columns = has_size(widest, -1, self.keys.shape[3]) or has_size(widest, -1, self.v.shape[2])
+        has_rows = has_size(widest, -2, self.pattern.shape[-2])
+        has_columns = has_size(widest, -1, self.keys.shape[-1]) or has_size(widest, -1, self.v.shape[-2])
+        mask = self.faithful_mask()
+        if widest.rank == 3 and self.has_one_head():  # Attention would take its first axis for the heads.
+            mask = op.Unsqueeze(mask, axes=[1])
         if has_rows and has_columns:
-            return self.faithful_mask()
+            return mask
         rows = [1] if has_rows else self.rows()
-        columns = [1] if has_columns else self.v.measure(2)
-        return op.Expand(self.faithful_mask(), op.Concat(rows, columns, axis=0))
+        columns = [1] if has_columns else self.v.measure(-2)
+        return op.Expand(mask, op.Concat(rows, columns, axis=0))
 
     def replacement(self) -> Expr:
         has_mask = self.spelled(Attention.mask)
         dtype = np.promote_types(self.mask.dtype if has_mask else self.q.dtype, self.v.dtype)
-        rows = None if has_size(self.q, -2, self.pattern.shape[2]) else self.rows()
-        columns = None if self.has_all_keys() else self.v.measure(2)
-        q = spread(self.q, self.batch_for(self.q), rows)
-        k = spread(self.untransposed_keys(), self.batch_for(self.keys), columns)
-        v = converted(spread(self.v, self.batch_for(self.v), None), self.v.dtype, dtype)
+        rows = None if has_size(self.q, -2, self.pattern.shape[-2]) else self.rows()
+        columns = None if self.has_all_keys() else self.v.measure(-2)
+        rank, heads = self.pattern.rank, 1 if self.has_one_head() else None
+        q = spread(self.q, rank, self.batch_for(self.q), rows)
+        k = spread(self.untransposed_keys(), rank, self.batch_for(self.keys), columns)
+        v = converted(spread(self.v, rank, self.batch_for(self.v), None), self.v.dtype, dtype)
         fused = op.Attention(
             converted(q, self.q.dtype, dtype),
             converted(k, self.q.dtype, dtype),
             v,
             converted(self.full_mask(), self.mask.dtype, dtype) if has_mask else None,
+            q_num_heads=heads,
+            kv_num_heads=heads,
             scale=self.scale(),
             softmax_precision=None if self.softmax.dtype == dtype else TensorProto.FLOAT,
         )
-        guarded = instead_of_nans(fused, unattended(v)) if self.has("without_nans") else fused
+        guarded = instead_of_nans(fused, unattended(v, rank - 2)) if self.has("without_nans") else fused
         return converted(guarded, dtype, self.v.dtype)
 
 

@@ -4,18 +4,23 @@ import numpy as np
 from onnx import TensorProto
 
 from explorer import Const, Expr, Operand, Scalar, Tensor, op, require
-from explorer.rules.normalization import _WithEpsilon
+from explorer.rules.normalization import _WithEpsilon, is_one_number
 
 microsoft = op["com.microsoft"]
 TO_NHWC, TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
 
 
-def flat(weights: Operand, dtype: np.dtype[np.generic]) -> object:
-    """One weight per channel as a 1-D tensor; the model's own where it only unsqueezed one."""
+def flat(weights: Operand, x: Operand, dtype: np.dtype[np.generic]) -> object:
+    """One weight per channel of x as a 1-D tensor; the model's own where it only unsqueezed one."""
+    is_for_all = is_one_number(weights) and x.shape[1] != 1
     if weights.is_constant:
         vector, stored = weights.array.ravel().astype(dtype), weights.stored
+        if is_for_all:
+            return vector.repeat(x.shape[1:2].sizes)
         return stored if stored.dtype == dtype and np.array_equal(stored.array, vector) else vector
-    reshaped = weights if weights.rank == 1 else op.Reshape(weights, [-1])
+    reshaped: Expr = weights if weights.rank == 1 else op.Reshape(weights, [-1])
+    if is_for_all:
+        reshaped = op.Expand(reshaped, x.shape[1:2].sizes)
     return reshaped if weights.dtype == dtype else op.Cast(reshaped, to=TensorProto.FLOAT)
 
 
@@ -44,6 +49,8 @@ class _Grouped(_WithEpsilon):
         return self.inner_scale.shape.sizes[0]
 
     def per_channel(self, weights: Operand) -> bool:
+        if is_one_number(weights):
+            return weights.rank <= self.x.rank
         channel_first = (*self.x.shape[1:2], *[1] * (self.x.rank - 2))
         return weights.shape == (channel_first if weights.rank < self.x.rank else (1, *channel_first))
 
@@ -65,11 +72,11 @@ class _Grouped(_WithEpsilon):
         copies_no_other = self.grouped.rank == 3 or all(size > 0 for size in self.x.shape[2:].sizes)
         return copies_no_other and (self.spelled(_Grouped.measured) or self.restored.shape == self.x.shape)
 
-    @require("there is one weight per channel", when=affine)
+    @require("there is one weight per channel, or one for all", when=affine)
     def weight_per_channel(self) -> bool:
         return self.per_channel(self.weight)
 
-    @require("there is one bias per channel", when=affine)
+    @require("there is one bias per channel, or one for all", when=affine)
     def bias_per_channel(self) -> bool:
         return self.per_channel(self.bias)
 
@@ -96,8 +103,8 @@ class GroupNorm(_Grouped):
         dtype = self.x.dtype
         return op.GroupNormalization(
             self.x,
-            flat(self.weight, dtype),
-            flat(self.bias, dtype),
+            flat(self.weight, self.x, dtype),
+            flat(self.bias, self.x, dtype),
             num_groups=self.groups,
             epsilon=self.epsilon,
             stash_type=TensorProto.DOUBLE,
@@ -113,7 +120,7 @@ class _Contrib(_Grouped):
         return self.x.dtype in ("float32", "float16") and self.x.rank == 4
 
     def fused(self, groups: int, activation: int) -> Expr:
-        gamma, beta = (flat(weights, np.dtype(np.float32)) for weights in (self.weight, self.bias))
+        gamma, beta = (flat(each, self.x, np.dtype(np.float32)) for each in (self.weight, self.bias))
         norm = microsoft.GroupNorm(
             op.Transpose(self.x, perm=TO_NHWC),
             gamma,

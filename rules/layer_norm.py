@@ -65,7 +65,7 @@ class LayerNorm(_Normalization):
     gain = product_of(scale, inverse_std)
     scaled_first = deviation * gain | product_of(deviation * scale, inverse_std)
     multiplied_out = x * gain + (bias - centre * gain | bias + -centre * gain)  # As TensorFlow writes it.
-    pattern = _Normalization.normalized * scale | see_through(scaled_first | multiplied_out)
+    pattern = see_through(_Normalization.normalized * scale | scaled_first | multiplied_out)
 
     @require("scale does not enlarge x")
     def scale_fits(self) -> bool:
@@ -76,7 +76,7 @@ class LayerNorm(_Normalization):
         return fits(self.bias, self.x)
 
     def replacement(self) -> Expr:
-        scale = self.in_normalized_shape(self.scale)
+        scale = (self.as_gain if self.spelled(LayerNorm.gain) else self.in_normalized_shape)(self.scale)
         bias = self.in_normalized_shape(self.bias) if self.spelled(LayerNorm.bias) else None
         return op.LayerNormalization(self.x, scale, bias, axis=self.axes[0], epsilon=self.epsilon)
 

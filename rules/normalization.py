@@ -27,7 +27,11 @@ def fits(weights: Operand, x: Operand) -> bool:
     return weights.rank == 0 or weights.shape.fits_in(x.shape)
 
 
-def stretched(weights: Operand, like: Operand, axes: int) -> object:
+def is_one_number(weights: Operand) -> bool:
+    return all(isinstance(size, int) and size == 1 for size in weights.shape)
+
+
+def stretched(weights: Operand, like: Operand, axes: int, *, may_store: bool = True) -> object:
     """A scale or a bias in exactly the shape of the last axes of `like`, since not every runtime broadcasts it.
 
     One that varies along an earlier axis has no such form. It stays as it is, for the target to judge.
@@ -40,7 +44,7 @@ def stretched(weights: Operand, like: Operand, axes: int) -> object:
     has_all = weights.rank >= axes and surely(lambda: weights.shape[extra:] == like.shape[-axes:])
     if has_all and not extra:
         return weights
-    if weights.is_constant:
+    if weights.is_constant and may_store:
         numbers = weights.array.reshape(weights.array.shape[extra:])
         return numbers if has_all else _repeated(numbers, like, axes)
     trimmed = op.Squeeze(weights, axes=list(range(extra))) if extra else weights
@@ -82,6 +86,10 @@ class _AlongLastAxes(_WithEpsilon):
 
     def in_normalized_shape(self, weights: Operand) -> object:
         return stretched(weights, self.x, len(self.axes))
+
+    def as_gain(self, scale: Operand) -> object:
+        """For a scale that widens the inverse root. The guards take such a constant only if it is passed on."""
+        return stretched(scale, self.x, len(self.axes), may_store=is_one_number(scale))
 
     def ones(self) -> object:
         """A scale that changes nothing."""

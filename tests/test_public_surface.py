@@ -32,7 +32,7 @@ def test_names():
     assert all(getattr(explorer, name) is not None for name in explorer.__all__)
     assert [rule.name for rule in explorer.Session(demo_model()).rules] == [
         "hardswish", "hardsigmoid", "hardswish_from_hardsigmoid",
-        "layernorm", "layernorm_unscaled", "layernorm_bias", "layernorm_from_batchnorm",
+        "layernorm", "layernorm_unscaled", "layernorm_bias", "layernorm_from_batchnorm", "layernorm_jax",
         "groupnorm", "groupnorm_silu", "groupnorm_ort",
         "zero_bias_conv", "zero_bias_conv_transpose", "zero_bias_qlinear_conv", "zero_bias_gemm",
         "fill_reshape", "fill_scale", "fill_cast", "fill_expand", "fill_slice", "fill_unary",
@@ -42,6 +42,7 @@ def test_names():
         "skip_layernorm", "skip_rmsnorm", "bias_gelu", "quick_gelu",
         "rotary", "rotary_stored", "rotary_interleaved", "rotary_partial",
         "attention", "attention_grouped_heads", "attention_merged_heads", "attention_scale",
+        "attention_folded_heads", "attention_where",
         "fold_batch_norm", "fold_conv_mul", "fold_conv_add", "fold_pad", "fold_gemm", "fold_linear_mul",
         "no_op_identity", "no_op_dropout", "no_op_cast", "no_op_arithmetic", "no_op_transpose", "transpose_pair", "duplicate", "constant_result", "no_op_reshape", "reshape_chain", "unsqueeze_chain", "reshape_target", "known_sizes", "duplicate_sizes",
         "shape_slice", "reshape_without_allowzero", "split_sizes", "softmax_axis", "known_axes", "reduce_nothing", "pad_all_axes", "resize_all_axes", "trilu_mask", "integer_extreme", "exponent_type", "narrow_integers",

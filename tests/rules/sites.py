@@ -45,6 +45,7 @@ class Site:
         # What test_planted_faults.py may plant.
         self.numbers, self.needed_constants = set(), set()
         self.spared_faults, self.extra_op = set(), "Softplus"
+        self.spared_values = set()  # No node that makes or reads one gets a fault.
         writer_of(rule).write(self)
 
     def pick(self, *options):

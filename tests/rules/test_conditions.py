@@ -15,6 +15,19 @@ def norm(old="", new="", constants="", **options):
     )
 
 
+def flax(*changes):
+    """As tf2onnx writes it, with any pairs of old and new text exchanged."""
+    body = """t = ReduceSum<keepdims = 0, noop_with_empty_axes = 1>(x, last)  m = Mul(t, share)  xx = Mul(x, x)
+              tt = ReduceSum<keepdims = 0, noop_with_empty_axes = 1>(xx, last)  ms = Mul(tt, share)  mm = Mul(m, m)
+              e = Sub(ms, mm)  v = Max(zero, e)  mr = Reshape(m, kept)  me = Expand(mr, same)  vr = Reshape(v, kept)
+              d = Sub(x, me)  p = Add(vr, eps)  r = Sqrt(p)  i = Reciprocal(r)  g = Mul(i, scale)  y = Mul(d, g)"""
+    constants = """int64[1] last = {1}, float share = {0.25},
+                   int64[2] kept = {4, 1}, int64[2] same = {1, 1}, float[1,4] scale = {1, 2, 3, 4}"""
+    for old, new in zip(changes[::2], changes[1::2], strict=True):
+        body, constants = body.replace(old, new), constants.replace(old, new)
+    return model(body, "float[4,4] x", "float[?,?] y", constants)
+
+
 def group(x=IMAGE, y=None, **changes):
     constants = {
         "grouping": "int64[3] {} = {{0, 2, -1}}",
@@ -58,6 +71,12 @@ LOOK_ALIKES = [
     ("layernorm", doubles(norm("eps", "tiny", "double tiny = {1e-60}")), "epsilon survives as a float attribute (epsilon = 1e-60)"),
     ("layernorm", norm(inputs="float[2,1] x"), "scale does not enlarge x (scale = [0.5, 1, 1.5, 2], x is f32[2,1])"),
     ("layernorm_bias", model("n = LayerNormalization(x, scale) y = Add(n, z)", "float[1,4] x, float[2,4] z", constants=NORM), "bias does not enlarge x (bias is f32[2,4], x is f32[1,4])"),
+    ("layernorm_jax", flax("{0.25}", "{0.2}"), "each sum is multiplied by one over the number of its elements"),
+    ("layernorm_jax", flax("Mul(tt,", "Div(tt,"), "each sum is divided by the number of its elements"),
+    ("layernorm_jax", flax("{4, 1}", "{1, 4}"), "the mean and the variance get their axes back where those were"),
+    ("layernorm_jax", flax("[2] same = {", "[3] same = {2, "), "no Expand enlarges x"),
+    ("layernorm_jax", flax("[1,4] scale", "[1,1,4] scale"), "scale does not enlarge x"),
+    ("layernorm_jax", flax("last = {1}", "last = {0}", "{4, 1}", "{1, 4}"), "the reduced axes are the last ones"),
     ("groupnorm", group(ones="float[2] ones = {1, 2}"), "the inner scale is all ones and the inner bias all zeros (ones = [1, 2])"),
     ("groupnorm", group(grouping="int64[3] grouping = {1, 2, -1}"), "no group spans two samples of the batch"),
     ("groupnorm", group(**EIGHT_GROUPS), "each group holds whole channels"),
@@ -87,6 +106,24 @@ def test_unscaled_is_offered_only_where_layernorm_is_neither_ready_nor_waiting()
     )
     old.opset_import[0].version = 11
     assert [(m.rule, m.needs_opset) for m in Session(old).blocked()] == [("layernorm", 17)]
+
+
+@pytest.mark.parametrize(
+    ("proto", "fused"),
+    [
+        (flax(), "LayerNormalization"),
+        (flax("keepdims = 0, noop_with_empty_axes = 1", "keepdims = 1", "mr = Reshape(m, kept)  me = Expand(mr, same)  vr = Reshape(v, kept)", "", "(x, me)", "(x, m)", "(vr,", "(v,"), "LayerNormalization"),
+        (norm("y_norm = Div(y_d, y_std)", "n = Div(y_d, y_std) y_norm = Cast<to = 1>(n)"), "LayerNormalization"),
+        (group(weight="float weight = {2}", shift="float[1,1,1] shift = {3}"), "GroupNormalization"),
+    ],
+    ids=["flax", "flax with its axes kept", "a Cast before the scale", "one weight for all channels"],
+)  # fmt: skip
+def test_a_norm_becomes_one_node(proto, fused):
+    session = Session(proto)
+    session.accept_all()
+    assert ops(session.to_proto()) == {fused: 1}
+    shape = [dim.dim_value for dim in proto.graph.input[0].type.tensor_type.shape.dim]
+    assert_same_outputs(proto, session.to_proto(), {"x": noise(*shape)})
 
 
 def test_a_deviation_that_is_computed_twice_still_matches():

@@ -88,10 +88,35 @@ scaled = text(
     "float[2,2,3,4] q, float[2,2,5,4] k, float[2,2,5,4] v",
     "s = Mul(q, half)  y = Attention<scale = 0.5>(s, k, v)",
 )
+folded = text(
+    "float[2,2,3,4] q, float[2,2,5,4] k, float[2,2,5,4] v, float[2,1,1,5] m",
+    """qf = Reshape(q, queries)  kf = Reshape(k, keys)  vf = Reshape(v, keys)  t = Transpose<perm = [0, 2, 1]>(kf)
+       s = MatMul(qf, t)  u = Reshape(s, unfold)  a = Add(u, m)  f = Reshape(a, fold)
+       p = Softmax<axis = -1>(f)  r = MatMul(p, vf)  y = Reshape(r, result)""",
+    queries=[4, 3, 4],
+    keys=[4, -1, 4],
+    unfold=[2, 2, 3, -1],
+    fold=[4, 3, -1],
+    result=[2, 2, 3, 4],
+)
+WEIGHTS = ", ".join(f"{number / 8:g}" for number in np.random.default_rng(0).integers(-8, 8, 48))
+chosen = text(  # As GPT-2 has it.
+    "float[2,3,4] x, bool[2,1,3,3] keep",
+    f"""gain = Constant<value = float[4] {{1, 2, 1, 2}}>()  w = Constant<value = float[4,12] {{{WEIGHTS}}}>()
+        hidden = Constant<value = float {{-3.4028235e38}}>()
+        n = LayerNormalization(x, gain)  r = Reshape(n, rows)  g = Gemm(r, w)  j = Reshape(g, joint)
+        q, k, v = Split<axis = 2, num_outputs = 3>(j)
+        qs = Reshape(q, split)  qh = Transpose<perm = [0, 2, 1, 3]>(qs)
+        ks = Reshape(k, split)  t = Transpose<perm = [0, 2, 3, 1]>(ks)
+        vs = Reshape(v, split)  vh = Transpose<perm = [0, 2, 1, 3]>(vs)
+        s = MatMul(qh, t)  a = Where(keep, s, hidden)  p = Softmax<axis = -1>(a)  y = MatMul(p, vh)""",
+    rows=[-1, 4],
+    joint=[2, 3, 12],
+)
 MODELS = {
     "rotary": rotary, "rotary_stored": stored, "rotary_interleaved": interleaved, "rotary_partial": partial,
     "attention": attention, "attention_grouped_heads": grouped, "attention_merged_heads": merged,
-    "attention_scale": scaled,
+    "attention_scale": scaled, "attention_folded_heads": folded, "attention_where": chosen,
 }  # fmt: skip
 LOOK_ALIKES = [
     ("rotary", ("float", "double"), "the replacement accepts these types"),
@@ -118,6 +143,19 @@ LOOK_ALIKES = [
     ("attention_merged_heads", ("axis = -2", "axis = 3", "axis = 2", "axis = 3", "[2,2,8] q", "[2,2,16] q"), "the cache grows along the tokens"),
     ("attention_merged_heads", ("[2,3,8] v", "[2,2,8] v", "[2,2,3,4] pv", "[2,2,4,4] pv"), "the cache has as many keys as values"),
     ("attention_merged_heads", ("a = Attention(qh, ka, va)", FIRST_HEAD_FOR_ALL), "names values for each head"),
+    ("attention_folded_heads", ("[2,2,5,4] v", "[1,4,5,4] v"), "have one batch and one number of heads"),
+    ("attention_folded_heads", ("{2, 2, 3, -1}", "{2, 3, 2, -1}"), "split that axis as it was"),
+    ("attention_folded_heads", ("[2,1,1,5] m", "[1,2,1,1,5] m"), "split that axis as it was"),
+    ("attention_folded_heads", ("axis = -1", "axis = 1"), "the softmax runs over the keys"),
+    ("attention_folded_heads", ("{2, 2, 3, 4}", "{2, 3, 2, 4}"), "gives the heads their own axis back"),
+    ("attention_folded_heads", ("[2,2,5,4]", "[2,2,0,4]", "[2,1,1,5]", "[2,1,1,1]"), "without queries or keys"),
+    ("attention_where", ("LayerNormalization(x, gain)", "Mul(x, gain)"), "are projections of one"),
+    ("attention_where", ("(v, split)", "(other, split)", "] x,", "] x, float[2,3,4] other,"), "are projections of one"),
+    ("attention_where", ("{2, 3, 12}", "{3, 2, 12}", "[2,1,3,3]", "[2,2]"), "with a token in each row"),
+    ("attention_where", ("axis = -1", "axis = 2"), "the softmax runs over the keys"),
+    ("attention_where", ("-3.4028235e38", "-20"), "far below any score that the weights allow"),
+    ("attention_where", ("{1, 2, 1, 2}", "{1, 2, 1, 1e16}"), "far below any score that the weights allow"),
+    ("attention_where", ("(x, gain)", "<epsilon = 0.0>(x, gain)"), "far below any score that the weights allow"),
     ("attention_scale", ("float", "double"), "q is float or float16"),
     ("attention_scale", ("{0.5}", "{-0.5}"), "the new scale is a positive float"),
 ]  # fmt: skip
@@ -125,7 +163,7 @@ LOOK_ALIKES = [
 
 def feed_for(proto):
     sizes = {info.name: [d.dim_value for d in info.type.tensor_type.shape.dim] for info in proto.graph.input}
-    return {name: noise(*shape) for name, shape in sizes.items()}
+    return {name: noise(*shape) > 0 if name == "keep" else noise(*shape) for name, shape in sizes.items()}
 
 
 def assert_agrees(proto, result, feed, tolerance=1e-5):

@@ -36,7 +36,7 @@ def plant(s, step, kind):
     made = {other.output: other for other in s.steps}
     numbers = [name for name in step.inputs if name in s.numbers]
     needed = [name for name in step.inputs if name in s.needed_constants]
-    if kind in s.spared_faults:
+    if kind in s.spared_faults or s.spared_values & {step.output, *step.inputs}:
         return None
     if kind == "wrong constant" and numbers:
         s.constants[numbers[-1]] = s.constants[numbers[-1]] + np.ones_like(s.constants[numbers[-1]])

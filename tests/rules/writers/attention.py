@@ -9,7 +9,9 @@ def write(s):
     s.opset, s.dtype = s.pick(23, 24), s.pick(np.float32, np.float32, np.float16)
     sizes = s.pick(2, "A"), s.pick(3, "B"), s.pick(5, "C")
     writers = {
-        "attention": spelled_out,
+        "attention": s.pick(spelled_out, spelled_out, one_head),
+        "attention_folded_heads": folded,
+        "attention_where": chosen,
         "attention_grouped_heads": grouped,
         "attention_merged_heads": merged,
         "attention_scale": scaled,
@@ -74,6 +76,99 @@ def spelled_out(s, batch, queries, keys):
     if has_guard:
         weights = s("Where", s("IsNaN", weights), s.number(0), weights)
     s("MatMul", weights, small(s, [s.pick(batch, batch, 1), key_heads, keys, 3]))
+
+
+def one_head(s, batch, queries, keys):
+    q, key_batch = small(s, [batch, queries, WIDTH]), s.pick(batch, batch, 1)
+    if s.pick(0, 1):
+        k = s("Transpose", small(s, [key_batch, keys, WIDTH]), perm=[0, 2, 1])
+    else:  # As torch.nn.MultiheadAttention has them.
+        k = s("Transpose", small(s, [keys, key_batch, WIDTH]), perm=[1, 2, 0])
+    scores = s("Div", s("MatMul", q, k), s.scalar(1.5, 3))
+    if shape := s.pick([batch, 1, keys], [batch, queries, keys], [1, queries, 1], [queries, keys], None):
+        scores = s("Add", scores, padding(s, shape, np.finfo(s.dtype).min))
+    weights = s("Softmax", scores, axis=s.pick(2, -1))
+    if s.pick(0, 0, 1):
+        weights = s("Where", s("IsNaN", weights), s.number(0), weights)
+    s("MatMul", weights, small(s, [s.pick(batch, batch, 1), keys, 3]))
+
+
+def flags(s, shape):
+    """Some rows are all true, and some all false."""
+    name = s.input(shape, np.bool_)
+    s.draw[name] = lambda rng, sizes: rng.random(sizes) < rng.choice([0, 0.5, 0.5, 1], [*sizes[:-1], 1])
+    return name
+
+
+def folded(s, batch, *_):
+    queries, keys = s.pick(3, 1), s.pick(5, 1)
+    s.takes_other_readers = False  # One of the softmax blocks the site.
+
+    def fold(value, rows, columns):
+        return s("Reshape", value, s.ints([-1, rows, columns]))
+
+    def unfold(value, columns):
+        return s("Reshape", value, s.ints([-1, 2, queries, columns]))
+
+    def hide(scores):
+        shape = [s.pick(batch, 1), 1, s.pick(queries, 1), keys]
+        if s.pick(0, 1, 1):
+            return s("Add", scores, padding(s, shape, -8))
+        return s("Where", flags(s, shape), *s.random.sample([scores, s.constant(-8)], 2))
+
+    q, k, v = (fold(small(s, [batch, 2, tokens, WIDTH]), tokens, WIDTH) for tokens in (queries, keys, keys))
+    scores = s("MatMul", q, s("Transpose", k, perm=[0, 2, 1]))
+    # In a plain site, a fault between two masks would be part of the second mask's first operand.
+    masks = s.pick(0, 1) if s.is_plain else s.pick(0, 1, 1, 2)
+    if masks == 2 and s.pick(0, 1):
+        scores = fold(hide(hide(unfold(scores, keys))), queries, keys)
+    else:
+        for _ in range(masks):
+            scores = fold(hide(unfold(scores, keys)), queries, keys)
+    unfold(s("MatMul", s("Softmax", scores, axis=s.pick(2, -1)), v), WIDTH)
+
+
+def projections(s, batch, tokens, size):
+    """Three of one norm."""
+
+    def weights(*shape):
+        return s.constant(s.rng.uniform(-1, 1, shape))
+
+    def linear():
+        product = s("MatMul", normed, weights(size, size))
+        return s("Add", product, weights(size)) if s.pick(0, 1) else product
+
+    x = s.input([batch, tokens, size])
+    if s.pick(0, 1):
+        normed = s("RMSNormalization", x, weights(size))
+    else:
+        normed = s("LayerNormalization", x, weights(size), *[weights(size)] * s.pick(0, 1))
+    return [linear() for _ in range(3)]
+
+
+def chosen(s, batch, tokens, _):
+    s.dtype, has_heads, s.takes_other_readers = np.float32, s.pick(True, True, False), False
+    q, k, v = projections(s, batch, tokens, 2 * WIDTH)
+    if has_heads:
+        q, k, v = (s("Reshape", each, s.ints([0, 0, 2, WIDTH])) for each in (q, k, v))
+        q, v = (s("Transpose", each, perm=HEADS_FIRST) for each in (q, v))
+    k = s("Transpose", k, perm=[0, 2, 3, 1] if has_heads else [0, 2, 1])
+    s.spared_values = {
+        step.output for step in s.steps
+    }  # After a fault in those, the site is a blocked match.
+    scores = s("Div", s("MatMul", q, k), s.scalar(2, 3))
+    for_keys, lowest = [batch, *[1] * has_heads, 1, tokens], np.finfo(s.dtype).min
+    condition = flags(s, s.pick(for_keys, [tokens, tokens]))
+    if s.pick(0, 0, 1):
+        condition = s("Expand", condition, s("Shape", scores))
+    other_mask = s.pick(None, None, "before", "after")
+    if other_mask == "before":
+        scores = s("Add", scores, padding(s, for_keys, lowest))
+    hidden = s.constant(s.pick(lowest, -np.inf, -1e20 if other_mask else -1e9))
+    scores = s("Where", condition, *s.random.sample([scores, hidden], 2))
+    if other_mask == "after":
+        scores = s("Add", scores, padding(s, for_keys, lowest))
+    s("MatMul", s("Softmax", scores, axis=-1), v)
 
 
 def mask_for(s, batch, queries, keys):

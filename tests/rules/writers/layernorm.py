@@ -10,6 +10,9 @@ def write(s):
     if s.rule == "layernorm_from_batchnorm":
         write_as_keras(s)
         return
+    if s.rule == "layernorm_jax":
+        write_as_jax(s)
+        return
     rank = s.pick(1, 2, 3, 3, 3, 4)  # ONNX Runtime's optimiser looks for the rank of a transformer.
     count = s.random.randint(1, min(rank, 2))
     tail = [s.pick(4, 5) for _ in range(count)]
@@ -41,11 +44,59 @@ def write(s):
         s("Add", s("Mul", x, gain), shift)
     elif s.pick(0, 1):
         scale = s.weight(s.pick(tail, tail[-1:], [1] * rank, [1], []))
-        s("Mul", spellings.over_root(s, deviation, padded), scale)
+        s("Mul", spellings.perhaps_copied(s, spellings.over_root(s, deviation, padded)), scale)
     elif s.pick(0, 1):
-        s("Mul", deviation, spellings.over_root(s, s.weight(tail), padded))
+        scale = s.weight(s.pick(tail, tail[-1:], [*[1] * (rank - count), *tail]))
+        s("Mul", deviation, spellings.over_root(s, scale, padded))
     else:
         spellings.over_root(s, s("Mul", deviation, s.weight(tail)), padded)
+
+
+def write_as_jax(s):
+    s.opset, s.dtype = s.pick(13, 15, 18, 21), s.pick(np.float32, np.float32, np.float64)
+    s.spared_faults = {"wrong attribute"}  # That fault is keepdims=0, which these sites have anyway.
+    leading, tail = [s.pick(2, "A"), 3][: s.pick(1, 2)], [s.pick(4, 5) for _ in range(s.pick(1, 1, 2))]
+    x, rank, count = s.input(leading + tail), len(leading + tail), np.prod(tail)
+    axes, kept = list(range(len(leading), rank)), [-1, *leading[1:], *[1] * len(tail)]
+
+    def total(value):
+        return spellings.reduce(
+            s, "ReduceSum", value, axes, keepdims=0, **s.pick({}, {"noop_with_empty_axes": 1})
+        )
+
+    def averaged(value):
+        return s("Div", value, s.constant(count)) if s.pick(0, 1) else s("Mul", value, s.constant(1 / count))
+
+    def mean(value):
+        return (
+            averaged(total(value))
+            if s.pick(0, 1, 1)
+            else spellings.reduce(s, "ReduceMean", value, axes, keepdims=0)
+        )
+
+    def restored(value):
+        value = s("Reshape", value, s.ints(kept)) if s.pick(0, 1, 1) else s("Unsqueeze", value, s.ints(axes))
+        return s("Expand", value, s.ints([1, *kept[1:]])) if not s.is_plain and s.pick(0, 1) else value
+
+    def excess(squares, centre):
+        return s("Max", s.constant(0), s("Sub", squares, spellings.square(s, centre, 0)))
+
+    way = "Flax" if s.is_plain else s.pick("Flax", "Flax", "Flax in two passes", "keepdims")
+    if way == "keepdims":
+        centre = averaged(restored(total(x)))
+        variance = excess(averaged(restored(total(spellings.square(s, x, 0)))), centre)
+    elif way == "Flax":
+        centre = restored(flat := mean(x))
+        variance = restored(excess(mean(spellings.square(s, x, 0)), flat))
+    else:
+        centre = restored(flat := mean(x))
+        variance = restored(mean(spellings.square(s, s("Sub", x, restored(flat)), 0)))
+    deviation, padded = s("Sub", x, centre), s("Add", variance, s.scalar(1e-3, rank))
+    if s.pick(0, 0, 1):
+        spellings.over_root(s, deviation, padded)
+    else:
+        scale = s.weight(s.pick(tail, [*[1] * len(leading), *tail]))
+        s("Mul", deviation, s("Mul", spellings.inverse_root(s, padded), scale))
 
 
 def write_as_keras(s):
