@@ -204,7 +204,7 @@ def test_the_first_overflow_is_named_with_the_value_that_does_it():
 
 def test_generated_inputs_are_called_noise():
     session = Session(spelt_out(), proposal=fused(0.1))
-    assert "These figures come from noise" in str(session.trace())
+    assert "The inputs were noise" in str(session.trace())
     assert "noise" not in str(session.trace(X))
 
 

@@ -25,7 +25,7 @@ _FEW_PAIRS = 0.25  # As a share of the floats of the smaller model.
 # Of an output's error: rounding steps, and relative to its length.
 _VISIBLE_STEPS, _MOST_ROUNDING = 1000, 0.03
 _FLOAT_STEP = rounding_step(np.dtype(np.float32))
-_NOISE = "These figures come from noise. Real inputs may overflow or lose precision elsewhere, so give some in an .npz."
+_NOISE = "The inputs were noise. Real ones may overflow or lose precision elsewhere, so give some in an .npz."
 
 
 def trace(versions: Versions, given: list[Feed]) -> ErrorTrace:

@@ -149,10 +149,12 @@ class GuestSession:
     def _note(self, trial: Trial, what: str, detail: str) -> None:
         """Only the first of each kind."""
         ledger, start = self.session.ledger, f"{ON_THE_ORIGINAL} {what}"
-        if not trial.is_everyday:
-            ledger.note(f"On some extreme inputs the original too {what}, so those do not count there.")
-        elif not any(note.startswith(start) for note in ledger.notes):
+        if any(note.startswith(start) for note in ledger.notes):
+            return
+        if trial.is_everyday:
             ledger.note(f"{start}: {detail}.")
+        else:
+            ledger.note(f"On some extreme inputs the original too {what}, so those do not count there.")
 
 
 def _is_gross(distance: Distance) -> bool:

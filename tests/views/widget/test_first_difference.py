@@ -30,10 +30,10 @@ def test_it_opens_on_both_sides_and_leads_to_the_change(tmp_path):
     user.wait()
     assert f"First difference at padded0 (Add). {NAMED}" in user.text("intro")
     assert "Original · 7 nodes" in user.text("stage") and "epsilon = 0.01" in user.text("stage")
-    assert "come from noise" in user.text("evidence") and "data:image/png" in user.view._areas["evidence"]
+    assert "inputs were noise" in user.text("evidence") and "data:image/png" in user.view._areas["evidence"]
     np.savez(tmp_path / "x.npz", **X)
     user.press("Run both models on these inputs", inputs=str(tmp_path / "x.npz"))
-    assert NAMED in user.wait() and "come from noise" not in user.text()
+    assert NAMED in user.wait() and "inputs were noise" not in user.text()
     assert NAMED in user.press("All changes")
     user.press("Show both sides")
     user.press("Review this change")
