@@ -7,7 +7,9 @@ from pathlib import Path
 import onnx
 
 from explorer.challenging import supervision
+from explorer.challenging.findings import Failure
 from explorer.challenging.hunt import Order
+from explorer.challenging.necessity import CANNOT_BUILD, GROWS, PERHAPS
 from explorer.rulebook.catalog import installed
 from explorer.rulebook.guards import GUARDS
 from explorer.rulebook.pattern_rules import PatternProposer
@@ -75,8 +77,21 @@ def lesson(rule: Proposer, index: int) -> str:
     return f"Without it: {found.fault}. {contrast}".strip()
 
 
+def shows_harm(told: str) -> bool:
+    return told.startswith((CANNOT_BUILD, GROWS, *(f"Without it: {fault}." for fault in Failure)))
+
+
 def condition(rule: Proposer, sentence: str) -> str:
-    told = lessons().get(rule.name, {}).get(sentence)
+    """Where the search has found no harm, the sentence's own reason or another rule's lesson may tell it."""
+    told = lessons().get(rule.name, {}).get(sentence, "")
+    if not shows_harm(told):
+        for name, others in lessons().items():
+            if shows_harm(other := others.get(sentence, "")):
+                gist = other.partition(". ")[0].removeprefix("Without it: ").removesuffix(".")
+                told = f"{told.removesuffix(PERHAPS).strip()} In `{name}`, which has it too: {gist}."
+                break
+        if ", since " in sentence:
+            told = told.removesuffix(PERHAPS).strip()
     return f"- Needs: {sentence}." + (f"<br>*{told}*" if told else "")
 
 

@@ -109,7 +109,7 @@ class NoOpArithmetic(_NoOp):
 
     pattern = _Cleanup.x * 1 | _Cleanup.x / 1 | _Cleanup.x + 0 | _Cleanup.x - 0
 
-    @require("the number is exactly 1 or 0, not a rounding step away")
+    @require("the number is exactly 1 or 0, not a rounding step away, since a removal should change no bit")
     def is_exact(self) -> bool:
         first, second = self.pattern.inputs
         number = second if first == self.x else first

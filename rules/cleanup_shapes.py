@@ -90,7 +90,10 @@ class UnsqueezeChain(_Cleanup):
     first, second = Ints(example=[0]), Ints(example=[2])
     pattern = op.Unsqueeze(op.Unsqueeze(_Cleanup.x, first), second)
 
-    @require("the rank of x is certain, or no axis counts from the back", defining=True)
+    @require(
+        "the rank of x is certain, or no axis counts from the back, since the merged axes count from the front",
+        defining=True,
+    )
     def can_count_axes(self) -> bool:
         return min([*self.first, *self.second, 0]) == 0 or has_rank(self.x)
 

@@ -277,7 +277,7 @@ class FoldLinearMul(_ScalesWeight):
         columns = self.weight.shape[0 if self.is_flipped else 1]
         return columns > 1 and self.row.shape[-1:] == (columns,) and math.prod(self.row.shape) == columns
 
-    @require("the factor adds no axis, and the bias is one row or one number")
+    @require("the factor adds no axis, and the bias is one row or one number, since any other would grow")
     def keeps_the_shape(self) -> bool:
         if self.has_bias and math.prod(self.bias.shape[:-1]) != 1:
             return False

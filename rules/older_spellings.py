@@ -211,7 +211,7 @@ class TriluMask(_OlderForm):
     upper = Scalar(example=1)
     pattern = op.Trilu(_OlderForm.x, k, upper=upper)
 
-    @require("x holds numbers or booleans")
+    @require("x holds numbers or booleans, since the mask needs a zero")
     def has_a_zero(self) -> bool:
         return self.x.dtype.kind not in "OSU"
 

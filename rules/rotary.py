@@ -77,13 +77,13 @@ class _Rotation(Rule):
             return False
         return self.heads_axis() is not None
 
-    @require("the angles do not enlarge x")
+    @require("the angles do not enlarge x, since the fused operator would need a larger copy of it")
     def angles_fit(self) -> bool:
         """A batch or tokens that may be enlarged only at run time are expanded."""
         result, x = self.pattern.shape, self.x.shape
         return len(result) == len(x) and all(map(may_be_equal, result, x))
 
-    @require("x has heads, and they have features")
+    @require("x has heads, and they have features, since the fused operator is told how many")
     def has_features(self) -> bool:
         return self.width() > 0 and (self.heads_axis() != 2 or self.x.shape[2] > 0)
 

@@ -18,7 +18,7 @@ class Swish(Rule):
     alpha = Scalar(example=1.702)
     pattern = see_through(x * op.Sigmoid(x | alpha * x))
 
-    @require("alpha survives as a float attribute", when=alpha)
+    @require("alpha survives as a float attribute, since a double would lose its last digits", when=alpha)
     def alpha_fits(self) -> bool:
         with np.errstate(over="ignore"):
             return float(np.float32(self.alpha)) == float(self.alpha)

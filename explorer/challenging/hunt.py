@@ -59,6 +59,7 @@ class Trail:
     focus: set[str] = field(default_factory=set)  # What the condition that is left out looks at.
     objections: Counter[str] = field(default_factory=Counter)  # The checks that blocked a site, by sentence.
     sites: int = 0
+    growth: int = 0  # The most bytes that a site gained.
     at_first_site: Judgement = Judgement.NOT_TRIED
     failure: Ruling | None = None
     limit: float = math.inf  # Of the work, once there is a failure.
@@ -102,7 +103,7 @@ class Hunt:
         if trail.failure and not counterexample:
             verdict, note = Judgement.NOT_TRIED, necessity.WRONG_ANYWAY
         elif self._order.left_out is not None and not counterexample:
-            note = necessity.in_words(trail.sites, trail.objections)
+            note = necessity.in_words(trail.sites, trail.growth, trail.objections)
         seconds, varied = time.process_time() - self._started, trail.variety.in_words()
         name = self._order.rule.name
         return Challenge(
@@ -172,10 +173,11 @@ class Hunt:
     def _keep(self, ruling: Ruling) -> None:
         if self._order.left_out is not None and ruling.reason and ruling.reach is not Headway.FAILS:
             self._trail.objections[ruling.reason] += 1
-            if ruling.reason != contender.SEVERAL:  # One edit may get it past that check.
-                self._add_to_pool(Headway.AGREES, ruling.specimen)
+            if ruling.reason in necessity.GUARDS and self._trail.objections[ruling.reason] == 1:
+                self._add_to_pool(Headway.AGREES, ruling.specimen)  # One edit may get it past the guard.
         elif ruling.reach in (Headway.AGREES, Headway.FAILS):
             self._trail.sites += 1
+            self._trail.growth = max(self._trail.growth, ruling.growth)
             self._trail.variety.add(ruling.specimen)
         self._add_to_pool(ruling.reach, ruling.specimen)
 
@@ -233,7 +235,7 @@ class Hunt:
         def agrees(specimen: Specimen) -> bool:
             """Beside a fault on finite inputs, one that takes a NaN is another matter."""
             nonlocal fails_alike
-            other = self._referee.judge(specimen)
+            other = self._referee.of(self._order.rule).judge(specimen)
             if other.reach is Headway.AGREES:
                 return not other.is_excused and other.oddness <= ruling.oddness
             if ruling.is_on_finite_inputs > other.is_on_finite_inputs:

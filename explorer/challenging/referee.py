@@ -67,6 +67,7 @@ class Ruling:
     mismatch: Mismatch | None = None
     is_fatal: bool = False  # Whether it has cost a process, so that it is not tried again.
     is_excused: bool = False  # Whether it agrees only since a difference on its own numbers does not count.
+    growth: int = 0  # Of a model that agrees, in bytes.
 
     @property
     def is_on_finite_inputs(self) -> bool:
@@ -118,6 +119,10 @@ class Referee:
         self._folder = folder
         self._accidents = accidents
         self._announce = announce
+
+    def of(self, rule: Proposer) -> "Referee":
+        """For another rule, in the same search."""
+        return Referee(rule, self._tally, self._folder, self._accidents, self._announce)
 
     def judge(self, specimen: Specimen) -> Ruling:
         self._tally.number += 1
@@ -176,7 +181,10 @@ class Referee:
                 return Ruling(Headway.FAILS, specimen, Failure.INVALID, reason, result, first, is_fatal=True)
             self._tally.work += 0.6 + 0.3 * size
             ruling = self._judge_result(specimen, model, result, before, first)
-            return replace(ruling, reason=objection) if ruling.reach is Headway.AGREES else ruling
+            growth = result.ByteSize() - model.ByteSize()
+            return (
+                replace(ruling, reason=objection, growth=growth) if ruling.reach is Headway.AGREES else ruling
+            )
 
     def _judge_result(
         self, specimen: Specimen, model: onnx.ModelProto, result: onnx.ModelProto, before: Runner, first: Feed

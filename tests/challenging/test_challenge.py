@@ -211,6 +211,18 @@ def test_a_rules_own_fault_is_not_laid_to_a_condition():
     assert outcome.note.startswith("The rule is wrong with it too.")
 
 
+def test_a_condition_that_keeps_a_rule_off_its_own_result_is_needed():
+    outcome = supervision.run(Order(installed().by_name["softmax_axis"], 0.5, left_out=0))
+    assert outcome.counterexample.fault == "the rule never ends"
+
+
+def test_a_condition_on_size_tells_how_much_the_model_would_grow():
+    site = """<ir_version: 10, opset_import: ["" : 21]> g () => (float[2000] y)
+        <float two = {2}, int64[1] n = {2000}> { y = Expand(two, n) }"""
+    outcome = supervision.run(Order(installed().by_name["constant_result"], 0, models=[site], left_out=1))
+    assert re.fullmatch(r"Without it: the model grows\. .* added up to [78],\d{3} bytes\.", outcome.note)
+
+
 class FoldFactor(Rule):
     x, w, factor = Tensor(), Const(), Scalar()
     pattern = (x @ w) * factor
@@ -253,7 +265,7 @@ def test_a_condition_that_a_guard_covers_names_that_guard():
 
     outcome = supervision.run(Order(proposer_of(SameType), 0.3, left_out=0))
     assert outcome.verdict == "not tried"
-    assert outcome.note.startswith("Without it: a guard blocks the site.")
+    assert outcome.note.startswith("Without it: a guard blocks what was found.")
     assert "“the result keeps its type" in outcome.note
 
 
