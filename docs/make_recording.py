@@ -72,6 +72,7 @@ def review_a_proposal(server: Lab) -> list[Image.Image]:
 
     tab.click(re.compile(r"→ LayerNormalization"))
     tab.press("a", "a", "r")
+    tab.rx.get_by_text("Default session").wait_for()  # A change's times come after its verdict.
     change = screenshot(tab)
     change.save(IMAGES / "review.png", optimize=True)
 
