@@ -47,7 +47,7 @@ class RepeatCost(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class Profile:
-    """Where a model's time goes. Every `seconds` is of one run, and None if the model could not be run."""
+    """Where a model's time goes. Every `seconds` is of one run, and None if it was not measured."""
 
     runtime: str
     seconds: float | None
@@ -119,10 +119,10 @@ def profile_of(review: Review, inputs: Inputs | None, gains: bool, progress: Pro
     progress("Timing the model")
     profile.complete(given)
     times = profile.times
-    notes = [] if times else [f"There are no times, as {profile.why_no_times}."]
+    notes = [profile.note_on_times] if profile.note_on_times else []
 
     def seconds_in(nodes: Iterable[Node]) -> float | None:
-        return profile.seconds_in(nodes) if times else None
+        return profile.seconds_in(nodes) if profile.has_node_times else None
 
     def gain(rule: Proposer | None) -> Timing | None:
         name = rule.name if rule else "accepting everything"

@@ -108,8 +108,21 @@ class Profile:
         return self._nodes_in_matches(rules) | {node for node, rule in self.later.items() if rule in rules}
 
     @property
+    def has_node_times(self) -> bool:
+        """A runtime may time only a whole run."""
+        return self.times is not None and any(self.times.by_output.values())
+
+    @property
+    def note_on_times(self) -> str:
+        """Why some are missing, as a sentence."""
+        if self.why_no_times:
+            return f"There are no times, as {self.why_no_times}."
+        is_silent = self.times and self.sections.nodes and not self.has_node_times
+        return f"{self._review.runtime.name} gives no times for this model's nodes." if is_silent else ""
+
+    @property
     def best_measure(self) -> Measure:
-        return Measure.TIME if self.times and any(self.times.by_output.values()) else Measure.NODES
+        return Measure.TIME if self.has_node_times else Measure.NODES
 
     def sizes(self, measure: Measure) -> Sequence[float]:
         """For each of the sections' nodes."""
@@ -152,7 +165,7 @@ class Profile:
         for node in self.sections.nodes:
             by_op[node.op].append(node)
         costs = [
-            OperatorCost(op, len(nodes), self.seconds_in(nodes) if self.times else None)
+            OperatorCost(op, len(nodes), self.seconds_in(nodes) if self.has_node_times else None)
             for op, nodes in by_op.items()
         ]
         return sorted(costs, key=lambda cost: (-(cost.seconds or 0), -cost.nodes, cost.operator))

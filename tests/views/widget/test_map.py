@@ -1,12 +1,14 @@
 """The Overview's map, its times, and the repeats beside it."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
 
 from explorer import explore
 from explorer.demo import demo_model
 from explorer.profiling.sections import Section
+from explorer.profiling.stopwatch import Times
 from explorer.views.diagrams.model_map import Mark, ModelMap, Tile
 from explorer.views.diagrams.pictures import of_repeat
 from tests.profiling.test_profile import MISH, layers
@@ -109,6 +111,18 @@ def test_what_the_targets_runtime_refuses_is_not_coloured_as_a_later_match():
     user = overview(demo_model(), ["groupnorm", "hardswish"], target="onnxruntime")
     assert "no CPU kernel for GroupNormalization" in user.wait()
     assert "Fuse GroupNorm, once" not in user.press("Width by nodes") + user.view._areas["stage"]
+
+
+def test_a_runtime_that_times_no_node_gives_no_shares(monkeypatch):
+    sandbox = SimpleNamespace(run=lambda work, seconds: Times(0.5, {}, {}, {}))
+    monkeypatch.setattr("explorer.review.profile.SANDBOX", sandbox)
+    user = overview(demo_model(), ["hardswish"])
+    text, profile = user.wait(), user.view.session.profile()
+    assert "500 ms a run" in text and "Commonest operators" in text and " 0%" not in text
+    assert (
+        profile.notes == ["ONNX Runtime gives no times for this model's nodes."] and profile.notes[0] in text
+    )
+    assert {cost.seconds for cost in [*profile.operators, *profile.rules, *profile.repeats]} == {None}
 
 
 def test_a_name_stays_text():

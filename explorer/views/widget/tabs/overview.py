@@ -136,7 +136,7 @@ class OverviewTab(Tab):
         summaries = self.desk.summaries().values()
         listed = [each for each in summaries if each.found or len(each.blocked) > len(each.excluded)]
         excluded = [each for each in summaries if each.excluded]
-        if (profile := self.profile).times:
+        if (profile := self.profile).has_node_times:
             listed.sort(key=lambda each: -profile.share_in_sites(each.rule))
         listed.sort(key=lambda each: (each.rule.about.opt_in, not each.found))
         return listed, excluded
