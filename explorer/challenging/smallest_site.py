@@ -1,5 +1,6 @@
 """From a site that fails to the smallest one that does, with the plainest numbers."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -88,6 +89,7 @@ def _digits(leaf: Leaf) -> float:
 def simplifications(specimen: Specimen) -> Iterator[Tweak]:
     """Each makes one thing plainer."""
     data = edits.data_of(specimen)
+    reads = Counter(name for step in specimen.steps for name in step.arguments.values())
     yield partial(replace, specimen, exposed=())
     yield partial(replace, specimen, opset=USUAL_OPSET)
     yield partial(replace, specimen, names_sizes=True)
@@ -97,6 +99,8 @@ def simplifications(specimen: Specimen) -> Iterator[Tweak]:
         for key in step.arguments:
             if not arguments_of(step.op, specimen.opset).get(key, True):
                 yield partial(edits.with_argument, specimen, index, key, None)
+            if step.arguments[key] in data and reads[step.arguments[key]] > 1:
+                yield partial(_with_its_own_leaf, specimen, index, key)
     for name, leaf in specimen.leaves.items():
         if leaf.supply is not Supply.CONSTANT:
             yield partial(edits.supplied, specimen, name, Supply.CONSTANT)
@@ -117,6 +121,12 @@ def simplifications(specimen: Specimen) -> Iterator[Tweak]:
         if leaf.array.dtype.kind in "fiu" and (name in data or leaf.array.dtype.kind == "f"):
             for array in _plainer(leaf.array):
                 yield partial(edits.holding, specimen, name, arrays.converted(array, leaf.array.dtype))
+
+
+def _with_its_own_leaf(specimen: Specimen, index: int, key: str) -> Specimen:
+    name = edits.new_name(specimen, "x")
+    copied = specimen.with_leaves({name: specimen.leaves[specimen.steps[index].arguments[key]]})
+    return edits.with_argument(copied, index, key, name)
 
 
 def _plainer(array: Array) -> list[Array]:

@@ -237,6 +237,13 @@ def test_a_site_that_is_only_excused_is_not_called_right():
     assert re.match(r"It is right when factor is -?\d, and wrong when factor is inf", found.separation)
 
 
+def test_a_counterexample_does_not_read_one_value_twice_without_need():
+    site = """<ir_version: 10, opset_import: ["" : 21]> g () => (float[2,2] y)
+        <float[2,2] w = {1, -2, 3, 4}, float factor = {inf}> { p = MatMul(w, w) y = Mul(p, factor) }"""
+    found = one(FoldFactor, models=[site], seconds=0).counterexample
+    assert list(found.inputs) == ["x"]
+
+
 def test_a_counterexample_has_an_input_if_it_can():
     class DropsAbs(Rule):
         x = Tensor()
