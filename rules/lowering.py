@@ -44,6 +44,10 @@ class _Shifted(_WayOut):
 
     axis = Axes()
 
+    @require("x has that axis, since older opsets let it lie beyond the last")
+    def has_the_axis(self) -> bool:
+        return self.axis[0] < 0
+
     @property
     def axes(self) -> list[int]:
         """Before opset 13, the axis was only the first of those that count."""

@@ -1,6 +1,6 @@
 """ONNX Runtime's fused activations and products as standard operators, for a target that lacks them."""
 
-from math import pi, sqrt
+from math import isfinite, pi, sqrt
 
 import numpy as np
 
@@ -61,7 +61,9 @@ class LowerFastGelu(_Biased):
 
 
 def is_ordinary(number: float, x: Operand) -> bool:
-    """Whether a float attribute keeps its size as a constant of x's type."""
+    """Whether a float attribute is finite, and keeps its size as a constant of x's type."""
+    if not isfinite(number):
+        return False
     return x.dtype != "float16" or number == 0 or 2**-14 <= abs(number) <= 2**15
 
 
@@ -73,7 +75,7 @@ class LowerQuickGelu(_WayOut):
     alpha = Scalar(default=np.float32(1.702), example=1.702)
     pattern = microsoft.QuickGelu(_WayOut.x, alpha=alpha)
 
-    @require("x's type can hold alpha")
+    @require("alpha is finite, and x's type can hold it")
     def alpha_fits(self) -> bool:
         return is_ordinary(self.alpha, self.x)
 
@@ -208,7 +210,7 @@ class LowerFusedMatMul(_WayOut):
         transBatchB=y_has_rows_first,
     )
 
-    @require("x's type can hold alpha")
+    @require("alpha is finite, and x's type can hold it")
     def alpha_fits(self) -> bool:
         return is_ordinary(self.alpha, self.x)
 

@@ -87,3 +87,17 @@ def test_a_rotary_embedding_with_the_oldest_slices_waits_for_the_upgrade():
     assert [match.state for match in session.blocked()] == ["waiting"]
     session.upgrade(23)
     assert session.accept_all() == 1
+
+
+@pytest.mark.parametrize(
+    ("rule", "opset", "graph"),
+    [
+        ("lower_softmax", 9, "(float[0] x) => (float[0] y) { y = Softmax(x) }"),
+        ("lower_log_softmax", 10, "(float[0] x) => (float[0] y) { y = LogSoftmax(x) }"),
+        ("lower_fused_matmul", 21, "(float[5,0] x) => (float[5,5] y) { y = com.microsoft.FusedMatMul<alpha: float = inf, transB = 1>(x, x) }"),
+    ],
+)  # fmt: skip
+def test_a_way_out_leaves_a_site_that_has_no_formula(rule, opset, graph):
+    site = f'<ir_version: 7, opset_import: ["" : {opset}, "com.microsoft" : 1]> g {graph}'
+    (outcome,) = challenge(f"rule:{rule}", models=[site], seconds=0)
+    assert outcome.at_first_site == "not tried"

@@ -164,7 +164,7 @@ def test_ort_s_group_norm_comes_back_as_standard_operators():
         ("Pow", {"node": "y = Pow(x, n)", "constants": "float n = {2.5}"}, "the exponent is"),
         ("Pow", {"node": "y = Pow(x, n)", "constants": "int32 n = {3}", "dtype": "int32"}, "x is a float"),
         ("Add", {"node": "y = com.microsoft.FastGelu(x)", "dtype": "double"}, "x is not double"),
-        ("Add", {"node": "y = com.microsoft.QuickGelu<alpha = 1e9>(x)", "dtype": "float16"}, "can hold alpha"),
+        ("Add", {"node": "y = com.microsoft.QuickGelu<alpha = 1e9>(x)", "dtype": "float16"}, "can hold it"),
         ("Add", {"node": 'y = com.microsoft.FusedGemm<activation = "ScaledTanh", activation_alpha = 1.0, activation_beta = 1.0>(x, x)', "shape": "4,4"}, "is a standard operator"),
         ("GroupNormalization", {"node": "y = GroupNormalization<num_groups = 2>(x, w, b)", "opset": 21, "shape": "2,4,3", "dtype": "double"}, "x is not double"),
     ],
