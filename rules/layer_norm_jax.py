@@ -75,6 +75,10 @@ class LayerNormJax(_AlongLastAxes):
     inverse_std = rsqrt(variance + epsilon)
     pattern = product_of(scale, inverse_std, deviation) | product_of(deviation, inverse_std)
 
+    @require("x is float or double, since squares in 16 bits overflow or fade to 0")
+    def has_wide_type(self) -> bool:
+        return self.x.dtype in ("float32", "float64")
+
     @require("each sum is divided by the number of its elements", when=count)
     def divides_by_count(self) -> bool:
         return 0 < float(self.count) == self.elements()

@@ -53,6 +53,17 @@ def doubles(proto):
     return onnx.parser.parse_model(onnx.printer.to_text(proto).replace("float", "double"))
 
 
+def in_halves(proto):
+    """The text format writes a float16 by its bits, so each tensor is converted."""
+    for info in (*proto.graph.input, *proto.graph.output):
+        info.type.tensor_type.elem_type = onnx.TensorProto.FLOAT16
+    for tensor in proto.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            array = onnx.numpy_helper.to_array(tensor).astype("float16")
+            tensor.CopyFrom(onnx.numpy_helper.from_array(array, tensor.name))
+    return proto
+
+
 def backward(start, end):
     numbers = f"int64[1] a = {{{start}}}, int64[1] b = {{{end}}}, int64[1] c = {{0}}, int64[1] d = {{-1}}"
     return fill("Slice(f, a, b, c, d)", constants=numbers)
@@ -71,6 +82,7 @@ LOOK_ALIKES = [
     ("layernorm", doubles(norm("eps", "tiny", "double tiny = {1e-60}")), "epsilon survives as a float attribute (epsilon = 1e-60)"),
     ("layernorm", norm(inputs="float[2,1] x"), "scale does not enlarge x (scale = [0.5, 1, 1.5, 2], x is f32[2,1])"),
     ("layernorm_bias", model("n = LayerNormalization(x, scale) y = Add(n, z)", "float[1,4] x, float[2,4] z", constants=NORM), "bias does not enlarge x (bias is f32[2,4], x is f32[1,4])"),
+    ("layernorm_jax", in_halves(flax()), "x is float or double"),
     ("layernorm_jax", flax("{0.25}", "{0.2}"), "each sum is multiplied by one over the number of its elements"),
     ("layernorm_jax", flax("Mul(tt,", "Div(tt,"), "each sum is divided by the number of its elements"),
     ("layernorm_jax", flax("{4, 1}", "{1, 4}"), "the mean and the variance get their axes back where those were"),

@@ -137,6 +137,7 @@ LOOK_ALIKES = [
     ("attention", ("[2,2,3,4] q", "[2,1,3,4] q"), "enlarges the queries' batch, heads or tokens"),
     ("attention", ("[2,2,5,4] v", "[2,1,5,4] v"), "the keys and the values have the same heads and tokens"),
     ("attention", ("[2,2,5,4] k", "[2,2,1,4] k"), "the keys and the values have the same heads and tokens"),
+    ("attention", ("[2,2,3,4] q", "[2,3,W] q", "[2,2,5,4] k", "[2,5,W] k", "[2,2,5,4] v", "[2,5,4] v", "[2,1,1,5]", "[5]", "[0, 1, 3, 2]", "[0, 2, 1]", "?,?,?,?", "?,?,?"), "a single head has a fixed width"),
     ("attention_grouped_heads", ("(k, two)", "(k, one)"), "each head is repeated in place"),
     ("attention_merged_heads", ("[2,2,8] q", "[2,4,4] q", "(q, split)", "(q, sizes)", "half = {0.5}", "half = {0.5}, int64[4] sizes = {2, 2, 2, 4}"), "split only the last axis"),
     ("attention_merged_heads", ("(t, merge)", "(t, other)"), "the last Reshape merges the heads"),
