@@ -2,6 +2,7 @@
 
 from math import pi, sqrt
 
+import ml_dtypes
 import numpy as np
 from onnx import TensorProto, helper
 
@@ -156,8 +157,12 @@ class LowerPow(_OnFloats):
 
     def replacement(self) -> Expr:
         exponent = float(self.exponent)
-        base = op.Sqrt(self.x) if abs(exponent) == 0.5 else self.x
-        return power(1 / base if exponent < 0 else base, max(int(abs(exponent)), 1))
+        if abs(exponent) != 0.5:
+            return power(1 / self.x if exponent < 0 else self.x, int(abs(exponent)))
+        # Unlike Sqrt, Pow takes -inf for inf and -0 for 0. The Max turns -inf round, and keeps any other sign.
+        most = float(ml_dtypes.finfo(self.x.dtype).max)  # type: ignore[no-untyped-call]
+        root = op.Sqrt(op.Max(self.x, self.x * -0.5 - most))
+        return root if exponent > 0 else 1 / op.Abs(root)
 
 
 class LowerReciprocal(_WayOut):

@@ -101,3 +101,11 @@ def test_a_way_out_leaves_a_site_that_has_no_formula(rule, opset, graph):
     site = f'<ir_version: 7, opset_import: ["" : {opset}, "com.microsoft" : 1]> g {graph}'
     (outcome,) = challenge(f"rule:{rule}", models=[site], seconds=0)
     assert outcome.at_first_site == "not tried"
+
+
+@pytest.mark.parametrize("exponent", [0.5, -0.5])
+def test_a_root_is_what_pow_gives_at_the_ends_of_the_floats(exponent):
+    site = f"{HEAD} g (float[8] x) => (float[8] y) <float n = {{{exponent}}}> {{ y = Pow(x, n) }}"
+    x = np.array([-np.inf, -4, -0.0, 0, 4, np.inf, np.nan, -1e-3], np.float32)
+    (outcome,) = challenge("rule:lower_pow", models=[site], inputs={"x": x}, seconds=0)
+    assert outcome.at_first_site == "holds"
