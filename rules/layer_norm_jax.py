@@ -75,6 +75,10 @@ class LayerNormJax(_AlongLastAxes):
     inverse_std = rsqrt(variance + epsilon)
     pattern = product_of(scale, inverse_std, deviation) | product_of(deviation, inverse_std)
 
+    @require("epsilon is positive, since a kernel may round the variance of a nearly constant row to 0")
+    def epsilon_is_usual(self) -> bool:
+        return bool(self.epsilon > 0)
+
     @require("x is float or double, since squares in 16 bits overflow or fade to 0")
     def has_wide_type(self) -> bool:
         return self.x.dtype in ("float32", "float64")

@@ -83,6 +83,7 @@ LOOK_ALIKES = [
     ("layernorm", norm(inputs="float[2,1] x"), "scale does not enlarge x (scale = [0.5, 1, 1.5, 2], x is f32[2,1])"),
     ("layernorm_bias", model("n = LayerNormalization(x, scale) y = Add(n, z)", "float[1,4] x, float[2,4] z", constants=NORM), "bias does not enlarge x (bias is f32[2,4], x is f32[1,4])"),
     ("layernorm_jax", in_halves(flax()), "x is float or double"),
+    ("layernorm_jax", flax("(vr, eps)", "(vr, zero)"), "epsilon is positive"),
     ("layernorm_jax", flax("{0.25}", "{0.2}"), "each sum is multiplied by one over the number of its elements"),
     ("layernorm_jax", flax("Mul(tt,", "Div(tt,"), "each sum is divided by the number of its elements"),
     ("layernorm_jax", flax("{4, 1}", "{1, 4}"), "the mean and the variance get their axes back where those were"),
