@@ -105,11 +105,12 @@ class _Scoring(_Attention):
     q_divisor, divisor = known_number(2.0), known_number(2.0)
 
     def number(self, name: str) -> float:
-        """One of the factors and divisors. It is 1 in a spelling that lacks it."""
+        """One of the factors and divisors. It is 1 in a spelling that lacks it, and NaN if it is several numbers."""
         if not self.has(name):
             return 1.0
         number = getattr(self, name)
-        return float(evaluated(number).array.item() if isinstance(number, Operand) else number)
+        array = evaluated(number).array if isinstance(number, Operand) else np.asarray(number)
+        return float(array.item()) if array.size == 1 else np.nan
 
 
 def scaled_product(q: Expr, keys: Expr) -> tuple[Any, Any]:

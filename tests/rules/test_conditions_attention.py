@@ -133,6 +133,7 @@ LOOK_ALIKES = [
     ("attention", ("[2,2,5,4] v", "[2,5,4] v"), "have the axes batch, heads, tokens and width"),
     ("attention", ("axis = -1", "axis = 2"), "the softmax runs over the keys"),
     ("attention", (*STACKED, "{4, 5, 4}", "{4, 4, 5}"), "only merge and restore the batch and heads"),
+    ("attention", ("d = Mul(s, half)", "c = Constant<value = float[5] {1, 2, 3, 4, 5}>()  r = Sqrt(c)  d = Mul(s, r)"), "the scale is one positive number"),
     ("attention", ("{0.5}", "{-0.5}"), "the scale is one positive number"),
     ("attention", ("[2,2,3,4] q", "[2,1,3,4] q"), "enlarges the queries' batch, heads or tokens"),
     ("attention", ("[2,2,5,4] v", "[2,1,5,4] v"), "the keys and the values have the same heads and tokens"),
