@@ -58,8 +58,8 @@ class LayerNormJax(_AlongLastAxes):
     family = "layernorm"
     title = "Fuse LayerNorm as JAX writes it"
     opset = 17
-    # A scale belongs to the match. The sites of the other two are no near misses.
-    yields_to = (name, "layernorm", "rmsnorm")
+    # A scale belongs to the match. The sites of the other norms are no near misses.
+    yields_to = (name, "layernorm", "layernorm_unscaled", "rmsnorm", "rmsnorm_unscaled")
 
     x, epsilon, count, share = _AlongLastAxes.x, _AlongLastAxes.epsilon, COUNT, SHARE
     scale = Tensor(example=EXAMPLE_SCALE)
