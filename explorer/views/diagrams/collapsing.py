@@ -21,6 +21,8 @@ _HEAVY = ("MatMul", "Gemm", "Conv", "Softmax", "Attention", "Einsum")
 def folded(diagram: Diagram, opened: Container[str] = ()) -> Diagram:
     """`opened` has the keys of the folds whose nodes are drawn all the same."""
     wiring = _Wiring(diagram)
+    if not wiring.nodes:  # It holds only a remark, which would go as a neighbour of nothing.
+        return diagram
     kept = [i for i in wiring.in_order if diagram.boxes[i].look == Look.KEPT and not wiring.must_show(i)]
     is_small_site = len(wiring.nodes) <= _SMALL_SITE and any(
         box.look == Look.REMOVED for box in diagram.boxes

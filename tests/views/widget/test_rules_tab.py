@@ -49,6 +49,18 @@ def test_the_culprit_stands_out_and_is_still_seen_to_go():
     ]
 
 
+def test_a_rule_that_raises_has_nothing_to_draw_after():
+    class Raises(DoubleRelu):
+        def replacement(self):
+            raise KeyError("slip")
+
+    user = User(explore(STEEP, rules=[Raises]))
+    user.press("Rules")
+    user.press("Challenge all")
+    user.wait()
+    assert "nothing to draw" in user.text("stage")
+
+
 def test_a_rule_is_challenged_as_it_is_added():
     view = explore(STEEP, rules=[DoubleRelu])
     user = User(view)
