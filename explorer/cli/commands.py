@@ -159,13 +159,11 @@ def apply(
     as_json: bool,
 ) -> None:
     """Accept every match, or replay a recipe, and write the result."""
-    from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
     from explorer.runtimes.sandbox import SANDBOX
 
     # First, so that the runtime loads while we work.
-    SANDBOX.warm_up(
-        "explorer.evidence.verdict.experiment:rehearse" if verify or agreeing else ONNX_RUNTIME.package
-    )
+    module = "evidence.verdict.experiment" if verify or agreeing else "runtimes.onnx_runtime"
+    SANDBOX.warm_up(f"explorer.{module}:rehearse")
 
     from explorer.cli.applying import Applied, Footprint, notes_on_what_is_left, size_of
     from explorer.cli.terminal import answer, showing_progress

@@ -58,7 +58,7 @@ class _Indexer:
         values.update((name, Value(name, scope)) for name in protos.given_names(body))
         if isinstance(body, onnx.GraphProto):
             self._store_initializers(scope, body)
-        for i, proto in enumerate(body.node[:]):
+        for i, proto in enumerate(body.node):
             read = [(values.get(name) or _visible(scope, name)) if name else None for name in proto.input[:]]
             node = Node(proto, _op_name(proto.domain, proto.op_type), tuple(read), scope, (*order, i))
             if self._invalid and proto.SerializeToString() in self._invalid:

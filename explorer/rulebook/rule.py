@@ -153,7 +153,7 @@ def _source_of(rule: type[Rule]) -> str:
 
 
 def _make_proposer(rule: type[Rule], members: dict[str, Any]) -> Proposer:
-    paragraphs = inspect.cleandoc(rule.__doc__ or rule.title).split("\n\n")
+    paragraphs = re.split(r"\n\s*\n", (rule.__doc__ or rule.title).strip())
     summary, *remarks = (" ".join(paragraph.split()) for paragraph in paragraphs)
     conditions = list(filter(None, map(condition_of, members.values())))
     error = f"It only approximates, and may be off by {rule.approximates:g}." if rule.approximates else ""

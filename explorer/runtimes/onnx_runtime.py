@@ -48,6 +48,13 @@ class OnnxRuntime:
 ONNX_RUNTIME: Runtime = OnnxRuntime()
 
 
+def rehearse() -> None:
+    """Load the tiny model that it ships with. Its first session also sets up its operators and kernels."""
+    from onnxruntime.datasets import get_example
+
+    ONNX_RUNTIME.load(Path(get_example("mul_1.onnx")), Mode.DEFAULT_SESSION)
+
+
 def broadcasts_in_norms(newest_opset: int) -> bool:
     """Whether it computes a norm rightly whose scale broadcasts. It does since 1.24, the first to load opset 24."""
     return newest_opset >= 24

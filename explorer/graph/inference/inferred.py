@@ -135,9 +135,7 @@ class Inferred:
 
 def _table(graph: onnx.GraphProto) -> Table:
     """Where a name has several entries, an input's counts most, then an initializer's, then an output's."""
-    table: Table = {}
-    for info in graph.value_info:
-        table.setdefault(info.name, info.type.SerializeToString())
+    table = {info.name: info.type.SerializeToString() for info in graph.value_info[::-1]}
     table.update((info.name, info.type.SerializeToString()) for info in graph.output)
     table.update((tensor.name, _stored_type(tensor.data_type, *tensor.dims)) for tensor in graph.initializer)
     table.update((info.name, info.type.SerializeToString()) for info in graph.input)

@@ -102,7 +102,7 @@ class _Queue:
     def __init__(self, is_wanted: Callable[[Match], bool]) -> None:
         self._is_wanted = is_wanted
         self._arrivals = count()
-        self._heap: list[tuple[int, object, int, Match]] = []
+        self._heap: list[tuple[int, object, str, int, Match]] = []
 
     def __len__(self) -> int:
         return len(self._heap)
@@ -110,7 +110,7 @@ class _Queue:
     def add(self, matches: Iterable[Match]) -> None:
         for match in matches:
             if match.state is State.READY and self._is_wanted(match):
-                heappush(self._heap, (-len(match.site.nodes), match.sort_key, next(self._arrivals), match))
+                heappush(self._heap, (-len(match.site.nodes), *match.sort_key, next(self._arrivals), match))
 
     def take(self) -> Match | None:
         return heappop(self._heap)[-1] if self._heap else None

@@ -35,7 +35,7 @@ class Action(Word):
     LOWER = "lower"
 
 
-@dataclass(frozen=True, eq=False, slots=True, weakref_slot=True, repr=False)
+@dataclass(eq=False, slots=True, weakref_slot=True, repr=False)
 class Decision:
     """One thing that the user decided: to accept a match, to reject one, or to raise or lower the opset."""
 

@@ -13,11 +13,15 @@ from explorer.matching.sites.site import Site
 from explorer.rulebook.targets.portability import NORMS, axis_and_stash_type
 
 _SELECTING = frozenset({"NonZero", "Compress", "NonMaxSuppression"})
+_SHRINKING = _SELECTING | {"Slice"}
 _FIRST_PRODUCER = attrgetter("first_producer")
 
 
 def objection(site: Site, nodes: list[Node]) -> str:
     """Why one of a match's new nodes would fail where the model selects nothing; empty if none would."""
+    graph = site.root.scope.graph
+    if graph.first_by_op.keys().isdisjoint(_SHRINKING) and not graph.borrowed:
+        return ""
     for node in nodes:
         if node.op in NORMS and (x := node.inputs[0]):
             axis, _ = axis_and_stash_type(node.attribute_bytes())
