@@ -1,6 +1,7 @@
 """When two nodes, or two constants, of different models are the same."""
 
 from collections.abc import Hashable
+from functools import cache
 
 import numpy as np
 import onnx
@@ -62,16 +63,23 @@ def _bits(constant: Constant) -> Array:
 def signature(node: Node) -> Hashable:
     """A node's operator and attributes, without those at their default, and without the insides of subgraphs."""
     outputs = len(without_trailing_gaps([value.name for value in node.outputs]))
-    schema = protos.schema(node.op, node.scope.opset) if node.proto.attribute else None
     attributes = []
-    for attribute in node.proto.attribute:
-        content = _content(attribute, node)
-        formal = schema.attributes.get(attribute.name) if schema else None
-        is_default = formal and formal.default_value.name and content == _content(formal.default_value, node)
-        is_implied = schema and attribute.ints and set(attribute.ints) == {_IMPLIED.get(attribute.name)}
+    for attribute in node.proto.attribute[:]:
+        content, defaults = _content(attribute, node), _defaults(node.op, node.scope.opset)
+        usual = defaults.get(attribute.name) if defaults else None
+        is_default = usual is not None and content == _content(usual, node)
+        is_implied = defaults is not None and set(attribute.ints) == {_IMPLIED.get(attribute.name)}
         if not (is_default or is_implied):
             attributes.append((attribute.name, content))
     return node.op, node.proto.overload, outputs, frozenset(attributes)
+
+
+@cache
+def _defaults(op: str, opset: int) -> dict[str, onnx.AttributeProto] | None:
+    """None for an operator that has no schema."""
+    if (schema := protos.schema(op, opset)) is None:
+        return None
+    return {name: each.default_value for name, each in schema.attributes.items() if each.default_value.name}
 
 
 def bodies_of(node: Node) -> list[tuple[Scope, protos.Body]]:
