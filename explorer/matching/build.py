@@ -53,6 +53,7 @@ class Builder:
         self.made: dict[Call, Node] = {}
         self.objection: str | None = None  # The first thing that an operator's schema refused.
         self.doubt: Unknown | None = None
+        self.has_taken_data = False  # Whether its nodes hold numbers of the model, other than short ones.
         self._weights: dict[Constant, Value] = {}
 
     def results(self, formulas: dict[Value, Piece]) -> dict[Value, Value]:
@@ -64,6 +65,19 @@ class Builder:
                 new = self.passed_on(new)
             results[new] = old
         return results
+
+    def copy_from(self, other: "Builder", counterparts: dict[Any, Any]) -> None:
+        """Make the nodes that `other` has made for a like site. `counterparts` of its values gains the new ones."""
+        for old in other.nodes:
+            node = Node(old.proto, old.op, tuple(map(counterparts.__getitem__, old.inputs)), self.scope)
+            node.is_provisional, node.serialised_attributes = old.is_provisional, old.serialised_attributes
+            for output in old.outputs:
+                value = counterparts[output] = Value("", self.scope, node)
+                value.made_type, value.constant = output.made_type, output.constant
+                node.outputs += (value,)
+            if original := other.copies.get(old):
+                self.copies[node] = counterparts[original.outputs[0]].producer
+            self.nodes.append(node)
 
     def result(self, piece: Piece, dtype: int) -> Value:
         """A value that a new node produces, even if `piece` only passes one on."""
@@ -80,7 +94,10 @@ class Builder:
 
     def value(self, piece: Piece, dtype: int = 0) -> Value | None:
         if isinstance(piece, Given):
-            return piece.found if isinstance(piece.found, Value) else self.weight(piece.found)
+            if isinstance(piece.found, Value):
+                return piece.found
+            self.has_taken_data = True
+            return self.weight(piece.found)
         if isinstance(piece, Call):
             return self._node_for(piece).outputs[0]
         if isinstance(piece, Output):
@@ -100,6 +117,7 @@ class Builder:
         if isinstance(piece, Literal):
             return piece.value
         if isinstance(piece, Given) and (known := constant(piece.found)):
+            self.has_taken_data |= known.key is None
             return known.array
         if isinstance(piece, Given) and isinstance(piece.found, Value):
             raise ExplorerError(f"A constant is needed in place of {piece.found.name}; use a Const() hole.")

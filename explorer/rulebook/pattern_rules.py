@@ -19,13 +19,13 @@ from explorer.matching.patterns.copies import COPYING_OPS
 from explorer.matching.patterns.pieces import Piece
 from explorer.matching.search.align import TooHard
 from explorer.matching.search.pattern import Pattern
-from explorer.matching.search.trails import Trails
-from explorer.matching.sites.bindings import Bindings
+from explorer.matching.search.trails import Fit, Trails
 from explorer.matching.sites.site import Site
 from explorer.rulebook import guards
 from explorer.rulebook.checks import BUILDS, Answer, Assessment, Outcome, State
 from explorer.rulebook.conditions import Condition
 from explorer.rulebook.lookout import Disturbance, Lookout
+from explorer.rulebook.precedents import Precedents, precedents_in
 from explorer.rulebook.proposer import About, Proposer
 
 if TYPE_CHECKING:
@@ -45,6 +45,8 @@ class Definition:
     opset: int
     instance_at: Callable[[Site], Any]  # The `self` of the conditions and of `replacement`.
     trusts: Footing
+    # Whether its answers depend on the site alone. A user's rule may print, count or read a notebook's variable.
+    is_pure: bool = False
 
     @cached_property
     def first_footing(self) -> Footing:
@@ -95,8 +97,8 @@ class PatternProposer(Proposer):
     def assess(self, root: Node) -> Assessment | None:
         first_blocked = None
         try:
-            for bindings in islice(self._trails.fits(root), _ALIGNMENTS):
-                assessment = self._on_the_firmest_footing(root, bindings)
+            for fit in islice(self._trails.fits(root), _ALIGNMENTS):
+                assessment = self._on_the_firmest_footing(root, fit)
                 if assessment.state is not State.BLOCKED:
                     return assessment
                 if first_blocked is None or (first_blocked.is_other_case and not assessment.is_other_case):
@@ -105,10 +107,11 @@ class PatternProposer(Proposer):
             return first_blocked or _given_up(root)
         return first_blocked
 
-    def _on_the_firmest_footing(self, root: Node, bindings: Bindings) -> Assessment:
+    def _on_the_firmest_footing(self, root: Node, fit: Fit) -> Assessment:
         """Starting from the same one each time keeps one match from depending on another."""
-        nodes = bindings.nodes()
-        best = latest = self._judge(Site(root, nodes, bindings, self.definition.first_footing))
+        bindings, nodes = fit.bindings, fit.bindings.nodes()
+        like = fit if fit.trail and self.definition.is_pure else None
+        best = latest = self._judge(Site(root, nodes, bindings, self.definition.first_footing), like)
         while self._a_looser_footing_may_tell(latest):
             latest = self._judge(Site(root, nodes, bindings, Footing(latest.site.footing + 1)))
             # A looser footing may know less of some size. That must not block a match that was ready.
@@ -116,8 +119,9 @@ class PatternProposer(Proposer):
                 best = latest
         return best
 
-    def _judge(self, site: Site) -> Assessment:
-        assessment, instance = Assessment(site, self.definition.opset), self.definition.instance_at(site)
+    def _judge(self, site: Site, fit: Fit | None = None) -> Assessment:
+        """With its `fit`, a site may follow a precedent, or set one."""
+        assessment = Assessment(site, self.definition.opset)
         all_hold = True
         for piece in self._prefilter.unshared:
             for value in site.bindings.values(piece):
@@ -127,16 +131,13 @@ class PatternProposer(Proposer):
         for spelling in self._prefilter.checked:
             if site.bindings.has(spelling):
                 all_hold &= assessment.run(spelling.sentence, spelling.test, site)
-        for condition in self.definition.conditions:
-            if condition.when is None or site.bindings.has(condition.when):
-                all_hold &= assessment.run(condition, condition.test, instance)
-        # A site with an undecided condition is built too, for its preview.
-        if all_hold or not (assessment.failed or self._a_looser_footing_may_tell(assessment)):
-            is_built = assessment.run(BUILDS, self._build, assessment, instance)
-            # Failing to build is a finding only if every condition holds. Otherwise the rule may just have
-            # tripped over what the undecided condition would rule out.
-            if is_built or not all_hold:
-                assessment.results.pop()
+        fit = fit if all_hold else None
+        if fit and (precedent := self._precedents(site, fit).find(site, fit)):
+            assessment.results += precedent.answers
+            builder, result = precedent.followed_at(site, fit)
+            self._guard(assessment, builder, {result: self._result_at(site)})
+        else:
+            self._ask_the_rule(assessment, fit, all_hold=all_hold)
         for item in site.sharers:
             if isinstance(item, Value):
                 assessment.watched_values += (item,)
@@ -145,10 +146,40 @@ class PatternProposer(Proposer):
         site.forget_readings()
         return assessment
 
-    def _build(self, assessment: Assessment, instance: Any) -> bool:
-        site = assessment.site
+    def _ask_the_rule(self, assessment: Assessment, fit: Fit | None, *, all_hold: bool) -> None:
+        site, start = assessment.site, len(assessment.results)
+        instance = self.definition.instance_at(site)
+        for condition in self.definition.conditions:
+            if condition.when is None or site.bindings.has(condition.when):
+                all_hold &= assessment.run(condition, condition.test, instance)
+        answers = assessment.results[start:]
+
+        def build() -> bool:
+            builder, results = self._built(assessment, instance)
+            if fit and all_hold and not assessment.further_results:
+                self._precedents(site, fit).add(site, fit, answers, builder, *results)
+            self._guard(assessment, builder, results)
+            return True
+
+        # A site with an undecided condition is built too, for its preview.
+        if all_hold or not (assessment.failed or self._a_looser_footing_may_tell(assessment)):
+            is_built = assessment.run(BUILDS, build)
+            # Failing to build is a finding only if every condition holds. Otherwise the rule may just have
+            # tripped over what the undecided condition would rule out.
+            if is_built or not all_hold:
+                assessment.results.pop()
+
+    def _precedents(self, site: Site, fit: Fit) -> Precedents:
+        return site.root.scope.graph.table(precedents_in)[self, fit.trail]
+
+    def _result_at(self, site: Site) -> Value:
         result = site.bindings.get(self.definition.pattern)
         assert isinstance(result, Value)
+        return result
+
+    def _built(self, assessment: Assessment, instance: Any) -> tuple[Builder, dict[Value, Value]]:
+        site = assessment.site
+        result = self._result_at(site)
         formulas = further_results.formulas(instance.replacement(), result)
         if len(formulas) > 1:
             assessment.further_results = tuple(value for value in formulas if value is not result)
@@ -158,12 +189,15 @@ class PatternProposer(Proposer):
                     del formulas[value]
         assessment.opset = lowest_opset(operators(formulas.values()), assessment.opset)
         builder = Builder(site.root.scope, assessment.opset, site.type_of)
-        assessment.guard(builder, builder.results(formulas), checks_further_inputs=True)
+        return builder, builder.results(formulas)
+
+    def _guard(self, assessment: Assessment, builder: Builder, results: dict[Value, Value]) -> None:
+        assessment.opset = builder.opset
+        assessment.guard(builder, results, checks_further_inputs=True)
         if danger := _danger_in(assessment):
             assessment.results.append(
                 Answer(_MISLEADS_NONE, Outcome.FAILED, danger.detail, remedy=danger.remedy)
             )
-        return True
 
     def _a_looser_footing_may_tell(self, assessment: Assessment) -> bool:
         site = assessment.site

@@ -173,7 +173,8 @@ def _make_proposer(rule: type[Rule], members: dict[str, Any]) -> Proposer:
         opset=rule.opset,
     )
     parts = [piece_of(member) for member in vars(rule).values() if isinstance(member, Expr)]
-    definition = Definition(piece_of(rule.pattern), parts, conditions, rule.opset, rule, rule.trusts)
+    is_pure = rule.__module__.startswith("explorer.")
+    definition = Definition(piece_of(rule.pattern), parts, conditions, rule.opset, rule, rule.trusts, is_pure)
     proposer = proposer_for(about, definition)
     proposer.face = rule
     return proposer

@@ -155,12 +155,18 @@ class Operand(Expr):
     def __hash__(self) -> int:
         return id(self._piece.found)
 
+    @property
+    def _particular(self) -> MatchedValue:
+        """For any question on which sites may differ that have the same nodes, short constants, types and sizes."""
+        self._piece.site.is_particular = True
+        return self._piece
+
     def __repr__(self) -> str:
         return f"{self.name} {self._piece.type}"
 
     @property
     def name(self) -> str:
-        return self._piece.name
+        return self._particular.name
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -181,13 +187,13 @@ class Operand(Expr):
     @property
     def depends_on_data(self) -> bool:
         """Whether the numbers that the caller passes may bear on it, and not only their shapes."""
-        found = self._piece.found
+        found = self._particular.found
         return isinstance(found, Value) and ancestry.depends_on_data(found)
 
     @property
     def is_finite(self) -> bool:
         """Whether it only moves and scales integers and finite constants."""
-        found = self._piece.found
+        found = self._particular.found
         return ancestry.is_finite(found) if isinstance(found, Value) else bool(np.isfinite(found.array).all())
 
     @property
@@ -198,30 +204,30 @@ class Operand(Expr):
     @property
     def stored(self) -> Operand:
         """The initializer or Constant behind a constant that was unsqueezed, reshaped or cast."""
-        return Operand(self._piece.stored())
+        return Operand(self._particular.stored())
 
     @property
     def as_shape(self) -> Shape:
         """The sizes that this list of integers holds."""
-        return self._piece.as_shape()
+        return self._particular.as_shape()
 
     def measure(self, axis: int) -> Expr:
         """For a replacement, from opset 15: the size of this axis at run time, as a list of one number."""
-        return Expr(self._piece.measure(axis))
+        return Expr(self._particular.measure(axis))
 
     @property
     def twins(self) -> dict[Operand, Operand]:
         """For a pattern that is a repeated node: each of its outputs, with the earlier node's."""
-        return {Operand(later): Operand(earlier) for later, earlier in self._piece.twins()}
+        return {Operand(later): Operand(earlier) for later, earlier in self._particular.twins()}
 
     @property
     def own_bytes(self) -> int:
         """The size of the stored data behind a constant, or 0 if something outside the match needs that too."""
-        return self._piece.own_bytes()
+        return self._particular.own_bytes()
 
     def same_as(self, other: Operand) -> bool:
         """Whether both are one value, or the Shape of one value."""
-        return self._piece.same_as(other._piece)
+        return self._particular.same_as(other._piece)
 
     @property
     def op(self) -> str:
@@ -254,7 +260,7 @@ def evaluated(part: Operand, instead: Mapping[Operand, Any] | None = None) -> Op
     `ExplorerError` where runtimes could disagree, as on a float16 overflow or an integer division by zero.
     """
     arrays = {x._piece.found: Constant.of(np.asarray(array)) for x, array in (instead or {}).items()}
-    return Operand(part._piece.evaluated(arrays))
+    return Operand(part._particular.evaluated(arrays))
 
 
 def operand(site: Site, found: Found) -> Operand | None:

@@ -5,10 +5,10 @@ this node; if it looks like that, look at the next; now the pattern fits. Trails
 a site that leaves all of them, the search runs, and adds its own.
 """
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from explorer.matching.search.align import align
 from explorer.matching.sites.bindings import Bindings
 
 
-@dataclass(slots=True)
+@dataclass(eq=False, slots=True)
 class _Turn:
     """One thing that a search did: it looked at the maker of a value, or it found a fit. With neither, it ended."""
 
@@ -29,6 +29,14 @@ class _Turn:
     looks_behind: int = 0  # The value's number.
     fit: Bindings | None = None
     values: tuple[Value | None, ...] = ()  # Of the site at which it found that fit.
+
+
+class Fit(NamedTuple):
+    """One way in which a pattern fits a site."""
+
+    bindings: Bindings
+    trail: Hashable = None  # Equal at sites that look alike. None at the first of them.
+    values: Sequence[Any] = ()  # All that the search has met, in the same order at each of them.
 
 
 class _Sight:
@@ -80,7 +88,7 @@ class Trails:
         self._sees_through = SeeThrough in map(type, pieces)
         self._can_be_retraced = not any(map(_sees_more_than_a_description, pieces))
 
-    def fits(self, root: Node) -> Iterator[Bindings]:
+    def fits(self, root: Node) -> Iterator[Fit]:
         """Those of every alignment that ends in `root`, in the order in which `align` gives them."""
         sight = _Sight(self._sees_through)
         turn = root.scope.graph.table(_first_turns).get(self._start(root, sight))
@@ -89,12 +97,13 @@ class Trails:
             if turn.looks_behind:
                 turn = turn.then.get(sight.of_node(sight.values[turn.looks_behind].producer))
             elif turn.fit:
-                yield turn.fit.moved(dict(zip(turn.values, sight.values, strict=True)))
+                counterparts = dict(zip(turn.values, sight.values, strict=True))
+                yield Fit(turn.fit.moved(counterparts), turn, sight.values)
                 given += 1
                 turn = turn.then.get(None)
             else:
                 return
-        yield from islice(self._search(root), given, None)
+        yield from map(Fit, islice(self._search(root), given, None))
 
     def _start(self, root: Node, sight: _Sight) -> Hashable:
         return self._pattern, root.scope.opset, sight.of_values(root.outputs)

@@ -24,16 +24,18 @@ class Site:
     """The nodes that a pattern covers in a model, what each piece found there, and what a rule has read of it."""
 
     __slots__ = (
-        "_readings",
         "bindings",
         "doubted",
         "examined",
         "footing",
         "is_computed_as_is",
+        "is_particular",
         "nodes",
+        "readings",
         "reads",
         "root",
         "sharers",
+        "sized",
     )
 
     def __init__(
@@ -55,24 +57,31 @@ class Site:
         self.sharers: tuple[Value | Node, ...] = ()
         # Whether the result is the root's own, worked out or taken from a twin, with all its broadcasting.
         self.is_computed_as_is = False
-        self._readings: dict[Piece, Any] = {}
+        self.sized: dict[Value, None] = {}  # The values whose type or sizes it has asked for.
+        self.is_particular = False  # Whether it has asked for more, such as a name or what lies upstream.
+        self.readings: dict[Piece, Any] = {}
 
     def read(self, piece: Piece, convert: Callable[[Site, Found], Any]) -> Any:
         """What a rule gets for `self.piece`."""
         self.reads += (piece,)
-        if piece not in self._readings:
+        if piece not in self.readings:
             found = self.bindings.get(piece)
             if found is None and not self.bindings.has(piece):
                 raise ExplorerError(
                     f"{piece.label} is not in the spelling that matched; ask self.spelled() first."
                 )
-            self._readings[piece] = convert(self, found)
-        return self._readings[piece]
+            self.readings[piece] = convert(self, found)
+        return self.readings[piece]
+
+    def lasting_readings(self) -> dict[Piece, Any]:
+        """The tuples, since `describe` shows axes as they were read."""
+        return {piece: read for piece, read in self.readings.items() if isinstance(read, tuple)}
 
     def forget_readings(self) -> None:
-        """Once the rule has spoken. Tuples stay, since `describe` shows axes as they were read."""
-        self._readings = {piece: read for piece, read in self._readings.items() if isinstance(read, tuple)}
+        """Once the rule has spoken."""
+        self.readings = self.lasting_readings()
         self.reads = self.examined = self.sharers = ()
+        self.sized.clear()
 
     def describe(self, piece: Piece) -> str:
         """What a condition read, for its line in the checklist."""
@@ -81,7 +90,7 @@ class Site:
         if isinstance(found, list):
             types = ", ".join(str(self.type_of(value)) for value in found if value)
             return f"{label} is ({types})"
-        if isinstance(reading := self._readings.get(piece), tuple):  # Axes do not read as they are stored.
+        if isinstance(reading := self.readings.get(piece), tuple):  # Axes do not read as they are stored.
             stored = constant(found)
             if stored and stored.array.ravel().tolist() != list(reading):
                 return f"{label} = {stored}, which is {list(reading)} from the end"
@@ -97,11 +106,15 @@ class Site:
         """For showing and building. Sizes that have one name here need not be equal."""
         if known := value.constant or constant_of(value):
             return known.type
+        if value.name:
+            self.sized[value] = None
         found = shown_type(value, self.footing) if value.name else value.type()
         return found if found.dtype else TensorType(self.dtype_of(value), found.shape)
 
     def dtype_of(self, value: Value) -> int:
         """0 if it is not known. A runtime checks a type that the model declares, so any footing can take that."""
+        if value.name:
+            self.sized[value] = None
         if dtype := value.type().dtype or self._implied_dtype(value):
             return dtype
         return value.type(max(EFFORTS[self.footing], Effort.WITH_DECLARED)).dtype

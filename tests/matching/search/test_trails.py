@@ -76,7 +76,7 @@ def test_a_trail_gives_what_the_search_gives(rule):
     for most in (1, 4):  # The second round goes on where the first has left its trails.
         for root in [node for node in graph.nodes() if node.op in pattern.heads]:
             searched = [parts(each.bindings) for each in islice(align(pattern, root), most)]
-            assert list(map(parts, islice(trails.fits(root), most))) == searched, root.label
+            assert [parts(fit.bindings) for fit in islice(trails.fits(root), most)] == searched, root.label
             fitting += bool(searched)
     assert fitting >= 4
 

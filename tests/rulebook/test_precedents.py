@@ -1,0 +1,98 @@
+"""A site that follows a precedent must fare as it does when the rule is asked."""
+
+from dataclasses import replace
+from random import Random
+
+import onnx
+import pytest
+
+from explorer import Operand, Rule, Session, Tensor, op, require
+from explorer.api.session import review_of
+from explorer.rulebook.catalog import installed
+from explorer.rulebook.precedents import Precedent
+from explorer.rulebook.rule import rule_of
+from tests.helpers import chain, model
+from tests.matching.search.test_trails import side_by_side
+
+WITH_A_PATTERN = [rule for rule in installed() if rule.pattern and not rule.about.way_out]
+
+
+@pytest.fixture
+def followed(monkeypatch):
+    """The sites that have followed one."""
+    sites, follow = [], Precedent.followed_at
+
+    def noting(precedent, site, fit):
+        if precedent.values != tuple(fit.values):
+            sites.append(site)
+        return follow(precedent, site, fit)
+
+    monkeypatch.setattr(Precedent, "followed_at", noting)
+    return sites
+
+
+def outcome(source, rule):
+    session = Session(source, rules=[rule_of(rule)], target=24)
+    found = [(match.id, match.state, match.checks) for match in review_of(session).index.of(rule)]
+    session.accept_all()
+    return found, review_of(session).skeleton()
+
+
+def with_other_sizes(example, random):
+    """Four copies as it is, and then some whose inputs have another size, rank or type."""
+    whole = onnx.compose.add_prefix(example, "first_")
+    for number in range(10):
+        graph = onnx.compose.add_prefix_graph(example.graph, f"{number}_")
+        if number >= 3 and graph.input:
+            tensor = random.choice(graph.input).type.tensor_type
+            dims = tensor.shape.dim
+            if number == 3:
+                tensor.elem_type = onnx.TensorProto.DOUBLE
+            elif number == 4 and dims:
+                del dims[0]
+            elif dims:
+                random.choice(dims).dim_value = random.choice([1, 7])
+        whole.graph.MergeFrom(graph)
+    return whole
+
+
+@pytest.mark.parametrize("vary", [with_other_sizes, pytest.param(side_by_side, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rule", WITH_A_PATTERN, ids=lambda rule: rule.name)
+def test_precedents_change_no_match_and_no_result(rule, vary, monkeypatch):
+    source = vary(rule.example(), Random(rule.name))
+    with_them = outcome(source, rule)
+    monkeypatch.setattr(rule, "definition", replace(rule.definition, is_pure=False))
+    assert with_them == outcome(source, rule)
+
+
+def test_like_layers_follow_one(followed):
+    assert len(Session(chain(130), rules=["hardswish", "layernorm"]).matches()) == 20
+    assert len(followed) >= 12
+
+
+def test_a_rule_of_the_user_is_asked_at_every_site():
+    asked = []
+
+    class Counting(Rule):
+        x = Tensor()
+        pattern = op.Abs(x)
+
+        @require("it is asked")
+        def is_asked(self):
+            asked.append(1)
+            return True
+
+        def replacement(self):
+            return op.Relu(self.x)
+
+    body = " ".join(f"v{i} = Abs(x)" for i in range(8)) + " y = Neg(x)"
+    assert len(Session(model(body), rules=[Counting]).matches()) == len(asked) == 8
+
+
+def test_each_question_to_an_operand_is_known_to_be_alike_or_particular():
+    """A new one has to go through `_particular`, unless like sites are sure to give one answer."""
+    alike = {"dtype", "shape", "rank", "is_constant", "op", "opset", "replace"}
+    examining = {"array", "inputs"}
+    members = {name: getattr(each, "fget", each) for name, each in vars(Operand).items() if name[0] != "_"}
+    unmarked = {name for name, member in members.items() if "_particular" not in member.__code__.co_names}
+    assert unmarked == alike | examining
