@@ -60,7 +60,7 @@ class Precedents:
         if asked != self._asked:
             self._asked, self._known = asked, {}
         key = self._key(site, fit)
-        if key in self._known and _rests_only_on_what_is_alike(site, builder):
+        if key in self._known and _rests_only_on_what_is_alike(site, fit, builder):
             made = Precedent(
                 tuple(fit.values), answers, builder, result, site.doubted, site.lasting_readings()
             )
@@ -80,7 +80,7 @@ def precedents_in(graph: Graph) -> dict[Hashable, Precedents]:
     return defaultdict(Precedents)
 
 
-def _rests_only_on_what_is_alike(site: Site, builder: Builder) -> bool:
+def _rests_only_on_what_is_alike(site: Site, fit: Fit, builder: Builder) -> bool:
     if builder.has_taken_data or builder.objection or builder.doubt:
         return False
     settings = (
@@ -92,4 +92,7 @@ def _rests_only_on_what_is_alike(site: Site, builder: Builder) -> bool:
         all(known.key for known in settings if known)
         and all(value.type().dtype for value in site.sized)  # Or it was told from the neighbours.
         and not any(node.is_wide for node in site.nodes)
+        and all(
+            value in fit.values for node in builder.nodes for value in node.inputs if value and value.name
+        )
     )

@@ -254,6 +254,7 @@ def give_weight(node: Node, weight: Constant) -> None:
         node.planned_weights = (node.scope.graph.weights.plan(lazy),)
         tensor = node.planned_weights[0].stand_in
     node.proto.attribute.append(onnx.helper.make_attribute("value", tensor))
+    node.serialised_attributes = None
 
 
 def _can_read(reader: Node, value: Value) -> bool:
