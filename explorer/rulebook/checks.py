@@ -23,6 +23,7 @@ from explorer.words import Word
 BUILDS = "the rule builds a replacement"
 CRASH = "it raised"  # Starts the detail of a check whose code did.
 _OUTCOME = attrgetter("outcome")
+_NO_COPIES: dict[Node, Node] = {}  # Most replacements have none, and all are kept.
 _UPGRADE = "Upgrade the model:"
 _NOT_REACHED = "not checked, since there is no replacement yet"
 
@@ -150,7 +151,7 @@ class Assessment:
         self, builder: Builder, results: dict[Value, Value], *, checks_further_inputs: bool = False
     ) -> None:
         """Take what was built as the replacement, and record what each guard says of it."""
-        self.replacement = replacement = Replacement(builder.nodes, results, builder.copies)
+        self.replacement = replacement = Replacement(builder.nodes, results, builder.copies or _NO_COPIES)
         read = [value for node in builder.nodes for value in node.inputs if value and value.name]
         built = guards.Built(self.site, replacement, builder, [], read)
         applicable = guards.GUARDS

@@ -54,7 +54,7 @@ class Precedents:
 
         In a convolutional model most layers have sizes of their own, so it waits until some come a second time.
         """
-        if site.is_particular or site.examined or not site.sized.keys() <= set(fit.values):
+        if site.is_particular or site.examined or not set(fit.values).issuperset(site.sized):
             return
         asked = sorted({*self._asked, *map(fit.values.index, site.sized)})
         if asked != self._asked:

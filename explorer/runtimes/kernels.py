@@ -23,13 +23,11 @@ class Kernels:
     """The kernels of one runtime."""
 
     def __init__(
-        self, newest_opset: int, kernels: Iterable[Kernel], newest_ir_version: int = onnx.IR_VERSION
+        self, newest_opset: int, by_op: Mapping[str, str], newest_ir_version: int = onnx.IR_VERSION
     ) -> None:
         self.newest_opset = newest_opset  # That the runtime loads.
         self.newest_ir_version = newest_ir_version
-        self._by_op: dict[str, list[Kernel]] = defaultdict(list)
-        for kernel in kernels:
-            self._by_op[kernel.op].append(kernel)
+        self._by_op = dict(by_op)  # As `packed` gives them.
         self.are_listed = bool(self._by_op)  # Otherwise only a run tells what the runtime has.
 
     def has(self, op: str, opset: int, types: Mapping[str, int] | None = None) -> bool:
@@ -37,9 +35,22 @@ class Kernels:
         schema = protos.schema(op, opset)  # None for an operator of the runtime's own.
         return any(
             all(dtype in kernel.types.get(variable, [dtype]) for variable, dtype in (types or {}).items())
-            for kernel in self._by_op.get(op, ())
+            for kernel in _unpacked(self._by_op.get(op, "[]"))
             if schema is None or kernel.version == schema.since_version
         )
+
+
+def packed(kernels: Iterable[Kernel]) -> dict[str, str]:
+    """For each operator, its kernels as JSON. A model needs only a few of the hundreds unpacked."""
+    by_op = defaultdict(list)
+    for kernel in kernels:
+        by_op[kernel.op].append(kernel)
+    return {op: json.dumps(rows) for op, rows in by_op.items()}
+
+
+@cache
+def _unpacked(text: str) -> list[Kernel]:
+    return [Kernel(*row) for row in json.loads(text)]
 
 
 @cache
@@ -47,8 +58,7 @@ def kernels_of(runtime: Runtime) -> Kernels:
     """None of the runtime's code runs in this process."""
     file = cache_file(runtime, "kernels")
     with suppress(OSError, ValueError, TypeError):  # It is missing, or another process is just writing it.
-        newest_opset, rows, newest_ir_version = json.loads(file.read_bytes())
-        return Kernels(newest_opset, (Kernel(*row) for row in rows), newest_ir_version)
+        return Kernels(*json.loads(file.read_bytes()))
     try:
         answer = SANDBOX.run(partial(_ask, runtime), _SECONDS)
     except NotRun as reason:
@@ -67,12 +77,12 @@ def refuse_if_broken(runtime: Runtime) -> None:
         raise NotRun(f"it does not load a model of one node ({refusal})")
 
 
-def _ask(runtime: Runtime) -> tuple[int, list[Kernel], int]:
+def _ask(runtime: Runtime) -> tuple[int, dict[str, str], int]:
     refuse_if_broken(runtime)
     opsets, ir_versions = range(protos.NEWEST_OPSET, 0, -1), range(onnx.IR_VERSION, 0, -1)
     opset = next(opset for opset in opsets if not _refusal(runtime, opset, _USUAL_IR_VERSION))
     ir_version = next(version for version in ir_versions if not _refusal(runtime, _USUAL_OPSET, version))
-    return opset, list(runtime.kernels()), ir_version
+    return opset, packed(runtime.kernels()), ir_version
 
 
 def _refusal(runtime: Runtime, opset: int, ir_version: int) -> Refused | None:

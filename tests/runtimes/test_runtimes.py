@@ -14,7 +14,7 @@ from explorer.evidence.compare import WholeModel, compare_models
 from explorer.evidence.tolerance import Tolerance
 from explorer.graph.storage.source import load
 from explorer.runtimes.execution import executed_ops
-from explorer.runtimes.kernels import Kernels, kernels_of
+from explorer.runtimes.kernels import Kernels, kernels_of, packed
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.reference import REFERENCE
 from explorer.runtimes.runtime import Mode, Refused, least_times
@@ -46,7 +46,7 @@ def test_onnx_runtime_tells_its_kernels_and_its_newest_opset():
 
 def test_a_kernel_that_gives_no_tensor_still_takes_floats():
     node = onnx.helper.make_node("ZipMap", ["x"], ["y"], domain="ai.onnx.ml", classlabels_int64s=[1])
-    kernels = Kernels(18, ONNX_RUNTIME.kernels())
+    kernels = Kernels(18, packed(ONNX_RUNTIME.kernels()))
     assert executed_ops(kernels, node, 18, (TensorProto.FLOAT,)) == ["ai.onnx.ml.ZipMap"]
 
 
@@ -61,7 +61,7 @@ def test_a_build_for_gpus_gives_the_same_answers_without_being_asked_for_its_lis
         ):  # fmt: skip
             return list(ONNX_RUNTIME.kernels())
 
-    kernels = Kernels(0, SANDBOX.run(as_for_gpus, 300))
+    kernels = Kernels(0, packed(SANDBOX.run(as_for_gpus, 300)))
     assert [(question, kernels.has(*question)) for question, _ in QUESTIONS] == QUESTIONS
 
 

@@ -66,7 +66,7 @@ class MatchedValue(Given):
         if self._known:
             return self._known.shape
         assert isinstance(self.found, Value)
-        self.site.sized[self.found] = None
+        self.site.sized += (self.found,)
         sizes = fact_of(self.found, self.site.footing).shape
         if sizes is None:
             raise ShapeDoubts(self.site, self.found).no_rank()

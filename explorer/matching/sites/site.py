@@ -57,7 +57,7 @@ class Site:
         self.sharers: tuple[Value | Node, ...] = ()
         # Whether the result is the root's own, worked out or taken from a twin, with all its broadcasting.
         self.is_computed_as_is = False
-        self.sized: dict[Value, None] = {}  # The values whose type or sizes it has asked for.
+        self.sized: tuple[Value, ...] = ()  # The values whose type or sizes it has asked for.
         self.is_particular = False  # Whether it has asked for more, such as a name or what lies upstream.
         self.readings: dict[Piece, Any] = {}
 
@@ -79,9 +79,9 @@ class Site:
 
     def forget_readings(self) -> None:
         """Once the rule has spoken."""
-        self.readings = self.lasting_readings()
-        self.reads = self.examined = self.sharers = ()
-        self.sized.clear()
+        if len(lasting := self.lasting_readings()) < len(self.readings):
+            self.readings = lasting
+        self.reads = self.examined = self.sharers = self.sized = ()
 
     def describe(self, piece: Piece) -> str:
         """What a condition read, for its line in the checklist."""
@@ -107,14 +107,14 @@ class Site:
         if known := value.constant or constant_of(value):
             return known.type
         if value.name:
-            self.sized[value] = None
+            self.sized += (value,)
         found = shown_type(value, self.footing) if value.name else value.type()
         return found if found.dtype else TensorType(self.dtype_of(value), found.shape)
 
     def dtype_of(self, value: Value) -> int:
         """0 if it is not known. A runtime checks a type that the model declares, so any footing can take that."""
         if value.name:
-            self.sized[value] = None
+            self.sized += (value,)
         if dtype := value.type().dtype or self._implied_dtype(value):
             return dtype
         return value.type(max(EFFORTS[self.footing], Effort.WITH_DECLARED)).dtype
