@@ -86,7 +86,7 @@ def test_the_first_ready_match_is_found_without_judging_the_others():
 
 def test_sessions_that_are_dropped_are_freed_without_asking_the_collector():
     script = """if True:
-        import sys
+        import gc, sys
         from explorer import Session
         from tests.helpers import chain
 
@@ -96,7 +96,9 @@ def test_sessions_that_are_dropped_are_freed_without_asking_the_collector():
             return sys.getallocatedblocks()
 
         proto = chain(500)
-        before = blocks_after(1)
+        blocks_after(1)
+        gc.collect()  # Or that one might go while the next is being measured.
+        before = blocks_after(0)
         kept = Session(proto)
         kept.matches()
         one = blocks_after(0) - before
