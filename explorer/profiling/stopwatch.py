@@ -171,7 +171,7 @@ class Stopwatch:
         numbers = []
         for number, node in enumerate(graph.node):
             reads_data = not data.isdisjoint(node.input) or any(protos.subgraphs(node))
-            if reads_data and node.op_type not in ("Shape", "Size"):
+            if reads_data and node.op_type not in protos.MEASURING:
                 data.update(filter(None, node.output))
                 numbers.append(number)
         return numbers

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from explorer.errors import ExplorerError, count, listed
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Node
+from explorer.graph.proto import protos
 from explorer.graph.storage.source import load
 from explorer.review.decisions.basis import Basis
 from explorer.review.index.match import Match
@@ -68,7 +69,7 @@ def _way_out(review: Review, node: Node) -> tuple[Match | None, str]:
         return ready[0], "its way out was rejected"
     if matches:
         return matches[0], f"{matches[0].rule} is blocked. {matches[0].assessment.reasons()[0]}".rstrip(".")
-    if node.op in ("Shape", "Size") and ways_out:
+    if node.op in protos.MEASURING and ways_out:
         return None, "it goes only where the sizes are fixed, so give the input shapes"
     return None, "no way out is known" if ways_out else "this review lacks the rules of the family lowering"
 
@@ -78,7 +79,7 @@ def _stuck_in_turn(review: Review, match: Match) -> str:
     assert review.target
     data = {value for node in match.site.nodes for value in node.inputs if value and not constant_of(value)}
     for node in match.assessment.new_nodes:
-        if not (node.is_provisional or node.op in ("Shape", "Size") or data.isdisjoint(node.inputs)):
+        if not (node.is_provisional or node.op in protos.MEASURING or data.isdisjoint(node.inputs)):
             if dead_end := review.target.dead_end(node):
                 return f"what {match.rule} writes is stuck in turn, since {dead_end}"
             data.update(node.outputs)

@@ -11,7 +11,7 @@ from explorer.errors import ExplorerError, listed
 from explorer.evidence.compare import MODEL_SECONDS
 from explorer.evidence.inputs.free_dimensions import InputSizes
 from explorer.evidence.timing import Timing
-from explorer.graph.graph import Node
+from explorer.graph.graph import Node, by_op
 from explorer.graph.inference.input_shapes import with_input_shapes
 from explorer.graph.proto.types import show_dims
 from explorer.profiling.repeats import Repeat, Repeats
@@ -161,12 +161,9 @@ class Profile:
 
     def operators(self) -> list[OperatorCost]:
         """Slowest first, or without times the commonest."""
-        by_op = defaultdict(list)
-        for node in self.sections.nodes:
-            by_op[node.op].append(node)
         costs = [
             OperatorCost(op, len(nodes), self.seconds_in(nodes) if self.has_node_times else None)
-            for op, nodes in by_op.items()
+            for op, nodes in by_op(self.sections.nodes).items()
         ]
         return sorted(costs, key=lambda cost: (-(cost.seconds or 0), -cost.nodes, cost.operator))
 

@@ -142,7 +142,7 @@ def further_inputs(site: Site) -> list[tuple[Node, int, Value]]:
     """The inputs that only a `...` let through, each with its node and position."""
     return [
         (node, position, value)
-        for call, node in zip(site.bindings.calls, site.bindings.players, strict=True)
+        for call, node in site.bindings.played
         if call.is_open
         for position, value in Audition(call, node).further_inputs()
     ]

@@ -135,6 +135,7 @@ class PatternProposer(Proposer):
         if fit and (precedent := self._precedents(site, fit).find(site, fit)):
             assessment.results += precedent.answers
             builder, result = precedent.followed_at(site, fit)
+            assessment.opset = builder.opset
             self._guard(assessment, builder, {result: self._result_at(site)})
         else:
             self._ask_the_rule(assessment, fit, all_hold=all_hold)
@@ -192,7 +193,6 @@ class PatternProposer(Proposer):
         return builder, builder.results(formulas)
 
     def _guard(self, assessment: Assessment, builder: Builder, results: dict[Value, Value]) -> None:
-        assessment.opset = builder.opset
         assessment.guard(builder, results, checks_further_inputs=True)
         if danger := _danger_in(assessment):
             assessment.results.append(

@@ -71,9 +71,7 @@ def _idle_casts(graph: Graph) -> set[Node]:
             if reader.outputs[0].type().dtype == half.type().dtype
             and not (reader.outputs[0].is_output or _has_namesake_inside(reader.outputs[0]))
         }
-        if not result.is_output and all(
-            user in idle or user.op in ("Shape", "Size") for user in result.users
-        ):
+        if not result.is_output and all(user in idle or user.op in protos.MEASURING for user in result.users):
             idle.add(widening)
     return idle
 

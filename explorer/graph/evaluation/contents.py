@@ -11,6 +11,7 @@ from explorer.graph.evaluation import size_rules
 from explorer.graph.evaluation.casts import can_cast, cast
 from explorer.graph.evaluation.facts import Arguments, plain
 from explorer.graph.evaluation.symbols import Integer, Undefined, is_at_least, least_of, quotient, symbols_in
+from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array, is_float, numpy_dtype
 
 # What a node that breaks its schema or its inputs' shapes makes numpy raise. `Undefined` is a ValueError.
@@ -31,7 +32,7 @@ def evaluate(given: Arguments, shape: tuple[int, ...]) -> Array:
 
 def result_dtype(given: Arguments) -> int:
     op = given.node.op
-    if op in ("Shape", "Size"):
+    if op in protos.MEASURING:
         return onnx.TensorProto.INT64
     if op in _COMPARISONS:
         return onnx.TensorProto.BOOL

@@ -6,6 +6,7 @@ import numpy as np
 
 from explorer.graph.constants import first_constant, from_attribute
 from explorer.graph.graph import Node, Value
+from explorer.graph.proto import protos
 from explorer.graph.proto.types import is_float, numpy_dtype
 
 # Their results are taken to be finite if their inputs are.
@@ -18,7 +19,7 @@ _KEEP_FINITE = frozenset(_MOVE_OR_SCALE.split())
 
 def depends_on_data(value: Value) -> bool:
     """Whether the numbers that the caller passes may bear on it, and not only their shapes."""
-    behind = _behind(value, lambda node: () if node.op in ("Shape", "Size") else node.inputs)
+    behind = _behind(value, lambda node: () if node.op in protos.MEASURING else node.inputs)
     return any(each.first_producer.bodies if each.first_producer else each.stored is None for each in behind)
 
 

@@ -8,17 +8,17 @@ from explorer.graph.evaluation import contents
 from explorer.graph.evaluation.facts import is_plain_node
 from explorer.graph.evaluation.on_constants import result_of
 from explorer.graph.graph import Node
+from explorer.graph.proto import protos
 from explorer.graph.sizes.derivation import proved_content
 from explorer.graph.storage.constant_data import Constant
 
 # An Identity is removed rather than folded, since folding it would copy a weight.
 OPERATORS = contents.OPERATORS - {"Identity"}
-_MEASURES = ("Shape", "Size")
 
 
 def is_on_constants(node: Node) -> bool:
     """Whether this is an operator that can be worked out, and all that it reads is constant."""
-    if node.op not in OPERATORS or node.op in _MEASURES:
+    if node.op not in OPERATORS or node.op in protos.MEASURING:
         return False
     # Rewrites go in graph order, so the last is the last to become constant.
     for value in reversed(node.inputs):

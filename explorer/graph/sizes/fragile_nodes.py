@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from explorer.graph.evaluation.symbols import is_at_least
 from explorer.graph.graph import Graph, Node, Value
+from explorer.graph.proto import protos
 from explorer.graph.sizes.derivation import fact_of
 from explorer.graph.sizes.footing import Footing
 
@@ -59,7 +60,7 @@ class FragileNodes:
             shape = fact_of(value).shape
             if shape is not None and len(shape) <= 1:
                 self.by_step[value] = danger
-                if node.op not in ("Shape", "Size"):
+                if node.op not in protos.MEASURING:
                     stack += node.inputs
                 elif node.inputs[0]:
                     self.by_tensor[node.inputs[0]] = danger

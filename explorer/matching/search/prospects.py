@@ -4,12 +4,11 @@ If no Erf is near a node, a Gelu that ends there has at least that fault. Knowin
 try elsewhere, and each one less makes it many times quicker.
 """
 
-from collections import defaultdict
 from collections.abc import Collection, Container, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from explorer.graph.graph import Node
+from explorer.graph.graph import Node, by_op
 from explorer.matching.patterns.found import constant
 from explorer.matching.patterns.literals import holds
 from explorer.matching.patterns.pieces import Call, Choice, Literal, Piece, calls_in
@@ -73,10 +72,10 @@ def budgets(
     ]
     if not roots:
         return {}
-    by_op = _by_op(nodes, barred)
+    free = by_op(node for node in nodes if node not in barred)
     traces: dict[Node, list[Trace]] = {root: [] for root in roots}
     for trace, depth in _depths(pattern).items():
-        starts = filter(trace.is_left_by, by_op[trace.op])
+        starts = filter(trace.is_left_by, free.get(trace.op, ()))
         for node in traces.keys() & below(starts, depth + MOST_FAULTS, barred):
             traces[node].append(trace)
     found = {root: _budget(pattern, frozenset(present)) for root, present in traces.items() if present}
@@ -93,9 +92,9 @@ def near_telltales(pattern: Piece, nodes: Collection[Node], barred: Container[No
     telltales = {call.op for call in calls} - _EVERYDAY
     if not telltales or (len(calls) <= _MANY_CALLS and telltales.isdisjoint(_WHOLE_LAYERS)):
         return set(nodes)
-    by_op, near = _by_op(nodes, barred), set[Node]()
+    free, near = by_op(node for node in nodes if node not in barred), set[Node]()
     for op in telltales:
-        near.update(below(by_op[op], _depths(pattern)[Trace(op)] + MOST_FAULTS, barred))
+        near.update(below(free.get(op, ()), _depths(pattern)[Trace(op)] + MOST_FAULTS, barred))
     return near
 
 
@@ -118,14 +117,6 @@ def below(starts: Iterable[Node], depth: int, barred: Container[Node]) -> dict[N
         level = [user for user in dict.fromkeys(users) if user not in barred]
         seen.update(dict.fromkeys(level))
     return seen
-
-
-def _by_op(nodes: Iterable[Node], barred: Container[Node]) -> dict[str, list[Node]]:
-    by_op = defaultdict(list)
-    for node in nodes:
-        if node not in barred:
-            by_op[node.op].append(node)
-    return by_op
 
 
 def _reads_one_of(node: Node, ops: set[str]) -> bool:
