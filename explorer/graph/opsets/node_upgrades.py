@@ -4,7 +4,7 @@ onnx's converter does most of it. This module steps in where the converter chang
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -126,6 +126,7 @@ class Upgrader:
     def _hiding_lowest(self, node: Node, attention: onnx.NodeProto) -> list[onnx.NodeProto]:
         """Until opset 25, a row that the mask fills with the lowest float gives zeros. Since then only -inf does."""
         mask, y = node.inputs[3], node.first_output_name
+        assert mask
         if not (dtype := _dtype(mask)):
             raise CannotUpgrade(f"The type of the mask of node {node.label!r} (Attention) is not known")
         if dtype not in (onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16):
@@ -133,13 +134,14 @@ class Upgrader:
         lowest = np.finfo(numpy_dtype(dtype)).min
         if (known := constant_of(mask)) and lowest not in known.array:
             return [attention]
-        numbers = (onnx.numpy_helper.from_array(np.array(x, numpy_dtype(dtype))) for x in (lowest, -np.inf))
-        least, hidden = (self._node("Constant", [], y, value=number) for number in numbers)
-        is_least = self._node("Equal", [attention.input[3], *least.output], y)
-        chosen = self._node("Where", [*is_least.output, *hidden.output, attention.input[3]], y)
-        hiding = protos.copy(attention)
-        hiding.input[3] = chosen.output[0]
-        nodes = [least, hidden, is_least, chosen, hiding]
+        nodes: list[onnx.NodeProto] = []
+        add, hiding = partial(self._add, nodes, y), protos.copy(attention)
+        hidden = add("Constant", value=onnx.numpy_helper.from_array(np.array(-np.inf, lowest.dtype)))
+        in_sight = _keys_in_sight(node, add)
+        seen = add("Where", in_sight, mask.name, hidden) if in_sight else mask.name
+        # In any other row, a score can make up for the lowest float.
+        hiding.input[3] = add("Where", add("Equal", add("ReduceMax", seen, [-1]), lowest), hidden, mask.name)
+        nodes.append(hiding)
         if any(hiding.output[3:]) and (mode := node.attribute("qk_matmul_output_mode")) and mode.i == 2:
             # The masked scores are an output, so a second node makes those from the mask as it is.
             scoring = protos.copy(attention)
@@ -169,11 +171,7 @@ class Upgrader:
         norm, groups = protos.copy(node.proto), node.attribute("num_groups")
         assert groups
         nodes: list[onnx.NodeProto] = []
-
-        def add(op: str, *inputs: str, **attributes: Any) -> str:
-            nodes.append(self._node(op, list(inputs), norm.output[0], **attributes))
-            return nodes[-1].output[0]
-
+        add = partial(self._add, nodes, norm.output[0])
         channels = add("Shape", norm.input[0], start=1, end=2)
         per_group = add("Div", channels, add("Constant", value_ints=[groups.i]))
         column, flat = add("Constant", value_ints=[-1, 1]), add("Constant", value_ints=[-1])
@@ -229,6 +227,34 @@ class Upgrader:
 
     def _node(self, op: str, inputs: list[str], stem: str, **attributes: Any) -> onnx.NodeProto:
         return make_node(op, inputs, [self._fresh(f"{stem}_{op}")], **attributes)
+
+    def _add(self, nodes: list[onnx.NodeProto], stem: str, op: str, *inputs: Any, **attributes: Any) -> str:
+        """Append a node, and return its result. An input that is no name becomes a constant."""
+        constant = partial(self._add, nodes, stem, "Constant")
+        names = [
+            x if isinstance(x, str) else constant(value=onnx.numpy_helper.from_array(np.array(x)))
+            for x in inputs
+        ]
+        nodes.append(self._node(op, names, stem, **attributes))
+        return nodes[-1].output[0]
+
+
+def _keys_in_sight(attention: Node, add: Callable[..., str]) -> str:
+    """Which columns of its mask each query sees, by `is_causal` and `nonpad_kv_seqlen`. Empty if it has neither."""
+    q, _, _, mask, past, _, lengths = [*attention.proto.input, "", "", ""][:7]
+    is_causal = (flag := attention.attribute("is_causal")) and flag.i
+    if not is_causal and not lengths:
+        return ""
+
+    def size(x: str, axis: int) -> str:
+        return add("Gather", add("Shape", x), axis)
+
+    keys, rows = add("Range", 0, size(mask, -1), 1), size(q, -2) if is_causal else 1
+    if is_causal:
+        keys = add("Sub", keys, add("Unsqueeze", add("Range", 0, rows, 1), [1]))
+    if lengths:
+        return add("LessOrEqual", keys, add("Sub", add("Unsqueeze", lengths, [1, 2, 3]), rows))
+    return add("LessOrEqual", keys, size(past, -2) if past else 0)
 
 
 def _is_old_group_normalization(node: Node) -> bool:

@@ -181,6 +181,24 @@ def test_attention_still_gives_zeros_for_a_row_that_the_lowest_float_masks(attri
         np.testing.assert_allclose(got, want, rtol=1e-2, atol=1e-2)
 
 
+@pytest.mark.parametrize(
+    ("causal", "more", "last_keys"),
+    [(0, "", [3, 3]), (1, "", [0, 1]), (1, ", past, past", [2, 3]), (0, ', "", "", n', [2, 2]), (1, ', "", "", n', [1, 2])],
+)  # fmt: skip
+def test_a_score_still_makes_up_for_the_lowest_half_unless_its_query_sees_no_other(causal, more, last_keys):
+    is_cached, keys = "past" in more, np.float16([65504, 0, 32, 65472]).reshape(1, 1, 4, 1)
+    body = f"y{', a, b' * is_cached} = Attention<is_causal = {causal}>(q, k, k, mask{more})"
+    inputs = "float16[1,1,2,1] q, float16[1,1,K,1] k, float16[1,1,2,1] past, float16[2,4] mask, int64[1] n"
+    run = runner(Session(model(body, inputs, "float16[1,1,2,1] y", opset=24), [], opset=25).to_proto())
+    feed = {"q": np.ones((1, 1, 2, 1), np.float16), "k": keys[:, :, 2 * is_cached :], "past": keys[:, :, :2]}
+    for shown in range(4):  # The mask has the lowest half for each other key.
+        mask = np.float16([np.where(np.arange(4) == shown, 0, -65504)] * 2)
+        scores = [(keys.ravel() + mask[0].astype(float))[: last + 1] for last in last_keys]
+        weights = [np.exp(row - row.max()) for row in scores]
+        wanted = [np.average(keys.ravel()[: len(row)], weights=row) * (shown < len(row)) for row in weights]
+        np.testing.assert_allclose(run(feed | {"mask": mask, "n": np.array([3])})[0].ravel(), wanted, 1e-3)
+
+
 def test_attention_with_a_boolean_mask_stays_and_one_with_a_negative_softcap_is_refused():
     assert ops(Session(attention("softcap = 2.0", mask="bool"), [], opset=25).to_proto()) == {"Attention": 1}
     with pytest.raises(ExplorerError, match="has a negative softcap"):
