@@ -197,10 +197,10 @@ class Attention(_Scoring):
     def has_work(self) -> bool:
         return is_filled(self.q, self.keys, self.v, self.pattern)
 
-    @require("a single head has a fixed width, since Attention refuses a width of 0")
+    @require("each head has a fixed width, since Attention refuses a width of 0")
     def has_fixed_width(self) -> bool:
-        widths = (*self.q.shape[-1:], *self.keys.shape[-2:-1])
-        return not self.has_one_head() or any(isinstance(width, int) for width in widths)
+        scored, averaged = (*self.q.shape[-1:], *self.keys.shape[-2:-1]), self.v.shape[-1:]
+        return all(any(isinstance(width, int) for width in widths) for widths in (scored, averaged))
 
     def has_one_head(self) -> bool:
         return self.pattern.rank == 3

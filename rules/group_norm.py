@@ -4,7 +4,7 @@ import numpy as np
 from onnx import TensorProto
 
 from explorer import Const, Expr, Operand, Scalar, Tensor, op, require
-from explorer.rules.normalization import _WithEpsilon, is_one_number
+from explorer.rules.normalization import _Centring, is_one_number
 
 microsoft = op["com.microsoft"]
 TO_NHWC, TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
@@ -24,7 +24,7 @@ def flat(weights: Operand, x: Operand, dtype: np.dtype[np.generic]) -> object:
     return reshaped if weights.dtype == dtype else op.Cast(reshaped, to=TensorProto.FLOAT)
 
 
-class _Grouped(_WithEpsilon):
+class _Grouped(_Centring):
     family = "groupnorm"
 
     x = Tensor(example=(2, 4, 3, 3))
@@ -40,7 +40,7 @@ class _Grouped(_WithEpsilon):
     measured = op.Shape(x)
     inner_scale = ones | op.Expand(ones, ones_size)  # PyTorch's dynamo exporter expands one number.
     inner_bias = zeros | op.Expand(zeros, zeros_size)
-    normalized = op.InstanceNormalization(grouped, inner_scale, inner_bias, epsilon=_WithEpsilon.epsilon)
+    normalized = op.InstanceNormalization(grouped, inner_scale, inner_bias, epsilon=_Centring.epsilon)
     restored = op.Reshape(normalized, measured | size, ...)
     affine = restored * weight + bias
 

@@ -19,13 +19,13 @@ from explorer import (
     see_through,
     square,
 )
-from explorer.rules.normalization import EXAMPLE_SCALE, _AlongLastAxes, _WithEpsilon, fits, stretched
+from explorer.rules.normalization import EXAMPLE_SCALE, _AlongLastAxes, _Centring, fits, stretched
 
 EXAMPLE_BIAS = np.array([-1, 0, 1, 2], np.float32)
 ALL_BUT_CHANNELS = [0, 2, 3]
 
 
-class _Normalization(_AlongLastAxes):
+class _Normalization(_Centring, _AlongLastAxes):
     family = "layernorm"
     opset = 17
 
@@ -43,6 +43,10 @@ class _Normalization(_AlongLastAxes):
     @require("the mean and the variance reduce the same axes")
     def same_axes(self) -> bool:
         return self.axes == self.variance_axes
+
+    @require("x is float or double, since Flax's variance loses its digits in 16 bits", when=excess)
+    def has_wide_type(self) -> bool:
+        return self.x.dtype in ("float32", "float64")
 
 
 class LayerNorm(_Normalization):
@@ -116,7 +120,7 @@ class LayerNormBias(Rule):
         return self.norm.replace(B=stretched(self.bias, self.scale, self.scale.rank))
 
 
-class LayerNormFromBatchNorm(_WithEpsilon):
+class LayerNormFromBatchNorm(_Centring):
     """Keras 2 makes each row a channel, and normalises it by a BatchNormalization that is given its statistics."""
 
     name = "layernorm_from_batchnorm"
@@ -129,7 +133,7 @@ class LayerNormFromBatchNorm(_WithEpsilon):
     layout = Ints(example=[1, -1, 4, 1])
     ones, zeros = Const(example=np.ones(2, np.float32)), Const(example=np.zeros(2, np.float32))
     ones_size, zeros_size, size = Tensor(), Tensor(), Tensor()
-    count, count_type, epsilon = Scalar(example=4.0), Scalar(), _WithEpsilon.epsilon
+    count, count_type, epsilon = Scalar(example=4.0), Scalar(), _Centring.epsilon
 
     rows = op.Reshape(x, layout)
     centre = op.ReduceMean(rows, axes=ALL_BUT_CHANNELS)

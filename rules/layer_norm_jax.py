@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from explorer import Expr, Operand, Scalar, Tensor, op, product_of, require, rsqrt, square, surely
-from explorer.rules.normalization import EXAMPLE_SCALE, _AlongLastAxes, fits
+from explorer.rules.normalization import EXAMPLE_SCALE, _AlongLastAxes, _Centring, fits
 
 COUNT, SHARE = Scalar(example=4.0), Scalar(example=0.25)
 
@@ -47,7 +47,7 @@ def steps(result: Operand, x: Operand) -> Iterator[Operand]:
         yield from steps(each, x)
 
 
-class LayerNormJax(_AlongLastAxes):
+class LayerNormJax(_Centring, _AlongLastAxes):
     """JAX drops the axes that it reduces, and puts them back by a Reshape. With those steps too, it is one operator.
 
     Flax takes the variance as the mean of the squares less the square of the mean. That loses digits where the mean is
@@ -74,10 +74,6 @@ class LayerNormJax(_AlongLastAxes):
     )
     inverse_std = rsqrt(variance + epsilon)
     pattern = product_of(scale, inverse_std, deviation) | product_of(deviation, inverse_std)
-
-    @require("epsilon is positive, since a kernel may round the variance of a nearly constant row to 0")
-    def epsilon_is_usual(self) -> bool:
-        return bool(self.epsilon > 0)
 
     @require("x is float or double, since squares in 16 bits overflow or fade to 0")
     def has_wide_type(self) -> bool:

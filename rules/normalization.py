@@ -69,6 +69,20 @@ class _WithEpsilon(Rule):
         return bool(self.epsilon >= 0)
 
 
+class _Centring(_WithEpsilon):
+    """A norm that subtracts the mean."""
+
+    x: Tensor
+
+    @require(
+        "epsilon is positive, or 0 in 16 bits, since a kernel may round the variance of a nearly constant row to 0",
+        when=_WithEpsilon.epsilon,
+    )
+    def epsilon_is_usual(self) -> bool:
+        """A kernel's statistics are wider than 16 bits, where BERT's epsilon fades to 0."""
+        return bool(self.epsilon > 0 or (self.epsilon == 0 and self.x.dtype.itemsize == 2))
+
+
 class _AlongLastAxes(_WithEpsilon):
     x = Tensor()
     axes = Axes()

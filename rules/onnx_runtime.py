@@ -14,7 +14,7 @@ from explorer import (
     see_through,
     unshared,
 )
-from explorer.rules.normalization import EXAMPLE_SCALE, _WithEpsilon
+from explorer.rules.normalization import EXAMPLE_SCALE, _Centring, _WithEpsilon
 
 microsoft = op["com.microsoft"]
 
@@ -69,7 +69,7 @@ class _SkipNorm(_Contrib, _WithEpsilon):
         return {self.pattern: normalized, self.total: total}
 
 
-class SkipLayerNorm(_SkipNorm):
+class SkipLayerNorm(_SkipNorm, _Centring):
     """A residual Add and the LayerNormalization after it are one pass over the data, which also gives the sum."""
 
     name = "skip_layernorm"

@@ -75,6 +75,7 @@ EIGHT_GROUPS = {
     "zeros": "float[8] zeros = {0, 0, 0, 0, 0, 0, 0, 0}",
 }
 GEMM = "float[4,4] w = {1,2,3,4,1,2,3,4,1,2,3,4,1,2,3,4}, float[4] b = {0, 0, 0, %s}"
+WITH_AXES = ("keepdims = 0, noop_with_empty_axes = 1", "keepdims = 1", "mr = Reshape(m, kept)  me = Expand(mr, same)  vr = Reshape(v, kept)", "", "(x, me)", "(x, m)", "(vr,", "(v,")  # fmt: skip
 LOOK_ALIKES = [
     ("hardswish", doubles(model(hardswish())), "x is not double, since ONNX keeps the slope of 1/6 as a float (x is f64[2,4])"),
     ("layernorm", norm("y_square, last", "y_square, first", "int64[1] first = {0}"), "the mean and the variance reduce the same axes (axes = [-1], variance_axes = [0], which is [-2] from the end)"),
@@ -82,6 +83,9 @@ LOOK_ALIKES = [
     ("layernorm", doubles(norm("eps", "tiny", "double tiny = {1e-60}")), "epsilon survives as a float attribute (epsilon = 1e-60)"),
     ("layernorm", norm(inputs="float[2,1] x"), "scale does not enlarge x (scale = [0.5, 1, 1.5, 2], x is f32[2,1])"),
     ("layernorm_bias", model("n = LayerNormalization(x, scale) y = Add(n, z)", "float[1,4] x, float[2,4] z", constants=NORM), "bias does not enlarge x (bias is f32[2,4], x is f32[1,4])"),
+    ("layernorm", norm("eps", "zero"), "epsilon is positive"),
+    ("layernorm", flax(*WITH_AXES, "(v, eps)", "(v, zero)"), "epsilon is positive"),
+    ("layernorm", in_halves(flax(*WITH_AXES)), "Flax's variance loses its digits in 16 bits"),
     ("layernorm_jax", in_halves(flax()), "x is float or double"),
     ("layernorm_jax", flax("(vr, eps)", "(vr, zero)"), "epsilon is positive"),
     ("layernorm_jax", flax("{0.25}", "{0.2}"), "each sum is multiplied by one over the number of its elements"),
@@ -125,7 +129,7 @@ def test_unscaled_is_offered_only_where_layernorm_is_neither_ready_nor_waiting()
     ("proto", "fused"),
     [
         (flax(), "LayerNormalization"),
-        (flax("keepdims = 0, noop_with_empty_axes = 1", "keepdims = 1", "mr = Reshape(m, kept)  me = Expand(mr, same)  vr = Reshape(v, kept)", "", "(x, me)", "(x, m)", "(vr,", "(v,"), "LayerNormalization"),
+        (flax(*WITH_AXES), "LayerNormalization"),
         (norm("y_norm = Div(y_d, y_std)", "n = Div(y_d, y_std) y_norm = Cast<to = 1>(n)"), "LayerNormalization"),
         (group(weight="float weight = {2}", shift="float[1,1,1] shift = {3}"), "GroupNormalization"),
     ],

@@ -7,7 +7,7 @@ import pytest
 from explorer import ExplorerError, Session
 from tests.helpers import NORM, assert_same_outputs, layernorm, model, noise, ops, runner
 from tests.rules.look_alikes import assert_blocked_for_one_reason
-from tests.rules.test_conditions import group
+from tests.rules.test_conditions import group, in_halves
 from tests.rules.test_conditions_fusions import keras, rms, skip
 
 
@@ -66,15 +66,15 @@ def test_a_large_weight_that_overflows_on_a_mild_factor_is_not_exported(tmp_path
     assert not list(tmp_path.iterdir())
 
 
-def with_negative_epsilon(proto):
+def with_epsilon(proto, epsilon):
     for node in proto.graph.node:
         if node.op_type.endswith("Normalization"):
             kept = [attribute for attribute in node.attribute if attribute.name != "epsilon"]
             del node.attribute[:]
-            node.attribute.extend([*kept, onnx.helper.make_attribute("epsilon", -1e-6)])
+            node.attribute.extend([*kept, onnx.helper.make_attribute("epsilon", epsilon)])
     for tensor in proto.graph.initializer:
         if tensor.name == "eps":
-            tensor.float_data[0] = -1e-6
+            tensor.float_data[0] = epsilon
     return proto
 
 
@@ -90,9 +90,23 @@ def with_negative_epsilon(proto):
     ],
     ids=lambda item: item if isinstance(item, str) else "",
 )
-def test_a_negative_epsilon_is_not_passed_to_a_kernel(rule, proto):
-    (match,) = Session(with_negative_epsilon(proto), [f"rule:{rule}"]).blocked()
-    assert ["epsilon is not negative" in reason for reason in match.reasons] == [True]
+@pytest.mark.parametrize("epsilon", [-1e-6, 0.0])
+def test_a_kernel_gets_no_epsilon_with_which_it_alone_could_give_nan(rule, proto, epsilon):
+    session = Session(with_epsilon(proto, epsilon), [f"rule:{rule}"], opset="auto")
+    if "rms" in rule and epsilon == 0:  # Nothing is subtracted there.
+        assert session.accept_all(f"rule:{rule}") == 1
+    else:
+        (match,) = session.blocked()
+        sentence = "epsilon is not negative" if "rms" in rule else "epsilon is positive"
+        assert [sentence in reason for reason in match.reasons] == [True]
+
+
+def test_a_layer_norm_of_halves_is_fused_although_its_epsilon_has_faded_to_0():
+    proto = in_halves(with_epsilon(model(layernorm(), constants=NORM), 1e-12))
+    session = Session(proto, ["rule:layernorm"], opset="auto")
+    assert session.accept_all() == 1
+    feed = {"x": np.float16([[0.3, 0.3, 0.3, 0.3003], [0.3] * 4])}
+    np.testing.assert_allclose(runner(session.to_proto())(feed), runner(proto)(feed), atol=1e-2)
 
 
 @pytest.mark.parametrize("mean", [100, 1000])
