@@ -1,7 +1,7 @@
 """`challenge`: where does a rule match and go wrong?"""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 
 from numpy import asarray
 from numpy.typing import ArrayLike
@@ -30,18 +30,15 @@ def challenge(
     `seconds` is for each rule, and stands for a fixed amount of work, so a seed always gives the same result.
     With 0, only the sites in `models` are tried. `progress` is called with a line of text now and then.
     """
-    return list(challenges(rules, models, inputs or {}, seconds, seed, progress))
+    return [
+        supervision.run(order, progress) for order in orders_for(rules, models, inputs or {}, seconds, seed)
+    ]
 
 
-def challenges(
-    rules: object,
-    models: Iterable[ModelLike],
-    inputs: Mapping[str, ArrayLike],
-    seconds: float,
-    seed: int,
-    progress: Progress,
-) -> Iterator[Challenge]:
-    """One after another."""
+def orders_for(
+    rules: object, models: Iterable[ModelLike], inputs: Mapping[str, ArrayLike], seconds: float, seed: int
+) -> list[Order]:
+    """One for each rule."""
     if not isinstance(seconds, int | float) or not 0 <= seconds < math.inf:
         raise ExplorerError(f"{seconds!r} is no time to search for; give a number of seconds, such as 10.")
     if not isinstance(seed, int):
@@ -50,8 +47,7 @@ def challenges(
         raise ExplorerError("models takes a list; write models=[model].")
     given = [_portable(model) for model in models]
     arrays = {name: asarray(array) for name, array in inputs.items()}
-    for rule in catalog_of(rules):
-        yield supervision.run(Order(rule, seconds, seed, given, arrays), progress)
+    return [Order(rule, seconds, seed, given, arrays) for rule in catalog_of(rules)]
 
 
 def _portable(model: ModelLike) -> ModelLike:

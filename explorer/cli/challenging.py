@@ -2,52 +2,32 @@
 
 import os
 import re
-import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from textwrap import indent
 from typing import Any
 
-import click
 import numpy as np
 
+from explorer.challenging import supervision
 from explorer.challenging.findings import Challenge, Counterexample, Judgement, standalone_test
-from explorer.cli.terminal import print_json, say
+from explorer.challenging.hunt import Order
+from explorer.cli.terminal import print_json, say, showing_progress
 from explorer.errors import ExplorerError, brief
 from explorer.graph.proto.types import Array, show_array
 from explorer.paths import user_path
-from explorer.runtimes.sandbox import Progress
 from explorer.words import numbered
 
 
-@contextmanager
-def status_line() -> Iterator[Progress]:
-    """A line that each call overwrites, if someone is watching."""
-
-    def show(text: str) -> None:
-        if sys.stderr.isatty():
-            click.echo(f"\r\x1b[K{''.join(filter(str.isprintable, text))[:78]}", err=True, nl=False)
-
-    try:
-        yield show
-    finally:
-        show("")
-
-
-def report(
-    outcomes: Iterable[Challenge],
-    sources: Sequence[str],
-    folder: str | None,
-    progress: Progress,
-    *,
-    as_json: bool,
+def run_and_report(
+    orders: Iterable[Order], sources: Sequence[str], folder: str | None, *, as_json: bool
 ) -> bool:
-    """Each outcome of the rules from these files and names, as it arrives. Returns whether every rule holds."""
+    """For the rules from these files and names, one after another. Returns whether every rule holds."""
     target = None if folder is None else _made(folder)
     rows = []
-    for outcome in outcomes:
-        progress("")
+    for order in orders:
+        with showing_progress(f"Challenging {order.rule.name}") as progress:
+            outcome = supervision.run(order, progress)
         found = outcome.counterexample
         files = _save(outcome.rule, found, sources, target) if found and target else []
         rows.append(_json(outcome, files))

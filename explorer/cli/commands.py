@@ -2,6 +2,7 @@
 
 import sys
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from importlib.resources import files
@@ -12,14 +13,15 @@ import click
 from explorer.cli.program import Program
 from explorer.cli.review_options import (
     Command,
+    EvidenceOptions,
     Names,
     ReviewOptions,
-    input_shape,
+    evidence_options,
+    inputs,
     only,
     optimizer,
-    python,
     review_options,
-    target,
+    shape_and_target_options,
 )
 from explorer.errors import ExplorerError
 from explorer.paths import user_path
@@ -32,23 +34,6 @@ def _examples(*lines: str) -> str:
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _recipe = click.option("--recipe", metavar="FILE", help="Make exactly the decisions in this recipe.")
-_inputs = click.option(
-    "--inputs", metavar="FILE.npz", help="Your inputs: a .npz file, or a test_data_set folder."
-)
-
-
-def _evidence_options(command: Command) -> Command:
-    seconds = click.FloatRange(0, min_open=True)
-    for option in (
-        click.option("--timeout", type=seconds, default=600, show_default=True, help="Seconds."),
-        click.option(
-            "--atol", type=float, help="Absolute tolerance. The default follows each output's size."
-        ),
-        click.option("--rtol", type=float, help="Relative tolerance. The default suits each type."),
-        _inputs,
-    ):
-        command = option(command)
-    return command
 
 
 @click.group(
@@ -69,9 +54,11 @@ def main() -> None:
     """See, trust and debug ONNX graph rewrites. With no command, opens MODEL or a demo in JupyterLab."""
 
 
-@main.command(
-    "open", epilog=_examples("", "model.onnx --rules my_rules.py", "model.onnx --no-browser --port 8890")
-)
+def _command(*examples: str, name: str | None = None) -> Callable[[Command], click.Command]:
+    return main.command(name, epilog=_examples(*examples))
+
+
+@_command("", "model.onnx --rules my_rules.py", "model.onnx --no-browser --port 8890", name="open")
 @click.argument("model", required=False)
 @review_options
 @click.option("--port", type=click.IntRange(0, 65535), help="JupyterLab's port.")
@@ -92,11 +79,7 @@ def open_(model: str | None, options: ReviewOptions, port: int | None, no_browse
     launch(cell_source(model, **options.arguments()), port, not no_browser)
 
 
-@main.command(
-    epilog=_examples(
-        "scan model.onnx", "scan model.onnx --opset auto --json", "scan model.onnx --rules gelu.py"
-    )
-)
+@_command("scan model.onnx", "scan model.onnx --opset auto --json", "scan model.onnx --rules gelu.py")
 @click.argument("model")
 @only
 @review_options
@@ -113,17 +96,15 @@ def scan(model: str, options: ReviewOptions, as_json: bool) -> None:
         terminal.scan(review)
 
 
-@main.command(
-    epilog=_examples(
-        "apply model.onnx -o out.onnx --opset auto",
-        "apply model.onnx -o out.onnx --target 24",
-        "apply model.onnx -o out.onnx --target openvino",
-        "apply model.onnx -o out.onnx --rule layernorm --rule fill",
-        "apply model.onnx -o out.onnx --opset auto --verify --inputs tokens.npz --json",
-        "apply model.onnx -o out.onnx --proposal int8.onnx --min-snr 24 --inputs tokens.npz",
-        "apply model.onnx -o out.onnx --optimizer float16 --min-snr 40 --inputs tokens.npz",
-        "apply retrained.onnx -o out.onnx --recipe review.json",
-    )
+@_command(
+    "apply model.onnx -o out.onnx --opset auto",
+    "apply model.onnx -o out.onnx --target 24",
+    "apply model.onnx -o out.onnx --target openvino",
+    "apply model.onnx -o out.onnx --rule layernorm --rule fill",
+    "apply model.onnx -o out.onnx --opset auto --verify --inputs tokens.npz --json",
+    "apply model.onnx -o out.onnx --proposal int8.onnx --min-snr 24 --inputs tokens.npz",
+    "apply model.onnx -o out.onnx --optimizer float16 --min-snr 40 --inputs tokens.npz",
+    "apply retrained.onnx -o out.onnx --recipe review.json",
 )
 @click.argument("model")
 @click.option("-o", "--output", required=True, metavar="OUT", help="The model to write.")
@@ -141,7 +122,7 @@ def scan(model: str, options: ReviewOptions, as_json: bool) -> None:
     metavar="DB",
     help="Accept the proposal's changes that save most and keep the output at this many decibels.",
 )
-@_evidence_options
+@evidence_options
 @_json
 def apply(
     model: str,
@@ -152,10 +133,7 @@ def apply(
     verify: bool,
     agreeing: bool,
     min_snr: float | None,
-    inputs: str | None,
-    rtol: float | None,
-    atol: float | None,
-    timeout: float,
+    evidence: EvidenceOptions,
     as_json: bool,
 ) -> None:
     """Accept every match, or replay a recipe, and write the result."""
@@ -167,14 +145,13 @@ def apply(
 
     from explorer.cli.applying import Applied, Footprint, notes_on_what_is_left, size_of
     from explorer.cli.terminal import answer, showing_progress
-    from explorer.evidence.tolerance import Tolerance
     from explorer.graph.proto.protos import count_nodes
-    from explorer.review.checking import Request, accept_agreeing, compare_whole
+    from explorer.review.checking import accept_agreeing, compare_whole
     from explorer.review.keeping.exporting import export_model
     from explorer.review.standing import named_caveats
 
-    has_tolerance, has_budget = (rtol, atol) != (None, None), min_snr is not None
-    if not (verify or agreeing) and (has_tolerance or (inputs is not None and not has_budget)):
+    has_tolerance, has_budget = (evidence.rtol, evidence.atol) != (None, None), min_snr is not None
+    if not (verify or agreeing) and (has_tolerance or (evidence.inputs is not None and not has_budget)):
         raise ExplorerError("--inputs, --rtol and --atol serve the comparison; add --verify or --agreeing.")
     if agreeing and recipe:
         raise ExplorerError("A recipe holds its own decisions; leave out --agreeing.")
@@ -184,7 +161,7 @@ def apply(
         raise ExplorerError(
             "--min-snr confirms its result by a run; leave out --verify, or give that an --rtol or --atol of its own."
         )
-    request, budgeted = Request(inputs, Tolerance(rtol, atol), timeout), None
+    request, budgeted = evidence.request(), None
     if min_snr is None:
         review, on_recipe = options.decided(
             model, recipe, partial(accept_agreeing, request=request) if agreeing else None
@@ -210,17 +187,15 @@ def apply(
     answer(applied, as_json, applied.to_json, has_failed=not applied.is_written)
 
 
-@main.command(
-    epilog=_examples(
-        "profile model.onnx",
-        "profile model.onnx --target openvino --inputs tokens.npz --json",
-        "profile model.onnx --input-shape x=8,3,224,224 --gains",
-    )
+@_command(
+    "profile model.onnx",
+    "profile model.onnx --target openvino --inputs tokens.npz --json",
+    "profile model.onnx --input-shape x=8,3,224,224 --gains",
 )
 @click.argument("model")
 @only
 @review_options
-@_inputs
+@inputs
 @click.option("--gains", is_flag=True, help="Also time the whole model with each rule's matches accepted.")
 @_json
 def profile(model: str, options: ReviewOptions, inputs: str | None, gains: bool, as_json: bool) -> None:
@@ -238,11 +213,7 @@ def profile(model: str, options: ReviewOptions, inputs: str | None, gains: bool,
     terminal.answer(found, as_json, lambda: {"model": model, **terminal.profile_json(found)})
 
 
-@main.command(
-    epilog=_examples(
-        "why model.onnx layernorm", "why model.onnx hardswish --at Clip_12", "why model.onnx --at Div_7"
-    )
-)
+@_command("why model.onnx layernorm", "why model.onnx hardswish --at Clip_12", "why model.onnx --at Div_7")
 @click.argument("model")
 @click.argument("rule", required=False)
 @click.option(
@@ -258,12 +229,10 @@ def why(model: str, rule: str | None, at: str | None, options: ReviewOptions, as
     terminal.answer(found, as_json, partial(terminal.near_misses_json, found))
 
 
-@main.command(
-    epilog=_examples(
-        "challenge my_rules.py",
-        "challenge my_rules.py --from model.onnx --save found",
-        "challenge fold --json",
-    )
+@_command(
+    "challenge my_rules.py",
+    "challenge my_rules.py --from model.onnx --save found",
+    "challenge fold --json",
 )
 @click.argument("rules", nargs=-1, required=True)
 @click.option("--from", "models", metavar="MODEL", multiple=True, help="Also start from this model's sites.")
@@ -278,57 +247,49 @@ def challenge(
 
     RULES are .py files, and names of rules or families.
     """
-    from explorer.api.challenging import challenges
-    from explorer.cli import challenging
+    from explorer.api.challenging import orders_for
+    from explorer.cli.challenging import run_and_report
 
-    with challenging.status_line() as progress:
-        outcomes = challenges(list(rules), models, {}, seconds, seed, progress)
-        all_hold = challenging.report(outcomes, rules, folder, progress, as_json=as_json)
+    all_hold = run_and_report(
+        orders_for(list(rules), models, {}, seconds, seed), rules, folder, as_json=as_json
+    )
     sys.exit(0 if all_hold else 1)
 
 
-@main.command(
-    epilog=_examples(
-        "compare model.onnx out.onnx",
-        "compare model.onnx out.onnx --inputs tokens.npz --json",
-        "compare model.onnx out.onnx --target onnxruntime --python ort-1.20/bin/python",
-        "compare model.onnx out.onnx --strict --input-shape x=4,3,224,224",
-    )
+@_command(
+    "compare model.onnx out.onnx",
+    "compare model.onnx out.onnx --inputs tokens.npz --json",
+    "compare model.onnx out.onnx --target onnxruntime --python ort-1.20/bin/python",
+    "compare model.onnx out.onnx --strict --input-shape x=4,3,224,224",
 )
 @click.argument("a")
 @click.argument("b")
-@_evidence_options
+@evidence_options
 @_json
-@input_shape
-@target
-@python
+@shape_and_target_options
 @click.option("--strict", is_flag=True, help="Exit with 1 also if the comparison could not be run.")
 def compare(
-    a: str,
-    b: str,
-    inputs: str | None,
-    rtol: float | None,
-    atol: float | None,
-    timeout: float,
-    as_json: bool,
-    shapes: Names,
-    target: str | None,
-    python: str | None,
-    strict: bool,
+    a: str, b: str, evidence: EvidenceOptions, as_json: bool, options: ReviewOptions, strict: bool
 ) -> None:
     """Run A and B on the same inputs. Exits with 1 if their outputs differ."""
     from explorer.cli import terminal
     from explorer.evidence.compare import compare_files
     from explorer.evidence.comparison import Verdict
-    from explorer.evidence.tolerance import Tolerance
     from explorer.rulebook.targets.choosing import target_of
     from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 
-    tolerance, chosen = Tolerance(rtol, atol), target_of(target, python)
-    runtime = chosen.runtime if chosen else ONNX_RUNTIME
+    request, chosen = evidence.request(), target_of(options.target, options.python)
+    shapes, runtime = parse_shapes(options.shapes), chosen.runtime if chosen else ONNX_RUNTIME
     with terminal.showing_progress() as progress:
         result = compare_files(
-            Path(a), Path(b), inputs, parse_shapes(shapes), tolerance, timeout, progress, runtime=runtime
+            Path(a),
+            Path(b),
+            evidence.inputs,
+            shapes,
+            request.tolerance,
+            evidence.timeout,
+            progress,
+            runtime=runtime,
         )
     if chosen and runtime is ONNX_RUNTIME:  # Otherwise the verdict says it.
         from explorer.review.obstacles import notes_on_suiting
@@ -338,60 +299,39 @@ def compare(
     terminal.answer(result, as_json, partial(terminal.comparison_json, result), has_failed=has_failed)
 
 
-@main.command(
-    epilog=_examples(
-        "diff model.onnx slim.onnx",
-        "diff model.onnx --optimizer onnxruntime",
-        "diff model.onnx int8.onnx --inputs tokens.npz --atol 0.05 --json",
-    )
+@_command(
+    "diff model.onnx slim.onnx",
+    "diff model.onnx --optimizer onnxruntime",
+    "diff model.onnx int8.onnx --inputs tokens.npz --atol 0.05 --json",
 )
 @click.argument("a")
 @click.argument("b", required=False)
 @optimizer
-@_evidence_options
+@evidence_options
 @_json
-@input_shape
-@target
-@python
-def diff(
-    a: str,
-    b: str | None,
-    optimizer: str | None,
-    inputs: str | None,
-    rtol: float | None,
-    atol: float | None,
-    timeout: float,
-    as_json: bool,
-    shapes: Names,
-    target: str | None,
-    python: str | None,
-) -> None:
+@shape_and_target_options
+def diff(a: str, b: str | None, evidence: EvidenceOptions, as_json: bool, options: ReviewOptions) -> None:
     """Name the first difference of A and B, then run each change. Exits with 1 if they differ."""
     from explorer.cli.diffing import Diff
     from explorer.cli.terminal import answer
-    from explorer.evidence.tolerance import Tolerance
-    from explorer.review.checking import Request
 
-    if (b is None) == (optimizer is None):
+    if (b is None) == (options.optimizer is None):
         raise ExplorerError("diff needs either a second model or --optimizer; give one of them.")
-    request = Request(inputs, Tolerance(rtol, atol), timeout)
-    options = ReviewOptions(shapes=shapes, target=target, python=python, proposal=b, optimizer=optimizer)
-    found = Diff.of(options.review(a), request, as_json=as_json)
+    request = evidence.request()
+    found = Diff.of(replace(options, proposal=b).review(a), request, as_json=as_json)
     answer(found, as_json, found.to_json, has_failed=found.has_a_difference)
 
 
-@main.command(
-    epilog=_examples(
-        "report model.onnx -o review.html --recipe review.json",
-        "report model.onnx -o review.html --opset auto",
-    )
+@_command(
+    "report model.onnx -o review.html --recipe review.json",
+    "report model.onnx -o review.html --opset auto",
 )
 @click.argument("model")
 @click.option("-o", "--output", required=True, metavar="OUT.html", help="The page to write.")
 @only
 @review_options
 @_recipe
-@_inputs
+@inputs
 def report(
     model: str,
     output: str,
@@ -413,7 +353,7 @@ def report(
     say("\n".join([f"Wrote {output}.", *notes]))
 
 
-@main.command(epilog=_examples("lessons", "lessons ~/fusion-course"))
+@_command("lessons", "lessons ~/fusion-course")
 @click.argument("folder", default="lessons", type=user_path)
 def lessons(folder: Path) -> None:
     """Copy the course's notebooks to FOLDER. Those already there are kept."""

@@ -1,4 +1,4 @@
-"""The command line's options that say what to review. Nothing heavy is imported until a review is opened."""
+"""The command line's options that say what to review, and how to compare. They import nothing heavy until used."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, fields
@@ -12,6 +12,7 @@ from explorer.errors import ExplorerError
 from explorer.views.options import parse_shapes
 
 if TYPE_CHECKING:
+    from explorer.review.checking import Request
     from explorer.review.review import Opset, Review
 
 Command = Callable[..., Any]
@@ -92,6 +93,41 @@ class ReviewOptions:
         }
 
 
+@dataclass(frozen=True)
+class EvidenceOptions:
+    """The values of the options that say how to compare."""
+
+    inputs: str | None
+    rtol: float | None
+    atol: float | None
+    timeout: float
+
+    def request(self) -> "Request":
+        from explorer.evidence.tolerance import Tolerance
+        from explorer.review.checking import Request
+
+        return Request(self.inputs, Tolerance(self.rtol, self.atol), self.timeout)
+
+
+def _as_one(name: str, kind: type, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+    """Give a command these options. All its values that are fields of `kind` come as one argument of this name."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gathering(**arguments: Any) -> Any:
+            values = {
+                field.name: arguments.pop(field.name) for field in fields(kind) if field.name in arguments
+            }
+            return command(**arguments, **{name: kind(**values)})
+
+        decorated: Command = gathering
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate
+
+
 def _opset(_: click.Context, __: click.Parameter, text: str | None) -> "Opset | None":
     if text is None:
         return None
@@ -102,7 +138,7 @@ def _opset(_: click.Context, __: click.Parameter, text: str | None) -> "Opset | 
     return int(text)
 
 
-input_shape = click.option(
+_input_shape = click.option(
     "--input-shape", "shapes", multiple=True, metavar="NAME=1,3,224,224", help="Sizes for an input."
 )
 only = click.option(
@@ -111,15 +147,31 @@ only = click.option(
 optimizer = click.option(
     "--optimizer", metavar="NAME", help="Review the changes of onnxruntime, onnxslim, onnxscript or float16."
 )
-target = click.option(
+_target = click.option(
     "--target",
     metavar="N|RUNTIME|LIST.toml",
     help="Where the model will run: an opset, onnxruntime[:PROVIDER], openvino, tract or an operator list.",
 )
-python = click.option(
+_python = click.option(
     "--python", metavar="PATH", help="The interpreter of another environment that has the target's runtime."
 )
-_OPTIONS = [
+inputs = click.option(
+    "--inputs", metavar="FILE.npz", help="Your inputs: a .npz file, or a test_data_set folder."
+)
+_seconds = click.FloatRange(0, min_open=True)
+
+evidence_options = _as_one(
+    "evidence",
+    EvidenceOptions,
+    inputs,
+    click.option("--rtol", type=float, help="Relative tolerance. The default suits each type."),
+    click.option("--atol", type=float, help="Absolute tolerance. The default follows each output's size."),
+    click.option("--timeout", type=_seconds, default=600, show_default=True, help="Seconds."),
+)
+shape_and_target_options = _as_one("options", ReviewOptions, _input_shape, _target, _python)
+review_options = _as_one(
+    "options",
+    ReviewOptions,
     click.option("--rules", "files", multiple=True, metavar="FILE.py", help="Add the rules in this file."),
     click.option(
         "--opset",
@@ -127,24 +179,9 @@ _OPTIONS = [
         metavar="N|auto",
         help="Raise the opset. auto takes the lowest that serves, up to 21 unless a target or the rule is named.",
     ),
-    input_shape,
-    target,
-    python,
+    _input_shape,
+    _target,
+    _python,
     click.option("--proposal", metavar="B.onnx", help="Review the changes that lead to this model."),
     optimizer,
-]
-
-
-def review_options(command: Command) -> Command:
-    """Give a command the options that every review has. It gets them as one argument, `options`."""
-
-    @wraps(command)
-    def with_options(**arguments: Any) -> Any:
-        names = [field.name for field in fields(ReviewOptions) if field.name in arguments]
-        options = ReviewOptions(**{name: arguments.pop(name) for name in names})
-        return command(options=options, **arguments)
-
-    decorated: Command = with_options
-    for option in reversed(_OPTIONS):
-        decorated = option(decorated)
-    return decorated
+)

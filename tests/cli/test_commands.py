@@ -97,6 +97,7 @@ def test_why(demo):
         ("scan demo.onnx --input-shape image=1x3x8x8", "write it as NAME=1,3,224,224"),
         ("scan demo.onnx --rules none.py", "There is no rule file"),
         ("compare demo.onnx empty.onnx", "is empty"),
+        ("compare demo.onnx demo.onnx --timeout nan", "is no time limit"),
         ("lessons demo.onnx", "cannot be written"),
     ],
 )
