@@ -104,14 +104,17 @@ def accept_agreeing(
 
 
 def _compare(review: Review, match: Match, request: Request) -> Comparison:
+    from explorer.evidence.compare_site import compare_site  # Slow to import.
+
     given = _read(review, request.inputs)
     runtime = review.runtime
     seconds = request.seconds or SITE_SECONDS
     try:
         with review.lock:
             models = match.site_models()
-        comparison = review.evidence.compare_site(
-            models, given, request.tolerance, seconds, runtime=runtime, is_timed=request.is_timed
+        recorder = review.evidence.recorder(models.first.scope.graph, given)
+        comparison = compare_site(
+            models, recorder, request.tolerance, seconds, runtime=runtime, is_timed=request.is_timed
         )
     except NotRun as reason:
         comparison = Comparison(Verdict.NOT_RUN, str(reason))

@@ -23,13 +23,11 @@ from explorer.evidence.tolerance import Tolerance
 from explorer.graph.graph import Graph
 from explorer.paths import user_path
 from explorer.review.index.match import Match
-from explorer.runtimes.runtime import Runtime
 
 if TYPE_CHECKING:
     from explorer.changes.patching import Patching
     from explorer.changes.proposal import Proposal
     from explorer.evidence.probes.recorder import Recorder
-    from explorer.evidence.site_models import SiteModels
     from explorer.evidence.tracing.trace import ErrorTrace
 
 _RECORDERS = 2  # Each keeps a copy of the weights on disk.
@@ -101,7 +99,7 @@ class Tally(NamedTuple):
 
 
 class Evidence:
-    """Runs comparisons and keeps their results: for each subject, the latest on each of the terms.
+    """The results of comparisons: for each subject, the latest on each of the terms.
 
     A subject is a match, or the whole model after some decisions. `terms` gives those of the review as it is now.
     """
@@ -147,23 +145,9 @@ class Evidence:
             results[terms] = Record(given.label, result)
         return result
 
-    def compare_site(
-        self,
-        models: SiteModels,
-        given: GivenInputs,
-        tolerance: Tolerance,
-        seconds: float,
-        *,
-        runtime: Runtime,
-        is_timed: bool,
-    ) -> Comparison:
-        from explorer.evidence.compare_site import compare_site  # Slow to import.
-
-        recorder = self._recorder(models.first.scope.graph, given)
-        return compare_site(models, recorder, tolerance, seconds, runtime=runtime, is_timed=is_timed)
-
-    def _recorder(self, graph: Graph, given: GivenInputs) -> Recorder:
-        from explorer.evidence.probes.recorder import Recorder
+    def recorder(self, graph: Graph, given: GivenInputs) -> Recorder:
+        """Of the values that this graph's sites get on these inputs."""
+        from explorer.evidence.probes.recorder import Recorder  # Slow to import.
 
         with self._lock:
             key = graph, given.digest

@@ -6,6 +6,7 @@ Each such change is one step, which can be undone.
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from explorer.errors import ExplorerError, count
@@ -82,25 +83,15 @@ def remake(
     With `keeps_changes`, the proposal's changes stay whatever their verdicts.
     """
     catalog = catalog_for(rules, basis)
-
-    def replayed(positions: list[int]) -> Replayed:
-        chosen = [entries[position] for position in positions]
-        model, made, skipped = replay(
-            review.source, basis.input_shapes, chosen, catalog, holds_to_own_opset=holds_to_own_opset
-        )
-        return Replayed(
-            model,
-            {positions[i]: decision for i, decision in made.items()},
-            {positions[i]: reason for i, reason in skipped.items()},
-        )
-
-    result = replayed(list(range(len(entries))))
+    replayed = partial(
+        replay, review.source, basis.input_shapes, entries, catalog, holds_to_own_opset=holds_to_own_opset
+    )
+    result = replayed()
     refuted, notes = _run_those_in_doubt(review, basis, result, doubt)
     if keeps_changes:
         refuted = {i: why for i, why in refuted.items() if not basis.is_on_a_change(result.made[i])}
     if refuted:
-        result = replayed([position for position in range(len(entries)) if position not in refuted])
-        result.skipped.update(refuted)
+        result = replayed(refuted=refuted)
     lost = [Lost(entries[position], reason) for position, reason in sorted(result.skipped.items())]
     return Remade(basis, rules, result, News(lost, notes))
 

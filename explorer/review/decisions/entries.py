@@ -9,22 +9,13 @@ class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
 
 
-class UpgradeEntry(Strict):
-    action: Literal["upgrade"] = "upgrade"
+class OpsetEntry(Strict):
+    action: Literal["upgrade", "lower"]
     opset: int
     step: int = 0
 
     def __str__(self) -> str:
-        return f"upgrade to opset {self.opset}"
-
-
-class LowerEntry(Strict):
-    action: Literal["lower"] = "lower"
-    opset: int
-    step: int = 0
-
-    def __str__(self) -> str:
-        return f"lower to opset {self.opset}"
+        return f"{self.action} to opset {self.opset}"
 
 
 class MatchEntry(Strict):
@@ -49,4 +40,4 @@ class MatchEntry(Strict):
         return f"{self.action} {self.rule} at {self.root!r}" + (f" in {self.graph!r}" if self.graph else "")
 
 
-Entry = UpgradeEntry | LowerEntry | MatchEntry
+Entry = OpsetEntry | MatchEntry

@@ -1,13 +1,13 @@
 """Turning decisions into plain entries, and making such entries again on the original model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from explorer.errors import ExplorerError
 from explorer.graph.graph import Node
 from explorer.graph.inference.input_shapes import InputShapes
 from explorer.graph.storage.source import Source
-from explorer.review.decisions.entries import Entry, LowerEntry, MatchEntry, UpgradeEntry
+from explorer.review.decisions.entries import Entry, MatchEntry, OpsetEntry
 from explorer.review.decisions.leftover_identities import LeftoverIdentity, leaving_an_identity
 from explorer.review.decisions.site_vetting import vet
 from explorer.review.decisions.working_model import Action, Address, Decision, WorkingModel
@@ -32,8 +32,11 @@ class _NoSuchSite(ExplorerError):
 def entry_of(decision: Decision) -> Entry:
     match = decision.match
     if match is None:
-        kind = LowerEntry if decision.action is Action.LOWER else UpgradeEntry
-        return kind(opset=decision.opset or 0, step=decision.step)
+        return OpsetEntry(
+            action="lower" if decision.action is Action.LOWER else "upgrade",
+            opset=decision.opset or 0,
+            step=decision.step,
+        )
     address = Address.of(match.site.root)
     return MatchEntry(
         action="accept" if decision.action is Action.ACCEPT else "reject",
@@ -55,28 +58,33 @@ def replay(
     catalog: Catalog,
     *,
     holds_to_own_opset: bool = False,
+    refuted: Mapping[int, str] = {},
 ) -> Replayed:
     """The original with these decisions made again, leaving out those that no longer apply.
 
     They are held to the catalog's target. Where it has none, a decision counts as asking for its rule's operators, and
-    one that is `beyond_target` stands, unless `holds_to_own_opset`.
+    one that is `beyond_target` stands, unless `holds_to_own_opset`. Those at the `refuted` positions are skipped too,
+    for the reasons given.
     """
     model, made, skipped = WorkingModel.start(source, input_shapes), {}, {}
     is_lenient = catalog.target is None and not holds_to_own_opset
     if is_lenient:
         catalog = catalog.asking_for(catalog.unasked)
     for position, entry in enumerate(entries):
+        if position in refuted:
+            skipped[position] = refuted[position]
+            continue
         model.step = entry.step
         try:
-            if isinstance(entry, UpgradeEntry):
+            if isinstance(entry, MatchEntry):
+                _follow(model, entry, _find(model, entry, catalog, is_lenient), catalog)
+            elif entry.action == "upgrade":
                 opset = _nearest_allowed(entry.opset, model, catalog)
                 model = model.upgraded(opset)
                 if opset < entry.opset:
                     skipped[position] = f"the target is {catalog.target}, so the upgrade stops there."
-            elif isinstance(entry, LowerEntry):
-                model = _lowered(model, entry.opset, catalog)
             else:
-                _follow(model, entry, _find(model, entry, catalog, is_lenient), catalog)
+                model = _lowered(model, entry.opset, catalog)
             made[position] = model.decisions[-1]
         except _NoSuchSite as error:
             skipped[position] = "it may have built on one that no longer applies." if skipped else str(error)

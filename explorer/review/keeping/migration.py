@@ -5,7 +5,6 @@ Such a recipe may take things for granted that now have to be said. Only trying 
 
 from collections import Counter
 from collections.abc import Callable
-from typing import NamedTuple
 
 import onnx
 
@@ -14,13 +13,6 @@ from explorer.graph.proto.types import UNNAMED, read_type
 from explorer.review.decisions.entries import MatchEntry
 from explorer.review.decisions.replay import Replayed
 from explorer.review.keeping.recipe import VERSION, Recipe, ShapesEntry
-
-Replaying = Callable[[Recipe], Replayed]
-
-
-class Migrated(NamedTuple):
-    recipe: Recipe
-    notes: list[str]
 
 
 def with_its_proposal_spelled_out(recipe: Recipe) -> Recipe:
@@ -32,9 +24,12 @@ def with_its_proposal_spelled_out(recipe: Recipe) -> Recipe:
     return recipe.model_copy(update={"proposal": proposal})
 
 
-def migrated(recipe: Recipe, original: onnx.ModelProto, attempt: Replaying) -> Migrated:
+def migrated(
+    recipe: Recipe, original: onnx.ModelProto, attempt: Callable[[Recipe], Replayed]
+) -> tuple[Recipe, list[str]]:
+    """Also returns notes for the user."""
     if recipe.version == VERSION:
-        return Migrated(recipe, [])
+        return recipe, []
     recipe = _with_each_decision(recipe, beyond_target=True)  # It was never held to one.
     named = _inputs_that_share_names(original)
     trusting = recipe.model_copy(update={"input_shapes": named | recipe.input_shapes})
@@ -46,12 +41,12 @@ def migrated(recipe: Recipe, original: onnx.ModelProto, attempt: Replaying) -> M
                 trusting, then = lenient, other
     wary = trusting.model_copy(update={"input_shapes": recipe.input_shapes})
     if wary == trusting or _are_alike(attempt(wary), then):
-        return Migrated(wary, [])
+        return wary, []
     note = (
         "This recipe took input sizes of one name to be equal, so the input shapes now say that. "
         "If they can differ, as a mask's length does from the tokens' in a cached decoder, review the model afresh."
     )
-    return Migrated(trusting, [note])
+    return trusting, [note]
 
 
 def _inputs_that_share_names(model: onnx.ModelProto) -> ShapesEntry:
