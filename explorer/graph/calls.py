@@ -23,7 +23,7 @@ def refers_to_attributes(node: Node) -> bool:
 def attributes_in_each_call(node: Node) -> list[Attributes]:
     """The node's attributes in each chain of calls that only inlining resolves. Other calls take a copy of it."""
     if not refers_to_attributes(node):
-        return [_resolved(node, {})]
+        return [resolved_attributes(node.proto, {})]
     has_subgraphs = node.scope.place.function in node.scope.graph.table(functions_with_subgraphs)
     return _in_calls(node, [call for call in _callers(node) if has_subgraphs or refers_to_attributes(call)])
 
@@ -43,21 +43,26 @@ def _in_calls(node: Node, calls: list[Node]) -> list[Attributes]:
     function = protos.functions(node.scope.graph.skeleton)[node.scope.place.function]
     defaults = {attribute.name: attribute for attribute in function.attribute_proto}
     return [
-        _resolved(node, defaults | given)
+        resolved_attributes(node.proto, defaults | given)
         for call in calls
         for given in (
-            _in_calls(call, _callers(call)) if refers_to_attributes(call) else [_resolved(call, {})]
+            _in_calls(call, _callers(call))
+            if refers_to_attributes(call)
+            else [resolved_attributes(call.proto, {})]
         )
     ]
 
 
-def _resolved(node: Node, given: Attributes) -> Attributes:
-    """An attribute that refers to one which nobody gave is left out."""
-    return {
-        attribute.name: given[attribute.ref_attr_name] if attribute.ref_attr_name else attribute
-        for attribute in node.proto.attribute
-        if not attribute.ref_attr_name or attribute.ref_attr_name in given
-    }
+def resolved_attributes(node: onnx.NodeProto, given: Attributes) -> Attributes:
+    """One that refers to an attribute which nobody gave is left out, so that its own default applies."""
+    attributes = {}
+    for attribute in node.attribute:
+        if not attribute.ref_attr_name:
+            attributes[attribute.name] = attribute
+        elif attribute.ref_attr_name in given:
+            attributes[attribute.name] = protos.copy(given[attribute.ref_attr_name])
+            attributes[attribute.name].name = attribute.name
+    return attributes
 
 
 def calls_in(graph: Graph) -> list[Node]:

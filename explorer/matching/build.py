@@ -133,7 +133,7 @@ class Builder:
             return self._weights[known]
         is_short = known.key and known.dtype != onnx.TensorProto.STRING
         attributes = (_attribute("value", _A.TENSOR, known.array),) if is_short else ()
-        node = self._add(unwired_proto("Constant", attributes), "Constant", [], [known.type])
+        node = self.add(unwired_proto("Constant", attributes), "Constant", [], [known.type])
         node.is_provisional = True
         node.outputs[0].constant = known
         self._weights[known] = node.outputs[0]
@@ -192,7 +192,7 @@ class Builder:
 
     def node(self, op: str, inputs: list[Value | None], attributes: list[bytes], outputs: int = 1) -> Node:
         results = self._result_types(op, inputs, attributes, outputs) if protos.is_standard(op) else None
-        node = self._add(unwired_proto(op, tuple(attributes)), op, inputs, results or [UNKNOWN] * outputs)
+        node = self.add(unwired_proto(op, tuple(attributes)), op, inputs, results or [UNKNOWN] * outputs)
         node.serialised_attributes = tuple(attributes)
         return node
 
@@ -217,7 +217,7 @@ class Builder:
             return None
         return inferred
 
-    def _add(
+    def add(
         self, proto: onnx.NodeProto, op: str, inputs: list[Value | None], types: list[TensorType]
     ) -> Node:
         node = Node(proto, op, tuple(inputs), self.scope)

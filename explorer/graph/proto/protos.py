@@ -175,6 +175,12 @@ def schema(op: str, opset: int) -> OpSchema | None:
     return None if definition.deprecated else definition
 
 
+def since_version(op: str, opset: int) -> int:
+    """The opset in which that definition appeared; 0 if there is none."""
+    definition = schema(op, opset)
+    return definition.since_version if definition else 0
+
+
 @cache
 def schemas(op: str) -> tuple[OpSchema, ...]:
     """Every version of a standard operator, oldest first."""

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from explorer.errors import ExplorerError
-from explorer.graph.calls import Attributes
+from explorer.graph.calls import Attributes, resolved_attributes
 from explorer.graph.constants import constant_of, from_attribute
 from explorer.graph.evaluation.casts import is_plain
 from explorer.graph.graph import Node, Value
@@ -35,7 +35,7 @@ def write_body(builder: Builder, call: Node, function: onnx.FunctionProto) -> di
         while inputs and inputs[-1] is None:
             inputs.pop()
         count = max((i + 1 for i, name in enumerate(proto.output) if name), default=1)
-        outputs = _write(builder, protos.op_name(proto), inputs, _attributes(proto, given), count)
+        outputs = _write(builder, protos.op_name(proto), inputs, resolved_attributes(proto, given), count)
         values.update((name, value) for name, value in zip(proto.output, outputs, strict=False) if name)
         if proto.domain in versions and not protos.is_standard(protos.op_name(proto)):
             builder.nodes[-1].domain_version = versions[proto.domain]
@@ -50,18 +50,6 @@ def write_body(builder: Builder, call: Node, function: onnx.FunctionProto) -> di
             ] = old
     builder.nodes[:] = _needed_for(results, builder.nodes)
     return results
-
-
-def _attributes(proto: onnx.NodeProto, given: Attributes) -> Attributes:
-    """One that refers to an attribute which nobody gave is left out, so that its own default applies."""
-    attributes = {}
-    for attribute in proto.attribute:
-        if not attribute.ref_attr_name:
-            attributes[attribute.name] = attribute
-        elif attribute.ref_attr_name in given:
-            attributes[attribute.name] = protos.copy(given[attribute.ref_attr_name])
-            attributes[attribute.name].name = attribute.name
-    return attributes
 
 
 def _write(

@@ -22,13 +22,14 @@ from explorer.rulebook.bridge.fitting import TranslatedPattern
 from explorer.rulebook.bridge.mirror import MOST_READERS, Mirror, window
 from explorer.rulebook.bridge.replacements import BridgedAssessment
 from explorer.rulebook.bridge.shipped import AsShipped
-from explorer.rulebook.bridge.translation import Untranslatable, translate
+from explorer.rulebook.bridge.translation import Untranslatable, results_of, translate
 from explorer.rulebook.checks import BUILDS, Assessment
 from explorer.rulebook.examples import taken_example
 from explorer.rulebook.guards import Objection
 from explorer.rulebook.lookout import Disturbance, Lookout
 from explorer.rulebook.proposer import About, Proposer
 from explorer.rulebook.specimens.generator import Generator
+from explorer.rulebook.specimens.hints import numbers_in
 
 ACCEPTS = "onnxscript's matcher and the rule's check accept the site"
 SIZES_ARE_CERTAIN = "the sizes that the rule relies on are certain"
@@ -38,9 +39,11 @@ _LEVELS_FOR_CHECKS = 2  # How far above its pattern a rule's check can look.
 class OnnxscriptProposer(Proposer):
     """One `RewriteRule`, with the variants that `commute=True` made of it."""
 
+    shipped: AsShipped
+
     def __init__(self, name: str, summary: str, variants: list[Any]) -> None:
         self.variants = [with_distinct_ends(rule) for rule in variants]
-        self.shipped = self._shipped = AsShipped(variants)
+        self.shipped = AsShipped(variants)
         target = variants[0]._target_pattern
         if not target.output_nodes:
             raise ExplorerError(f"The pattern of {name} ends in no operator; return one from it.")
@@ -65,7 +68,7 @@ class OnnxscriptProposer(Proposer):
         self.lookout = Lookout(self._roots_near, may_end_in=may_end_in)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.name, self.about.summary, self._shipped.variants)
+        return type(self), (self.name, self.about.summary, self.shipped.variants)
 
     # Where to look
 
@@ -173,9 +176,14 @@ class OnnxscriptProposer(Proposer):
         return edit
 
     def generator(self) -> Generator | None:
-        return self._shipped.generator()
+        rule = self.variants[0]
+        try:
+            results = results_of(rule._target_pattern)
+        except Untranslatable:
+            return None
+        return Generator(results, numbers_in([rule._condition_function]), has_examples=False)
 
     def example(self) -> onnx.ModelProto:
         generator = self.generator()
-        found = generator and taken_example(None, generator, self.assess, self._shipped.progress)
+        found = generator and taken_example(None, generator, self.assess, self.shipped.progress)
         return found or super().example()

@@ -9,6 +9,7 @@ from explorer.errors import count
 from explorer.graph.constants import from_attribute
 from explorer.graph.edit import splice
 from explorer.graph.graph import Node, Value
+from explorer.graph.inference.one_node import unwired_proto
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import UNKNOWN
 from explorer.graph.proto.unofficial import is_unofficial
@@ -116,15 +117,10 @@ class _Rebuilder:
     def _node(
         self, op: str, inputs: list[Value | None], attributes: list[onnx.AttributeProto], outputs: int
     ) -> Node:
-        if not is_unofficial(op):
-            return self.builder.node(op, inputs, [each.SerializeToString() for each in attributes], outputs)
-        # There is no schema for the builder to check this against.
-        node = Node(onnx.NodeProto(op_type=op, attribute=attributes), op, tuple(inputs), self.builder.scope)
-        node.outputs = tuple(Value("", node.scope, node) for _ in range(outputs))
-        for value in node.outputs:
-            value.made_type = UNKNOWN
-        self.builder.nodes.append(node)
-        return node
+        serialised = [each.SerializeToString() for each in attributes]
+        if is_unofficial(op):  # There is no schema for the builder to check this against.
+            return self.builder.add(unwired_proto(op, tuple(serialised)), op, inputs, [UNKNOWN] * outputs)
+        return self.builder.node(op, inputs, serialised, outputs)
 
 
 def _op_of(twin: ir.Node) -> str:
@@ -156,18 +152,13 @@ def _needed_opset(twins: list[ir.Node], root: Node) -> int:
 
     start = root.scope.opset
     for op, version in standard:
-        if version and _since(op, version) != _since(op, root.scope.opset):
+        if version and protos.since_version(op, version) != protos.since_version(op, root.scope.opset):
             start = max(start, version)
     opset = lowest_opset([op for op, _ in standard], start)
     for op, version in standard:
-        if version and _since(op, version) != _since(op, opset):
+        if version and protos.since_version(op, version) != protos.since_version(op, opset):
             raise Objection(f"{op} is written for opset {version}, and is defined otherwise at opset {opset}")
     return opset
-
-
-def _since(op: str, opset: int) -> int | None:
-    schema = protos.schema(op, opset)
-    return schema.since_version if schema else None
 
 
 def stored_integers(attempt: Attempt) -> list[object]:

@@ -11,11 +11,8 @@ from onnxscript.rewriter import RewriteRuleSet
 
 from explorer.errors import ExplorerError
 from explorer.rulebook.bridge.attempts import MACHINERY
-from explorer.rulebook.bridge.translation import Untranslatable, results_of
 from explorer.rulebook.checks import describe_crash
 from explorer.rulebook.specimens.climbing import WILL_DO
-from explorer.rulebook.specimens.generator import Generator
-from explorer.rulebook.specimens.hints import numbers_in
 
 
 class AsShipped:
@@ -51,11 +48,3 @@ class AsShipped:
             return calls
         finally:
             sys.setprofile(earlier)
-
-    def generator(self) -> Generator | None:
-        rule = self.variants[0]
-        try:
-            results = results_of(rule._target_pattern)
-        except Untranslatable:
-            return None
-        return Generator(results, numbers_in([rule._condition_function]), has_examples=False)

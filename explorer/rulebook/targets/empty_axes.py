@@ -1,6 +1,5 @@
 """A fused norm refuses to normalise an axis of length 0, where its formula gives an empty result."""
 
-import math
 from operator import attrgetter
 
 from explorer.errors import Unknown
@@ -49,13 +48,11 @@ def _may_be_cut_away(x: Value, axis: int) -> bool:
 
 
 def _selection_before(start: Value) -> Node | None:
-    graph, maker = start.scope.graph, start.first_producer
-    if maker is None or (
-        start.name and not graph.borrowed and maker.order[:1] < graph.table(_first_selection)
-    ):
+    graph = start.scope.graph
+    if start.name and graph.first_by_op.keys().isdisjoint(_SELECTING) and not graph.borrowed:
         return None
     unselected = graph.table(_unselected_nodes)
-    seen, stack = set[Node](), list[Node | None]([maker])
+    seen, stack = set[Node](), [start.first_producer]
     while stack:
         node = stack.pop()
         if node and node not in seen and node not in unselected:
@@ -67,12 +64,6 @@ def _selection_before(start: Value) -> Node | None:
                 stack += node.with_nested()
     unselected |= seen
     return None
-
-
-def _first_selection(graph: Graph) -> tuple[float, ...]:
-    """The position of the first node that is one or holds one."""
-    selections = (node for op in _SELECTING for node in graph.first_by_op.get(op, ()))
-    return min((node.order[:1] for node in selections), default=(math.inf,))
 
 
 def _unselected_nodes(graph: Graph) -> set[Node]:

@@ -56,7 +56,7 @@ def surroundings(assessment: Assessment) -> tuple[list[Node], list[Value]]:
 def form_of_node(node: Node, opset: int, dtypes: tuple[int | None, ...]) -> str:
     """Coarser, since it is asked of every node, and only whether the runtime has the operator."""
     modes = [attribute.s for attribute in node.proto.attribute if attribute.s]
-    return _digest(_version(node, opset), dtypes[:_FEW], modes)
+    return _digest(protos.since_version(node.op, opset), dtypes[:_FEW], modes)
 
 
 def exact_form_of_node(node: Node) -> str:
@@ -71,12 +71,7 @@ def _new_nodes(assessment: Assessment) -> list[Node]:
 
 def _operator(node: Node, opset: int) -> object:
     attributes = [a.name if a.type in _WITH_DATA else a.SerializeToString() for a in node.proto.attribute]
-    return node.op, _version(node, opset), attributes, len(node.outputs)
-
-
-def _version(node: Node, opset: int) -> int:
-    schema = protos.schema(node.op, opset)
-    return schema.since_version if schema else 0
+    return node.op, protos.since_version(node.op, opset), attributes, len(node.outputs)
 
 
 def _operand(value: Value, type_of: Callable[[Value], TensorType]) -> object:

@@ -153,11 +153,9 @@ def _alone(node: Node, opset: int, largest_constant: int = _SMALL) -> onnx.Model
 def _missing(runtime: Runtime, model: ModelFile, *, is_run: bool) -> str:
     """This runs in the sandbox. Some runtimes compile a model only once they have its inputs."""
     graph = model.skeleton.graph
-    types = {info.name: read_type(info.type) for info in graph.input}
     try:
         loaded = runtime.load(model.path, runtime.modes[-1])
-        if is_run and all(math.prod(_sizes(each)) <= _LARGE for each in types.values()):
-            feed = {name: np.ones(_sizes(each), _numpy_type(each)) for name, each in types.items()}
+        if is_run and (feed := _feed(graph, np.ones)) is not None:
             with suppress(NotRun):  # Such as for a type that numpy lacks.
                 loaded.run([info.name for info in graph.output], feed)
     except Refused as refusal:
@@ -168,15 +166,10 @@ def _missing(runtime: Runtime, model: ModelFile, *, is_run: bool) -> str:
 def _trouble(runtime: Runtime, model: ModelFile) -> str:
     """This runs in the sandbox. Empty also if the plain run fails, since sizes that were guessed may not fit."""
     graph, random = model.skeleton.graph, np.random.default_rng(0)
-    types = {info.name: read_type(info.type) for info in graph.input}
     outputs = [info.name for info in graph.output]
-    if any(math.prod(_sizes(each)) > _LARGE for each in types.values()):
-        return ""
     # A boolean is then true, so that a mask hides no row whole.
-    feed = {
-        name: np.asarray(random.normal(size=_sizes(each))).astype(_numpy_type(each))
-        for name, each in types.items()
-    }
+    if (feed := _feed(graph, random.standard_normal)) is None:
+        return ""
     try:
         expected = ONNX_RUNTIME.load(model.path, ONNX_RUNTIME.modes[0]).run(outputs, feed)
     except Refused:
@@ -186,6 +179,14 @@ def _trouble(runtime: Runtime, model: ModelFile) -> str:
     except Refused:
         return "fails"
     return "" if all(map(_is_near, expected, actual)) else "is wrong"
+
+
+def _feed(graph: onnx.GraphProto, draw: Callable[[list[int]], Any]) -> dict[str, Any] | None:
+    """`draw` gives numbers of a shape. None if an input is too large to run."""
+    types = {info.name: read_type(info.type) for info in graph.input}
+    if any(math.prod(_sizes(each)) > _LARGE for each in types.values()):
+        return None
+    return {name: np.asarray(draw(_sizes(each))).astype(_numpy_type(each)) for name, each in types.items()}
 
 
 def _is_near(expected: Any, actual: Any) -> bool:

@@ -79,15 +79,15 @@ class Target(ABC):
     def in_the_way(self, node: Node) -> str:
         """The obstacle at a node of the model. None counts inside a function whose calls have to go anyway."""
         function = node.scope.place.function
-        counts = function is None or function in self._functions_kept_in(node.scope.graph)
+        counts = function is None or function in node.scope.graph.table(self._functions_kept_in)
         return self.obstacle(node) if counts else ""
 
     def finds_obstacles_in(self, graph: Graph) -> bool:
         """As it was before any edit. No match brings an obstacle where there was none."""
-        found = graph.table(_has_obstacles)
-        if self not in found:
-            found[self] = any(map(self.in_the_way, graph.first_nodes))
-        return found[self]
+        return graph.table(self._has_obstacles)
+
+    def _has_obstacles(self, graph: Graph) -> bool:
+        return any(map(self.in_the_way, graph.first_nodes))
 
     def first_obstacle_in(self, graph: Graph) -> Node | None:
         """A node that is in the way now, and is not tolerated."""
@@ -96,12 +96,9 @@ class Target(ABC):
 
     def _functions_kept_in(self, graph: Graph) -> set[protos.FunctionKey]:
         """Those that are reached by calls which are not in the way, now or once the calls around them have gone."""
-        known = graph.table(_kept_functions)
-        if self not in known:
-            calls = [node for node in graph.table(calls_in) if not self.obstacle(node)]
-            inlined_last = graph.table(functions_with_subgraphs) if self.needs_lowering(graph) else ()
-            known[self] = reached_by(calls, *inlined_last)
-        return known[self]
+        calls = [node for node in graph.table(calls_in) if not self.obstacle(node)]
+        inlined_last = graph.table(functions_with_subgraphs) if self.needs_lowering(graph) else ()
+        return reached_by(calls, *inlined_last)
 
     # Matches and opsets
 
@@ -157,14 +154,6 @@ class Target(ABC):
             if not is_allowed:
                 return f"{obstacle}, and the target is {self}"
         return ""
-
-
-def _has_obstacles(graph: Graph) -> dict[Target, bool]:
-    return {}
-
-
-def _kept_functions(graph: Graph) -> dict[Target, set[protos.FunctionKey]]:
-    return {}
 
 
 def newest_opset(runtime: Runtime = ONNX_RUNTIME) -> int:
