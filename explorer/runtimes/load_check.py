@@ -8,7 +8,7 @@ from explorer.graph.proto import protos
 from explorer.graph.storage.lazy_tensors import is_external
 from explorer.graph.storage.weights import Weights
 from explorer.runtimes.runtime import Refused, Runtime, refusal_to_load
-from explorer.runtimes.sandbox import SANDBOX, NotRun
+from explorer.runtimes.sandbox import SANDBOX, Died
 from explorer.runtimes.scratch import ModelFile, Scratch
 
 _SECONDS = 120
@@ -17,7 +17,7 @@ _SECONDS = 120
 def new_refusal(
     result: onnx.ModelProto, original: onnx.ModelProto, weights: Weights, runtime: Runtime
 ) -> Refused | None:
-    """Why a default session does not load `result`, if it loads `original`. Both are skeletons."""
+    """Why a default session does not load `result`, if it loads `original`. Both are skeletons. Raises `NotRun`."""
     refusal = _refusal(result, weights, runtime)
     return refusal if refusal and not _refusal(original, weights, runtime) else None
 
@@ -27,7 +27,7 @@ def _refusal(skeleton: onnx.ModelProto, weights: Weights, runtime: Runtime) -> R
         with Scratch() as scratch:
             file = ModelFile.write(_without_weights(skeleton, weights), scratch.folder)
             return SANDBOX.run(partial(refusal_to_load, runtime, file.path), _SECONDS)
-    except NotRun as reason:
+    except Died as reason:
         return Refused(str(reason))
 
 

@@ -18,9 +18,9 @@ from typing import Any, TypeVar
 import cloudpickle
 
 from explorer.runtimes.pipes import receive, send
-from explorer.runtimes.worker import Message, NotRun, prepare
+from explorer.runtimes.worker import Message, NotRun, give_up_if_killed, prepare
 
-__all__ = ["SANDBOX", "Bug", "NotRun", "Progress", "Sandbox", "silently"]
+__all__ = ["SANDBOX", "Bug", "Died", "NotRun", "Progress", "Sandbox", "silently"]
 
 T = TypeVar("T")
 Progress = Callable[[str], None]
@@ -30,6 +30,10 @@ _ENVIRONMENT = {"ORT_DISABLE_TELEMETRY": "1"}  # It has to be set before ONNX Ru
 
 class Bug(Exception):
     """A job has raised what it should not. The message is its traceback."""
+
+
+class Died(NotRun):
+    """A job has crashed its worker."""
 
 
 def silently(text: str) -> None:
@@ -62,7 +66,8 @@ class Sandbox:
             raise
         if kind is Message.ENDED:
             self._end(worker)
-            raise NotRun(f"{self._subject} crashed")
+            give_up_if_killed(content, self._subject)
+            raise Died(f"{self._subject} crashed")
         self._put_back(worker)
         if kind is not Message.RESULT:
             raise NotRun(content) if kind is Message.NOT_RUN else Bug(content)
@@ -137,7 +142,11 @@ class _Worker:
         while True:
             left = min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
             message = self._messages.get(timeout=left)
-            kind, content = pickle.loads(message) if message else (Message.ENDED, "")
+            if not message:
+                with suppress(subprocess.TimeoutExpired):
+                    self._process.wait(1)
+                return Message.ENDED, self._process.returncode
+            kind, content = pickle.loads(message)
             if kind is not Message.PROGRESS:
                 return kind, content
             progress(content)

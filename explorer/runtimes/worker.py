@@ -16,6 +16,12 @@ class NotRun(Exception):
     """The message says why there is no evidence."""
 
 
+def give_up_if_killed(status: int | None, subject: str) -> None:
+    """That a process has ended by SIGKILL says nothing of the model."""
+    if status == -9:
+        raise NotRun(f"{subject} was ended from outside, perhaps for lack of memory")
+
+
 class Message(Enum):
     PROGRESS = auto()
     RESULT = auto()

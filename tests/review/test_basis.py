@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import onnx
 import pytest
 
 from explorer import ExplorerError, Rule, Session, Tensor, explore, op
+from explorer.runtimes import load_check
 from explorer.views.report import report
 from tests.helpers import assert_same_outputs, cli, hardswish, model, noise, ops
 from tests.views.test_text_stays_text import Page
@@ -227,6 +230,36 @@ def test_an_export_that_no_longer_loads_is_refused():
     ):
         session.export("out.onnx")
     assert Path("out.onnx").read_text() == "an earlier export"
+
+
+@pytest.mark.parametrize(
+    ("job", "note"),
+    [
+        (lambda *_: time.sleep(60), "gave no answer within 0.1 s"),
+        (lambda *_: os.kill(os.getpid(), signal.SIGKILL), "was ended from outside"),
+    ],
+    ids=["time", "memory"],
+)
+def test_an_export_whose_loading_is_cut_short_is_written_with_a_note(monkeypatch, job, note):
+    session = Session(model(hardswish()))
+    assert session.accept_all() == 1
+    monkeypatch.setattr(load_check, "refusal_to_load", job)
+    monkeypatch.setattr(load_check, "_SECONDS", 0.1 if "answer" in note else 60)
+    (told,) = session.export("out.onnx")
+    assert told.startswith(f"The result is not shown to load in ONNX Runtime: the runtime {note}")
+    assert ops(onnx.load("out.onnx")) == {"HardSwish": 1}
+
+
+def test_an_export_that_crashes_the_runtime_is_refused(monkeypatch):
+    session = Session(model(hardswish()))
+    assert session.accept_all() == 1
+    monkeypatch.setattr(
+        load_check,
+        "refusal_to_load",
+        lambda _, file: os.abort() if b"HardSwish" in file.read_bytes() else None,
+    )
+    with pytest.raises(ExplorerError, match="but not the result: the runtime crashed; nothing was written"):
+        session.export("out.onnx")
 
 
 def test_naming_a_rule_in_accept_all_asks_for_its_operator():

@@ -17,6 +17,7 @@ from explorer.rulebook.targets.runtime_target import RuntimeTarget
 from explorer.runtimes.load_check import new_refusal
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
 from explorer.runtimes.runtime import Missing, Refused
+from explorer.runtimes.sandbox import NotRun
 
 
 def to_proto(review: Review) -> onnx.ModelProto:
@@ -44,20 +45,19 @@ def notes_on_loading(review: Review) -> list[str]:
     if vets_whole_models(review.target):
         fault, notes = vet_model(review.model, review.source, review.basis)
         return [f"The result is wrong {fault}."] if fault else notes
-    refusal = _new_refusal(review, review.skeleton())
-    return [f"{_in_words(refusal)}."] if refusal else []
+    return _loading(review, review.skeleton())[1]
 
 
 def _check_loading(review: Review, skeleton: onnx.ModelProto) -> list[str]:
     """A result that no longer loads is refused, unless the user has asked for something that the runtime lacks."""
     if vets_whole_models(review.target):
         return _check_running(review)
-    refusal = _new_refusal(review, skeleton)
+    refusal, notes = _loading(review, skeleton)
     if refusal and not (isinstance(refusal, Missing) and _may_be_asked_for(review)):
         raise ExplorerError(
             f"{_in_words(refusal)}; nothing was written, so take back the rewrite that made that node."
         )
-    return [f"{_in_words(refusal)}."] if refusal else []
+    return notes
 
 
 def _check_running(review: Review) -> list[str]:
@@ -81,11 +81,16 @@ def _may_be_asked_for(review: Review) -> bool:
     )
 
 
-def _new_refusal(review: Review, skeleton: onnx.ModelProto) -> Refused | None:
+def _loading(review: Review, skeleton: onnx.ModelProto) -> tuple[Refused | None, list[str]]:
+    """A refusal that the source does not get, and the notes for the user."""
     source = review.source
     if skeleton == source.skeleton:
-        return None
-    return new_refusal(skeleton, source.skeleton, source.weights, ONNX_RUNTIME)
+        return None, []
+    try:
+        refusal = new_refusal(skeleton, source.skeleton, source.weights, ONNX_RUNTIME)
+    except NotRun as reason:
+        return None, [f"The result is not shown to load in {ONNX_RUNTIME.name}: {reason}."]
+    return refusal, [f"{_in_words(refusal)}."] if refusal else []
 
 
 def _in_words(refusal: Refused) -> str:

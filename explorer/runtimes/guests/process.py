@@ -14,11 +14,10 @@ from explorer.errors import brief
 from explorer.runtimes.guests.wire import GREETING, packed
 from explorer.runtimes.pipes import receive, send
 from explorer.runtimes.runtime import Refused, Runtime
-from explorer.runtimes.worker import NotRun
+from explorer.runtimes.worker import NotRun, give_up_if_killed
 
 _SCRIPT = Path(__file__).with_name("start.py")
 _ENVIRONMENT = {"RUST_BACKTRACE": "0"}  # Otherwise each of tract's errors takes long, and is pages long.
-_KILLED = -9
 _MOST_LINES = 1000  # Before the greeting.
 
 
@@ -63,8 +62,7 @@ class GuestProcess:
         with suppress(BrokenPipeError):  # Its answer will be that it has ended.
             send(self._process.stdin, packed((dropped, method, arguments)))
         if not (message := receive(self._process.stdout)):
-            if (status := self._end()) == _KILLED:  # That says nothing of the model.
-                raise NotRun("the runtime was ended from outside, perhaps for lack of memory")
+            give_up_if_killed(status := self._end(), "the runtime")
             raise Crashed(f"it crashed: {signal.strsignal(-status)}" if status < 0 else "it crashed")
         if isinstance(answer := pickle.loads(message), Exception):
             raise answer
