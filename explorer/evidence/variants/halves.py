@@ -1,10 +1,11 @@
-"""Rounding each float16 result, as hardware does. ONNX Runtime's CPU computes whole chains of them in float."""
+"""Rounding each float16 result, as hardware does."""
 
 import onnx
 
 from explorer.evidence.reading.flow import Flow
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import read_type
+from explorer.runtimes.ort_quirks import rounding_a_half
 
 _HALF = onnx.TensorProto.FLOAT16
 
@@ -20,16 +21,13 @@ def has_halves(flow: Flow) -> bool:
 
 
 def round_halves(model: onnx.ModelProto, flow: Flow) -> None:
-    """Pass each result through two Identity nodes. The runtime drops Casts there, and widens a single Identity."""
     for graph in list(protos.bodies(model.graph))[::-1]:
         nodes = []
         for node in graph.node:
             nodes.append(node)
             for position, name in enumerate(node.output):
                 if node.op_type != "Constant" and flow.type_of(name).dtype == _HALF:
-                    wide, narrow = f"{name} (unrounded)", f"{name} (rounded)"
-                    node.output[position] = wide
-                    nodes.append(onnx.helper.make_node("Identity", [wide], [narrow]))
-                    nodes.append(onnx.helper.make_node("Identity", [narrow], [name]))
+                    node.output[position] = f"{name} (unrounded)"
+                    nodes += rounding_a_half(node.output[position], name)
         del graph.node[:]
         graph.node.extend(nodes)

@@ -169,7 +169,9 @@ def _check(skeleton: onnx.ModelProto, original: onnx.ModelProto) -> list[str]:
         hidden = protos.copy(skeleton)
         nodes = protos.nodes(hidden.graph, *hidden.functions)
         if ops := _hide([node for node in nodes if is_unofficial(protos.op_name(node))], hidden):
-            note = f"The export uses {', '.join(ops)}, which ONNX Runtime has but ONNX's checker refuses."
+            note = (
+                f"The export uses {', '.join(ops)}, which the standard lacks, so ONNX's checker refuses it."
+            )
             return [note, *_check(hidden, original)]
         if ops := _hide(list(filter(is_from_a_proposal, validity.invalid_nodes(hidden))), hidden):
             note = f"The export has {', '.join(ops)} as the proposal does, in a form that ONNX's checker refuses."
@@ -195,9 +197,7 @@ def _hide(nodes: list[onnx.NodeProto], model: onnx.ModelProto) -> list[str]:
 
 def _refuse_ort_suffix(path: Path) -> None:
     if path.suffix.lower() == ".ort":
-        raise ExplorerError(
-            "ONNX Runtime takes a .ort file to be in its own format; give a name that ends in .onnx."
-        )
+        raise ExplorerError("The suffix .ort stands for another format; give a name that ends in .onnx.")
 
 
 def _write_bytes(path: PathLike, data: bytes, spare: Iterable[Path]) -> None:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import onnx
 
-from explorer.graph.inference import fused_types
+from explorer.graph.inference import contrib_types
 from explorer.graph.inference.effort import Effort
 from explorer.graph.inference.inferred import OPAQUE, Inferred, Place, infer
 from explorer.graph.inference.input_shapes import InputShapes, pin_inputs
@@ -108,8 +108,8 @@ class Inferences:
             owner.opset_import.add(domain=OPAQUE, version=1)  # type: ignore[attr-defined]
         for node in [] if self._is_valid else validity.invalid_nodes(model):
             node.domain = OPAQUE
-        if fused_types.DOMAIN in protos.opsets(model) or not self._is_valid:
-            fused_types.explain_fused_operators(model)
+        if contrib_types.DOMAIN in protos.opsets(model) or not self._is_valid:
+            contrib_types.explain_contrib_operators(model)
         for hint in self._hints:
             hint.write(model)
         if defaults := {tensor.name for tensor in self._defaults()}:

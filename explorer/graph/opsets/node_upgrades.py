@@ -1,6 +1,7 @@
-"""What each node becomes at a higher opset, so that ONNX Runtime computes the same as before.
+"""What each node becomes at a higher opset, so that it computes the same as before.
 
 onnx's converter does most of it. This module steps in where the converter changes a result or knows no way.
+A version means what it does in ONNX Runtime, whatever the target, so that a recipe always gives one graph.
 """
 
 from collections import defaultdict
@@ -92,7 +93,7 @@ class Upgrader:
             # The converter of an older onnx lets it pass.
             raise CannotUpgrade(f"{who} has the mode {_DROPPED_RESIZE_MODE}, which ends with opset 12")
         elif op == "Resize" and self._crosses(node, 11) and _may_drop_pixels(node):
-            # At opset 10 ONNX Runtime rounds up on axes that shrink. The converter always writes "floor".
+            # Opset 10 rounds up on axes that shrink. The converter always writes "floor".
             raise CannotUpgrade(f"{who} may shrink, which rounds otherwise later")
         elif (
             op == "Attention" and self._crosses(node, 25) and (cap := node.attribute("softcap")) and cap.f < 0

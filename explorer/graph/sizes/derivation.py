@@ -25,7 +25,7 @@ from explorer.graph.evaluation import contents, size_rules
 from explorer.graph.evaluation.facts import Arguments, Fact, Integers, PartlyKnown, is_plain_node, plain
 from explorer.graph.evaluation.symbols import Integer, Symbols, label_of, least_of, symbols_in
 from explorer.graph.graph import Graph, Node, Value
-from explorer.graph.inference.fused_types import keeps_shape
+from explorer.graph.inference.contrib_types import keeps_shape
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array, MadeUpSize, TensorType, numpy_dtype
 from explorer.graph.sizes import by_inference

@@ -8,6 +8,7 @@ from onnx.helper import make_node
 
 from explorer.graph.proto.types import TensorType, numpy_dtype
 from explorer.rulebook.guards import Objection
+from explorer.runtimes.ort_quirks import LAST_ATTENTION_KERNEL
 
 Types = Sequence[TensorType | None]
 
@@ -19,7 +20,6 @@ _SUMMING = frozenset(
     | {"NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss"}
 )
 _MASK = 3  # Among Attention's inputs.
-_LAST_WITH_A_KERNEL = 24  # At a later opset, ONNX Runtime runs an Attention as ONNX's body.
 
 
 def types_inside(op: str, types: Types) -> Types:
@@ -33,7 +33,7 @@ def amend(function: onnx.FunctionProto, op: str, opset: int, types: Types) -> No
     """`function` is ONNX's body for the `types_inside`."""
     if op in ("Attention", "RotaryEmbedding"):
         _state_the_widths(function)
-    if op == "Attention" and opset <= _LAST_WITH_A_KERNEL:
+    if op == "Attention" and opset <= LAST_ATTENTION_KERNEL:
         _hide_lowest_rows(function, types)
     if list(types_inside(op, types)) != list(types):
         _calculate_in_float(function, op, types)

@@ -15,6 +15,7 @@ from explorer.errors import brief
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array, TensorType, onnx_dtype, read_type
 from explorer.graph.proto.unofficial import is_unofficial
+from explorer.runtimes.ort_quirks import UNCHECKED
 from explorer.words import Word
 
 _A = onnx.AttributeProto
@@ -249,8 +250,8 @@ def result_types(
     if schema is None:
         if protos.is_standard(step.op) and not is_unofficial(step.op):
             raise Invalid(f"opset {opset} has no {step.op}")
-        if step.op.startswith("com.microsoft.Skip") and not all(_fits_in(it, first) for it in given.values()):
-            raise Invalid("ONNX Runtime does not check that the other operands fit in the first")
+        if step.op in UNCHECKED and not all(_fits_in(it, first) for it in given.values()):
+            raise Invalid("the other operands do not fit in the first")
         return dict.fromkeys(step.outputs, first)
     data = {
         name: onnx.numpy_helper.from_array(leaves[name].array)

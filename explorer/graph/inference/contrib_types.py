@@ -1,4 +1,7 @@
-"""Telling onnx's inference what ONNX Runtime's fused operators give. Without it, no type behind the first is known."""
+"""Telling onnx's inference what the contrib operators give. Without it, no type behind the first is known.
+
+They are those of the domain com.microsoft, and two unofficial norms. Whether one runs is for a `Runtime` to say.
+"""
 
 from functools import cache
 
@@ -13,7 +16,7 @@ _LIKE_THE_INPUT = frozenset({
     "Gelu", "BiasGelu", "FastGelu", "QuickGelu", "GroupNorm", "SkipLayerNormalization",
     "SkipSimplifiedLayerNormalization",
 })  # fmt: skip
-# It has these in the default domain, where the standard has none or came later. The second takes its scale's type.
+# Models hold these in the default domain, where the standard has none or came later. The second takes its scale's type.
 _NORMS = {"LayerNormalization": "y = Identity(a)", "SimplifiedLayerNormalization": "y = CastLike(a, b)"}
 _FIRST_STANDARD_LAYER_NORM = 17
 # How FusedMatMul turns an operand, by whether it is transposed and whether its rows come before the batch.
@@ -27,7 +30,7 @@ def keeps_shape(node: onnx.NodeProto, opset: int, output: int) -> bool:
     return _is_a_norm(node, opset) and output == 0
 
 
-def explain_fused_operators(model: onnx.ModelProto) -> None:
+def explain_contrib_operators(model: onnx.ModelProto) -> None:
     """For a copy that serves only inference: each such node gets a function that gives the same types, not numbers."""
     known, opset = protos.functions(model), protos.opsets(model).get("", 0)
     told = set[protos.FunctionKey]()
