@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -15,14 +14,13 @@ from explorer.evidence.inputs.variations import Variations
 from explorer.evidence.reading.aims import Aims
 from explorer.evidence.reading.contrast import Contrast
 from explorer.evidence.reading.flow import Flow
-from explorer.evidence.runner import Runner
-from explorer.evidence.tolerance import Mismatch, Tolerance, typical_size
+from explorer.evidence.runner import Runner, using_up
+from explorer.evidence.tolerance import Mismatch, Tolerance, errors_between, typical_size
 from explorer.evidence.variants.halves import round_halves
 from explorer.evidence.variants.nudges import ROUNDING_OPERATORS, add_factors, nudged
 from explorer.evidence.verdict.judge import output_where_defined
 from explorer.graph.proto.types import Array
 from explorer.rulebook.specimens.specimen import Leaf, Specimen, Supply
-from explorer.runtimes.runtime import Runtime
 
 _DRAWS = 32  # A difference of nearly equal numbers takes only a few values, so many draws give the same.
 _NOISE_FACTOR = 8  # A rewrite rounds otherwise at more places than are nudged.
@@ -38,9 +36,8 @@ _JUMPS = frozenset(
 class Duel:
     """The specimen's shapes stay, since the search varies those with the specimen."""
 
-    def __init__(self, specimen: Specimen, before: Runner, after: Runner, runtime: Runtime) -> None:
-        self.specimen = specimen
-        self._runtime = runtime
+    def __init__(self, specimen: Specimen, before: Runner, after: Runner) -> None:
+        self.specimen, self.before, self.after = specimen, before, after
         self._contrast = Contrast(Flow(before.model), Flow(after.model))
 
     def feeds(self) -> Iterator[Feed]:
@@ -106,7 +103,7 @@ class Duel:
         for outputs, has_infinite_product in self._nudged_runs(feed):
             if has_infinite_product and all(np.isfinite(array).all() for array in self._floats(feed)):
                 return True  # An overflow also spoils what is finite again after it.
-            noise = np.maximum(noise, _distances(outputs[output], expected))
+            noise = np.maximum(noise, errors_between(outputs[output].astype(float), expected))
             if ((errors <= _NOISE_FACTOR * noise) | (noise > drowning)).ravel()[mismatch.elements].all():
                 return True
         return False
@@ -138,13 +135,10 @@ class Duel:
         names = [info.name for info in model.graph.output]
         products = [step.outputs[0] for step in specimen.steps if step.op in _PRODUCTS]
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in products if name not in names)
-        file = flow.file.variant(model)
-        wanted = [info.name for info in model.graph.output]
-        with closing(Runner(self._runtime, file, wanted)) as runner:
-            file.path.unlink()
+        with using_up(self.before.runtime, flow.file.variant(model)) as runner:
             for draw in range(_DRAWS):
                 outputs = runner(feed | nudged(floats, {}, draw, spares_counts=False))
-                yield outputs, any(np.isinf(outputs[wanted.index(name)]).any() for name in products)
+                yield outputs, any(np.isinf(outputs[runner.outputs.index(name)]).any() for name in products)
 
 
 def _with_each_float_fed(specimen: Specimen, feed: Feed) -> tuple[Specimen, Feed]:
@@ -162,12 +156,6 @@ def _with_each_float_fed(specimen: Specimen, feed: Feed) -> tuple[Specimen, Feed
 
 def _content(array: Array) -> tuple[object, ...]:
     return array.dtype, array.shape, array.tobytes()
-
-
-def _distances(one: Array, other: Array) -> Any:
-    """Infinite where they differ and either is not finite."""
-    are_equal = (one == other) | (np.isnan(one) & np.isnan(other))
-    return np.where(are_equal, 0, np.nan_to_num(np.abs(one.astype(float) - other), nan=np.inf, posinf=np.inf))
 
 
 def _largest(array: Array) -> float:

@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from random import Random
 
@@ -27,6 +27,7 @@ _WORK_A_SECOND = 640  # The slowest built-in rules just keep to that.
 _WORK_TO_SHRINK = 1200
 _PATIENCE = 3  # Times the seconds that were asked for. Only a slow rule or a large site takes so long.
 _POOL = 200
+_NO_SITE = "No valid site was found at which it applies; give a model with one."
 
 
 @dataclass(frozen=True)
@@ -96,10 +97,7 @@ class Hunt:
         counterexample = self._explained(trail.failure) if trail.failure else None
         verdict = Judgement.FAILS if counterexample else Judgement.HOLDS
         if not trail.sites:
-            verdict, note = (
-                Judgement.NOT_TRIED,
-                "No valid site was found at which it applies; give a model with one.",
-            )
+            verdict, note = Judgement.NOT_TRIED, _NO_SITE
         if trail.failure and not counterexample:
             verdict, note = Judgement.NOT_TRIED, necessity.WRONG_ANYWAY
         elif self._order.left_out is not None and not counterexample:
@@ -235,7 +233,7 @@ class Hunt:
         def agrees(specimen: Specimen) -> bool:
             """Beside a fault on finite inputs, one that takes a NaN is another matter."""
             nonlocal fails_alike
-            other = self._referee.of(self._order.rule).judge(specimen)
+            other = replace(self._referee, rule=self._order.rule).judge(specimen)
             if other.reach is Headway.AGREES:
                 return not other.is_excused and other.oddness <= ruling.oddness
             if ruling.is_on_finite_inputs > other.is_on_finite_inputs:

@@ -1,8 +1,8 @@
 """Whether a rule is right at one site."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -11,12 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx
 
-from explorer.challenging import contender, edits
+from explorer.challenging import edits
+from explorer.challenging.contender import apply, trusts_inputs_not_to_be_empty
 from explorer.challenging.duel import Duel
 from explorer.challenging.findings import Failure
 from explorer.errors import brief
 from explorer.evidence.inputs.given import Feed
-from explorer.evidence.runner import Runner
+from explorer.evidence.runner import Runner, using_up
 from explorer.evidence.tolerance import Mismatch, Tolerance
 from explorer.graph.proto.types import Array, TensorType, onnx_dtype, read_type
 from explorer.graph.proto.unofficial import is_unofficial
@@ -103,70 +104,62 @@ class Workload:
     work: float = 0  # About a millisecond each.
 
 
+@dataclass(frozen=True)
 class Referee:
     """Applies the rule to a specimen, and runs both sides."""
 
-    def __init__(
-        self,
-        rule: Proposer,
-        tally: Workload,
-        folder: Path,
-        accidents: Mapping[int, Accident],
-        announce: Callable[[int, Phase], None],
-    ) -> None:
-        self.rule = rule
-        self._tally = tally
-        self._folder = folder
-        self._accidents = accidents
-        self._announce = announce
-
-    def of(self, rule: Proposer) -> "Referee":
-        """For another rule, in the same search."""
-        return Referee(rule, self._tally, self._folder, self._accidents, self._announce)
+    rule: Proposer
+    tally: Workload
+    folder: Path
+    accidents: Mapping[int, Accident]
+    announce: Callable[[int, Phase], None]
 
     def judge(self, specimen: Specimen) -> Ruling:
-        self._tally.number += 1
+        self.tally.number += 1
         try:
             with np.errstate(all="ignore"):  # The search is after overflows.
                 return self._judge(specimen)
         except (Invalid, Refused):
             return Ruling(Headway.NO_SITE, specimen)
         finally:
-            self._announce(self._tally.number, Phase.SEARCH)
+            self._enter(Phase.SEARCH)
 
     def watching(self, work: Callable[[], Iterable[T]]) -> list[T]:
         """For other work in which the rule's code runs. It gives nothing if that has cost a process before."""
-        self._tally.number += 1
-        if self._tally.number in self._accidents:
+        self.tally.number += 1
+        if self.tally.number in self.accidents:
             return []
-        self._announce(self._tally.number, Phase.RULE)
+        self._enter(Phase.RULE)
         try:
             return list(work())
         finally:
-            self._announce(self._tally.number, Phase.SEARCH)
+            self._enter(Phase.SEARCH)
+
+    def _enter(self, phase: Phase) -> None:
+        self.announce(self.tally.number, phase)
 
     def _judge(self, specimen: Specimen) -> Ruling:
         size = 2 + len(specimen.steps) + sum(leaf.array.size for leaf in specimen.leaves.values()) / 2000
-        self._tally.work += 0.1 * size
-        model, accident = specimen.to_model(), self._accidents.get(self._tally.number)
-        self._tally.work += _WORK_TO_RESTART if accident else 0
+        self.tally.work += 0.1 * size
+        model, accident = specimen.to_model(), self.accidents.get(self.tally.number)
+        self.tally.work += _WORK_TO_RESTART if accident else 0
         is_beyond_the_checker = any(is_unofficial(step.op) for step in specimen.steps)
         is_invalid = not is_beyond_the_checker and complaint(model, full=False)
         if is_invalid or _is_unset(specimen) or (accident and accident.phase is Phase.ORIGINAL):
             raise Invalid
-        self._tally.work += 0.25 * size
+        self.tally.work += 0.25 * size
         if accident and accident.phase is Phase.RULE:
             where = f" in {accident.function}()" if accident.function else ""
             how = f"gives no answer{where}, and was stopped" if accident.is_stuck else "ends its process"
             fault = Failure.LOOPS if accident.is_stuck else Failure.RAISES
             return Ruling(Headway.FAILS, specimen, fault, f"The rule {how}", is_fatal=True)
-        self._announce(self._tally.number, Phase.RULE)
-        result, trouble, fits, objection = contender.apply(self.rule, model)
+        self._enter(Phase.RULE)
+        result, trouble, fits, objection = apply(self.rule, model)
         if result is None and not trouble:
             return Ruling(Headway.DECLINED if fits else Headway.NO_SITE, specimen, reason=objection)
-        self._tally.work += 0.5 + 0.2 * size
-        self._announce(self._tally.number, Phase.ORIGINAL)
-        with self._loaded(model) as before:
+        self.tally.work += 0.5 + 0.2 * size
+        self._enter(Phase.ORIGINAL)
+        with self._loaded(model, ONNX_RUNTIME) as before:
             if isinstance(before.refusal, Unsupported) and result is not None:  # It is made for a GPU.
                 return self._compare_in_the_reference(specimen, model, result)
             if before.refusal:
@@ -179,90 +172,74 @@ class Referee:
             if accident:
                 reason = "The result crashes the runtime, or gets it stuck"
                 return Ruling(Headway.FAILS, specimen, Failure.INVALID, reason, result, first, is_fatal=True)
-            self._tally.work += 0.6 + 0.3 * size
-            ruling = self._judge_result(specimen, model, result, before, first)
-            growth = result.ByteSize() - model.ByteSize()
-            return (
-                replace(ruling, reason=objection, growth=growth) if ruling.reach is Headway.AGREES else ruling
-            )
+            self.tally.work += 0.6 + 0.3 * size
+            ruling = self._judge_result(specimen, before, result)
+        growth = result.ByteSize() - model.ByteSize()
+        return replace(ruling, reason=objection, growth=growth) if ruling.reach is Headway.AGREES else ruling
 
-    def _judge_result(
-        self, specimen: Specimen, model: onnx.ModelProto, result: onnx.ModelProto, before: Runner, first: Feed
-    ) -> Ruling:
-        self._announce(self._tally.number, Phase.RESULT)
+    def _judge_result(self, specimen: Specimen, before: Runner, result: onnx.ModelProto) -> Ruling:
+        self._enter(Phase.RESULT)
         objection = complaint(result, full=True)
         invalid = f"The result is invalid: {_gist(objection)}" if objection else ""
-        with self._loaded(result, model) as after:
+        with self._loaded(result, ONNX_RUNTIME, before.outputs) as after:
             if not after.refusal:
-                ruling = self._compare(specimen, model, result, (before, after), ONNX_RUNTIME)
+                ruling = self._compare(Duel(specimen, before, after))
             elif invalid or not isinstance(after.refusal, Missing):
                 invalid = invalid or f"The result does not load: {_gist(after.refusal)}"
                 ruling = Ruling(Headway.AGREES, specimen)
             else:  # A kernel that this runtime lacks is no fault of the rule.
-                ruling = self._compare_in_the_reference(specimen, model, result)
+                ruling = self._compare_in_the_reference(specimen, before.model.skeleton, result)
         if invalid and ruling.reach is Headway.AGREES:
-            return Ruling(Headway.FAILS, specimen, Failure.INVALID, invalid, result, first)
+            return Ruling(Headway.FAILS, specimen, Failure.INVALID, invalid, result, specimen.feed())
         return ruling
 
     def _compare_in_the_reference(
         self, specimen: Specimen, model: onnx.ModelProto, result: onnx.ModelProto
     ) -> Ruling:
-        self._tally.work += 4
-        with self._loaded(model, model, REFERENCE) as old, self._loaded(result, model, REFERENCE) as new:
+        self.tally.work += 4
+        with self._loaded(model, REFERENCE) as old, self._loaded(result, REFERENCE, old.outputs) as new:
             if old.refusal or new.refusal:
                 raise Invalid
-            return self._compare(specimen, model, result, (old, new), REFERENCE)
+            return self._compare(Duel(specimen, old, new))
 
-    def _compare(
-        self,
-        specimen: Specimen,
-        model: onnx.ModelProto,
-        result: onnx.ModelProto,
-        runners: tuple[Runner, Runner],
-        runtime: Runtime,
-    ) -> Ruling:
-        before, after = runners
-        duel = Duel(specimen, before, after, runtime)
-        runs = list(self._runs_of_the_original(before, duel.feeds(), runtime))
-        self._announce(self._tally.number, Phase.RESULT)
+    def _compare(self, duel: Duel) -> Ruling:
+        specimen, after, result = duel.specimen, duel.after, duel.after.model.skeleton
+        runs = list(self._runs_of_the_original(duel))
+        self._enter(Phase.RESULT)
         is_excused = False
         for feed, expected in runs:
             try:
                 actual = after(feed)
             except Refused as refusal:
-                if runtime is REFERENCE:
+                if after.runtime is REFERENCE:
                     raise
-                if contender.trusts_inputs_not_to_be_empty(self.rule) and _is_given_nothing(
-                    specimen, expected
-                ):
+                if trusts_inputs_not_to_be_empty(self.rule) and _is_given_nothing(specimen, expected):
                     raise Invalid from None
                 reason = f"The result does not run: {_gist(refusal)}"
                 return Ruling(Headway.FAILS, _fed(specimen, feed), Failure.INVALID, reason, result, feed)
-            if runtime is REFERENCE and _has_large_integers(_fed(specimen, feed), expected):
+            if after.runtime is REFERENCE and _has_large_integers(_fed(specimen, feed), expected):
                 continue  # It computes some of those in floats.
-            for i, info in enumerate(model.graph.output):
+            for i, name in enumerate(after.outputs):
                 forgiven = _but_for(self.rule.about.approximates, expected[i], actual[i])
                 mismatch = duel.mismatch(feed, expected[i], forgiven)
                 is_excused |= feed is runs[0][0] and duel.differ(feed, expected[i], forgiven)
                 if mismatch and mismatch.elements is not None:
                     if Tolerance().measure(after(feed)[i], actual[i]).mismatch:
                         raise Invalid  # The result is random.
-                    self._tally.work += 3 + 0.5 * len(specimen.steps)
-                    self._announce(self._tally.number, Phase.ORIGINAL)
+                    self.tally.work += 3 + 0.5 * len(specimen.steps)
+                    self._enter(Phase.ORIGINAL)
                     is_rounding = duel.is_rounding(feed, i, mismatch)
-                    self._announce(self._tally.number, Phase.RESULT)
-                    if is_rounding or self._is_as_onnx_defines(duel, model, feed, i, actual[i]):
+                    self._enter(Phase.RESULT)
+                    if is_rounding or self._is_as_onnx_defines(duel, feed, i, actual[i]):
                         continue
                 if mismatch:
                     fault = Failure.TYPE if mismatch.elements is None else Failure.NUMBERS
                     shown = Mismatch(mismatch.worst, expected[i], actual[i], mismatch.elements)
-                    reason = f"The output {info.name} {mismatch}"
+                    reason = f"The output {name} {mismatch}"
                     return Ruling(Headway.FAILS, _fed(specimen, feed), fault, reason, result, feed, shown)
         return Ruling(Headway.AGREES, specimen, is_excused=is_excused)
 
-    def _is_as_onnx_defines(
-        self, duel: Duel, model: onnx.ModelProto, feed: Feed, output: int, actual: Any
-    ) -> bool:
+    def _is_as_onnx_defines(self, duel: Duel, feed: Feed, output: int, actual: Any) -> bool:
         """A kernel may stray from its operator's definition, mostly on an infinity. A way out may follow either.
 
         It has to follow it exactly. That the reference gives NaN where the kernel does not excuses nothing.
@@ -271,35 +248,25 @@ class Referee:
         may_stray = not is_finite or any(step.op in _CANCELLING for step in duel.specimen.steps)
         if not (may_stray and self.rule.about.way_out):
             return False
-        self._tally.work += 4
-        with self._loaded(model, model, REFERENCE) as defined, suppress(Refused):
+        self.tally.work += 4
+        with self._loaded(duel.before.model.skeleton, REFERENCE) as defined, suppress(Refused):
             return not defined.refusal and not duel.differ(feed, defined(feed)[output], actual)
         return False
 
-    def _runs_of_the_original(
-        self, before: Runner, feeds: Iterable[Feed], runtime: Runtime
-    ) -> Iterator[tuple[Feed, list[Any]]]:
+    def _runs_of_the_original(self, duel: Duel) -> Iterator[tuple[Feed, list[Any]]]:
         """The feeds that it takes, each with its outputs."""
-        self._announce(self._tally.number, Phase.ORIGINAL)
-        model = before.model.skeleton
-        for feed in feeds:
-            self._tally.work += 0.1 + (0.05 * len(model.graph.node) if runtime is REFERENCE else 0)
+        self._enter(Phase.ORIGINAL)
+        before, model = duel.before, duel.before.model.skeleton
+        for feed in duel.feeds():
+            self.tally.work += 0.1 + (0.05 * len(model.graph.node) if before.runtime is REFERENCE else 0)
             with suppress(Refused, Invalid):
                 _check_types(model, outputs := before(feed))
                 yield feed, outputs
 
-    @contextmanager
     def _loaded(
-        self, model: onnx.ModelProto, like: onnx.ModelProto | None = None, runtime: Runtime = ONNX_RUNTIME
-    ) -> Iterator[Runner]:
-        """It gives the outputs that `like` has."""
-        file = ModelFile.write(model, self._folder)
-        runner = Runner(runtime, file, [info.name for info in (like or model).graph.output])
-        try:
-            yield runner
-        finally:
-            runner.close()
-            file.path.unlink()
+        self, model: onnx.ModelProto, runtime: Runtime, outputs: Sequence[str] | None = None
+    ) -> AbstractContextManager[Runner]:
+        return using_up(runtime, ModelFile.write(model, self.folder), outputs)
 
 
 def _are_finite(arrays: Iterable[Array]) -> bool:

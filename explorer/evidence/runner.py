@@ -1,6 +1,7 @@
 """Running one model: in a given runtime, or in onnx's reference where that cannot."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 from explorer.runtimes.guests.guest_runtime import seconds_of_a_run
@@ -10,24 +11,24 @@ from explorer.runtimes.scratch import ModelFile
 
 
 class Runner:
-    """One model in one mode. Calling it gives the outputs, in the order of `outputs`, or raises `Refused`."""
+    """One model in one mode. Calling it gives the `outputs`, by default all of its own, or raises `Refused`."""
 
     def __init__(
         self,
         runtime: Runtime,
         model: ModelFile,
-        outputs: Sequence[str],
+        outputs: Sequence[str] | None = None,
         mode: Mode | None = None,
         *,
         count_nodes: bool = False,
     ) -> None:
-        self.model = model
+        self.runtime, self.model = runtime, model
+        self.outputs = [info.name for info in model.skeleton.graph.output] if outputs is None else outputs
         self.refusal: Refused | None = None  # Why the runtime does not load it, if it does not.
         self.has_run = False
         self.is_reference = False
         self.executed_ops: list[str] = []  # In its first run, with `count_nodes`.
         self._counts_nodes = count_nodes
-        self._outputs = outputs
         self._inputs = {info.name for info in model.skeleton.graph.input}
         self._executable: Executable | None = None
         try:
@@ -46,10 +47,10 @@ class Runner:
             raise Refused(str(self.refusal))
         accepted = self._accepted(feed)
         try:
-            outputs = self._executable.run(self._outputs, accepted)
+            outputs = self._executable.run(self.outputs, accepted)
         except Unsupported as limit:
             self._take_reference("model", limit)
-            outputs = self._executable.run(self._outputs, accepted)
+            outputs = self._executable.run(self.outputs, accepted)
         if self._counts_nodes and not self.has_run:  # Which ends the profiling, and so its cost.
             self.executed_ops = [node.op for node in self._executable.node_seconds()]
         self.has_run = True
@@ -59,7 +60,7 @@ class Runner:
         """Of one more run."""
         if self._executable is None:
             raise Refused(str(self.refusal))
-        return seconds_of_a_run(self._executable, self._outputs, self._accepted(feed))
+        return seconds_of_a_run(self._executable, self.outputs, self._accepted(feed))
 
     def reads(self, name: str) -> bool:
         return name in self._inputs
@@ -79,3 +80,13 @@ class Runner:
         except Refused:
             raise NotRun(f"no runtime here can load the {side} ({refusal})") from None
         self.is_reference = True
+
+
+@contextmanager
+def using_up(runtime: Runtime, model: ModelFile, outputs: Sequence[str] | None = None) -> Iterator[Runner]:
+    """A runner for a file that was written only for it, and is deleted afterwards."""
+    try:
+        with closing(Runner(runtime, model, outputs)) as runner:
+            yield runner
+    finally:
+        model.path.unlink()

@@ -92,9 +92,7 @@ class Tolerance:
         a, b = in_doubles(before), in_doubles(after)
         with np.errstate(all="ignore"):
             if is_float(before.dtype) or before.dtype.kind == "c":
-                errors = np.abs(a - b)
-                errors[np.isnan(errors)] = np.inf
-                errors[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
+                errors = errors_between(a, b)
                 allowed = self._allowed(a, before.dtype.name, nodes, usual_size)
                 is_wrong = np.isinf(errors) | (errors > allowed)
             else:
@@ -132,6 +130,14 @@ def paired_items(before: Any, after: Any) -> list[tuple[Any, Any]] | Mismatch:
 def in_doubles(array: Array) -> Array:
     """Its elements in a row."""
     return array.ravel().astype(complex if array.dtype.kind == "c" else float)
+
+
+def errors_between(a: Array, b: Array) -> Array:
+    """For each element. It is 0 between two NaNs, and infinite where they differ and either is not finite."""
+    errors = np.asarray(np.abs(a - b))
+    errors[np.isnan(errors)] = np.inf
+    errors[(a == b) | (np.isnan(a) & np.isnan(b))] = 0
+    return errors
 
 
 def rounding_step(dtype: np.dtype[Any]) -> float:

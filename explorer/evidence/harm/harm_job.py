@@ -16,7 +16,6 @@ from explorer.evidence.inputs.trials import Ran, Trials
 from explorer.evidence.reading.flow import Flow
 from explorer.evidence.runner import Runner
 from explorer.evidence.variants.fair import made_fair
-from explorer.graph.proto import protos
 from explorer.runtimes.runtime import Refused, Runtime, Unsupported
 from explorer.runtimes.sandbox import NotRun
 from explorer.runtimes.scratch import ModelFile
@@ -55,10 +54,9 @@ class HarmJob:
         """Of a whole model, as it would be exported."""
         report("Running the result")
         before, after = made_fair([Flow(self.original), Flow(result)])
-        outputs = list(protos.output_names(self.original.skeleton.graph))
-        with closing(Runner(self.runtime, before.file(), outputs).or_reference("original")) as original:
+        with closing(Runner(self.runtime, before.file()).or_reference("original")) as original:
             ran = self._run_original(Trials.of_one(before.flow, original, self.promised))
-        with closing(Runner(self.runtime, after.file(), outputs)) as runner:
+        with closing(Runner(self.runtime, after.file(), original.outputs)) as runner:
             if original.is_reference or isinstance(runner.refusal, Unsupported):
                 runner.or_reference("result")
             try:

@@ -7,7 +7,7 @@ are recorded. So a trial loads only the stages that it patches, and starts at th
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from explorer.evidence.harm.patches import Patch, put_in
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.probes.excerpts import Excerpts
 from explorer.evidence.reading.flow import Flow
-from explorer.evidence.runner import Runner
+from explorer.evidence.runner import Runner, using_up
 from explorer.evidence.variants.fair import made_fair
 from explorer.graph.inference.inferred import Place
 from explorer.graph.proto import protos
@@ -47,12 +47,8 @@ class Plan:
     """Which nodes and patches each stage has, and which values pass between stages. None of `uncut` does."""
 
     def __init__(self, excerpts: Excerpts, patches: Sequence[Patch], uncut: Collection[str]) -> None:
-        model, self._nodes, self._reads, self._makers = (
-            excerpts.whole,
-            excerpts.nodes,
-            excerpts.reads,
-            excerpts.makers,
-        )
+        model = excerpts.whole
+        self._nodes, self._reads, self._makers = excerpts.nodes, excerpts.reads, excerpts.makers
         homes = [self._homes(patch) for patch in patches]
         varying = self._varying(model, {position for each in homes for position in each})
         # For each value, the last node that needs it, in the original or in a patch.
@@ -155,10 +151,8 @@ class StagedModel:
                 values.update(zip(names, map(_kept, run(values)), strict=True))
             for name in names:
                 if isinstance(array := values[name], np.ndarray):
-                    info = onnx.helper.make_tensor_value_info(
-                        name, onnx_dtype(array.dtype), [None] * array.ndim
-                    )
-                    self._declared.setdefault(name, info)
+                    dtype, sizes = onnx_dtype(array.dtype), [None] * array.ndim
+                    self._declared.setdefault(name, onnx.helper.make_tensor_value_info(name, dtype, sizes))
             if sum(getattr(value, "nbytes", 0) for value in values.values()) > _MOST_TO_STAY_LOADED:
                 self._stays_loaded = False
                 self.close()
@@ -173,11 +167,8 @@ class StagedModel:
             for stage, names in self._stages.items():
                 if stage not in patched and not self._has_other_inputs(stage, runs):
                     continue
-                with (
-                    self._opened(stage, self._model(stage, names, patched[stage]))
-                    if stage in patched
-                    else self._original(stage)
-                ) as run:
+                numbers = patched.get(stage)
+                with self._patched(stage, names, numbers) if numbers else self._original(stage) as run:
                     for values, recorded in zip(runs, self.recorded, strict=True):
                         for name, value in zip(names, run(values), strict=True):
                             values[name] = (
@@ -200,7 +191,7 @@ class StagedModel:
             names = list(dict.fromkeys(name for ours, its in watched.values() for name in (*ours, *its)))
             snrs = dict.fromkeys(numbers, math.inf)
             try:
-                with self._opened(stage, self._model(stage, names, numbers, is_beside=True)) as run:
+                with self._patched(stage, names, numbers, is_beside=True) as run:
                     for values in self.recorded:
                         results = dict(zip(names, run(values), strict=True))
                         for number, name, own in pairs:
@@ -247,7 +238,7 @@ class StagedModel:
     @contextmanager
     def _original(self, stage: int) -> Iterator[Runner]:
         if stage not in self._loaded:
-            runner = self._runner(self._model(stage, self._stages[stage], []))
+            runner = Runner(self._runtime, self._written(self._model(stage, self._stages[stage], [])))
             if runner.refusal:
                 self._needs_reference.add(stage)
             self._loaded[stage] = runner.or_reference("original")
@@ -256,20 +247,21 @@ class StagedModel:
             self.close()
 
     @contextmanager
-    def _opened(self, stage: int, model: onnx.ModelProto) -> Iterator[Runner]:
-        with closing(self._runner(model)) as runner:
+    def _patched(
+        self, stage: int, outputs: list[str], numbers: list[int], *, is_beside: bool = False
+    ) -> Iterator[Runner]:
+        file = self._written(self._model(stage, outputs, numbers, is_beside=is_beside))
+        with using_up(self._runtime, file) as runner:
             try:
                 if stage in self._needs_reference or isinstance(runner.refusal, Unsupported):
                     runner.or_reference("result")
                 yield runner
             except NotRun as reason:
                 raise Refused(str(reason)) from None
-            finally:
-                runner.model.path.unlink()
 
-    def _runner(self, model: onnx.ModelProto) -> Runner:
+    def _written(self, model: onnx.ModelProto) -> ModelFile:
         (fair,) = made_fair([Flow(ModelFile(self._file.path, model))])
-        return Runner(self._runtime, self._file.variant(fair.model()), list(protos.output_names(model.graph)))
+        return self._file.variant(fair.model())
 
     # Writing a stage
 

@@ -1,7 +1,6 @@
 """Running a model a few nodes at a time, so that every value can be looked at and none has to be kept."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import onnx
 
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.probes.excerpts import Excerpts
-from explorer.evidence.runner import Runner
+from explorer.evidence.runner import using_up
 from explorer.evidence.variants.fair import Fair
 from explorer.graph.proto.types import Array, is_foreign, numpy_dtype, onnx_dtype
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
@@ -76,9 +75,8 @@ class Stepwise:
         positions = self._excerpts.needed_for(outputs, live.__contains__)
         inputs = {name: self._declared(name, value) for name, value in live.items()}
         file = self.flow.file.variant(self._excerpts.model(positions, inputs, outputs))
-        with closing(Runner(ONNX_RUNTIME, file, outputs).or_reference("model")) as runner:
-            made = dict(zip(outputs, runner(live), strict=True))
-        file.path.unlink()
+        with using_up(ONNX_RUNTIME, file) as runner:
+            made = dict(zip(outputs, runner.or_reference("model")(live), strict=True))
         return made if all(isinstance(made[name], np.ndarray) for name in needed) else None
 
     def _declared(self, name: str, value: Any) -> onnx.ValueInfoProto:

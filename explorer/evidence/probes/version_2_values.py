@@ -130,7 +130,6 @@ class _Whole:
         model = tapped.finished()
         declared = set(protos.output_names(model.graph))
         model.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names if name not in declared)
-        self._names = names
         self.runner = Runner(ONNX_RUNTIME, file.variant(model), names)
         if self.runner.refusal:
             raise NotRun(str(self.runner.refusal))
@@ -142,7 +141,7 @@ class _Whole:
             raise NotRun(str(error)) from None
         if self.runner.is_reference:
             raise NotRun("ONNX Runtime cannot hand over all of the values")
-        named = zip(self._names, results, strict=True)
+        named = zip(self.runner.outputs, results, strict=True)
         return {name: v for name, v in named if isinstance(v, np.ndarray) and v.dtype.kind in "fiub"}
 
 
