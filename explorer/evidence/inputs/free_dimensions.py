@@ -70,21 +70,16 @@ class FreeDimensions:
         alone = [[name] for name in names[:most_alone]] if len(names) > 1 else []
         return [names, *alone] if names else []
 
-    def first_tries(self) -> Iterator[Lengths]:
+    def first_tries(self) -> list[Lengths]:
         """Sizes to try until the model runs. Unequal ones come first, since they show a wrong axis."""
         unequal = {name: 5 + i % 5 for i, name in enumerate(self.names)}
         unequal |= {name: 64 + 32 * (i % 2) for i, name in enumerate(self.names) if name in self._image_sides}
         others = [unequal, *(dict.fromkeys(self.names, size) for size in _USUAL_SIZES)]
         others += [unequal | dict.fromkeys(self.sequences[-1:], size) for size in _SOUND_SIZES]
-        tried = []
-        for batch in (2, 1):
-            for sizes in others:
-                sizes = sizes | dict.fromkeys(self.batches & sizes.keys(), batch)
-                if sizes not in tried:
-                    tried.append(sizes)
-                    yield sizes
+        batches = self.batches.intersection(self.names)
+        return _distinct([sizes | dict.fromkeys(batches, batch) for batch in (2, 1) for sizes in others])
 
-    def other_tries(self, first: Lengths, names: Sequence[str]) -> Iterator[Lengths]:
+    def other_tries(self, first: Lengths, names: Sequence[str]) -> list[Lengths]:
         """Sizes that differ from `first` in these dimensions: by an odd step, an even one, and a factor.
 
         The odd step comes first, since strides and padding treat odd and even sizes differently.
@@ -94,11 +89,7 @@ class FreeDimensions:
         odd = {name: first[name] + step - 1 for name, step in steps.items()}
         even = {name: first[name] + step for name, step in steps.items()}
         doubled = {name: 2 * first[name] for name in steps}
-        tried = []
-        for sizes in (odd, even, doubled):
-            if sizes not in tried:
-                tried.append(sizes)
-                yield first | batches | sizes
+        return _distinct([first | batches | sizes for sizes in (odd, even, doubled)])
 
     def unequal(self, first: Lengths, promised: Collection[str]) -> Iterator[tuple[str, InputSizes]]:
         """For a name that stands at several places, shapes in which one of them is longer.
@@ -113,13 +104,11 @@ class FreeDimensions:
             bound = [place for place in found if place[0] in promised]
             groups = [[place] for place in found if place not in bound] + ([bound] if bound else [])
             for group in groups[:_UNEQUAL_PLACES] if isinstance(dim, str) and len(groups) > 1 else ():
-                yield (
-                    str(dim),
-                    {
-                        name: tuple(size + 2 * ((name, axis) in group) for axis, size in enumerate(shape))
-                        for name, shape in shapes.items()
-                    },
-                )
+                longer = {
+                    name: tuple(size + 2 * ((name, axis) in group) for axis, size in enumerate(shape))
+                    for name, shape in shapes.items()
+                }
+                yield str(dim), longer
 
     def shapes(self, sizes: Lengths) -> InputSizes:
         def size(dim: int | str) -> int:
@@ -182,6 +171,10 @@ class FreeDimensions:
             isinstance(t, int) or (t in self.names and "+" not in t) for t in known
         )
         return terms if is_sum else []
+
+
+def _distinct(tries: list[Lengths]) -> list[Lengths]:
+    return [sizes for number, sizes in enumerate(tries) if sizes not in tries[:number]]
 
 
 def _is_named_cache(name: str) -> bool:

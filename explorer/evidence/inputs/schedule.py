@@ -23,6 +23,10 @@ class Reach(Enum):
 
 def from_inputs(trials: Trials, given: Feed) -> Iterator[Ran]:
     """For models whose inputs are a caller's. What is `given` is kept."""
+
+    def varied(ran: Ran) -> Variations:
+        return Variations(trials.sampler, ran[0].feed, given)
+
     in_each_size = trials.in_each_size(given)
     yield (first := next(in_each_size))
     yield from in_each_size
@@ -30,23 +34,18 @@ def from_inputs(trials: Trials, given: Feed) -> Iterator[Ran]:
     yield from other_values(trials, first[0].feed, given, Reach.INPUTS)
     for ran in trials.at_lengths(trials.aims.lengths):
         yield ran
-        is_just_past = any(
-            size - 1 in trials.aims.counts for shape in shapes_of(ran[0].feed).values() for size in shape
-        )
+        sizes = (size for shape in shapes_of(ran[0].feed).values() for size in shape)
+        is_just_past = any(size - 1 in trials.aims.counts for size in sizes)
         if is_just_past and _is_cheap(trials, ran[0].feed):
-            yield from trials.that_run(
-                Variations(trials.sampler, ran[0].feed, given).in_bulk(), is_expected=False
-            )
+            yield from trials.that_run(varied(ran).in_bulk(), is_expected=False)
     for ran in trials.long():
         yield ran
         if _is_cheap(trials, ran[0].feed):  # More elements meet a narrow fault more often.
-            yield from trials.that_run(Variations(trials.sampler, ran[0].feed, given).scaled())
+            yield from trials.that_run(varied(ran).scaled())
     rows = max((use.rows for use in trials.sampler.uses.values()), default=0)
     if rows and trials.aims.alters_a_lookup and all(flow.has_few_nodes for flow in trials.contrast.flows):
-        for trial, _ in trials.wide_enough_for(rows):
-            yield from trials.that_run(
-                Variations(trials.sampler, trial.feed, given).every_index(), is_expected=False
-            )
+        for ran in trials.wide_enough_for(rows):
+            yield from trials.that_run(varied(ran).every_index(), is_expected=False)
     if _is_cheap(trials, first[0].feed):
         yield from trials.in_every_size()
 

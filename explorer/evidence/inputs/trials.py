@@ -202,7 +202,7 @@ class Trials:
     def refuse_huge(self, given: Feed) -> None:
         """Even loading a model may compute its constants, so this comes first."""
         free = FreeDimensions(self._flows, given, is_site=self._is_site)
-        if reason := self._too_large(free.shapes(next(free.first_tries())) | shapes_of(given)):
+        if reason := self._too_large(free.shapes(free.first_tries()[0]) | shapes_of(given)):
             raise NotRun(reason)
 
     def note_on_dropped(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -87,22 +88,18 @@ class Variations:
     def usual(self, *, wide: bool) -> Iterator[Trial]:
         """What every model gets."""
         yield from (trial for trial in self.scaled() if wide or trial.kind is not Flavour.WIDE)
-        if sizes := self._with(Role.SIZE):
-            small = self._filled(
-                sizes, lambda like: self._rng.integers(0, 5, like.shape), "other small integers"
-            )
-            yield small._replace(kind=Flavour.ORDINARY)
-            yield self._filled(sizes, np.zeros_like, "sizes of zero")
-        if self._data:
-            yield self._filled(self._data, np.zeros_like, "zeros")
-            yield self._filled(self._data, np.ones_like, "ones")
-            sizes_of_data = [self._feed[name].size for name in self._data if self._feed[name].size]
-            for _ in range(3 if min(sizes_of_data, default=0) < _FEW_ELEMENTS else 1):
-                yield self._filled(self._data, self._ties, "inputs with ties")
-            edges = {
-                name: self._sampler.edges(self._feed[name].dtype, self._aims.numbers) for name in self._data
-            }
-            yield from self._each_once(edges, Flavour.EXACT, "halves, limits and the model's own constants")
+        sizes = self._with(Role.SIZE)
+        yield from self._filled(
+            sizes, lambda like: self._rng.integers(0, 5, like.shape), "other small integers", Flavour.ORDINARY
+        )
+        yield from self._filled(sizes, np.zeros_like, "sizes of zero")
+        yield from self._filled(self._data, np.zeros_like, "zeros")
+        yield from self._filled(self._data, np.ones_like, "ones")
+        sizes_of_data = [self._feed[name].size for name in self._data if self._feed[name].size]
+        for _ in range(3 if min(sizes_of_data, default=0) < _FEW_ELEMENTS else 1):
+            yield from self._filled(self._data, self._ties, "inputs with ties")
+        edges = {name: self._sampler.edges(self._feed[name].dtype, self._aims.numbers) for name in self._data}
+        yield from self._each_once(edges, Flavour.EXACT, "halves, limits and the model's own constants")
         yield from self._of_one_sign(1)
 
     def scaled(self) -> Iterator[Trial]:
@@ -110,8 +107,7 @@ class Variations:
 
     def in_bulk(self) -> Iterator[Trial]:
         """For long inputs: values of which all count, and wide ones, of which all are far apart."""
-        if countable := [*self._data, *self._with(Role.INDEX)]:
-            yield self._filled(countable, np.ones_like, "ones")
+        yield from self._filled([*self._data, *self._with(Role.INDEX)], np.ones_like, "ones")
         yield from self._at_scales(self._with(Role.DATA), (100.0,))
         yield from self._of_one_sign(1)
 
@@ -128,17 +124,19 @@ class Variations:
         rounds = min(_ENOUGH_ELEMENTS // max(fewest, 1), _MOST_ROUNDS)
         yield from self._at_scales(drawn, [(1.0, 3.0, 10.0)[turn % 3] for turn in range(rounds)])
         for name in self._data[:_FEW_INPUTS] if len(self._data) > 1 else ():
-            yield self._filled([name], np.zeros_like, f"inputs with zeros in {name}")
+            yield from self._filled([name], np.zeros_like, f"inputs with zeros in {name}")
             for trial in self._at_scales([name], (100.0, 1e-3)):
                 yield trial._replace(about=f"{trial.about} in {name}")
         yield from self._equal_inputs()
         yield from self._along_weights()
         yield from self._arranged()
-        if self._aims.subtracts_averages and self._floats:
-            far = self._filled(
-                self._floats, lambda like: _FAR_MEAN + self._normal(like), "inputs far from zero"
+        if self._aims.subtracts_averages:
+            yield from self._filled(
+                self._floats,
+                lambda like: _FAR_MEAN + self._normal(like),
+                "inputs far from zero",
+                Flavour.WIDE,
             )
-            yield far._replace(kind=Flavour.WIDE)
 
     def not_finite(self) -> Iterator[Trial]:
         """In the largest input. A single number gets them only where they are aimed at."""
@@ -168,34 +166,26 @@ class Variations:
     def _at_scales(self, names: list[str], scales: Sequence[float]) -> Iterator[Trial]:
         for scale in scales if names else ():
             drawn = {name: self._sampler.scaled(name, self._feed[name].shape, scale) for name in names}
-            yield Trial(
-                self._feed | drawn,
-                Flavour.WIDE if scale > 1 else Flavour.ORDINARY,
-                f"inputs of scale {scale:g}",
-            )
+            kind = Flavour.WIDE if scale > 1 else Flavour.ORDINARY
+            yield Trial(self._feed | drawn, kind, f"inputs of scale {scale:g}")
 
     def _of_one_sign(self, scale: float) -> Iterator[Trial]:
         """A maximum or a pool of values of both signs hides what it does with the others."""
-        for sign, about in ((-1, "negative"), (1, "positive")) if self._floats else ():
-            values = {name: np.abs(self._normal(self._feed[name])) * sign * scale for name in self._floats}
-            feed = {name: within(value, self._feed[name].dtype) for name, value in values.items()}
-            yield Trial(self._feed | feed, Flavour.WIDE, f"inputs that are all {about}")
+        for factor, sign in ((-scale, "negative"), (scale, "positive")):
+            about = f"inputs that are all {sign}"
+            yield from self._filled(
+                self._floats, lambda like, n=factor: n * np.abs(self._normal(like)), about, Flavour.WIDE
+            )
 
     def _at_each_number(self) -> Iterator[Trial]:
         """All elements at one number reach it through a mean or a maximum, and a single element through a sum."""
         bounds = [n for n in self._aims.bounds if 0 < abs(n) <= self._farthest][:_MOST_ROUNDS]
         others = [n for n in self._aims.numbers if 0 < abs(n) <= self._farthest and n not in bounds]
         beyond = [2 * n for n in (*bounds, *others) if abs(n) > _FURTHER_SCALES[-1]]
-        for number in [*bounds, *others[:_FEW_ELEMENTS], *beyond[:_FEW_ELEMENTS]] if self._floats else ():
-            yield self._filled(
-                self._floats, lambda like, n=number: np.full(like.shape, n), f"inputs of {number:g}"
-            )
-        for number in bounds[:_FEW_ELEMENTS] if self._floats else ():
-            yield self._filled(
-                self._floats,
-                lambda like, n=number: n * (np.arange(like.size) == 0).reshape(like.shape),
-                f"zeros with one {number:g}",
-            )
+        for number in [*bounds, *others[:_FEW_ELEMENTS], *beyond[:_FEW_ELEMENTS]]:
+            yield from self._filled(self._floats, partial(_all_at, number), f"inputs of {number:g}")
+        for number in bounds[:_FEW_ELEMENTS]:
+            yield from self._filled(self._floats, partial(_first_at, number), f"zeros with one {number:g}")
         wanted = [*self._aims.bounds, *self._aims.lengths, *self._aims.rows, 0, 8]
         whole = dict.fromkeys(int(n) + step for n in wanted if abs(n) < _MOST_ELEMENTS for step in (0, 1, -1))
         for name in self._with(Role.SIZE)[:_FEW_INPUTS]:
@@ -203,7 +193,7 @@ class Variations:
             rank = like.size if like.ndim == 1 and like.size <= _FEW_INPUTS else 1  # It may be a shape.
             fitting = [n for n in whole if lowest <= n <= highest and abs(n) ** rank <= _MOST_ELEMENTS]
             for size in fitting[:_MOST_ROUNDS]:
-                yield self._filled([name], lambda like, n=size: np.full(like.shape, n), f"{name} = {size}")
+                yield from self._filled([name], partial(_all_at, size), f"{name} = {size}")
 
     def every_index(self) -> Iterator[Trial]:
         """The first and the last row of each table, and as many of the others as a few trials hold."""
@@ -214,47 +204,39 @@ class Variations:
         return self._each_once(pools, Flavour.ORDINARY, "other indices", shuffled=False)
 
     def _odd_indices(self) -> Iterator[Trial]:
-        if indices := self._with(Role.INDEX):
-            yield self._filled(indices, np.zeros_like, "equal indices")
+        indices = self._with(Role.INDEX)
+        yield from self._filled(indices, np.zeros_like, "equal indices")
         rows = {name: self._sampler.uses[name].rows for name in indices if self._feed[name].dtype.kind == "i"}
         pools = {name: np.array([-1, -n, *self._rng.integers(-n, 0, 6)]) for name, n in rows.items()}
         yield from self._each_once(pools, Flavour.ORDINARY, "negative indices", shuffled=False)
 
     def _with_gaps(self) -> Iterator[Trial]:
         """Zeros beside other values: a whole row of them, and scattered ones."""
-
-        def without_a_row(like: Array) -> Array:
-            values = like.copy()
-            values[(0,) * max(like.ndim - 1, 1)] = 0
-            return values
-
-        if rows := [n for n in (*self._data, *self._with(Role.MASK)) if self._feed[n].size > 1]:
-            yield self._filled(rows, without_a_row, "inputs with a row of zeros")
-            yield self._filled(
-                rows, lambda like: np.where(self._rng.random(like.shape) < 0.3, like, 0), "sparse inputs"
-            )
-        if masks := self._with(Role.MASK):
-            yield self._filled(masks, np.zeros_like, "a mask of zeros")
+        rows = [name for name in (*self._data, *self._with(Role.MASK)) if self._feed[name].size > 1]
+        yield from self._filled(rows, _without_a_row, "inputs with a row of zeros")
+        yield from self._filled(
+            rows, lambda like: np.where(self._rng.random(like.shape) < 0.3, like, 0), "sparse inputs"
+        )
+        yield from self._filled(self._with(Role.MASK), np.zeros_like, "a mask of zeros")
 
     def _along_weights(self) -> Iterator[Trial]:
         """Noise cancels in a long sum, which then never nears the limit of its type."""
         for signs in self._aims.directions:
             names = [name for name in self._data if self._feed[name].shape[-1:] == signs.shape]
-            for sign in (1, -1) if names else ():
-                values = {name: self._extreme(name, sign * signs) for name in names}
-                yield Trial(self._feed | values, Flavour.WIDE, "inputs that line up with a weight")
+            for sign in (1, -1):
+                fill = partial(self._extreme, sign * signs)
+                yield from self._filled(names, fill, "inputs that line up with a weight", Flavour.WIDE)
 
-    def _extreme(self, name: str, signs: Array) -> Array:
-        like = self._feed[name]
+    def _extreme(self, signs: Array, like: Array) -> Array:
         lowest, highest = self._sampler.integer_limits(like.dtype) if like.dtype.kind in "iu" else (-100, 100)
-        return np.broadcast_to(np.where(signs > 0, highest, lowest), like.shape).astype(like.dtype)
+        return np.broadcast_to(np.where(signs > 0, highest, lowest), like.shape)
 
     def _arranged(self) -> Iterator[Trial]:
         """Each arrangement for all floats. Then, where several inputs meet, mixes in which each has its own."""
         feed, rng = self._feed, self._rng
         floats = [name for name in self._floats if feed[name].size]
-        for about, arrange in ARRANGEMENTS.items() if floats else ():
-            yield self._filled(
+        for about, arrange in ARRANGEMENTS.items():
+            yield from self._filled(
                 floats, lambda like, f=arrange: f(self._normal(like), rng), f"inputs with {about}"
             )
         choices = [as_drawn, all_positive, *ARRANGEMENTS.values()]
@@ -295,9 +277,13 @@ class Variations:
                 values[name] = self._rng.permutation(taken).reshape(like.shape).astype(like.dtype)
             yield Trial(feed | values, kind, about)
 
-    def _filled(self, names: list[str], fill: Callable[..., Any], about: str) -> Trial:
-        values = {name: within(fill(self._feed[name]), self._feed[name].dtype) for name in names}
-        return Trial(self._feed | values, Flavour.EXACT, about)
+    def _filled(
+        self, names: list[str], fill: Callable[..., Any], about: str, kind: Flavour = Flavour.EXACT
+    ) -> Iterator[Trial]:
+        """One trial, unless there is no such input. `fill` gets each one's present value."""
+        if names:
+            values = {name: within(fill(self._feed[name]), self._feed[name].dtype) for name in names}
+            yield Trial(self._feed | values, kind, about)
 
     def _with(self, *roles: Role) -> list[str]:
         return self._sampler.with_role(self._free, *roles)
@@ -316,6 +302,20 @@ class Variations:
         if value.dtype.kind not in "iub":
             return role is Role.MASK
         return role in (Role.MASK, Role.DATA) or (role is Role.SIZE and value.ndim > 1)
+
+
+def _all_at(number: float, like: Array) -> Array:
+    return np.full(like.shape, number)
+
+
+def _first_at(number: float, like: Array) -> Array:
+    return np.asarray(number * (np.arange(like.size) == 0).reshape(like.shape))
+
+
+def _without_a_row(like: Array) -> Array:
+    values = like.copy()
+    values[(0,) * max(like.ndim - 1, 1)] = 0
+    return values
 
 
 def _padding(like: Array) -> Array:

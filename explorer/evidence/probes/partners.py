@@ -51,6 +51,10 @@ class Gap(NamedTuple):
     is_least: bool  # Their layouts differ, so it may be more.
 
 
+def moves(op: str, position: int) -> bool:
+    return op in MOVING and position == 0
+
+
 def gap_between(ours: Copies, theirs: Copies) -> Gap:
     layouts = [(own, other) for own in ours.layouts for other in theirs.layouts]
     own, other = min(layouts, key=lambda pair: distance(*pair))
@@ -111,16 +115,11 @@ class Partners:
                 self._costs[own][other] = self._costs[other][own] = error
 
     def _suggest(self, own: Copies | None, other: Copies | None, trust: float = _TRUST) -> None:
-        if (
-            own
-            and other
-            and own not in self.of
-            and other not in self.of
-            and own.sketch.size == other.sketch.size
-        ):
-            self._suggested.add(frozenset((own, other)))
-            cost = min(min(self.gap(own, other).error, 2) / trust, self._costs[own].get(other, math.inf))
-            self._costs[own][other] = self._costs[other][own] = cost
+        if not (own and other) or own in self.of or other in self.of or own.sketch.size != other.sketch.size:
+            return
+        self._suggested.add(frozenset((own, other)))
+        cost = min(min(self.gap(own, other).error, 2) / trust, self._costs[own].get(other, math.inf))
+        self._costs[own][other] = self._costs[other][own] = cost
 
     def _sweep(self, *, is_in_step: bool) -> None:
         """In order, so that each pair can speak for the next. A value does not take what suits another better."""
@@ -243,20 +242,13 @@ class Partners:
             if maker is None or maker.op_type not in MOVING:
                 return
             name = maker.input[0]
-        names = list(self.of[self.ours[name]].names)
-        for each in names:  # The list grows.
-            for reader, position in theirs.flow.readers.get(each, ()):
-                yield reader
-                if position == 0 and reader.op_type in MOVING and reader.output[0] not in names:
-                    names.append(reader.output[0])
+        yield from (node for node, _ in theirs.flow.readers_beyond(self.of[self.ours[name]].names, moves))
 
     def _suggest_by_weights(self) -> None:
         """Nodes that read the same weight correspond, and so do their other inputs."""
         settled = set(self.of).union(*self._suggested)
-        ours, theirs = (
-            _weights(self._runs[0], self.ours, settled),
-            _weights(self._runs[1], self.theirs, settled),
-        )
+        ours = _weights(self._runs[0], self.ours, settled)
+        theirs = _weights(self._runs[1], self.theirs, settled)
         errors = {pair: gap_between(*pair).error for pair in _nearest(list(ours), list(theirs))}
         taken: set[Copies] = set()  # The scales of any two norms are near, so only the nearest counts.
         for own, other in sorted(errors, key=errors.__getitem__):

@@ -35,7 +35,7 @@ class SketchedRun:
 
     def __init__(self, stepwise: Stepwise, feed: Feed, forced: ForcedValues | None = None) -> None:
         self.flow = flow = stepwise.flow
-        self.nodes = [node for node in flow.model.graph.node if node.op_type != "Constant"]
+        self.nodes = flow.steps
         self.feed = feed
         self._stepwise = stepwise
         self._stored: dict[str, Sketch | None] = {}

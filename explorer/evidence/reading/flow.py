@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cached_property
 
@@ -52,6 +53,23 @@ class Flow:
         """Whether a run costs next to nothing."""
         return self.has_few_nodes and self.weight_count <= _SMALL_WEIGHTS
 
+    @cached_property
+    def steps(self) -> list[onnx.NodeProto]:
+        """The nodes of the main graph, other than its Constants."""
+        return [node for node in self.model.graph.node if node.op_type != "Constant"]
+
+    def readers_beyond(
+        self, starts: Iterable[str], passes_on: Callable[[str, int], bool]
+    ) -> Iterator[tuple[onnx.NodeProto, int]]:
+        """Those of these values, and in turn those of a reader's results if its operator passes that input on."""
+        seen = set(names := list(starts))
+        for name in names:  # The list grows.
+            for node, position in self.readers.get(name, ()):
+                yield node, position
+                if passes_on(node.op_type, position):
+                    names += [result for result in node.output if result not in seen]
+                    seen.update(node.output)
+
     def numbers(self, name: str) -> Array | None:
         """What a value holds, if that is a few stored numbers."""
         if name in self.tensors:
@@ -100,8 +118,8 @@ class Flow:
                 self.readers[name].append((node, position))
 
 
-def int_attribute(node: onnx.NodeProto, name: str, default: int = 0) -> int:
-    return next((attribute.i for attribute in node.attribute if attribute.name == name), default)
+def int_attribute(node: onnx.NodeProto, name: str) -> int:
+    return next((attribute.i for attribute in node.attribute if attribute.name == name), 0)
 
 
 def names_read_by(node: onnx.NodeProto) -> list[str]:
@@ -115,3 +133,12 @@ def names_read_by(node: onnx.NodeProto) -> list[str]:
 def data_read_by(node: onnx.NodeProto) -> list[str]:
     """The values on whose numbers its results depend."""
     return [] if node.op_type in protos.MEASURING else list(filter(None, names_read_by(node)))
+
+
+def computed_from(names: Iterable[str], nodes: Iterable[onnx.NodeProto]) -> set[str]:
+    """These values, and all that depend on their numbers."""
+    found = set(names)
+    for node in nodes:
+        if not found.isdisjoint(data_read_by(node)):
+            found.update(filter(None, node.output))
+    return found

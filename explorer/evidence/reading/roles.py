@@ -25,6 +25,7 @@ class Use(NamedTuple):
 
 
 _SETTING_ELEMENTS = 4
+_LOOKUPS = frozenset({"Gather", "GatherElements", "ScatterElements"})
 # Operators that pass on the values of their first input.
 _REARRANGING = frozenset(
     {"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten", "Transpose", "Expand", "Slice"}
@@ -84,13 +85,8 @@ def use_of(flow: Flow, name: str, declared: TensorType) -> Use:
 
 def _rows_indexed_by(flow: Flow, start: str) -> int:
     """The rows of the smallest table that these very values index; 0 if there is none of a known size."""
-    lookups, names = list[onnx.NodeProto](), [start]
-    for name in names:
-        for node, position in flow.readers[name]:
-            if node.op_type in ("Gather", "GatherElements", "ScatterElements") and position == 1:
-                lookups.append(node)
-            elif node.op_type in _REARRANGING and position == 0:
-                names += [output for output in node.output if output not in names]
+    readers = flow.readers_beyond([start], lambda op, position: op in _REARRANGING and position == 0)
+    lookups = (node for node, position in readers if node.op_type in _LOOKUPS and position == 1)
     return min(filter(None, (_rows(flow, lookup) for lookup in lookups)), default=0)
 
 
@@ -101,12 +97,7 @@ def _rows(flow: Flow, lookup: onnx.NodeProto) -> int:
 
 
 def _reaches_a_size(flow: Flow, start: str) -> bool:
-    seen, stack = {start}, [start]
-    while stack:
-        for node, position in flow.readers[stack.pop()]:
-            if position in _SIZE_INPUTS.get(node.op_type, ()) + _INDEX_INPUTS.get(node.op_type, ()):
-                return True
-            if node.op_type not in _LIMITING:
-                stack += [name for name in node.output if name not in seen]
-                seen.update(node.output)
-    return False
+    return any(
+        position in _SIZE_INPUTS.get(node.op_type, ()) + _INDEX_INPUTS.get(node.op_type, ())
+        for node, position in flow.readers_beyond([start], lambda op, _: op not in _LIMITING)
+    )

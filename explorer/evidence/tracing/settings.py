@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from explorer.errors import brief
-from explorer.evidence.probes.partners import MOVING
+from explorer.evidence.probes.partners import moves
 from explorer.evidence.reading.contrast import AlteredWeight
 from explorer.evidence.reading.flow import Flow, int_attribute
 from explorer.evidence.tolerance import rounding_step
@@ -77,9 +77,8 @@ def settings_of(stretch: Stretch, sizes: Container[str]) -> list[Parameter]:
         for position, name in enumerate(node.input):
             if name in sizes:
                 sketch = stretch.run.sketches[name]
-                found.append(
-                    _input(node, position, sketch.in_order.astype(np.int64).reshape(sketch.shape), flow)
-                )
+                numbers = sketch.in_order.astype(np.int64).reshape(sketch.shape)
+                found.append(_input(node, position, numbers, flow))
     return found
 
 
@@ -111,11 +110,7 @@ def _input(node: onnx.NodeProto, position: int, numbers: Array, flow: Flow) -> P
 
 
 def _goes_under_a_root(name: str, flow: Flow) -> bool:
-    return any(
-        reader.op_type in _ROOTS or (reader.op_type in MOVING and _goes_under_a_root(reader.output[0], flow))
-        for reader, position in flow.readers.get(name, ())
-        if position == 0
-    )
+    return any(node.op_type in _ROOTS and at == 0 for node, at in flow.readers_beyond([name], moves))
 
 
 def _opset(flow: Flow) -> int:

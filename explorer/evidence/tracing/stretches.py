@@ -9,7 +9,7 @@ import onnx
 from explorer.evidence.probes.partners import MOVING, REARRANGING, Copies, Partners
 from explorer.evidence.probes.runs import SketchedRun
 from explorer.evidence.probes.sketches import distance, is_rearranged
-from explorer.evidence.reading.flow import data_read_by
+from explorer.evidence.reading.flow import computed_from, data_read_by
 from explorer.graph.proto import protos
 
 _FEW = 8  # Integers, as in a shape.
@@ -68,10 +68,8 @@ class Stretches:
         def is_paired(copies: dict[str, Copies]) -> Callable[[str], bool]:
             return lambda name: name in copies and copies[name].first == name and is_end(copies[name])
 
-        ours, theirs = (
-            self._back(0, own, is_paired(partners.ours)),
-            self._back(1, other, is_paired(partners.theirs)),
-        )
+        ours = self._back(0, own, is_paired(partners.ours))
+        theirs = self._back(1, other, is_paired(partners.theirs))
         same = self._same_values(ours, theirs, slack)
         our_ends, their_ends = {*ours.border, *same}, {*theirs.border, *same.values()}
         return self._back(0, own, our_ends.__contains__), self._back(1, other, their_ends.__contains__)
@@ -118,12 +116,6 @@ def _making(run: SketchedRun, name: str) -> str:
 
 def _sizes(run: SketchedRun) -> set[str]:
     """The few integers that follow from shapes and constants alone. They count as settings of their readers."""
-    from_data, sizes = set(run.feed), set()
-    for node in run.nodes:
-        if not from_data.isdisjoint(data_read_by(node)):
-            from_data.update(filter(None, node.output))
-            continue
-        for name in node.output:
-            if (sketch := run.sketches.get(name)) and sketch.size <= _FEW and sketch.dtype.kind in "iu":
-                sizes.add(name)
-    return sizes
+    from_data = computed_from(run.feed, run.nodes)
+    others = ((name, sketch) for name, sketch in run.sketches.items() if name not in from_data)
+    return {name for name, sketch in others if sketch.size <= _FEW and sketch.dtype.kind in "iu"}

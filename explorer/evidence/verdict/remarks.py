@@ -13,7 +13,7 @@ from explorer.evidence.inputs.sampler import Flavour
 from explorer.evidence.inputs.schedule import Reach
 from explorer.evidence.inputs.trials import Ran, is_empty
 from explorer.evidence.reading.contrast import Contrast
-from explorer.evidence.reading.flow import Flow, data_read_by
+from explorer.evidence.reading.flow import Flow, computed_from
 from explorer.evidence.tolerance import Distance, worst
 from explorer.graph.proto import protos
 from explorer.runtimes.sandbox import NotRun
@@ -36,10 +36,7 @@ def refuse_unvaried(flow: Flow, runs: list[Ran], *, is_site: bool) -> None:
 
     A site's results may well be constant, and show nothing only if they are empty.
     """
-    fed = set(required(flow.model))
-    for node in flow.model.graph.node:
-        if not fed.isdisjoint(data_read_by(node)):
-            fed.update(node.output)
+    fed = computed_from(required(flow.model), flow.steps)
     columns = zip(flow.model.graph.output, *(outputs for _, outputs in runs), strict=True)
     outputs = {info.name: values for info, *values in columns if info.name in fed}
     is_generated = all(trial.kind is not Flavour.GIVEN for trial, _ in runs)

@@ -25,6 +25,7 @@ from explorer.evidence.runner import Runner
 from explorer.evidence.tolerance import (
     Mismatch,
     Tolerance,
+    errors_between,
     in_doubles,
     length_of,
     paired_items,
@@ -90,11 +91,8 @@ class Rounding:
 
     def exceeds_rounding(self, trial: Trial, expected: list[Any], actual: list[Any]) -> bool:
         """Whether outputs that are within the usual tolerance are still further apart than rounding takes them."""
-        errors = {
-            i: _apart(before, after)
-            for i, (before, after) in enumerate(zip(expected, actual, strict=True))
-            if isinstance(before, np.ndarray) and not self._is_close(before, after, is_inner=True)
-        }
+        arrays = [i for i, before in enumerate(expected) if isinstance(before, np.ndarray)]
+        errors = {i: _apart(expected[i], actual[i]) for i in arrays if not _is_plain(expected[i], actual[i])}
         if not errors:
             return False
         noise = self._noise(trial, {}, self._outputs, {i: expected[i] for i in errors})
@@ -109,15 +107,7 @@ class Rounding:
     def _cuts(self) -> list[str]:
         """The inner values of both main graphs that a changed node reads or makes, in the original's order."""
         touched = {name for _, node in self._contrast.changed() for name in (*node.input, *node.output)}
-        old, new = (
-            [
-                name
-                for node in side.flow.model.graph.node
-                if node.op_type != "Constant"
-                for name in node.output
-            ]
-            for side in self._sides
-        )
+        old, new = ([name for node in side.flow.steps for name in node.output] for side in self._sides)
         shared = touched.intersection(new) - {"", *self._outputs}
         return [name for name in old if name in shared]
 
@@ -135,7 +125,7 @@ class Rounding:
         errors = {
             i: _apart(before, after, in_any_type=name in forced)
             for i, (name, before, after) in enumerate(zip(names, expected, actual, strict=True))
-            if not self._is_close(before, after, is_inner=name in forced)
+            if not (_is_plain(before, after) if name in forced else self._is_tolerated(before, after))
         }
         noise = dict.fromkeys(errors, 0.0)
         if errors and np.isfinite(list(errors.values())).all():
@@ -146,12 +136,8 @@ class Rounding:
         is_drowned = any(noise[i] > _DROWNED * _signal(expected[i]) for i in errors)
         return Explanation(Cause.UNCLEAR if is_drowned else Cause.ROUNDING)
 
-    def _is_close(self, before: Any, after: Any, *, is_inner: bool) -> bool:
-        """What follows an inner value may amplify any error in it, so only one of the size of rounding passes."""
-        if not is_inner:
-            return not Tolerance().measure(before, after, self._nodes).mismatch
-        error = _apart(before, after, in_any_type=True)
-        return error == 0 or error <= _PLAIN_STEPS * rounding_step(before.dtype) * _signal(before)
+    def _is_tolerated(self, before: Any, after: Any) -> bool:
+        return not Tolerance().measure(before, after, self._nodes).mismatch
 
     def _noise(
         self, trial: Trial, forced: Feed, names: list[str], values: dict[int, Any]
@@ -194,7 +180,7 @@ class Rounding:
         ):
             return False
         exact = self._probe(0, self._outputs, {}, rounds=False)(feed)
-        return all(self._is_close(*pair, is_inner=False) for pair in zip(exact, actual, strict=True))
+        return all(map(self._is_tolerated, exact, actual))
 
     def _probe(self, side: int, names: list[str], forced: Feed, *, rounds: bool = True) -> Runner:
         """It is kept for the next trial."""
@@ -210,12 +196,18 @@ class Rounding:
         outputs = [tapped.add(Tap(Place(), computed.get(name, name), 0), shape_only=False) for name in names]
         excerpts = Excerpts(tapped.finished())  # The runtime would compute the other nodes all the same.
         model = excerpts.model(excerpts.needed_for(outputs, forced.__contains__), excerpts.inputs, outputs)
-        return Runner(self._runtime, self._sides[side].flow.file.variant(model), outputs)
+        return Runner(self._runtime, self._sides[side].flow.file.variant(model))
 
 
 def _any_sizes(name: str, value: Array) -> TensorType:
     """The runtime takes sizes of one name for equal when it plans its memory."""
     return TensorType(onnx_dtype(value.dtype), tuple(f"{name}[{axis}]" for axis in range(value.ndim)))
+
+
+def _is_plain(before: Array, after: Any) -> bool:
+    """What follows an inner value may amplify any error in it, so only one of the size of rounding passes."""
+    error = _apart(before, after, in_any_type=True)
+    return error == 0 or error <= _PLAIN_STEPS * rounding_step(before.dtype) * _signal(before)
 
 
 def _apart(first: Any, second: Any, *, in_any_type: bool = False) -> float:
@@ -231,9 +223,8 @@ def _apart(first: Any, second: Any, *, in_any_type: bool = False) -> float:
     if first.dtype.kind in "OSU":
         return math.inf
     with np.errstate(all="ignore"):
-        a, b = in_doubles(first), in_doubles(second)
-        length = length_of((a - b)[(a != b) & ~(np.isnan(a) & np.isnan(b))])
-    return length if length > 0 else math.inf if math.isnan(length) or first.dtype.kind in "iu" else 0.0
+        length = length_of(errors_between(in_doubles(first), in_doubles(second)))
+    return length or (math.inf if first.dtype.kind in "iu" else 0.0)
 
 
 def _signal(value: Any) -> float:
