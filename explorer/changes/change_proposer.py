@@ -60,7 +60,7 @@ class ChangeProposer(Proposer):
         kept = {
             self.renaming.stands_for(value) for change in self.changes for value in change.after.constants
         }
-        unread = [value for value in old - kept if value.users.keys() <= before and not value.is_output]
+        unread = [value for value in old - kept if before.issuperset(value.users) and not value.is_output]
         return len(before) - len(after) + sum(value.producer is not None for value in unread)
 
     def regions(self) -> tuple[list[Region], list[Region]]:

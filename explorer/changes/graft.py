@@ -6,7 +6,7 @@ from explorer.changes.cutting import Change
 from explorer.changes.renaming import Renaming
 from explorer.graph.borrowed import MAKER
 from explorer.graph.edit import splice
-from explorer.graph.graph import Graph, Node, Scope, Value
+from explorer.graph.graph import Graph, Node, Scope, Value, order_within
 from explorer.graph.proto.types import TensorType
 from explorer.graph.storage.constant_data import Constant
 
@@ -152,9 +152,9 @@ class Graft:
         return node
 
     @property
-    def _order(self) -> tuple[int, ...]:
+    def _order(self) -> bytes:
         """Of the next new node."""
-        return (*self._root.order, len(self._definitions))
+        return order_within(self._root.order, len(self._definitions))
 
     def _place(self, node: Node) -> None:
         node.generation = self._root.generation + 1

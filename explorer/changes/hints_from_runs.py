@@ -98,7 +98,7 @@ def reused_names(
         return frozenset()
     reused: set[str] = set()
     for value in sorted(
-        between, key=lambda value: value.producer.order if value.producer else (), reverse=True
+        between, key=lambda value: value.producer.order if value.producer else b"", reverse=True
     ):
         is_made_good = all(v.name in reused or distances.get(v.name, 1) < _TOGETHER for v in followers[value])
         if distances.get(value.name, 0) > _APART and is_made_good:

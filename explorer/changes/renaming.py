@@ -55,7 +55,7 @@ class Renaming:
             new += "_proposed"
         return new
 
-    def node(self, other: Node, values: Mapping[Value, Value], scope: Scope, order: tuple[int, ...]) -> Node:
+    def node(self, other: Node, values: Mapping[Value, Value], scope: Scope, order: bytes) -> Node:
         """A copy that reads and makes the given `values` in place of the proposal's."""
         reads = other.reads()
         names = {value.name: values[value].name for value in (*reads, *other.outputs)}

@@ -2,12 +2,14 @@
 
 Nodes point at their protos and never change them, so whatever no rewrite touches is exported byte for byte.
 An edit swaps whole nodes, and a result keeps its `Value` and its name, so undoing is cheap.
+
+Python's collector visits every container time and again, so a node keeps as few of them as it can.
 """
 
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
@@ -43,9 +45,9 @@ class Value:
         "made_type",
         "name",
         "producer",
+        "read_by",
         "scope",
         "stored",
-        "users",
     )
 
     def __init__(self, name: str, scope: Scope, producer: Node | None = None) -> None:
@@ -53,13 +55,18 @@ class Value:
         self.scope = scope
         self.producer = producer
         self.first_producer = producer  # A rewrite may give it another `producer`.
-        self.users: dict[Node, None] = {}
+        self.read_by: Node | dict[Node, None] | None = None  # Most values never have a second reader.
         self.is_output = False
         self.stored: onnx.TensorProto | None = None  # An initializer that no caller can override.
         self.has_default = False  # Whether it is an input with an initializer, which a caller may override.
         self.constant: Constant | None = None  # Remembered by `constants.constant_of`.
         self.made_type: TensorType | None = None  # Of a value that a rewrite made.
         self._type: TensorType | None = None
+
+    @property
+    def users(self) -> Collection[Node]:
+        read_by = self.read_by
+        return (read_by,) if isinstance(read_by, Node) else read_by or ()
 
     def type(self, effort: Effort = Effort.FROM_INPUTS) -> TensorType:
         """As inference has it. What a rewrite may rely on of the shape is in `sizes/`."""
@@ -79,6 +86,7 @@ class Node:
     """One operator in one scope. It is `live` while it is part of the graph."""
 
     __slots__ = (
+        "_proto",
         "attributes",
         "bodies",
         "domain_version",
@@ -92,7 +100,7 @@ class Node:
         "order",
         "outputs",
         "planned_weights",
-        "proto",
+        "position",
         "scope",
         "seen_through",
         "serialised_attributes",
@@ -100,13 +108,15 @@ class Node:
 
     def __init__(
         self,
-        proto: onnx.NodeProto,
+        proto: onnx.NodeProto | None,
         op: str,
         inputs: tuple[Value | None, ...],
         scope: Scope,
-        order: tuple[int, ...] = (),
+        order: bytes = b"",
+        position: int = -1,
     ) -> None:
-        self.proto = proto
+        self._proto = proto
+        self.position = position  # Among its scope's protos, if it has none of its own.
         self.op = op
         self.inputs = inputs
         self.is_wide = len(inputs) > WIDE  # Then no edit of one input should go through them all.
@@ -124,6 +134,15 @@ class Node:
         self.is_provisional = False  # See provisional.py.
         self.planned_weights: tuple[PlannedWeight, ...] = ()  # For the stand-ins in a new node's proto.
         self.live = False
+
+    @property
+    def proto(self) -> onnx.NodeProto:
+        return self._proto or self.scope.protos[self.position]
+
+    def own_proto(self) -> onnx.NodeProto:
+        """A copy in place of one that other nodes share, so that it may be changed."""
+        self._proto = protos.copy(self.proto)
+        return self._proto
 
     def altered(self, proto: onnx.NodeProto, inputs: tuple[Value | None, ...]) -> Node:
         """A node that can take this one's place, outputs and subgraphs."""
@@ -188,8 +207,14 @@ class Node:
         self.live = True
         self.scope.nodes[self] = None
         for value in self.inputs:
-            if value:
-                value.users[self] = None
+            if value is None or (read_by := value.read_by) is self:
+                continue
+            if read_by is None:
+                value.read_by = self
+            elif isinstance(read_by, Node):
+                value.read_by = {read_by: None, self: None}
+            else:
+                read_by[self] = None
         for value in self.outputs:
             value.producer = self
             value.constant = None
@@ -204,8 +229,15 @@ class Node:
         if self.is_provisional:
             self.scope.graph.provisional.discard(self)
         for value in self.inputs:
-            if value:
-                value.users.pop(self, None)
+            if value and value.read_by is self:
+                value.read_by = None
+            elif value and isinstance(value.read_by, dict):
+                value.read_by.pop(self, None)
+
+
+def order_within(outer: bytes, number: int) -> bytes:
+    """It sorts after `outer` and by its number, and before all else that follows `outer`."""
+    return outer + number.to_bytes(4)
 
 
 def by_op(nodes: Iterable[Node]) -> dict[str, list[Node]]:
@@ -234,6 +266,7 @@ class Scope:
         self.place = place
         self.opset = opset
         self.owner = owner  # The node that holds it, if it is a subgraph.
+        self.protos: Sequence[onnx.NodeProto] = ()  # Of the nodes that it had before any edit.
         self.nodes: dict[Node, None] = {}
         self.values: dict[str, Value] = {}
         self.gone: set[str] = set()  # The names of values that edits have removed.

@@ -8,7 +8,7 @@ import onnx
 
 from explorer.errors import ExplorerError
 from explorer.graph.constants import SEEN_THROUGH, short_integers
-from explorer.graph.graph import NO_ATTRIBUTES, Graph, Node, Scope, Value
+from explorer.graph.graph import NO_ATTRIBUTES, Graph, Node, Scope, Value, order_within
 from explorer.graph.inference.inferences import Hint, Inferences
 from explorer.graph.inference.inferred import Place
 from explorer.graph.inference.input_shapes import InputShapes
@@ -44,23 +44,25 @@ class _Indexer:
 
     def run(self) -> Graph:
         graph, skeleton = self._graph, self._graph.skeleton
-        self._fill(Scope(graph, "", Place(), graph.opset), skeleton.graph, ())
+        self._fill(Scope(graph, "", Place(), graph.opset), skeleton.graph, b"")
         for i, (key, function) in enumerate(protos.functions(skeleton).items()):
             path = ".".join(str(part) for part in key if part)
             scope = Scope(graph, path, Place(key), protos.opsets(function).get("", 0))
-            self._fill(scope, function, (len(skeleton.graph.node) + i,))
+            self._fill(scope, function, order_within(b"", len(skeleton.graph.node) + i))
         if bytes in map(type, graph.names):
             raise validity.not_text()
         return graph
 
-    def _fill(self, scope: Scope, body: protos.Body, order: tuple[int, ...]) -> None:
+    def _fill(self, scope: Scope, body: protos.Body, order: bytes) -> None:
         values, names = scope.values, self._graph.names
         values.update((name, Value(name, scope)) for name in protos.given_names(body))
         if isinstance(body, onnx.GraphProto):
             self._store_initializers(scope, body)
+        scope.protos = body.node
         for i, proto in enumerate(body.node):
             read = [(values.get(name) or _visible(scope, name)) if name else None for name in proto.input[:]]
-            node = Node(proto, _op_name(proto.domain, proto.op_type), tuple(read), scope, (*order, i))
+            op = _op_name(proto.domain, proto.op_type)
+            node = Node(None, op, tuple(read), scope, order_within(order, i), i)
             if self._invalid and proto.SerializeToString() in self._invalid:
                 node.is_valid = False
                 if not is_unofficial(node.op):
@@ -70,7 +72,7 @@ class _Indexer:
             if not proto.attribute:
                 node.attributes, node.serialised_attributes = NO_ATTRIBUTES, ()
             elif subgraphs := protos.subgraphs(proto):
-                self._fill_bodies(node, i, subgraphs)
+                self._fill_bodies(node, subgraphs)
             for value in node.outputs:
                 if value.name and values.setdefault(value.name, value) is not value:
                     raise _defined_twice(value.name)
@@ -90,14 +92,14 @@ class _Indexer:
             else:
                 scope.values[tensor.name].stored = tensor
 
-    def _fill_bodies(self, node: Node, position: int, subgraphs: list[tuple[str, onnx.GraphProto]]) -> None:
-        outer = node.scope
+    def _fill_bodies(self, node: Node, subgraphs: list[tuple[str, onnx.GraphProto]]) -> None:
+        outer, position = node.scope, node.position
         for k, (name, subgraph) in enumerate(subgraphs):
             owner = next((value.name for value in node.outputs if value.name), position)
             path = f"{outer.path}/{owner}/{name}".removeprefix("/")
             place = Place(outer.place.function, (*outer.place.steps, (position, k)))
             node.bodies += (Scope(self._graph, path, place, outer.opset, node),)
-            self._fill(node.bodies[-1], subgraph, (*node.order, k))
+            self._fill(node.bodies[-1], subgraph, order_within(node.order, k))
 
 
 @lru_cache(maxsize=1024)
@@ -130,8 +132,8 @@ def _hints(graph: Graph) -> Iterator[Hint]:
     """Short lists of integers that we know and onnx's inference would not: derived, or of an outer scope."""
     for node in graph.nodes():
         if node.op in SEEN_THROUGH and (known := short_integers(node.outputs[0])):
-            yield Hint(node.scope.place, node.order[-1], None, known.array)
+            yield Hint(node.scope.place, node.position, None, known.array)
         elif node.scope.owner:
             for i, value in enumerate(node.inputs):
                 if value and value.scope is not node.scope and (known := short_integers(value)):
-                    yield Hint(node.scope.place, node.order[-1], i, known.array)
+                    yield Hint(node.scope.place, node.position, i, known.array)

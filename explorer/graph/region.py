@@ -64,7 +64,7 @@ class Region:
         if results is None:
             made = (value for node in self.nodes for value in node.outputs)
             readers = {inner for node in inside for inner in node.with_nested()}
-            results = [value for value in made if value.is_output or not value.users.keys() <= readers]
+            results = [value for value in made if value.is_output or not readers.issuperset(value.users)]
             if inside and self.nodes[-1] not in map(self.maker, results):
                 results += self.nodes[-1].outputs[:1]
         self.results = list(results)

@@ -95,12 +95,12 @@ class SameOperation(Twins):
         for node in moved:
             for value in () if node.live else node.inputs:
                 if value and len(value.users) == 1:  # It is about to get a second reader.
-                    self._unsettled.update(value.users)
+                    self._unsettled.update(dict.fromkeys(value.users))
 
     def may_have_any(self, node: Node) -> bool:
         """A twin would read the same values, unless they are constants or copies."""
         for value in node.inputs:
-            maker = value.producer if value and len(value.users) == 1 else None
+            maker = value.producer if value and (value.read_by is node or len(value.users) == 1) else None
             if maker and maker.op != "Constant" and not maker.is_provisional:
                 return False
         return node.op not in _LEFT_ALONE

@@ -146,7 +146,7 @@ def example(
 
 def _wire(node: Node) -> None:
     """The builder's nodes share protos that have no names, and no data of a long constant."""
-    proto = node.proto = protos.copy(node.proto)
+    proto = node.own_proto()
     if not proto.attribute and (weight := node.outputs[0].constant):
         proto.attribute.append(
             onnx.helper.make_attribute("value", onnx.numpy_helper.from_array(weight.array))

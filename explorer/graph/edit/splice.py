@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import onnx
 
 from explorer.graph.borrowed import Borrowed
-from explorer.graph.graph import ORDER, PRODUCER, Graph, Node, Value
+from explorer.graph.graph import ORDER, PRODUCER, Graph, Node, Value, order_within
 from explorer.graph.proto import protos
 from explorer.graph.proto.protos import MADE_BY
 from explorer.graph.storage.constant_data import Constant
@@ -105,7 +105,7 @@ class Edit(NamedTuple):
             node.link()
 
 
-def position(root: Node, replacement: Replacement, results: dict[Value, Value]) -> tuple[int, ...] | None:
+def position(root: Node, replacement: Replacement, results: dict[Value, Value]) -> bytes | None:
     """A place after all that the replacement reads and before all that reads its results."""
     if len(results) == 1:
         return root.order
@@ -113,7 +113,7 @@ def position(root: Node, replacement: Replacement, results: dict[Value, Value]) 
     if any(node.scope is not root.scope for node in producers):
         return None
     read = {value for node in replacement.nodes for value in node.inputs}
-    ready = max((v.producer.order for v in read if v and v.producer and v.producer.live), default=())
+    ready = max((v.producer.order for v in read if v and v.producer and v.producer.live), default=b"")
     removed, _ = unused_after(set(results.values()), read, root)
     needed = [user.order for value in results.values() for user in value.users if user not in removed]
     places = sorted((node.order for node in (root, *producers)), reverse=True)
@@ -168,7 +168,7 @@ def _edit(root: Node, additions: Additions, removed: dict[Node, None], dropped: 
 class _Placer:
     """Turns unplaced nodes into nodes that have names, wiring and a place in the root's scope."""
 
-    def __init__(self, root: Node, rule: str, results: dict[Value, Value], order: tuple[int, ...]) -> None:
+    def __init__(self, root: Node, rule: str, results: dict[Value, Value], order: bytes) -> None:
         self.nodes: list[Node] = []
         self.made: list[Value] = []
         self.names: list[str] = []
@@ -181,7 +181,7 @@ class _Placer:
     def place(self, unplaced: Node, original: Node | None, *, inherits_name: bool) -> None:
         scope, proto = self._root.scope, protos.copy(unplaced.proto)
         inputs = tuple([self._values.get(value, value) if value else None for value in unplaced.inputs])
-        node = Node(proto, unplaced.op, inputs, scope, (*self._order, len(self.nodes)))
+        node = Node(proto, unplaced.op, inputs, scope, order_within(self._order, len(self.nodes)))
         outputs = list(unplaced.outputs)
         while original and outputs[-1] not in self._results and _can_omit_output(original, len(outputs) - 1):
             outputs.pop()
@@ -287,7 +287,7 @@ def _with_other_outputs(root: Node, replacement: Replacement) -> dict[Value, Val
     results = replacement.results
     for twin, original in replacement.copies.items():
         first = original.outputs[0]
-        if original is root or (not first.is_output and first.users.keys() <= {root}):
+        if original is root or (not first.is_output and all(user is root for user in first.users)):
             pairs = zip(twin.outputs[1:], original.outputs[1:], strict=True)
             wider = results | {new: old for new, old in pairs if old.name}
             if position(root, replacement, wider):
@@ -321,7 +321,7 @@ def unused_after(
             if read is None or read in still_read or read in redefined:
                 continue
             lost[read] = readers = lost.get(read, 0) + 1
-            if readers != len(read.users) or read.is_output:
+            if read.is_output or (read.read_by is not node and readers != len(read.users)):
                 continue
             if (maker := read.producer) is None:
                 if read.stored is not None:

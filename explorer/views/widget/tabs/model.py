@@ -87,7 +87,7 @@ class ModelTab(DetourTab):
     def key(self, view: View) -> str:
         """Changes whenever the browser needs another model."""
         state = self.desk.revision if self.which == "current" else "original"
-        part = f"{self.limit} at {view.centre.order}" if view.centre else "all"
+        part = f"{self.limit} at {view.centre.order.hex()}" if view.centre else "all"
         return f"{self._id} {state} {view.scope.path} {part}"
 
     def _node_of_interest(self) -> Node | None:
