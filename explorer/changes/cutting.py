@@ -118,8 +118,15 @@ def _inseparable(changed: list[Value], pairing: Pairing) -> Iterable[list[Value]
     return {id(group): group for group in groups.values()}.values()
 
 
+def _reads_only_earlier_values(change: Change) -> bool:
+    read = [value.producer.order for value in change.read_after if value.producer]
+    return not read or all(max(read) < value.producer.order for value in change.results if value.producer)
+
+
 def _mark_possible_cycles(changes: list[Change], nodes: list[Node]) -> None:
     """Each model alone has no cycle. A mix of both can have one only where all their wires together do."""
+    if all(map(_reads_only_earlier_values, changes)):
+        return
     feeders = {node: {value.producer for value in node.reads() if value.producer} for node in nodes}
     for change in changes:
         makers = {value.producer for value in change.read_after if value.producer}

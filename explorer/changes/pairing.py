@@ -11,7 +11,7 @@ from typing import NamedTuple
 from explorer.changes.no_ops import passed_on_by
 from explorer.changes.sameness import Stored, are_equal, bodies_of, outline, signature, without_trailing_gaps
 from explorer.graph.constants import constant_of
-from explorer.graph.graph import Graph, Node, Scope, Value
+from explorer.graph.graph import Graph, Node, Scope, Value, by_op
 from explorer.graph.proto import protos
 from explorer.graph.storage.constant_data import Constant
 
@@ -25,11 +25,7 @@ class Hints(NamedTuple):
     reused: frozenset[str] = frozenset()  # Names that mean something else in the proposal.
 
 
-class _Reading(NamedTuple):
-    """What an input of the original's node would be in its twin."""
-
-    value: Value | None = None  # Of the proposal.
-    constant: Constant | None = None
+_Reading = Value | Constant | None  # An input of a node of the proposal. None is one that is left out.
 
 
 class Pairing:
@@ -43,6 +39,8 @@ class Pairing:
         self.ours, self.theirs = Stored(original), Stored(proposed)
         self._hints = hints
         self._forced: dict[Value, Value] = {}  # Outputs, which pair whatever their nodes are.
+        self._alike: dict[tuple[Scope, str], dict[Hashable, list[Node]]] = {}
+        self._their_nodes = {scope: by_op(scope.in_order()) for scope in proposed.scopes.values()}
         ours, theirs = original.main, proposed.main
         self._pair_scopes(
             ours,
@@ -80,20 +78,15 @@ class Pairing:
         for own, other in inputs:
             self._pair(own, other)
         self._forced.update(outputs)
-        candidates: dict[Hashable, list[Node]] = defaultdict(list)
-        for node in theirs.in_order():
-            if node.op != "Constant":
-                readings = [self._their_reading(value) for value in node.inputs]
-                candidates[_key(node, readings)].append(node)
         for node in ours.in_order():
             if not (node.outputs and self.ours.constant(node.outputs[0])):
-                self._pair_node(node, theirs, candidates)
+                self._pair_node(node, theirs)
             elif (given := self._forced.get(node.outputs[0])) and not self._holds(given, node.outputs[0]):
                 self._pair(node.outputs[0], given)
 
-    def _pair_node(self, node: Node, theirs: Scope, candidates: dict[Hashable, list[Node]]) -> None:
+    def _pair_node(self, node: Node, theirs: Scope) -> None:
         hinted = {value: hint for value in node.outputs if (hint := self._hint(value, theirs))}
-        twin = self._twin(node, hinted, candidates)
+        twin = self._twin(node, hinted, theirs)
         if twin is None:
             for value, hint in hinted.items():
                 if value in self._forced or self._may_be_the_same(value, hint):
@@ -107,7 +100,7 @@ class Pairing:
         for own, other in zip(node.outputs, twin.outputs, strict=False):
             if own.name and other.name:
                 self._pair(own, other)
-        if node in self.twins:
+        if node.bodies and node in self.twins:
             for (inner, body), (other_inner, other_body) in zip(
                 bodies_of(node), bodies_of(twin), strict=True
             ):
@@ -135,47 +128,57 @@ class Pairing:
         if not value.name or (theirs.is_main and value.name in self._hints.reused):
             return None
         namesake = theirs.values.get(value.name)
-        if namesake and not any(reader.op == "QuantizeLinear" for reader in value.users):
+        is_quantised = "QuantizeLinear" in self._their_nodes[theirs]
+        if namesake and is_quantised and not any(reader.op == "QuantizeLinear" for reader in value.users):
             return _after_rounding(namesake)
         return namesake
 
-    def _twin(
-        self, node: Node, hinted: dict[Value, Value], candidates: dict[Hashable, list[Node]]
-    ) -> Node | None:
+    def _twin(self, node: Node, hinted: dict[Value, Value], theirs: Scope) -> Node | None:
         """The proposal's node that does the same on paired inputs, if there is one."""
-        readings = [self._reading(value) for value in node.inputs]
-        if None in readings:
-            return None
-        known = [reading for reading in readings if reading is not None]
-        alike = candidates.get(_key(node, known), [])
-        preferred = [
-            other for other in dict.fromkeys(hint.producer for hint in hinted.values()) if other in alike
-        ]
+        readings = list(map(self._reading, node.inputs))
+        key = _key(node, readings)
         # A name or an output has to be followed. Equal numbers only say where to look first.
         is_bound = self._hints.equal is None or any(value in self._forced for value in hinted)
+        candidates = [
+            other
+            for hint in hinted.values()
+            if (other := hint.producer) and other.scope is theirs and self._their_key(other) == key
+        ]
         if not (hinted and is_bound):
+            alike = self._nodes_like(node, theirs).get(key, [])
             unclaimed = [other for other in alike if not self._is_claimed(other)]
-            preferred += sorted(unclaimed, key=lambda other: _reader_ops(other) != _reader_ops(node))
+            candidates += sorted(unclaimed, key=lambda other: _reader_ops(other) != _reader_ops(node))
             if node.op not in protos.RANDOM_OPERATORS:
-                preferred += alike
-        for other in preferred:
-            if other and self._is_twin(node, known, other, hinted if is_bound else {}):
+                candidates += alike
+        for other in candidates:
+            if self._is_twin(node, readings, other, hinted if is_bound else {}):
                 return other
         return None
 
+    def _nodes_like(self, node: Node, theirs: Scope) -> dict[Hashable, list[Node]]:
+        """Those of its operator, by their keys. Names pair most nodes, so this is seldom needed."""
+        if (theirs, node.op) not in self._alike:
+            alike = self._alike[theirs, node.op] = defaultdict(list)
+            for other in self._their_nodes[theirs].get(node.op, ()):
+                alike[self._their_key(other)].append(other)
+        return self._alike[theirs, node.op]
+
+    def _their_key(self, other: Node) -> Hashable:
+        if other.op == "Constant":
+            return None
+        return _key(other, [value and (self.theirs.constant(value) or value) for value in other.inputs])
+
     def _is_twin(self, node: Node, readings: list[_Reading], other: Node, hinted: dict[Value, Value]) -> bool:
         """What the key leaves open: large constants, the order of outputs, and what subgraphs give back."""
-        if any(
-            hinted.get(own, theirs) is not theirs
-            for own, theirs in zip(node.outputs, other.outputs, strict=False)
-        ):
-            return False
+        for own, theirs in zip(node.outputs, other.outputs, strict=False):
+            if hinted.get(own, theirs) is not theirs:
+                return False
         for reading, value in zip(readings, other.inputs, strict=False):
-            if reading.constant and reading.value is not value and value:
+            if isinstance(reading, Constant) and value:
                 constant = self.theirs.constant(value)
-                if not (constant and are_equal(reading.constant, constant)):
+                if not (constant and are_equal(reading, constant)):
                     return False
-        return all(
+        return not node.bodies or all(
             self._give_back_alike(*ours, *theirs)
             for ours, theirs in zip(bodies_of(node), bodies_of(other), strict=True)
         )
@@ -198,32 +201,24 @@ class Pairing:
         first, second = self.ours.constant(own), self.theirs.constant(other)
         return first is not None and second is not None and are_equal(first, second)
 
-    def _reading(self, value: Value | None) -> _Reading | None:
-        """None if no node of the proposal can read the same."""
-        if value is None:
-            return _Reading()
-        start = value
-        while True:
+    def _reading(self, start: Value | None) -> _Reading:
+        """What an input of the original's node would be in its twin. It stays itself if it can be nothing there."""
+        value = start
+        while value:
             if constant := self.ours.constant(value):
-                return _Reading(constant=constant)
-            if value in self.counterpart:
-                return self._their_reading(self.counterpart[value])
+                return constant
+            if other := self.counterpart.get(value):
+                return self.theirs.constant(other) or other
             maker = value.producer
-            source = passed_on_by(maker) if maker and maker.outputs[0] is value else None
-            if source is None:
-                folded = constant_of(start)
-                return _Reading(constant=folded) if folded else None
-            value = source
-
-    def _their_reading(self, value: Value | None) -> _Reading:
-        return _Reading(value, self.theirs.constant(value) if value else None)
+            value = passed_on_by(maker) if maker and maker.outputs[0] is value else None
+        return constant_of(start) or start
 
     def _is_claimed(self, other: Node) -> bool:
-        return any(value in self.representative for value in other.outputs)
+        return not self.representative.keys().isdisjoint(other.outputs)
 
 
 def _key(node: Node, readings: list[_Reading]) -> Hashable:
-    inputs = [outline(reading.constant) if reading.constant else reading.value for reading in readings]
+    inputs = [outline(reading) if isinstance(reading, Constant) else reading for reading in readings]
     return signature(node), *without_trailing_gaps(inputs)
 
 

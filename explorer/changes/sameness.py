@@ -46,6 +46,8 @@ def outline(constant: Constant) -> Hashable:
 
 def are_equal(first: Constant, second: Constant) -> bool:
     """Bit for bit, so that a NaN equals itself."""
+    if first is second:
+        return True
     if (first.dtype, first.shape) != (second.dtype, second.shape):
         return False
     if first.dtype == onnx.TensorProto.STRING:
@@ -62,7 +64,21 @@ def _bits(constant: Constant) -> Array:
 
 def signature(node: Node) -> Hashable:
     """A node's operator and attributes, without those at their default, and without the insides of subgraphs."""
-    outputs = len(without_trailing_gaps([value.name for value in node.outputs]))
+    outputs = len(node.outputs)
+    while outputs and not node.outputs[outputs - 1].name:
+        outputs -= 1
+    known, key = node.scope.graph.table(_settings_in), (node.op, node.scope.opset, node.attribute_bytes())
+    if key not in known:
+        known[key] = _settings(node)
+    return node.op, "" if node.is_standard else node.proto.overload, outputs, known[key]
+
+
+def _settings_in(graph: Graph) -> dict[Hashable, Hashable]:
+    """For each graph apart, since equal stand-ins of two graphs stand for other data."""
+    return {}
+
+
+def _settings(node: Node) -> Hashable:
     attributes = []
     for attribute in node.proto.attribute[:]:
         content, defaults = _content(attribute, node), _defaults(node.op, node.scope.opset)
@@ -71,7 +87,7 @@ def signature(node: Node) -> Hashable:
         is_implied = defaults is not None and set(attribute.ints) == {_IMPLIED.get(attribute.name)}
         if not (is_default or is_implied):
             attributes.append((attribute.name, content))
-    return node.op, node.proto.overload, outputs, frozenset(attributes)
+    return frozenset(attributes)
 
 
 @cache
@@ -84,8 +100,6 @@ def _defaults(op: str, opset: int) -> dict[str, onnx.AttributeProto] | None:
 
 def bodies_of(node: Node) -> list[tuple[Scope, protos.Body]]:
     """By the attribute's name, since two models may list their attributes in another order."""
-    if not node.bodies:
-        return []
     named = sorted(zip(protos.subgraphs(node.proto), node.bodies, strict=True), key=lambda pair: pair[0][0])
     return [(scope, body) for (_, body), scope in named]
 

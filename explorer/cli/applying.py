@@ -12,8 +12,7 @@ from explorer.evidence.comparison import Comparison
 from explorer.graph.proto import protos
 from explorer.graph.storage.source import Source
 from explorer.review.decisions.site_vetting import notes_on_what_failed
-from explorer.review.index.match import Match
-from explorer.review.index.match_index import in_order
+from explorer.review.index.match import Match, in_order
 from explorer.review.review import Review
 from explorer.rulebook.catalog import is_beyond_the_target
 from explorer.rulebook.checks import State

@@ -88,7 +88,7 @@ def downstream(sides: Sides) -> Sides | None:
     results = [
         value
         for value in values
-        if value in original.outputs or any(node not in nodes for node in original.readers.get(value, ()))
+        if value.is_output or any(node not in nodes for node in original.readers.get(value, ()))
     ]
     if not nodes or not results or sides.holds_only_in_place:
         return None

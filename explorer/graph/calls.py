@@ -1,5 +1,7 @@
 """From a call of a local function to its body."""
 
+from collections import defaultdict
+
 import onnx
 
 from explorer.graph.graph import Graph, Node, Scope
@@ -30,17 +32,15 @@ def attributes_in_each_call(node: Node) -> list[Attributes]:
 
 def _callers(node: Node) -> list[Node]:
     """The calls of the function that holds it, but for those in functions that nobody calls."""
-    calls = node.scope.graph.table(calls_in)
-    in_use = {None, *node.scope.graph.table(_functions_in_use)}
-    key = node.scope.place.function
-    return [
-        call for call in calls if protos.callee(call.proto) == key and call.scope.place.function in in_use
-    ]
+    graph = node.scope.graph
+    in_use = {None, *graph.table(_functions_in_use)}
+    calls = graph.table(calls_by_function).get(node.scope.place.function, [])
+    return [call for call in calls if call.scope.place.function in in_use]
 
 
 def _in_calls(node: Node, calls: list[Node]) -> list[Attributes]:
     assert node.scope.place.function
-    function = protos.functions(node.scope.graph.skeleton)[node.scope.place.function]
+    function = node.scope.graph.table(definitions)[node.scope.place.function]
     defaults = {attribute.name: attribute for attribute in function.attribute_proto}
     return [
         resolved_attributes(node.proto, defaults | given)
@@ -68,6 +68,19 @@ def resolved_attributes(node: onnx.NodeProto, given: Attributes) -> Attributes:
 def calls_in(graph: Graph) -> list[Node]:
     """The calls of local functions, as they were before any edit. For `Graph.table`."""
     return list(filter(called_scope, graph.first_nodes)) if graph.table(function_scopes) else []
+
+
+def calls_by_function(graph: Graph) -> dict[protos.FunctionKey | None, list[Node]]:
+    """For `Graph.table`."""
+    calls: dict[protos.FunctionKey | None, list[Node]] = defaultdict(list)
+    for node in graph.table(calls_in):
+        calls[protos.callee(node.proto)].append(node)
+    return calls
+
+
+def definitions(graph: Graph) -> dict[protos.FunctionKey, onnx.FunctionProto]:
+    """For `Graph.table`."""
+    return protos.functions(graph.skeleton)
 
 
 def reached_by(calls: list[Node], *starts: protos.FunctionKey) -> set[protos.FunctionKey]:

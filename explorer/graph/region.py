@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,6 +24,8 @@ _MAKE_SHAPES = frozenset({"Shape", "Concat", "Gather", "Slice", "Squeeze", "Unsq
 class Region:
     """It speaks of the graph as it was when it was made, whatever is rewritten afterwards."""
 
+    written_for: Mapping[Node, int] = {}  # The opset of each node that a rewrite brings.
+
     def __init__(
         self,
         nodes: Iterable[Node],
@@ -39,7 +41,6 @@ class Region:
         """
         self.type_of = type_of
         self.constants: dict[Value, Constant] = {}  # Those that it reads and does not make.
-        self.written_for: dict[Node, int] = {}  # The opset of each node that a rewrite brings.
         stack = list(nodes)
         inside = dict.fromkeys(stack)
         self._makers = {value: node for node in inside for value in node.outputs}

@@ -12,6 +12,7 @@ from explorer.graph.graph import ORDER, Graph, Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.sizes.derivation import fact_of, proved_content
 
+_FEW = 4  # Readers, which are quicker to go through than a key is to make.
 _RANDOM = protos.RANDOM_OPERATORS | {"Dropout"}
 # Quantisers repeat their nodes on purpose, so that a runtime can merge each into its neighbour.
 _LEFT_ALONE = _RANDOM | {
@@ -94,14 +95,16 @@ class SameOperation(Twins):
         super()._note(moved)
         for node in moved:
             for value in () if node.live else node.inputs:
-                if value and len(value.users) == 1:  # It is about to get a second reader.
+                if value and len(value.users) <= _FEW:  # It is about to get another reader.
                     self._unsettled.update(dict.fromkeys(value.users))
 
     def may_have_any(self, node: Node) -> bool:
         """A twin would read the same values, unless they are constants or copies."""
         for value in node.inputs:
-            maker = value.producer if value and (value.read_by is node or len(value.users) == 1) else None
-            if maker and maker.op != "Constant" and not maker.is_provisional:
+            maker = value.producer if value else None
+            if value is None or maker is None or maker.op == "Constant" or maker.is_provisional:
+                continue
+            if value.read_by is node or not _may_have_a_like_reader(value, node):
                 return False
         return node.op not in _LEFT_ALONE
 
@@ -112,6 +115,13 @@ class SameOperation(Twins):
         attributes = sorted(node.attribute_bytes())
         outputs = [value.name and "output" for value in node.outputs]
         return id(node.scope), node.op, *map(_identity, node.inputs), *attributes, *outputs
+
+
+def _may_have_a_like_reader(value: Value, node: Node) -> bool:
+    users = value.users
+    if len(users) > _FEW:
+        return True
+    return any(user is not node and (user.op == node.op or user.is_provisional) for user in users)
 
 
 def _identity(value: Value | None) -> Hashable:

@@ -1,9 +1,11 @@
 """Who made and who read each value of a graph, before any rewrite was accepted."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 
 from explorer.graph.constants import constant_of
-from explorer.graph.graph import Graph, Value
+from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.storage.constant_data import Constant
 
 
@@ -12,11 +14,21 @@ class Unedited:
 
     def __init__(self, graph: Graph, stored: Callable[[Value], Constant | None]) -> None:
         """`stored` gives the constants that no node computes."""
-        self.makers = {value: node for node in graph.nodes() for value in node.outputs}
-        self.readers = {value: list(value.users) for value in self.makers}
-        self.outputs = {value for value in self.makers if value.is_output}
+        self._nodes = graph.first_nodes
         self.captured = {node: node.reads() for node in graph.nodes() if node.bodies}
         self._stored = stored
+
+    @cached_property
+    def makers(self) -> dict[Value, Node]:
+        return {value: node for node in self._nodes for value in node.outputs}
+
+    @cached_property
+    def readers(self) -> dict[Value, list[Node]]:
+        readers = defaultdict(list)
+        for node in self._nodes:
+            for value in self.makers.keys() & node.inputs:
+                readers[value].append(node)
+        return dict(readers)
 
     def constant(self, value: Value) -> Constant | None:
         """None for what a rewrite has made, since that may be wrong."""

@@ -13,8 +13,7 @@ from explorer.evidence.tolerance import Tolerance
 from explorer.graph.inference.input_shapes import with_input_shapes
 from explorer.review.decisions.working_model import Action, WorkingModel
 from explorer.review.evidence import GENERATED, GivenInputs
-from explorer.review.index.match import Match
-from explorer.review.index.match_index import in_order
+from explorer.review.index.match import Match, in_order
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
 from explorer.runtimes.sandbox import NotRun, Progress, silently

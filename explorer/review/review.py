@@ -24,8 +24,8 @@ from explorer.review.decisions.upgrading import worth_an_upgrade
 from explorer.review.decisions.working_model import Address, WorkingModel
 from explorer.review.drafts import free_name
 from explorer.review.evidence import Evidence, Terms
-from explorer.review.index.match import Match
-from explorer.review.index.match_index import MatchIndex, in_order
+from explorer.review.index.match import Match, in_order
+from explorer.review.index.match_index import MatchIndex
 from explorer.review.search import node_named
 from explorer.rulebook.catalog import Catalog, is_beyond_the_target
 from explorer.rulebook.checks import State

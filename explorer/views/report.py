@@ -13,7 +13,7 @@ from explorer.review.decisions.working_model import Action
 from explorer.review.evidence import Tally
 from explorer.review.first_difference import trace_of
 from explorer.review.index import grouping
-from explorer.review.index.match import Match
+from explorer.review.index.match import Match, in_order
 from explorer.review.review import Review
 from explorer.review.standing import standing
 from explorer.views.clearance import clearance
@@ -42,7 +42,7 @@ def report(review: Review, progress: Callable[[str], None] = lambda text: None) 
     ]
     firsts, others = [group[0] for _, group in groups], [match for _, group in groups for match in group[1:]]
     todo = [m for m in (*firsts, *others) if not evidence.gravest(m.subject)][:_SITES]
-    for i, match in enumerate(sorted(todo, key=lambda match: match.sort_key), 1):
+    for i, match in enumerate(sorted(todo, key=in_order), 1):
         progress(f"Running rewrite {i} of {len(todo)}")
         compare_match(review, match)
     if review.basis.inputs.label not in (result.inputs for result in standing(review).whole):

@@ -2,7 +2,7 @@
 
 import re
 from collections import ChainMap, defaultdict
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
@@ -48,6 +48,7 @@ class Inferred:
         self.model = model
         self._effort = effort
         self._tables: dict[Place, list[Table]] = {}
+        self._shared_tables: dict[Hashable, list[Table]] = {}
         self._parsed: dict[bytes, TensorType] = {}
         sizes = (
             dim for info in model.graph.input for dim in self._read(info.type.SerializeToString()).shape or ()
@@ -76,7 +77,10 @@ class Inferred:
     def _tables_of(self, place: Place) -> list[Table]:
         if place not in self._tables:
             graphs = self._instances.get(place.function, []) if place.function else [self.model.graph]
-            self._tables[place] = [_table(place.within(graph)) for graph in graphs]
+            shared = place.steps, *map(id, graphs)
+            if shared not in self._shared_tables:
+                self._shared_tables[shared] = [_table(place.within(graph)) for graph in graphs]
+            self._tables[place] = self._shared_tables[shared]
         return self._tables[place]
 
     def can_learn_from(self, graph: onnx.GraphProto) -> bool:
@@ -109,8 +113,10 @@ class Inferred:
     def _instances(self) -> dict[protos.FunctionKey, list[onnx.GraphProto]]:
         """Each function's body, inferred once for each way in which it is called."""
         functions = protos.functions(self.model)
+        inferred: dict[
+            bytes, onnx.GraphProto
+        ] = {}  # Exporters give each layer a function, and most are alike.
         by_function: dict[protos.FunctionKey, dict[bytes, onnx.GraphProto]] = defaultdict(dict)
-        instances = 0
         stack: list[tuple[onnx.GraphProto, ChainMap[str, bytes]]] = [(self.model.graph, ChainMap())]
         while stack:
             graph, outer = stack.pop()
@@ -119,23 +125,21 @@ class Inferred:
                 stack += [(body, types) for _, body in protos.subgraphs(node)]
                 if function := functions.get(protos.callee(node)):
                     instance = _instantiate(function, node, types)
-                    known = by_function[protos.callee(node)]
-                    if (key := instance.SerializeToString()) not in known:
-                        instances += 1
-                        if instances > len(functions) + _INSTANCE_LIMIT:
+                    if (key := instance.SerializeToString()) not in inferred:
+                        if len(inferred) >= len(functions) + _INSTANCE_LIMIT:
                             return {}
-                        instance.functions.extend(
-                            map(functions.__getitem__, protos.called_from([function], functions))
-                        )
+                        called = protos.called_from([function], functions)
+                        instance.functions.extend(map(functions.__getitem__, called))
                         # A copy, since a part of a message keeps the whole of it in memory.
-                        known[key] = protos.copy(infer(instance).graph)
-                        stack.append((known[key], ChainMap()))
+                        inferred[key] = protos.copy(infer(instance).graph)
+                        stack.append((inferred[key], ChainMap()))
+                    by_function[protos.callee(node)][key] = inferred[key]
         return {key: list(graphs.values()) for key, graphs in by_function.items()}
 
 
 def _table(graph: onnx.GraphProto) -> Table:
     """Where a name has several entries, an input's counts most, then an initializer's, then an output's."""
-    table = {info.name: info.type.SerializeToString() for info in graph.value_info[::-1]}
+    table = {info.name: info.type.SerializeToString() for info in reversed(graph.value_info)}
     table.update((info.name, info.type.SerializeToString()) for info in graph.output)
     table.update((tensor.name, _stored_type(tensor.data_type, *tensor.dims)) for tensor in graph.initializer)
     table.update((info.name, info.type.SerializeToString()) for info in graph.input)

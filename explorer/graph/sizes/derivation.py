@@ -10,7 +10,7 @@ first made the value, and stays true whatever is accepted or undone.
 from __future__ import annotations
 
 import math
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
@@ -19,12 +19,12 @@ from typing import cast
 import numpy as np
 import onnx
 
-from explorer.graph.calls import calls_in, function_scopes
+from explorer.graph.calls import calls_by_function, definitions, function_scopes
 from explorer.graph.constants import first_constant
 from explorer.graph.evaluation import contents, size_rules
 from explorer.graph.evaluation.facts import Arguments, Fact, Integers, PartlyKnown, is_plain_node, plain
-from explorer.graph.evaluation.symbols import Integer, Symbols, label_of, least_of, symbols_in
-from explorer.graph.graph import Graph, Node, Value
+from explorer.graph.evaluation.symbols import Integer, Symbol, Symbols, label_of, least_of, symbols_in
+from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.inference.contrib_types import keeps_shape
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import Array, MadeUpSize, TensorType, numpy_dtype
@@ -80,9 +80,10 @@ class Derivation:
         self._steps: dict[Hashable, Fact] = {}
         self._of_constants: dict[Constant, Fact] = {}
         self._is_particular = False  # Whether the latest fact rests on more than the step and its inputs.
-        self._functions = protos.functions(graph.skeleton)
+        self._functions = graph.table(definitions)
         self._bodies = graph.table(function_scopes)
-        self._calls: dict[protos.FunctionKey, dict[Hashable, list[PartlyKnown | None]]] = defaultdict(dict)
+        self._calls: dict[Hashable, tuple[PartlyKnown | None, ...]] = {}  # By the body and the given shapes.
+        self._call_counts: Counter[Scope] = Counter()
         self._depth = 0
         # Runtimes round floats in their own ways, so what comes through one, such as a size's root, is not proved.
         self._followed = (*_INTEGERS, _T.BOOL, *(_FLOATS if footing > Footing.PROVED else ()))
@@ -143,6 +144,7 @@ class Derivation:
             if forced.has_learnt:
                 self._facts.clear()
                 self._calls.clear()
+                self._call_counts.clear()
                 self._steps.clear()
             if not forced.equal:
                 return
@@ -320,9 +322,11 @@ class Derivation:
             return first.shape if first else None
         if key not in self._bodies or self._depth > _DEEPEST_CALL:
             return None
-        function, scope, known = self._functions[key], self._bodies[key], self._calls[key]
-        shapes = tuple([fact and fact.shape for fact in given.facts])
-        if shapes not in known and len(known) < _MOST_CALLS:
+        function, scope = self._functions[key], self._bodies[key]
+        shapes = [fact and fact.shape for fact in given.facts]
+        call = scope, *shapes
+        if call not in self._calls and self._call_counts[scope] < _MOST_CALLS:
+            self._call_counts[scope] += 1
             passed = dict(zip(function.input, shapes, strict=False))
             facts = {
                 scope.values[name]: self._one_for_all(Fact(passed.get(name)))
@@ -334,10 +338,8 @@ class Derivation:
             self._depth -= 1
             # A symbol from within the body stands for another number in the next call.
             outer = {symbol for shape in shapes for size in shape or () for symbol in symbols_in(size)}
-            known[shapes] = [
-                shape and [n if symbols_in(n) <= outer else None for n in shape] for shape in results
-            ]
-        return dict(enumerate(known.get(shapes, ()))).get(output)
+            self._calls[call] = tuple([_in_terms_of(outer, shape) for shape in results])
+        return dict(enumerate(self._calls.get(call, ()))).get(output)
 
     def _of_parameter(self, value: Value) -> PartlyKnown | None:
         """What holds for every caller. Two sizes that are equal in each call are equal."""
@@ -346,7 +348,8 @@ class Derivation:
         if not key or value.name not in names or self._depth > _DEEPEST_CALL:
             return None
         position = names.index(value.name)
-        arguments = [dict(enumerate(node.inputs)).get(position) for node in self._callers[key]]
+        calls = self._graph.table(calls_by_function).get(key, ())
+        arguments = [dict(enumerate(node.inputs)).get(position) for node in calls]
         self._depth += 1
         shapes = [self.fact(argument).shape if argument else None for argument in arguments]
         self._depth -= 1
@@ -357,13 +360,6 @@ class Derivation:
             self._symbols.named("passed", key, column, least=least_of(*column)) if size is None else size
             for size, column in zip(joined, columns, strict=True)
         ]
-
-    @cached_property
-    def _callers(self) -> dict[protos.FunctionKey, list[Node]]:
-        callers = defaultdict(list)
-        for node in self._graph.table(calls_in):
-            callers[protos.callee(node.proto)].append(node)
-        return callers
 
 
 _MAKERS = {footing: partial(Derivation, footing=footing) for footing in Footing}
@@ -379,6 +375,10 @@ def _branch_results(node: Node, value: Value) -> list[Value]:
         body.lookup(proto.output[output].name) for body, (_, proto) in pairs if output < len(proto.output)
     ]
     return list(filter(None, results)) if len(results) == 2 and all(results) else []
+
+
+def _in_terms_of(symbols: set[Symbol], shape: Integers | None) -> PartlyKnown | None:
+    return shape and tuple([size if symbols_in(size) <= symbols else None for size in shape])
 
 
 def _joined(shapes: Sequence[Integers | None]) -> PartlyKnown | None:

@@ -19,6 +19,8 @@ from explorer.matching.patterns.found import Found, constant
 from explorer.matching.patterns.pieces import Hole, Piece
 from explorer.matching.sites.bindings import Bindings
 
+_NO_PATTERN = Bindings()
+
 
 class Site:
     """The nodes that a pattern covers in a model, what each piece found there, and what a rule has read of it."""
@@ -47,7 +49,7 @@ class Site:
     ) -> None:
         self.root = root  # The node in which the pattern ends.
         self.nodes = nodes  # In graph order.
-        self.bindings = bindings or Bindings()
+        self.bindings = bindings or _NO_PATTERN
         self.footing = footing  # What its sizes may rest on.
         self.doubted = False  # Whether a looser footing could change what a rule made of this site.
         self.reads: tuple[Piece, ...] = ()

@@ -11,7 +11,7 @@ from explorer.review.decisions.history import History
 from explorer.review.decisions.site_vetting import block_those_like, vet
 from explorer.review.decisions.upgrading import upgraded_for
 from explorer.review.decisions.working_model import Decision, WorkingModel
-from explorer.review.index.match import Match
+from explorer.review.index.match import Match, in_order
 from explorer.review.index.match_index import MatchIndex
 from explorer.rulebook.catalog import Catalog
 from explorer.rulebook.checks import State
@@ -110,7 +110,7 @@ class _Queue:
     def add(self, matches: Iterable[Match]) -> None:
         for match in matches:
             if match.state is State.READY and self._is_wanted(match):
-                heappush(self._heap, (-len(match.site.nodes), *match.sort_key, next(self._arrivals), match))
+                heappush(self._heap, (-len(match.site.nodes), *in_order(match), next(self._arrivals), match))
 
     def take(self) -> Match | None:
         return heappop(self._heap)[-1] if self._heap else None

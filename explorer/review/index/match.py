@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import cached_property
 from hashlib import blake2b
+from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 import onnx
@@ -22,6 +23,8 @@ from explorer.runtimes.sandbox import NotRun
 
 if TYPE_CHECKING:
     from explorer.evidence.site_models import SiteModels
+
+in_order = attrgetter("order", "rule")  # The key by which matches sort.
 
 
 class Subject(NamedTuple):
@@ -88,7 +91,7 @@ class Match(Finding):
         super().__init__(proposer, assessment.site)
         self.assessment = assessment
         self.state = assessment.state
-        self.sort_key = (self.site.root.order, self.rule)
+        self.order = self.site.root.order
         self.accepted_edit: splice.Edit | None = None
         self.traits: str | None = None  # Remembered by `grouping.traits`.
 

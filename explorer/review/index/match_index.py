@@ -3,13 +3,12 @@
 from collections.abc import Collection, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from operator import attrgetter
 from threading import RLock
 
 from explorer.graph.graph import Graph, Node
 from explorer.review.index.census import Census
 from explorer.review.index.followers import Followers, disturbance_of, may_be_root
-from explorer.review.index.match import Match
+from explorer.review.index.match import Match, in_order
 from explorer.review.index.match_table import Key, Keys, MatchTable
 from explorer.review.index.ordered_matches import OrderedMatches
 from explorer.rulebook.catalog import Catalog
@@ -17,7 +16,6 @@ from explorer.rulebook.checks import State
 from explorer.rulebook.lookout import Disturbance
 from explorer.rulebook.proposer import Proposer
 
-in_order = attrgetter("sort_key")
 _CROWD = 64  # Matches.
 
 

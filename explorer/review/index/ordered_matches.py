@@ -3,14 +3,12 @@
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator
-from operator import attrgetter
 from typing import Any, TypeVar
 
 from explorer.review.index.grouping import traits
-from explorer.review.index.match import Match
+from explorer.review.index.match import Match, in_order
 
 T = TypeVar("T")
-_SORT_KEY = attrgetter("sort_key")
 
 
 class OrderedMatches:
@@ -35,7 +33,7 @@ class OrderedMatches:
     @property
     def matches(self) -> list[Match]:
         if self._in_order is None:
-            self._in_order = sorted(self._by_identity.values(), key=_SORT_KEY)
+            self._in_order = sorted(self._by_identity.values(), key=in_order)
         return self._in_order
 
     def add(self, match: Match) -> None:
@@ -43,7 +41,7 @@ class OrderedMatches:
         if self._traits is not None:
             self._traits[traits(match)] += 1
         if self._in_order is not None:
-            position = bisect_left(self._in_order, match.sort_key, key=_SORT_KEY)
+            position = bisect_left(self._in_order, in_order(match), key=in_order)
             self._in_order.insert(position, match)
             if self._face_of:
                 self._faces.insert(position, self._face_of(match))
@@ -53,7 +51,7 @@ class OrderedMatches:
         if self._traits is not None:
             self._traits[traits(match)] -= 1
         if self._in_order is not None:
-            position = bisect_left(self._in_order, match.sort_key, key=_SORT_KEY)
+            position = bisect_left(self._in_order, in_order(match), key=in_order)
             while self._in_order[position] is not match:  # A node and its rewired copy have one place.
                 position += 1
             del self._in_order[position]

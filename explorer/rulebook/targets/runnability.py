@@ -91,7 +91,7 @@ def _dtypes(site: Site, node: Node) -> Dtypes:
 
 
 def _dtype(site: Site, value: Value) -> int:
-    return known.dtype if (known := constant_of(value)) else site.dtype_of(value)
+    return known.dtype if (known := constant_of(value)) else value.type().dtype or site.dtype_of(value)
 
 
 def _without_kernel(runtime: Runtime, site: Site, node: Node, opset: int) -> str:

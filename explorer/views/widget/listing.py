@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from explorer.evidence.comparison import Verdict
 from explorer.review.index import grouping
-from explorer.review.index.match import Match
-from explorer.review.index.match_index import in_order
+from explorer.review.index.match import Match, in_order
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
@@ -217,7 +216,7 @@ class Listing:
             return 0
         if not self._is_in_graph_order(rule):
             return matches.index(match) if match in matches else 0
-        start: int = bisect_left(matches, match.sort_key, key=in_order)
+        start: int = bisect_left(matches, in_order(match), key=in_order)
         for i in range(start, min(start + 3, len(matches))):  # A site can be decided more than once.
             if matches[i].id == match.id:
                 return i

@@ -5,8 +5,7 @@ from explorer.evidence.comparison import Verdict
 from explorer.evidence.tolerance import Tolerance
 from explorer.review.checking import compare_many, on_own_terms
 from explorer.review.harms import harm_of
-from explorer.review.index.match import Match
-from explorer.review.index.match_index import in_order
+from explorer.review.index.match import Match, in_order
 from explorer.review.review import Review
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer

@@ -209,9 +209,13 @@ def test_every_certain_size_in_the_backend_tests_is_the_real_one():
     assert len(checked) > 130
 
 
-def test_a_function_is_inferred_with_only_the_functions_that_it_calls(monkeypatch):
+@pytest.mark.parametrize("kinds", [20, 3])
+def test_like_functions_are_inferred_once_with_only_the_functions_that_they_call(monkeypatch, kinds):
     header = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
-    functions = [f"{header} F{i} (v) => (r) {{ r = local.Inner(v) }}" for i in range(20)]
+    functions = [
+        f"{header} F{i} (v) => (r) {{ e = Elu<alpha = {i % kinds}.5>(v) r = local.Inner(e) }}"
+        for i in range(20)
+    ]
     functions.append(f"{header} Inner (v) => (r) {{ f = Relu(v) r = Neg(f) }}")
     body = " ".join(f"v{i + 1} = local.F{i}(v{i})" for i in range(20))
     proto = model(body, "float[2,4] v0", "float[2,4] v20", functions=" ".join(functions))
@@ -219,7 +223,7 @@ def test_a_function_is_inferred_with_only_the_functions_that_it_calls(monkeypatc
     monkeypatch.setattr(inferred, "infer", lambda part: sizes.append(len(part.functions)) or infer(part))
     graph = build_graph(proto, Weights(proto, None), {})
     assert graph.scopes["local.F7"].values["r"].type().shape == (2, 4)
-    assert sorted(sizes) == [0] + [1] * 20
+    assert sorted(sizes) == [0] + [1] * kinds
 
 
 def test_a_made_up_size_is_shown_as_a_question_mark_also_after_a_rewrite():
