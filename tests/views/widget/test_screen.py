@@ -294,5 +294,5 @@ def test_a_bug_of_ours_shows_with_its_traceback_and_is_no_verdict(monkeypatch):
     monkeypatch.setattr("explorer.evidence.compare_site.compare_site", lambda *_, **__: 1 / 0)
     user = User(explore(rules="hardswish"))
     user.view._driver.wait()
-    assert "ZeroDivisionError" in user.text("banner") and "in compare_site" in user.text("banner")
+    assert "ZeroDivisionError" in user.text("banner") and "checking.py" in user.text("banner")
     assert "Differs" not in user.text()
