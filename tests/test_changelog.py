@@ -9,6 +9,7 @@ from explorer import ExplorerError, Rule, Session, Tensor, op, rules
 from explorer.demo import demo_model
 from tests.helpers import NORM, assert_same_outputs, cli, hardswish, layernorm, model, noise, ops
 from tests.promises.script import FIRST_FAMILIES, ONLY_FIRST_FAMILIES
+from tests.rules.test_conditions import in_halves
 
 UNTIDY = model("a = Identity(x)" + hardswish("a"))
 SILU = "gate = Sigmoid(x) y = Mul(x, gate)"
@@ -164,11 +165,13 @@ def test_a_family_tells_of_a_near_miss_once_and_each_rule_still_tells_of_it():
 
 
 # The Transpose hides the norm until it goes, and the norm's Add of zero is a match of `no_op_arithmetic`.
-HIDDEN_NORM = model(
-    layernorm(eps="zero").replace(
-        "y_d = Sub(x, y_mean)", "copy = Transpose<perm = [0, 1]>(y_mean) y_d = Sub(x, copy)"
-    ),
-    constants=NORM,
+HIDDEN_NORM = in_halves(
+    model(
+        layernorm(eps="zero").replace(
+            "y_d = Sub(x, y_mean)", "copy = Transpose<perm = [0, 1]>(y_mean) y_d = Sub(x, copy)"
+        ),
+        constants=NORM,
+    )
 )
 
 

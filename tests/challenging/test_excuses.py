@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from explorer import Const, Rule, Tensor, challenge, op
+from explorer.rules.group_norm import GroupNormSilu
 
 HEAD = '<ir_version: 11, opset_import: ["" : 23]> '
 
@@ -66,9 +67,13 @@ def test_a_bias_that_cancels_a_norm_is_rounding():
 
 
 def test_a_norm_of_equal_numbers_without_epsilon_has_no_value():
+    class AnyEpsilon(GroupNormSilu):
+        def epsilon_is_usual(self):
+            """No longer a condition."""
+
     text = """g (float[1,4,4,4] x) => (float[1,4,4,4] y) <float[4] w = {3,3,3,3}, float[4] b = {1,2,3,4}>
         { n = GroupNormalization<num_groups = 1, epsilon = 0.0>(x, w, b) s = Sigmoid(n) y = Mul(n, s) }"""
-    assert verdict_at("rule:groupnorm_silu", text, x=np.full((1, 4, 4, 4), 1e-9)) == "holds"
+    assert verdict_at(AnyEpsilon, text, x=np.full((1, 4, 4, 4), 1e-9)) == "holds"
 
 
 def test_an_original_whose_product_overflows_in_float16_has_no_value():
