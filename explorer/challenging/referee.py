@@ -25,6 +25,7 @@ from explorer.graph.proto.validity import complaint
 from explorer.rulebook.proposer import Proposer
 from explorer.rulebook.specimens.specimen import Invalid, Specimen, Supply
 from explorer.runtimes.onnx_runtime import ONNX_RUNTIME
+from explorer.runtimes.ort_quirks import CANCELLING, UNSET_WITHOUT
 from explorer.runtimes.reference import REFERENCE
 from explorer.runtimes.runtime import Missing, Refused, Runtime, Unsupported
 from explorer.runtimes.scratch import ModelFile
@@ -34,8 +35,6 @@ _BOILERPLATE = re.compile(
     r"Non-zero status code returned while running |Name:'\S*' Status Message: | ==> Context.*|\[\w+Error\] "
     r"|\S+\.(h|cc):\d+ (.*? was false\. |.*…$|\S+ )"
 )
-# ONNX Runtime's kernels of these subtract large products, and so lose digits where a row is nearly constant.
-_CANCELLING = frozenset({"LayerNormalization", "InstanceNormalization"})
 _WORK_TO_RESTART = 600
 
 
@@ -245,7 +244,7 @@ class Referee:
         It has to follow it exactly. That the reference gives NaN where the kernel does not excuses nothing.
         """
         is_finite = _are_finite([*feed.values(), *(leaf.array for leaf in duel.specimen.leaves.values())])
-        may_stray = not is_finite or any(step.op in _CANCELLING for step in duel.specimen.steps)
+        may_stray = not is_finite or any(step.op in CANCELLING for step in duel.specimen.steps)
         if not (may_stray and self.rule.about.way_out):
             return False
         self.tally.work += 4
@@ -281,11 +280,8 @@ def _has_large_integers(specimen: Specimen, outputs: list[Any]) -> bool:
 
 
 def _is_unset(specimen: Specimen) -> bool:
-    """ONNX Runtime leaves the result of a QLinearConv without input channels to what its memory held."""
-    weights = (
-        specimen.leaves.get(step.arguments["w"]) for step in specimen.steps if step.op == "QLinearConv"
-    )
-    return any(leaf and not leaf.array.size for leaf in weights)
+    names = (step.arguments[UNSET_WITHOUT[step.op]] for step in specimen.steps if step.op in UNSET_WITHOUT)
+    return any(leaf and not leaf.array.size for leaf in map(specimen.leaves.get, names))
 
 
 def _is_given_nothing(specimen: Specimen, outputs: list[Any]) -> bool:
