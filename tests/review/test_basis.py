@@ -232,6 +232,7 @@ def test_an_export_that_no_longer_loads_is_refused():
     assert Path("out.onnx").read_text() == "an earlier export"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("job", "note"),
     [
@@ -250,6 +251,7 @@ def test_an_export_whose_loading_is_cut_short_is_written_with_a_note(monkeypatch
     assert ops(onnx.load("out.onnx")) == {"HardSwish": 1}
 
 
+@pytest.mark.slow
 def test_an_export_that_crashes_the_runtime_is_refused(monkeypatch):
     session = Session(model(hardswish()))
     assert session.accept_all() == 1

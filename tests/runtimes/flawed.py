@@ -47,6 +47,8 @@ class Flawed:
         if has("HardSwish"):
             run = loaded.run
             loaded.run = lambda outputs, feed: [2 * each for each in run(outputs, feed)]
+        if has("Softsign", "Abs"):  # As the system does when memory runs out.
+            loaded.run = lambda outputs, feed: os.kill(os.getpid(), 9)
         if has("Sign"):
             run = loaded.run
             loaded.run = lambda outputs, feed: (

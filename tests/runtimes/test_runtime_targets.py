@@ -355,6 +355,14 @@ def test_a_recipe_keeps_the_interpreter_but_runs_it_only_if_the_user_names_it(tm
     assert trace.exists()
 
 
+@slow
+def test_a_guest_that_is_killed_shows_no_harm_of_a_change():
+    proposal = model("a = Abs(x) y = Softsign(a)")
+    (match,) = Session(model("y = Tanh(x)"), [], proposal=proposal, target="flawed").matches()
+    with pytest.raises(ExplorerError, match="cannot be measured, since the runtime was ended from outside"):
+        match.output_snr()
+
+
 def test_the_header_offers_the_installed_runtimes():
     assert "ONNX Runtime OpenVINO tract Flawed opset 11" in User(explore(model(hardswish()))).text("header")
 

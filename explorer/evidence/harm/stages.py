@@ -7,7 +7,7 @@ are recorded. So a trial loads only the stages that it patches, and starts at th
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -252,12 +252,10 @@ class StagedModel:
     ) -> Iterator[Runner]:
         file = self._written(self._model(stage, outputs, numbers, is_beside=is_beside))
         with using_up(self._runtime, file) as runner:
-            try:
-                if stage in self._needs_reference or isinstance(runner.refusal, Unsupported):
+            if stage in self._needs_reference or isinstance(runner.refusal, Unsupported):
+                with suppress(NotRun):  # Then its refusal stands.
                     runner.or_reference("result")
-                yield runner
-            except NotRun as reason:
-                raise Refused(str(reason)) from None
+            yield runner
 
     def _written(self, model: onnx.ModelProto) -> ModelFile:
         (fair,) = made_fair([Flow(ModelFile(self._file.path, model))])
