@@ -12,6 +12,7 @@ from explorer.graph.graph import Graph, Node
 from explorer.matching.patterns.pieces import last_calls, shortest_spelling
 from explorer.matching.search.differences import Difference
 from explorer.matching.search.near_misses import Candidate, is_everyday, retells
+from explorer.matching.search.terrain import Terrain
 from explorer.matching.sites.site import Site
 from explorer.review.index.match import Finding, Match
 from explorer.review.index.match_index import MatchIndex
@@ -105,7 +106,7 @@ class Sweep:
         self._index = index
         self._proposers = proposers
         self._are_named = are_named
-        self._nodes = list(graph.nodes())
+        self._terrain = Terrain(graph.nodes())
         self._found: dict[Proposer, list[Candidate]] = {}
         self._searches = deque(
             (each, self._search(each)) for each in proposers if self._is_sought(each, graph)
@@ -151,7 +152,7 @@ class Sweep:
     def _search(self, proposer: Proposer) -> Iterator[None]:
         assert proposer.pattern
         barred, shared = _spoken_for(self._index, proposer)
-        found = yield from proposer.pattern.near_misses(self._nodes, barred)
+        found = yield from proposer.pattern.near_misses(self._terrain, barred, shared)
         self._found[proposer] = [
             each
             for each in found
@@ -361,8 +362,8 @@ def _without_names(text: str, site: Site) -> str:
     values = [value for node in site.nodes for value in (*node.inputs, *node.outputs) if value]
     readers = [user for node in site.nodes for value in node.outputs for user in value.users]
     names = {value.name for value in values} | {node.label for node in (*site.nodes, *readers)}
-    for name in sorted(names, key=len, reverse=True):
-        if name and not name.isalpha() and name in text:
+    for name in sorted(filter(text.__contains__, names), key=len, reverse=True):
+        if name and not name.isalpha():
             text = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "…", text)
     return text
 

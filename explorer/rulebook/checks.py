@@ -183,13 +183,10 @@ class Assessment:
 
     def reasons(self) -> list[Check]:
         """The checks that stand in the way. Where one has failed, an upgrade or a shape would not help."""
-        opset, *rest = self.checks()
         if self.state is State.WAITING:
-            return [opset]
-        failed = [check for check in rest if check.outcome is Outcome.FAILED]
-        return failed or [
-            check for check in rest if check.outcome is Outcome.UNKNOWN and check.detail != _NOT_REACHED
-        ]
+            return [next(self.checks())]
+        outcome = Outcome.FAILED if self.failed else Outcome.UNKNOWN
+        return [self._in_words(result) for result in self.results if result.outcome is outcome]
 
     def _in_words(self, result: Answer) -> Check:
         about, outcome = result.about, result.outcome

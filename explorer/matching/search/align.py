@@ -33,7 +33,7 @@ from explorer.matching.patterns.pieces import (
 )
 from explorer.matching.search.alignment import Alignment
 from explorer.matching.search.goals import Audition, Goal, are_equal_constants
-from explorer.matching.search.repairs import Budget, Repairs, is_coherent, spellings_worth_repairing
+from explorer.matching.search.repairs import Budget, Repairs, is_coherent
 from explorer.matching.sites.bindings import Bindings
 
 FUEL = 20_000  # Goals per site. Commutative operators could otherwise take exponential time.
@@ -56,7 +56,7 @@ def align(
     """Every way to lay `pattern` over the graph so that it ends in `root`, those with fewer faults first.
 
     `budget` says how many faults one may have. No node in `barred` takes part. `looked_at` gets each node
-    that is tried for an operator of the pattern.
+    that is tried for an operator of the pattern, or for a repair.
     """
     return _Search(pattern, budget, barred, fuel, {} if looked_at is None else looked_at).run(root)
 
@@ -74,7 +74,7 @@ class _Search:
         self.barred = barred
         self.fuel = fuel
         self.seeing_through = calls_that_see_through(pattern)
-        self.repairs = Repairs(pattern, budget.faults, barred) if budget.faults else None
+        self.repairs = Repairs(pattern, budget.faults, barred, looked_at) if budget.faults else None
         self.waiting: list[list[Alignment]] = [[] for _ in range(budget.faults + 1)]  # By their faults.
 
     def run(self, root: Node) -> Iterator[Alignment]:
@@ -123,10 +123,10 @@ class _Search:
 
     def match_call(self, state: Alignment, goal: Goal, call: Call) -> bool:
         node = producer(goal.found)
-        if node is None or node in self.barred:
+        if node is None:
             return False
         self.looked_at[node] = None
-        if not state.may_play(call, node):
+        if node in self.barred or not state.may_play(call, node):
             return False
         audition = Audition(call, node)
         if (node.is_wide and audition.is_far_too_wide()) or audition.unmentioned():
@@ -146,11 +146,11 @@ class _Search:
             options = [bindings.chosen[choice]]
         elif len(choice.options) == 1:
             options = choice.options
-        elif not self.most_faults or self._must_fit(state, choice.options):
+        elif not self.repairs or self._must_fit(state, choice.options):
             maker = goal.found.producer if isinstance(goal.found, Value) else None
             options = _spellings_ending_in(choice, maker.op if maker else "")
         else:
-            options = spellings_worth_repairing(choice, goal.found)
+            options = self.repairs.spellings(choice, goal.found)
         if not options:
             return False
         bindings.bind(choice, goal.found)

@@ -1,13 +1,13 @@
 """Searching for sites that almost fit a pattern, and telling them from noise."""
 
-from collections.abc import Collection, Container, Generator, Iterable, Iterator, Mapping
-from itertools import islice, pairwise
+from collections.abc import Collection, Container, Generator, Iterable, Iterator, Set
+from itertools import islice, pairwise, repeat, starmap
 from operator import attrgetter
 from typing import NamedTuple
 
-from explorer.graph.graph import Node, Value
+from explorer.graph.graph import ORDER, Node, Value
 from explorer.matching.patterns.copies import copier
-from explorer.matching.patterns.found import constant, is_weight
+from explorer.matching.patterns.found import constant, is_weight, producer
 from explorer.matching.patterns.pieces import Call, Hole, Literal, Piece, shortest_spelling
 from explorer.matching.search.align import FUEL, TooHard, align
 from explorer.matching.search.alignment import Alignment
@@ -21,8 +21,8 @@ from explorer.matching.search.prospects import (
     reads,
     weight,
 )
-from explorer.matching.search.repairs import Budget, single_inputs
-from explorer.matching.sites.site import Site
+from explorer.matching.search.repairs import Budget, could_be_swapped, single_inputs
+from explorer.matching.search.terrain import Lookalikes, Terrain
 
 _ONE = Budget(1)
 _SHORT = Budget(MOST_FAULTS)
@@ -145,13 +145,18 @@ def is_everyday(pattern: Piece) -> bool:
     return len(calls) <= 2 and all(call.op in _EVERYDAY for call in calls)
 
 
-def everywhere(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> PausingSearch:
-    """The near misses in a model, best first. None overlaps a better one or a `barred` node."""
-    telling, listed = near_telltales(pattern, nodes, barred), []
-    for best in _best_at_each(pattern, budgets(pattern, nodes, telling, barred), barred):
-        if best and best.alignment.faults and best.is_worth_listing:
-            listed.append(best)
-        yield
+def everywhere(pattern: Piece, terrain: Terrain, barred: Container[Node], shared: Set[Node]) -> PausingSearch:
+    """The near misses in a model, best first. None overlaps a better one or a `barred` node.
+
+    One may have nodes that are `shared` with a match, but does not end among them: it would only retell that match.
+    """
+    telling, listed = near_telltales(pattern, terrain, barred), []
+    lookalikes = Lookalikes(pattern, terrain, barred, _Accounts(pattern, barred).to_list)
+    for root, budget in budgets(pattern, terrain, telling, barred).items():
+        if root not in shared or shared.isdisjoint(map(producer, root.inputs)):
+            if alignment := lookalikes.result(root, budget):
+                listed.append(_candidate(root, alignment))
+            yield
     return distinct(c for c in listed if c.root in telling or _is_plain_without_telltale(pattern, c))
 
 
@@ -166,30 +171,40 @@ def around(
     pattern: Piece, height: int, targets: Collection[Node], barred: Container[Node]
 ) -> list[Candidate]:
     """The best accounts that involve one of `targets`: a short one however poor, or else a long but good one."""
-    everything = list(next(iter(targets)).scope.graph.nodes()) if targets else []
-    telling = near_telltales(pattern, everything, barred)
+    terrain = Terrain(next(iter(targets)).scope.graph.nodes() if targets else ())
+    telling = near_telltales(pattern, terrain, barred)
     nearby = list(islice(below(targets, height + MOST_FAULTS - 1, barred), 100))
     roots = [node for node in nearby if node in telling]
     others = [node for node in nearby if node not in telling and node.op in ends_without_telltale(pattern)]
     allowed = dict.fromkeys(roots, _SHORT) | dict.fromkeys(others, _ONE)
-    short = [c for c in _best_at_each(pattern, allowed, barred, targets) if c and c.agreement]
+    short = [
+        c for c in starmap(_Accounts(pattern, barred, targets).best, allowed.items()) if c and c.agreement
+    ]
     if any(candidate.is_similar for candidate in short) or len(shortest_spelling(pattern)) <= MOST_FAULTS:
         return distinct(short)
-    long = _best_at_each(pattern, dict.fromkeys(roots[:10], _LONG), barred, targets)
+    long = map(_Accounts(pattern, barred, targets).best, roots[:10], repeat(_LONG))
     return distinct([c for c in long if c and c.is_similar] or short)
 
 
-def _best_at_each(
-    pattern: Piece, roots: Mapping[Node, Budget], barred: Container[Node], involving: Collection[Node] = ()
-) -> Iterator[Candidate | None]:
-    """The best account of each root, if any. If `involving` is given, an account must contain one of those nodes."""
-    fuel = 5 * FUEL
-    for root, budget in roots.items():
+class _Accounts:
+    """Finds the best account of a site. If `involving` is given, it must contain one of those nodes."""
+
+    def __init__(self, pattern: Piece, barred: Container[Node], involving: Collection[Node] = ()) -> None:
+        self._pattern = pattern
+        self._barred = barred
+        self._involving = involving
+        self._fuel = 5 * FUEL
+
+    def to_list(self, root: Node, budget: Budget, looked_at: dict[Node, None]) -> Alignment | None:
+        """The best account, if it has faults and is worth listing."""
+        best = self.best(root, budget, looked_at)
+        return best.alignment if best and best.alignment.faults and best.is_worth_listing else None
+
+    def best(self, root: Node, budget: Budget, looked_at: dict[Node, None] | None = None) -> Candidate | None:
+        alignments = align(self._pattern, root, budget, self._barred, self._fuel, looked_at)
         best: Candidate | None = None
         try:
-            for alignment in islice(
-                _accounts(align(pattern, root, budget, barred, fuel), root, involving), _ACCOUNTS
-            ):
+            for alignment in islice(_accounts(alignments, root, self._involving), _ACCOUNTS):
                 to_beat = best.faults_less_agreement if best else 0
                 if best and len(alignment.faults) > len(best.alignment.faults) and best.is_worth_listing:
                     to_beat -= 1  # More faults must do better, not just as well.
@@ -198,16 +213,19 @@ def _best_at_each(
                         break
                     if _blamed(best.alignment) <= _blamed(alignment):
                         continue
-                agreement, possible = _weigh(alignment)
-                if best is None or len(alignment.faults) - agreement <= to_beat:
-                    nodes = tuple(sorted(_nodes(alignment), key=attrgetter("order")))
-                    candidate = Candidate(root, alignment, nodes, agreement, possible)
-                    best = min(best or candidate, candidate, key=attrgetter("rank"))
+                if best is None:
+                    best = _candidate(root, alignment)
+                elif len(alignment.faults) - _weigh(alignment)[0] <= to_beat:
+                    best = min(best, _candidate(root, alignment), key=attrgetter("rank"))
                 if not alignment.faults:
                     break
         except TooHard:  # A pattern that is hopeless at one site is so at many.
-            fuel = max(fuel * 2 // 3, FUEL // 10)
-        yield best
+            self._fuel = max(self._fuel * 2 // 3, FUEL // 10)
+        return best
+
+
+def _candidate(root: Node, alignment: Alignment) -> Candidate:
+    return Candidate(root, alignment, tuple(sorted(_nodes(alignment), key=ORDER)), *_weigh(alignment))
 
 
 def _cuts_short(fault: Fault) -> bool:
@@ -248,7 +266,7 @@ def _weigh(alignment: Alignment) -> tuple[int, int]:
         possible += weight(call)
     for kind, node, goal in alignment.faults:
         piece = goal.piece
-        if kind is FaultKind.SWAPPED and not _could_be_swapped(node):
+        if kind is FaultKind.SWAPPED and not could_be_swapped(node):
             agreement -= 1
         if kind in ABOUT_A_CALL and isinstance(piece, Call):
             if kind is FaultKind.MISSING:
@@ -261,15 +279,6 @@ def _weigh(alignment: Alignment) -> tuple[int, int]:
         else:
             possible += 1
     return agreement, possible
-
-
-def _could_be_swapped(node: Node) -> bool:
-    """Not a product of matrices that in the other order would pair a fixed size with another size."""
-    if node.op != "MatMul":
-        return True
-    left, right = (Site(node, (node,)).type_of(value).shape or () for value in node.inputs if value)
-    sizes = {*left[-2:-1], *right[-1:]}
-    return len(sizes) < 2 or not any(isinstance(size, int) for size in sizes)
 
 
 def _numbers_in_common(call: Call, node: Node) -> int:

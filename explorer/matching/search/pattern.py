@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Set
 from typing import TYPE_CHECKING
 
 from explorer.graph.graph import Node
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from explorer.matching.search.alignment import Alignment
     from explorer.matching.search.differences import Difference
     from explorer.matching.search.near_misses import Candidate, PausingSearch
+    from explorer.matching.search.terrain import Terrain
 
 
 class Pattern:
@@ -22,11 +23,11 @@ class Pattern:
         self.piece = piece
         self.prefilter = Prefilter(piece)
 
-    def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> PausingSearch:
-        """The sites among `nodes` that almost fit, best first."""
+    def near_misses(self, terrain: Terrain, barred: Container[Node], shared: Set[Node]) -> PausingSearch:
+        """The sites that almost fit, best first. None ends among the nodes that are `shared` with a match."""
         from explorer.matching.search.near_misses import everywhere
 
-        return everywhere(self.piece, nodes, barred)
+        return everywhere(self.piece, terrain, barred, shared)
 
     def near_misses_around(self, targets: Collection[Node], barred: Container[Node]) -> list[Candidate]:
         """The best accounts of the sites that contain one of `targets`, however poorly they fit."""

@@ -4,15 +4,16 @@ If no Erf is near a node, a Gelu that ends there has at least that fault. Knowin
 try elsewhere, and each one less makes it many times quicker.
 """
 
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Container, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from explorer.graph.graph import Node, by_op
+from explorer.graph.graph import Node
 from explorer.matching.patterns.found import constant
 from explorer.matching.patterns.literals import holds
 from explorer.matching.patterns.pieces import Call, Choice, Literal, Piece, calls_in
 from explorer.matching.search.repairs import Budget
+from explorer.matching.search.terrain import Terrain
 
 MOST_FAULTS = 3  # Of a near miss.
 # Every model is full of these, so that they agree says little.
@@ -56,26 +57,20 @@ def weight(call: Call) -> int:
 
 
 def budgets(
-    pattern: Piece, nodes: Collection[Node], telling: Container[Node], barred: Container[Node]
+    pattern: Piece, terrain: Terrain, telling: Container[Node], barred: Container[Node]
 ) -> dict[Node, Budget]:
     """The nodes in which a site that is similar to the pattern may end, each with the faults that it can have.
 
     Those that are not `telling` have no telltale near them, and that must be their only fault.
     """
-    ops = {call.op for call in calls_in(pattern)}
-    ends = ends_without_telltale(pattern)
-    roots = [
-        node
-        for node in nodes
-        if (node.op in ops or _reads_one_of(node, ops) if node in telling else node.op in ends)
-        and node not in barred
-    ]
+    ops, ends = dict.fromkeys(call.op for call in calls_in(pattern)), ends_without_telltale(pattern)
+    nearby = below((node for op in ops for node in terrain.by_op.get(op, ())), 1, barred)
+    roots = [node for node in nearby if (node in telling or node.op in ends) and node not in barred]
     if not roots:
         return {}
-    free = by_op(node for node in nodes if node not in barred)
     traces: dict[Node, list[Trace]] = {root: [] for root in roots}
     for trace, depth in _depths(pattern).items():
-        starts = filter(trace.is_left_by, free.get(trace.op, ()))
+        starts = filter(trace.is_left_by, _free(terrain, trace.op, barred))
         for node in traces.keys() & below(starts, depth + MOST_FAULTS, barred):
             traces[node].append(trace)
     found = {root: _budget(pattern, frozenset(present)) for root, present in traces.items() if present}
@@ -86,15 +81,15 @@ def budgets(
     }
 
 
-def near_telltales(pattern: Piece, nodes: Collection[Node], barred: Container[Node]) -> set[Node]:
+def near_telltales(pattern: Piece, terrain: Terrain, barred: Container[Node]) -> set[Node]:
     """A pattern with many spellings takes long to try, and nearly fits anywhere if only everyday operators count."""
     calls = calls_in(pattern)
     telltales = {call.op for call in calls} - _EVERYDAY
     if not telltales or (len(calls) <= _MANY_CALLS and telltales.isdisjoint(_WHOLE_LAYERS)):
-        return set(nodes)
-    free, near = by_op(node for node in nodes if node not in barred), set[Node]()
+        return set(terrain.nodes)
+    near = set[Node]()
     for op in telltales:
-        near.update(below(free.get(op, ()), _depths(pattern)[Trace(op)] + MOST_FAULTS, barred))
+        near.update(below(_free(terrain, op, barred), _depths(pattern)[Trace(op)] + MOST_FAULTS, barred))
     return near
 
 
@@ -113,14 +108,18 @@ def below(starts: Iterable[Node], depth: int, barred: Container[Node]) -> dict[N
     seen = dict.fromkeys(starts)
     level = list(seen)
     for _ in range(depth):
-        users = [user for node in level for value in node.outputs for user in value.users if user not in seen]
-        level = [user for user in dict.fromkeys(users) if user not in barred]
-        seen.update(dict.fromkeys(level))
+        makers, level = level, []
+        for node in makers:
+            for value in node.outputs:
+                for user in value.users:
+                    if user not in seen and user not in barred:
+                        seen[user] = None
+                        level.append(user)
     return seen
 
 
-def _reads_one_of(node: Node, ops: set[str]) -> bool:
-    return any(value and value.producer and value.producer.op in ops for value in node.inputs)
+def _free(terrain: Terrain, op: str, barred: Container[Node]) -> list[Node]:
+    return [node for node in terrain.by_op.get(op, ()) if node not in barred]
 
 
 def _numbers(call: Call) -> list[Literal]:

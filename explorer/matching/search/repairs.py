@@ -31,6 +31,7 @@ from explorer.matching.patterns.pieces import (
 )
 from explorer.matching.search.alignment import Alignment
 from explorer.matching.search.goals import ABOUT_A_CALL, Audition, Fault, FaultKind, Goal
+from explorer.matching.sites.site import Site
 
 Forks = Iterator[Alignment]
 _INPUTS_OF_AN_EXTRA_NODE = 3  # The pattern may go on through any of its first few inputs.
@@ -53,39 +54,58 @@ class Budget(NamedTuple):
 
 
 class Repairs:
-    """Chooses the repairs to try for a goal."""
+    """Chooses the repairs to try for a goal. All that one can tell of a node must be seen in `terrain.py`."""
 
-    def __init__(self, pattern: Piece, budget: int, barred: Container[Node]) -> None:
-        self.pattern = pattern
+    def __init__(
+        self, pattern: Piece, budget: int, barred: Container[Node], looked_at: dict[Node, None]
+    ) -> None:
+        self.repeated = _repeated_pieces(pattern)
+        self.seeing_through = calls_that_see_through(pattern)
         self.budget = budget
         self.barred = barred
+        self.looked_at = looked_at
+
+    def _look_behind(self, found: Found) -> Node | None:
+        if node := producer(found):
+            self.looked_at[node] = None
+        return node
+
+    def spellings(self, choice: Choice, found: Found) -> list[Piece]:
+        """The first spelling, and those of which the model shows a trace here. Trying all would take far too long."""
+        node = self._look_behind(found)
+        feeders = [producer(original(value)[0]) for value in node.inputs] if node else []
+        feeding = frozenset(feeder.op for feeder in feeders if feeder)
+        return _traceable_spellings(choice, node.op if node else "", feeding)
 
     def of_structure(self, state: Alignment, goal: Goal) -> Forks:
         """For a goal that wants an operator, whether or not the model has that operator there."""
         piece, value = goal.piece, goal.found
-        if piece in _repeated_pieces(self.pattern):
+        if piece in self.repeated:
             yield from other_value(state, goal)
         if not isinstance(value, Value):
             return
-        node = producer(value)
+        node = self._look_behind(value)
         if node in self.barred:
             node = None
         is_last = len(state.faults) + 1 == self.budget
         if isinstance(piece, Call):
             yield from missing_node(state, goal, piece, node, self.budget)
-        if node and isinstance(piece, Call | Output) and not is_weight(value):
+        if node is None or isinstance(piece, Choice):
+            return
+        is_computed = not is_weight(value)
+        if is_computed:
             yield from extra_node(state, goal, node, is_last)
-        if node and isinstance(piece, Call):
+        if isinstance(piece, Call):
             if state.may_play(piece, node):
                 audition = Audition(piece, node)
                 yield from swapped_operands(state, goal, audition)
                 yield from unmentioned_arguments(state, audition)
-            elif node.op != piece.op and not is_weight(value) and not self._is_invisible(piece, value):
+            elif node.op != piece.op and is_computed and not self._is_invisible(piece, value):
                 yield from wrong_operator(state, goal, piece, node, is_last)
 
     def _is_invisible(self, call: Call, value: Value) -> bool:
         """A node that the pattern would see through is no wrong operator."""
-        return call in calls_that_see_through(self.pattern) and copier(value) is not None
+        return call in self.seeing_through and copier(value) is not None
 
     def of_mismatch(self, state: Alignment, goal: Goal) -> Forks:
         """For a goal that could not be met."""
@@ -93,17 +113,11 @@ class Repairs:
         if isinstance(piece, Output):
             yield from wrong_output(state, goal, piece)
         elif isinstance(piece, Hole) and piece in state.bindings.found:
+            self._look_behind(state.bindings.found[piece])
+            self._look_behind(goal.found)
             yield from extra_node_at_hole(state, goal) or wrong_reuse(state, goal, piece)
         elif isinstance(piece, Hole | Literal):
             yield from wrong_argument(state, goal)
-
-
-def spellings_worth_repairing(choice: Choice, found: Found) -> list[Piece]:
-    """The first spelling, and those of which the model shows a trace here. Trying all would take far too long."""
-    node = producer(found)
-    feeders = [producer(original(value)[0]) for value in node.inputs] if node else []
-    feeding = frozenset(feeder.op for feeder in feeders if feeder)
-    return _traceable_spellings(choice, node.op if node else "", feeding)
 
 
 @lru_cache(maxsize=16384)
@@ -185,14 +199,15 @@ def wrong_operator(state: Alignment, goal: Goal, call: Call, node: Node, is_last
     may_swap = (
         len(inputs) == 2 and inputs[0] is not inputs[1] and len(_data_positions(node.op, opset, 2)) == 2
     )
-    slots = single_inputs(call, opset)
-    computed = [slot for slot in slots if slot.piece.heads]
     for order in (inputs, inputs[::-1]) if may_swap else (inputs,):
-        if is_last and not all(_may_fit(state, slot.piece, _input_for(slot, order)) for slot in computed):
-            continue
-        goals = [Goal(slot.piece, _input_for(slot, order), node, call, slot) for slot in slots]
-        goals = [inner for inner in goals if inner.piece.heads or _could_be_met(inner)]
-        if all(inner.found for inner in goals):
+        goals = []
+        for slot in single_inputs(call, opset):
+            piece, found = slot.piece, _input_for(slot, order)
+            if piece.heads and (found is None or (is_last and not _may_fit(state, piece, found))):
+                break
+            if piece.heads or _could_be_met(piece, found):
+                goals.append(Goal(piece, found, node, call, slot))
+        else:
             fork = state.fork(Fault(FaultKind.OPERATOR, node, goal))
             fork.bindings.play(call, node)
             fork.expect(goals)
@@ -210,6 +225,15 @@ def swapped_operands(state: Alignment, goal: Goal, audition: Audition) -> Forks:
         fork.bindings.play(audition.call, audition.node)
         fork.expect(audition.swapped())
         yield fork
+
+
+def could_be_swapped(node: Node) -> bool:
+    """Not a product of matrices that in the other order would pair a fixed size with another size."""
+    if node.op != "MatMul":
+        return True
+    left, right = (Site(node, (node,)).type_of(value).shape or () for value in node.inputs if value)
+    sizes = {*left[-2:-1], *right[-1:]}
+    return len(sizes) < 2 or not any(isinstance(size, int) for size in sizes)
 
 
 def unmentioned_arguments(state: Alignment, audition: Audition) -> Forks:
@@ -319,13 +343,13 @@ def _may_fit(state: Alignment, piece: Piece, found: Found) -> bool:
     maker = found.producer if isinstance(found, Value) else None
     if maker and (maker.op in piece.heads or maker.op in COPYING_OPS):
         return True
-    return bool(state.faults) and any(fault.goal.found is found for fault in state.faults)
+    return found in [fault.goal.found for fault in state.faults]
 
 
-def _could_be_met(goal: Goal) -> bool:
-    if isinstance(goal.piece, Hole) and constant(goal.found):
-        return goal.piece.accepts(goal.found)
-    return goal.piece.is_data and goal.found is not None
+def _could_be_met(piece: Piece, found: Found) -> bool:
+    if isinstance(piece, Hole) and constant(found):
+        return piece.accepts(found)
+    return piece.is_data and found is not None
 
 
 @lru_cache(maxsize=256)

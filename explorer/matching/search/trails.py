@@ -86,7 +86,7 @@ class Trails:
         pieces = walk(pattern)
         self._pattern = pattern
         self._sees_through = SeeThrough in map(type, pieces)
-        self._can_be_retraced = not any(map(_sees_more_than_a_description, pieces))
+        self._can_be_retraced = can_be_retraced(pieces)
 
     def fits(self, root: Node) -> Iterator[Fit]:
         """Those of every alignment that ends in `root`, in the order in which `align` gives them."""
@@ -128,6 +128,10 @@ class Trails:
 
 def _first_turns(graph: Graph) -> dict[Hashable, _Turn]:
     return {}
+
+
+def can_be_retraced(pieces: Iterable[Piece]) -> bool:
+    return not any(map(_sees_more_than_a_description, pieces))
 
 
 def _sees_more_than_a_description(piece: Piece) -> bool:

@@ -1,7 +1,7 @@
 """Laying a translated pattern over a graph, with the order of operands counting as it does in onnxscript."""
 
 from collections import Counter
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Collection, Container, Iterator, Set
 from contextlib import suppress
 from itertools import islice
 
@@ -18,6 +18,7 @@ from explorer.matching.search.near_misses import Candidate, PausingSearch
 from explorer.matching.search.pattern import Pattern
 from explorer.matching.search.prospects import MOST_FAULTS, below, weight
 from explorer.matching.search.repairs import Budget
+from explorer.matching.search.terrain import Terrain
 from explorer.rulebook.bridge import refusals
 from explorer.rulebook.bridge.translation import Translation
 
@@ -33,9 +34,9 @@ class TranslatedPattern(Pattern):
         self._commutes = commutes
         self._starts_at_its_end = translation.start in last_calls(translation.piece)
 
-    def near_misses(self, nodes: Collection[Node], barred: Container[Node]) -> PausingSearch:
-        usual = map(self._in_likeliest_order, (yield from super().near_misses(nodes, barred)))
-        return near_misses.distinct([*self._slips(nodes, barred), *usual])
+    def near_misses(self, terrain: Terrain, barred: Container[Node], shared: Set[Node]) -> PausingSearch:
+        usual = map(self._in_likeliest_order, (yield from super().near_misses(terrain, barred, shared)))
+        return near_misses.distinct([*self._slips(terrain.nodes, barred), *usual])
 
     def near_misses_around(self, targets: Collection[Node], barred: Container[Node]) -> list[Candidate]:
         return list(map(self._in_likeliest_order, super().near_misses_around(targets, barred)))
