@@ -106,7 +106,7 @@ class Sweep:
         self._index = index
         self._proposers = proposers
         self._are_named = are_named
-        self._terrain = Terrain(graph.nodes())
+        self._terrain = Terrain(graph)
         self._found: dict[Proposer, list[Candidate]] = {}
         self._searches = deque(
             (each, self._search(each)) for each in proposers if self._is_sought(each, graph)
@@ -131,7 +131,7 @@ class Sweep:
         index, proposers = self._index, self._proposers
         matches = [match for proposer in proposers for match in index.by_state(State.BLOCKED, proposer)]
         blocked = [_from_match(match) for match in matches if not match.is_other_case]
-        other_cases = [_from_match(match) for match in matches if match.is_other_case and self._are_named]
+        other_cases = [_from_match(match) for match in matches if self._are_named and match.is_other_case]
         candidates = [(proposer, each) for proposer in proposers for each in self._found.get(proposer, ())]
         candidates.sort(key=lambda pair: pair[1].rank)
         if not self._are_named:  # An RMSNorm is no failed LayerNorm.
@@ -359,9 +359,9 @@ def _has_many_reasons(result: Answer) -> bool:
 
 def _without_names(text: str, site: Site) -> str:
     """So that it reads the same at every site. A name that could be an English word stays."""
-    values = [value for node in site.nodes for value in (*node.inputs, *node.outputs) if value]
-    readers = [user for node in site.nodes for value in node.outputs for user in value.users]
-    names = {value.name for value in values} | {node.label for node in (*site.nodes, *readers)}
+    values = {value for node in site.nodes for value in node.inputs + node.outputs}
+    nodes = set(site.nodes).union(*[value.users for node in site.nodes for value in node.outputs])
+    names = [value.name for value in values if value] + [node.label for node in nodes]
     for name in sorted(filter(text.__contains__, names), key=len, reverse=True):
         if name and not name.isalpha():
             text = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "…", text)

@@ -74,7 +74,7 @@ class _Search:
         self.barred = barred
         self.fuel = fuel
         self.seeing_through = calls_that_see_through(pattern)
-        self.repairs = Repairs(pattern, budget.faults, barred, looked_at) if budget.faults else None
+        self.repairs = Repairs(pattern, budget, barred, looked_at) if budget.faults else None
         self.waiting: list[list[Alignment]] = [[] for _ in range(budget.faults + 1)]  # By their faults.
 
     def run(self, root: Node) -> Iterator[Alignment]:
@@ -101,6 +101,10 @@ class _Search:
             if piece.heads:  # It wants an operator.
                 if (piece in bindings.found or bindings.also_found) and bindings.has_met(piece, goal.found):
                     continue
+                if repairs:
+                    left = self.most_faults - len(state.faults) - repairs.outlook.cost_of_open_goals(state)
+                    if left < repairs.outlook.cost(state, piece, goal.found):
+                        return False
                 node = copies.copier(goal.found) if goal.call in self.seeing_through else None
                 if node and copies.original(goal.found)[1]:
                     if node.op not in piece.heads:
@@ -108,8 +112,8 @@ class _Search:
                         continue
                     _see_through(self._fork(state), goal, node)  # The pattern may also mean this very node.
                 # Even an operator that fits may be the wrong one to pair with the piece.
-                if repairs and (not is_thrifty or piece in self.budget.lacking):
-                    self._postpone(repairs.of_structure(state, goal))
+                if repairs and left and (not is_thrifty or piece in self.budget.lacking):
+                    self._postpone(repairs.of_structure(state, goal, left))
             if not _MATCH[type(piece)](self, state, goal, piece):
                 if repairs and (not is_thrifty or goal.call in self.budget.lacking):
                     self._postpone(repairs.of_mismatch(state, goal))

@@ -171,8 +171,7 @@ def around(
     pattern: Piece, height: int, targets: Collection[Node], barred: Container[Node]
 ) -> list[Candidate]:
     """The best accounts that involve one of `targets`: a short one however poor, or else a long but good one."""
-    terrain = Terrain(next(iter(targets)).scope.graph.nodes() if targets else ())
-    telling = near_telltales(pattern, terrain, barred)
+    telling = near_telltales(pattern, Terrain(next(iter(targets)).scope.graph), barred)
     nearby = list(islice(below(targets, height + MOST_FAULTS - 1, barred), 100))
     roots = [node for node in nearby if node in telling]
     others = [node for node in nearby if node not in telling and node.op in ends_without_telltale(pattern)]

@@ -63,22 +63,36 @@ def budgets(
 
     Those that are not `telling` have no telltale near them, and that must be their only fault.
     """
-    ops, ends = dict.fromkeys(call.op for call in calls_in(pattern)), ends_without_telltale(pattern)
-    nearby = below((node for op in ops for node in terrain.by_op.get(op, ())), 1, barred)
-    roots = [node for node in nearby if (node in telling or node.op in ends) and node not in barred]
-    if not roots:
-        return {}
-    traces: dict[Node, list[Trace]] = {root: [] for root in roots}
-    for trace, depth in _depths(pattern).items():
-        starts = filter(trace.is_left_by, _free(terrain, trace.op, barred))
-        for node in traces.keys() & below(starts, depth + MOST_FAULTS, barred):
-            traces[node].append(trace)
-    found = {root: _budget(pattern, frozenset(present)) for root, present in traces.items() if present}
-    return {
-        root: budget if root in telling else budget._replace(faults=1)
-        for root, budget in found.items()
-        if budget.faults and (root in telling or budget.reserved == 1)
-    }
+    ops, ends = {call.op for call in calls_in(pattern)}, ends_without_telltale(pattern)
+    found = {}
+    for root, present in _traces_near(pattern, terrain, barred).items() if telling or ends else ():
+        if root in telling and (root.op in ops or _reads_one_of(root, ops)):
+            found[root] = _budget(pattern, present)
+        elif root.op in ends and (budget := _budget(pattern, present)).reserved == 1:
+            found[root] = budget._replace(faults=1)
+    return {root: budget for root, budget in found.items() if budget.faults}
+
+
+def _traces_near(pattern: Piece, terrain: Terrain, barred: Container[Node]) -> dict[Node, int]:
+    """For each node, a bit for each of the pattern's `_depths` that is close enough upstream.
+
+    On the way down there is a row of such bits for each further step that traces can go, and a step drops one row.
+    """
+    depths = _depths(pattern)
+    row, flowing = len(depths), dict[Node, int]()
+    for place, (trace, depth) in enumerate(depths.items()):
+        bits = sum(1 << (place + row * step) for step in range(depth + MOST_FAULTS + 1))
+        for node in filter(trace.is_left_by, _free(terrain, trace.op, barred)):
+            flowing[node] = flowing.get(node, 0) | bits
+    near, first_row = {}, 2**row - 1
+    for node in filter(flowing.__contains__, terrain.in_order):
+        near[node] = flowing[node] & first_row
+        if onward := flowing[node] >> row:
+            for value in node.outputs:
+                for user in value.users:
+                    if user not in barred:
+                        flowing[user] = flowing.get(user, 0) | onward
+    return near
 
 
 def near_telltales(pattern: Piece, terrain: Terrain, barred: Container[Node]) -> set[Node]:
@@ -86,7 +100,7 @@ def near_telltales(pattern: Piece, terrain: Terrain, barred: Container[Node]) ->
     calls = calls_in(pattern)
     telltales = {call.op for call in calls} - _EVERYDAY
     if not telltales or (len(calls) <= _MANY_CALLS and telltales.isdisjoint(_WHOLE_LAYERS)):
-        return set(terrain.nodes)
+        return set(terrain.graph.nodes())
     near = set[Node]()
     for op in telltales:
         near.update(below(_free(terrain, op, barred), _depths(pattern)[Trace(op)] + MOST_FAULTS, barred))
@@ -108,18 +122,18 @@ def below(starts: Iterable[Node], depth: int, barred: Container[Node]) -> dict[N
     seen = dict.fromkeys(starts)
     level = list(seen)
     for _ in range(depth):
-        makers, level = level, []
-        for node in makers:
-            for value in node.outputs:
-                for user in value.users:
-                    if user not in seen and user not in barred:
-                        seen[user] = None
-                        level.append(user)
+        users = [user for node in level for value in node.outputs for user in value.users if user not in seen]
+        level = [user for user in dict.fromkeys(users) if user not in barred]
+        seen.update(dict.fromkeys(level))
     return seen
 
 
 def _free(terrain: Terrain, op: str, barred: Container[Node]) -> list[Node]:
     return [node for node in terrain.by_op.get(op, ()) if node not in barred]
+
+
+def _reads_one_of(node: Node, ops: set[str]) -> bool:
+    return any(value and value.producer and value.producer.op in ops for value in node.inputs)
 
 
 def _numbers(call: Call) -> list[Literal]:
@@ -144,8 +158,9 @@ def _depths(piece: Piece) -> dict[Trace, int]:
 
 
 @lru_cache(maxsize=4096)
-def _budget(pattern: Piece, present: frozenset[Trace]) -> Budget:
+def _budget(pattern: Piece, bits: int) -> Budget:
     """How many faults a site with only these traces can have and still be similar, and which it must have."""
+    present = {trace for place, trace in enumerate(_depths(pattern)) if bits >> place & 1}
     lacking = frozenset(call for call in calls_in(pattern) if not _traces(call) <= present)
     absent = frozenset(call for call in lacking if Trace(call.op) not in present)
     calls = _likeliest_spelling(pattern, absent)

@@ -4,16 +4,15 @@ Each repair looks at one goal, and yields forks of the alignment that go on as i
 record. It never changes the alignment that it is given.
 """
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import lru_cache
-from itertools import combinations
 from typing import NamedTuple
 
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto.protos import COMMUTATIVE, type_variable
 from explorer.matching.patterns import arguments
 from explorer.matching.patterns.arguments import Slot
-from explorer.matching.patterns.copies import COPYING_OPS, copier, original
+from explorer.matching.patterns.copies import copier, original
 from explorer.matching.patterns.found import Found, constant, is_weight, producer
 from explorer.matching.patterns.pieces import (
     Call,
@@ -23,17 +22,17 @@ from explorer.matching.patterns.pieces import (
     Literal,
     Output,
     Piece,
-    calls_in,
     calls_that_see_through,
     last_calls,
     shortest_spelling,
-    walk,
 )
 from explorer.matching.search.alignment import Alignment
 from explorer.matching.search.goals import ABOUT_A_CALL, Audition, Fault, FaultKind, Goal
+from explorer.matching.search.outlook import outlook_of
 from explorer.matching.sites.site import Site
 
 Forks = Iterator[Alignment]
+Spare = Callable[[Piece, Found], int]  # The faults that a repair would leave, if it went on with this pair.
 _INPUTS_OF_AN_EXTRA_NODE = 3  # The pattern may go on through any of its first few inputs.
 
 
@@ -57,11 +56,10 @@ class Repairs:
     """Chooses the repairs to try for a goal. All that one can tell of a node must be seen in `terrain.py`."""
 
     def __init__(
-        self, pattern: Piece, budget: int, barred: Container[Node], looked_at: dict[Node, None]
+        self, pattern: Piece, budget: Budget, barred: Container[Node], looked_at: dict[Node, None]
     ) -> None:
-        self.repeated = _repeated_pieces(pattern)
         self.seeing_through = calls_that_see_through(pattern)
-        self.budget = budget
+        self.outlook = outlook_of(pattern, budget.lacking)
         self.barred = barred
         self.looked_at = looked_at
 
@@ -77,31 +75,34 @@ class Repairs:
         feeding = frozenset(feeder.op for feeder in feeders if feeder)
         return _traceable_spellings(choice, node.op if node else "", feeding)
 
-    def of_structure(self, state: Alignment, goal: Goal) -> Forks:
-        """For a goal that wants an operator, whether or not the model has that operator there."""
+    def of_structure(self, state: Alignment, goal: Goal, left: int) -> Forks:
+        """For a goal that wants an operator, whether or not the model has it there, and may cost `left` faults."""
         piece, value = goal.piece, goal.found
-        if piece in self.repeated:
+        if piece in self.outlook.repeated:
             yield from other_value(state, goal)
         if not isinstance(value, Value):
             return
         node = self._look_behind(value)
         if node in self.barred:
             node = None
-        is_last = len(state.faults) + 1 == self.budget
+
+        def spare(piece: Piece, found: Found) -> int:
+            return left - 1 - self.outlook.cost(state, piece, found)
+
         if isinstance(piece, Call):
-            yield from missing_node(state, goal, piece, node, self.budget)
+            yield from missing_node(state, goal, piece, node, spare)
         if node is None or isinstance(piece, Choice):
             return
         is_computed = not is_weight(value)
         if is_computed:
-            yield from extra_node(state, goal, node, is_last)
+            yield from extra_node(state, goal, node, spare)
         if isinstance(piece, Call):
             if state.may_play(piece, node):
                 audition = Audition(piece, node)
                 yield from swapped_operands(state, goal, audition)
                 yield from unmentioned_arguments(state, audition)
             elif node.op != piece.op and is_computed and not self._is_invisible(piece, value):
-                yield from wrong_operator(state, goal, piece, node, is_last)
+                yield from wrong_operator(state, goal, piece, node, spare)
 
     def _is_invisible(self, call: Call, value: Value) -> bool:
         """A node that the pattern would see through is no wrong operator."""
@@ -137,7 +138,7 @@ def other_value(state: Alignment, goal: Goal) -> Forks:
     return _blame_reader(state, goal, FaultKind.VALUE)
 
 
-def missing_node(state: Alignment, goal: Goal, call: Call, node: Node | None, budget: int) -> Forks:
+def missing_node(state: Alignment, goal: Goal, call: Call, node: Node | None, spare: Spare) -> Forks:
     """The model lacks an operator, and has one of its operands in its place.
 
     The operators that only its other operands need are then missing too.
@@ -147,8 +148,7 @@ def missing_node(state: Alignment, goal: Goal, call: Call, node: Node | None, bu
         return
     for kept, others in _operands(call, blamed.scope.opset):
         lost = [inner for inner in others if inner not in state.bindings.found]
-        spare = budget - len(state.faults) - len(lost) - 1
-        if spare > 0 or (spare == 0 and _may_fit(state, kept, goal.found)):
+        if spare(kept, goal.found) >= len(lost):
             missing = [call, *lost]
             fork = state.fork(
                 *[Fault(FaultKind.MISSING, blamed, goal.with_pair(c, goal.found)) for c in missing]
@@ -167,12 +167,12 @@ def _operands(call: Call, opset: int) -> list[tuple[Piece, list[Call]]]:
     return [(kept, [each for each in last_first if each not in shortest_spelling(kept)]) for kept in operands]
 
 
-def extra_node(state: Alignment, goal: Goal, node: Node, is_last: bool) -> Forks:
+def extra_node(state: Alignment, goal: Goal, node: Node, spare: Spare) -> Forks:
     """A node stands between two of the pattern's, and the pattern goes on at one of its inputs."""
     if goal.reader is None:
         return
     for value in dict.fromkeys(_data_of(node)[:_INPUTS_OF_AN_EXTRA_NODE]):
-        if not value or (is_last and not _may_fit(state, goal.piece, value)):
+        if not value or spare(goal.piece, value) < 0:
             continue
         if len(node.inputs) == 1 or not is_weight(value):
             fork = state.fork(Fault(FaultKind.EXTRA, node, goal))
@@ -191,7 +191,7 @@ def _data_positions(op: str, opset: int, inputs: int) -> list[int]:
     return [i for i in range(inputs) if i == 0 or type_variable(op, opset, i) != "tensor(int64)"]
 
 
-def wrong_operator(state: Alignment, goal: Goal, call: Call, node: Node, is_last: bool) -> Forks:
+def wrong_operator(state: Alignment, goal: Goal, call: Call, node: Node, spare: Spare) -> Forks:
     """A node has another operator. Those of its operands that do not fit are no further faults."""
     if call in state.bindings.found:
         return
@@ -203,7 +203,7 @@ def wrong_operator(state: Alignment, goal: Goal, call: Call, node: Node, is_last
         goals = []
         for slot in single_inputs(call, opset):
             piece, found = slot.piece, _input_for(slot, order)
-            if piece.heads and (found is None or (is_last and not _may_fit(state, piece, found))):
+            if piece.heads and (found is None or spare(piece, found) < 0):
                 break
             if piece.heads or _could_be_met(piece, found):
                 goals.append(Goal(piece, found, node, call, slot))
@@ -336,35 +336,7 @@ def single_inputs(call: Call, opset: int) -> list[Slot]:
     return [slot for slot in layout.slots if slot.position is not None and slot.length is None]
 
 
-def _may_fit(state: Alignment, piece: Piece, found: Found) -> bool:
-    """A glance at whether a piece could be met with no further fault. Most forks that spend the last one fail it."""
-    if piece.heads is None:
-        return True
-    maker = found.producer if isinstance(found, Value) else None
-    if maker and (maker.op in piece.heads or maker.op in COPYING_OPS):
-        return True
-    return found in [fault.goal.found for fault in state.faults]
-
-
 def _could_be_met(piece: Piece, found: Found) -> bool:
     if isinstance(piece, Hole) and constant(found):
         return piece.accepts(found)
     return piece.is_data and found is not None
-
-
-@lru_cache(maxsize=256)
-def _repeated_pieces(pattern: Piece) -> frozenset[Piece]:
-    """Those that one spelling may use in two places, which lie under two arguments of one operator."""
-    repeated: set[Piece] = set()
-    for call in calls_in(pattern):
-        places = [{(call, i, child), *_places_in(child)} for i, child in enumerate(call.children)]
-        for some, others in combinations(places, 2):
-            pieces = {piece for _, _, piece in some}
-            repeated.update(piece for _, _, piece in others - some if piece in pieces)
-            pieces = {piece for _, _, piece in others}
-            repeated.update(piece for _, _, piece in some - others if piece in pieces)
-    return frozenset(repeated)
-
-
-def _places_in(piece: Piece) -> list[tuple[Piece, int, Piece]]:
-    return [(parent, i, child) for parent in walk(piece) for i, child in enumerate(parent.children)]

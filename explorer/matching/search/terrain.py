@@ -4,14 +4,17 @@ As with the `trails` of an exact search, what it does next depends only on the n
 It can tell more of them, though, and only its best account is kept. That is remembered for one sweep.
 """
 
-from collections.abc import Callable, Container, Hashable, Iterable
+from collections.abc import Callable, Container, Hashable
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from explorer.graph.graph import Node, Value, by_op
+from explorer.graph.graph import Graph, Node, Value, by_op
+from explorer.graph.proto.types import TensorType
+from explorer.graph.storage.constant_data import Constant
 from explorer.matching.patterns.copies import copier, original
 from explorer.matching.patterns.found import constant, is_weight
-from explorer.matching.patterns.pieces import Piece, calls_in, walk
+from explorer.matching.patterns.pieces import Hole, Piece, calls_in, walk
 from explorer.matching.search.alignment import Alignment
 from explorer.matching.search.goals import Fault, Goal
 from explorer.matching.search.repairs import Budget, could_be_swapped
@@ -20,21 +23,36 @@ from explorer.matching.search.trails import can_be_retraced
 _Search = Callable[[Node, Budget, dict[Node, None]], Alignment | None]
 
 
-class Terrain:
-    """The nodes of a graph that does not change, and how each looks. The searches for all patterns share it."""
+class _Look(NamedTuple):
+    number: int  # For what any search can tell of a node.
+    values: list[Value | None]  # To which it can go on from there.
+    long_constants: list[
+        Constant
+    ]  # Among those. Layers that differ only in the sizes of their weights look alike.
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
-        self.nodes = list(nodes)
-        self.by_op = by_op(self.nodes)
-        self._looks: dict[Node, tuple[int, list[Value | None]]] = {}
+
+class Terrain:
+    """A graph that does not change, and how each of its nodes looks. The searches for all patterns share it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self._looks: dict[Node, _Look] = {}
         self._numbers: dict[Hashable, int] = {}
 
-    def look(self, node: Node) -> tuple[int, list[Value | None]]:
-        """A number for what any search can tell of a node, and the values to which it can go on from there."""
+    @cached_property
+    def by_op(self) -> dict[str, list[Node]]:
+        return by_op(self.graph.nodes())
+
+    @cached_property
+    def in_order(self) -> list[Node]:
+        return [node for scope in self.graph.scopes.values() for node in scope.in_order()]
+
+    def look(self, node: Node) -> _Look:
         if node not in self._looks:
             values = [each for value in (*node.inputs, *node.outputs) for each in _with_sources(value)]
             look = node.op, node.scope.opset, node.is_valid, len(node.inputs), *map(_look_of, values)
-            self._looks[node] = self._numbers.setdefault(look, len(self._numbers)), values
+            long = [known for known in map(constant, values) if known and not known.key]
+            self._looks[node] = _Look(self._numbers.setdefault(look, len(self._numbers)), values, long)
         return self._looks[node]
 
 
@@ -52,7 +70,7 @@ def _look_of(value: Value | None) -> Hashable:
         return None
     known, maker = constant(value), value.producer
     made = maker and (maker.op, maker.outputs.index(value), bool(maker.bodies), bool(copier(value)))
-    return made, len(value.users) > 1, known and (known.key or known.type, is_weight(value))
+    return made, len(value.users) > 1, known and (known.key, is_weight(value))
 
 
 @dataclass(slots=True)
@@ -73,6 +91,8 @@ class Lookalikes:
         self._search = search
         self._ops = {call.op for call in calls_in(pattern)}
         self._can_be_retraced = can_be_retraced(walk(pattern))
+        self._holes = [piece for piece in walk(pattern) if isinstance(piece, Hole)]
+        self._suited: dict[TensorType, Hashable] = {}
         self._first_steps: dict[Budget, _Step] = {}
 
     def result(self, root: Node, budget: Budget) -> Alignment | None:
@@ -97,10 +117,16 @@ class Lookalikes:
         """All that this search can tell of a node, such as which of its values it has met. They join the `values`."""
         if node.is_wide:
             return None
-        look, around = self._terrain.look(node)
+        number, around, long_constants = self._terrain.look(node)
         values += around
         if_played = node.op in self._ops and (node.attribute_bytes(), could_be_swapped(node))
-        return look, if_played, node in self._barred, *map(values.index, around)
+        suiting = tuple(map(self._suited_by, long_constants))
+        return number, if_played, suiting, node in self._barred, *map(values.index, around)
+
+    def _suited_by(self, known: Constant) -> Hashable:
+        if known.type not in self._suited:
+            self._suited[known.type] = tuple(hole.accepts(known) for hole in self._holes)
+        return self._suited[known.type]
 
 
 def _moved(alignment: Alignment, counterparts: dict[Any, Any]) -> Alignment:

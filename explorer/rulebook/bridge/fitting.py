@@ -36,7 +36,7 @@ class TranslatedPattern(Pattern):
 
     def near_misses(self, terrain: Terrain, barred: Container[Node], shared: Set[Node]) -> PausingSearch:
         usual = map(self._in_likeliest_order, (yield from super().near_misses(terrain, barred, shared)))
-        return near_misses.distinct([*self._slips(terrain.nodes, barred), *usual])
+        return near_misses.distinct([*self._slips(terrain.in_order, barred), *usual])
 
     def near_misses_around(self, targets: Collection[Node], barred: Container[Node]) -> list[Candidate]:
         return list(map(self._in_likeliest_order, super().near_misses_around(targets, barred)))
