@@ -20,8 +20,12 @@ def data_of(specimen: Specimen) -> list[str]:
     return [name for name in specimen.tensors() if not specimen.leaves[name].is_setting]
 
 
+def shapes_of(specimen: Specimen) -> dict[str, ArrayShape]:
+    return {name: specimen.leaves[name].array.shape for name in data_of(specimen)}
+
+
 def sizes_of(specimen: Specimen) -> list[int]:
-    return sorted({size for name in data_of(specimen) for size in specimen.leaves[name].array.shape})
+    return sorted(set().union(*shapes_of(specimen).values()))
 
 
 def new_name(specimen: Specimen, stem: str) -> str:
@@ -50,17 +54,13 @@ def reshaped(specimen: Specimen, shapes: Mapping[str, ArrayShape]) -> Specimen:
 
 def resized(specimen: Specimen, old: int, new: int, *, in_settings: bool) -> Specimen:
     """One size becomes another wherever it occurs."""
-    shapes = {name: specimen.leaves[name].array.shape for name in data_of(specimen)}
-    specimen = reshaped(
-        specimen, {n: tuple(new if size == old else size for size in s) for n, s in shapes.items()}
-    )
+    shapes = {
+        name: tuple(new if n == old else n for n in shape) for name, shape in shapes_of(specimen).items()
+    }
+    specimen = reshaped(specimen, shapes)
     for name, leaf in specimen.leaves.items() if in_settings else ():
-        if (
-            leaf.is_setting
-            and not leaf.is_literal
-            and leaf.array.dtype == np.int64
-            and (leaf.array == old).any()
-        ):
+        is_open = leaf.is_setting and not leaf.is_literal
+        if is_open and leaf.array.dtype == np.int64 and (leaf.array == old).any():
             specimen = holding(specimen, name, np.where(leaf.array == old, new, leaf.array))
     return specimen
 

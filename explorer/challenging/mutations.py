@@ -23,20 +23,8 @@ _EXTREMES = (1e-9, 1e-6, 1e-3, 100, 1e4, -1e4, 1e9, -1e9, np.inf, -np.inf)
 _COUNTS = frozenset({"axis", "axes", "start", "end", "group", "num_groups", "k", "indices"})
 _OPERATORS = (
     *("Add", "Sub", "Mul", "Div", "Pow", "Mod", "Min", "Max", "Equal", "Less", "Greater", "MatMul", "Concat"),
-    *(
-        "Neg",
-        "Abs",
-        "Sqrt",
-        "Floor",
-        "Ceil",
-        "Round",
-        "Sign",
-        "Exp",
-        "Relu",
-        "Reciprocal",
-        "Identity",
-        "Cast",
-    ),
+    *("Neg", "Abs", "Sqrt", "Floor", "Ceil", "Round", "Sign", "Exp", "Relu", "Reciprocal"),
+    *("Identity", "Cast"),
     *("Transpose", "Reshape", "Squeeze", "Unsqueeze", "Gather", "Slice", "Expand", "Tile", "Flatten"),
     *("ReduceSum", "ReduceProd", "ReduceMax", "Shape", "Size", "RandomUniformLike", "Dropout"),
 )
@@ -108,7 +96,7 @@ def _empty(specimen: Specimen, random: Random) -> Specimen:
 
 def _axis_size(specimen: Specimen, random: Random) -> Specimen:
     """Of all that broadcast along that axis."""
-    shapes = {name: specimen.leaves[name].array.shape for name in edits.data_of(specimen)}
+    shapes = edits.shapes_of(specimen)
     model = _one_of(random, [shape for shape in shapes.values() if shape])
     axis, new = random.randrange(-len(model), 0), random.choice([1, 2, 3, 4, *model])
     alike = {name: list(s) for name, s in shapes.items() if len(s) >= -axis and s[axis] == model[axis]}
@@ -118,7 +106,7 @@ def _axis_size(specimen: Specimen, random: Random) -> Specimen:
 
 
 def _rank(specimen: Specimen, random: Random) -> Specimen:
-    shapes = {name: specimen.leaves[name].array.shape for name in edits.data_of(specimen)}
+    shapes = edits.shapes_of(specimen)
     rank = max(map(len, shapes.values()), default=0)
     front = random.choice([None, 1, 2, 3])
     highest = {name: shape for name, shape in shapes.items() if len(shape) == rank}
@@ -172,7 +160,7 @@ def _setting(specimen: Specimen, random: Random) -> Specimen:
     array = specimen.leaves[name].array
     values = array.ravel().tolist() or [0]
     at = random.randrange(len(values))
-    rank = random.choice([specimen.leaves[each].array.ndim for each in edits.data_of(specimen)] or [1])
+    rank = random.choice([len(shape) for shape in edits.shapes_of(specimen).values()] or [1])
     old = values[at]
     if array.ndim == 1 and random.random() < 0.3:
         lists = [

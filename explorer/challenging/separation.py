@@ -66,9 +66,7 @@ def separation(
     nearest = (found for found in sorted(neighbours, key=interest) if may_serve(neighbours[found]))
     for found in islice(nearest, _MOST_JUDGED):
         if agrees(neighbours[found]):
-            right, wrong = (
-                " and ".join(side) for side in zip(*((c.right, c.wrong) for c in found), strict=True)
-            )
+            right, wrong = " and ".join(c.right for c in found), " and ".join(c.wrong for c in found)
             return Separation(right, wrong, tuple(contrast.leaf for contrast in found if contrast.leaf))
     return None
 
@@ -100,15 +98,11 @@ def _contrasts(right: Specimen, wrong: Specimen) -> Iterator[Distinction]:
     for ours, theirs in zip(right.steps, wrong.steps, strict=True):
         if ours.op != theirs.op:
             yield Distinction(1, f"the operator is {ours.op}", f"the operator is {theirs.op}")
-        keys = [
-            key
-            for key in {**theirs.arguments, **ours.arguments}
-            if ours.arguments.get(key) != theirs.arguments.get(key)
-        ]
-        for key in keys:
-            is_rewired = key in ours.arguments and key in theirs.arguments
-            said = _argument(right, ours, key, wrong), _argument(wrong, theirs, key, right)
-            yield Distinction(3 * is_rewired, *said, theirs.arguments.get(key, ""))
+        for key in {**theirs.arguments, **ours.arguments}:
+            if ours.arguments.get(key) != theirs.arguments.get(key):
+                is_rewired = key in ours.arguments and key in theirs.arguments
+                said = _argument(right, ours, key, wrong), _argument(wrong, theirs, key, right)
+                yield Distinction(3 * is_rewired, *said, theirs.arguments.get(key, ""))
     for name, leaf in wrong.leaves.items():
         if name in right.leaves:
             yield from _leaf_contrasts(name, right.leaves[name], leaf)
@@ -140,9 +134,8 @@ def _leaf_contrasts(name: str, right: Leaf, wrong: Leaf) -> Iterator[Distinction
         yield both(1, lambda leaf: f"has the shape {show_dims(leaf.array.shape)}")
     elif right.array.tobytes() != wrong.array.tobytes() or right.array.shape != wrong.array.shape:
         dullness = 0 if wrong.is_setting else 1 if wrong.array.size == 1 else 3
-        dullness += 3 * (
-            not wrong.is_setting and not right.array.any()
-        )  # A zero may just wipe the result out.
+        if not wrong.is_setting and not right.array.any():  # A zero may just wipe the result out.
+            dullness += 3
         yield both(dullness, lambda leaf: f"is {_shown(leaf.array)}")
 
 

@@ -35,22 +35,22 @@ def shrunk(
     def mended(tweak: Tweak) -> Specimen:
         return mend(tweak())
 
-    while may_go_on():
-        start = ruling
-        done = 0
-        while may_go_on():
-            plain = list(simplifications(ruling.specimen))
-            candidates: list[Tweak] = [*plain, *(partial(mended, tweak) for tweak in plain * 3)]
-            candidates += [partial(vary, ruling.specimen)] * _RANDOM_EDITS
-            if done >= len(candidates):
-                break
-            for tweak in candidates[done:]:
-                if may_go_on() and (smaller := _tried(tweak, ruling, failure)):
-                    ruling = smaller
-                    break
+    def candidates(specimen: Specimen) -> list[Tweak]:
+        plain = list(simplifications(specimen))
+        return [
+            *plain,
+            *(partial(mended, tweak) for tweak in plain * 3),
+            *[partial(vary, specimen)] * _RANDOM_EDITS,
+        ]
+
+    start = None
+    while ruling is not start:
+        start, tweaks, done = ruling, candidates(ruling.specimen), 0
+        while done < len(tweaks) and may_go_on():
+            if smaller := _tried(tweaks[done], ruling, failure):
+                ruling, tweaks = smaller, candidates(smaller.specimen)
+            else:
                 done += 1
-        if ruling is start:
-            break
     return ruling
 
 
@@ -112,8 +112,7 @@ def simplifications(specimen: Specimen) -> Iterator[Tweak]:
         for new in (1, 2, 3, 4):
             for in_settings in (True, False) if new < size or not size else ():
                 yield partial(edits.resized, specimen, size, new, in_settings=in_settings)
-    for name in data:
-        shape = specimen.leaves[name].array.shape
+    for name, shape in edits.shapes_of(specimen).items():
         for axis in range(len(shape)):
             for middle in ((), (1,), (2,)):
                 yield partial(edits.reshaped, specimen, {name: (*shape[:axis], *middle, *shape[axis + 1 :])})
@@ -133,12 +132,5 @@ def _plainer(array: Array) -> list[Array]:
     counting = (np.arange(array.size) % 9 + 1).reshape(array.shape)
     wide = array.astype(float)
     with np.errstate(all="ignore"):
-        return [
-            counting,
-            counting + 1,
-            counting - 1,
-            -counting,
-            np.round(wide),
-            np.round(wide, 1),
-            np.abs(wide),
-        ]
+        near = [np.round(wide), np.round(wide, 1), np.abs(wide)]
+    return [counting, counting + 1, counting - 1, -counting, *near]

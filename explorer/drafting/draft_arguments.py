@@ -1,18 +1,16 @@
 """The holes and constants of a drafted rule: what is the same at every site stays, and what varies is a hole."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import onnx
 
 from explorer.changes.sameness import are_equal
-from explorer.drafting.rule_text import ClassNames, example_shape, literal
+from explorer.drafting.rule_text import ClassNames, as_array, as_data, example_shape, literal
 from explorer.graph.graph import Value
 from explorer.graph.proto.types import is_float, numpy_dtype
 from explorer.graph.storage.constant_data import Constant
 
-_LONGEST_LIST = 16  # Of the numbers that a replacement spells out.
 _PLAIN = {onnx.TensorProto.FLOAT, onnx.TensorProto.INT64}  # The types that bare numbers stand for.
 
 Column = list[Constant | None]  # What each site has in one place. None is an attribute that is left out.
@@ -74,7 +72,7 @@ class DraftArguments:
         if equal and (equal.values == values or (is_short and equal.kind == kind)):
             return equal.name
         is_listed = first.key and first.dtype == onnx.TensorProto.INT64
-        example = _array(first) if is_listed else str(first.shape)
+        example = as_array(first) if is_listed else str(first.shape)
         hole = self._add(stem, kind, [*options, f"example={example}"], values, column)
         hole.copy_of = equal
         return hole.name
@@ -92,7 +90,7 @@ class DraftArguments:
         else:
             kind = "Const" if first.shape else "Scalar"
         options = ["default=None"] if None in column else []
-        if example := _array(first) if kind == "Const" else _bare(first):
+        if example := as_array(first) if kind == "Const" else as_data(first):
             options.append(f"example={example}")
         return self._add(name, kind, options, [], column).name
 
@@ -108,8 +106,8 @@ class DraftArguments:
         is_new = not any(_are_equal(column, other) for other in self._literals)
         if is_new and has_one_weight and first.dtype not in (onnx.TensorProto.INT64, onnx.TensorProto.BOOL):
             return None
-        bare = _bare(first) if may_be_bare and first.dtype in _PLAIN else None
-        return bare or _array(first)
+        bare = as_data(first) if may_be_bare and first.dtype in _PLAIN else None
+        return bare or as_array(first)
 
     def new_attribute(self, name: str, column: Column, is_tensor: bool) -> str | None:
         """None if it cannot be told from the pattern."""
@@ -120,7 +118,7 @@ class DraftArguments:
         first = column[0]
         if not (first and _is_fixed(column)):
             return None
-        return _array(first) if is_tensor else _bare(first)
+        return as_array(first) if is_tensor else as_data(first)
 
     def _holes_for(self, column: Column) -> list[DraftHole]:
         return [hole for hole in self.holes if not hole.copy_of and _are_equal(hole.column, column)]
@@ -154,29 +152,3 @@ def _are_equal(first: Column, second: Column) -> bool:
 
 def _is_fixed(column: Column) -> bool:
     return bool(column) and _are_equal(column[:-1], column[1:])
-
-
-def _items(known: Constant) -> Any:
-    """A short constant as Python data that reads back the same, or None."""
-    if not 0 < known.size <= _LONGEST_LIST or known.array.dtype.kind not in "biufU":
-        return None
-    array = known.array
-    if array.dtype.kind != "f":
-        return array.tolist()
-    shortest = np.array([float(str(item)) for item in array.flat]).reshape(array.shape)
-    return shortest.tolist() if np.isfinite(shortest).all() else None
-
-
-def _bare(known: Constant) -> str | None:
-    items = _items(known)
-    return None if items is None else repr(items)
-
-
-def _array(known: Constant) -> str | None:
-    dtype = numpy_dtype(known.dtype)
-    if dtype.kind not in "biuf" or dtype.type.__module__ != "numpy":
-        return None
-    if known.size == 0:
-        return f"np.zeros({known.shape}, {dtype.name!r})"
-    items = _items(known)
-    return None if items is None else f"np.array({items!r}, {dtype.name!r})"

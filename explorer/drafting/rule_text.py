@@ -2,11 +2,14 @@
 
 import keyword
 import textwrap
+from typing import Any
+
+import numpy as np
 
 from explorer.errors import ExplorerError
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import is_float, numpy_dtype
+from explorer.graph.proto.types import Array, is_foreign, numpy_dtype
 from explorer.graph.storage.constant_data import Constant
 from explorer.matching.patterns import literals
 from explorer.matching.patterns.pieces import Literal
@@ -19,6 +22,7 @@ _IMPORTED = frozenset(
 )  # fmt: skip
 # Names of a schema's inputs that say nothing without their operator, as single letters do.
 _VAGUE = frozenset({"data", "data_0", "input", "inputs"})
+_LONGEST_LIST = 16  # Of the numbers that a replacement spells out.
 WIDTH = 100
 
 
@@ -64,17 +68,38 @@ def example_shape(value: Value) -> tuple[int, ...]:
 
 def literal(known: Constant) -> str | None:
     """The shortest text that matches a small constant."""
-    if not known.key or (len(known.shape) > 1 and known.size != 1) or known.size == 0:
+    if not known.key or (known.size != 1 and (len(known.shape) > 1 or known.array.dtype.kind == "f")):
         return None
-    array = known.array.reshape(()) if len(known.shape) > 1 else known.array
-    if array.dtype.kind == "U":
-        return repr(array.tolist())
-    if array.dtype.kind not in "biuf" or (is_float(numpy_dtype(known.dtype)) and known.size > 1):
+    items = _items(known.array.reshape(()) if len(known.shape) > 1 else known.array)
+    if items is None or not (known.array.dtype.kind == "U" or literals.holds(Literal(items), known)):
         return None
-    items = [float(str(item)) if array.dtype.kind == "f" else item.item() for item in array.flat]
-    written = items if array.ndim else items[0]
-    is_finite = "inf" not in repr(written) and "nan" not in repr(written)
-    return repr(written) if is_finite and literals.holds(Literal(written), known) else None
+    return repr(items)
+
+
+def as_data(known: Constant) -> str | None:
+    """As a number, a string or a list."""
+    items = _items(known.array) if known.size <= _LONGEST_LIST else None
+    return None if items is None else repr(items)
+
+
+def as_array(known: Constant) -> str | None:
+    dtype = numpy_dtype(known.dtype)
+    if dtype.kind not in "biuf" or is_foreign(dtype):
+        return None
+    if known.size == 0:
+        return f"np.zeros({known.shape}, {dtype.name!r})"
+    data = as_data(known)
+    return data and f"np.array({data}, {dtype.name!r})"
+
+
+def _items(array: Array) -> Any:
+    """As Python data that reads back the same, or None."""
+    if not array.size or array.dtype.kind not in "biufU":
+        return None
+    if array.dtype.kind != "f":
+        return array.tolist()
+    shortest = np.array([float(str(item)) for item in array.flat]).reshape(array.shape)
+    return shortest.tolist() if np.isfinite(shortest).all() else None
 
 
 def _is_name(text: str) -> bool:

@@ -90,3 +90,12 @@ def using_up(runtime: Runtime, model: ModelFile, outputs: Sequence[str] | None =
             yield runner
     finally:
         model.path.unlink()
+
+
+@contextmanager
+def not_run_if_refused(reason: str) -> Iterator[None]:
+    """Turns a runtime's refusal into `NotRun`, with the runtime's own words after the `reason`."""
+    try:
+        yield
+    except Refused as refusal:
+        raise NotRun(f"{reason} ({refusal})") from None

@@ -5,18 +5,20 @@ leaves such a pair out wherever both its changes were accepted (`graph/edit/prov
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import NamedTuple
 
 import onnx
 
 from explorer.changes.containers import is_container
 from explorer.changes.pairing import Hints
-from explorer.changes.precision.floats import FLOAT, Floats, FreshNames, cast
+from explorer.changes.precision.floats import FLOAT, Floats, cast
 from explorer.changes.precision.standing_in import StandingIn
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.indexing import build_graph
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import HALVES, read_type
+from explorer.words import take_name
 
 _PRODUCTS = frozenset({"MatMul", "Gemm", "Einsum", "Conv", "ConvTranspose"})
 
@@ -38,13 +40,8 @@ def with_borders(original: Graph, proposed: Graph, ends: Hints) -> Bordered | No
 
 def _mentions_halves(model: onnx.ModelProto) -> bool:
     """Told without inference."""
-    casts = (
-        a.i
-        for node in protos.nodes(model.graph)
-        if node.op_type == "Cast"
-        for a in node.attribute
-        if a.name == "to"
-    )
+    nodes = (node for node in protos.nodes(model.graph) if node.op_type == "Cast")
+    casts = (attribute.i for node in nodes for attribute in node.attribute if attribute.name == "to")
     stored = (tensor.data_type for tensor in protos.tensors(model))
     given = (read_type(info.type).dtype for info in model.graph.input)
     return any(dtype in HALVES for dtype in (*stored, *given, *casts))
@@ -55,7 +52,7 @@ class _Borders:
 
     def __init__(self, ours: Floats, theirs: Floats, ends: Hints) -> None:
         self._ours, self._theirs = ours, theirs
-        self._fresh = FreshNames(ours.graph, theirs.graph).fresh
+        self._fresh = partial(take_name, {*ours.graph.names, *theirs.graph.names})
         standing_in = StandingIn(ours, theirs, ends.inputs)
         self._original_of, self._scopes = dict(standing_in.original_of), standing_in.scopes
         self.casts: dict[str, str] = {}
@@ -75,7 +72,7 @@ class _Borders:
 
     def _halves_at_the_ends(self, ends: Hints) -> set[Value]:
         """Those that enter or leave a graph where the original has floats. They have to be borders."""
-        ours, theirs, found = self._ours.graph.main, self._theirs.graph.main, set[Value]()
+        ours, theirs = self._ours.graph.main, self._theirs.graph.main
         pairs = [(ours.values[own], theirs.values[other]) for own, other in ends.outputs.items()]
         self._pair_outputs(pairs)
         self._given.update(
@@ -91,8 +88,7 @@ class _Borders:
                 )
                 pairs += given_back
                 pairs += [(a, b) for a, b in zip(own_owner.inputs, owner.inputs, strict=False) if a and b]
-        found.update(other for own, other in pairs if self._is_narrower(own, other))
-        return found | self._given
+        return {other for own, other in pairs if self._is_narrower(own, other)} | self._given
 
     def _pair_outputs(self, pairs: list[tuple[Value, Value]]) -> None:
         """An output that is a Cast of a half is that half's float copy."""
@@ -159,9 +155,8 @@ class _Borders:
         elif own and self._stands_for_a_float(value):
             self._names[value] = self._half_name(value, own.name)
         elif own and (is_container(value) or (not dtype and self._comes_from_halves(value))):
-            self._names[value] = self._fresh(
-                f"{own.name}_proposed"
-            )  # It may hold halves, and cannot be cast.
+            # It may hold halves, and cannot be cast.
+            self._names[value] = self._fresh(f"{own.name}_proposed")
         elif own:
             self._names[value] = own.name
 
@@ -253,12 +248,10 @@ class _Borders:
         for tensor in body.initializer:
             tensor.name = self._names.get(scope.values[tensor.name], tensor.name)
         made = {name: value for name, value in scope.values.items() if value.producer}
-        protos.remove(
-            body.value_info,
-            lambda info: (
-                info.name not in made or made[info.name] in self._bypassed or made[info.name] in self._given
-            ),
-        )
+        kept = {
+            name for name, value in made.items() if value not in self._bypassed and value not in self._given
+        }
+        protos.remove(body.value_info, lambda info: info.name not in kept)
         for info in body.value_info:
             info.name = self._names.get(made[info.name], info.name)
 

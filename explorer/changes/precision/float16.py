@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from explorer.changes.optimizers import FLOAT16
-from explorer.changes.precision.floats import FLOAT, Floats, FreshNames, cast, output_variable
+from explorer.changes.precision.floats import FLOAT, Floats, cast, output_variable
 from explorer.errors import ExplorerError
 from explorer.graph.constants import from_attribute
 from explorer.graph.graph import Node, Scope, Value
@@ -18,6 +18,7 @@ from explorer.graph.storage.constant_data import Constant
 from explorer.graph.storage.lazy_tensors import ComputedTensor, is_external
 from explorer.graph.storage.source import Source
 from explorer.graph.storage.weights import Weights
+from explorer.words import take_name
 
 _HALF = onnx.TensorProto.FLOAT16
 _LARGEST, _SMALLEST = float(np.finfo(np.float16).max), float(np.finfo(np.float16).smallest_subnormal)
@@ -71,7 +72,7 @@ class _Converter:
         self._source = source
         self._graph = graph = build_graph(source.skeleton, source.weights, {})
         self._floats = Floats(graph)
-        self._names = FreshNames(graph)
+        self._fresh = partial(take_name, set(graph.names))
         self._weights = Weights(onnx.ModelProto(), None)
         self.narrowed: dict[Node, set[int]] = {}  # With the positions of the inputs that it reads as halves.
         self._made_in_half: set[Value] = set()
@@ -168,9 +169,7 @@ class _Converter:
         if value not in self._half_names:
             is_replaced = value in self._made_in_half or self._floats.stored.constant(value)
             keeps_name = is_replaced and not self._is_wanted_in_float(value)
-            self._half_names[value] = (
-                value.name if keeps_name else self._names.fresh(f"{value.name}_{FLOAT16}")
-            )
+            self._half_names[value] = value.name if keeps_name else self._fresh(f"{value.name}_{FLOAT16}")
         return self._half_names[value]
 
     def _convert(self, scope: Scope, body: onnx.GraphProto) -> None:

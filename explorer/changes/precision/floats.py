@@ -69,18 +69,5 @@ def output_variable(node: Node, index: int) -> str:
     return schema.outputs[min(index, len(schema.outputs) - 1)].type_str if schema else ""
 
 
-class FreshNames:
-    """Gives out names that no value or node has."""
-
-    def __init__(self, *graphs: Graph) -> None:
-        self._taken = {name for graph in graphs for name in graph.names}
-
-    def fresh(self, name: str) -> str:
-        while name in self._taken:
-            name += "_"
-        self._taken.add(name)
-        return name
-
-
 def cast(source: str, result: str, to: int) -> onnx.NodeProto:
     return onnx.helper.make_node("Cast", [source], [result], to=to)

@@ -14,9 +14,9 @@ from explorer.evidence.harm.stages import StagedModel
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.trials import Ran, Trials
 from explorer.evidence.reading.flow import Flow
-from explorer.evidence.runner import Runner
+from explorer.evidence.runner import Runner, not_run_if_refused
 from explorer.evidence.variants.fair import made_fair
-from explorer.runtimes.runtime import Refused, Runtime, Unsupported
+from explorer.runtimes.runtime import Runtime, Unsupported
 from explorer.runtimes.sandbox import NotRun
 from explorer.runtimes.scratch import ModelFile
 from explorer.runtimes.worker import report
@@ -59,10 +59,8 @@ class HarmJob:
         with closing(Runner(self.runtime, after.file(), original.outputs)) as runner:
             if original.is_reference or isinstance(runner.refusal, Unsupported):
                 runner.or_reference("result")
-            try:
+            with not_run_if_refused(f"{self.runtime.name} does not run the result"):
                 return min(worst_snr(zip(wanted, runner(trial.feed), strict=True)) for trial, wanted in ran)
-            except Refused as refusal:
-                raise NotRun(f"{self.runtime.name} does not run the result ({refusal})") from None
 
     def _run_original(self, trials: Trials) -> list[Ran]:
         ran = [trials.first(feed) for feed in self.given or [{}]]

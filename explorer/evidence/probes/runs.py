@@ -1,7 +1,6 @@
 """Two versions of a model in the sandbox, and what is kept of a run of each on the same inputs."""
 
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -14,10 +13,9 @@ from explorer.evidence.inputs.variations import Variations
 from explorer.evidence.probes.sketches import Sketch, holds_numbers, sketch_of, sketches_of
 from explorer.evidence.probes.stepwise import ForcedValues, Stepwise
 from explorer.evidence.reading.flow import Flow
+from explorer.evidence.runner import not_run_if_refused
 from explorer.evidence.variants.fair import made_fair
 from explorer.graph.proto.types import Array, numpy_dtype
-from explorer.runtimes.runtime import Refused
-from explorer.runtimes.sandbox import NotRun
 from explorer.runtimes.scratch import ModelFile
 
 
@@ -59,13 +57,13 @@ class SketchedRun:
         self, names: Collection[str], forced: ForcedValues | None = None
     ) -> Iterator[tuple[str, Array]]:
         """These values whole, from another run that goes as far as they lie."""
-        with _saying_that_it_fails("model"):
+        with not_run_if_refused("the model fails on these inputs"):
             values = self._stepwise.values(self.feed, forced)
             yield from islice(((name, value.copy()) for name, value in values if name in names), len(names))
 
     def forcing(self, forced: ForcedValues) -> "SketchedRun":
         """Another run, in which the readers of some values get these instead."""
-        with _saying_that_it_fails("model"):
+        with not_run_if_refused("the model fails on these inputs"):
             return SketchedRun(self._stepwise, self.feed, forced)
 
 
@@ -84,7 +82,7 @@ class Runs:
         if is_padded:
             padded = Variations(trials.sampler, trial.feed, given).padded()
             _, (ours,) = next(trials.that_run(padded), (trial, [ours]))
-        with _saying_that_it_fails("proposal"):
+        with not_run_if_refused("the proposal fails on these inputs"):
             return ours, SketchedRun(self._theirs, self._for_proposal(ours.feed))
 
     def _for_proposal(self, feed: Feed) -> Feed:
@@ -95,11 +93,3 @@ class Runs:
                 with np.errstate(over="ignore"):
                     theirs[name] = value.astype(numpy_dtype(dtype), copy=False)
         return theirs
-
-
-@contextmanager
-def _saying_that_it_fails(subject: str) -> Iterator[None]:
-    try:
-        yield
-    except Refused as error:
-        raise NotRun(f"the {subject} fails on these inputs ({error})") from None

@@ -205,12 +205,8 @@ class _Run:
         found = search.first_difference(at_a_site(trials, recorded, site.reach, site.held))
         if found and recorded:
             self.ledger.note(remarks.ON_WHAT_COULD_ARRIVE[site.reach])
-        if (
-            not found
-            and site.original
-            and site.reach in (Reach.INNER, Reach.IN_PLACE)
-            and trials.aims.windows
-        ):
+        is_inner = site.reach in (Reach.INNER, Reach.IN_PLACE)
+        if not found and site.original and is_inner and trials.aims.windows:
             found = search.first_difference(trials.that_run(site.original.trials_at(trials.aims.windows)))
         return found
 
@@ -281,12 +277,9 @@ class _Run:
         except Refused:  # That a side fails is the verdict's matter.
             return
         # A site's model needs an Identity wherever a rewrite only passes a value on.
-        old, new = (
-            [op for op in each.executed_ops if not (self.site and op == "Identity")]
-            for each in (before, after)
-        )
-        nodes = len(old), len(new)
-        self.ledger.timings.append(timing.summarize(mode, *times, nodes))
+        left_out = "Identity" if self.site else None
+        old, new = (sum(op != left_out for op in each.executed_ops) for each in (before, after))
+        self.ledger.timings.append(timing.summarize(mode, *times, (old, new)))
 
     def add_remarks(self, difference: Comparison | None) -> None:
         experiment, ledger = self.experiment, self.ledger

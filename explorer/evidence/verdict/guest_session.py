@@ -99,20 +99,15 @@ class GuestSession:
         news = list(actual)  # Also without what the runtime does to the original.
         if original is not None:
             pairs = (expected, actual), (expected, original), (original, actual)
-            for i, (new, own, apart) in enumerate(
-                zip(*(judge.distances(*pair) for pair in pairs), strict=True)
-            ):
-                is_no_worse = new.largest_error <= FAR_WORSE * own.largest_error
-                if (
-                    new.mismatch
-                    and not _is_gross(new)
-                    and (not apart.mismatch or (own.mismatch and is_no_worse))
-                ):
+            distances = zip(*(judge.distances(*pair) for pair in pairs), strict=True)
+            for i, (new, own, apart) in enumerate(distances):
+                is_no_worse = own.mismatch and new.largest_error <= FAR_WORSE * own.largest_error
+                if new.mismatch and not _is_gross(new) and (not apart.mismatch or is_no_worse):
                     session.ledger.note(
                         f"On some inputs both models are less exact {self.where} than in the plain run."
                     )
                     wrong[i] = news[i] = expected[i]
-                elif own.mismatch and is_no_worse:
+                elif is_no_worse:
                     news[i] = _where_the_original_is_right(expected[i], actual[i], own)
         if not judge.distance(expected, wrong).mismatch or session.is_rounding(trial, expected, wrong):
             return None
