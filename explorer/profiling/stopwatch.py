@@ -3,8 +3,8 @@
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -15,11 +15,11 @@ from explorer.evidence.inputs.free_dimensions import InputSizes
 from explorer.evidence.inputs.given import Feed
 from explorer.evidence.inputs.trials import Trials, shapes_of
 from explorer.evidence.reading.flow import Flow
+from explorer.evidence.runner import not_run_if_refused
 from explorer.evidence.timing import Timing, race, summarize
 from explorer.graph.proto import protos
 from explorer.runtimes.guests.guest_runtime import seconds_of_a_run
-from explorer.runtimes.runtime import Executable, Mode, Refused, Runtime
-from explorer.runtimes.sandbox import NotRun
+from explorer.runtimes.runtime import Executable, Mode, Runtime
 from explorer.runtimes.scratch import ModelFile
 
 # Each node is named by its number, which most kernels that are fused from it keep in their names.
@@ -105,12 +105,8 @@ class Stopwatch:
     def _time(self, executable: Executable, feed: Feed) -> float:
         return seconds_of_a_run(executable, self._outputs, feed)
 
-    @contextmanager
-    def _explaining_refusal(self) -> Iterator[None]:
-        try:
-            yield
-        except Refused as refusal:
-            raise NotRun(f"{self.runtime.name} refuses the model ({refusal})") from None
+    def _explaining_refusal(self) -> AbstractContextManager[None]:
+        return not_run_if_refused(f"{self.runtime.name} refuses the model")
 
     def _feed(self, executable: Executable) -> Feed:
         trials = Trials.of_one(Flow(self.model), partial(self._run, executable), self.promised)
