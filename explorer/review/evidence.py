@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass, field
 from hashlib import blake2b
+from operator import attrgetter
 from pathlib import Path
 from threading import Lock
 from typing import TYPE_CHECKING, NamedTuple
@@ -114,6 +115,7 @@ class Evidence:
         self.harms: dict[Hashable, float] = {}  # In decibels, for each change `alone`.
         self.patching: Patching | None = None  # Of the latest proposal. It keeps the weights on disk.
         self.patching_lock = Lock()  # Held while that is written to.
+        self.verdicts_kept = 0  # So far. What was worked out from them holds until this grows.
         self.has_differences = False  # Until then, nobody need look through thousands of matches for one.
 
     def results(self, subject: Hashable) -> list[Record]:
@@ -132,7 +134,7 @@ class Evidence:
         return results[now].comparison if now in results else None
 
     def tally(self, matches: Collection[Match]) -> Tally:
-        gravest = [self.gravest(match.subject) for match in matches if match.subject in self._results]
+        gravest = map(self.gravest, filter(self._results.__contains__, map(attrgetter("subject"), matches)))
         verdicts = Counter(result.verdict for result in gravest if result)
         return Tally(verdicts, len(matches) - verdicts.total())
 
@@ -143,6 +145,7 @@ class Evidence:
             self.has_differences = True
         if result.verdict is not Verdict.NOT_RUN or terms not in results:  # A timeout refutes nothing.
             results[terms] = Record(given.label, result)
+            self.verdicts_kept += 1
         return result
 
     def recorder(self, graph: Graph, given: GivenInputs) -> Recorder:

@@ -33,7 +33,7 @@ class Counts(NamedTuple):
 def counts(review: Review) -> Counts:
     with review.lock:
         index, model = review.index, review.model
-        rules = [rule for rule in review.wanted() if index.has_any(rule)]
+        rules = index.with_matches(review.wanted())
         ready, waiting = (
             sum(len(index.ordered(state, rule)) for rule in rules) for state in (State.READY, State.WAITING)
         )

@@ -91,7 +91,10 @@ class Catalog:
         rules = self.select(name)
         if name is not None and len(rules) == 1:
             return rules
-        return [rule for rule in rules if not rule.about.opt_in or rule.name in self.named]
+        return list(filter(self.is_wanted, rules))
+
+    def is_wanted(self, rule: Proposer) -> bool:
+        return not rule.about.opt_in or rule.name in self.named
 
     def with_those_yielded_to(self, rules: Iterable[Proposer]) -> set[Proposer]:
         """These rules, and all that they give way to, directly or through others."""

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from jinja2.environment import TemplateModule
+from jinja2.runtime import Context
 from markupsafe import Markup, escape
 
 from explorer.errors import ExplorerError, count, show_bytes
@@ -38,6 +39,13 @@ from explorer.views.labels import distinct_parts
 STATIC = Path(__file__).parent / "static"
 
 
+class _PlainCalls(Context):
+    """Nothing that a template calls asks for its context. Jinja would find that out anew at every call."""
+
+    def call(self, function: Any, /, *arguments: Any, _loop_vars: object = None, **named: Any) -> Any:
+        return function(*arguments, **named)
+
+
 @cache
 def _environment() -> Environment:
     environment = Environment(
@@ -48,6 +56,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
+    environment.context_class = _PlainCalls
     environment.filters.update(
         count=count,
         bytes=show_bytes,

@@ -10,6 +10,7 @@ from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
+from uuid import uuid4
 
 import onnx
 
@@ -203,10 +204,13 @@ def _refuse_ort_suffix(path: Path) -> None:
 def _write_bytes(path: PathLike, data: bytes, spare: Iterable[Path]) -> None:
     with _explaining_failure(path):
         target = _target(path, spare)
-        with _temporary_path(target) as temporary:
+        temporary = target.with_name(f".writing-{uuid4().hex}")  # A folder for it would cost as much again.
+        try:
             temporary.write_bytes(data)
             _flush(temporary)
             _put_in_place(temporary, target)
+        finally:
+            temporary.unlink(missing_ok=True)
 
 
 @contextmanager

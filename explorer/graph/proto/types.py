@@ -125,7 +125,10 @@ def show_type_code(name: str, number: object) -> str:
     return str(TensorType(int(str(number)))) if is_a_type and str(number) in map(str, DTYPES) else ""
 
 
-def show_array(array: Array, limit: int = 6) -> str:
+SHOWN = 6  # Numbers of an array, as a rule.
+
+
+def show_array(array: Array, limit: int = SHOWN) -> str:
     """`3`, `1e-05` or `[0, 2, -1]`, each number with the fewest digits that tell it from its neighbours."""
     words = [str(item).removesuffix(".0") for item in array.flat[:limit]]
     if array.ndim == 0:

@@ -68,10 +68,11 @@ class MatchIndex:
         self._scan(proposers)
         return [match for proposer in proposers for match in self.ordered(state, proposer).in_any_order()]
 
-    def has_any(self, proposer: Proposer) -> bool:
-        if proposer in self._unscanned:
-            self._scan([proposer])
-        return self._table.has_any(proposer)
+    def with_matches(self, proposers: list[Proposer]) -> list[Proposer]:
+        """Those that have any, in whichever state."""
+        if self._unscanned:
+            self._scan(proposers)
+        return self._table.with_matches(proposers)
 
     def ending_in(self, root: Node, proposer: Proposer) -> Match | None:
         self._scan([proposer])

@@ -28,8 +28,8 @@ class MatchTable:
         self._watching_node: dict[Node, Keys | tuple[Key]] = {}
         self._watching_value: dict[Value | None, Keys] = defaultdict(dict)
 
-    def has_any(self, proposer: Proposer) -> bool:
-        return self._totals[proposer] > 0
+    def with_matches(self, proposers: Iterable[Proposer]) -> list[Proposer]:
+        return list(filter(self._totals.get, proposers))
 
     def containing(self, node: Node) -> list[Match]:
         matches = map(self.by_key.get, self._watching_node.get(node, ()))

@@ -70,12 +70,12 @@ class Autosave:
         is_last_undone = model is self._model and decisions == self._in_file[:-1]
         if basis != self._basis or not (has_grown or is_last_undone):
             self.path = next(self._paths)
-        is_new = not self.path.exists()
         self._in_file, self._basis, self._model = decisions, basis, model
         if not self.has_work:
             self.path.unlink(missing_ok=True)
             return
-        self.path.parent.mkdir(parents=True, exist_ok=True)
+        if is_new := not self.path.exists():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
         save_recipe(self._review, self.path)
         if is_new:
             self._make_room()

@@ -4,9 +4,10 @@ import html
 import math
 import re
 from base64 import b64encode
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import lru_cache
+from itertools import count
 from typing import NamedTuple
 
 from explorer.views.diagrams.layout import Direction, Extent, Link, Position, Route, lay_out, text_width
@@ -39,6 +40,8 @@ _PADDING = 6  # Beside a box's widest line.
 _MARGIN = 5  # Around the diagram.
 _MOST_LINES = 5
 
+Arrow = tuple[int, int, str]  # The numbers of two boxes, and a label.
+
 
 @dataclass
 class Box:
@@ -70,18 +73,35 @@ class Box:
             return 2
         return 1 if self.look in (Look.REMOVED, Look.ADDED) else 0
 
-    def abridged(self) -> "Box":
-        """Without its note, and without its settings unless it goes, comes or is marked."""
-        return replace(self, note="", lines=self.lines if self.urgency or self.folded else [])
+    def face(self, abridged: bool) -> "_Face":
+        """Abridged, it has no note, and no settings unless it goes, comes or is marked."""
+        urgency = self.urgency
+        lines = () if abridged and not (urgency or self.folded) else tuple(self.lines)
+        texts = self.title, lines, tuple(self.stressed), "" if abridged else self.note
+        return _Face(*texts, tuple(self.marks), self.look, self.folded > 0, self.holds_sizes, urgency)
+
+
+class _Face(NamedTuple):
+    """What is drawn of a box. Repeated layers have equal faces, and share one drawing."""
+
+    title: str
+    lines: tuple[str, ...]
+    stressed: tuple[str, ...]
+    note: str
+    marks: tuple[int, ...]
+    look: Look
+    is_fold: bool
+    holds_sizes: bool
+    urgency: int
 
 
 @dataclass
 class Diagram:
-    """Boxes, and arrows as the numbers of two boxes with a label."""
+    """Boxes and the arrows between them."""
 
     caption: str
     boxes: list[Box] = field(default_factory=list)
-    arrows: list[tuple[int, int, str]] = field(default_factory=list)
+    arrows: list[Arrow] = field(default_factory=list)
     has_open_folds: bool = False
 
     def add(self, box: Box) -> int:
@@ -93,23 +113,28 @@ class Diagram:
         return self.drawn("down")
 
     def drawn(self, direction: Direction, *, abridged: bool = False) -> str:
-        labels = [_rows(box.abridged() if abridged else box) for box in self.boxes]
-        sizes = tuple(map(_size, labels))
-        links = tuple(Link(tail, head, _arrow_label_size(text)) for tail, head, text in self.arrows)
-        layout = lay_out(sizes, links, direction, is_tight=abridged)
-        parts = [
-            _arrow(route, text, is_dotted=self.boxes[tail].folded > 0 and self.boxes[tail].holds_sizes)
-            for route, (tail, _, text) in zip(layout.routes, self.arrows, strict=True)
-        ]
-        for i, box in enumerate(self.boxes):
-            parts.append(_box(i, box, labels[i], sizes[i], layout.centres[i]))
-        width, height = (length + 2 * _MARGIN for length in layout.size)
-        flag = ' data-abridged=""' if abridged else ""
-        return (
-            f'<svg width="{width}" height="{height}" viewBox="{-_MARGIN} {-_MARGIN} {width} {height}" '
-            f'xmlns="http://www.w3.org/2000/svg" data-direction="{direction}"{flag} text-anchor="middle" '
-            f'font-family="Arial, Helvetica, sans-serif" font-size="{_LINE_SIZE}">{"".join(parts)}</svg>'
-        )
+        faces = tuple([box.face(abridged) for box in self.boxes])
+        return _svg(faces, tuple(self.arrows), direction, abridged)
+
+
+@lru_cache(maxsize=64)
+def _svg(boxes: tuple[_Face, ...], arrows: tuple[Arrow, ...], direction: Direction, abridged: bool) -> str:
+    labels = list(map(_rows, boxes))
+    sizes = tuple(map(_size, labels))
+    links = tuple(Link(tail, head, _arrow_label_size(text)) for tail, head, text in arrows)
+    layout = lay_out(sizes, links, direction, is_tight=abridged)
+    parts = [
+        _arrow(route, text, is_dotted=boxes[tail].is_fold and boxes[tail].holds_sizes)
+        for route, (tail, _, text) in zip(layout.routes, arrows, strict=True)
+    ]
+    parts += map(_box, count(), boxes, labels, sizes, layout.centres)
+    width, height = (length + 2 * _MARGIN for length in layout.size)
+    flag = ' data-abridged=""' if abridged else ""
+    return (
+        f'<svg width="{width}" height="{height}" viewBox="{-_MARGIN} {-_MARGIN} {width} {height}" '
+        f'xmlns="http://www.w3.org/2000/svg" data-direction="{direction}"{flag} text-anchor="middle" '
+        f'font-family="Arial, Helvetica, sans-serif" font-size="{_LINE_SIZE}">{"".join(parts)}</svg>'
+    )
 
 
 class _Row(NamedTuple):
@@ -125,7 +150,7 @@ class _Row(NamedTuple):
         return text_width(self.text, self.size, self.is_bold)
 
 
-def _rows(box: Box) -> list[_Row]:
+def _rows(box: _Face) -> list[_Row]:
     is_dim = box.look == Look.NEIGHBOUR
     title = _LOOKS[box.look][0] + _label(box.title) + "".join(f" ({mark})" for mark in box.marks)
     lines = box.lines
@@ -145,13 +170,13 @@ def _size(rows: list[_Row]) -> Extent:
     return Extent(math.ceil(widest) + 2 * _PADDING, len(rows) * _LINE_HEIGHT + 9)
 
 
-def _box(number: int, box: Box, rows: list[_Row], size: Extent, centre: Position) -> str:
+def _box(number: int, box: _Face, rows: list[_Row], size: Extent, centre: Position) -> str:
     _, outline, fill = _LOOKS[box.look]
     left, top = centre[0] - size.width / 2, centre[1] - size.height / 2
     style = f'rx="7" fill="{fill}" stroke="{outline}" stroke-width="{2.2 if box.marks else 1.2}"'
     if box.look == Look.NEIGHBOUR:
         style += ' stroke-dasharray="4 3"'
-    shifts = (3, 0) if box.folded else (0,)  # A fold looks like a pile.
+    shifts = (3, 0) if box.is_fold else (0,)  # A fold looks like a pile.
     parts = [
         f'<rect x="{left + shift:.1f}" y="{top + shift:.1f}" width="{size.width}" height="{size.height}" {style}/>'
         for shift in shifts

@@ -10,11 +10,12 @@ from explorer.errors import ExplorerError
 from explorer.graph.constants import constant_of, from_attribute, origin
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto import protos
-from explorer.graph.proto.types import TensorType, show_array, show_dims, show_type_code
+from explorer.graph.proto.types import SHOWN, TensorType, show_array, show_dims, show_type_code
 from explorer.graph.storage.constant_data import Constant
 from explorer.graph.storage.weights import SMALL
 
 _LONGEST_NUMBERS = 26  # In characters. The details have them all.
+_MIN, _MAX = str(-(2**63)), str(2**63 - 1)
 
 TypeOf = Callable[[Value], TensorType]
 
@@ -53,8 +54,8 @@ def settings(node: Node, drawn: Container[Value]) -> dict[str, Detail]:
     for i, value in enumerate(node.inputs):
         if value and value not in drawn and (known := constant_of(value)):
             name = input_name(node, i)
-            is_short = known.key and len(_compact(known)) <= _LONGEST_NUMBERS
-            text = _compact(known) if is_short else _weight(value, known)
+            if not known.key or len(text := _compact(known)) > _LONGEST_NUMBERS:
+                text = _weight(value, known)
             found[name] = Detail(f"{name} = {text}", known.key or (origin(value), known.type))
     for attribute, (name, known) in zip(node.proto.attribute, _attributes(node), strict=True):
         text = show_type_code(name, known) or (_compact(known) if known else "not constant")
@@ -76,7 +77,7 @@ def _is_routine(node: Node, attribute: onnx.AttributeProto) -> bool:
 
 
 def _compact(known: Constant) -> str:
-    return str(known).replace(", ", ",").replace(str(2**63 - 1), "max").replace(str(-(2**63)), "min")
+    return str(known).replace(", ", ",").replace(_MAX, "max").replace(_MIN, "min")
 
 
 def _weight(value: Value, known: Constant) -> str:
@@ -92,7 +93,7 @@ def input_name(node: Node, index: int) -> str:
 
 def _definition(node: Node) -> tuple[str, int]:
     """The operator and an opset that defines it. One that waits for an upgrade has no schema in the model's."""
-    op = protos.op_name(node.proto)
+    op = node.op.removesuffix(protos.INVALID)
     return op, node.scope.opset if protos.schema(op, node.scope.opset) else protos.NEWEST_OPSET
 
 
@@ -123,7 +124,7 @@ def about(value: Value, type_of: TypeOf) -> str:
 
 def _data(known: Constant) -> str:
     try:
-        return show_array(known.array, 16) if known.size <= SMALL else str(known)
+        return show_array(known.array, 16) if SHOWN < known.size <= SMALL else str(known)
     except ValueError:
         return "(damaged data)"
     except ExplorerError as error:  # A rule could not compute it.

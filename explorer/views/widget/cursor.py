@@ -89,7 +89,7 @@ class Cursor:
     def seek_undecided(self) -> None:
         """Go on to the rule's next undecided match. After its last, ready ones come before waiting ones."""
         self.settle()
-        others = [rule for rule in self._rules_from_here() if not rule.about.opt_in]
+        others = (rule for rule in self._rules_from_here() if not rule.about.opt_in)
         for rules in ([self.rule] if self.rule else [], others):
             for status, rule in product((State.READY, State.WAITING), rules):
                 if (index := self._next_index(rule, status)) is not None:

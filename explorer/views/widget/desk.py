@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import filterfalse
 from typing import Protocol
 
 from explorer.api.session import Session
@@ -15,13 +16,12 @@ from explorer.review.harms import harm_of, note_on_noise
 from explorer.review.index.match import Finding, Match
 from explorer.review.redeciding import News
 from explorer.review.review import Review
-from explorer.review.standing import Counts, Standing, counts, standing
+from explorer.review.standing import Counts, Standing, standing
 from explorer.rulebook.proposer import Proposer
 from explorer.views.labels import shortened_kinds
 from explorer.views.options import parse_path
 from explorer.views.widget.challenges import Challenges
 from explorer.views.widget.cursor import Cursor
-from explorer.views.widget.listing import Listing
 from explorer.views.widget.stage import Stage
 from explorer.views.widget.summary import Savings, Summary
 from explorer.views.widget.survey import Survey
@@ -67,7 +67,7 @@ class Desk:
         self.came_from = ""  # The name of the model whose review waits while this one is visited.
         self.challenges = Challenges(review, host.in_background, host.progress, self._show_answer)
         self._savings = Savings()
-        self._summaries: tuple[Listing, dict[Proposer, Summary]] | None = None
+        self._summaries: tuple[object, dict[Proposer, Summary]] | None = None
 
     @cached_property
     def original_size(self) -> int:
@@ -87,17 +87,18 @@ class Desk:
         return standing(self.review)
 
     def summaries(self) -> dict[Proposer, Summary]:
-        """Of the rules that have found something. They are cached until the listing is made anew."""
+        """Of the rules that have found something. They are cached until there is a new listing or verdict."""
         listing = self.cursor.listing
-        if self._summaries is None or self._summaries[0] is not listing:
+        now = listing, self.review.evidence.verdicts_kept
+        if self._summaries is None or self._summaries[0] != now:
             summaries = (Summary(rule, listing, self._savings) for rule in listing.rules_with_matches)
-            self._summaries = listing, {each.rule: each for each in summaries if each.found or each.blocked}
+            self._summaries = now, {each.rule: each for each in summaries if each.found or each.blocked}
         return self._summaries[1]
 
     def unmatched(self) -> tuple[Proposer, ...]:
-        """The rules of which one could ask why they have found nothing."""
+        """The rules that have found nothing."""
         others = {*self.summaries(), *(self.review.proposal.kinds if self.review.proposal else ())}
-        return tuple(rule for rule in self.cursor.listing.rules if not (rule in others or rule.about.way_out))
+        return tuple(filterfalse(others.__contains__, self.cursor.listing.rules))
 
     def short_name(self, rule: Proposer) -> str:
         kinds = self.review.proposal.kinds if self.review.proposal else []
@@ -119,7 +120,7 @@ class Desk:
 
     @property
     def counts(self) -> Counts:
-        return counts(self.review)
+        return self.cursor.listing.counts
 
     def judge_on(self, inputs: str, tolerance: Tolerance | None = None) -> None:
         """`inputs` is the text of a field. Arrays in memory have no path to put there, so an empty one keeps them."""

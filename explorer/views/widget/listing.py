@@ -5,13 +5,16 @@ from bisect import bisect_left, insort
 from collections import Counter, defaultdict
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import filterfalse
+from operator import attrgetter
 from typing import NamedTuple
 
 from explorer.evidence.comparison import Verdict
 from explorer.review.index import grouping
 from explorer.review.index.match import Match, in_order
 from explorer.review.review import Review
+from explorer.review.standing import Counts, counts
 from explorer.rulebook.checks import State
 from explorer.rulebook.proposer import Proposer
 from explorer.views.labels import distinct_parts, pattern_of_label
@@ -75,6 +78,12 @@ def _merged(ordered: list[Match], others: list[Match]) -> list[Match]:
     return matches
 
 
+@lru_cache(maxsize=4)
+def _by_family(rules: tuple[Proposer, ...]) -> list[Proposer]:
+    families = list(dict.fromkeys(rule.about.family for rule in rules))
+    return sorted(rules, key=lambda rule: families.index(rule.about.family))
+
+
 class Listing:
     """Holds for one revision of the review and one setting of the filters, until more evidence is in."""
 
@@ -96,12 +105,12 @@ class Listing:
     @cached_property
     def rules(self) -> list[Proposer]:
         """A proposal's kinds of change, those that differ first. Then the rules, family by family."""
-        families: dict[str, list[Proposer]] = defaultdict(list)
-        for rule in self.review.catalog:
-            if rule not in self._kinds:
-                families[rule.about.family].append(rule)
-        kinds = sorted(self._kinds, key=self._gravity_of_kind)
-        return [*kinds, *(rule for family in families.values() for rule in family)]
+        rules = _by_family(tuple(filterfalse(self._kinds.__contains__, self.review.catalog)))
+        return [*sorted(self._kinds, key=self._gravity_of_kind), *rules]
+
+    @cached_property
+    def counts(self) -> Counts:
+        return counts(self.review)
 
     def _gravity(self, match: Match) -> bool:
         """Sorts what differs first."""
@@ -133,8 +142,8 @@ class Listing:
     @cached_property
     def rules_with_matches(self) -> list[Proposer]:
         """In any state. Most rules have none, and should cost a step nothing."""
-        index = self.review.index
-        return [rule for rule in self.rules if index.has_any(rule) or self._accepted.get(rule.name)]
+        accepted = (self.review.catalog.by_name.get(name) for name, some in self._accepted.items() if some)
+        return list(filter({*self.review.index.with_matches(self.rules), *accepted}.__contains__, self.rules))
 
     @cached_property
     def _accepted_ids(self) -> set[int]:
@@ -227,7 +236,7 @@ class Listing:
     def labels(self, rule: Proposer, window: range) -> list[str]:
         matches = self.matches(rule)
         start = max(0, window.stop - _MOST_NAMES)
-        names = tuple(match.place for match in matches[start : start + _MOST_NAMES])
+        names = tuple(map(attrgetter("place"), matches[start : start + _MOST_NAMES]))
         return distinct_parts(names)[window.start - start : window.stop - start]
 
     def window(self, rule: Proposer, index: int) -> range:

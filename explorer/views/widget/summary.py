@@ -116,7 +116,7 @@ class Summary:
         """The one that its waiting matches need."""
         return self.waiting[0].assessment.opset
 
-    @property
+    @cached_property
     def tally(self) -> Tally:
         matches = [*self.accepted, *self.ready, *self.waiting] if self.found <= _MOST_TALLIED else []
         return self._evidence.tally(matches)

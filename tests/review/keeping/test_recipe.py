@@ -1,3 +1,4 @@
+import errno
 import json
 import os
 import shutil
@@ -9,7 +10,7 @@ import pytest
 
 from explorer import ExplorerError, Session
 from explorer.review.keeping.recipe import MAX_BYTES, VERSION
-from tests.helpers import assert_same_outputs, cli, noise, ops
+from tests.helpers import assert_same_outputs, chain, cli, noise, ops
 
 FOLDER = Path(__file__).parent / "recipes"  # What each release wrote. These files never change.
 MODEL = Path(__file__).parents[2] / "cases" / "structure" / "all_families.onnxtxt"
@@ -111,3 +112,18 @@ def test_a_recipe_past_the_limit_is_refused_unread(tmp_path):
     os.truncate(recipe, 1000 * MAX_BYTES)
     with pytest.raises(ExplorerError, match="larger than the limit of 64 MB"):
         replayed(recipe)
+
+
+def test_a_recipe_that_does_not_fit_on_the_disk_leaves_the_earlier_one(tmp_path, monkeypatch):
+    def fsync(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    session, path = Session(chain(20)), tmp_path / "review.json"
+    session.save_recipe(path)
+    earlier = path.read_text()
+    session.accept_all()
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(ExplorerError, match="No space left"):
+        session.save_recipe(path)
+    assert list(tmp_path.iterdir()) == [path]
+    assert path.read_text() == earlier

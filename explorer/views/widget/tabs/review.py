@@ -103,7 +103,8 @@ class ReviewTab(Tab):
     def has_anything_to_accept(self) -> bool:
         listing = self.cursor.listing
         states = _UNDECIDED if self.review.target else (State.READY,)
-        return any(listing.shelf(rule, state) for rule in self.review.wanted() for state in states)
+        rules = filter(self.review.catalog.is_wanted, listing.rules_with_matches)
+        return any(listing.shelf(rule, state) for rule in rules for state in states)
 
     def any_differs(self, matches: list[Match]) -> bool:
         return self.review.evidence.has_differences and any(map(self.desk.differs, matches))
