@@ -66,18 +66,22 @@ class Builder:
             results[new] = old
         return results
 
-    def copy_from(self, other: "Builder", counterparts: dict[Any, Any]) -> None:
-        """Make the nodes that `other` has made for a like site. `counterparts` of its values gains the new ones."""
+    def copy_from(self, other: "Builder", counterparts: dict[Any, Any], names: dict[str, str]) -> None:
+        """Make the nodes that `other` has made for a like site, whose sizes have these `names` here.
+
+        `counterparts` of its values gains the new ones.
+        """
         for old in other.nodes:
-            node = Node(old.proto, old.op, tuple(map(counterparts.__getitem__, old.inputs)), self.scope)
+            types = [output.type() for output in old.outputs]
+            inputs = list(map(counterparts.__getitem__, old.inputs))
+            node = self.add(
+                old.proto, old.op, inputs, [each.renamed(names) for each in types] if names else types
+            )
             node.is_provisional, node.serialised_attributes = old.is_provisional, old.serialised_attributes
-            for output in old.outputs:
-                value = counterparts[output] = Value("", self.scope, node)
-                value.made_type, value.constant = output.made_type, output.constant
-                node.outputs += (value,)
+            for output, value in zip(old.outputs, node.outputs, strict=True):
+                counterparts[output], value.constant = value, output.constant
             if original := other.copies.get(old):
                 self.copies[node] = counterparts[original.outputs[0]].producer
-            self.nodes.append(node)
 
     def result(self, piece: Piece, dtype: int) -> Value:
         """A value that a new node produces, even if `piece` only passes one on."""

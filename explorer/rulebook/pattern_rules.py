@@ -132,9 +132,9 @@ class PatternProposer(Proposer):
             if site.bindings.has(spelling):
                 all_hold &= assessment.run(spelling.sentence, spelling.test, site)
         fit = fit if all_hold else None
-        if fit and (precedent := self._precedents(site, fit).find(site, fit)):
-            assessment.results += precedent.answers
-            builder, result = precedent.followed_at(site, fit)
+        if fit and (followed := self._precedents(site, fit).follow(site, fit)):
+            answers, builder, result = followed
+            assessment.results += answers
             assessment.opset = builder.opset
             self._guard(assessment, builder, {result: self._result_at(site)})
         else:

@@ -1,16 +1,20 @@
 """What a rule has made of one site, for the sites of which it could tell no difference.
 
 Sites on one trail have the same operators, attributes, wiring and short constants. If a rule has read nothing more
-than the types and sizes of some values, and those are equal too, it would say and build the same again. The guards and
-the target are still asked at every site, since they look at its surroundings.
+than the types and sizes of some values, and those are alike too, it would say and build the same again. Of a size that
+is known only at run time, it can tell only which others equal it, and how low it can be. The guards and the target
+are still asked at every site, since they look at its surroundings.
 """
 
 from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from explorer.graph.evaluation.facts import Integers
+from explorer.graph.evaluation.symbols import Polynomial
 from explorer.graph.graph import Graph, Value
-from explorer.graph.sizes.derivation import fact_of
+from explorer.graph.proto.types import TensorType
+from explorer.graph.sizes.derivation import derivation_of
 from explorer.matching.build import Builder
 from explorer.matching.patterns.found import constant
 from explorer.matching.patterns.pieces import Holding, Hole, Piece
@@ -18,24 +22,35 @@ from explorer.matching.search.trails import Fit
 from explorer.matching.sites.site import Site
 from explorer.rulebook.checks import Answer
 
+_Seen = tuple[tuple[Integers | None, TensorType], ...]  # For some values, their sizes and how they are shown.
+
+
+class _Likeness(NamedTuple):
+    """What a rule can tell of some values."""
+
+    key: Hashable  # With a number in place of each size that is known only at run time, and of each name for one.
+    names: tuple[str, ...]  # In the order of their numbers.
+
 
 class Precedent(NamedTuple):
     """The conditions that held at a site, and what was built there."""
 
     values: tuple[Value | None, ...]  # Of that site, as its trail numbers them.
+    names: tuple[str, ...]  # Of its sizes.
     answers: list[Answer]
     builder: Builder
     result: Value
     doubted: bool
     readings: dict[Piece, Any]
 
-    def followed_at(self, site: Site, fit: Fit) -> tuple[Builder, Value]:
+    def followed_at(self, site: Site, fit: Fit, names: tuple[str, ...]) -> tuple[Builder, Value]:
         """New nodes for a like site, and their result."""
         site.doubted |= self.doubted
         site.readings = self.readings
         builder = Builder(site.root.scope, self.builder.opset, site.type_of)
         counterparts: dict[Any, Any] = dict(zip(self.values, fit.values, strict=True))
-        builder.copy_from(self.builder, counterparts)
+        renamed = dict(zip(self.names, names, strict=True)) if names != self.names else {}
+        builder.copy_from(self.builder, counterparts, renamed)
         return builder, counterparts[self.result]
 
 
@@ -45,9 +60,15 @@ class Precedents:
     def __init__(self) -> None:
         self._asked: list[int] = []  # The numbers of those values.
         self._known: dict[Hashable, Precedent | None] = {}
+        self._likenesses: dict[_Seen, _Likeness] = {}
 
-    def find(self, site: Site, fit: Fit) -> Precedent | None:
-        return self._known.get(self._key(site, fit)) if self._known else None
+    def follow(self, site: Site, fit: Fit) -> tuple[list[Answer], Builder, Value] | None:
+        """The answers, the new nodes and their result, if the site has a precedent."""
+        if not self._known:
+            return None
+        key, names = self._likeness(site, fit)
+        precedent = self._known.get(key)
+        return precedent and (precedent.answers, *precedent.followed_at(site, fit, names))
 
     def add(self, site: Site, fit: Fit, answers: list[Answer], builder: Builder, result: Value) -> None:
         """Unless the rule has seen something that a like site need not share.
@@ -59,20 +80,35 @@ class Precedents:
         asked = sorted({*self._asked, *map(fit.values.index, site.sized)})
         if asked != self._asked:
             self._asked, self._known = asked, {}
-        key = self._key(site, fit)
+        key, names = self._likeness(site, fit)
         if key in self._known and _rests_only_on_what_is_alike(site, fit, builder):
             made = Precedent(
-                tuple(fit.values), answers, builder, result, site.doubted, site.lasting_readings()
+                tuple(fit.values), names, answers, builder, result, site.doubted, site.lasting_readings()
             )
-            copy, result = made.followed_at(site, fit)  # The match may yet change its own nodes.
+            copy, result = made.followed_at(site, fit, names)  # The match may yet change its own nodes.
             self._known[key] = made._replace(builder=copy, result=result)
         else:
             self._known[key] = None
 
-    def _key(self, site: Site, fit: Fit) -> Hashable:
-        """Equal facts are one object."""
+    def _likeness(self, site: Site, fit: Fit) -> _Likeness:
+        derivation = derivation_of(site.root.scope.graph, site.footing)
         values = map(fit.values.__getitem__, self._asked)
-        return tuple([(id(fact_of(value, site.footing)), value.type()) for value in values])
+        seen = tuple([(derivation.fact(value).shape, derivation.shown_type(value)) for value in values])
+        return self._likenesses.get(seen) or self._likenesses.setdefault(seen, _likeness_of(seen))
+
+
+def _likeness_of(seen: _Seen) -> _Likeness:
+    sizes: dict[Polynomial, int] = {}
+    names: dict[str, int] = {}
+
+    def numbered(size: int | str | Polynomial) -> Hashable:
+        if isinstance(size, Polynomial):
+            return sizes.setdefault(size, len(sizes)), size.lowest
+        return str(names.setdefault(size, len(names))) if isinstance(size, str) else size
+
+    shapes = [shape for derived, shown in seen for shape in (derived, shown.shape)]
+    key = *(shown.dtype for _, shown in seen), *(shape and tuple(map(numbered, shape)) for shape in shapes)
+    return _Likeness(key, tuple(names))
 
 
 def precedents_in(graph: Graph) -> dict[Hashable, Precedents]:

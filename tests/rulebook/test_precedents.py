@@ -9,9 +9,10 @@ import pytest
 from explorer import Operand, Rule, Session, Tensor, op, require
 from explorer.api.session import review_of
 from explorer.rulebook.catalog import installed
+from explorer.rulebook.checks import State
 from explorer.rulebook.precedents import Precedent
 from explorer.rulebook.rule import rule_of
-from tests.helpers import chain, model
+from tests.helpers import chain, hardswish, model
 from tests.matching.search.test_trails import side_by_side
 
 WITH_A_PATTERN = [rule for rule in installed() if rule.pattern and not rule.about.way_out]
@@ -22,10 +23,10 @@ def followed(monkeypatch):
     """The sites that have followed one."""
     sites, follow = [], Precedent.followed_at
 
-    def noting(precedent, site, fit):
+    def noting(precedent, site, fit, names):
         if precedent.values != tuple(fit.values):
             sites.append(site)
-        return follow(precedent, site, fit)
+        return follow(precedent, site, fit, names)
 
     monkeypatch.setattr(Precedent, "followed_at", noting)
     return sites
@@ -33,7 +34,10 @@ def followed(monkeypatch):
 
 def outcome(source, rule):
     session = Session(source, rules=[rule_of(rule)], target=24)
-    found = [(match.id, match.state, match.checks) for match in review_of(session).index.of(rule)]
+    found = [
+        (match.id, match.state, match.checks, [node.outputs[0].type() for node in match.assessment.new_nodes])
+        for match in review_of(session).index.of(rule)
+    ]
     session.accept_all()
     return found, review_of(session).skeleton()
 
@@ -56,7 +60,30 @@ def with_other_sizes(example, random):
     return whole
 
 
-@pytest.mark.parametrize("vary", [with_other_sizes, pytest.param(side_by_side, marks=pytest.mark.slow)])
+def with_named_sizes(example, random):
+    """Each copy has names of its own for one size. In the later ones, a single input has another name for it."""
+    dims = [dim for info in example.graph.input for dim in info.type.tensor_type.shape.dim]
+    size = random.choice(dims).dim_value if dims else 0
+    whole = onnx.compose.add_prefix(example, "first_")
+    for number in range(9):
+        graph = onnx.compose.add_prefix_graph(example.graph, f"{number}_")
+        named = [
+            dim for info in graph.input for dim in info.type.tensor_type.shape.dim if dim.dim_value == size
+        ]
+        for dim in named:
+            dim.dim_param = f"n{number}"
+        if named and number >= 5:
+            random.choice(named).dim_param = f"m{number}"
+        for info in graph.output:
+            info.type.tensor_type.ClearField("shape")
+        whole.graph.MergeFrom(graph)
+    return whole
+
+
+SLOW_WAYS = [pytest.param(vary, marks=pytest.mark.slow) for vary in (side_by_side, with_named_sizes)]
+
+
+@pytest.mark.parametrize("vary", [with_other_sizes, *SLOW_WAYS])
 @pytest.mark.parametrize("rule", WITH_A_PATTERN, ids=lambda rule: rule.name)
 def test_precedents_change_no_match_and_no_result(rule, vary, monkeypatch):
     source = vary(rule.example(), Random(rule.name))
@@ -68,6 +95,15 @@ def test_precedents_change_no_match_and_no_result(rule, vary, monkeypatch):
 def test_like_layers_follow_one(followed):
     assert len(Session(chain(130), rules=["hardswish", "layernorm"]).matches()) == 20
     assert len(followed) >= 12
+
+
+def test_layers_whose_sizes_have_other_names_follow_one_and_keep_their_names(followed):
+    body = " ".join(hardswish(f"x{i}", f"y{i}") for i in range(6))
+    inputs, outputs = (", ".join(f"float[n{i},4] {name}{i}" for i in range(6)) for name in "xy")
+    review = review_of(Session(model(body, inputs, outputs), rules=["hardswish"]))
+    made = [match.assessment.new_nodes[-1].outputs[0] for match in review.index.by_state(State.READY)]
+    assert [str(value.type()) for value in made] == [f"f32[n{i},4]" for i in range(6)]
+    assert len(followed) == 3
 
 
 def test_a_rule_of_the_user_is_asked_at_every_site():

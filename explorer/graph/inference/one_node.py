@@ -51,9 +51,7 @@ def infer_node(
         return f"{op} refuses {', '.join(map(str, filter(None, types)))} ({brief(error, 160)})"
     # Made-up sizes come back from onnx as plain names.
     sizes = (size for found in types if found for size in found.shape or ())
-    made_up: dict[int | str, str] = {size: size for size in sizes if isinstance(size, MadeUpSize)}
-    results = [read_type(inferred[name]) if name in inferred else UNKNOWN for name in node.output]
+    made_up = {size: size for size in sizes if isinstance(size, MadeUpSize)}
     return [
-        TensorType(dtype, shape and tuple([made_up.get(size, size) for size in shape]))
-        for dtype, shape in results
+        read_type(inferred[name]).renamed(made_up) if name in inferred else UNKNOWN for name in node.output
     ]

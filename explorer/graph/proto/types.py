@@ -1,6 +1,7 @@
 """What is known of a tensor's element type and shape."""
 
 import re
+from collections.abc import Mapping
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -39,6 +40,10 @@ class TensorType(NamedTuple):
 
     def to_proto(self) -> onnx.TypeProto:
         return onnx.helper.make_tensor_type_proto(self.dtype, self.shape)
+
+    def renamed(self, names: Mapping[Any, str]) -> "TensorType":
+        """With other names for some of its sizes."""
+        return TensorType(self.dtype, self.shape and tuple([names.get(size, size) for size in self.shape]))
 
     def contradicts(self, other: "TensorType") -> bool:
         """Whether no tensor can have both types."""

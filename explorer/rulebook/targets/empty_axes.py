@@ -48,11 +48,11 @@ def _may_be_cut_away(x: Value, axis: int) -> bool:
 
 
 def _selection_before(start: Value) -> Node | None:
-    graph = start.scope.graph
-    if start.name and graph.first_by_op.keys().isdisjoint(_SELECTING) and not graph.borrowed:
+    graph, maker = start.scope.graph, start.first_producer
+    if maker is None or (start.name and not graph.borrowed and _precedes_every_selection(maker)):
         return None
     unselected = graph.table(_unselected_nodes)
-    seen, stack = set[Node](), [start.first_producer]
+    seen, stack = set[Node](), list[Node | None]([maker])
     while stack:
         node = stack.pop()
         if node and node not in seen and node not in unselected:
@@ -64,6 +64,12 @@ def _selection_before(start: Value) -> Node | None:
                 stack += node.with_nested()
     unselected |= seen
     return None
+
+
+def _precedes_every_selection(node: Node) -> bool:
+    """The order of one in its own subgraphs starts with the node's."""
+    selections = (each for op in _SELECTING for each in node.scope.graph.first_by_op.get(op, ()))
+    return all(node.order < selection.order[: len(node.order)] for selection in selections)
 
 
 def _unselected_nodes(graph: Graph) -> set[Node]:
