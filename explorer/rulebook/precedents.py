@@ -59,7 +59,7 @@ class Precedents:
 
     def __init__(self) -> None:
         self._asked: list[int] = []  # The numbers of those values.
-        self._known: dict[Hashable, Precedent | None] = {}
+        self._known: dict[Hashable, Precedent] = {}
         self._likenesses: dict[_Seen, _Likeness] = {}
 
     def follow(self, site: Site, fit: Fit) -> tuple[list[Answer], Builder, Value] | None:
@@ -71,24 +71,18 @@ class Precedents:
         return precedent and (precedent.answers, *precedent.followed_at(site, fit, names))
 
     def add(self, site: Site, fit: Fit, answers: list[Answer], builder: Builder, result: Value) -> None:
-        """Unless the rule has seen something that a like site need not share.
-
-        In a convolutional model most layers have sizes of their own, so it waits until some come a second time.
-        """
-        if site.is_particular or site.examined or not set(fit.values).issuperset(site.sized):
+        """Unless the rule has seen something that a like site need not share."""
+        if not _rests_only_on_what_is_alike(site, fit, builder):
             return
         asked = sorted({*self._asked, *map(fit.values.index, site.sized)})
         if asked != self._asked:
             self._asked, self._known = asked, {}
         key, names = self._likeness(site, fit)
-        if key in self._known and _rests_only_on_what_is_alike(site, fit, builder):
-            made = Precedent(
-                tuple(fit.values), names, answers, builder, result, site.doubted, site.lasting_readings()
-            )
-            copy, result = made.followed_at(site, fit, names)  # The match may yet change its own nodes.
-            self._known[key] = made._replace(builder=copy, result=result)
-        else:
-            self._known[key] = None
+        made = Precedent(
+            tuple(fit.values), names, answers, builder, result, site.doubted, site.lasting_readings()
+        )
+        copy, result = made.followed_at(site, fit, names)  # The match may yet change its own nodes.
+        self._known[key] = made._replace(builder=copy, result=result)
 
     def _likeness(self, site: Site, fit: Fit) -> _Likeness:
         derivation = derivation_of(site.root.scope.graph, site.footing)
@@ -117,7 +111,7 @@ def precedents_in(graph: Graph) -> dict[Hashable, Precedents]:
 
 
 def _rests_only_on_what_is_alike(site: Site, fit: Fit, builder: Builder) -> bool:
-    if builder.has_taken_data or builder.objection or builder.doubt:
+    if site.is_particular or site.examined or builder.has_taken_data or builder.objection or builder.doubt:
         return False
     settings = (
         constant(found)
@@ -126,6 +120,7 @@ def _rests_only_on_what_is_alike(site: Site, fit: Fit, builder: Builder) -> bool
     )
     return (
         all(known.key for known in settings if known)
+        and set(fit.values).issuperset(site.sized)
         and all(value.type().dtype for value in site.sized)  # Or it was told from the neighbours.
         and not any(node.is_wide for node in site.nodes)
         and all(

@@ -103,7 +103,7 @@ def test_layers_whose_sizes_have_other_names_follow_one_and_keep_their_names(fol
     review = review_of(Session(model(body, inputs, outputs), rules=["hardswish"]))
     made = [match.assessment.new_nodes[-1].outputs[0] for match in review.index.by_state(State.READY)]
     assert [str(value.type()) for value in made] == [f"f32[n{i},4]" for i in range(6)]
-    assert len(followed) == 3
+    assert len(followed) == 4
 
 
 def test_a_rule_of_the_user_is_asked_at_every_site():
