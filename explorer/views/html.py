@@ -37,6 +37,7 @@ from explorer.views.diagrams.node_picture import key_of
 from explorer.views.labels import distinct_parts
 
 STATIC = Path(__file__).parent / "static"
+_CONTROLS = ("button", "steps", "undo", "dialog", "empty")
 
 
 class _PlainCalls(Context):
@@ -100,6 +101,8 @@ def _environment() -> Environment:
         distinct_parts=lambda names: distinct_parts(tuple(names)),
         style=lambda name: Markup((STATIC / name).read_text("utf-8")),
     )
+    controls = environment.get_template("controls.html").module  # Nearly every template uses them.
+    environment.globals.update({name: getattr(controls, name) for name in _CONTROLS})
     return environment
 
 

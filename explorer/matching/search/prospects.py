@@ -70,7 +70,7 @@ def budgets(
             found[root] = _budget(pattern, present)
         elif root.op in ends and (budget := _budget(pattern, present)).reserved == 1:
             found[root] = budget._replace(faults=1)
-    return {root: budget for root, budget in found.items() if budget.faults}
+    return {root: budget for root, budget in found.items() if budget.faults and root.outputs}
 
 
 def _traces_near(pattern: Piece, terrain: Terrain, barred: Container[Node]) -> dict[Node, int]:

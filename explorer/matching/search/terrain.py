@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from explorer.graph.graph import Graph, Node, Value, by_op
+from explorer.graph.graph import WIDE, Graph, Node, Value, by_op
 from explorer.graph.proto.types import TensorType
 from explorer.graph.storage.constant_data import Constant
 from explorer.matching.patterns.copies import copier, original
@@ -26,9 +26,7 @@ _Search = Callable[[Node, Budget, dict[Node, None]], Alignment | None]
 class _Look(NamedTuple):
     number: int  # For what any search can tell of a node.
     values: list[Value | None]  # To which it can go on from there.
-    long_constants: list[
-        Constant
-    ]  # Among those. Layers that differ only in the sizes of their weights look alike.
+    long_constants: list[Constant]  # Among those. Their sizes matter only to some holes.
 
 
 class Terrain:
@@ -105,7 +103,7 @@ class Lookalikes:
             step = step.then.get(self._see(values[step.looks_behind].producer, values))
         looked_at = {root: None}
         result = self._search(root, budget, looked_at)
-        if self._can_be_retraced and not any(node.is_wide for node in looked_at):
+        if self._can_be_retraced and not any(map(_is_wide, looked_at)):
             values, step = [root.outputs[0]], self._first_steps.setdefault(budget, _Step())
             for node in looked_at:
                 step.looks_behind = values.index(node.outputs[0])
@@ -115,7 +113,7 @@ class Lookalikes:
 
     def _see(self, node: Node, values: list[Any]) -> Hashable:
         """All that this search can tell of a node, such as which of its values it has met. They join the `values`."""
-        if node.is_wide:
+        if _is_wide(node):
             return None
         number, around, long_constants = self._terrain.look(node)
         values += around
@@ -127,6 +125,10 @@ class Lookalikes:
         if known.type not in self._suited:
             self._suited[known.type] = tuple(hole.accepts(known) for hole in self._holes)
         return self._suited[known.type]
+
+
+def _is_wide(node: Node) -> bool:
+    return node.is_wide or len(node.outputs) > WIDE
 
 
 def _moved(alignment: Alignment, counterparts: dict[Any, Any]) -> Alignment:

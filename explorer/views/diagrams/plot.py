@@ -18,12 +18,9 @@ def plot(result: Comparison) -> str | None:
     """Both outputs and their difference, as a data URL. An elementwise site is plotted against its input."""
     from matplotlib.figure import Figure
 
-    if (
-        result.before is None
-        or result.after is None
-        or result.elements is None
-        or result.before.dtype.kind in "OSUc"
-    ):
+    if result.before is None or result.after is None or result.elements is None:
+        return None
+    if result.before.dtype.kind in "OSUc":
         return None
     size = result.before.size
     shown = np.union1d(result.elements[: _POINTS // 2], np.arange(0, size, max(1, 2 * size // _POINTS)))

@@ -115,8 +115,7 @@ class Desk:
         return note_on_noise(self.review, self.review.basis.inputs)
 
     def differs(self, match: Match) -> bool:
-        result = self.result(match)
-        return result is not None and result.verdict is Verdict.DIFFERS
+        return self.survey.verdict(match) is Verdict.DIFFERS
 
     @property
     def counts(self) -> Counts:

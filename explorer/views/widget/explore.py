@@ -1,7 +1,7 @@
 """`explore`, and the widget that it returns."""
 
 import json
-from typing import Literal
+from typing import Any, Literal
 from uuid import uuid4
 
 import anywidget
@@ -31,21 +31,15 @@ def explore(
     optimizer: Optimizer | None = None,
 ) -> "Explorer":
     """Review a model's rewrites in a notebook. Without a model, a demo. The arguments are those of `Session`."""
+    choices: dict[str, Any] = {
+        "target": target,
+        "python": python,
+        "proposal": proposal,
+        "optimizer": optimizer,
+    }
     if not isinstance(model, Session):
-        model = demo_model() if model is None else model
-        return Explorer(
-            Session(
-                model,
-                rules,
-                opset,
-                input_shapes,
-                target=target,
-                python=python,
-                proposal=proposal,
-                optimizer=optimizer,
-            )
-        )
-    if any(given is not None for given in (rules, opset, input_shapes, target, python, proposal, optimizer)):
+        model = Session(demo_model() if model is None else model, rules, opset, input_shapes, **choices)
+    elif any(given is not None for given in (rules, opset, input_shapes, *choices.values())):
         raise ExplorerError(
             "A Session has its own rules, opset, shapes, target and proposal; pass them to Session() instead."
         )

@@ -92,7 +92,6 @@ class Listing:
         self.revision = review.history.revision
         self.filter = filter
         self.text = filter.text.casefold()
-        self.is_grouped = filter.is_grouped
         self._kinds: list[Proposer] = list(review.proposal.kinds) if review.proposal else []
         self._accepted: dict[str, list[Match]] = defaultdict(list)
         for decision in review.model.decisions:
@@ -120,9 +119,6 @@ class Listing:
     def _gravity_of_kind(self, kind: Proposer) -> bool:
         matches = (match for status in STATES[Show.MATCHES] for match in self.shelf(kind, status))
         return all(map(self._gravity, matches))
-
-    def _is_in_graph_order(self, rule: Proposer) -> bool:
-        return rule not in self._kinds
 
     def states(self, rule: Proposer | None) -> tuple[State, ...]:
         """Those that are shown."""
@@ -182,12 +178,12 @@ class Listing:
         """One for each row."""
         if rule not in self._rows:
             shelves = {status: self.filtered(rule, status) for status in self.states(rule)}
-            if self.is_grouped:
+            if self.filter.is_grouped:
                 for status, shelf in shelves.items():
                     shelves[status] = [group[0] for group in grouping.grouped(shelf)]
             ready = shelves.pop(State.READY, [])
             self._rows[rule] = _merged(ready, [match for shelf in shelves.values() for match in shelf])
-            if not self._is_in_graph_order(rule):
+            if rule in self._kinds:
                 self._rows[rule].sort(key=self._gravity)
         return self._rows[rule]
 
@@ -210,12 +206,9 @@ class Listing:
 
     def row(self, rule: Proposer, match: Match) -> Row:
         status, group = self.status(match), [match]
-        if self.is_grouped:
-            group = [
-                other
-                for other in self.filtered(rule, status)
-                if grouping.traits(other) == grouping.traits(match)
-            ]
+        if self.filter.is_grouped:
+            traits = grouping.traits(match)
+            group = [other for other in self.filtered(rule, status) if grouping.traits(other) == traits]
         return Row(match, status, group or [match], self.oddity(rule, match))
 
     def index(self, rule: Proposer, match: Match | None) -> int:
@@ -223,7 +216,7 @@ class Listing:
         matches = self.matches(rule)
         if match is None or not matches:
             return 0
-        if not self._is_in_graph_order(rule):
+        if rule in self._kinds:
             return matches.index(match) if match in matches else 0
         start: int = bisect_left(matches, in_order(match), key=in_order)
         for i in range(start, min(start + 3, len(matches))):  # A site can be decided more than once.

@@ -40,17 +40,17 @@ class Survey:
             *(match for match in self.review.model.accepted if self.covers(match.proposer)),
         ]
 
+    def verdict(self, match: Match) -> Verdict | None:
+        result = self.review.evidence.gravest(match.subject)
+        return result.verdict if result else None
+
     def pending(self) -> list[Match]:
-        return [match for match in self._covered() if not self.review.evidence.gravest(match.subject)]
+        return [match for match in self._covered() if not self.verdict(match)]
 
     def agreeing(self) -> list[Match]:
         """The undecided matches that are known to agree, and that rewrite no rejected site."""
-        found = []
-        for match in self._ready():
-            result = self.review.evidence.gravest(match.subject)
-            if result and result.verdict is Verdict.AGREES and not self.review.model.overlaps_rejected(match):
-                found.append(match)
-        return found
+        agreeing = (match for match in self._ready() if self.verdict(match) is Verdict.AGREES)
+        return [match for match in agreeing if not self.review.model.overlaps_rejected(match)]
 
     @property
     def needs_tolerance(self) -> bool:

@@ -3,10 +3,11 @@
 from random import Random
 
 import pytest
+from onnx import helper
 
 from explorer import Session
 from explorer.matching.search import near_misses, terrain
-from tests.helpers import chain
+from tests.helpers import chain, model
 from tests.matching.search.test_trails import WITH_A_PATTERN, side_by_side
 
 QUICK = {"hardswish", "gelu_erf", "fold_conv_add", "fold_linear_mul", "reshape_chain", "no_op_arithmetic"}
@@ -42,3 +43,23 @@ def test_more_layers_need_no_more_searches(searched):
         return len(searched)
 
     assert 0 < searches(200) == searches(600)
+
+
+def test_a_node_without_outputs_is_no_site():
+    source = model("a = Add(x, one)  y = Relu(a)", "float[2] x", "float[2] y", "float one = {1}")
+    source.graph.node.append(helper.make_node("Print", ["a"], [], domain="debugging"))
+    source.opset_import.append(helper.make_opsetid("debugging", 1))
+    assert not Session(source).why_not("rule:no_op_arithmetic")
+
+
+def test_a_node_with_hundreds_of_outputs_is_not_described(monkeypatch):
+    """Each of its readers would compare them all with each other."""
+    parts = [f"part{i}" for i in range(200)]
+    body = f"{', '.join(parts)} = Split(x)  shaped = Reshape(part0, sizes)  y = Relu(shaped)"
+    described, look = [], terrain.Terrain.look
+    monkeypatch.setattr(
+        terrain.Terrain, "look", lambda self, node: described.append(node.op) or look(self, node)
+    )
+    Session(model(body, "float[200] x", "float[1] y", "int64[1] sizes = {1}")).why_not("rule:reshape_chain")
+    assert "Reshape" in described
+    assert "Split" not in described

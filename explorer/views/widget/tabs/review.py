@@ -69,7 +69,7 @@ class ReviewTab(Tab):
         listing, current = self.cursor.listing, self.cursor.index
         for index, label in zip(window, listing.labels(rule, window), strict=True):
             match = listing.matches(rule)[index]
-            row, result = listing.row(rule, match), self.desk.result(match)
+            row = listing.row(rule, match)
             yield ListedRow(
                 rule=match.rule,
                 id=match.id,
@@ -77,7 +77,7 @@ class ReviewTab(Tab):
                 label=label,
                 status=row.status,
                 is_current=index == current,
-                verdict=result.verdict if result else None,
+                verdict=self.desk.survey.verdict(match),
                 is_odd=bool(row.oddity),
                 is_spared=self.is_spared(row),
                 sites=len(row.group),
@@ -245,12 +245,8 @@ class ReviewTab(Tab):
 
     @action
     def accept_shown(self, revision: int, rule: str, text: str) -> None:
-        cursor = self.cursor
-        if cursor.rule and (revision, rule, text) == (
-            self.desk.revision,
-            cursor.rule.name,
-            cursor.filter.text,
-        ):
+        shown = self.desk.revision, self.cursor.rule and self.cursor.rule.name, self.cursor.filter.text
+        if (revision, rule, text) == shown:
             self._announce(self.review.accept_these(self.shown_ready()))
 
     @action
@@ -273,10 +269,9 @@ class ReviewTab(Tab):
     @action
     def upgrade(self, opset: int) -> None:
         earlier, self.desk.dialog = self.review.model, None
-        if opset < self.review.graph.opset or not self.review.upgrade(opset):
-            return
-        self.desk.notice = self._about_the_opset_since(earlier)
-        self.desk.error = " ".join(notes_on_loading(self.review))
+        if opset >= self.review.graph.opset and self.review.upgrade(opset):
+            self.desk.notice = self._about_the_opset_since(earlier)
+            self.desk.error = " ".join(notes_on_loading(self.review))
 
     @action
     def lower(self) -> None:

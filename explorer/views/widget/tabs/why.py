@@ -98,13 +98,10 @@ class WhyTab(Tab):
         self.index = places.index(place) if place and place in places else 0
 
     def _in_order(self, found: NearMisses) -> NearMisses:
-        return NearMisses([miss for group in self._sorted_groups(found) for miss in group], found.summary)
-
-    def _sorted_groups(self, found: NearMisses) -> list[list[NearMiss]]:
         groups = found.helpful_groups()
-        if self.at:
-            return groups
-        return sorted(groups, key=lambda group: (group[0].match is not None, len(group[0].differences)))
+        if not self.at:
+            groups.sort(key=lambda group: (group[0].match is not None, len(group[0].differences)))
+        return NearMisses([miss for group in groups for miss in group], found.summary)
 
     @property
     def finding(self) -> NearMiss | None:
