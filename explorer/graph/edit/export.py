@@ -203,14 +203,19 @@ def _refuse_ort_suffix(path: Path) -> None:
 
 def _write_bytes(path: PathLike, data: bytes, spare: Iterable[Path]) -> None:
     with _explaining_failure(path):
-        target = _target(path, spare)
-        temporary = target.with_name(f".writing-{uuid4().hex}")  # A folder for it would cost as much again.
-        try:
-            temporary.write_bytes(data)
-            _flush(temporary)
-            _put_in_place(temporary, target)
-        finally:
-            temporary.unlink(missing_ok=True)
+        replace_file(_target(path, spare), data)
+
+
+def replace_file(target: Path, data: bytes) -> None:
+    """In one step. The path is not checked, so it must not be a user's."""
+    temporary = target.with_name(f".writing-{uuid4().hex}")  # A folder for it would cost as much again.
+    try:
+        temporary.write_bytes(data)
+        _flush(temporary)
+        _put_in_place(temporary, target)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Keeping a recipe of the work in progress, to resume after a restart."""
 
+import os
 import time
 from contextlib import suppress
 from datetime import datetime
@@ -11,9 +12,10 @@ from typing import NamedTuple
 from jupyter_core.paths import jupyter_data_dir
 
 from explorer.errors import ExplorerError
+from explorer.graph.edit.export import replace_file
 from explorer.review.decisions.working_model import Decision
 from explorer.review.keeping import recipe
-from explorer.review.keeping.writing import save_recipe
+from explorer.review.keeping.writing import recipe_text
 from explorer.review.review import Review
 
 KEPT = 20  # Explorers per model, each with all its files.
@@ -42,6 +44,8 @@ class Autosave:
         folder, start = Path(jupyter_data_dir(), "rewrite-explorer", key), time.time_ns()
         self._paths = (folder / f"{start}-{number:06}.json" for number in count(1))
         self.path = next(self._paths)
+        self._real_folder = Path(os.path.realpath(folder))
+        self._has_room = False
 
     def earlier(self) -> list[Saved]:
         """What else was saved for this model, latest first. Resuming makes a copy, which counts once."""
@@ -74,10 +78,11 @@ class Autosave:
         if not self.has_work:
             self.path.unlink(missing_ok=True)
             return
-        if is_new := not self.path.exists():
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        save_recipe(self._review, self.path)
-        if is_new:
+        if not self._real_folder.exists():
+            self._real_folder.mkdir(parents=True, exist_ok=True)
+        replace_file(self.path, recipe_text(self._review, self._real_folder).encode())
+        if not self._has_room:
+            self._has_room = True
             self._make_room()
 
     def _make_room(self) -> None:
