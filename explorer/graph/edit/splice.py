@@ -301,10 +301,11 @@ def unused_after(
     """The replaced nodes, and everything that only they used."""
     removed: dict[Node, None] = {}
     dropped: dict[Value, None] = {}
-    lost: dict[Value, int] = {}
 
     def is_unused(value: Value) -> bool:
-        return len(value.users) == lost.get(value, 0) and not value.is_output and value not in still_read
+        users = value.users
+        are_gone = len(users) <= len(removed) and all(map(removed.__contains__, users))
+        return are_gone and not value.is_output and value not in still_read
 
     stack = sorted({root, *filter(None, map(PRODUCER, redefined))}, key=ORDER)
     while stack:
@@ -317,11 +318,10 @@ def unused_after(
         for value in node.outputs:
             if value not in redefined:
                 dropped[value] = None
-        for read in dict.fromkeys(node.inputs):
-            if read is None or read in still_read or read in redefined:
+        for read in node.inputs:
+            if read is None or read in still_read or read in redefined or read.is_output:
                 continue
-            lost[read] = readers = lost.get(read, 0) + 1
-            if read.is_output or (read.read_by is not node and readers != len(read.users)):
+            if read.read_by is not node and not is_unused(read):
                 continue
             if (maker := read.producer) is None:
                 if read.stored is not None:

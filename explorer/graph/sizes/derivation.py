@@ -178,13 +178,13 @@ class Derivation:
         return self._distinct.setdefault((shape, dtype, numbers), fact)
 
     def _of_step(self, node: Node, value: Value, facts: Facts) -> Fact:
-        if len(node.outputs) > 1 or node.bodies or self._has_claims or not node.is_standard:
+        if len(node.outputs) > 1 or node.bodies or self._has_claims:
             return self._one_for_all(self._of_result(node, value, facts))
         step = node.op, node.scope.opset, node.attribute_bytes(), *map(id, map(facts.get, node.inputs))  # type: ignore[arg-type]
         if (fact := self._steps.get(step)) is None:
             self._is_particular = node.op in size_rules.WITH_SYMBOLS_OF_THEIR_OWN
             fact = self._one_for_all(self._of_result(node, value, facts))
-            if not self._is_particular:
+            if node.is_standard and not self._is_particular:
                 self._steps[step] = fact
         return fact
 
