@@ -74,7 +74,7 @@ else:
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
             raise AttributeError(f"module 'explorer' has no attribute {name!r}")
-        return getattr(import_module(f"explorer.{_HOMES[name]}"), name)
+        return globals().setdefault(name, getattr(import_module(f"explorer.{_HOMES[name]}"), name))
 
     def __dir__() -> list[str]:
         return __all__

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from explorer.cli.terminal import comparison_json, finite
 from explorer.errors import count
@@ -21,8 +20,7 @@ if TYPE_CHECKING:
     from explorer.review.budgeting import Budgeted
 
 
-@dataclass(frozen=True)
-class Footprint:
+class Footprint(NamedTuple):
     nodes: int  # With those of subgraphs and functions.
     bytes: int | None  # Of the model's file and its data files; None if it was not written.
 
@@ -32,8 +30,7 @@ def size_of(source: Source) -> Footprint:
     return Footprint(protos.count_nodes(source.skeleton), sum(file.stat().st_size for file in files))
 
 
-@dataclass(frozen=True)
-class Applied:
+class Applied(NamedTuple):
     """The outcome of one `apply`."""
 
     model: str

@@ -74,7 +74,7 @@ def open_(model: str | None, options: ReviewOptions, port: int | None, no_browse
         if options.optimizer != FLOAT16:
             job_for(options.optimizer)
     if model:
-        replace(options, opset=None, optimizer=options.proposal and options.optimizer).review(model)
+        options._replace(opset=None, optimizer=options.proposal and options.optimizer).review(model)
     click.echo("Starting JupyterLab…")
     launch(cell_source(model, **options.arguments()), port, not no_browser)
 
@@ -318,7 +318,7 @@ def diff(a: str, b: str | None, evidence: EvidenceOptions, as_json: bool, option
     if (b is None) == (options.optimizer is None):
         raise ExplorerError("diff needs either a second model or --optimizer; give one of them.")
     request = evidence.request()
-    found = Diff.of(replace(options, proposal=b).review(a), request, as_json=as_json)
+    found = Diff.of(options._replace(proposal=b).review(a), request, as_json=as_json)
     answer(found, as_json, found.to_json, has_failed=found.has_a_difference)
 
 

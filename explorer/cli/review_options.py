@@ -1,10 +1,9 @@
 """The command line's options that say what to review, and how to compare. They import nothing heavy until used."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -19,8 +18,7 @@ Command = Callable[..., Any]
 Names = tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class ReviewOptions:
+class ReviewOptions(NamedTuple):
     """The values of those options, and the review that they describe."""
 
     files: Names = ()  # Of rules.
@@ -93,8 +91,7 @@ class ReviewOptions:
         }
 
 
-@dataclass(frozen=True)
-class EvidenceOptions:
+class EvidenceOptions(NamedTuple):
     """The values of the options that say how to compare."""
 
     inputs: str | None
@@ -109,15 +106,15 @@ class EvidenceOptions:
         return Request(self.inputs, Tolerance(self.rtol, self.atol), self.timeout)
 
 
-def _as_one(name: str, kind: type, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
+def _as_one(
+    name: str, kind: type[ReviewOptions | EvidenceOptions], *options: Callable[[Command], Command]
+) -> Callable[[Command], Command]:
     """Give a command these options. All its values that are fields of `kind` come as one argument of this name."""
 
     def decorate(command: Command) -> Command:
         @wraps(command)
         def gathering(**arguments: Any) -> Any:
-            values = {
-                field.name: arguments.pop(field.name) for field in fields(kind) if field.name in arguments
-            }
+            values = {field: arguments.pop(field) for field in kind._fields if field in arguments}
             return command(**arguments, **{name: kind(**values)})
 
         decorated: Command = gathering

@@ -19,6 +19,7 @@ from explorer.matching.patterns.copies import COPYING_OPS
 from explorer.matching.patterns.pieces import Piece
 from explorer.matching.search.align import TooHard
 from explorer.matching.search.pattern import Pattern
+from explorer.matching.search.prefilter import Prefilter
 from explorer.matching.search.trails import Fit, Trails
 from explorer.matching.sites.site import Site
 from explorer.rulebook import guards
@@ -59,9 +60,16 @@ class PatternProposer(Proposer):
     def __init__(self, about: About, definition: Definition) -> None:
         self.about = about
         self.definition = definition
-        self.pattern = pattern = Pattern(definition.pattern)
-        self._prefilter = prefilter = pattern.prefilter
-        self.lookout = Lookout(
+        self.pattern = self._pattern = Pattern(definition.pattern)
+
+    @cached_property
+    def _prefilter(self) -> Prefilter:
+        return self._pattern.prefilter
+
+    @cached_property
+    def lookout(self) -> Lookout:  # type: ignore[override]
+        prefilter = self._prefilter
+        return Lookout(
             self._roots_near,
             root_ops=prefilter.roots,
             ops=prefilter.ops | COPYING_OPS if prefilter.sees_through else prefilter.ops,

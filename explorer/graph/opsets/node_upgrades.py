@@ -6,7 +6,7 @@ A version means what it does in ONNX Runtime, whatever the target, so that a rec
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from explorer.graph.evaluation.casts import cast
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.inference.effort import Effort
 from explorer.graph.opsets.converter import CannotUpgrade, Convertible, changes, convert
+from explorer.graph.opsets.older_nodes import LOWEST_OPSET, steps_beyond_types
 from explorer.graph.proto import protos, unofficial
 from explorer.graph.proto.types import UNNAMED, Array, TensorType, numpy_dtype
 from explorer.graph.sizes.derivation import fact_of
@@ -27,6 +28,11 @@ _DROPPED_RESIZE_MODE = "tf_half_pixel_for_nn"
 _FLATTENING = ("Softmax", "LogSoftmax", "Hardmax")
 # Their new versions only admit more types. Scan's change at opset 9 is refused.
 _NEVER_REWRITTEN = ("Constant", "If", "Loop", "Scan", "SequenceMap")
+# These versions differ from the one before in more than their types, yet take its nodes as they are.
+TAKING_OLDER_NODES = {
+    "Cast": (19, 24), "CastLike": (19, 24), "Pad": (18, 19), "Reshape": (14,), "Resize": (18, 19),
+    "ScatterND": (16, 18), "Shape": (15,),
+}  # fmt: skip
 # The operators that ONNX once had as experiments, each with the opset from which on it is gone or defined anew.
 _EXPERIMENTAL_UNTIL = {
     "Affine": 10, "Crop": 10, "DynamicSlice": 10, "GivenTensorFill": 10, "GRUUnit": 10, "ImageScaler": 10,
@@ -71,6 +77,7 @@ class Upgrader:
             op not in _NEVER_REWRITTEN
             and any(node.proto.output)
             and changes(op, node.scope.opset, self._target)
+            and not _stays_as_it_is(op, node.scope.opset, self._target, len(list(filter(None, node.inputs))))
         )
 
     def _refuse_if_impossible(self, node: Node) -> None:
@@ -292,6 +299,15 @@ def _dtype(value: Value | None) -> int:
         if dtype := value.type(effort).dtype:
             return dtype
     return 0
+
+
+@cache
+def _stays_as_it_is(op: str, opset: int, target: int, inputs: int) -> bool:
+    """Most nodes do, and to start the converter takes as long as to rewrite a small model."""
+    if opset < LOWEST_OPSET or not (protos.schema(op, opset) and protos.schema(op, target)):
+        return False
+    harmless = (18,) if (op, inputs) == ("Split", 2) else TAKING_OLDER_NODES.get(op, ())
+    return all(newer.since_version in harmless for newer, _ in steps_beyond_types(op, target, opset))
 
 
 def _plain_type(value: Value | None) -> TensorType:

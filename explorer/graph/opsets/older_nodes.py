@@ -41,7 +41,7 @@ def older_spelling(node: Node, opset: int) -> Descent | None:
     if is_shared and node.op == "Constant":
         return None
     descent = None
-    if steps := _steps_beyond_types(node.op, node.scope.opset, opset):
+    if steps := steps_beyond_types(node.op, node.scope.opset, opset):
         for attributes in attributes_in_each_call(node):
             descent = Descent(node, opset, attributes)
             for newer, older in steps:
@@ -61,7 +61,7 @@ def _versions(op: str, start: int, end: int) -> tuple[OpSchema, ...]:
 
 
 @cache
-def _steps_beyond_types(op: str, start: int, end: int) -> list[tuple[OpSchema, OpSchema]]:
+def steps_beyond_types(op: str, start: int, end: int) -> list[tuple[OpSchema, OpSchema]]:
     """Most versions only admit more types."""
     return [
         (newer, older)

@@ -57,8 +57,9 @@ def _replace_nodes(
     """`body` is the snapshot of `scope`, so both have the same nodes in the same order."""
     nodes = []
     for node, proto in zip(scope.in_order(), body.node, strict=True):
-        for inner, (_, subgraph) in zip(node.bodies, protos.subgraphs(proto), strict=True):
-            _replace_nodes(inner, subgraph, replacements)
+        if node.bodies:
+            for inner, (_, subgraph) in zip(node.bodies, protos.subgraphs(proto), strict=True):
+                _replace_nodes(inner, subgraph, replacements)
         nodes += replacements.get(node, [proto])
     del body.node[:]
     body.node.extend(nodes)

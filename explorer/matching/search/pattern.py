@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Container, Set
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from explorer.graph.graph import Node
@@ -21,7 +22,10 @@ class Pattern:
 
     def __init__(self, piece: Piece) -> None:
         self.piece = piece
-        self.prefilter = Prefilter(piece)
+
+    @cached_property
+    def prefilter(self) -> Prefilter:
+        return Prefilter(self.piece)
 
     def near_misses(self, terrain: Terrain, barred: Container[Node], shared: Set[Node]) -> PausingSearch:
         """The sites that almost fit, best first. None ends among the nodes that are `shared` with a match."""

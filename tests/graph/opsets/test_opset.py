@@ -6,7 +6,10 @@ import pytest
 from onnx.backend.test.loader import load_model_tests
 
 from explorer import ExplorerError, Session
+from explorer.graph.opsets.converter import Convertible, convert
+from explorer.graph.opsets.node_upgrades import TAKING_OLDER_NODES
 from explorer.graph.proto import protos, validity
+from explorer.graph.proto.types import TensorType
 from tests.helpers import NORM, assert_same_outputs, hardswish, model, noise, ops, runner
 
 FUNCTIONS = """
@@ -323,3 +326,16 @@ def test_an_upgrade_after_rewrites_keeps_them():
     session.upgrade(18)
     assert ops(result := session.to_proto())["HardSwish"] == 1
     assert_same_outputs(proto, result, {"x": noise(2, 4)})
+
+
+@pytest.mark.parametrize(
+    ("op", "version"), [(op, version) for op, versions in TAKING_OLDER_NODES.items() for version in versions]
+)
+def test_a_node_that_is_not_shown_to_the_converter_is_one_that_it_would_leave(op, version):
+    older = protos.schema(op, version - 1)
+    node = onnx.helper.make_node(op, [formal.name for formal in older.inputs], ["result"])
+    node.attribute.extend(each.default_value for each in older.attributes.values() if each.default_value.name)
+    if op == "Cast":
+        node.attribute.append(onnx.helper.make_attribute("to", onnx.TensorProto.DOUBLE))
+    request = Convertible(node, (TensorType(onnx.TensorProto.FLOAT),) * len(node.input))
+    assert convert([request], version - 1, version, str) == [[node]]
