@@ -39,6 +39,7 @@ class Value:
     __slots__ = (
         "_type",
         "constant",
+        "dtype",
         "first_producer",
         "has_default",
         "is_output",
@@ -60,6 +61,7 @@ class Value:
         self.stored: onnx.TensorProto | None = None  # An initializer that no caller can override.
         self.has_default = False  # Whether it is an input with an initializer, which a caller may override.
         self.constant: Constant | None = None  # Remembered by `constants.constant_of`.
+        self.dtype: int | None = None  # Remembered by `element_types.dtype_of`.
         self.made_type: TensorType | None = None  # Of a value that a rewrite made.
         self._type: TensorType | None = None
 

@@ -11,7 +11,7 @@ from explorer.graph.graph import ORDER, PRODUCER, Node, Value
 from explorer.graph.proto import protos
 from explorer.matching.build import Builder
 from explorer.matching.patterns.arguments import BROADCASTING
-from explorer.matching.search.goals import Audition
+from explorer.matching.search import goals
 from explorer.matching.sites.matched_value import MatchedValue
 from explorer.matching.sites.shape import Shape
 from explorer.matching.sites.site import Site
@@ -144,7 +144,7 @@ def further_inputs(site: Site) -> list[tuple[Node, int, Value]]:
         (node, position, value)
         for call, node in site.bindings.played
         if call.is_open
-        for position, value in Audition(call, node).further_inputs()
+        for position, value in goals.further_inputs(call, node)
     ]
 
 

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from explorer.graph.element_types import dtype_of
 from explorer.graph.evaluation.facts import Integers
 from explorer.graph.evaluation.symbols import Polynomial
 from explorer.graph.graph import Graph, Value
@@ -121,7 +122,7 @@ def _rests_only_on_what_is_alike(site: Site, fit: Fit, builder: Builder) -> bool
     return (
         all(known.key for known in settings if known)
         and set(fit.values).issuperset(site.sized)
-        and all(value.type().dtype for value in site.sized)  # Or it was told from the neighbours.
+        and all(dtype_of(value) for value in site.sized)  # Or it was told from the neighbours.
         and not any(node.is_wide for node in site.nodes)
         and all(
             value in fit.values for node in builder.nodes for value in node.inputs if value and value.name

@@ -7,6 +7,7 @@ were looked at before.
 import logging
 import warnings
 from collections import Counter
+from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import NamedTuple
 
@@ -52,9 +53,15 @@ class Inferences:
         self._is_valid = is_valid
         self._hints = hints
         self._inferred: dict[Effort, Inferred] = {}
-        pin_inputs(onnx.ModelProto(graph=onnx.GraphProto(input=skeleton.graph.input)), input_shapes)
+        only_inputs = onnx.ModelProto(graph=onnx.GraphProto(input=skeleton.graph.input))
+        pin_inputs(only_inputs, input_shapes)
+        _name_blank_sizes(only_inputs.graph.input, count())
+        self._input_names = set(protos.input_names(skeleton.graph))
+        self._of_inputs = Inferred(only_inputs, Effort.FROM_INPUTS)
 
     def lookup(self, place: Place, name: str, effort: Effort) -> TensorType:
+        if name in self._input_names and not effort and place == Place():
+            return self._of_inputs.lookup(place, name)
         return (self._inferred.get(effort) or self.at(effort)).lookup(place, name)
 
     def at(self, effort: Effort) -> Inferred:
@@ -115,21 +122,25 @@ class Inferences:
         if defaults := {tensor.name for tensor in self._defaults()}:
             protos.remove(model.graph.initializer, lambda tensor: tensor.name in defaults)
         numbers = count()
-        for body in protos.bodies(model.graph, *model.functions):
+        for body in protos.bodies(*model.functions, model.graph):  # It starts with the last.
             if not declared or isinstance(body, onnx.FunctionProto):
                 del body.value_info[:]
             if isinstance(body, onnx.FunctionProto):
                 continue
-            for info in (*body.input, *body.output, *body.value_info):
-                tensor = info.type.tensor_type
-                for dim, size in zip(tensor.shape.dim, read_type(info.type).shape or (), strict=True):
-                    if size == UNNAMED:  # Two unknown sizes are not equal.
-                        dim.dim_param = f"unk__given{next(numbers)}"
+            _name_blank_sizes([*body.input, *body.output, *body.value_info], numbers)
             given = set(protos.given_names(body))
             for info in () if declared else body.output:
                 if info.type.HasField("tensor_type") and info.name not in given:
                     info.type.tensor_type.ClearField("shape")
         return model
+
+
+def _name_blank_sizes(infos: Iterable[onnx.ValueInfoProto], numbers: Iterator[int]) -> None:
+    """Two unknown sizes are not equal."""
+    for info in infos:
+        for dim, size in zip(info.type.tensor_type.shape.dim, read_type(info.type).shape or (), strict=True):
+            if size == UNNAMED:
+                dim.dim_param = f"unk__given{next(numbers)}"
 
 
 def _infer_symbolically(model: onnx.ModelProto) -> onnx.ModelProto | None:

@@ -21,6 +21,7 @@ import onnx
 
 from explorer.graph.calls import calls_by_function, definitions, function_scopes
 from explorer.graph.constants import first_constant
+from explorer.graph.element_types import dtype_of
 from explorer.graph.evaluation import contents, size_rules
 from explorer.graph.evaluation.facts import Arguments, Fact, Integers, PartlyKnown, is_plain_node, plain
 from explorer.graph.evaluation.symbols import Integer, Symbol, Symbols, label_of, least_of, symbols_in
@@ -114,7 +115,8 @@ class Derivation:
     def shown_type(self, value: Value) -> TensorType:
         """For people, with inference's guess where that says more. One name need not mean one size."""
         if value not in self._shown:
-            known = self.fact(value).shape, value.type()
+            sizes = self.fact(value).shape
+            known = sizes, TensorType(dtype_of(value)) if _say_all(sizes) else value.type()
             self._shown[value] = self._labels.get(known) or self._labels.setdefault(known, _labelled(*known))
         return self._shown[value]
 
@@ -387,6 +389,11 @@ def _joined(shapes: Sequence[Integers | None]) -> PartlyKnown | None:
     if len(known) < len(shapes) or len(set(map(len, known))) != 1:
         return None
     return [column[0] if len(set(column)) == 1 else None for column in zip(*known, strict=True)]
+
+
+def _say_all(sizes: Integers | None) -> bool:
+    """Whether each is a number, or has a name that the model or the user gave."""
+    return sizes is not None and MadeUpSize not in map(type, map(label_of, sizes))
 
 
 def _labelled(sizes: Integers | None, guess: TensorType) -> TensorType:

@@ -1,5 +1,6 @@
 """Nodes that only hand a value on: an Identity, and a Cast to the type that the value already has."""
 
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Node, Value
 from explorer.matching.patterns.found import Found
 
@@ -18,8 +19,8 @@ def copier(found: Found) -> Node | None:
     source, like = node.inputs[0], node.inputs[-1]
     assert source and like
     to = node.attribute("to")  # It reads as 0, which is no type, if a function's caller supplies it.
-    dtype = to.i if to else like.type().dtype
-    return node if dtype and dtype == source.type().dtype else None
+    dtype = to.i if to else dtype_of(like)
+    return node if dtype and dtype == dtype_of(source) else None
 
 
 def original(found: Found) -> tuple[Found, list[Node]]:

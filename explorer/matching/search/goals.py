@@ -136,7 +136,7 @@ class Audition:
             faults.append(Fault(FaultKind.OUTPUT, node, Goal(call, node.outputs[0], node, call)))
         if call.is_open or not (self.attributes or len(node.inputs) > self.layouts[0].leading_inputs):
             return faults
-        for position, value in self.further_inputs():
+        for position, value in further_inputs(call, node):
             slot = arguments.locate(node.op, node.scope.opset, Argument(Literal(None), position))
             faults.append(Fault(FaultKind.VALUE, node, Goal(slot.piece, value, node, call, slot)))
         for name, found in self.attributes.items():
@@ -147,13 +147,12 @@ class Audition:
                     faults.append(Fault(FaultKind.ATTRIBUTE, node, Goal(slot.piece, found, node, call, slot)))
         return faults
 
-    def further_inputs(self) -> list[tuple[int, Value]]:
-        """The node's inputs for which the call has no argument, with their positions."""
-        layout, inputs = self.layouts[0], self.node.inputs
-        if len(inputs) <= layout.leading_inputs:
-            return []
-        rest = enumerate(inputs[layout.leading_inputs :], layout.leading_inputs)
-        return [(i, value) for i, value in rest if value and i not in layout.later_inputs]
+
+def further_inputs(call: Call, node: Node) -> list[tuple[int, Value]]:
+    """The node's inputs for which the call has no argument, with their positions."""
+    layout = arguments.layouts(call, node.scope.opset, len(node.inputs))[0]
+    rest = enumerate(node.inputs[layout.leading_inputs :], layout.leading_inputs)
+    return [(i, value) for i, value in rest if value and i not in layout.later_inputs]
 
 
 def are_equal_constants(a: Found, b: Found) -> bool:

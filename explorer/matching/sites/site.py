@@ -9,6 +9,7 @@ import onnx
 
 from explorer.errors import ExplorerError, Unknown
 from explorer.graph.constants import constant_of
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Node, Value
 from explorer.graph.inference.effort import Effort
 from explorer.graph.proto import protos
@@ -117,7 +118,7 @@ class Site:
         """0 if it is not known. A runtime checks a type that the model declares, so any footing can take that."""
         if value.name:
             self.sized += (value,)
-        if dtype := value.type().dtype or self._implied_dtype(value):
+        if dtype := dtype_of(value) or self._implied_dtype(value):
             return dtype
         return value.type(max(EFFORTS[self.footing], Effort.WITH_DECLARED)).dtype
 
@@ -127,7 +128,7 @@ class Site:
         while stack:
             current = stack.pop()
             known = constant_of(current)
-            if dtype := known.dtype if known else current.type().dtype:
+            if dtype := known.dtype if known else dtype_of(current):
                 return dtype
             for node in self.nodes:
                 if current not in node.inputs and current not in node.outputs:

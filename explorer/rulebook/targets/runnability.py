@@ -6,6 +6,7 @@ import onnx
 
 from explorer.errors import listed
 from explorer.graph.constants import constant_of
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import numpy_dtype
@@ -91,7 +92,7 @@ def _dtypes(site: Site, node: Node) -> Dtypes:
 
 
 def _dtype(site: Site, value: Value) -> int:
-    return known.dtype if (known := constant_of(value)) else value.type().dtype or site.dtype_of(value)
+    return known.dtype if (known := constant_of(value)) else dtype_of(value) or site.dtype_of(value)
 
 
 def _without_kernel(runtime: Runtime, site: Site, node: Node, opset: int) -> str:
