@@ -105,6 +105,10 @@ class Assessment:
         return Outcome.FAILED in map(_OUTCOME, self.results)
 
     @property
+    def all_hold(self) -> bool:
+        return all(result.outcome is Outcome.PASSED for result in self.results)
+
+    @property
     def is_other_case(self) -> bool:
         """Whether a defining condition is false. One that raised has a detail, and is a fault worth showing."""
         return any(
@@ -148,18 +152,16 @@ class Assessment:
         return False
 
     def guard(
-        self, builder: Builder, results: dict[Value, Value], *, checks_further_inputs: bool = False
+        self, builder: Builder, results: dict[Value, Value], applicable: guards.Guards = guards.GUARDS
     ) -> None:
         """Take what was built as the replacement, and record what each guard says of it."""
         self.replacement = replacement = Replacement(builder.nodes, results, builder.copies or _NO_COPIES)
         read = [value for node in builder.nodes for value in node.inputs if value and value.name]
         built = guards.Built(self.site, replacement, builder, [], read)
-        applicable = guards.GUARDS
-        if checks_further_inputs and guards.further_inputs(self.site):
-            applicable = applicable | guards.FURTHER_INPUT_GUARDS
         for sentence, guard in applicable.items():
             try:
-                guard(built)
+                if guard:
+                    guard(built)
                 self.results.append(_PASSES[sentence])
             except guards.Objection as objection:
                 self.results.append(_failure(sentence, objection))

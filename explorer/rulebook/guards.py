@@ -1,6 +1,6 @@
 """What the engine checks for every rule, so that no author has to remember it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from explorer.errors import listed
@@ -217,3 +217,15 @@ GUARDS: dict[str, Callable[[Built], None]] = {
 FURTHER_INPUT_GUARDS: dict[str, Callable[[Built], None]] = {
     "no input that `...` let through is lost": keeps_further_inputs
 }
+# These see only a site's nodes, types and sizes, and not what lies around it.
+_ALIKE_AT_LIKE_SITES = (accepts_types, keeps_type, constants_fit, keeps_further_inputs)
+
+Guards = Mapping[str, Callable[[Built], None] | None]  # None for one that is known to hold.
+
+
+def for_a_pattern_at(site: Site) -> Guards:
+    return GUARDS | FURTHER_INPUT_GUARDS if further_inputs(site) else GUARDS
+
+
+def at_like_sites(holding: Guards) -> Guards:
+    return {sentence: None if guard in _ALIKE_AT_LIKE_SITES else guard for sentence, guard in holding.items()}

@@ -141,10 +141,10 @@ class PatternProposer(Proposer):
                 all_hold &= assessment.run(spelling.sentence, spelling.test, site)
         fit = fit if all_hold else None
         if fit and (followed := self._precedents(site, fit).follow(site, fit)):
-            answers, builder, result = followed
-            assessment.results += answers
+            precedent, builder, result = followed
+            assessment.results += precedent.answers
             assessment.opset = builder.opset
-            self._guard(assessment, builder, {result: self._result_at(site)})
+            self._guard(assessment, builder, {result: self._result_at(site)}, precedent.guards)
         else:
             self._ask_the_rule(assessment, fit, all_hold=all_hold)
         for item in site.sharers:
@@ -165,9 +165,10 @@ class PatternProposer(Proposer):
 
         def build() -> bool:
             builder, results = self._built(assessment, instance)
-            if fit and all_hold and not assessment.further_results:
-                self._precedents(site, fit).add(site, fit, answers, builder, *results)
-            self._guard(assessment, builder, results)
+            applicable = guards.for_a_pattern_at(site)
+            self._guard(assessment, builder, results, applicable)
+            if fit and assessment.all_hold and not assessment.further_results:
+                self._precedents(site, fit).add(site, fit, answers, applicable, builder, *results)
             return True
 
         # A site with an undecided condition is built too, for its preview.
@@ -200,8 +201,10 @@ class PatternProposer(Proposer):
         builder = Builder(site.root.scope, assessment.opset, site.type_of)
         return builder, builder.results(formulas)
 
-    def _guard(self, assessment: Assessment, builder: Builder, results: dict[Value, Value]) -> None:
-        assessment.guard(builder, results, checks_further_inputs=True)
+    def _guard(
+        self, assessment: Assessment, builder: Builder, results: dict[Value, Value], applicable: guards.Guards
+    ) -> None:
+        assessment.guard(builder, results, applicable)
         if danger := _danger_in(assessment):
             assessment.results.append(
                 Answer(_MISLEADS_NONE, Outcome.FAILED, danger.detail, remedy=danger.remedy)

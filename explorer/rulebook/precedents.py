@@ -2,8 +2,8 @@
 
 Sites on one trail have the same operators, attributes, wiring and short constants. If a rule has read nothing more
 than the types and sizes of some values, and those are alike too, it would say and build the same again. Of a size that
-is known only at run time, it can tell only which others equal it, and how low it can be. The guards and the target
-are still asked at every site, since they look at its surroundings.
+is known only at run time, it can tell only which others equal it, and how low it can be. The target, and the guards
+that look at a site's surroundings, are still asked at every site.
 """
 
 from collections import defaultdict
@@ -22,6 +22,7 @@ from explorer.matching.patterns.pieces import Holding, Hole, Piece
 from explorer.matching.search.trails import Fit
 from explorer.matching.sites.site import Site
 from explorer.rulebook.checks import Answer
+from explorer.rulebook.guards import Guards, at_like_sites
 
 _Seen = tuple[tuple[Integers | None, TensorType], ...]  # For some values, their sizes and how they are shown.
 
@@ -39,6 +40,7 @@ class Precedent(NamedTuple):
     values: tuple[Value | None, ...]  # Of that site, as its trail numbers them.
     names: tuple[str, ...]  # Of its sizes.
     answers: list[Answer]
+    guards: Guards
     builder: Builder
     result: Value
     doubted: bool
@@ -63,15 +65,17 @@ class Precedents:
         self._known: dict[Hashable, Precedent] = {}
         self._likenesses: dict[_Seen, _Likeness] = {}
 
-    def follow(self, site: Site, fit: Fit) -> tuple[list[Answer], Builder, Value] | None:
-        """The answers, the new nodes and their result, if the site has a precedent."""
+    def follow(self, site: Site, fit: Fit) -> tuple[Precedent, Builder, Value] | None:
+        """The precedent of a site that has one, with the new nodes and their result."""
         if not self._known:
             return None
         key, names = self._likeness(site, fit)
         precedent = self._known.get(key)
-        return precedent and (precedent.answers, *precedent.followed_at(site, fit, names))
+        return precedent and (precedent, *precedent.followed_at(site, fit, names))
 
-    def add(self, site: Site, fit: Fit, answers: list[Answer], builder: Builder, result: Value) -> None:
+    def add(
+        self, site: Site, fit: Fit, answers: list[Answer], guards: Guards, builder: Builder, result: Value
+    ) -> None:
         """Unless the rule has seen something that a like site need not share."""
         if not _rests_only_on_what_is_alike(site, fit, builder):
             return
@@ -80,7 +84,14 @@ class Precedents:
             self._asked, self._known = asked, {}
         key, names = self._likeness(site, fit)
         made = Precedent(
-            tuple(fit.values), names, answers, builder, result, site.doubted, site.lasting_readings()
+            tuple(fit.values),
+            names,
+            answers,
+            at_like_sites(guards),
+            builder,
+            result,
+            site.doubted,
+            site.lasting_readings(),
         )
         copy, result = made.followed_at(site, fit, names)  # The match may yet change its own nodes.
         self._known[key] = made._replace(builder=copy, result=result)

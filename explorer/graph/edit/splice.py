@@ -287,6 +287,8 @@ def _with_other_outputs(root: Node, replacement: Replacement) -> dict[Value, Val
     results = replacement.results
     for twin, original in replacement.copies.items():
         first = original.outputs[0]
+        if len(original.outputs) == 1:
+            continue
         if original is root or (not first.is_output and all(user is root for user in first.users)):
             pairs = zip(twin.outputs[1:], original.outputs[1:], strict=True)
             wider = results | {new: old for new, old in pairs if old.name}
@@ -303,8 +305,10 @@ def unused_after(
     dropped: dict[Value, None] = {}
 
     def is_unused(value: Value) -> bool:
-        users = value.users
-        are_gone = len(users) <= len(removed) and all(map(removed.__contains__, users))
+        users = value.read_by
+        are_gone = (
+            users.keys() <= removed.keys() if isinstance(users, dict) else not users or users in removed
+        )
         return are_gone and not value.is_output and value not in still_read
 
     stack = sorted({root, *filter(None, map(PRODUCER, redefined))}, key=ORDER)
