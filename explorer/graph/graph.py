@@ -231,10 +231,12 @@ class Node:
         if self.is_provisional:
             self.scope.graph.provisional.discard(self)
         for value in self.inputs:
-            if value and value.read_by is self:
+            if value is None:
+                continue
+            if (read_by := value.read_by) is self:
                 value.read_by = None
-            elif value and isinstance(value.read_by, dict):
-                value.read_by.pop(self, None)
+            elif isinstance(read_by, dict):
+                read_by.pop(self, None)
 
 
 def order_within(outer: bytes, number: int) -> bytes:

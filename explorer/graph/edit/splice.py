@@ -59,10 +59,12 @@ class Edit(NamedTuple):
 
     @property
     def leaving(self) -> list[Node]:
-        return [*self.removed, *self.rewired]
+        return [*self.removed, *self.rewired] if self.rewired else self.removed
 
     @property
     def arriving(self) -> list[Node]:
+        if not (self.rewired or self.additions.restored):
+            return self.added
         return [*self.additions.restored, *self.added, *self.rewired.values()]
 
     def apply(self) -> None:
@@ -150,19 +152,23 @@ def _edit(root: Node, additions: Additions, removed: dict[Node, None], dropped: 
                 dropped.append(result)
                 continue
         added.append(node)
+    graph = root.scope.graph
+    if not passed_on:
+        return Edit(
+            graph,
+            list(removed),
+            additions.definitions,
+            _NOTHING,
+            _NOTHING,
+            dropped,
+            additions,
+            graph.borrowed,
+        )
     readers = [
         user for result in passed_on for user in result.users if user not in removed and not user.is_wide
     ]
-    return Edit(
-        graph=root.scope.graph,
-        removed=list(removed),
-        added=added if passed_on else additions.definitions,
-        passed_on=passed_on or _NOTHING,
-        rewired={reader: _rewired(reader, passed_on) for reader in dict.fromkeys(readers)} or _NOTHING,
-        dropped=dropped,
-        additions=additions,
-        borrowed_before=root.scope.graph.borrowed,
-    )
+    rewired = {reader: _rewired(reader, passed_on) for reader in dict.fromkeys(readers)}
+    return Edit(graph, list(removed), added, passed_on, rewired, dropped, additions, graph.borrowed)
 
 
 class _Placer:
@@ -312,6 +318,7 @@ def unused_after(
         return are_gone and not value.is_output and value not in still_read
 
     stack = sorted({root, *filter(None, map(PRODUCER, redefined))}, key=ORDER)
+    staying = still_read | redefined
     while stack:
         node = stack.pop()
         if node in removed:
@@ -323,7 +330,7 @@ def unused_after(
             if value not in redefined:
                 dropped[value] = None
         for read in node.inputs:
-            if read is None or read in still_read or read in redefined or read.is_output:
+            if read is None or read in staying or read.is_output:
                 continue
             if read.read_by is not node and not is_unused(read):
                 continue

@@ -53,11 +53,11 @@ class _Sight:
         inputs = self.of_values(node.inputs[:WIDE])
         return inputs, len(node.inputs), len(node.outputs), node.is_valid, node.attribute_bytes()
 
-    def of_values(self, values: Iterable[Value | None]) -> Hashable:
+    def of_values(self, values: Iterable[Any]) -> Hashable:
         numbers = self.numbers
         seen: list[Hashable] = []
         for value in values:
-            if value is None or value in numbers:
+            if value in numbers:
                 seen.append(numbers[value])
                 continue
             numbers[value] = len(numbers)

@@ -14,7 +14,7 @@ from explorer.matching.patterns.copies import COPYING_OPS
 from explorer.matching.sites.site import Site
 from explorer.rulebook.checks import Assessment
 from explorer.runtimes.execution import Dtypes, executed_ops
-from explorer.runtimes.kernels import kernels_of
+from explorer.runtimes.kernels import Kernels, kernels_of
 from explorer.runtimes.runtime import Runtime
 
 
@@ -28,9 +28,9 @@ def objection(runtime: Runtime, assessment: Assessment, nodes: list[Node]) -> st
         return ""
     for node in nodes:
         is_meant = protos.is_standard(node.op) or kernels.has(node.op, opset)
-        if is_meant and _executed(runtime, site, node, opset) is None:
+        if is_meant and _executed(kernels, site, node, opset) is None:
             old_nodes = (old for old in site.nodes if old.is_standard)
-            if all(_executed(runtime, site, old, old.scope.opset) is not None for old in old_nodes):
+            if all(_executed(kernels, site, old, old.scope.opset) is not None for old in old_nodes):
                 return _without_kernel(runtime, site, node, opset)
     graph = site.root.scope.graph
     if opset <= graph.opset:
@@ -69,8 +69,8 @@ def loss_by_upgrading(runtime: Runtime, nodes: Iterable[onnx.NodeProto], opset: 
 
 def objection_to_expanding(runtime: Runtime, assessment: Assessment, nodes: list[Node]) -> str:
     """An operator without a kernel is expanded again. That is a gain only if fewer nodes run than at the site."""
-    site, opset = assessment.site, assessment.opset
-    executed = {node: _executed(runtime, site, node, opset) for node in nodes if node.op != "Constant"}
+    site, opset, kernels = assessment.site, assessment.opset, kernels_of(runtime)
+    executed = {node: _executed(kernels, site, node, opset) for node in nodes if node.op != "Constant"}
     without_kernel = [node for node, ops in executed.items() if ops != [node.op]]
     if not without_kernel:
         return ""
@@ -83,8 +83,8 @@ def objection_to_expanding(runtime: Runtime, assessment: Assessment, nodes: list
     return _without_kernel(runtime, site, without_kernel[0], opset)
 
 
-def _executed(runtime: Runtime, site: Site, node: Node, opset: int) -> list[str] | None:
-    return executed_ops(kernels_of(runtime), node.proto, opset, _dtypes(site, node))
+def _executed(kernels: Kernels, site: Site, node: Node, opset: int) -> list[str] | None:
+    return executed_ops(kernels, node.proto, opset, _dtypes(site, node))
 
 
 def _dtypes(site: Site, node: Node) -> Dtypes:
