@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from explorer.changes.cutting import Change
 from explorer.changes.sameness import are_equal, signature
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Node
 from explorer.graph.proto.types import HALVES
 
@@ -38,9 +39,7 @@ def _described(change: Change, half: str) -> tuple[list[Node], list[Node], str]:
     old, new = ([node for node in side if node.op != "Cast"] for side in (before, after))
     if not half:
         return before, after, _outcome(change)
-    if not any(
-        value.type().dtype in HALVES for node in new for value in (*node.inputs, *node.outputs) if value
-    ):
+    if not any(dtype_of(value) in HALVES for node in new for value in (*node.inputs, *node.outputs) if value):
         return before, after, f"through {half}"
     if Counter(node.op for node in old) == Counter(node.op for node in new):
         return old, [], half

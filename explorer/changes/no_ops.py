@@ -1,6 +1,7 @@
 """Nodes that only pass a value on. Their removal should read as that, and not as a change of the next node."""
 
 from explorer.graph.constants import constant_of
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Node, Value
 
 _ALWAYS = frozenset({"Identity", "Dropout"})
@@ -18,7 +19,7 @@ def passed_on_by(node: Node) -> Value | None:
     if node.op in _ALWAYS or (node.op in _IF_ALONE and len(node.inputs) == 1):
         return source
     if node.op in ("Cast", "CastLike"):
-        return source if source.type().dtype == result.type().dtype != 0 else None
+        return source if dtype_of(source) == dtype_of(result) != 0 else None
     if node.op in _IF_SAME_SHAPE:
         return source if source.type().shape is not None and source.type() == result.type() else None
     if node.op in _NEUTRAL and len(node.inputs) == 2:

@@ -9,10 +9,11 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 from explorer.changes.no_ops import passed_on_by
-from explorer.changes.sameness import Stored, are_equal, bodies_of, outline, signature, without_trailing_gaps
+from explorer.changes.sameness import Stored, are_equal, bodies_of, outline, signature
 from explorer.graph.constants import constant_of
 from explorer.graph.graph import Graph, Node, Scope, Value, by_op
 from explorer.graph.proto import protos
+from explorer.graph.region import without_trailing_gaps
 from explorer.graph.storage.constant_data import Constant
 
 

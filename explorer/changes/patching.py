@@ -13,6 +13,7 @@ from explorer.changes.proposal import Proposal
 from explorer.changes.sides import in_the_original
 from explorer.evidence.harm.offer import OUTSIDE, Border, Offer, SharedBytes
 from explorer.evidence.harm.patches import Patch
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.inference.input_shapes import with_input_shapes
 from explorer.graph.proto import protos
@@ -94,10 +95,10 @@ class Patching:
         ]
         nodes += [self._renamed(node, names) for node in region.nodes]
         halves = (
-            (self.proposal.renaming.new_name(value.name), value.type().dtype)
+            (self.proposal.renaming.new_name(value.name), dtype_of(value))
             for node in change.after.nodes
             for value in node.outputs
-            if self.proposal.renaming.border_casts and value.type().dtype in HALVES
+            if self.proposal.renaming.border_casts and dtype_of(value) in HALVES
         )
         types = [
             onnx.helper.make_tensor_value_info(names[name], dtype, None)
@@ -133,7 +134,7 @@ def uncut(proposal: Proposal) -> set[str]:
         value.name
         for node in nodes
         for value in node.outputs
-        if is_container(value) or (value.type().dtype and is_foreign(numpy_dtype(value.type().dtype)))
+        if is_container(value) or (dtype_of(value) and is_foreign(numpy_dtype(dtype_of(value))))
     }
 
 
@@ -159,7 +160,7 @@ def borders_between(changes: Sequence[Change], proposal: Proposal) -> list[Borde
     return [
         border
         for value, border in borders.items()
-        if len(border) > 1 and value not in constants and value.type().dtype in (FLOAT, 0)
+        if len(border) > 1 and value not in constants and dtype_of(value) in (FLOAT, 0)
     ]
 
 

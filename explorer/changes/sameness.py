@@ -104,13 +104,6 @@ def bodies_of(node: Node) -> list[tuple[Scope, protos.Body]]:
     return [(scope, body) for (_, body), scope in named]
 
 
-def without_trailing_gaps(items: list[Hashable]) -> list[Hashable]:
-    """Optional inputs and outputs at the end may be left out, or be there without a name."""
-    while items and not items[-1]:
-        items.pop()
-    return items
-
-
 def _content(attribute: onnx.AttributeProto, node: Node) -> Hashable:
     if attribute.ref_attr_name:
         return attribute.ref_attr_name

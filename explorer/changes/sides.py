@@ -7,6 +7,7 @@ import onnx
 from explorer.changes.cutting import Change
 from explorer.changes.renaming import Renaming
 from explorer.errors import ExplorerError
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import may_be_float
@@ -68,7 +69,7 @@ def _holds_for_other_data(change: Change) -> bool:
     def is_data(value: Value) -> bool:
         readers = [node for node in change.before.nodes if value in node.reads()]
         is_only_measured = bool(readers) and all(node.op in protos.MEASURING for node in readers)
-        return not is_only_measured and may_be_float(value.type().dtype)
+        return not is_only_measured and may_be_float(dtype_of(value))
 
     on_one_side = set(filter(is_data, set(change.before.inputs) ^ set(change.read_after)))
     return _are_free(on_one_side, set(change.border))

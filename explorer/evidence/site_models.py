@@ -14,6 +14,7 @@ from explorer.evidence.reading.aims import TINY
 from explorer.evidence.surroundings import downstream, is_free, is_plain, later_needs, upstream
 from explorer.evidence.verdict.site_job import SitePair
 from explorer.graph.constants import constant_of
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Node, Value
 from explorer.graph.inference.inferred import Place
 from explorer.graph.region import Region, Sides, side_by_side
@@ -68,7 +69,7 @@ class SiteModels:
         # Where this site's types are unknown, those of similar sites will be too.
         takes_untyped = any(not tap.dtype and tap.place == Place() for tap in self.site.border)
         for value in alike | dict.fromkeys(values):
-            dtype = value.type().dtype
+            dtype = dtype_of(value)
             can_be_kept = is_plain(value) or (not dtype and takes_untyped and value in alike)
             if can_be_kept and value.name and value.made_type is None and not constant_of(value):
                 yield _tap(value)
@@ -162,7 +163,7 @@ def _pair(site: Region, new_nodes: Sequence[Node], opset: int) -> SitePair:
 
 
 def _tap(value: Value) -> Tap:
-    return Tap(value.scope.place, value.name, value.type().dtype)
+    return Tap(value.scope.place, value.name, dtype_of(value))
 
 
 def _neighbours(site: Region) -> tuple[list[Node], list[Node]]:

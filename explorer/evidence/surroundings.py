@@ -9,6 +9,7 @@ import onnx
 
 from explorer.evidence.inputs.given import required
 from explorer.evidence.inputs.schedule import Reach
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Node, Value
 from explorer.graph.inference.inferred import Place
 from explorer.graph.proto import protos
@@ -157,7 +158,7 @@ def is_free(value: Value, sides: Sides, depth: int = 0) -> bool:
 
 def is_plain(value: Value) -> bool:
     """Whether it is known to be a tensor that numpy can store."""
-    dtype = value.type().dtype
+    dtype = dtype_of(value)
     return bool(dtype) and not is_foreign(numpy_dtype(dtype))
 
 
@@ -185,4 +186,4 @@ def _can_be_generated(value: Value, sides: Sides) -> bool:
 
 def _is_float(value: Value) -> bool:
     """One of unknown type is taken for a float, and is varied only if a run shows that it is."""
-    return may_be_float(value.type().dtype)
+    return may_be_float(dtype_of(value))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import onnx
 
@@ -18,6 +18,7 @@ from explorer.graph.small_model import Declarations, small_model
 from explorer.graph.storage.constant_data import Constant
 from explorer.graph.unedited import Unedited
 
+T = TypeVar("T")
 _MAKE_SHAPES = frozenset({"Shape", "Concat", "Gather", "Slice", "Squeeze", "Unsqueeze"})
 
 
@@ -123,7 +124,7 @@ class Region:
     @cached_property
     def wiring(self) -> dict[Node, list[Value | None]]:
         """Each node with its inputs, both in an order that depends only on the operators and their wires."""
-        wires = {node: _without_trailing_gaps(node.inputs) for node in self.nodes}
+        wires = {node: without_trailing_gaps(node.inputs) for node in self.nodes}
         for node, inputs in wires.items():
             if node.op in protos.COMMUTATIVE and len(inputs) == 2:
                 inputs.sort(key=self._turn)
@@ -195,6 +196,9 @@ def outputs_of(node: Node) -> Sequence[Value]:
     return node.outputs[: max(named, default=-1) + 1]
 
 
-def _without_trailing_gaps(inputs: Sequence[Value | None]) -> list[Value | None]:
-    given = [index for index, value in enumerate(inputs) if value]
-    return list(inputs[: max(given, default=-1) + 1])
+def without_trailing_gaps(inputs: Iterable[T]) -> list[T]:
+    """Optional inputs at the end may be left out, or be there without a name."""
+    given = list(inputs)
+    while given and not given[-1]:
+        given.pop()
+    return given

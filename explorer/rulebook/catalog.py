@@ -65,6 +65,7 @@ class Catalog:
         assessment = proposer.assess(root)
         if assessment:
             self._target_for(proposer).judge(proposer, assessment)
+            assessment.site.forget_readings()
         return assessment
 
     def is_called_for(self, proposer: Proposer, root: Node) -> bool:

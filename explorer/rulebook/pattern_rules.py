@@ -152,7 +152,6 @@ class PatternProposer(Proposer):
                 assessment.watched_values += (item,)
             else:
                 assessment.watched += (item,)
-        site.forget_readings()
         return assessment
 
     def _ask_the_rule(self, assessment: Assessment, fit: Fit | None, *, all_hold: bool) -> None:

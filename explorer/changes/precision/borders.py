@@ -14,6 +14,7 @@ from explorer.changes.containers import is_container
 from explorer.changes.pairing import Hints
 from explorer.changes.precision.floats import FLOAT, Floats, cast
 from explorer.changes.precision.standing_in import StandingIn
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Graph, Node, Scope, Value
 from explorer.graph.indexing import build_graph
 from explorer.graph.proto import protos
@@ -260,7 +261,7 @@ class _Borders:
             return []
         name, dtype = self.float_names[value], self._theirs.dtype(value)
         casts = [] if value in self._given else [cast(self._names[value], name, FLOAT)]
-        if casts and not value.type().dtype:  # An export has to know it, to tell that two Casts cancel.
+        if casts and not dtype_of(value):  # An export has to know it, to tell that two Casts cancel.
             body.value_info.append(onnx.helper.make_tensor_value_info(self._names[value], dtype, None))
         if value in self._cast_back:
             casts.append(cast(name, self._cast_back[value], dtype))

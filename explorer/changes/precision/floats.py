@@ -3,6 +3,7 @@
 import onnx
 
 from explorer.changes.sameness import Stored
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import HALVES
@@ -26,7 +27,7 @@ class Floats:
             for value in node.outputs if reads else ():
                 if weights[0] and all(weights) and not node.bodies:
                     self._sources[value] = weights[0]
-            if node.outputs and not node.is_standard and not node.outputs[0].type().dtype:
+            if node.outputs and not node.is_standard and not dtype_of(node.outputs[0]):
                 # Inference stops at another domain's operator. By custom it gives the floats that it gets.
                 floats = (dtype for dtype in map(self.dtype, reads) if dtype == FLOAT or dtype in HALVES)
                 self._guessed[node.outputs[0]] = next(floats, 0)
@@ -34,7 +35,7 @@ class Floats:
                 self._guess_by_schema(node)
 
     def dtype(self, value: Value) -> int:
-        return value.type().dtype or self._guessed.get(value, 0)
+        return dtype_of(value) or self._guessed.get(value, 0)
 
     def weight(self, value: Value) -> Constant | None:
         """The stored constant that a value is, or that it is derived from without any input."""
@@ -53,7 +54,7 @@ class Floats:
 
     def _guess_by_schema(self, node: Node) -> None:
         for index, value in enumerate(node.outputs):
-            if value.name and not value.type().dtype:
+            if value.name and not dtype_of(value):
                 variable = output_variable(node, index)
                 alike = (
                     self.dtype(read)

@@ -9,10 +9,11 @@ from collections.abc import Hashable, Iterator, Mapping
 import numpy as np
 
 from explorer.changes.precision.floats import FLOAT, Floats
-from explorer.changes.sameness import bodies_of, outline, signature, without_trailing_gaps
+from explorer.changes.sameness import bodies_of, outline, signature
 from explorer.graph.graph import Node, Scope, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import HALVES, TensorType
+from explorer.graph.region import without_trailing_gaps
 from explorer.graph.storage.constant_data import Constant
 
 _SAMPLE = 256  # Elements of a weight that tell it from the others.

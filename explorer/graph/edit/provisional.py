@@ -14,6 +14,7 @@ Doing this only on export means that no decision renames a value. Match ids and 
 
 import onnx
 
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import ORDER, Graph, Node, Scope, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import HALVES
@@ -60,7 +61,7 @@ def _idle_casts(graph: Graph) -> set[Node]:
         half, result = widening.inputs[0], widening.outputs[0]
         if (
             half is None
-            or half.type().dtype not in HALVES
+            or dtype_of(half) not in HALVES
             or _has_namesake_inside(half)
             or _has_namesake_inside(result)
         ):
@@ -68,7 +69,7 @@ def _idle_casts(graph: Graph) -> set[Node]:
         idle |= {
             reader
             for reader in casts.intersection(result.users)
-            if reader.outputs[0].type().dtype == half.type().dtype
+            if dtype_of(reader.outputs[0]) == dtype_of(half)
             and not (reader.outputs[0].is_output or _has_namesake_inside(reader.outputs[0]))
         }
         if not result.is_output and all(user in idle or user.op in protos.MEASURING for user in result.users):
@@ -82,7 +83,7 @@ def _half_behind(idle_cast: Node, dropped: set[Node]) -> str:
     while (
         (maker := value.producer)
         and maker.op == "Cast"
-        and (maker in dropped or value.type().dtype not in HALVES)
+        and (maker in dropped or dtype_of(value) not in HALVES)
     ):
         value = maker.inputs[0]
         assert value

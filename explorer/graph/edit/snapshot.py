@@ -6,6 +6,7 @@ import onnx
 
 from explorer.graph.borrowed import drop_functions_no_longer_called
 from explorer.graph.edit import provisional
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Graph, Node, Scope, domain_versions
 from explorer.graph.proto import protos
 
@@ -74,5 +75,5 @@ def _declare_outputs(scope: Scope, body: onnx.GraphProto) -> None:
     """onnx cannot infer past an operator of another domain, and a subgraph's owner needs the types."""
     for info in body.output:
         value = scope.lookup(info.name)
-        if value and value.type().dtype and not info.type.WhichOneof("value"):
-            info.type.tensor_type.elem_type = value.type().dtype
+        if value and dtype_of(value) and not info.type.WhichOneof("value"):
+            info.type.tensor_type.elem_type = dtype_of(value)

@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from explorer.graph.constants import constant_of
+from explorer.graph.element_types import dtype_of
 from explorer.graph.opsets.descent import Descent
 from explorer.graph.proto.types import is_float, numpy_dtype
 
@@ -154,7 +155,7 @@ def _no_saturate(node: Descent) -> None:
 
 def _cast_of_infinity(node: Descent) -> None:
     node.drop("round_mode")  # It bears only on a type that the older version does not take.
-    dtype = node.node.outputs[0].type().dtype
+    dtype = dtype_of(node.node.outputs[0])
     if node.get("saturate", 1) and dtype in (_T.UNDEFINED, _T.FLOAT8E4M3FNUZ, _T.FLOAT8E5M2FNUZ):
         raise node.refusal("may turn an infinity into NaN")
 
@@ -171,7 +172,7 @@ def _quantize_to(node: Descent) -> None:
 
 
 def _mod(node: Descent) -> None:
-    dtype = node.node.outputs[0].type().dtype
+    dtype = dtype_of(node.node.outputs[0])
     if not node.get("fmod") and (not dtype or is_float(numpy_dtype(dtype))):
         raise node.refusal("takes only integers unless fmod is 1")
 

@@ -11,6 +11,7 @@ import onnx
 from onnx.defs import OpSchema
 
 from explorer.graph.calls import attributes_in_each_call, refers_to_attributes
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Node, Value
 from explorer.graph.inference.effort import Effort
 from explorer.graph.opsets import meanings
@@ -109,7 +110,7 @@ def _check_types(node: Node, inputs: list[Value | None], opset: int) -> None:
             if value is None or not (value.name or value.made_type):
                 continue
             variable, allowed, containers = formals[min(position, len(formals) - 1)]
-            if not (dtype := value.type().dtype):
+            if not (dtype := dtype_of(value)):
                 if (container := _container(value)) and container not in containers:
                     raise NoOlderSpelling(f"at opset {opset}, {node.op} has no {container} in that place")
                 continue

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 import numpy as np
 
 from explorer.graph.constants import first_constant, from_attribute
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import is_float, numpy_dtype
@@ -46,7 +47,7 @@ def _brings_no_infinity(value: Value) -> bool:
 
 
 def _may_be_float(value: Value | None) -> bool:
-    return value is not None and (not (dtype := value.type().dtype) or is_float(numpy_dtype(dtype)))
+    return value is not None and (not (dtype := dtype_of(value)) or is_float(numpy_dtype(dtype)))
 
 
 def _behind(value: Value, inputs_of: Callable[[Node], Iterable[Value | None]]) -> Iterator[Value]:

@@ -4,6 +4,7 @@ Its numbers count only for the operators that it sizes exactly as a runtime does
 """
 
 from explorer.graph.constants import first_constant
+from explorer.graph.element_types import dtype_of
 from explorer.graph.evaluation.facts import Arguments, PartlyKnown, is_plain_node
 from explorer.graph.evaluation.symbols import Integer, least_of
 from explorer.graph.graph import Node
@@ -62,7 +63,7 @@ def inferred_shape(given: Arguments, output: int) -> PartlyKnown | None:
             dims = tuple(
                 [n if isinstance(n, int) else names.setdefault(n, str(len(names))) for n in fact.shape]
             )
-        types.append(TensorType(value.type().dtype, dims) if value else None)
+        types.append(TensorType(dtype_of(value), dims) if value else None)
     if not all(found.dtype for found in types if found):
         return None
     attributes = node.attribute_bytes()

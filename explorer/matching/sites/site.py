@@ -81,7 +81,7 @@ class Site:
         return {piece: read for piece, read in self.readings.items() if isinstance(read, tuple)}
 
     def forget_readings(self) -> None:
-        """Once the rule has spoken."""
+        """Once the rule and the target have spoken."""
         if len(lasting := self.lasting_readings()) < len(self.readings):
             self.readings = lasting
         self.reads = self.examined = self.sharers = self.sized = ()

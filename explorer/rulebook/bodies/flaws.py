@@ -1,5 +1,6 @@
 """Where ONNX's function body of an operator does not give what runtimes give for the operator itself."""
 
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Node
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import numpy_dtype
@@ -45,5 +46,5 @@ def _rotated_width(node: Node) -> int:
 
 
 def _gives_integers(node: Node) -> bool:
-    dtype = node.outputs[0].type().dtype
+    dtype = dtype_of(node.outputs[0])
     return bool(dtype) and numpy_dtype(dtype).kind in "iu"

@@ -12,6 +12,7 @@ import onnx
 from explorer.errors import ExplorerError
 from explorer.graph.calls import called_scope
 from explorer.graph.constants import constant_of
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Node, Value
 from explorer.graph.proto import protos
 from explorer.graph.proto.types import TensorType, numpy_dtype, read_type
@@ -211,7 +212,7 @@ def _small_constant(value: Value, largest: int = _SMALL) -> Constant | None:
 
 
 def _dtype(value: Value) -> int:
-    return value.type().dtype or _type(value).dtype
+    return dtype_of(value) or _type(value).dtype
 
 
 def _type(value: Value) -> TensorType:

@@ -9,6 +9,7 @@ import onnx
 from explorer.errors import listed
 from explorer.graph.calls import called_scope, functions_with_subgraphs
 from explorer.graph.constants import constant_of
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Graph, Node, Value
 from explorer.graph.inference.effort import Effort
 from explorer.graph.proto import protos
@@ -124,7 +125,7 @@ def _dtype_of(value: Value) -> int:
         return known.dtype
     if value.made_type:
         return value.made_type.dtype
-    return (value.type().dtype or value.type(Effort.WITH_DECLARED).dtype) if value.name else 0
+    return (dtype_of(value) or value.type(Effort.WITH_DECLARED).dtype) if value.name else 0
 
 
 def _is_a_setting(node: Node, position: int) -> bool:

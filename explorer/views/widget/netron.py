@@ -10,6 +10,7 @@ from operator import attrgetter
 
 import onnx
 
+from explorer.graph.element_types import dtype_of
 from explorer.graph.graph import Node, Scope
 from explorer.graph.proto import protos
 
@@ -73,7 +74,7 @@ def part(scope: Scope, nodes: list[Node]) -> onnx.ModelProto:
         elif value.producer and value.producer.op == "Constant":
             graph.node.append(value.producer.proto)
         else:
-            graph.input.add(name=value.name, type=value.type().to_proto() if value.type().dtype else None)
+            graph.input.add(name=value.name, type=value.type().to_proto() if dtype_of(value) else None)
     for node in sorted(nodes, key=attrgetter("order")):
         graph.node.append(node.proto)
         graph.output.extend(onnx.ValueInfoProto(name=value.name) for value in node.outputs if value.is_output)
