@@ -10,7 +10,8 @@ from explorer.graph.evaluation import contents
 from explorer.graph.evaluation.facts import is_plain_node
 from explorer.graph.graph import ORDER, Graph, Node, Value
 from explorer.graph.proto import protos
-from explorer.graph.sizes.derivation import fact_of, proved_content
+from explorer.graph.sizes.derivation import derivation_of
+from explorer.graph.sizes.footing import Footing
 
 _FEW = 4  # Readers, which are quicker to go through than a key is to make.
 _RANDOM = protos.RANDOM_OPERATORS | {"Dropout"}
@@ -121,7 +122,10 @@ def _may_have_a_like_reader(value: Value, node: Node) -> bool:
     users = value.users
     if len(users) > _FEW:
         return True
-    return any(user is not node and (user.op == node.op or user.is_provisional) for user in users)
+    for user in users:  # noqa: SIM110 - This is asked of most nodes, and `any` takes twice as long.
+        if user is not node and (user.op == node.op or user.is_provisional):
+            return True
+    return False
 
 
 def _identity(value: Value | None) -> Hashable:
@@ -135,13 +139,17 @@ def _identity(value: Value | None) -> Hashable:
 class SameSizes(Twins):
     """The same sizes, some of which are known only at run time, however they are computed."""
 
+    def __init__(self, graph: Graph) -> None:
+        self._derivation = derivation_of(graph, Footing.PROVED)
+        super().__init__(graph)
+
     def may_have_any(self, node: Node) -> bool:
         if node.op not in contents.OPERATORS or node.op in _LEFT_ALONE:
             return False
-        content = proved_content(node.outputs[0])
+        content = self._derivation.content(node.outputs[0])
         return content is not None and content.dtype == object
 
     def key(self, node: Node) -> Hashable:
-        shape, content, dtype = fact_of(node.outputs[0])
+        shape, content, dtype = self._derivation.fact(node.outputs[0])
         assert content is not None
         return node.scope, dtype, shape, tuple(content.ravel().tolist())

@@ -10,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
+from explorer.graph.constants import constant_of
 from explorer.graph.element_types import dtype_of
 from explorer.graph.evaluation.facts import Integers
 from explorer.graph.evaluation.symbols import Polynomial
@@ -62,6 +63,7 @@ class Precedents:
 
     def __init__(self) -> None:
         self._asked: list[int] = []  # The numbers of those values.
+        self._long: list[int] = []  # Those of the long constants, whose types a trail may leave open.
         self._known: dict[Hashable, Precedent] = {}
         self._likenesses: dict[_Seen, _Likeness] = {}
 
@@ -82,6 +84,8 @@ class Precedents:
         asked = sorted({*self._asked, *map(fit.values.index, site.sized)})
         if asked != self._asked:
             self._asked, self._known = asked, {}
+        constants = map(constant_of, fit.values)
+        self._long = [number for number, known in enumerate(constants) if known and not known.key]
         key, names = self._likeness(site, fit)
         made = Precedent(
             tuple(fit.values),
@@ -100,6 +104,8 @@ class Precedents:
         derivation = derivation_of(site.root.scope.graph, site.footing)
         values = map(fit.values.__getitem__, self._asked)
         seen = tuple([(derivation.fact(value).shape, derivation.shown_type(value)) for value in values])
+        if self._long:
+            seen += tuple([(None, site.type_of(fit.values[number])) for number in self._long])
         return self._likenesses.get(seen) or self._likenesses.setdefault(seen, _likeness_of(seen))
 
 
@@ -107,14 +113,15 @@ def _likeness_of(seen: _Seen) -> _Likeness:
     sizes: dict[Polynomial, int] = {}
     names: dict[str, int] = {}
 
-    def numbered(size: int | str | Polynomial) -> Hashable:
-        if isinstance(size, Polynomial):
-            return sizes.setdefault(size, len(sizes)), size.lowest
-        return str(names.setdefault(size, len(names))) if isinstance(size, str) else size
-
-    shapes = [shape for derived, shown in seen for shape in (derived, shown.shape)]
-    key = *(shown.dtype for _, shown in seen), *(shape and tuple(map(numbered, shape)) for shape in shapes)
-    return _Likeness(key, tuple(names))
+    key: list[Hashable] = []
+    for derived, (dtype, shown) in seen:
+        key += dtype, derived and len(derived), shown and len(shown)
+        for size in (*(derived or ()), *(shown or ())):
+            if isinstance(size, Polynomial):
+                key.append((sizes.setdefault(size, len(sizes)), size.lowest))
+            else:
+                key.append((names.setdefault(size, len(names)),) if isinstance(size, str) else size)
+    return _Likeness(tuple(key), tuple(names))
 
 
 def precedents_in(graph: Graph) -> dict[Hashable, Precedents]:

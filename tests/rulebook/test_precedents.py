@@ -106,6 +106,16 @@ def test_layers_whose_sizes_have_other_names_follow_one_and_keep_their_names(fol
     assert len(followed) == 4
 
 
+def test_a_long_constant_of_another_shape_has_no_precedent():
+    sixteen = f"{{{','.join('2' * 16)}}}"
+    shapes = {"scale": "16", "b0": "16", "b1": "16", "b2": "16", "b3": "1,1,16"}
+    constants = ", ".join(f"float[{shape}] {name} = {sixteen}" for name, shape in shapes.items())
+    body = " ".join(f"n{i} = LayerNormalization(x, scale) y{i} = Add(n{i}, b{i})" for i in range(4))
+    outputs = ", ".join(f"float[2,3,16] y{i}" for i in range(4))
+    session = Session(model(body, "float[2,3,16] x", outputs, constants), rules=["layernorm_bias"])
+    assert len(session.matches()) == 4
+
+
 def test_a_rule_of_the_user_is_asked_at_every_site():
     asked = []
 

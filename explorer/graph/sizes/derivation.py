@@ -13,7 +13,7 @@ import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import cast
 
 import numpy as np
@@ -75,6 +75,7 @@ class Derivation:
         self._facts: Facts = {}
         self._without_content: set[Value] = set()
         self._shown: dict[Value, TensorType] = {}
+        self._say_all = cache(_say_all)
         self._labels: dict[tuple[Integers | None, TensorType], TensorType] = {}
         # Layers repeat their steps. Equal facts are one object, so a step is known by the identities of its inputs.
         self._distinct: dict[Hashable, Fact] = {}
@@ -99,6 +100,8 @@ class Derivation:
         """That of its fact. Most values have none, which shows without working out any shape."""
         if fact := self._facts.get(value):
             return fact.content
+        if value in self._without_content:
+            return None
         current: Value | None = value
         path = []
         while current and current not in self._without_content:
@@ -116,7 +119,7 @@ class Derivation:
         """For people, with inference's guess where that says more. One name need not mean one size."""
         if value not in self._shown:
             sizes = self.fact(value).shape
-            known = sizes, TensorType(dtype_of(value)) if _say_all(sizes) else value.type()
+            known = sizes, TensorType(dtype_of(value)) if self._say_all(sizes) else value.type()
             self._shown[value] = self._labels.get(known) or self._labels.setdefault(known, _labelled(*known))
         return self._shown[value]
 

@@ -80,13 +80,16 @@ def attributes_of(node: Node) -> dict[str, Found]:
 class Audition:
     """A node beside the call that it is to play: which goals follow, and what the call does not mention."""
 
-    __slots__ = ("attributes", "call", "layouts", "node")
+    __slots__ = ("call", "layouts", "node")
 
     def __init__(self, call: Call, node: Node) -> None:
         self.call = call
         self.node = node
         self.layouts = arguments.layouts(call, node.scope.opset, len(node.inputs))
-        self.attributes = attributes_of(node)
+
+    @property
+    def attributes(self) -> dict[str, Found]:
+        return attributes_of(self.node)
 
     def ways(self, *, likely_only: bool = False) -> list[list[Goal]]:
         """The goals for each way to pair the arguments with the inputs that keeps the node's meaning.

@@ -7,6 +7,7 @@ a site that leaves all of them, the search runs, and adds its own.
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
@@ -16,7 +17,7 @@ from explorer.graph.constants import CONSTANT_OPS, constant_of
 from explorer.graph.graph import WIDE, Graph, Node, Value
 from explorer.graph.storage.constant_data import SHORT
 from explorer.matching.patterns import copies
-from explorer.matching.patterns.pieces import Literal, Piece, SeeThrough, walk
+from explorer.matching.patterns.pieces import Holding, Hole, Literal, Piece, SeeThrough, walk
 from explorer.matching.search.align import align
 from explorer.matching.sites.bindings import Bindings
 
@@ -42,10 +43,11 @@ class Fit(NamedTuple):
 class _Sight:
     """The values that a search has met at one site. Each description holds all that a search can tell of a thing."""
 
-    __slots__ = ("numbers", "sees_through", "values")
+    __slots__ = ("numbers", "sees_settings", "sees_through", "values")
 
-    def __init__(self, sees_through: bool) -> None:
+    def __init__(self, sees_through: bool, sees_settings: bool) -> None:
         self.sees_through = sees_through
+        self.sees_settings = sees_settings  # Only such a hole asks for the type of a long constant.
         self.values: list[Any] = [None]  # None is an input that is left out.
         self.numbers: dict[Value | None, int] = {None: 0}
 
@@ -71,7 +73,7 @@ class _Sight:
 
     def _of_other_value(self, value: Value, maker: Node | None) -> Hashable:
         known = value.constant or constant_of(value)
-        data = known and (known.key or known.type)
+        data = known and (known.key or (known.type if self.sees_settings else "long"))
         if maker is None or maker.op == "Constant":
             return data, maker is None
         copied = maker.inputs[:1] if self.sees_through and copies.original(value)[1] else ()
@@ -85,12 +87,13 @@ class Trails:
     def __init__(self, pattern: Piece) -> None:
         pieces = walk(pattern)
         self._pattern = pattern
-        self._sees_through = SeeThrough in map(type, pieces)
+        has_settings = any(isinstance(piece, Hole) and piece.role is Holding.SETTING for piece in pieces)
+        self._new_sight = partial(_Sight, SeeThrough in map(type, pieces), has_settings)
         self._can_be_retraced = can_be_retraced(pieces)
 
     def fits(self, root: Node) -> Iterator[Fit]:
         """Those of every alignment that ends in `root`, in the order in which `align` gives them."""
-        sight = _Sight(self._sees_through)
+        sight = self._new_sight()
         turn = root.scope.graph.table(_first_turns).get(self._start(root, sight))
         given = 0
         while turn:
@@ -114,7 +117,7 @@ class Trails:
         if not self._can_be_retraced:
             yield from fits
             return
-        sight, recorded = _Sight(self._sees_through), 0
+        sight, recorded = self._new_sight(), 0
         turns, seen = root.scope.graph.table(_first_turns), self._start(root, sight)
         for fit in chain(fits, [None]):
             for node in islice(looked_at, recorded, None):
