@@ -18,7 +18,7 @@ from explorer.challenging.hunt import Hunt, Order, Trail
 from explorer.challenging.referee import Accident, Phase, Referee
 from explorer.challenging.shipping import packed
 from explorer.errors import brief, count
-from explorer.runtimes.sandbox import SANDBOX, NotRun, Progress, silently
+from explorer.runtimes.sandbox import SANDBOX, Died, NotRun, Progress, silently
 from explorer.runtimes.scratch import Scratch
 from explorer.runtimes.worker import report
 
@@ -44,11 +44,11 @@ def run(order: Order, progress: Progress = silently) -> Challenge:
         try:
             trail = SANDBOX.run(partial(_search, job, trail, accidents), _MOST_SECONDS, log.take)
         except NotRun as reason:
-            if log.phase is Phase.SEARCH or log.number in accidents:
+            is_stuck = log.is_stuck or "no answer" in str(reason)
+            is_at_fault = is_stuck or isinstance(reason, Died)  # Unlike a site whose process was killed.
+            if log.phase is Phase.SEARCH or log.number in accidents or not is_at_fault:
                 return Challenge(name, Judgement.NOT_TRIED, note=f"The search did not end, as {reason}.")
-            accidents[log.number] = Accident(
-                log.phase, log.is_stuck or "no answer" in str(reason), log.function
-            )
+            accidents[log.number] = Accident(log.phase, is_stuck, log.function)
     return trail
 
 

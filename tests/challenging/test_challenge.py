@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 from pathlib import Path
 
 import numpy as np
@@ -152,6 +153,20 @@ def test_a_rule_that_hangs_or_ends_its_process_is_a_finding(how, fault):
     found = one(Hostile).counterexample
     assert (found.fault, found.is_fatal) == (fault, True)
     assert ("in comes_back()" in found.reason) == (how == "spin")
+
+
+@pytest.mark.slow
+def test_a_process_that_is_killed_from_outside_is_no_finding():
+    class Unlucky(DoubleRelu):
+        @require("it is left alone")
+        def is_left_alone(self):
+            if self.x.rank == 1:
+                os.kill(os.getpid(), signal.SIGKILL)
+            return True
+
+    result = one(Unlucky)
+    assert result.counterexample is None
+    assert "ended from outside" in str(result)
 
 
 def test_a_subclass_of_a_built_in_rule_reaches_the_sandbox():
