@@ -2,7 +2,7 @@
 
 from functools import partial
 from itertools import pairwise
-from statistics import median
+from statistics import mean
 
 import onnx
 import onnx_ir as ir
@@ -16,13 +16,16 @@ from tests.benchmarks.peers import FIRST_FAMILIES, pass_for, pass_for_every_fami
 
 TWO_FAMILIES = ["hardswish", "layernorm"]
 OUR_FIRST_RUN = f"""
-import explorer.rules
 from explorer import Session
+{{prelude}}
 times = [clock()]
-assert Session(proto, rules={TWO_FAMILIES}).accept_all()
+session = Session(proto, rules={TWO_FAMILIES})
+times.append(clock())
+assert session.accept_all()
 """
 THEIR_FIRST_RUN = f"""
 from tests.benchmarks.peers import ir, pass_for
+{{prelude}}
 times = [clock()]
 model = ir.from_proto(onnx.shape_inference.infer_shapes(proto, data_prop=True))
 times.append(clock())
@@ -86,20 +89,29 @@ def speed(models, chains):
         )
 
 
-def first_run(path, clock="perf_counter", turns=7):
-    """Each in a fresh process that has done its imports and loaded the proto, and nothing else."""
+def first_run(path):
+    """Each in a fresh process that has done its imports and loaded the proto.
 
-    def since_each_time(code):
-        start = f"import onnx; from time import {clock} as clock; proto = onnx.load({str(path)!r})"
+    Python's next full collection is due after up to eleven lesser ones. Whether it falls into a run makes a quarter
+    of the time, so this is the mean over all eleven starting points.
+    """
+
+    def since_each_time(code, collections):
+        start = f"import gc, onnx; from time import perf_counter as clock; proto = onnx.load({str(path)!r})"
+        code = code.format(prelude=f"gc.collect(); [gc.collect(1) for _ in range({collections})]")
         return map(float, python(f"{start}{code}print(*(clock() - each for each in times))")[1].split())
 
-    rounds = [(*since_each_time(OUR_FIRST_RUN), *since_each_time(THEIR_FIRST_RUN)) for _ in range(turns)]
-    ours, whole, alone = map(median, zip(*rounds, strict=True))
+    rounds = [(*since_each_time(OUR_FIRST_RUN, n), *since_each_time(THEIR_FIRST_RUN, n)) for n in range(11)]
+    ours, accepting, theirs, their_pass = map(mean, zip(*rounds, strict=True))
     table(
-        ["From a loaded proto", "Time", "We are faster by"],
-        ["Our first `accept_all`, with opening and shapes", ms(ours), ""],
-        ["onnxscript's pass, with `from_proto` and shapes", ms(whole), f"{whole / ours:.1f}×"],
-        ["onnxscript's pass alone", ms(alone), f"{alone / ours:.1f}×"],
+        ["The first run", "Explorer", "onnxscript", "Faster by"],
+        ["From a loaded proto", ms(ours), ms(theirs), f"{theirs / ours:.1f}×"],
+        [
+            "`accept_all` alone, and its pass alone",
+            ms(accepting),
+            ms(their_pass),
+            f"{their_pass / accepting:.1f}×",
+        ],
     )
 
 

@@ -13,6 +13,8 @@ from onnx.backend.test.loader import DATA_DIR, load_model_tests
 from onnx.reference import ReferenceEvaluator
 
 from explorer import Session
+from explorer.api.session import review_of
+from explorer.graph.element_types import dtype_of
 from explorer.graph.proto import protos, validity
 from explorer.rulebook.catalog import Catalog, installed
 from explorer.rulebook.targets.target import newest_opset
@@ -119,3 +121,14 @@ def test_causal_attention_gives_its_expected_outputs_at_the_newest_opset():
     assert len(causal) >= 2
     for sample in causal:
         assert_gives_expected(runner, Session(sample.model, [], opset=newest_opset()).to_proto(), sample)
+
+
+def test_a_type_that_follows_from_schemas_is_the_inferred_one():
+    compared = 0
+    for sample in samples():
+        for scope in review_of(Session(sample.model, rules=[])).graph.scopes.values():
+            for value in scope.values.values():
+                if inferred := value.type().dtype:
+                    assert dtype_of(value) == inferred, (sample.name, value.name)
+                    compared += 1
+    assert compared > 20_000
