@@ -57,6 +57,7 @@ class Pairing:
                 self._pair_scopes(ours, theirs, *_ends(ours, function, theirs, other))
         for value in list(filter(self._goes_with_its_readers, self.counterpart)):
             del self.counterpart[value]
+        self._alike.clear()
 
     def _goes_with_its_readers(self, value: Value) -> bool:
         """A duplicate or a folded value that only replaced nodes read is no change of its own, but part of theirs."""

@@ -103,7 +103,7 @@ class SameOperation(Twins):
         """A twin would read the same values, unless they are constants or copies."""
         for value in node.inputs:
             maker = value.producer if value else None
-            if value is None or maker is None or maker.op == "Constant" or maker.is_provisional:
+            if value is None or value.stored or (maker and (maker.op == "Constant" or maker.is_provisional)):
                 continue
             if value.read_by is node or not _may_have_a_like_reader(value, node):
                 return False
