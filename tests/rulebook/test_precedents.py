@@ -116,6 +116,17 @@ def test_a_long_constant_of_another_shape_has_no_precedent():
     assert len(session.matches()) == 4
 
 
+def test_a_type_that_inference_has_lost_still_tells_sites_apart():
+    """It passes over a node that refers to an attribute which no caller gives."""
+    casts = " ".join(f"v{i} = Elu<alpha: float = @a>(x{i}) c{i} = Cast<to = 1>(v{i})" for i in range(4))
+    function = f"""<domain: "local", opset_import: ["" : 18]>
+        F <a> (x0, x1, x2, x3) => (r) {{ {casts} r = Concat<axis = 0>(c0, c1, c2, c3) }}"""
+    inputs = "float[?] x0, float[?] x1, float[?] x2, float16[?] x3"
+    source = model("y = local.F(x0, x1, x2, x3)", inputs, "float[?] y", functions=function)
+    matches = review_of(Session(source, rules=["no_op_cast"])).index.by_state(State.READY)
+    assert [match.site.root.first_output_name for match in matches] == ["c0", "c1", "c2"]
+
+
 def test_a_rule_of_the_user_is_asked_at_every_site():
     asked = []
 

@@ -119,7 +119,8 @@ class Derivation:
         """For people, with inference's guess where that says more. One name need not mean one size."""
         if value not in self._shown:
             sizes = self.fact(value).shape
-            known = sizes, TensorType(dtype_of(value)) if self._say_all(sizes) else value.type()
+            guess = None if self._say_all(sizes) else value.type().shape
+            known = sizes, TensorType(dtype_of(value), guess)
             self._shown[value] = self._labels.get(known) or self._labels.setdefault(known, _labelled(*known))
         return self._shown[value]
 
