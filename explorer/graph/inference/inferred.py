@@ -2,7 +2,7 @@
 
 import re
 from collections import ChainMap, defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import NamedTuple, TypeVar
@@ -41,6 +41,13 @@ def infer(model: onnx.ModelProto) -> onnx.ModelProto:
     return model
 
 
+class _Instances(NamedTuple):
+    """Bodies as they are called, each known by its bytes. Exporters give each layer a function, and most are alike."""
+
+    inferred: dict[bytes, onnx.GraphProto]
+    of_function: Mapping[protos.FunctionKey, Iterable[bytes]]
+
+
 class Inferred:
     """The result of one inference, read on demand."""
 
@@ -48,7 +55,7 @@ class Inferred:
         self.model = model
         self._effort = effort
         self._tables: dict[Place, list[Table]] = {}
-        self._shared_tables: dict[Hashable, list[Table]] = {}
+        self._shared_tables: dict[Hashable, Table] = {}
         self._parsed: dict[bytes, TensorType] = {}
         sizes = (
             dim for info in model.graph.input for dim in self._read(info.type.SerializeToString()).shape or ()
@@ -76,12 +83,18 @@ class Inferred:
 
     def _tables_of(self, place: Place) -> list[Table]:
         if place not in self._tables:
-            graphs = self._instances.get(place.function, []) if place.function else [self.model.graph]
-            shared = place.steps, *map(id, graphs)
-            if shared not in self._shared_tables:
-                self._shared_tables[shared] = [_table(place.within(graph)) for graph in graphs]
-            self._tables[place] = self._shared_tables[shared]
+            self._tables[place] = (
+                [self._table_in(key, place) for key in self._instances.of_function.get(place.function, ())]
+                if place.function
+                else [_table(place.within(self.model.graph))]
+            )
         return self._tables[place]
+
+    def _table_in(self, instance: bytes, place: Place) -> Table:
+        key = instance, place.steps
+        if key not in self._shared_tables:
+            self._shared_tables[key] = _table(place.within(self._instances.inferred[instance]))
+        return self._shared_tables[key]
 
     def can_learn_from(self, graph: onnx.GraphProto) -> bool:
         """Whether the shapes that a graph declares say more than this inference, and none contradicts it.
@@ -110,13 +123,11 @@ class Inferred:
         return self._parsed[key]
 
     @cached_property
-    def _instances(self) -> dict[protos.FunctionKey, list[onnx.GraphProto]]:
+    def _instances(self) -> _Instances:
         """Each function's body, inferred once for each way in which it is called."""
         functions = protos.functions(self.model)
-        inferred: dict[
-            bytes, onnx.GraphProto
-        ] = {}  # Exporters give each layer a function, and most are alike.
-        by_function: dict[protos.FunctionKey, dict[bytes, onnx.GraphProto]] = defaultdict(dict)
+        inferred: dict[bytes, onnx.GraphProto] = {}
+        of_function: dict[protos.FunctionKey, dict[bytes, None]] = defaultdict(dict)
         stack: list[tuple[onnx.GraphProto, ChainMap[str, bytes]]] = [(self.model.graph, ChainMap())]
         while stack:
             graph, outer = stack.pop()
@@ -127,14 +138,14 @@ class Inferred:
                     instance = _instantiate(function, node, types)
                     if (key := instance.SerializeToString()) not in inferred:
                         if len(inferred) >= len(functions) + _INSTANCE_LIMIT:
-                            return {}
+                            return _Instances({}, {})
                         called = protos.called_from([function], functions)
                         instance.functions.extend(map(functions.__getitem__, called))
                         # A copy, since a part of a message keeps the whole of it in memory.
                         inferred[key] = protos.copy(infer(instance).graph)
                         stack.append((inferred[key], ChainMap()))
-                    by_function[protos.callee(node)][key] = inferred[key]
-        return {key: list(graphs.values()) for key, graphs in by_function.items()}
+                    of_function[protos.callee(node)][key] = None
+        return _Instances(inferred, of_function)
 
 
 def _table(graph: onnx.GraphProto) -> Table:
