@@ -304,10 +304,17 @@ def _dtype(value: Value | None) -> int:
 @cache
 def _stays_as_it_is(op: str, opset: int, target: int, inputs: int) -> bool:
     """Most nodes do, and to start the converter takes as long as to rewrite a small model."""
-    if opset < LOWEST_OPSET or not (protos.schema(op, opset) and protos.schema(op, target)):
+    old, new = protos.schema(op, opset), protos.schema(op, target)
+    if opset < LOWEST_OPSET or not (old and new) or not _input_types(old) <= _input_types(new):
+        return False
+    if op == "MeanVarianceNormalization":  # It may have to be given its axes.
         return False
     harmless = (18,) if (op, inputs) == ("Split", 2) else TAKING_OLDER_NODES.get(op, ())
     return all(newer.since_version in harmless for newer, _ in steps_beyond_types(op, target, opset))
+
+
+def _input_types(schema: onnx.defs.OpSchema) -> set[str]:
+    return {each for formal in schema.inputs for each in formal.types}
 
 
 def _plain_type(value: Value | None) -> TensorType:

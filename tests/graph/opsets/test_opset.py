@@ -270,9 +270,17 @@ def test_the_default_domain_may_be_imported_twice(imports):
     upgraded(proto, 18, {"x": noise(2, 4)})
 
 
-def test_a_mean_variance_normalization_keeps_its_default_axes():
-    proto = model("y = MeanVarianceNormalization(x)", "float[2,3,2,2] x", "float[2,3,2,2] y", opset=9)
+@pytest.mark.parametrize("opset", [9, 12])
+def test_a_mean_variance_normalization_keeps_its_default_axes(opset):
+    proto = model("y = MeanVarianceNormalization(x)", "float[2,3,2,2] x", "float[2,3,2,2] y", opset=opset)
     upgraded(proto, 14, {"x": noise(2, 3, 2, 2)})
+
+
+@pytest.mark.parametrize("op", ["ReduceLogSum", "ReduceLogSumExp"])
+def test_a_node_whose_type_a_later_version_drops_is_named(op):
+    session = Session(model(f"y = {op}(x)", "int64[2,4] x", "int64[1,1] y"), rules=[], target=28)
+    with pytest.raises(ExplorerError, match=f"node 'y' \\({op}\\)"):
+        session.upgrade(28)
 
 
 def older_backend_models():
