@@ -1,1 +1,1 @@
-"""What the widget, the report and the commands share: HTML, labels, and reading what people type."""
+"""What the widget, the report and the commands share: HTML, labels, grouped obstacles, and reading what people type."""

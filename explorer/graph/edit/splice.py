@@ -154,16 +154,8 @@ def _edit(root: Node, additions: Additions, removed: dict[Node, None], dropped: 
         added.append(node)
     graph = root.scope.graph
     if not passed_on:
-        return Edit(
-            graph,
-            list(removed),
-            additions.definitions,
-            _NOTHING,
-            _NOTHING,
-            dropped,
-            additions,
-            graph.borrowed,
-        )
+        added = additions.definitions  # An equal list, and one fewer to keep.
+        return Edit(graph, list(removed), added, _NOTHING, _NOTHING, dropped, additions, graph.borrowed)
     readers = [
         user for result in passed_on for user in result.users if user not in removed and not user.is_wide
     ]
