@@ -13,10 +13,13 @@ def dtype_of(value: Value) -> int:
         return value.dtype
     path = [value]
     while value.dtype is None and (source := _typed_like(value)):
-        path.append(value := source)
-    dtype = known.dtype if value.dtype is None and (known := first_constant(value)) else value.dtype or 0
+        value = source
+        path.append(value)
+    constant = first_constant(value) if value.dtype is None else None
+    dtype = constant.dtype if constant else value.dtype or 0
     for each in reversed(path):
-        dtype = each.dtype = dtype or each.type().dtype
+        dtype = dtype or each.type().dtype
+        each.dtype = dtype
     return dtype
 
 

@@ -112,7 +112,6 @@ class Precedents:
 def _likeness_of(seen: _Seen) -> _Likeness:
     sizes: dict[Polynomial, int] = {}
     names: dict[str, int] = {}
-
     key: list[Hashable] = []
     for derived, (dtype, shown) in seen:
         key += dtype, derived and len(derived), shown and len(shown)

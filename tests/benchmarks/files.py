@@ -72,7 +72,7 @@ def slim(models, folder):
         our_time, their_time = in_turns(
             lambda path=path: run(program, "apply", path, "-o", ours, "--target", 24)[0],
             lambda path=path: python(slimming(path, slimmed))[0],
-            turns=1 if name in SLOW_TO_SLIM else 11,
+            turns=3 if name in SLOW_TO_SLIM else 11,
         )
         optimised = f"onnxscript.optimizer.optimize(onnx.load({str(path)!r}))"
         python(f"import onnx, onnxscript.optimizer; onnx.save({optimised}, {str(scripted)!r})")
