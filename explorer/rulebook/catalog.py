@@ -97,13 +97,16 @@ class Catalog:
     def is_wanted(self, rule: Proposer) -> bool:
         return not rule.about.opt_in or rule.name in self.named
 
+    def yielded_to_by(self, rule: Proposer) -> list[Proposer]:
+        return [self.by_name[name] for name in rule.about.yields_to if name in self.by_name]
+
     def with_those_yielded_to(self, rules: Iterable[Proposer]) -> set[Proposer]:
         """These rules, and all that they give way to, directly or through others."""
         found, stack = set[Proposer](), list(rules)
         while stack:
             if (rule := stack.pop()) not in found:
                 found.add(rule)
-                stack += filter(None, map(self.by_name.get, rule.about.yields_to))
+                stack += self.yielded_to_by(rule)
         return found
 
     def __iter__(self) -> Iterator[Proposer]:

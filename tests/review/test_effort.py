@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+from itertools import pairwise
 
 import onnx
 import onnx_shape_inference
 
 from explorer import Rule, Session, Tensor, op, require
 from explorer.api.session import review_of
+from explorer.rulebook.checks import State
 from tests.helpers import NORM, hardswish, layernorm, model
 
 
@@ -78,10 +80,42 @@ def test_the_first_ready_match_is_found_without_judging_the_others():
 
     session = Session(model("a = Neg(x) b = Neg(a) c = Neg(b) d = Neg(c) y = Neg(d)"), [Counted])
     review = review_of(session)
-    first = review.index.first_ready(*review.catalog)
+    first = review.index.first(State.READY, *review.catalog)
     assert judged == ["x", "a"]
     assert session.matches()[0].id == first.id
     assert (len(session.matches()), len(session.blocked())) == (3, 1)
+
+
+def swishes(count):
+    names = ["x", *(f"v{i}" for i in range(1, count)), "y"]
+    return " ".join(f"s{x} = Sigmoid({x}) {y} = Mul({x}, s{x})" for x, y in pairwise(names))
+
+
+def test_one_waiting_match_is_enough_to_choose_the_opset():
+    judged = []
+
+    class Counted(Rule):
+        opset = 24
+        x = Tensor()
+        pattern = x * op.Sigmoid(x)
+
+        @require("it is asked")
+        def is_asked(self):
+            judged.append(self.x.name)
+            return True
+
+        def replacement(self):
+            return op.Swish(self.x)
+
+    assert Session(model(swishes(4), opset=17), [Counted], target=24).accept_all() == 4
+    assert judged.count("x") > judged.count("v3")
+
+
+def test_the_opset_is_raised_for_later_matches_if_the_first_is_rejected():
+    session = Session(model(swishes(3), opset=17), ["swish"], target=24)
+    session.reject(session.blocked()[0])
+    assert session.accept_all() == 2
+    assert [node.op_type for node in session.to_proto().graph.node] == ["Sigmoid", "Mul", "Swish", "Swish"]
 
 
 def test_sessions_that_are_dropped_are_freed_without_asking_the_collector():
@@ -134,3 +168,27 @@ def test_accepting_one_rule_heeds_a_rule_that_it_gives_way_to_only_through_anoth
 
     session = Session(model("n = Sub(zero, x)\n a = Abs(n)\n y = Relu(a)"), [Largest, Middle, Small])
     assert (session.accept_all("small"), session.matches("small")) == (2, [])
+
+
+def test_the_first_match_of_a_rule_that_gives_way_is_none_that_it_has_to_give_up():
+    class Larger(Rule):
+        x = Tensor()
+        pattern = op.Relu(op.Abs(op.Neg(x)))
+
+        def replacement(self):
+            return op.Abs(self.x)
+
+    class Smaller(Rule):
+        yields_to = ("larger",)
+        x = Tensor()
+        pattern = op.Relu(op.Abs(x))
+
+        def replacement(self):
+            return op.Abs(self.x)
+
+    proto = model("a = Neg(x) b = Abs(a) c = Relu(b) d = Abs(c) e = Relu(d) f = Abs(e) y = Relu(f)")
+    session = Session(proto, [Smaller, Larger])
+    review = review_of(session)
+    first = review.index.first(State.READY, review.catalog.by_name["smaller"])
+    assert first.site.root.first_output_name == "e"
+    assert session.matches("smaller")[0].id == first.id

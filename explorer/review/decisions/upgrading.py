@@ -33,18 +33,17 @@ def upgraded_for(
 ) -> WorkingModel:
     """The model at the lowest opset that serves the waiting matches of these proposers.
 
-    After an upgrade every match has to be found anew. So the proposers that name the newest opset are asked first,
-    and the others only at that opset.
+    After an upgrade every match has to be found anew. So the first waiting matches of the proposers that name the
+    newest opset give a guess, and all others are only looked for at that opset.
     """
-
-    def serving(proposers: Collection[Proposer], start: WorkingModel) -> WorkingModel:
-        return _serving(list(filter(only, waiting_matches(proposers, start, catalog))), start, catalog)
-
     guess = model
     for opset in sorted({proposer.about.opset for proposer in wanted}, reverse=True):
         if guess is model and opset > model.graph.opset:
-            guess = serving([proposer for proposer in wanted if proposer.about.opset == opset], model)
-    final = serving(wanted, guess)
+            index = model.index(catalog)
+            firsts = (index.first(State.WAITING, each) for each in wanted if each.about.opset == opset)
+            unrejected = (match for match in firsts if match and not model.overlaps_rejected(match))
+            guess = _serving(list(filter(only, unrejected)), model, catalog)
+    final = _serving(list(filter(only, waiting_matches(wanted, guess, catalog))), guess, catalog)
     is_in_two_steps = guess is not model and final is not guess
     return model.upgraded(final.graph.opset) if is_in_two_steps else final
 

@@ -78,16 +78,19 @@ class MatchIndex:
         self._scan([proposer])
         return self._table.by_key.get((proposer, root))
 
-    def first_ready(self, proposer: Proposer) -> Match | None:
-        """The first in graph order. This looks no further, so that it can be shown before the others are found."""
+    def first(self, state: State, proposer: Proposer) -> Match | None:
+        """In graph order. This looks no further, so that it can be used before the others are found."""
+        before = self.catalog.with_those_yielded_to(self.catalog.yielded_to_by(proposer))
         with self._scanning:
-            if proposer in self._unscanned and not (proposer.about.yields_to or proposer.about.way_out):
+            # If it yields to itself, a later match may hide an earlier one.
+            if proposer in self._unscanned and not (proposer in before or proposer.about.way_out):
+                self._scan(self.catalog.yielded_to_by(proposer))
                 for key in self._start_scan(proposer):
                     self.refresh([key])
-                    if (match := self._table.by_key.get(key)) and match.state is State.READY:
+                    if (match := self._table.by_key.get(key)) and match.state is state:
                         return match
                 del self._unscanned[proposer]
-        return next(iter(self.by_state(State.READY, proposer)), None)
+        return next(iter(self.by_state(state, proposer)), None)
 
     def is_current(self, match: Match) -> bool:
         return self._table.by_key.get((match.proposer, match.site.root)) is match
@@ -126,7 +129,7 @@ class MatchIndex:
         if self.catalog.is_idle(proposer, self._graph):
             del self._unscanned[proposer]
             return
-        for other in filter(None, map(self.catalog.by_name.get, proposer.about.yields_to)):
+        for other in self.catalog.yielded_to_by(proposer):
             self._scan_one(other, (*waiting, proposer))
         self.refresh(self._start_scan(proposer))
         del self._unscanned[proposer]

@@ -26,7 +26,7 @@ class Cursor:
         """Where `seek_undecided` would go in a new review, without waiting for that rule's other matches."""
         model = self.review.model
         for rule in () if model.accepted or model.rejected or self.review.proposal else self.listing.rules:
-            if match := self.review.index.first_ready(rule):
+            if match := self.review.index.first(State.READY, rule):
                 self.rule, self.match = rule, match
                 return True
             if self.listing.has_rows(rule):
