@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable
-from difflib import get_close_matches
 
 
 class ExplorerError(Exception):
@@ -30,6 +29,8 @@ def brief(error: object, limit: int = 300) -> str:
 
 def suggest(name: str, known: Iterable[str], otherwise: str) -> str:
     """The end of a sentence about a misspelt name."""
+    from difflib import get_close_matches
+
     close = get_close_matches(name, list(known), n=3)
     return f"did you mean {' or '.join(map(repr, close))}?" if close else otherwise
 

@@ -172,17 +172,18 @@ def apply(
         review, on_recipe = options.review(model), []
         with showing_progress() as progress:
             budgeted = accept_within(review, min_snr, replace(request, progress=progress))
-    before, size, notes = size_of(review.source), None, list[str]()
+    before = size_of(review.source)
     with showing_progress() as progress:
         comparison = compare_whole(review, replace(request, progress=progress)) if verify else None
     if comparison is None or comparison.verdict == "agrees":
-        written, notes = export_model(review, output, overwrite_source=overwrite_source)
-        size = sum(file.stat().st_size for file in written)
+        written, nodes, notes = export_model(review, output, overwrite_source=overwrite_source)
+        after = Footprint(nodes, sum(file.stat().st_size for file in written))
+    else:
+        after, notes = Footprint(count_nodes(review.skeleton()), None), []
     accepted = Counter(match.rule for match in review.model.accepted)
     notes += named_caveats(review.model.accepted, review.basis)
     notes += budgeted.notes if budgeted else []
     notes += on_recipe if recipe else notes_on_what_is_left(review, tells_of_ready=not budgeted)
-    after = Footprint(count_nodes(review.skeleton()), size)
     applied = Applied(model, output, review.graph.opset, accepted, before, after, comparison, budgeted, notes)
     answer(applied, as_json, applied.to_json, has_failed=not applied.is_written)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,8 +20,7 @@ _SHORTEST = 1e-150  # The square of a shorter length fades to zero.
 _CONTAINERS: dict[type, str] = {list: "a sequence", dict: "a map", type(None): "nothing"}
 
 
-@dataclass(frozen=True)
-class Mismatch:
+class Mismatch(NamedTuple):
     worst: str  # As in "is 1 instead of 2 at [0]".
     before: Array | None = None
     after: Array | None = None

@@ -1,7 +1,6 @@
 """Where a review stands: what is decided, and what the evidence says of it."""
 
 from collections import Counter
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from explorer.errors import brief
@@ -51,8 +50,7 @@ def _spared(review: Review) -> set[Match]:
     return {match for match in near if match.id not in model.rejected and model.overlaps_rejected(match)}
 
 
-@dataclass(frozen=True)
-class Standing:
+class Standing(NamedTuple):
     """The report, the Export dialog and History all show this."""
 
     basis: Basis

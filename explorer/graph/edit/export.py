@@ -53,6 +53,7 @@ class Exported(NamedTuple):
     """What an export wrote."""
 
     files: list[Path]
+    nodes: int
     notes: list[str]  # For the user.
 
 
@@ -76,7 +77,7 @@ def export(
             f"{os.fspath(path)!r} is the source model; choose another name, "
             "or ask for that with --overwrite-source (overwrite_source=True)."
         )
-    notes = _check(skeleton, source.skeleton)
+    notes, nodes = _check(skeleton, source.skeleton), protos.count_nodes(skeleton)
     in_use = source.weights.files | source.weights.borrowed_files
     with _explaining_failure(path):
         target = _target(path, spare=in_use)
@@ -86,7 +87,7 @@ def export(
                 _flush(temporary)
                 last_check()
                 _put_in_place(temporary, target)
-            return Exported([target], notes)
+            return Exported([target], nodes, notes)
         folder = given.parent.resolve()
         if target.parent != folder:
             # Runtimes look for the data beside the name that they are given, and not where a link leads.
@@ -102,7 +103,7 @@ def export(
         notes.append(
             f"This export does not use {', '.join(unused)}; delete what no copy of an earlier export needs."
         )
-    return Exported([target, data], notes)
+    return Exported([target, data], nodes, notes)
 
 
 def _export_with_data(

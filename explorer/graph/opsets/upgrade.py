@@ -61,8 +61,9 @@ def _replace_nodes(
             for inner, (_, subgraph) in zip(node.bodies, protos.subgraphs(proto), strict=True):
                 _replace_nodes(inner, subgraph, replacements)
         nodes += replacements.get(node, [proto])
-    del body.node[:]
-    body.node.extend(nodes)
+    if replacements:
+        del body.node[:]
+        body.node.extend(nodes)
 
 
 def _declare_opset(model: onnx.ModelProto, target: int) -> None:

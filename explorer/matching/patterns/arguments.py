@@ -1,9 +1,9 @@
 """Where an opset keeps each argument of a pattern's operator: as which input, or as an attribute."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import lru_cache
 from itertools import count, product
+from typing import NamedTuple
 
 from explorer.graph.constants import CONSTANT_OPS, from_attribute
 from explorer.graph.graph import Value
@@ -19,8 +19,7 @@ BROADCASTING = protos.COMMUTATIVE | {
 OUTPUT_COUNTS = {"Split": "num_outputs"}
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
+class Slot(NamedTuple):
     """The place of one argument on a node."""
 
     piece: Piece
@@ -37,8 +36,7 @@ class Slot:
         return range(self.position, self.position + (1 if self.length is None else self.length))
 
 
-@dataclass(frozen=True, slots=True)
-class Seating:
+class Seating(NamedTuple):
     """The places of all the arguments of a call."""
 
     slots: tuple[Slot, ...]  # In the order in which to match them.

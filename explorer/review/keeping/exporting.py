@@ -34,10 +34,12 @@ def export_model(review: Review, path: PathLike, *, overwrite_source: bool = Fal
     skeleton = review.skeleton()
     with ThreadPoolExecutor(1) as pool:  # The sandbox starts while the weights are written.
         on_loading = pool.submit(_check_loading, review, skeleton)
-        files, notes = export.export(skeleton, review.source, path, overwrite_source, on_loading.result)
+        files, nodes, notes = export.export(
+            skeleton, review.source, path, overwrite_source, on_loading.result
+        )
     for name, dims in review.model.pinned_shapes.items():
         notes.append(f"The input {name} is now {show_dims(tuple(dims))}, as you gave it.")
-    return Exported(files, [*on_loading.result(), *notes_on_other_domains(review), *notes])
+    return Exported(files, nodes, [*on_loading.result(), *notes_on_other_domains(review), *notes])
 
 
 def notes_on_loading(review: Review) -> list[str]:
