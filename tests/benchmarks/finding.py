@@ -107,7 +107,7 @@ def first_run(path):
         ["The first run", "Explorer", "onnxscript", "Faster by"],
         ["From a loaded proto", ms(ours), ms(theirs), f"{theirs / ours:.1f}×"],
         [
-            "`accept_all` alone, and its pass alone",
+            "Our `accept_all` alone, and their pass alone",
             ms(accepting),
             ms(their_pass),
             f"{their_pass / accepting:.1f}×",

@@ -111,11 +111,47 @@ def test_one_waiting_match_is_enough_to_choose_the_opset():
     assert judged.count("x") > judged.count("v3")
 
 
-def test_the_opset_is_raised_for_later_matches_if_the_first_is_rejected():
+def test_the_first_waiting_match_is_none_that_was_rejected():
     session = Session(model(swishes(3), opset=17), ["swish"], target=24)
     session.reject(session.blocked()[0])
+    session.upgrade(18)  # Now the rule has not been asked yet.
+    review = review_of(session)
+    assert review.index.first(State.WAITING, *review.catalog).site.root.first_output_name == "v2"
     assert session.accept_all() == 2
     assert [node.op_type for node in session.to_proto().graph.node] == ["Sigmoid", "Mul", "Swish", "Swish"]
+
+
+def test_a_fusion_that_an_upgrade_uncovers_is_served_though_the_first_match_gives_no_guess():
+    class Half(Rule):
+        x = Tensor()
+        pattern = op.Mul(x, 0.5)
+
+        def replacement(self):
+            return op.Div(self.x, 2)
+
+    class SpoilsTheNorm(Rule):
+        x, z = Tensor(), Tensor()
+        pattern = op.Div(x, op.Sqrt(z))
+
+        def replacement(self):
+            return op.Div(self.x, op.Pow(self.z, 0.5))
+
+    def gelu(x, y):
+        return f"{y}d = Div({x}, r) {y}e = Erf({y}d) {y}a = Add({y}e, one) {y}m = Mul({x}, {y}a) {y} = Mul({y}m, h) "
+
+    norm = "p = Pow(k, two) v = local.Mean<axes = [-1]>(p) a = Add(v, eps) q = Sqrt(a) y = Div(k, q)"
+    proto = model(
+        gelu("x", "u") + gelu("u", "k") + norm,
+        constants="float r = {1.4142135}, float one = {1}, float h = {0.5}",
+        opset=17,
+        functions='<domain: "local", opset_import: ["" : 17]> '
+        "Mean <axes> (x) => (y) { y = ReduceMean<axes: ints = @axes>(x) }",
+    )
+    session = Session(proto, ["gelu", "rmsnorm", SpoilsTheNorm, Half], target=24)
+    session.reject(session.matches("half")[0])
+    session.accept_all()
+    assert session.opset == 23
+    assert [node.op_type for node in session.to_proto().graph.node][5:] == ["Gelu", "RMSNormalization"]
 
 
 def test_sessions_that_are_dropped_are_freed_without_asking_the_collector():

@@ -1,6 +1,6 @@
 """Finding the lowest opset that serves the matches that wait for one."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 
 from explorer.review.decisions.site_vetting import vet
 from explorer.review.decisions.working_model import Address, WorkingModel
@@ -36,16 +36,23 @@ def upgraded_for(
     After an upgrade every match has to be found anew. So the first waiting matches of the proposers that name the
     newest opset give a guess, and all others are only looked for at that opset.
     """
-    guess = model
-    for opset in sorted({proposer.about.opset for proposer in wanted}, reverse=True):
-        if guess is model and opset > model.graph.opset:
-            index = model.index(catalog)
-            firsts = (index.first(State.WAITING, each) for each in wanted if each.about.opset == opset)
-            unrejected = (match for match in firsts if match and not model.overlaps_rejected(match))
-            guess = _serving(list(filter(only, unrejected)), model, catalog)
-    final = _serving(list(filter(only, waiting_matches(wanted, guess, catalog))), guess, catalog)
-    is_in_two_steps = guess is not model and final is not guess
-    return model.upgraded(final.graph.opset) if is_in_two_steps else final
+    steps, index = [model], model.index(catalog)
+
+    def serve(waiting: Iterable[Match]) -> bool:
+        upgraded = _serving(list(filter(only, waiting)), steps[-1], catalog)
+        if is_raised := upgraded is not steps[-1]:
+            steps.append(upgraded)
+        return is_raised
+
+    newer = {each.about.opset for each in wanted if each.about.opset > model.graph.opset}
+    for opset in sorted(newer, reverse=True):
+        firsts = (index.first(State.WAITING, each) for each in wanted if each.about.opset == opset)
+        if serve(match for match in firsts if match and not model.overlaps_rejected(match)):
+            break
+    while serve(waiting_matches(wanted, steps[-1], catalog)):
+        pass  # An upgrade may uncover a match that needs a further one, as where it inlines a function.
+    # The history gets one upgrade, however many it took to find the opset.
+    return model.upgraded(steps[-1].graph.opset) if len(steps) > 2 else steps[-1]
 
 
 def _serving(waiting: list[Match], model: WorkingModel, catalog: Catalog) -> WorkingModel:

@@ -87,8 +87,8 @@ class MatchIndex:
                 self._scan(self.catalog.yielded_to_by(proposer))
                 for key in self._start_scan(proposer):
                     self.refresh([key])
-                    if (match := self._table.by_key.get(key)) and match.state is state:
-                        return match
+                    if self._table.states.get(key) is state:
+                        return self._table.by_key[key]
                 del self._unscanned[proposer]
         return next(iter(self.by_state(state, proposer)), None)
 

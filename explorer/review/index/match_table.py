@@ -14,15 +14,15 @@ Keys = dict[Key, None]  # A set that keeps its order.
 
 
 class MatchTable:
-    """The matches that an index has found. Only `add` and `drop` may change `by_key` and `by_state`."""
+    """The matches that an index has found. Only `add` and `drop` may change its public members."""
 
     def __init__(self, rejected_ids: Container[str]) -> None:
         self.by_key: dict[Key, Match] = {}
         # By a rule's name, and under None for all rules together.
         self.by_state: dict[tuple[str | None, State], OrderedMatches] = defaultdict(OrderedMatches)
+        self.states: dict[Key, State] = {}  # Under which each match is listed.
         self._rejected_ids = rejected_ids
         self._totals: dict[Proposer, int] = defaultdict(int)
-        self._states: dict[Key, State] = {}  # Under which each match is listed.
         # The matches to look at again when a node goes, and when a value gains or loses a reader.
         # Most nodes have one such match, and then all of its nodes share one tuple.
         self._watching_node: dict[Node, Keys | tuple[Key]] = {}
@@ -39,7 +39,7 @@ class MatchTable:
         self.by_key[key] = match
         self._totals[match.proposer] += 1
         is_rejected = bool(self._rejected_ids) and match.id in self._rejected_ids
-        state = self._states[key] = State.REJECTED if is_rejected else match.state
+        state = self.states[key] = State.REJECTED if is_rejected else match.state
         self.by_state[None, state].add(match)
         self.by_state[match.rule, state].add(match)
         alone = (key,)
@@ -57,7 +57,7 @@ class MatchTable:
     def drop(self, key: Key) -> None:
         match = self.by_key.pop(key)
         self._totals[match.proposer] -= 1
-        state = self._states.pop(key)
+        state = self.states.pop(key)
         self.by_state[None, state].remove(match)
         self.by_state[match.rule, state].remove(match)
 
