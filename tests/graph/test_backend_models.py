@@ -71,7 +71,16 @@ def assert_gives_expected(engine, proto, sample):
             np.testing.assert_equal(got, want)
 
 
+def draws_without_a_seed(proto):
+    return any(
+        node.op_type in protos.RANDOM_OPERATORS and "seed" not in {each.name for each in node.attribute}
+        for node in protos.nodes(proto.graph)
+    )
+
+
 def gives_expected(engine, sample):
+    if draws_without_a_seed(sample.model):  # Now and then ten random bits are the expected ones.
+        return False
     with suppress(Exception):
         assert_gives_expected(engine, sample.model, sample)
         return True
