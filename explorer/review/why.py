@@ -311,7 +311,7 @@ def _spoken_for(index: MatchIndex, proposer: Proposer) -> tuple[set[Node], set[N
     A near miss may have the latter too, as all layers have one mask and one table of cosines.
     """
     matches = index.of(proposer)
-    for other in filter(None, map(index.catalog.by_name.get, proposer.about.yields_to)):
+    for other in index.catalog.yielded_to_by(proposer):
         matches += [match for match in index.of(other) if match.state is not State.BLOCKED]
     shared = {node for match in matches for node in _shared_nodes(match.site)}
     shared.difference_update(match.site.root for match in matches)

@@ -178,22 +178,24 @@ def test_sessions_that_are_dropped_are_freed_without_asking_the_collector():
     assert 0 < float(done.stdout) < 30
 
 
+class Largest(Rule):
+    x = Tensor()
+    pattern = op.Relu(op.Abs(op.Neg(x)))
+
+    def replacement(self):
+        return op.Abs(self.x)
+
+
+class Middle(Rule):
+    yields_to = ("largest",)
+    x = Tensor()
+    pattern = op.Relu(op.Abs(x))
+
+    def replacement(self):
+        return op.Abs(self.x)
+
+
 def test_accepting_one_rule_heeds_a_rule_that_it_gives_way_to_only_through_another():
-    class Largest(Rule):
-        x = Tensor()
-        pattern = op.Relu(op.Abs(op.Neg(x)))
-
-        def replacement(self):
-            return op.Abs(self.x)
-
-    class Middle(Rule):
-        yields_to = ("largest",)
-        x = Tensor()
-        pattern = op.Relu(op.Abs(x))
-
-        def replacement(self):
-            return op.Abs(self.x)
-
     class Small(Rule):
         yields_to = ("middle",)
         x = Tensor()
@@ -207,24 +209,9 @@ def test_accepting_one_rule_heeds_a_rule_that_it_gives_way_to_only_through_anoth
 
 
 def test_the_first_match_of_a_rule_that_gives_way_is_none_that_it_has_to_give_up():
-    class Larger(Rule):
-        x = Tensor()
-        pattern = op.Relu(op.Abs(op.Neg(x)))
-
-        def replacement(self):
-            return op.Abs(self.x)
-
-    class Smaller(Rule):
-        yields_to = ("larger",)
-        x = Tensor()
-        pattern = op.Relu(op.Abs(x))
-
-        def replacement(self):
-            return op.Abs(self.x)
-
     proto = model("a = Neg(x) b = Abs(a) c = Relu(b) d = Abs(c) e = Relu(d) f = Abs(e) y = Relu(f)")
-    session = Session(proto, [Smaller, Larger])
+    session = Session(proto, [Middle, Largest])
     review = review_of(session)
-    first = review.index.first(State.READY, review.catalog.by_name["smaller"])
+    first = review.index.first(State.READY, review.catalog.by_name["middle"])
     assert first.site.root.first_output_name == "e"
-    assert session.matches("smaller")[0].id == first.id
+    assert session.matches("middle")[0].id == first.id

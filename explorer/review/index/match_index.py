@@ -80,11 +80,12 @@ class MatchIndex:
 
     def first(self, state: State, proposer: Proposer) -> Match | None:
         """In graph order. This looks no further, so that it can be used before the others are found."""
-        before = self.catalog.with_those_yielded_to(self.catalog.yielded_to_by(proposer))
+        yielded_to = self.catalog.yielded_to_by(proposer)
+        # Where it yields to itself, a later match may hide an earlier one.
+        yields_to_itself = proposer in self.catalog.with_those_yielded_to(yielded_to)
         with self._scanning:
-            # If it yields to itself, a later match may hide an earlier one.
-            if proposer in self._unscanned and not (proposer in before or proposer.about.way_out):
-                self._scan(self.catalog.yielded_to_by(proposer))
+            if proposer in self._unscanned and not (yields_to_itself or proposer.about.way_out):
+                self._scan(yielded_to)
                 for key in self._start_scan(proposer):
                     self.refresh([key])
                     if self._table.states.get(key) is state:
